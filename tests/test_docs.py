@@ -12,12 +12,14 @@ from pathlib import Path
 
 import pytest
 from samples import cli
+from servers import command
 from standin import StandIn
 
 from timeslip.providers import local
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SERVERS = ("serve",)
 EXAMPLES = sorted(path for path in ROOT.glob("examples/*.py") if path.name != "demo.py")
 
 
@@ -63,6 +65,9 @@ def commands(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda path: path.name)
 def test_a_pages_commands_run_in_order(page, sandbox):
     for arguments in commands(page):
+        if arguments[0] in SERVERS:  # they are started and stopped, and nothing is sent to them
+            with command(Path("log"), *arguments):
+                continue
         target = arguments[arguments.index(">") + 1] if ">" in arguments else None
         done = cli(*arguments[: -2 if target else None], stdin="Hello\n")
         assert done.returncode == 0, (arguments, done.stderr)

@@ -1,6 +1,7 @@
 """Every error that timeslip raises on purpose."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 
 class TimeslipError(Exception):
@@ -50,6 +51,15 @@ class MissingExtra(TimeslipError, ImportError):
 
     def __init__(self, feature: str, extra: str) -> None:
         super().__init__(f'{feature} needs the "{extra}" extra: in the timeslip folder, run pip install ".[{extra}]"')
+
+
+@contextmanager
+def needs_extra(feature: str, extra: str) -> Iterator[None]:
+    """Around the imports of a feature that is not in the base install."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtra(feature, extra) from error
 
 
 class ModelError(TimeslipError):

@@ -10,13 +10,14 @@ from timeslip.cli.ask import ask
 from timeslip.cli.chat import chat
 from timeslip.cli.inspect import diff, log, recall, show
 from timeslip.cli.replay import replay
+from timeslip.cli.serve import serve
 from timeslip.cli.terminal import notice
 from timeslip.cli.transfer import export, import_
 from timeslip.errors import TimeslipError, TimeslipWarning
 
 
 @click.group(
-    commands=[ask, chat, log, show, diff, recall, import_, export, replay],
+    commands=[ask, chat, log, show, diff, recall, import_, export, replay, serve],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="timeslip")

@@ -1,7 +1,7 @@
 """Options that several commands share, and what they resolve to."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -30,6 +30,14 @@ budget_option = click.option(
     help="The most tokens in one request. Default: 32k, or what the model's window allows.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def address_options(*, port: int) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    host = click.option("--host", default="127.0.0.1", metavar="H", help="Any but loopback needs TIMESLIP_TOKEN.")
+    number = click.option(
+        "--port", type=click.IntRange(0, 65535), default=port, metavar="P", help=f"Default: {port}. 0 finds a free one."
+    )
+    return lambda command: host(number(command))
 
 
 def store_location(location: str | None) -> str:

@@ -60,10 +60,13 @@ class Setup:
     tools: list[Json] = field(default_factory=list)
     model: str | None = None
     memory: str | None = None  # the prefix of the model's three tools, or None if it does not have them
+    opening: list[Json] = field(default_factory=list)  # system text that a client sends as messages, as it sent them
 
     @property
     def system_text(self) -> str:
-        return "\n".join(block["text"] for block in self.system) if isinstance(self.system, list) else self.system or ""
+        texts = [self.system or "", *(message["content"] for message in self.opening)]
+        lines = (text if isinstance(text, str) else "\n".join(block["text"] for block in text) for text in texts)
+        return "\n".join(filter(None, lines))
 
     @property
     def memory_tools(self) -> tuple[str, ...]:
@@ -121,7 +124,7 @@ Stop = Literal["answer", "max_iter", "max_tokens", "error", "cancelled"]
 class RunEnd:
     """Closes a run, and carries the run's id."""
 
-    stop: Stop
+    stop: Stop | Literal["calls"]  # the latter where a client runs the tools, and each request is a run
     agent: str
     parent_run: str | None = None
     error: str | None = None

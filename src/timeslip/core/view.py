@@ -55,7 +55,7 @@ def _piece(message: Message) -> str:
 def setup_tokens(setup: Setup, count: Counter) -> dict[str, int]:
     text = setup.system_text
     return {
-        "system text": count(text) + PER_MESSAGE if text else 0,
+        "system text": count(text) + PER_MESSAGE * (len(setup.opening) or 1) if text else 0,
         "tool definitions": sum(json_tokens(tool, count) + _PER_TOOL for tool in setup.tools),
         "framing": PER_MESSAGE + count(wording.GO_ON),  # the reply's header, or a user line to open with
     }

@@ -171,5 +171,25 @@ def request(system: str | list[Json] | None, tools: list[Json], messages: list[J
     return ({"system": opening} if opening else {}) | ({"tools": tools} if tools else {}) | {"messages": messages}
 
 
+def remarked(request: Json, mark: Json | None) -> Json:
+    """`request` without our cache marks or, given a top-level `mark`, with that in place of the last of them."""
+
+    def redone(blocks: list[Json], mark: Json | None) -> list[Json]:
+        return [
+            block if _MARK not in block else block | {_MARK: mark} if mark else _unmarked(block) for block in blocks
+        ]
+
+    last = len(request["messages"]) - 1
+    messages = [
+        m if isinstance(m["content"], str) else m | {"content": redone(m["content"], None if i == last else mark)}
+        for i, m in enumerate(request["messages"])
+    ]
+    return (
+        request
+        | {key: redone(request[key], mark) for key in ("system", "tools") if key in request}
+        | {"messages": messages}
+    )
+
+
 def _blocks(content: str | list[Json]) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content

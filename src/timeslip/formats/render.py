@@ -96,13 +96,18 @@ class Rendering:
         return self._fresh()
 
     def request(self) -> Json:
-        return self._wire.request(*self._preamble, self._fresh())
+        return self._wire.request(*self._preamble, self._setup_messages + self._fresh())
+
+    @property
+    def _setup_messages(self) -> list[Json]:
+        messages: list[Json] = for_sending(self._setup.opening) if self._format == self._setup.format else []
+        return messages
 
     @property
     def digest(self) -> str:
         """Identifies the request. The messages come first, so that a longer request only adds to the hash."""
         whole = self._hash.copy()
-        whole.update(_compact(self._preamble).encode())
+        whole.update(_compact([*self._preamble, *self._setup_messages]).encode())
         return whole.hexdigest()[:16]
 
     @cached_property

@@ -71,6 +71,12 @@ def offer(setup: Setup, prefix: str = "") -> Setup:
     return replace(offered, tools=setup.tools + ours)
 
 
+def withdraw(head: Head) -> None:
+    """Take the three tools away from a model that will not stop calling them."""
+    setup = head.view.setup
+    head.configure(replace(setup, tools=setup.tools[: -len(SPECS)]))
+
+
 def answer(head: Head, call: Call) -> Outcome:
     """Answer a call to one of our tools in the open round. A fold is checked now, and applied by `close_round`."""
     name = call.name.removeprefix(head.view.setup.memory or "")

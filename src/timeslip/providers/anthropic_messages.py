@@ -24,13 +24,11 @@ class MessagesModel:
         self._connection = Connection(name, endpoint)
 
     async def complete(self, request: Json, *, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
-        arguments = {"max_tokens": max_tokens, **_with_beta_header(request)}
-        if (request.get("thinking") or {}).get("type") == "enabled" and _turn_lost_its_thinking(request["messages"]):
-            del arguments["thinking"]  # until the next prompt: the API refuses the mode for a turn that has none
+        arguments = {"max_tokens": max_tokens, **_with_beta_header(with_valid_thinking(request))}
         content: list[Json] = []
         usage = Usage()
         for _ in range(_MOST_PARTS):
-            part = await self._connection.stream("/v1/messages", arguments, _MessageStream(), on_text)
+            part = await self._connection.stream("/v1/messages", arguments, MessageStream(), on_text)
             message = part.messages[0]
             content += message["content"]
             usage += part.usage or Usage()
@@ -44,6 +42,22 @@ class MessagesModel:
         if part.truncated:
             content = _without_unanswered_server_calls(content)
         return Reply([message | {"content": content}], usage if usage.input_tokens else None, part.truncated)
+
+
+def with_valid_thinking(request: Json) -> Json:
+    """The API refuses `enabled` thinking for a turn that has none, so the mode is off until the next prompt."""
+    match request:
+        case {"thinking": {"type": "enabled"}} if _turn_lost_its_thinking(request["messages"]):
+            request = {key: value for key, value in request.items() if key != "thinking"}
+        case _:
+            return request
+    match request:
+        case {
+            "context_management": {"edits": list(edits)} as management
+        }:  # an edit that clears thinking needs the mode
+            kept = [edit for edit in edits if "clear_thinking" not in str(edit)]
+            request["context_management"] = management | {"edits": kept}
+    return request
 
 
 def _turn_lost_its_thinking(messages: list[Json]) -> bool:
@@ -76,7 +90,7 @@ def _without_unanswered_server_calls(content: list[Json]) -> list[Json]:
     return [b for b in content if b["type"] not in ("server_tool_use", "mcp_tool_use") or b.get("id") in answered]
 
 
-class _MessageStream:
+class MessageStream:
     """The SDK's own accumulator would hide a cut-off input, and reshape the blocks that it does not know."""
 
     def __init__(self) -> None:
@@ -113,6 +127,9 @@ class _MessageStream:
         else:  # a signature or a compaction comes whole, and so, we assume, does a kind that is new to us
             block |= {key: value for key, value in delta.items() if key != "type"}
         return delta["text"] if kind == "text_delta" else ""
+
+    def whole(self, response: Json) -> None:
+        self.add({"type": "message_start", "message": response})
 
     def reply(self) -> Reply | None:
         if not (stop := self._message.get("stop_reason")):

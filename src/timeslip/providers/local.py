@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from timeslip.core.message import Format
-from timeslip.errors import ContextOverflow, InvalidInput, MissingExtra, ModelError
+from timeslip.errors import ContextOverflow, InvalidInput, ModelError, needs_extra
 from timeslip.providers import weights
 from timeslip.providers.chat_stream import ChatStream
 from timeslip.providers.model import Reply
@@ -158,10 +158,8 @@ def _engine(path: Path, window: int) -> _Engine:
 
 
 def _llama() -> Any:
-    try:
+    with needs_extra("the embedded model", "local"):
         import xllamacpp
-    except ImportError as error:
-        raise MissingExtra("the embedded model", "local") from error
     return xllamacpp
 
 

@@ -24,10 +24,10 @@ class ResponsesModel:
         # Reasoning that the server does not keep can only go back encrypted. Models with none may refuse the request.
         if not self.name.partition("/")[2].startswith(("gpt-3", "gpt-4")):
             arguments["include"] = list(dict.fromkeys([*(request.get("include") or ()), _REASONING]))
-        return await self._connection.stream("/responses", arguments, _ResponseStream(), on_text)
+        return await self._connection.stream("/responses", arguments, ResponseStream(), on_text)
 
 
-class _ResponseStream:
+class ResponseStream:
     def __init__(self) -> None:
         self._items: dict[int, Json] = {}
         self._response: Json | None = None
@@ -46,6 +46,9 @@ class _ResponseStream:
             case "error":
                 raise Failed(event)
         return ""
+
+    def whole(self, response: Json) -> None:
+        self.add({"type": f"response.{response.get('status') or 'completed'}", "response": response})
 
     def reply(self) -> Reply | None:
         if (response := self._response) is None:

@@ -26,6 +26,9 @@ class Stream(Protocol):
     def add(self, event: Json, /) -> str:
         """Take an event, and return the answer's text in it. Raises `Failed`."""
 
+    def whole(self, response: Json, /) -> None:
+        """Take a response that was not streamed. Raises `Failed`."""
+
     def reply(self) -> Reply | None:
         """None if the stream ended before the reply did. Raises `Failed`."""
 
@@ -120,7 +123,7 @@ class _Clients:
             await client.close()
 
 
-_OVERFLOW = re.compile(
+OVERFLOW = re.compile(
     "context_length_exceeded|maximum context length|exceeds the context window|prompt is too long"
     "|exceeds the maximum number of tokens allowed|exceed_context_size_error|exceed context limit"
     "|exceeds the context length|request_too_large|model_context_window_exceeded"
@@ -129,7 +132,7 @@ _OVERFLOW = re.compile(
 
 def _refusal(model: str, endpoint: Endpoint, detail: Any, status: int | None = None) -> ModelError:
     """An error that the provider sent, as a response or in the middle of a stream."""
-    kind = ContextOverflow if _OVERFLOW.search(str(detail)) else ModelError
+    kind = ContextOverflow if OVERFLOW.search(str(detail)) else ModelError
     while isinstance(detail, dict | list) and detail:
         inner = detail[0] if isinstance(detail, list) else detail.get("error") or detail.get("message")
         detail = inner or str(detail)

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import platformdirs
 
-from timeslip.errors import MissingExtra, ModelError
+from timeslip.errors import ModelError, needs_extra
 
 _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
@@ -53,10 +53,8 @@ def _is_cached(source: str) -> bool:
 
 def _install(repo: str) -> None:
     """Build the repo's folder under another name and rename it, so that it is either whole or absent."""
-    try:
+    with needs_extra("the embedded model", "local"):
         from filelock import FileLock
-    except ImportError as error:
-        raise MissingExtra("the embedded model", "local") from error
 
     folder = _folder(repo)
     # A fixed name: the next attempt reuses and removes whatever an interrupted one downloaded.
@@ -81,12 +79,10 @@ def _install(repo: str) -> None:
 
 
 def _fetch(repo: str, download: Path, result: Path) -> None:
-    try:
+    with needs_extra("the embedded model", "local"):
         from huggingface_hub import hf_hub_download, list_repo_files
 
         from timeslip.providers import conversion
-    except ImportError as error:
-        raise MissingExtra("the embedded model", "local") from error
 
     def get(names: list[str]) -> list[Path]:
         try:

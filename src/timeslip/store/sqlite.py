@@ -35,6 +35,11 @@ MIGRATIONS: list[tuple[str, ...]] = [
         # Every commit adds a small tree to the index. Merging them eight at a time, not four, rewrites less.
         "INSERT INTO postings (postings, rank) VALUES ('automerge', 8)",
     ),
+    (
+        "CREATE TABLE marks (hash BLOB PRIMARY KEY, entry INTEGER NOT NULL) WITHOUT ROWID",
+        "CREATE INDEX marks_by_entry ON marks (entry)",
+        "CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID",
+    ),
 ]
 
 

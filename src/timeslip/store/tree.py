@@ -182,6 +182,11 @@ class Tree:
         rows = self._db.rows("SELECT entry FROM heads WHERE name = ?", [name])
         return self.at_key(rows[0][0]) if rows else None
 
+    def put(self, name: str, entry: Entry) -> None:
+        """Point a name at an entry, wherever it was."""
+        sql = "INSERT INTO heads (name, entry) VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET entry = excluded.entry"
+        self._db.rows(sql, [name, key_of(entry)])
+
     def move(self, name: str, old: Entry | None, new: Entry) -> None:
         """Compare and swap, inside a transaction."""
         if old is None:

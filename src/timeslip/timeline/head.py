@@ -31,7 +31,7 @@ from timeslip.core.entries import (
 from timeslip.core.eviction import evict, fit, require_working_room
 from timeslip.core.fold import Span, check_note, fold
 from timeslip.core.items import Inserted, Shown, insert, role, show
-from timeslip.core.message import Call, Message
+from timeslip.core.message import Call, Message, Thinking
 from timeslip.core.tokens import Meter
 from timeslip.core.view import Tail, View, empty_view
 from timeslip.errors import BudgetTooSmall, HeadMoved, InvalidInput, NotFound, TimeslipWarning
@@ -163,10 +163,14 @@ class Head:
         trace: Trace | None = None,
         meter: Meter | None = None,
         strays: bool = False,
+        thinking: bool = True,
         id: str = "",
         time: float = 0,
     ) -> Entry:
-        """Add a message, after any eviction that it needs. With `strays`, a result with no open call is archived."""
+        """Add a message, after any eviction that it needs.
+
+        With `strays`, a result with no open call is archived. Without `thinking`, the message is shown without it.
+        """
         with self.writing():
             view = self.view
             # A trace marks the start of a reply, which never continues an earlier one.
@@ -177,6 +181,8 @@ class Head:
             # System messages that open a conversation are its standing instructions.
             pin = pin or (message.role == "system" and len(view.pins) == view.number)
             said = replace(said, pinned=pin, meter=meter, recalled=_only_recall(said, view))
+            if not thinking and any(isinstance(part, Thinking) for part in message.parts):
+                said = replace(said, look=Look(thinking=False))
             try:
                 return self._add(said, trace, id or new_id(), time)
             except BudgetTooSmall:

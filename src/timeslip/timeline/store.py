@@ -63,9 +63,13 @@ class Store:
         return Timeline(open_named(self._forest, name, lambda old: amended(old, budget, system_prompt, tools, format)))
 
 
-def open_named(forest: Forest, name: str, setup: Callable[[Setup], Setup]) -> Head:
+def check_name(name: str) -> None:
     if not isinstance(name, str) or not name.strip() or len(name) > 200 or not name.isprintable():
         raise InvalidInput(f"a timeline's name is 1 to 200 printable characters, not {name!r:.60}")
+
+
+def open_named(forest: Forest, name: str, setup: Callable[[Setup], Setup]) -> Head:
+    check_name(name)
     if (entry := forest.tree.named(name)) is None:
         with forest.database.transaction():
             if (entry := forest.tree.named(name)) is None:  # still, now that no other writer can create it

@@ -162,7 +162,7 @@ def amended(
         if None in specs:
             raise InvalidInput(f"a tool in the setup has no form in the {format} format: give tools= as well")
         tool_list = [new.write_tool(spec) for spec in specs if spec]
-        setup = replace(setup, format=format, system=setup.system_text or None, tools=tool_list)
+        setup = replace(setup, format=format, system=setup.system_text or None, opening=[], tools=tool_list)
     if budget is not KEEP:
         setup = replace(setup, budget=parse_budget(budget))
     if system is not KEEP:
@@ -171,7 +171,7 @@ def amended(
         )
         if not (system is None or isinstance(system, str) or blocks):
             raise InvalidInput(f"system_prompt is a string or a list of text blocks, not {system!r:.40}")
-        setup = replace(setup, system=plain_json(system, "system_prompt"))
+        setup = replace(setup, system=plain_json(system, "system_prompt"), opening=[])
     if tools is not KEEP:
         definitions = plain_json(tools or [], "tools")
         if not isinstance(definitions, list) or not all(isinstance(tool, dict) for tool in definitions):

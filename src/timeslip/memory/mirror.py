@@ -1,0 +1,173 @@
+"""Keeping a tree in step with a client that has its own history, and sends all of it every time.
+
+The longest part of that history which we have seen is the parent, so an edit is a branch and a retry adds nothing.
+What the client never sees, such as evictions and rounds of our own tools, lies on the timeline between its messages.
+"""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import takewhile
+from typing import Any
+
+from timeslip.core.entries import RunEnd, Setup, Trace, new_id
+from timeslip.core.message import Call, Format, Json, Message, Text
+from timeslip.errors import InvalidInput, TimeslipWarning
+from timeslip.formats import accept
+from timeslip.formats.fingerprint import Shortcuts, digest, plain, roll
+from timeslip.memory import replies, tools
+from timeslip.store import marks
+from timeslip.timeline.forest import Forest
+from timeslip.timeline.head import Head
+
+
+class Mirror:
+    """One store, as clients of this kind see it. `door` names them in the tree. Threads may share it."""
+
+    def __init__(self, forest: Forest, door: str) -> None:
+        self.forest = forest
+        self.door = door
+        self._secret = marks.secret(forest.database)
+        self._shortcuts = Shortcuts()
+
+    def keyed(self, value: Any) -> bytes:
+        """A hash that only this store can make."""
+        return digest(value, self._secret)
+
+    def follow(
+        self, setup: Setup, history: list[Json], *, owner: str = "", name: str | None = None, verbatim: bool = False
+    ) -> "Turn":
+        """Record what is new in `history`, and return the turn that answers it. No two owners share a conversation.
+
+        Unless the conversation has a `name`, its system text is part of what it is known by. `verbatim` says that the
+        model is sent the history itself, and not our view. Raises `InvalidInput` or `BudgetTooSmall`, storing nothing.
+        """
+        opening = list(takewhile(lambda raw: _is_system_text(raw, setup.format), history))
+        setup, history = replace(setup, opening=plain(opening)), history[len(opening) :]
+        if not history:
+            raise InvalidInput("it has no messages")
+        seed = self.keyed([self.door, owner, setup.format, name, "" if name else setup.system_text.strip()])
+        hashes = self._shortcuts.chain(seed, history, setup.format)
+        with self.forest.database.transaction():
+            if not (found := self._last(hashes)) and 0 not in hashes:
+                found = self._last(hashes := self._shortcuts.chain(seed, history, setup.format, whole=True))
+            head, count = found or (Head.start(self.forest, setup), 0)
+            if name and not found:  # so that even an edit of its first message is a branch
+                marks.put(self.forest.database, seed, head.entry)
+            turn = Turn(self, head, hashes[count], name)
+            with head.writing():
+                head.configure(setup)
+                for raw in history[count:]:
+                    # Thinking that we did not see written was signed for some other context than the one we send.
+                    turn.take(accept(raw, setup.format), thinking=verbatim or setup.format == "chat")
+                turn.ready()
+        return turn
+
+    def _last(self, hashes: dict[int, bytes]) -> tuple[Head, int] | None:
+        if not (found := marks.last(self.forest.database, list(hashes.values()))):
+            return None
+        count = min(count for count, hash in hashes.items() if hash == found[0])
+        return Head(self.forest, self.forest.point(self.forest.tree.at_key(found[1]))), count
+
+
+def _is_system_text(raw: Any, format: Format) -> bool:
+    if format == "anthropic" or not isinstance(raw, dict) or raw.get("role") not in ("system", "developer"):
+        return False
+    return all(isinstance(part, Text) for part in accept(raw, format).parts)
+
+
+class Turn:
+    """One of the client's requests. `id` is known from the start, and names the entry that closes it."""
+
+    def __init__(self, mirror: Mirror, head: Head, hash: bytes, name: str | None) -> None:
+        self.id = new_id()
+        self.head = head
+        self._mirror = mirror
+        self._hash = hash  # of the client's history so far
+        self._name = name
+        self._asked = head.entry  # where that history ends
+
+    def take(self, message: Message, *, thinking: bool) -> None:
+        head, before = self.head, self._hash
+        self._hash = roll(before, message)
+        waiting = bool(head.view.tail.open)
+        head.append(message, strays=True, thinking=thinking)
+        if waiting and message.role == "tool":
+            self._close_round()
+        if self._hash != before:
+            self._mark(self._hash)
+
+    def ready(self) -> None:
+        """A retry starts from here, past any new setup and reminder."""
+        last = self.head.view.latest_round[-1:]
+        if not last or last[0].message.role != "assistant":  # or the client wants that reply carried on
+            self.head.remind()
+        self._mark(self._hash)
+        self._asked = self.head.entry
+
+    def answer(self, reply: list[Message], trace: Trace) -> list[Call]:
+        """Record a reply, and answer its calls to our tools. Returns the calls that are the client's to run."""
+        head, setup = self.head, self.head.view.setup
+        calls = [call for message in reply for call in message.calls]
+        with head.writing():
+            replies.record(head, reply, trace)
+            for call in calls:
+                if call.name in setup.memory_tools:
+                    head.append(tools.answer(head, call).message(call, setup))
+            theirs = [call for call in calls if call.name not in setup.memory_tools]
+            if calls and not theirs:
+                self._close_round()
+                head.remind()
+        return theirs
+
+    def finish(self, reply: list[Message], trace: Trace, shown: Sequence[Message], *, truncated: bool = False) -> None:
+        """Record the last reply. `shown` is the whole turn as the client is given it, and will send it back."""
+        head, hash = self.head, reduce(roll, shown, self._hash)
+        calls = any(message.calls for message in reply)
+        end = RunEnd("max_tokens" if truncated else "calls" if calls else "answer", self._mirror.door)
+        with head.writing():
+            if self._repeats(reply, hash):
+                head.write(end, id=self.id, trace=trace)
+            else:
+                replies.record(head, reply, trace) if truncated else self.answer(reply, trace)
+                head.write(end, id=self.id)
+            if hash != self._hash:
+                self._mark(hash)
+            self._label()
+
+    def _repeats(self, reply: list[Message], hash: bytes) -> bool:
+        """If a retry has had the same reply as before, go to where that one ended."""
+        forest = self._mirror.forest
+        plain_retry = self.head.entry.id == self._asked.id and reduce(roll, reply, self._hash) == hash != self._hash
+        if plain_retry and (found := marks.last(forest.database, [hash])):
+            earlier = forest.tree.at_key(found[1])
+            if earlier.number == self._asked.number + len(reply) and forest.tree.holds(earlier, self._asked):
+                self.head.point = forest.point(earlier)
+                return True
+        return False
+
+    def fail(self, error: str | None, trace: Trace | None) -> None:
+        """Close a turn that had no answer or, without an `error`, whose client left."""
+        head = self.head
+        with head.writing():
+            if head.entry.id != self.id:
+                untouched = head.entry.id == self._asked.id
+                end = RunEnd("error" if error else "cancelled", self._mirror.door, error=error)
+                head.write(end, id=self.id, trace=trace)
+                if untouched:  # a retry need not be a branch
+                    self._mark(self._hash)
+                self._label()
+
+    def _close_round(self) -> None:
+        try:
+            tools.close_round(self.head)
+        except InvalidInput as error:  # the client has since changed its setup, and must not be left stuck
+            warnings.warn(f"a fold was not applied: {error}", TimeslipWarning, stacklevel=1)
+
+    def _mark(self, hash: bytes) -> None:
+        marks.put(self._mirror.forest.database, hash, self.head.entry)
+
+    def _label(self) -> None:
+        if self._name:
+            self._mirror.forest.tree.put(self._name, self.head.entry)

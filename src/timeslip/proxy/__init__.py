@@ -1,0 +1,1 @@
+"""A door: a provider's API, served in front of that provider."""

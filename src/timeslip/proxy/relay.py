@@ -1,0 +1,247 @@
+"""One managed request: ask the model until it says something that is the client's to act on."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, replace
+
+import httpx2
+
+from timeslip.core.entries import Trace
+from timeslip.core.message import Json, Message, Usage
+from timeslip.errors import BudgetTooSmall, ModelError, StoreError
+from timeslip.formats import accept
+from timeslip.formats.render import Rendering
+from timeslip.memory import replies, tools
+from timeslip.memory.mirror import Turn
+from timeslip.providers.model import Reply
+from timeslip.providers.sdk import OVERFLOW, Failed, Stream
+from timeslip.proxy import sse
+from timeslip.proxy.dialect import Dialect
+from timeslip.proxy.downstream import Downstream
+from timeslip.proxy.upstream import RawHeaders, Upstream, passed_on
+
+HIDDEN_ROUNDS = 8  # then the model is asked once more, without our tools
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+@dataclass
+class _Round:
+    """One response from upstream, less whatever of it the client has been sent."""
+
+    status: int
+    headers: RawHeaders
+    body: bytes | None = None  # None if it was a stream
+    held: list[sse.Event] | None = None
+    ending: list[sse.Event] | None = None
+    reply: Reply | None = None  # None if the provider says that it failed
+
+
+class Relay:
+    def __init__(
+        self,
+        turn: Turn,
+        dialect: Dialect,
+        body: Json,
+        verbatim: bytes | None,
+        send: Callable[[bytes], AbstractAsyncContextManager[httpx2.Response]],
+        out: Downstream,
+    ) -> None:
+        """With `verbatim`, those bytes go upstream and the response comes back as it is: we only record."""
+        self._turn = turn
+        self._dialect = dialect
+        self._body = body
+        self._verbatim = verbatim
+        self._send = send
+        self._out = out
+        self._ours = turn.head.view.setup.memory_tools
+        self._splice = dialect.splice(body, self._ours)
+        # JSON cannot follow other text, so the client gets nothing of a round until it is known to be the last.
+        self._holds = bool(self._ours) and dialect.structured(body)
+        self._said: list[list[Json]] = []  # the replies that the client gets
+        self._trace: Trace | None = None  # of a request that has had no answer
+        self._started = 0.0
+
+    async def run(self, upstream: Upstream) -> None:
+        try:
+            await self._rounds()
+        except asyncio.CancelledError:
+            await self._record_failure(None)
+            raise
+        except httpx2.HTTPError as error:
+            await self._fail(*upstream.trouble(error))
+        except ModelError as error:
+            await self._fail(502, str(error), retry=not isinstance(error, _Endless))
+        except BudgetTooSmall as error:
+            await self._record_failure(str(error))
+            await self._refuse(400, overflow(self._dialect, error))
+        except StoreError as error:
+            await self._refuse(500, self._dialect.error(500, f"timeslip: {error}"))
+
+    async def _rounds(self) -> None:
+        turn, head = self._turn, self._turn.head
+        for number in range(HIDDEN_ROUNDS + 1):
+            if number == HIDDEN_ROUNDS:
+                await asyncio.to_thread(tools.withdraw, head)
+            round = await self._ask()
+            if self._overflowed(round) and await asyncio.to_thread(head.shrink, self._traced(error="it was too long")):
+                round = await self._ask()
+            if round.reply is None:
+                self._out.error = f"the provider failed, with HTTP {round.status}"  # its own words may quote a key
+                await self._record_failure(self._out.error)
+                return await self._finish(round)
+            messages, trace = self._checked(round.reply)
+            calls = [call for message in messages for call in message.calls]
+            if round.reply.truncated or not calls or any(call.name not in self._ours for call in calls):
+                self._said.append(round.reply.messages)
+                shown = self._dialect.shown(self._said, self._ours)
+                seen = [accept(message, self._dialect.format) for message in shown]
+                await asyncio.to_thread(turn.finish, messages, trace, seen, truncated=round.reply.truncated)
+                return await self._finish(round, shown)
+            await asyncio.to_thread(turn.answer, messages, trace)
+            if not self._holds:
+                self._said.append(round.reply.messages)
+                if round.body is None:
+                    await self._write(round, self._ending(round, last=False))
+        raise _Endless(f"the model made {HIDDEN_ROUNDS + 1} rounds of calls to timeslip's tools, and gave no answer")
+
+    def _overflowed(self, round: _Round) -> bool:
+        said = round.body if round.body is not None else b"".join(event.raw for event in round.ending or [])
+        unseen = round.body is not None or not self._out.status
+        return (
+            not round.reply and not self._verbatim and unseen and bool(OVERFLOW.search(said.decode(errors="replace")))
+        )
+
+    def _checked(self, reply: Reply) -> tuple[list[Message], Trace]:
+        trace, self._trace = self._traced(usage=reply.usage), None
+        messages = replies.checked(reply.messages, self._dialect.format, "the provider")
+        replies.warn_if_truncated(self._turn.head.view, replies.prompt_size(messages, reply.usage), trace.model)
+        self._out.billed += reply.usage or Usage()
+        return messages, trace
+
+    def _traced(self, *, usage: Usage | None = None, error: str | None = None) -> Trace:
+        assert self._trace
+        return replace(self._trace, seconds=round(time.monotonic() - self._started, 3), usage=usage, error=error)
+
+    async def _ask(self) -> _Round:
+        head, payload, digest = self._turn.head, self._verbatim, ""
+        if payload is None:
+            rendering = Rendering(head.view)
+            payload = json.dumps(
+                self._dialect.outgoing(self._body, rendering.request()), separators=(",", ":")
+            ).encode()
+            digest = rendering.digest
+        self._trace, self._started = Trace(head.entry.id, digest, head.view.setup.model or "", 0), time.monotonic()
+        self._out.tokens = head.view.tokens
+        self._out.rounds += 1
+        async with self._send(payload) as response:
+            round = _Round(response.status_code, passed_on(response.headers.raw, same_body=False))
+            stream = self._dialect.stream()
+            try:
+                if response.is_success and "text/event-stream" in response.headers.get("content-type", ""):
+                    await self._read_events(response, round, stream)
+                else:
+                    round.body = await response.aread()
+                    if not response.is_success:
+                        return round
+                    stream.whole(json.loads(round.body))
+                round.reply = stream.reply()
+            except Failed:
+                return round
+            except _MALFORMED as error:
+                if round.body is not None and not self._out.status:
+                    return round  # perhaps an error with a status of 200, which the client may know how to read
+                raise ModelError("the provider sent something that is not its API's JSON") from error
+        if round.reply is None and round.body is None:
+            raise ModelError("the provider closed the stream before its answer was complete")
+        return round
+
+    async def _read_events(self, response: httpx2.Response, round: _Round, stream: Stream) -> None:
+        """Pass on all but the round's ending, which must wait until the round is on disk."""
+        round.held, round.ending = [], []
+        async for events in sse.events(response.aiter_bytes()):
+            ready: list[sse.Event] = []
+            try:
+                for event in events:
+                    data = event.json()
+                    is_ending = round.ending or (isinstance(data, dict) and self._dialect.ends(data))
+                    try:
+                        if isinstance(data, list):  # Gemini wraps its errors so
+                            raise Failed(data)
+                        stream.add(data or {})
+                    except Failed:
+                        round.ending = [event]
+                        raise
+                    (round.ending if is_ending else round.held if self._holds and data else ready).append(event)
+            finally:
+                await self._write(round, b"".join(map(self._spliced, ready)))
+
+    def _spliced(self, event: sse.Event) -> bytes:
+        data = None if self._verbatim else event.json()
+        return event.raw if data is None else self._encoded(self._splice.take(data))
+
+    def _ending(self, round: _Round, *, last: bool) -> bytes:
+        ending = round.ending or []
+        data = [event.json() for event in ending]
+        if self._verbatim or any(isinstance(one, list) for one in data):
+            return b"".join(event.raw for event in ending)
+        done = b"".join(event.raw for event in ending if last and event.data == sse.DONE)
+        return self._encoded(self._splice.end(list(filter(None, data)), last=last)) + done
+
+    def _encoded(self, events: list[Json]) -> bytes:
+        return b"".join(sse.encode(event, named=self._dialect.named_events) for event in events)
+
+    async def _write(self, round: _Round, data: bytes, *, last: bool = False) -> None:
+        if (data or last) and not self._out.status:
+            await self._out.begin(round.status, round.headers)
+        await self._out.write(data, last=last)
+
+    async def _finish(self, round: _Round, shown: list[Json] | None = None) -> None:
+        """Send the client the rest of the last round."""
+        if round.body is None:
+            held = b"".join(map(self._spliced, round.held or []))
+            await self._write(round, held + self._ending(round, last=True), last=True)
+        elif self._out.status:
+            await self._out.write(self._encoded([self._splice.failure(_error_in(round))]), last=True)
+        elif shown is None or self._verbatim:
+            await self._out.whole(round.status, round.headers, round.body)
+        else:
+            response = self._dialect.response(json.loads(round.body), shown, self._ours)
+            await self._out.whole(round.status, round.headers, json.dumps(response).encode())
+
+    async def _fail(self, status: int, cause: str, *, retry: bool = True) -> None:
+        await self._record_failure(cause)
+        await self._refuse(status, self._dialect.error(status, f"timeslip: {cause}"), retry=retry)
+
+    async def _refuse(self, status: int, body: Json, *, retry: bool = True) -> None:
+        if self._out.status:
+            self._out.error = body["error"]["message"]
+            await self._out.write(self._encoded([self._splice.failure(body["error"])]), last=True)
+        else:
+            await self._out.refuse(status, body, retry=retry)
+
+    async def _record_failure(self, cause: str | None) -> None:
+        trace = self._traced(error=cause or "the client left") if self._trace else None
+        await asyncio.to_thread(self._turn.fail, cause, trace)
+
+
+class _Endless(ModelError):
+    """Asking again would only pay for the same rounds again."""
+
+
+def overflow(dialect: Dialect, error: BudgetTooSmall) -> Json:
+    return dialect.overflow(sum(error.items.values()), error.budget, f"timeslip: {error}")
+
+
+def _error_in(round: _Round) -> Json:
+    """The error in a response that came too late to be sent as one."""
+    text = (round.body or b"").decode(errors="replace")
+    try:
+        match json.loads(text):
+            case {"error": dict(error)} | [{"error": dict(error)}]:
+                return error
+    except (ValueError, RecursionError):
+        pass
+    return {"type": "api_error", "message": f"HTTP {round.status}: {text[:2_000]}"}

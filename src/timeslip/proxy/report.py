@@ -1,0 +1,41 @@
+"""A line of JSON in the log, and the metrics, for each request. Neither holds a header, a query or a message."""
+
+import json
+import logging
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+
+from timeslip.proxy.downstream import Downstream
+
+log = logging.getLogger("timeslip.proxy")
+
+_SECONDS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 300)
+
+
+class Report:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.active = Gauge("timeslip_active_requests", "Requests under way.", registry=registry)
+        labels = ["protocol", "mode", "status", "outcome"]
+        self._requests = Counter("timeslip_requests", "Requests from clients.", labels, registry=registry)
+        self._rounds = Counter("timeslip_rounds", "Requests to the model, hidden ones too.", registry=registry)
+        self._tokens = Counter("timeslip_billed_tokens", "As the provider counted them.", ["kind"], registry=registry)
+        self._seconds = Histogram("timeslip_request_seconds", "To the last byte.", registry=registry, buckets=_SECONDS)
+
+    def add(self, method: str, path: str, protocol: str, out: Downstream, seconds: float) -> None:
+        failed = out.error or out.status >= 400
+        outcome = "error" if failed else "ok" if out.ended else "cancelled"
+        billed = {kind.removesuffix("_tokens"): count for kind, count in vars(out.billed).items()}
+        self._requests.labels(protocol, out.mode, out.status, outcome).inc()
+        self._rounds.inc(out.rounds)
+        self._seconds.observe(seconds)
+        for kind, count in billed.items():
+            self._tokens.labels(kind).inc(max(0, count))
+        line = {"method": method, "path": path[:200], "status": out.status, "outcome": outcome, "mode": out.mode}
+        details = {name: getattr(out, name) for name in ("reason", "entry", "tokens", "rounds", "error")}
+        line |= {name: value for name, value in details.items() if value} | ({"billed": billed} if out.rounds else {})
+        log.info(json.dumps(line | {"seconds": round(seconds, 3)}))
+
+    def metrics(self) -> bytes:
+        return generate_latest(self._registry)

@@ -1,0 +1,1 @@
+"""What the proxy and the viewer share: who may connect, and running a server."""
