@@ -20,6 +20,7 @@ from starlette.routing import Route
 from timeslip import InvalidInput
 from timeslip.proxy import sse
 from timeslip.proxy.app import LARGEST_BODY
+from timeslip.proxy.body import serialise
 from timeslip.proxy.upstream import Upstream
 from timeslip.timeline.store import forest_of
 
@@ -147,6 +148,13 @@ def test_no_path_chooses_the_host_or_leaves_the_upstreams_own(path):
         assert not path.startswith("/") or "%2e" in path
     else:
         assert (url.host, url.path[:5]) == ("model.test", "/api/")
+
+
+def test_a_lone_surrogate_is_managed_like_any_other_text(proxy, store, web):
+    body = {"model": "m", "messages": [user("cut \ud83d")]}
+    response = web.post(f"{proxy().url}/chat/completions", content=json.dumps(body))
+    assert next(store.at(response.headers["x-timeslip-entry"]).history()) == user("cut \ud83d")
+    assert json.loads(serialise(body)) == body
 
 
 def test_a_foreign_host_or_origin_is_refused(proxy, web):

@@ -18,6 +18,7 @@ from timeslip.formats.wire import parse_arguments
 
 _NOISE = ("cache_control", "prompt_cache_breakpoint", "id", "status")
 _RECENT = 16  # how far from a history's end an earlier request's end is looked for
+_LIST_HEADER = len(marshal.dumps([], 2))  # what follows it is each item, as if marshalled alone
 _REMEMBERED = 8_192
 
 
@@ -71,7 +72,8 @@ class Shortcuts:
         Raises `InvalidInput` for a malformed message.
         """
         first = max(0, len(history) - _RECENT)
-        running = hashlib.sha256(seed + b"".join([marshal.dumps(raw, 2) for raw in history[:first]]))
+        running = hashlib.sha256(seed)
+        running.update(memoryview(marshal.dumps(history[:first], 2))[_LIST_HEADER:])
         exact = {first: running.digest()}
         for count, raw in enumerate(history[first:], first + 1):
             running.update(marshal.dumps(raw, 2))

@@ -1,7 +1,6 @@
 """The proxy's routes, and what becomes of each request."""
 
 import asyncio
-import json
 import re
 import time
 from collections.abc import AsyncIterator, Coroutine
@@ -24,6 +23,7 @@ from timeslip.errors import BudgetTooSmall, InvalidInput, StoreError
 from timeslip.memory import tools
 from timeslip.memory.mirror import Mirror, Turn
 from timeslip.proxy import anthropic, chat, clients, responses
+from timeslip.proxy.body import parse
 from timeslip.proxy.dialect import Dialect
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.relay import Relay, overflow
@@ -124,10 +124,7 @@ class _Proxy:
         """Raises `InvalidInput` if the request cannot be managed."""
         if request.headers.get("content-encoding", "identity") != "identity":
             raise InvalidInput("its body is compressed")
-        try:
-            body = json.loads(raw)
-        except (ValueError, RecursionError):
-            raise InvalidInput("its body is not JSON") from None
+        body = parse(raw)
         if reason := dialect.unmanageable(body) if isinstance(body, dict) else "its body is not a JSON object":
             raise InvalidInput(reason)
         history = body.get(dialect.history)

@@ -19,6 +19,7 @@ from timeslip.memory.mirror import Turn
 from timeslip.providers.model import Reply
 from timeslip.providers.sdk import OVERFLOW, Failed, Stream
 from timeslip.proxy import sse
+from timeslip.proxy.body import serialise
 from timeslip.proxy.dialect import Dialect
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.upstream import RawHeaders, Upstream, passed_on
@@ -129,9 +130,7 @@ class Relay:
         head, payload, digest = self._turn.head, self._verbatim, ""
         if payload is None:
             rendering = Rendering(head.view)
-            payload = json.dumps(
-                self._dialect.outgoing(self._body, rendering.request()), separators=(",", ":")
-            ).encode()
+            payload = serialise(self._dialect.outgoing(self._body, rendering.request()))
             digest = rendering.digest
         self._trace, self._started = Trace(head.entry.id, digest, head.view.setup.model or "", 0), time.monotonic()
         self._out.tokens = head.view.tokens
