@@ -20,6 +20,8 @@ _certificates = functools.cache(httpx2.create_ssl_context)
 class Client:
     """`read` answers the model's calls. `last` is the SDK's object for the latest response."""
 
+    model = "m"
+
     def __init__(self, protocol, url, *, stream=False, key="sk-first", headers=None, read=None, system="Be brief."):
         self.protocol, self.stream, self.read, self.system = protocol, stream, read, system
         self.history, self.options, self.last = [], {}, None
@@ -48,7 +50,7 @@ class Client:
             self._results([(id, self.read(**arguments)) for id, _, arguments in calls])
 
     def _chat(self):
-        arguments = {"model": "m", "messages": [{"role": "system", "content": self.system}, *self.history]}
+        arguments = {"model": self.model, "messages": [{"role": "system", "content": self.system}, *self.history]}
         if self.stream:
             state = openai.lib.streaming.chat.ChatCompletionStreamState()
             self.events = list(self.sdk.chat.completions.create(**arguments, **self.options, stream=True))
@@ -63,7 +65,12 @@ class Client:
         return message.content, calls
 
     def _anthropic(self):
-        arguments = {"model": "m", "max_tokens": 1_000, "system": self.system, "messages": self.history} | self.options
+        arguments = {
+            "model": self.model,
+            "max_tokens": 1_000,
+            "system": self.system,
+            "messages": self.history,
+        } | self.options
         if self.stream:
             with self.sdk.messages.stream(**arguments) as stream:
                 self.events = list(stream)
@@ -76,7 +83,12 @@ class Client:
         return "".join(block.text for block in blocks if block.type == "text"), calls
 
     def _responses(self):
-        arguments = {"model": "m", "instructions": self.system, "input": self.history, "store": False} | self.options
+        arguments = {
+            "model": self.model,
+            "instructions": self.system,
+            "input": self.history,
+            "store": False,
+        } | self.options
         if self.stream:
             with self.sdk.responses.stream(**arguments) as stream:
                 self.events = list(stream)

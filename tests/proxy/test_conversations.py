@@ -261,14 +261,14 @@ def test_system_text_may_change_only_in_a_named_conversation(proxy, store, heade
 
 
 @every_protocol
-@pytest.mark.parametrize("other", [{"key": "sk-second"}, {"user": "bob"}], ids=["key", "user"])
+@pytest.mark.parametrize("other", ["key", "x-timeslip-user", "Ocp-Apim-Subscription-Key"])
 def test_tenants_with_the_same_words_and_the_same_name_share_nothing(proxy, store, protocol, other):
     p, named = proxy(), {"x-timeslip-conversation": "main"}
     first = Client(protocol, p.url, headers=named)
     p.steps += [Say("", [("timeslip_update_table", {"rows": {"k": "private-value"}})]), "Hello."]
     first.say("Hi.")
-    headers = named | ({"x-timeslip-user": "bob"} if "user" in other else {})
-    second = Client(protocol, p.url, key=other.get("key", "sk-first"), headers=headers)
+    headers = named | ({} if other == "key" else {other: "bob"})
+    second = Client(protocol, p.url, key="sk-second" if other == "key" else "sk-first", headers=headers)
     second.history = list(first.history)
     p.steps += [Say("", [("timeslip_recall", {"row": "k"}), ("timeslip_recall", {"message": 2})])]
     second.say("Tell me.")
@@ -293,11 +293,32 @@ def test_record_only_stores_every_turn_and_changes_no_request(proxy, store, prot
     assert (history.count(prose(5_000)), history.count("Long."), history.count("Hello.")) == (1, 1, 1)
 
 
-def test_geminis_quirks_pass_through_a_mixed_round(proxy):
+def test_geminis_rules_hold_in_mixed_rounds(proxy):
     p = proxy(gemini=True)
-    client = Client("chat", p.url, read=lambda path: "text")
-    p.steps += [Say("", [("timeslip_recall", {"query": "x"}), ("read", {"path": "a"})], thinking="Hm."), "Done."]
+    client, read = Client("chat", p.url, read=lambda path: prose(100)), ("read", {"path": "a"})
+    client.model = "gemini-3-pro"
+    p.steps += [Say("", [read, ("timeslip_recall", {"query": "x"})], thinking="Hm.")]
+    p.steps += [Say("", [("timeslip_fold", {"note": "Dull."}), read], thinking="Hm."), "Done."]
     assert client.say("Go.") == "Done."
+
+
+@pytest.mark.parametrize("protocol", ["chat", "anthropic"])
+def test_an_empty_reply_keeps_the_rounds_before_it(proxy, protocol):
+    p = proxy()
+    client = Client(protocol, p.url)
+    p.steps += [Say("", [("timeslip_update_table", {"rows": {"keeper": "Ilse"}})]), Say("")]
+    client.say("Note it.")
+    client.say("Well?")
+    assert "Ilse" in flat(p.requests[-1].body)
+
+
+def test_retries_get_through_a_window_that_one_eviction_does_not_reach(proxy):
+    p = proxy(32_000, window=3_000)
+    client = Client("chat", p.url)
+    client.history = [{"role": role, "content": prose(300, n)} for n in range(16) for role in ("user", "assistant")]
+    with pytest.raises(ERRORS, match="maximum context length"):
+        client.say("And?")
+    assert client.go_on() == "ok"
 
 
 def test_without_memory_tools_the_budget_still_holds(proxy):

@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
-from samples import cli, flat, user
+from samples import assistant, calling, cli, flat, user
 from sdk_clients import Client
 from servers import command, eventually
 from standin import Say, StandIn
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse, StreamingResponse
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from timeslip import InvalidInput
@@ -155,6 +155,82 @@ def test_a_lone_surrogate_is_managed_like_any_other_text(proxy, store, web):
     response = web.post(f"{proxy().url}/chat/completions", content=json.dumps(body))
     assert next(store.at(response.headers["x-timeslip-entry"]).history()) == user("cut \ud83d")
     assert json.loads(serialise(body)) == body
+
+
+def recording(reply):
+    """A provider that gives every request this reply, and the bodies that it was sent."""
+    bodies = []
+
+    async def provider(request):
+        bodies.append(await request.json())
+        return reply if isinstance(reply, Response) else JSONResponse(reply)
+
+    return mock(provider), bodies
+
+
+def said(message, finish="stop"):
+    return {"choices": [{"message": message, "finish_reason": finish}]}
+
+
+IMAGE = {"type": "image_url", "image_url": {"url": "https://pictures.test/a.png", "detail": "low"}}
+
+
+@pytest.mark.parametrize(
+    ("first", "corrected"),
+    [
+        (user("Hi.") | {"timestamp": 1}, user("Hi.")),
+        (user("    return x\n"), user("return x")),
+        (user([IMAGE]), user([IMAGE | {"image_url": IMAGE["image_url"] | {"detail": "high"}}])),
+    ],
+)
+def test_any_real_change_to_a_prompt_reaches_the_provider(proxy, web, first, corrected):
+    app, bodies = recording(said(assistant("Hi.")))
+    url = f"{proxy(app=app).url}/v1/chat/completions"
+    for message in (first, corrected):
+        web.post(url, json={"messages": [message]})
+        assert bodies[-1]["messages"] == [message]
+
+
+def test_a_chat_clients_cache_mark_moves_and_does_not_pile_up(proxy, web):
+    app, bodies = recording(said(assistant("Hi.")))
+    url = f"{proxy(app=app).url}/v1/chat/completions"
+
+    def marked(text):
+        return [{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}]
+
+    history = [{"role": "system", "content": marked("Rules.")}]
+    for turn in "abcde":
+        web.post(url, json={"messages": [*history, user(marked(turn))]})
+        history += [user(turn), assistant("Hi.")]
+    assert ["cache_control" in flat(message) for message in bodies[-1]["messages"]] == [True, *[False] * 8, True]
+
+
+def test_a_remote_tools_credentials_go_upstream_and_are_not_stored(proxy, store, web):
+    app, bodies = recording({"status": "completed", "output": []})
+    tool = {"type": "mcp", "server_label": "a", "authorization": "hush", "headers": {"Authorization": "hush"}}
+    response = web.post(f"{proxy(app=app).url}/v1/responses", json={"input": "Hi.", "tools": [tool]})
+    assert (bodies[0]["tools"][0], response.json()["output"]) == (tool, [])
+    assert "hush" not in repr(list(forest_of(store).tree.everything(1)))
+
+
+@pytest.mark.parametrize("record_only", [False, True])
+def test_a_reply_that_we_cannot_record_still_reaches_the_client(proxy, web, record_only):
+    odd = said({"content": "No role."})
+    response = web.post(f"{proxy(app=recording(odd)[0], record_only=record_only).url}/v1/chat/completions", json=CHAT)
+    assert (response.status_code, response.json()) == (200, odd)
+
+
+def test_a_filtered_reply_does_not_show_our_calls(proxy, web):
+    app, _ = recording(said(calling("a", name="timeslip_recall"), "content_filter"))
+    response = web.post(f"{proxy(app=app).url}/v1/chat/completions", json=CHAT)
+    assert response.json() == said({"role": "assistant", "content": None}, "content_filter")
+
+
+def test_an_error_in_a_stream_is_its_last_event(proxy, web):
+    events = [{"type": "message_start", "message": {}}, {"type": "error", "error": {"type": "overloaded_error"}}]
+    stream = b"".join(sse.encode(event, named=True) for event in events)
+    app, _ = recording(Response(stream, media_type="text/event-stream"))
+    assert web.post(f"{proxy(app=app).url}/v1/messages", json=CHAT | {"stream": True}).content == stream
 
 
 def test_a_foreign_host_or_origin_is_refused(proxy, web):

@@ -1,8 +1,8 @@
 """Recognising a history that a client sends again.
 
 Clients move cache marks, drop thinking and nulls, reorder keys, and swap a string for a list of one text. None of that
-changes a fingerprint, and anything else does: a miss costs tokens, but a false hit would leak. Stores hold these
-hashes, so a change here makes every conversation under way look new.
+changes a fingerprint. Any other change to a prompt or a result does: a miss costs tokens, but a false hit would leak.
+Stores hold these hashes, so a change here makes every conversation under way look new.
 """
 
 import hashlib
@@ -12,11 +12,13 @@ import threading
 from collections import OrderedDict
 from typing import Any
 
-from timeslip.core.message import Call, Format, Json, Media, Message, Opaque, Part, Result, Text
+from timeslip.core.message import Call, Format, Json, Media, Message, Opaque, Part, Text
 from timeslip.formats import accept
 from timeslip.formats.wire import parse_arguments
 
-_NOISE = ("cache_control", "prompt_cache_breakpoint", "id", "status")
+CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
+_BOOKKEEPING = ("id", "status")
+_DEFAULTS = [("type", "message"), ("type", "text"), ("type", "input_text"), ("is_error", False)]
 _RECENT = 16  # how far from a history's end an earlier request's end is looked for
 _LIST_HEADER = len(marshal.dumps([], 2))  # what follows it is each item, as if marshalled alone
 _REMEMBERED = 8_192
@@ -27,35 +29,42 @@ def digest(value: Any, key: bytes) -> bytes:
 
 
 def roll(hash: bytes, message: Message) -> bytes:
-    """The hash of a history after one more message. A reply with nothing in it but thinking leaves it as it was."""
-    content = _content(message.parts)
-    if message.role == "assistant":
-        return digest(["assistant", content], hash) if content else hash
-    return digest([message.raw.get("role"), message.raw.get("name"), content], hash)
+    """The hash of a history after one more message."""
+    if message.role != "assistant":
+        return digest(_canonical({key: value for key, value in message.raw.items() if key not in _BOOKKEEPING}), hash)
+    if message.raw.get("type") == "reasoning":
+        return hash
+    return digest(["assistant", *filter(None, map(_said, message.parts))], hash)
 
 
-def _content(parts: tuple[Part, ...]) -> list[Any]:
-    content: list[Any] = []
-    for part in parts:
-        match part:
-            case Text(text) if text.strip():
-                content.append(text.strip())
-            case Call(id, name, arguments):
-                parsed = parse_arguments(arguments)
-                content.append(["call", id, name, arguments if parsed is None else parsed])
-            case Result(id, inner, error):
-                content.append(["result", id, _content(inner), error])
-            case Media(kind, str(url)):
-                content.append([kind, url])
-            case Media() | Opaque():
-                content.append(plain({key: value for key, value in (part.raw or {}).items() if key not in _NOISE}))
-    return content
+def _canonical(holder: Any) -> Any:
+    """A message or a block, in one of the ways that it can be spelt."""
+    if not isinstance(holder, dict):
+        return holder
+    holder = plain(holder)
+    for field in ("content", "output"):
+        if isinstance(content := holder.get(field), str | list):
+            holder[field] = [{"text": content}] if isinstance(content, str) else list(map(_canonical, content))
+    return {key: value for key, value in holder.items() if (key, value) not in _DEFAULTS}
+
+
+def _said(part: Part) -> Any:
+    """Clients rebuild a reply in their own way, so only what it says counts."""
+    match part:
+        case Text(text):
+            return text.strip()
+        case Call(id, name, arguments):
+            parsed = parse_arguments(arguments)
+            return [id, name, arguments if parsed is None else parsed]
+        case Media() | Opaque():
+            return plain({key: value for key, value in (part.raw or {}).items() if key not in _BOOKKEEPING})
+    return None
 
 
 def plain(value: Any) -> Any:
     """Without nulls or cache marks."""
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items() if item is not None and key != "cache_control"}
+        return {key: plain(item) for key, item in value.items() if item is not None and key not in CACHE_MARKS}
     return list(map(plain, value)) if isinstance(value, list) else value
 
 

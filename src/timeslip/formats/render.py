@@ -33,7 +33,7 @@ class Rendering:
         self._setup = view.setup
         self._format = format or view.setup.format
         self._wire = wire(self._format)
-        self._service = (view.setup.model or "").partition("/")[0] if self._format == "chat" else ""
+        self._service = _service(view.setup.model or "") if self._format == "chat" else ""
         self._out: list[Json] = []
         self._nested: list[int] = []  # the messages that a shallow copy would not protect
         self._hash = hashlib.sha256()  # of the messages so far
@@ -242,6 +242,11 @@ class Rendering:
                 case _:
                     kept.append(replace(part, raw=None))
         return kept
+
+
+def _service(model: str) -> str:
+    """A proxy's client names the model alone."""
+    return "google" if model.removeprefix("models/").startswith("gemini") else model.partition("/")[0]
 
 
 def _name(call: Call) -> str:

@@ -152,10 +152,9 @@ class Turn:
         head = self.head
         with head.writing():
             if head.entry.id != self.id:
-                untouched = head.entry.id == self._asked.id
                 end = RunEnd("error" if error else "cancelled", self._mirror.door, error=error)
                 head.write(end, id=self.id, trace=trace)
-                if untouched:  # a retry need not be a branch
+                if head.entry.number == self._asked.number:  # a retry need not be a branch, and keeps any eviction
                     self._mark(self._hash)
                 self._label()
 

@@ -110,6 +110,8 @@ class MessageStream:
                 return block.get("text") or "" if block["type"] == "text" else ""
             case "content_block_delta":
                 return self._add_delta(event["index"], event["delta"])
+            case "error":
+                raise Failed(event)
             case "message_delta":
                 self._message |= {key: value for key, value in event.items() if key not in ("type", "delta", "usage")}
                 self._message |= event["delta"]

@@ -28,7 +28,7 @@ from timeslip.proxy.dialect import Dialect
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.relay import Relay, overflow
 from timeslip.proxy.report import Report
-from timeslip.proxy.upstream import Upstream, passed_on
+from timeslip.proxy.upstream import Upstream, passed_on, trouble
 from timeslip.serving.guard import Guard
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.timeline import amended
@@ -116,9 +116,7 @@ class _Proxy:
             return await out.refuse(500, dialect.error(500, f"timeslip: {error}"))
         out.entry = turn.id
         send = partial(self._upstream.open, request, url, read=True)
-        return await Relay(turn, dialect, body, raw if self._policy.record_only else None, send, out).run(
-            self._upstream
-        )
+        return await Relay(turn, dialect, body, raw if self._policy.record_only else None, send, out).run()
 
     def _follow(self, request: Request, dialect: Dialect, raw: bytes) -> tuple[Turn, Json]:
         """Raises `InvalidInput` if the request cannot be managed."""
@@ -134,7 +132,7 @@ class _Proxy:
             raise InvalidInput(f"its {dialect.history} or its stream_options are malformed")
         policy, model = self._policy, body.get("model")
         setup = Setup(dialect.format, model=model if isinstance(model, str) else None)
-        setup = amended(setup, None if policy.record_only else policy.budget, dialect.system(body), body.get("tools"))
+        setup = amended(setup, None if policy.record_only else policy.budget, dialect.system(body), dialect.tools(body))
         if policy.memory_tools and not policy.record_only:
             setup = tools.offer(setup, PREFIX)
         tenant, name = clients.identify(request, self._mirror)
@@ -150,7 +148,7 @@ class _Proxy:
                     await out.write(chunk)
             await out.write(b"", last=True)
         except httpx2.HTTPError as error:
-            status, out.error = self._upstream.trouble(error)
+            status, out.error = trouble(error)
             if not out.status:  # or else the response is left unfinished, and the client's connection breaks too
                 await out.refuse(status, dialect.error(status, f"timeslip: {out.error}"))
 

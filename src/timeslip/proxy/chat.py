@@ -4,6 +4,7 @@ import copy
 
 from timeslip.core.message import Json
 from timeslip.providers.chat_stream import Calls, ChatStream
+from timeslip.proxy import cache_marks
 from timeslip.proxy.dialect import Dialect
 
 _BETWEEN_ROUNDS = "\n\n"
@@ -20,6 +21,7 @@ def _structured(body: Json) -> bool:
 
 
 def _outgoing(body: Json, request: Json) -> Json:
+    request["messages"] = cache_marks.moved(body["messages"], request["messages"], "text")
     body = {key: value for key, value in body.items() if key != "tools"} | request
     if body.get("stream"):  # the budget is kept by the provider's count
         body["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}
@@ -124,9 +126,11 @@ DIALECT = Dialect(
     named_events=False,
     unmanageable=_unmanageable,
     system=lambda _: None,
+    tools=lambda body: body.get("tools"),
     structured=_structured,
     outgoing=_outgoing,
     stream=ChatStream,
+    replies=lambda response: [_choice(response)["message"]],
     ends=lambda chunk: bool(_choice(chunk).get("finish_reason")),
     splice=_Splice,
     shown=_shown,

@@ -1,10 +1,14 @@
 """Whose request this is, and which of their conversations."""
 
+import re
+
 from starlette.requests import Request
 
 from timeslip.memory.mirror import Mirror
 
-_CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "openai-organization", "openai-project")
+# Gateways have headers of their own, and one too many only makes a conversation look new.
+_CREDENTIAL = re.compile(r".*(key|token|authorization|secret)|openai-(organization|project)|x-timeslip-user")
+_PASSING = re.compile(r".*idempotency-key|x-timeslip-token")
 # In order of precedence. A sub-agent shares its parent's session, and has an id of its own.
 _CONVERSATIONS = (
     ("x-timeslip-conversation",),
@@ -21,8 +25,10 @@ _LONGEST_NAME = 180
 def identify(request: Request, mirror: Mirror) -> tuple[str, str | None]:
     """The tenant, as a keyed hash, and the name that the conversation has in the store, if the client gives one."""
     headers = request.headers
-    in_query = [request.query_params.getlist(name) for name in ("key", "api-key", "api_key")]
-    tenant = mirror.keyed([*map(headers.getlist, (*_CREDENTIALS, "x-timeslip-user")), in_query]).hex()
+    fields = [*headers.items(), *request.query_params.multi_items()]
+    tenant = mirror.keyed(
+        sorted(f for f in fields if _CREDENTIAL.fullmatch(f[0]) and not _PASSING.fullmatch(f[0]))
+    ).hex()
     given = next((names for names in _CONVERSATIONS if headers.get(names[0], "").strip()), None)
     if given is None:
         return tenant, None

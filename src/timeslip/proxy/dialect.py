@@ -30,9 +30,11 @@ class Dialect:
     named_events: bool
     unmanageable: Callable[[Json], str | None]  # why a request must pass through, if it must
     system: Callable[[Json], Any]  # the system text that is not among the messages
+    tools: Callable[[Json], Any]  # the client's, as they may be stored
     structured: Callable[[Json], bool]  # whether the answer must be JSON, and so cannot follow other text
     outgoing: Callable[[Json, Json], Json]  # the client's body with our request in it
     stream: Callable[[], Stream]
+    replies: Callable[[Json], list[Json]]  # in a response that was not streamed
     ends: Callable[[Json], bool]  # whether an event begins its round's ending
     splice: Callable[[Json, tuple[str, ...]], Splice]  # for the client's body
     shown: Callable[[list[list[Json]], tuple[str, ...]], list[Json]]  # the rounds' replies, as the client's one

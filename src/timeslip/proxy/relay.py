@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import httpx2
 
@@ -22,7 +22,7 @@ from timeslip.proxy import sse
 from timeslip.proxy.body import serialise
 from timeslip.proxy.dialect import Dialect
 from timeslip.proxy.downstream import Downstream
-from timeslip.proxy.upstream import RawHeaders, Upstream, passed_on
+from timeslip.proxy.upstream import RawHeaders, passed_on, trouble
 
 HIDDEN_ROUNDS = 8  # then the model is asked once more, without our tools
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
@@ -35,9 +35,10 @@ class _Round:
     status: int
     headers: RawHeaders
     body: bytes | None = None  # None if it was a stream
-    held: list[sse.Event] | None = None
-    ending: list[sse.Event] | None = None
-    reply: Reply | None = None  # None if the provider says that it failed
+    held: list[sse.Event] = field(default_factory=list)
+    ending: list[sse.Event] = field(default_factory=list)
+    reply: Reply | None = None  # None if it failed, or is not one that we can record
+    messages: list[Message] = field(default_factory=list)
 
 
 class Relay:
@@ -65,14 +66,14 @@ class Relay:
         self._trace: Trace | None = None  # of a request that has had no answer
         self._started = 0.0
 
-    async def run(self, upstream: Upstream) -> None:
+    async def run(self) -> None:
         try:
             await self._rounds()
         except asyncio.CancelledError:
             await self._record_failure(None)
             raise
         except httpx2.HTTPError as error:
-            await self._fail(*upstream.trouble(error))
+            await self._fail(*trouble(error))
         except ModelError as error:
             await self._fail(502, str(error), retry=not isinstance(error, _Endless))
         except BudgetTooSmall as error:
@@ -90,10 +91,12 @@ class Relay:
             if self._overflowed(round) and await asyncio.to_thread(head.shrink, self._traced(error="it was too long")):
                 round = await self._ask()
             if round.reply is None:
-                self._out.error = f"the provider failed, with HTTP {round.status}"  # its own words may quote a key
+                self._out.error = (
+                    f"the provider gave no usable reply (HTTP {round.status})"  # its own words may quote a key
+                )
                 await self._record_failure(self._out.error)
                 return await self._finish(round)
-            messages, trace = self._checked(round.reply)
+            messages, trace = round.messages, self._answered(round.messages, round.reply.usage)
             calls = [call for message in messages for call in message.calls]
             if round.reply.truncated or not calls or any(call.name not in self._ours for call in calls):
                 self._said.append(round.reply.messages)
@@ -109,18 +112,17 @@ class Relay:
         raise _Endless(f"the model made {HIDDEN_ROUNDS + 1} rounds of calls to timeslip's tools, and gave no answer")
 
     def _overflowed(self, round: _Round) -> bool:
-        said = round.body if round.body is not None else b"".join(event.raw for event in round.ending or [])
+        said = round.body if round.body is not None else b"".join(event.raw for event in round.ending)
         unseen = round.body is not None or not self._out.status
         return (
             not round.reply and not self._verbatim and unseen and bool(OVERFLOW.search(said.decode(errors="replace")))
         )
 
-    def _checked(self, reply: Reply) -> tuple[list[Message], Trace]:
-        trace, self._trace = self._traced(usage=reply.usage), None
-        messages = replies.checked(reply.messages, self._dialect.format, "the provider")
-        replies.warn_if_truncated(self._turn.head.view, replies.prompt_size(messages, reply.usage), trace.model)
-        self._out.billed += reply.usage or Usage()
-        return messages, trace
+    def _answered(self, messages: list[Message], usage: Usage | None) -> Trace:
+        trace, self._trace = self._traced(usage=usage), None
+        replies.warn_if_truncated(self._turn.head.view, replies.prompt_size(messages, usage), trace.model)
+        self._out.billed += usage or Usage()
+        return trace
 
     def _traced(self, *, usage: Usage | None = None, error: str | None = None) -> Trace:
         assert self._trace
@@ -146,8 +148,10 @@ class Relay:
                     if not response.is_success:
                         return round
                     stream.whole(json.loads(round.body))
-                round.reply = stream.reply()
-            except Failed:
+                reply = stream.reply()
+                round.messages = replies.checked(reply.messages, self._dialect.format, "it") if reply else []
+                round.reply = reply
+            except ModelError:  # the client may make more of it than we can
                 return round
             except _MALFORMED as error:
                 if round.body is not None and not self._out.status:
@@ -159,7 +163,6 @@ class Relay:
 
     async def _read_events(self, response: httpx2.Response, round: _Round, stream: Stream) -> None:
         """Pass on all but the round's ending, which must wait until the round is on disk."""
-        round.held, round.ending = [], []
         async for events in sse.events(response.aiter_bytes()):
             ready: list[sse.Event] = []
             try:
@@ -182,7 +185,7 @@ class Relay:
         return event.raw if data is None else self._encoded(self._splice.take(data))
 
     def _ending(self, round: _Round, *, last: bool) -> bytes:
-        ending = round.ending or []
+        ending = round.ending
         data = [event.json() for event in ending]
         if self._verbatim or any(isinstance(one, list) for one in data):
             return b"".join(event.raw for event in ending)
@@ -200,15 +203,22 @@ class Relay:
     async def _finish(self, round: _Round, shown: list[Json] | None = None) -> None:
         """Send the client the rest of the last round."""
         if round.body is None:
-            held = b"".join(map(self._spliced, round.held or []))
+            held = b"".join(map(self._spliced, round.held))
             await self._write(round, held + self._ending(round, last=True), last=True)
         elif self._out.status:
             await self._out.write(self._encoded([self._splice.failure(_error_in(round))]), last=True)
-        elif shown is None or self._verbatim:
-            await self._out.whole(round.status, round.headers, round.body)
         else:
-            response = self._dialect.response(json.loads(round.body), shown, self._ours)
-            await self._out.whole(round.status, round.headers, json.dumps(response).encode())
+            await self._out.whole(round.status, round.headers, self._without_ours(round.body, shown))
+
+    def _without_ours(self, body: bytes, shown: list[Json] | None) -> bytes:
+        if self._verbatim or (shown is None and not any(name.encode() in body for name in self._ours)):
+            return body
+        try:
+            response, dialect = json.loads(body), self._dialect
+            shown = dialect.shown([dialect.replies(response)], self._ours) if shown is None else shown
+            return json.dumps(dialect.response(response, shown, self._ours)).encode()
+        except _MALFORMED:  # an error, which has no reply in it
+            return body
 
     async def _fail(self, status: int, cause: str, *, retry: bool = True) -> None:
         await self._record_failure(cause)

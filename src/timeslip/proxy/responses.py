@@ -4,9 +4,10 @@ from typing import Any
 
 from timeslip.core.message import Json
 from timeslip.providers.openai_responses import ResponseStream
-from timeslip.proxy import chat
+from timeslip.proxy import cache_marks, chat
 from timeslip.proxy.dialect import Dialect
 
+_SECRET = ("authorization", "headers", "server_url")
 _OPENINGS = ("response.created", "response.in_progress", "response.queued")
 
 
@@ -18,6 +19,21 @@ def _unmanageable(body: Json) -> str | None:
     if isinstance(items, list) and any(isinstance(i, dict) and i.get("type") == "item_reference" for i in items):
         return "the provider holds the history (item_reference)"
     return None
+
+
+def _tools(body: Json) -> Any:
+    """A remote MCP server's definition holds its credentials."""
+    if not isinstance(tools := body.get("tools"), list):
+        return tools
+    return [{k: v for k, v in tool.items() if k not in _SECRET} if isinstance(tool, dict) else tool for tool in tools]
+
+
+def _outgoing(body: Json, request: Json) -> Json:
+    if theirs := body.get("tools"):
+        request["tools"][: len(theirs)] = theirs
+    if isinstance(body["input"], list):
+        request["input"] = cache_marks.moved(body["input"], request["input"], "input_text")
+    return {key: value for key, value in body.items() if key != "tools"} | request
 
 
 def _structured(body: Json) -> bool:
@@ -90,7 +106,8 @@ class _Splice:
 
 
 def _shown(rounds: list[list[Json]], ours: tuple[str, ...]) -> list[Json]:
-    return [item for items in rounds for item in items if not _is_ours(item, ours)]
+    """An item with no type is our own record of an empty output."""
+    return [item for items in rounds for item in items if item.get("type") and not _is_ours(item, ours)]
 
 
 def _overflow(tokens: int, limit: int, items: str) -> Json:
@@ -103,9 +120,11 @@ DIALECT = Dialect(
     named_events=True,
     unmanageable=_unmanageable,
     system=lambda body: body.get("instructions"),
+    tools=_tools,
     structured=_structured,
-    outgoing=lambda body, request: {key: value for key, value in body.items() if key != "tools"} | request,
+    outgoing=_outgoing,
     stream=ResponseStream,
+    replies=lambda response: response["output"],
     ends=lambda event: event.get("type") in ("response.completed", "response.incomplete"),
     splice=_Splice,
     shown=_shown,

@@ -26,6 +26,15 @@ def passed_on(headers: Iterable[tuple[bytes, bytes]], *, same_body: bool) -> Raw
     return [(name, value) for name, value in lowered if name not in dropped and not name.startswith(b"x-timeslip-")]
 
 
+def trouble(error: httpx2.HTTPError) -> tuple[int, str]:
+    """A status and a cause. The library's own message may quote a header."""
+    if isinstance(error, httpx2.TimeoutException):
+        return 504, "the upstream timed out"
+    if isinstance(error, httpx2.ConnectError):
+        return 502, "cannot connect to the upstream"
+    return 502, f"the connection to the upstream broke ({type(error).__name__})"
+
+
 class Upstream:
     def __init__(self, written: str) -> None:
         try:
@@ -68,14 +77,6 @@ class Upstream:
             yield response
         finally:
             await response.aclose()
-
-    def trouble(self, error: httpx2.HTTPError) -> tuple[int, str]:
-        """A status and a cause. The library's own message may quote a header."""
-        if isinstance(error, httpx2.TimeoutException):
-            return 504, f"{self.host} timed out"
-        if isinstance(error, httpx2.ConnectError):
-            return 502, f"cannot connect to {self.host}"
-        return 502, f"the connection to {self.host} broke ({type(error).__name__})"
 
     async def close(self) -> None:
         await self._client.aclose()
