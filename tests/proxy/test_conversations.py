@@ -321,6 +321,21 @@ def test_retries_get_through_a_window_that_one_eviction_does_not_reach(proxy):
     assert client.go_on() == "ok"
 
 
+def test_claude_codes_environment_stays_and_its_tidied_calls_are_recognised(proxy, store):
+    p = proxy(2_500)
+    client = Client("anthropic", p.url, headers={"x-claude-code-session-id": "s"}, read=lambda path: prose(300, path))
+    client.history = [{"role": "user", "content": "Work."}, {"role": "system", "content": "# Environment"}]
+    for turn in range(8):
+        p.steps += [recall("x", "One."), Say("Two.", [("read", {"path": str(turn)})], thinking="Hm."), "Done."]
+        client.go_on()
+        call = client.history[-3]["content"][-1].to_dict()  # and, as litellm does, the texts become one
+        client.history[-3]["content"] = [{"type": "text", "text": "One.Two."}, call | {"input": {"tidied": True}}]
+        client.history.append({"role": "user", "content": "Again."})
+    assert "Archived" in flat(p.requests[-1].body)
+    assert "# Environment" in flat(p.requests[-1].body)
+    assert outline.conversations(forest_of(store), None)[0].branches == 1
+
+
 def test_without_memory_tools_the_budget_still_holds(proxy):
     p = proxy(1_000, memory_tools=False)
     client = Client("chat", p.url)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
-from samples import assistant, calling, cli, flat, user
+from samples import assistant, calling, cli, flat, prose, user
 from sdk_clients import Client
 from servers import command, eventually
 from standin import Say, StandIn
@@ -203,6 +203,17 @@ def test_a_chat_clients_cache_mark_moves_and_does_not_pile_up(proxy, web):
         web.post(url, json={"messages": [*history, user(marked(turn))]})
         history += [user(turn), assistant("Hi.")]
     assert ["cache_control" in flat(message) for message in bodies[-1]["messages"]] == [True, *[False] * 8, True]
+
+
+def test_codexs_tools_instructions_and_task_outlast_an_eviction(proxy, web):
+    app, bodies = recording({"status": "completed", "output": []})
+    opening = [{"type": "additional_tools", "role": "developer", "tools": [{"type": "custom", "name": "exec"}]}]
+    opening += [{"role": "developer", "content": "Rules."}, user("<environment_context>"), user("The task.")]
+    later = [message for turn in range(30) for message in (assistant(prose(200, turn)), user("More."))]
+    web.post(f"{proxy(app=app).url}/v1/responses", json={"input": opening + later})
+    sent = bodies[0]["input"]
+    assert [item for item in sent if item in opening] == opening
+    assert [item["type"] for item in sent if "Archived" in flat(item)] == ["message"]  # llama.cpp insists on a type
 
 
 def test_a_remote_tools_credentials_go_upstream_and_are_not_stored(proxy, store, web):

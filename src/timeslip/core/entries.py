@@ -64,7 +64,7 @@ class Setup:
 
     @property
     def system_text(self) -> str:
-        texts = [self.system or "", *(message["content"] for message in self.opening)]
+        texts = [self.system or "", *(message["content"] for message in self.opening if "content" in message)]
         lines = (text if isinstance(text, str) else "\n".join(block["text"] for block in text) for text in texts)
         return "\n".join(filter(None, lines))
 

@@ -54,9 +54,10 @@ def _piece(message: Message) -> str:
 
 def setup_tokens(setup: Setup, count: Counter) -> dict[str, int]:
     text = setup.system_text
+    tools = [*setup.tools, *(tool for item in setup.opening for tool in item.get("tools", ()))]
     return {
         "system text": count(text) + PER_MESSAGE * (len(setup.opening) or 1) if text else 0,
-        "tool definitions": sum(json_tokens(tool, count) + _PER_TOOL for tool in setup.tools),
+        "tool definitions": sum(json_tokens(tool, count) + _PER_TOOL for tool in tools),
         "framing": PER_MESSAGE + count(wording.GO_ON),  # the reply's header, or a user line to open with
     }
 

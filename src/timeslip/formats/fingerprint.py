@@ -10,11 +10,14 @@ import json
 import marshal
 import threading
 from collections import OrderedDict
-from typing import Any
+from typing import Any, Literal
 
-from timeslip.core.message import Call, Format, Json, Media, Message, Opaque, Part, Text
+from timeslip.core.message import Call, Format, Json, Media, Message, Opaque, Part
 from timeslip.formats import accept
 from timeslip.formats.wire import parse_arguments
+
+# What makes two messages the same. "call ids" is for a client that tidies a call's arguments, and never edits them.
+Likeness = Literal["usual", "call ids"]
 
 CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 _BOOKKEEPING = ("id", "status")
@@ -28,13 +31,14 @@ def digest(value: Any, key: bytes) -> bytes:
     return hashlib.blake2b(json.dumps(value, sort_keys=True).encode(), key=key, digest_size=16).digest()
 
 
-def roll(hash: bytes, message: Message) -> bytes:
+def roll(hash: bytes, message: Message, likeness: Likeness) -> bytes:
     """The hash of a history after one more message."""
     if message.role != "assistant":
         return digest(_canonical({key: value for key, value in message.raw.items() if key not in _BOOKKEEPING}), hash)
     if message.raw.get("type") == "reasoning":
         return hash
-    return digest(["assistant", *filter(None, map(_said, message.parts))], hash)
+    # Some clients send a reply's texts back as one.
+    return digest([message.speech.strip(), *filter(None, (_done(part, likeness) for part in message.parts))], hash)
 
 
 def _canonical(holder: Any) -> Any:
@@ -48,11 +52,11 @@ def _canonical(holder: Any) -> Any:
     return {key: value for key, value in holder.items() if (key, value) not in _DEFAULTS}
 
 
-def _said(part: Part) -> Any:
-    """Clients rebuild a reply in their own way, so only what it says counts."""
+def _done(part: Part, likeness: Likeness) -> Any:
+    """Clients rebuild a reply in their own way, so only what it says and does counts."""
     match part:
-        case Text(text):
-            return text.strip()
+        case Call(id, name) if likeness == "call ids":
+            return [id, name]
         case Call(id, name, arguments):
             parsed = parse_arguments(arguments)
             return [id, name, arguments if parsed is None else parsed]
@@ -75,7 +79,9 @@ class Shortcuts:
         self._known: OrderedDict[bytes, bytes] = OrderedDict()  # from the hash of the bytes to that of the meaning
         self._lock = threading.Lock()
 
-    def chain(self, seed: bytes, history: list[Json], format: Format, *, whole: bool = False) -> dict[int, bytes]:
+    def chain(
+        self, seed: bytes, history: list[Json], format: Format, likeness: Likeness, *, whole: bool = False
+    ) -> dict[int, bytes]:
         """Hashes by the number of messages that they cover, from some point on or, with `whole`, from none.
 
         Raises `InvalidInput` for a malformed message.
@@ -91,7 +97,7 @@ class Shortcuts:
             known = {count: self._known[key] for count, key in exact.items() if key in self._known and not whole}
         hashes = known or {0: seed}
         for count in range(max(hashes), len(history)):
-            hashes[count + 1] = roll(hashes[count], accept(history[count], format))
+            hashes[count + 1] = roll(hashes[count], accept(history[count], format), likeness)
         with self._lock:
             for count, key in exact.items():
                 if count in hashes:

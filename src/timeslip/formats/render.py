@@ -132,7 +132,9 @@ class Rendering:
     def _emit(self, role: Role, messages: list[Json]) -> None:
         if messages:
             self._out += messages
-            self._last = role
+            # A reply may follow a system message that itself follows a prompt: that is how it was asked for.
+            if role != "system" or self._last not in ("user", "tool") or self._service == "google":
+                self._last = role
 
     def _say(self, role: Role, text: str) -> None:
         self._emit(role, self._wire.write(role, [Text(text)], None))

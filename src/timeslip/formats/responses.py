@@ -146,7 +146,7 @@ def _item(part: Part) -> Json | None:
         case _ if part.stored:
             return part.stored
         case Text(text) if text:
-            return {"role": "assistant", "content": text}
+            return {"type": "message", "role": "assistant", "content": text}  # llama.cpp needs the type
         case Call(id, name, arguments) if part.raw and part.raw["type"] in _ARGUMENTS:
             return part.raw | {"call_id": id, "name": name, _ARGUMENTS[part.raw["type"]]: arguments}
         case Call(id, name, arguments):

@@ -7,19 +7,23 @@ What the client never sees, such as evictions and rounds of our own tools, lies 
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import takewhile
 from typing import Any
 
 from timeslip.core.entries import RunEnd, Setup, Trace, new_id
 from timeslip.core.message import Call, Format, Json, Message, Text
+from timeslip.core.tokens import part_tokens
+from timeslip.core.view import View
 from timeslip.errors import InvalidInput, TimeslipWarning
 from timeslip.formats import accept
-from timeslip.formats.fingerprint import Shortcuts, digest, plain, roll
+from timeslip.formats.fingerprint import Likeness, Shortcuts, digest, plain, roll
 from timeslip.memory import replies, tools
 from timeslip.store import marks
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
+
+_TASK_MESSAGES = 3
 
 
 class Mirror:
@@ -36,7 +40,14 @@ class Mirror:
         return digest(value, self._secret)
 
     def follow(
-        self, setup: Setup, history: list[Json], *, owner: str = "", name: str | None = None, verbatim: bool = False
+        self,
+        setup: Setup,
+        history: list[Json],
+        *,
+        owner: str = "",
+        name: str | None = None,
+        likeness: Likeness = "usual",
+        verbatim: bool = False,
     ) -> "Turn":
         """Record what is new in `history`, and return the turn that answers it. No two owners share a conversation.
 
@@ -47,15 +58,15 @@ class Mirror:
         setup, history = replace(setup, opening=plain(opening)), history[len(opening) :]
         if not history:
             raise InvalidInput("it has no messages")
-        seed = self.keyed([self.door, owner, setup.format, name, "" if name else setup.system_text.strip()])
-        hashes = self._shortcuts.chain(seed, history, setup.format)
+        seed = self.keyed([self.door, owner, likeness, setup.format, name, "" if name else setup.system_text.strip()])
+        hashes = self._shortcuts.chain(seed, history, setup.format, likeness)
         with self.forest.database.transaction():
             if not (found := self._last(hashes)) and 0 not in hashes:
-                found = self._last(hashes := self._shortcuts.chain(seed, history, setup.format, whole=True))
+                found = self._last(hashes := self._shortcuts.chain(seed, history, setup.format, likeness, whole=True))
             head, count = found or (Head.start(self.forest, setup), 0)
             if name and not found:  # so that even an edit of its first message is a branch
                 marks.put(self.forest.database, seed, head.entry)
-            turn = Turn(self, head, hashes[count], name)
+            turn = Turn(self, head, hashes[count], name, likeness)
             with head.writing():
                 head.configure(setup)
                 for raw in history[count:]:
@@ -74,25 +85,36 @@ class Mirror:
 def _is_system_text(raw: Any, format: Format) -> bool:
     if format == "anthropic" or not isinstance(raw, dict) or raw.get("role") not in ("system", "developer"):
         return False
-    return all(isinstance(part, Text) for part in accept(raw, format).parts)
+    if format == "responses" and raw.get("type") == "additional_tools":  # Codex opens its input with its tools
+        return isinstance(raw.get("tools"), list) and "content" not in raw
+    return "content" in raw and all(isinstance(part, Text) for part in accept(raw, format).parts)
+
+
+def _sets_the_task(message: Message, view: View) -> bool:
+    """An eviction keeps the first prompt. Coding agents spread theirs over a few messages, in either order."""
+    if not 0 < view.number < _TASK_MESSAGES or any(item.message.role == "assistant" for item in view.shown):
+        return False
+    small = view.room is not None and sum(part_tokens(part, view.count) for part in message.parts) <= view.room // 3
+    return small and message.role in ("user", "system")
 
 
 class Turn:
     """One of the client's requests. `id` is known from the start, and names the entry that closes it."""
 
-    def __init__(self, mirror: Mirror, head: Head, hash: bytes, name: str | None) -> None:
+    def __init__(self, mirror: Mirror, head: Head, hash: bytes, name: str | None, likeness: Likeness) -> None:
         self.id = new_id()
         self.head = head
         self._mirror = mirror
         self._hash = hash  # of the client's history so far
         self._name = name
+        self._roll = partial(roll, likeness=likeness)
         self._asked = head.entry  # where that history ends
 
     def take(self, message: Message, *, thinking: bool) -> None:
         head, before = self.head, self._hash
-        self._hash = roll(before, message)
+        self._hash = self._roll(before, message)
         waiting = bool(head.view.tail.open)
-        head.append(message, strays=True, thinking=thinking)
+        head.append(message, strays=True, thinking=thinking, pin=_sets_the_task(message, head.view))
         if waiting and message.role == "tool":
             self._close_round()
         if self._hash != before:
@@ -123,7 +145,7 @@ class Turn:
 
     def finish(self, reply: list[Message], trace: Trace, shown: Sequence[Message], *, truncated: bool = False) -> None:
         """Record the last reply. `shown` is the whole turn as the client is given it, and will send it back."""
-        head, hash = self.head, reduce(roll, shown, self._hash)
+        head, hash = self.head, reduce(self._roll, shown, self._hash)
         calls = any(message.calls for message in reply)
         end = RunEnd("max_tokens" if truncated else "calls" if calls else "answer", self._mirror.door)
         with head.writing():
@@ -139,7 +161,9 @@ class Turn:
     def _repeats(self, reply: list[Message], hash: bytes) -> bool:
         """If a retry has had the same reply as before, go to where that one ended."""
         forest = self._mirror.forest
-        plain_retry = self.head.entry.id == self._asked.id and reduce(roll, reply, self._hash) == hash != self._hash
+        plain_retry = (
+            self.head.entry.id == self._asked.id and reduce(self._roll, reply, self._hash) == hash != self._hash
+        )
         if plain_retry and (found := marks.last(forest.database, [hash])):
             earlier = forest.tree.at_key(found[1])
             if earlier.number == self._asked.number + len(reply) and forest.tree.holds(earlier, self._asked):

@@ -136,7 +136,9 @@ class _Proxy:
         if policy.memory_tools and not policy.record_only:
             setup = tools.offer(setup, PREFIX)
         tenant, name = clients.identify(request, self._mirror)
-        return self._mirror.follow(setup, history, owner=tenant, name=name, verbatim=policy.record_only), body
+        return self._mirror.follow(
+            setup, history, owner=tenant, name=name, likeness=clients.likeness(request), verbatim=policy.record_only
+        ), body
 
     async def _pass(
         self, request: Request, url: httpx2.URL, body: bytes, out: Downstream, dialect: Dialect = chat.DIALECT

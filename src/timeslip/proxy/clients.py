@@ -4,6 +4,7 @@ import re
 
 from starlette.requests import Request
 
+from timeslip.formats.fingerprint import Likeness
 from timeslip.memory.mirror import Mirror
 
 # Gateways have headers of their own, and one too many only makes a conversation look new.
@@ -20,6 +21,11 @@ _CONVERSATIONS = (
     ("x-session-affinity",),
 )
 _LONGEST_NAME = 180
+
+
+def likeness(request: Request) -> Likeness:
+    """Claude Code fills in a call's defaults, and trims its commands, before it sends the call back."""
+    return "call ids" if "x-claude-code-session-id" in request.headers else "usual"
 
 
 def identify(request: Request, mirror: Mirror) -> tuple[str, str | None]:
