@@ -30,6 +30,8 @@ def no_real_services(monkeypatch, tmp_path, private_cache):
             "TIMESLIP_STORE",
         ):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
     monkeypatch.setenv("TIMESLIP_CACHE", str(private_cache))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data-home"))
 

@@ -36,6 +36,8 @@ def sandbox(tmp_path, monkeypatch):
     with StandIn() as server:
         monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
         monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "stand-in")
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "stand-in")
         monkeypatch.setenv("TIMESLIP_MODEL", "openai/stand-in")
         yield
     assert server.violations == []

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         TimeslipError,
         TimeslipWarning,
     )
+    from timeslip.memory.own_loop import Memory
     from timeslip.providers.model import Model, Reply
     from timeslip.timeline.archive import Page, Passage, RowValue
     from timeslip.timeline.store import Store, open
@@ -34,6 +35,7 @@ __all__ = [
     "Folded",
     "HeadMoved",
     "InvalidInput",
+    "Memory",
     "MissingExtra",
     "Model",
     "ModelError",
@@ -65,6 +67,7 @@ _HOMES = (
     "providers.model",
     "timeline.store",
     "timeline.timeline",
+    "memory.own_loop",
     "agent.events",
     "agent.agent",
 )

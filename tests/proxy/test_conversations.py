@@ -67,9 +67,11 @@ def test_a_fact_outlives_ten_budgets_and_a_branch_from_before_it_never_knew(prox
 def test_a_fold_beside_the_clients_own_call_is_applied_when_its_result_comes(proxy, store, protocol, stream):
     p = proxy(8_000)
     client = Client(protocol, p.url, stream=stream, read=lambda path: f"inside-{path} {prose(600)}")
+    if protocol == "anthropic":
+        client.options |= {"thinking": {"type": "enabled", "budget_tokens": 1_024}, "max_tokens": 2_000}
     fold = ("timeslip_fold", {"note": "A is dull."})
     p.steps += [
-        Say("", [("read", {"path": "a"})]),
+        Say("", [("read", {"path": "a"})], thinking="First."),
         Say("Next.", [fold, ("read", {"path": "b"})], thinking="So."),
         "Bye.",
     ]

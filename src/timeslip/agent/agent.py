@@ -26,16 +26,11 @@ from timeslip.providers import default_model, resolve
 from timeslip.providers.model import Model
 from timeslip.timeline.forest import Point
 from timeslip.timeline.head import Head
-from timeslip.timeline.store import Store, forest_of, open, open_named
+from timeslip.timeline.store import Store, forest_of, given_or_default, open_named
 from timeslip.timeline.timeline import KEEP, Keep, Rewound, amended
 
 _BUDGET = 32_000
 _MAX_TOKENS = 8_192
-
-
-@functools.cache
-def _process_store() -> Store:
-    return open(":memory:")
 
 
 class Agent:
@@ -78,8 +73,7 @@ class Agent:
         self._max_tokens = max_tokens if max_tokens is None else _at_least(1, "max_tokens", max_tokens)
         self._memory_tools = memory_tools
         self._parameters = _parameters(model_params, temperature)
-        location = store if store is not None else os.environ.get("TIMESLIP_STORE") or _process_store()
-        self.store = location if isinstance(location, Store) else open(location)
+        self.store = given_or_default(store)
         self._forest = forest_of(self.store)
 
     def __call__(

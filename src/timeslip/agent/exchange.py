@@ -13,6 +13,7 @@ from timeslip.errors import ContextOverflow, TimeslipWarning
 from timeslip.formats.render import Rendering
 from timeslip.formats.wire import parse_arguments
 from timeslip.memory import replies
+from timeslip.providers.anthropic_messages import with_valid_thinking
 from timeslip.providers.model import Model
 from timeslip.timeline.head import Head
 
@@ -79,11 +80,13 @@ class Exchange:
 
     async def _send(self, view: View, on_text: Callable[[str], None]) -> Answer:
         rendering = Rendering(view)
-        request = rendering.request()
+        request = self._parameters | rendering.request()
+        if view.hides_latest_thinking and view.setup.format == "anthropic":
+            request = with_valid_thinking(request, hidden=True)
         rendering.report()
         trace, started = Trace(self.head.entry.id, rendering.digest, self._model.name, 0), time.monotonic()
         try:
-            reply = await self._model.complete(self._parameters | request, max_tokens=self._max_tokens, on_text=on_text)
+            reply = await self._model.complete(request, max_tokens=self._max_tokens, on_text=on_text)
             messages = replies.checked(reply.messages, self._model.format, self._model.name)
         except BaseException as error:
             seconds = round(time.monotonic() - started, 3)

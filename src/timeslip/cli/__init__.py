@@ -9,6 +9,7 @@ import click
 from timeslip.cli.ask import ask
 from timeslip.cli.chat import chat
 from timeslip.cli.inspect import diff, log, recall, show
+from timeslip.cli.mcp import mcp
 from timeslip.cli.replay import replay
 from timeslip.cli.serve import serve
 from timeslip.cli.terminal import notice
@@ -17,7 +18,7 @@ from timeslip.errors import TimeslipError, TimeslipWarning
 
 
 @click.group(
-    commands=[ask, chat, log, show, diff, recall, import_, export, replay, serve],
+    commands=[ask, chat, log, show, diff, recall, import_, export, replay, serve, mcp],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="timeslip")

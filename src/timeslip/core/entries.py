@@ -69,6 +69,12 @@ class Setup:
         return "\n".join(filter(None, lines))
 
     @property
+    def own_tools(self) -> list[Json]:
+        """Without ours."""
+        ours = self.memory_tools
+        return [tool for tool in self.tools if (tool.get("function") or tool).get("name") not in ours]
+
+    @property
     def memory_tools(self) -> tuple[str, ...]:
         return () if self.memory is None else tuple(self.memory + name for name in ("fold", "recall", "update_table"))
 

@@ -105,6 +105,11 @@ class View:
         return found[::-1]
 
     @property
+    def hides_latest_thinking(self) -> bool:
+        """Whether the model is to go on from calls whose thinking an edit has made invalid."""
+        return any(item.message.calls and not item.look.thinking for item in self.latest_round)
+
+    @property
     def room(self) -> int | None:
         """The estimate that the budget leaves for messages that are not pinned."""
         if self.setup.budget is None:

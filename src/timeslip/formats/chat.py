@@ -47,7 +47,8 @@ def describe(raw: Json) -> Message:
 def _thinking(key: str, value: Any) -> Thinking:
     details = [detail for detail in value if isinstance(detail, dict)] if isinstance(value, list) else []
     sealed = sum(len(str(detail.get("data") or detail.get("signature") or "")) for detail in details)
-    return Thinking(readable(value), sealed, raw={key: value})
+    bound = any(str(detail.get("format")).startswith("anthropic") for detail in details)
+    return Thinking(readable(value), sealed, bound, raw={key: value})
 
 
 def _content(content: str | list[Any]) -> tuple[Text | Media | Opaque, ...]:

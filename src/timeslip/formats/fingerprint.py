@@ -17,7 +17,7 @@ from timeslip.formats import accept
 from timeslip.formats.wire import parse_arguments
 
 # What makes two messages the same. "call ids" is for a client that tidies a call's arguments, and never edits them.
-Likeness = Literal["usual", "call ids"]
+Likeness = Literal["usual", "call ids", "exact"]
 
 CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 _BOOKKEEPING = ("id", "status")
@@ -33,6 +33,8 @@ def digest(value: Any, key: bytes) -> bytes:
 
 def roll(hash: bytes, message: Message, likeness: Likeness) -> bytes:
     """The hash of a history after one more message."""
+    if likeness == "exact":
+        return digest(message.raw, hash)
     if message.role != "assistant":
         return digest(_canonical({key: value for key, value in message.raw.items() if key not in _BOOKKEEPING}), hash)
     if message.raw.get("type") == "reasoning":

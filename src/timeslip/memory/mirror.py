@@ -11,8 +11,8 @@ from functools import partial, reduce
 from itertools import takewhile
 from typing import Any
 
-from timeslip.core.entries import RunEnd, Setup, Trace, new_id
-from timeslip.core.message import Call, Format, Json, Message, Text
+from timeslip.core.entries import RunEnd, Said, Setup, Trace, new_id
+from timeslip.core.message import Format, Json, Message, Text, Thinking
 from timeslip.core.tokens import part_tokens
 from timeslip.core.view import View
 from timeslip.errors import InvalidInput, TimeslipWarning
@@ -24,6 +24,7 @@ from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 
 _TASK_MESSAGES = 3
+_LONGEST_NAME = 180
 
 
 class Mirror:
@@ -39,6 +40,10 @@ class Mirror:
         """A hash that only this store can make."""
         return digest(value, self._secret)
 
+    def storable(self, name: str) -> str:
+        """A client's name for a conversation, or a hash of it if it cannot be a timeline's."""
+        return name if name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME else self.keyed(name).hex()
+
     def follow(
         self,
         setup: Setup,
@@ -47,32 +52,38 @@ class Mirror:
         owner: str = "",
         name: str | None = None,
         likeness: Likeness = "usual",
-        verbatim: bool = False,
+        any_system: bool = False,
+        configure: bool = True,
+        trusted: bool = False,
     ) -> "Turn":
         """Record what is new in `history`, and return the turn that answers it. No two owners share a conversation.
 
-        Unless the conversation has a `name`, its system text is part of what it is known by. `verbatim` says that the
-        model is sent the history itself, and not our view. Raises `InvalidInput` or `BudgetTooSmall`, storing nothing.
+        A conversation is known by its system text too, unless it has a `name` or may have `any_system`. Without
+        `configure`, `setup` is only for a new one. Signed thinking that we did not see written was signed for some
+        other context than the one we send, so it is hidden unless `trusted`.
+        Raises `InvalidInput` or `BudgetTooSmall`, storing nothing.
         """
         opening = list(takewhile(lambda raw: _is_system_text(raw, setup.format), history))
         setup, history = replace(setup, opening=plain(opening)), history[len(opening) :]
-        if not history:
+        if not history and not name:
             raise InvalidInput("it has no messages")
-        seed = self.keyed([self.door, owner, likeness, setup.format, name, "" if name else setup.system_text.strip()])
-        hashes = self._shortcuts.chain(seed, history, setup.format, likeness)
+        system = "" if name or any_system else setup.system_text.strip()
+        seed = self.keyed([self.door, owner, likeness, setup.format, name, system])
+        chain = partial(self._shortcuts.chain, seed, history, setup.format, likeness)
+        hashes = chain()
         with self.forest.database.transaction():
             if not (found := self._last(hashes)) and 0 not in hashes:
-                found = self._last(hashes := self._shortcuts.chain(seed, history, setup.format, likeness, whole=True))
+                found = self._last(hashes := chain(whole=True))
             head, count = found or (Head.start(self.forest, setup), 0)
             if name and not found:  # so that even an edit of its first message is a branch
                 marks.put(self.forest.database, seed, head.entry)
             turn = Turn(self, head, hashes[count], name, likeness)
             with head.writing():
-                head.configure(setup)
+                head.configure(setup if configure else replace(head.view.setup, opening=setup.opening))
                 for raw in history[count:]:
-                    # Thinking that we did not see written was signed for some other context than the one we send.
-                    turn.take(accept(raw, setup.format), thinking=verbatim or setup.format == "chat")
-                turn.ready()
+                    message = accept(raw, setup.format)
+                    turn.take(message, thinking=trusted or not _signed(message))
+                turn.ready(remind=configure)
         return turn
 
     def _last(self, hashes: dict[int, bytes]) -> tuple[Head, int] | None:
@@ -88,6 +99,10 @@ def _is_system_text(raw: Any, format: Format) -> bool:
     if format == "responses" and raw.get("type") == "additional_tools":  # Codex opens its input with its tools
         return isinstance(raw.get("tools"), list) and "content" not in raw
     return "content" in raw and all(isinstance(part, Text) for part in accept(raw, format).parts)
+
+
+def _signed(message: Message) -> bool:
+    return any(isinstance(part, Thinking) and (part.bound or message.format == "responses") for part in message.parts)
 
 
 def _sets_the_task(message: Message, view: View) -> bool:
@@ -113,23 +128,25 @@ class Turn:
     def take(self, message: Message, *, thinking: bool) -> None:
         head, before = self.head, self._hash
         self._hash = self._roll(before, message)
-        waiting = bool(head.view.tail.open)
-        head.append(message, strays=True, thinking=thinking, pin=_sets_the_task(message, head.view))
-        if waiting and message.role == "tool":
-            self._close_round()
+        said = head.append(message, strays=True, thinking=thinking, pin=_sets_the_task(message, head.view)).body
+        if isinstance(said, Said) and any(said.answers):
+            try:
+                tools.take_effect(head, said)
+            except InvalidInput as error:  # the client has since changed its setup, and must not be left stuck
+                warnings.warn(f"a fold or a table update was not applied: {error}", TimeslipWarning, stacklevel=1)
         if self._hash != before:
             self._mark(self._hash)
 
-    def ready(self) -> None:
+    def ready(self, *, remind: bool) -> None:
         """A retry starts from here, past any new setup and reminder."""
         last = self.head.view.latest_round[-1:]
-        if not last or last[0].message.role != "assistant":  # or the client wants that reply carried on
+        if remind and not (last and last[0].message.role == "assistant"):  # a reply that the client wants carried on
             self.head.remind()
         self._mark(self._hash)
         self._asked = self.head.entry
 
-    def answer(self, reply: list[Message], trace: Trace) -> list[Call]:
-        """Record a reply, and answer its calls to our tools. Returns the calls that are the client's to run."""
+    def answer(self, reply: list[Message], trace: Trace) -> None:
+        """Record a reply, and answer its calls to our tools."""
         head, setup = self.head, self.head.view.setup
         calls = [call for message in reply for call in message.calls]
         with head.writing():
@@ -137,14 +154,17 @@ class Turn:
             for call in calls:
                 if call.name in setup.memory_tools:
                     head.append(tools.answer(head, call).message(call, setup))
-            theirs = [call for call in calls if call.name not in setup.memory_tools]
-            if calls and not theirs:
-                self._close_round()
+            if calls and not head.view.tail.open:
+                tools.close_round(head)
                 head.remind()
-        return theirs
 
-    def finish(self, reply: list[Message], trace: Trace, shown: Sequence[Message], *, truncated: bool = False) -> None:
-        """Record the last reply. `shown` is the whole turn as the client is given it, and will send it back."""
+    def finish(
+        self, reply: list[Message], trace: Trace, shown: Sequence[Message], *, answering: bool, truncated: bool = False
+    ) -> None:
+        """Record the last reply. `shown` is the whole turn as the client is given it, and will send it back.
+
+        With `answering`, calls to our tools are answered here, since the client will not see them.
+        """
         head, hash = self.head, reduce(self._roll, shown, self._hash)
         calls = any(message.calls for message in reply)
         end = RunEnd("max_tokens" if truncated else "calls" if calls else "answer", self._mirror.door)
@@ -152,7 +172,7 @@ class Turn:
             if self._repeats(reply, hash):
                 head.write(end, id=self.id, trace=trace)
             else:
-                replies.record(head, reply, trace) if truncated else self.answer(reply, trace)
+                self.answer(reply, trace) if answering else replies.record(head, reply, trace)
                 head.write(end, id=self.id)
             if hash != self._hash:
                 self._mark(hash)
@@ -181,12 +201,6 @@ class Turn:
                 if head.entry.number == self._asked.number:  # a retry need not be a branch, and keeps any eviction
                     self._mark(self._hash)
                 self._label()
-
-    def _close_round(self) -> None:
-        try:
-            tools.close_round(self.head)
-        except InvalidInput as error:  # the client has since changed its setup, and must not be left stuck
-            warnings.warn(f"a fold was not applied: {error}", TimeslipWarning, stacklevel=1)
 
     def _mark(self, hash: bytes) -> None:
         marks.put(self._mirror.forest.database, hash, self.head.entry)

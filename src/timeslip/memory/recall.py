@@ -23,7 +23,7 @@ def answer(
         raise InvalidInput("recall needs a query, the number of a message, or a table row")
     prompts = [item for item in head.view.shown if item.message.role == "user"]
     asker = head.forest.tree.get(prompts[-1].id) if prompts else None
-    search = archive.Search(head.forest, head.point, query, before=before or None, after=after or None, asker=asker)
+    search = archive.Search(head.forest, head.entry, query, before=before or None, after=after or None, asker=asker)
     return _passages(head, search) if len(search) else wording.NO_MATCH
 
 

@@ -1,10 +1,11 @@
 """Offering and answering `fold`, `recall` and `update_table`."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
 from timeslip.core import wording
-from timeslip.core.entries import CallKey, Eviction, Setup
+from timeslip.core.entries import CallKey, Eviction, Said, Setup
 from timeslip.core.fold import Span, check_note
 from timeslip.core.items import Shown, rounds
 from timeslip.core.message import Call, Json, Message, Result, Text, ToolSpec, text_of
@@ -61,20 +62,22 @@ def failure(reason: object) -> Outcome:
     return Outcome(wording.failed(reason), error=True)
 
 
+def specs(prefix: str) -> list[ToolSpec]:
+    return [replace(spec, name=prefix + spec.name, parameters=deepcopy(spec.parameters)) for spec in SPECS]
+
+
 def offer(setup: Setup, prefix: str = "") -> Setup:
     """`setup` with the three tools after its own."""
     form, offered = wire(setup.format), replace(setup, memory=prefix)
     for spec in filter(None, map(form.read_tool, setup.tools)):
         if spec.name in offered.memory_tools:
             raise InvalidInput(f"a tool is named {spec.name!r}, as one of timeslip's own is: rename it")
-    ours = [form.write_tool(replace(spec, name=prefix + spec.name)) for spec in SPECS]
-    return replace(offered, tools=setup.tools + ours)
+    return replace(offered, tools=setup.tools + [form.write_tool(spec) for spec in specs(prefix)])
 
 
 def withdraw(head: Head) -> None:
     """Take the three tools away from a model that will not stop calling them."""
-    setup = head.view.setup
-    head.configure(replace(setup, tools=setup.tools[: -len(SPECS)]))
+    head.configure(replace(head.view.setup, tools=head.view.setup.own_tools))
 
 
 def answer(head: Head, call: Call) -> Outcome:
@@ -95,6 +98,33 @@ def answer(head: Head, call: Call) -> Outcome:
                 return Outcome(wording.TABLE_UPDATED)
     except (InvalidInput, NotFound) as error:
         return failure(error)
+
+
+def rehearse(head: Head, call_id: str) -> Outcome:
+    """The answer to one of our calls in the open round, after those before it. The caller undoes what this writes."""
+    for key, id in head.view.tail.open:
+        if (call := _call(head, key)).name in head.view.setup.memory_tools:
+            outcome = answer(head, call)
+            if id == call_id:
+                return outcome
+            head.append(outcome.message(call, head.view.setup))
+    return failure("that call is not in the latest reply")
+
+
+def take_effect(head: Head, results: Said) -> None:
+    """For calls that were only rehearsed, now that their results are in: a person may have refused one meanwhile."""
+    for key, result in zip(results.answers, results.message.results, strict=True):
+        if key and text_of(result.parts) == wording.TABLE_UPDATED:
+            call = _call(head, key)
+            if call.name in head.view.setup.memory_tools[2:]:
+                head.update_table(_arguments(call, SPECS[2])["rows"], announce=False)
+    close_round(head)
+
+
+def _call(head: Head, key: CallKey) -> Call:
+    said = head.locate(key[0]).body
+    assert isinstance(said, Said)
+    return said.message.calls[key[1]]
 
 
 def close_round(head: Head) -> None:

@@ -44,10 +44,13 @@ class MessagesModel:
         return Reply([message | {"content": content}], usage if usage.input_tokens else None, part.truncated)
 
 
-def with_valid_thinking(request: Json) -> Json:
-    """The API refuses `enabled` thinking for a turn that has none, so the mode is off until the next prompt."""
+def with_valid_thinking(request: Json, *, hidden: bool = False) -> Json:
+    """The API refuses `enabled` thinking for a turn that has none, so the mode is off until the next prompt.
+
+    `hidden` says that the latest calls had thinking which is not in the request.
+    """
     match request:
-        case {"thinking": {"type": "enabled"}} if _turn_lost_its_thinking(request["messages"]):
+        case {"thinking": {"type": "enabled"}} if hidden or _turn_lost_its_thinking(request["messages"]):
             request = {key: value for key, value in request.items() if key != "thinking"}
         case _:
             return request

@@ -3,8 +3,9 @@
 from typing import Any
 
 from timeslip.core.message import Json
+from timeslip.core.view import View
 from timeslip.formats.anthropic import remarked
-from timeslip.providers.anthropic_messages import MessageStream, with_valid_thinking
+from timeslip.providers.anthropic_messages import with_valid_thinking
 from timeslip.proxy.dialect import Dialect
 
 _BILLING = "x-anthropic-billing-header:"  # opens a system block that Claude Code changes with every request
@@ -39,14 +40,15 @@ def _caches(body: Json) -> bool:
     return any(block.get("cache_control") for blocks in lists if isinstance(blocks, list) for block in blocks)
 
 
-def _outgoing(body: Json, request: Json) -> Json:
+def _outgoing(body: Json, request: Json, view: View) -> Json:
     if body.get("cache_control") or not _caches(body):
         request = remarked(request, body.get("cache_control"))
     if billing := _billing(body):
         request["system"] = billing + request.get("system", [])
     elif isinstance(body.get("system"), str) and [len(block) for block in request.get("system", [])] == [2]:
         request["system"] = body["system"]
-    return with_valid_thinking({key: value for key, value in body.items() if key not in ("system", "tools")} | request)
+    others = {key: value for key, value in body.items() if key not in ("system", "tools")}
+    return with_valid_thinking(others | request, hidden=view.hides_latest_thinking)
 
 
 def _is_ours(block: Json, ours: tuple[str, ...]) -> bool:
@@ -105,7 +107,6 @@ DIALECT = Dialect(
     tools=lambda body: body.get("tools"),
     structured=_structured,
     outgoing=_outgoing,
-    stream=MessageStream,
     replies=lambda response: [response],
     ends=lambda event: event.get("type") == "message_delta",
     splice=_Splice,

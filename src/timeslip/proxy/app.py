@@ -137,7 +137,7 @@ class _Proxy:
             setup = tools.offer(setup, PREFIX)
         tenant, name = clients.identify(request, self._mirror)
         return self._mirror.follow(
-            setup, history, owner=tenant, name=name, likeness=clients.likeness(request), verbatim=policy.record_only
+            setup, history, owner=tenant, name=name, likeness=clients.likeness(request), trusted=policy.record_only
         ), body
 
     async def _pass(

@@ -3,7 +3,8 @@
 import copy
 
 from timeslip.core.message import Json
-from timeslip.providers.chat_stream import Calls, ChatStream
+from timeslip.core.view import View
+from timeslip.providers.chat_stream import Calls
 from timeslip.proxy import cache_marks
 from timeslip.proxy.dialect import Dialect
 
@@ -20,7 +21,7 @@ def _structured(body: Json) -> bool:
     return isinstance(form := body.get("response_format"), dict) and form.get("type") != "text"
 
 
-def _outgoing(body: Json, request: Json) -> Json:
+def _outgoing(body: Json, request: Json, view: View) -> Json:
     request["messages"] = cache_marks.moved(body["messages"], request["messages"], "text")
     body = {key: value for key, value in body.items() if key != "tools"} | request
     if body.get("stream"):  # the budget is kept by the provider's count
@@ -129,7 +130,6 @@ DIALECT = Dialect(
     tools=lambda body: body.get("tools"),
     structured=_structured,
     outgoing=_outgoing,
-    stream=ChatStream,
     replies=lambda response: [_choice(response)["message"]],
     ends=lambda chunk: bool(_choice(chunk).get("finish_reason")),
     splice=_Splice,

@@ -20,7 +20,6 @@ _CONVERSATIONS = (
     ("x-opencode-session",),
     ("x-session-affinity",),
 )
-_LONGEST_NAME = 180
 
 
 def likeness(request: Request) -> Likeness:
@@ -39,6 +38,4 @@ def identify(request: Request, mirror: Mirror) -> tuple[str, str | None]:
     if given is None:
         return tenant, None
     name = "/".join(filter(None, map(headers.get, given))).encode("latin-1").decode(errors="backslashreplace")
-    if len(name) > _LONGEST_NAME or not name.isprintable():
-        name = mirror.keyed(name).hex()
-    return tenant, f"{name}@{tenant[:8]}"
+    return tenant, f"{mirror.storable(name)}@{tenant[:8]}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from timeslip.core.message import Format, Json
-from timeslip.providers.sdk import Stream
+from timeslip.core.view import View
 
 
 class Splice(Protocol):
@@ -32,8 +32,7 @@ class Dialect:
     system: Callable[[Json], Any]  # the system text that is not among the messages
     tools: Callable[[Json], Any]  # the client's, as they may be stored
     structured: Callable[[Json], bool]  # whether the answer must be JSON, and so cannot follow other text
-    outgoing: Callable[[Json, Json], Json]  # the client's body with our request in it
-    stream: Callable[[], Stream]
+    outgoing: Callable[[Json, Json, View], Json]  # the client's body with our request for this view in it
     replies: Callable[[Json], list[Json]]  # in a response that was not streamed
     ends: Callable[[Json], bool]  # whether an event begins its round's ending
     splice: Callable[[Json, tuple[str, ...]], Splice]  # for the client's body

@@ -18,6 +18,7 @@ from timeslip.memory import replies, tools
 from timeslip.memory.mirror import Turn
 from timeslip.providers.model import Reply
 from timeslip.providers.sdk import OVERFLOW, Failed, Stream
+from timeslip.providers.streams import STREAMS
 from timeslip.proxy import sse
 from timeslip.proxy.body import serialise
 from timeslip.proxy.dialect import Dialect
@@ -102,7 +103,14 @@ class Relay:
                 self._said.append(round.reply.messages)
                 shown = self._dialect.shown(self._said, self._ours)
                 seen = [accept(message, self._dialect.format) for message in shown]
-                await asyncio.to_thread(turn.finish, messages, trace, seen, truncated=round.reply.truncated)
+                await asyncio.to_thread(
+                    turn.finish,
+                    messages,
+                    trace,
+                    seen,
+                    answering=not round.reply.truncated,
+                    truncated=round.reply.truncated,
+                )
                 return await self._finish(round, shown)
             await asyncio.to_thread(turn.answer, messages, trace)
             if not self._holds:
@@ -132,14 +140,14 @@ class Relay:
         head, payload, digest = self._turn.head, self._verbatim, ""
         if payload is None:
             rendering = Rendering(head.view)
-            payload = serialise(self._dialect.outgoing(self._body, rendering.request()))
+            payload = serialise(self._dialect.outgoing(self._body, rendering.request(), head.view))
             digest = rendering.digest
         self._trace, self._started = Trace(head.entry.id, digest, head.view.setup.model or "", 0), time.monotonic()
         self._out.tokens = head.view.tokens
         self._out.rounds += 1
         async with self._send(payload) as response:
             round = _Round(response.status_code, passed_on(response.headers.raw, same_body=False))
-            stream = self._dialect.stream()
+            stream = STREAMS[self._dialect.format]()
             try:
                 if response.is_success and "text/event-stream" in response.headers.get("content-type", ""):
                     await self._read_events(response, round, stream)

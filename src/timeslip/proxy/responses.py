@@ -3,7 +3,7 @@
 from typing import Any
 
 from timeslip.core.message import Json
-from timeslip.providers.openai_responses import ResponseStream
+from timeslip.core.view import View
 from timeslip.proxy import cache_marks, chat
 from timeslip.proxy.dialect import Dialect
 
@@ -28,7 +28,7 @@ def _tools(body: Json) -> Any:
     return [{k: v for k, v in tool.items() if k not in _SECRET} if isinstance(tool, dict) else tool for tool in tools]
 
 
-def _outgoing(body: Json, request: Json) -> Json:
+def _outgoing(body: Json, request: Json, view: View) -> Json:
     if theirs := body.get("tools"):
         request["tools"][: len(theirs)] = theirs
     if isinstance(body["input"], list):
@@ -123,7 +123,6 @@ DIALECT = Dialect(
     tools=_tools,
     structured=_structured,
     outgoing=_outgoing,
-    stream=ResponseStream,
     replies=lambda response: response["output"],
     ends=lambda event: event.get("type") in ("response.completed", "response.incomplete"),
     splice=_Splice,

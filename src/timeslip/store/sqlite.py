@@ -139,6 +139,16 @@ class Database:
                 self._connection.rollback()
                 raise
 
+    @contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """A transaction that is always undone."""
+        with self._lock, self._translated():
+            try:
+                self._connection.execute("BEGIN IMMEDIATE")
+                yield
+            finally:
+                self._connection.rollback()
+
     def close(self) -> None:
         with self._lock:
             self._connection.close()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -14,7 +15,7 @@ from timeslip.errors import InvalidInput, NotFound
 from timeslip.search.analysis import phrases, query_terms, required_terms, unescaped
 from timeslip.search.ranking import LENGTH_BITS, Postings, Ranking
 from timeslip.store.index import TimelineIndex
-from timeslip.timeline.forest import Forest, Point
+from timeslip.timeline.forest import Forest
 
 _LARGEST_PAGE = 2_000
 _SHORTEST_PREFIX = 6
@@ -58,7 +59,7 @@ class Search:
     def __init__(
         self,
         forest: Forest,
-        point: Point,
+        head: Entry,
         query: str,
         *,
         before: int | None = None,
@@ -67,9 +68,9 @@ class Search:
     ) -> None:
         if not isinstance(query, str):
             raise InvalidInput(f"a query is a string, not {type(query).__name__}")
-        self._tree, self._point = forest.tree, point
+        self._forest, self._tree, self._head = forest, forest.tree, head
         self._entries: dict[int, Entry] = {}
-        self._index = TimelineIndex(forest.database, point.entry.conversation, forest.tree.lineage(point.entry))
+        self._index = TimelineIndex(forest.database, head.conversation, forest.tree.lineage(head))
         self._asker = self._index.positions(asker) if asker else range(0)
         self._ranking = Ranking({term: self._postings(term) for term in query_terms(query)}, self._index.corpus)
         self._latest: dict[tuple[str, ...], int] = {}
@@ -99,7 +100,7 @@ class Search:
         return self._index.beginning_with(term[: max(_SHORTEST_PREFIX, len(term) - 2)] if term.isalpha() else term)
 
     def _window(self, before: int | None, after: int | None) -> range:
-        head = self._point.entry
+        head = self._head
         start, stop = 0, self._index.corpus.passages
         for name, number in (("before", before), ("after", after)):
             if number is not None and (isinstance(number, bool) or not isinstance(number, int) or number < 0):
@@ -151,6 +152,10 @@ class Search:
             self._latest[held] = 0 if last is None else self._tree.number_at(self._index.place(last)[0])
         return self._latest[held] if self._latest[held] > entry.number else None
 
+    @cached_property
+    def _view(self) -> View:
+        return self._forest.point(self._head).view
+
     def __len__(self) -> int:
         return len(self._matches)
 
@@ -160,7 +165,7 @@ class Search:
             groups = [self._exact.intersection(self._matches), set(self._matches) - self._exact]
         for position in chain.from_iterable(map(self._ranking.ordered, groups)):
             entry, start, stop = self._place(position)
-            visible, later = _in_view(self._point.view, entry, start, stop), self._later(position, entry)
+            visible, later = _in_view(self._view, entry, start, stop), self._later(position, entry)
             yield Passage(entry.text[start:stop], entry.id, visible, entry.number, entry.speaker, entry.time, later)
 
 

@@ -28,12 +28,12 @@ class Conversation:
     updated: float
 
 
-def conversations(forest: Forest, limit: int | None) -> list[Conversation]:
+def conversations(forest: Forest, limit: int | None, offset: int = 0) -> list[Conversation]:
     tree, names = forest.tree, defaultdict(list)
     for name, _, conversation in tree.names():
         names[conversation].append(name)
     found = []
-    for number, key in tree.conversations()[:limit]:
+    for number, key in tree.conversations()[offset:][:limit]:
         root, newest = tree.at_key(number << DEPTH_BITS), tree.at_key(key)
         opening = (tree.message(newest, n) for n in range(1, newest.number + 1))
         title = next((one_line(entry.text, _SUMMARY) for entry in islice(opening, 5) if entry.speaker == "user"), "")

@@ -1,5 +1,6 @@
 """The public face of a database of conversations."""
 
+import functools
 import os
 from collections.abc import Callable, Sequence
 from typing import Self
@@ -98,6 +99,17 @@ def open_forest(
     if "://" in path:  # the rest may hold a password
         raise InvalidInput(f'a store is a path or ":memory:", not a {path.partition("://")[0]}:// URL')
     return Forest(Database(os.path.expanduser(path), create=create), count_tokens or estimate)
+
+
+@functools.cache
+def _process_store() -> Store:
+    return open(":memory:")
+
+
+def given_or_default(store: Store | str | os.PathLike[str] | None) -> Store:
+    """The default is `TIMESLIP_STORE`, or else one in-memory store for the process."""
+    location = store if store is not None else os.environ.get("TIMESLIP_STORE") or _process_store()
+    return location if isinstance(location, Store) else open(location)
 
 
 def forest_of(store: Store) -> Forest:

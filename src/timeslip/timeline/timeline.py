@@ -137,7 +137,7 @@ class Timeline:
         """
         if not isinstance(limit, int) or limit < 0:
             raise InvalidInput(f"limit is a number of passages, not {limit!r}")
-        return list(islice(Search(self._head.forest, self._head.point, query, before=before, after=after), limit))
+        return list(islice(Search(self._head.forest, self._head.entry, query, before=before, after=after), limit))
 
     def table_history(self, row: str) -> list[RowValue]:
         """Every value that a row has had on this timeline, oldest first."""
@@ -146,6 +146,11 @@ class Timeline:
     def read(self, id: str | int, *, page: int = 1) -> Page:
         """One page of a message's text, of at most a quarter of the budget. The pages join to the original."""
         return archive.read(self._head.locate(id), page, self._head.view)
+
+
+def head_of(timeline: Timeline) -> Head:
+    """For our own doors, which need more than the public surface."""
+    return timeline._head
 
 
 def amended(
@@ -178,6 +183,6 @@ def amended(
             raise InvalidInput("tools is a list of the provider's tool definitions")
         for tool in definitions:
             wire(setup.format).read_tool(tool)
-        if definitions != setup.tools:
+        if definitions not in (setup.tools, setup.own_tools):
             setup = replace(setup, tools=definitions, memory=None)
     return setup

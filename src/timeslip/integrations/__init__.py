@@ -1,0 +1,1 @@
+"""Doors: other people's frameworks. Each module needs the extra of its own name."""

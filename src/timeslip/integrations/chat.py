@@ -1,0 +1,59 @@
+"""A framework's messages are recorded as Chat Completions messages. These make the pieces."""
+
+import json
+from typing import Any
+
+from timeslip.core.message import Json
+from timeslip.formats.wire import arguments_object
+from timeslip.integrations.adapter import jsonable
+
+
+def text(words: str) -> Json:
+    return {"type": "text", "text": words}
+
+
+def media(kind: str, url: str) -> Json:
+    return (
+        {"type": "image_url", "image_url": {"url": url}}
+        if kind == "image"
+        else {"type": "file", "file": {"file_data": url}}
+    )
+
+
+def opaque(value: Any) -> Json:
+    return {"type": "other", "value": jsonable(value)}
+
+
+def content(parts: list[Json]) -> str | list[Json]:
+    return "\n".join(part["text"] for part in parts) if all(part["type"] == "text" for part in parts) else parts
+
+
+def reasoning(words: str, sealed: str | None, *, bound: bool) -> Json:
+    """In OpenRouter's form. `bound` is for Claude's, which is valid only while all before it is unchanged."""
+    detail = {"type": "reasoning.text", "text": words, "signature": sealed}
+    return detail | {"format": "anthropic-claude-v1"} if bound else detail
+
+
+def call(id: str | None, name: str | None, arguments: Any) -> Json:
+    written = arguments if isinstance(arguments, str) else json.dumps(jsonable(arguments or {}), ensure_ascii=False)
+    return {"id": id or "", "type": "function", "function": {"name": name or "", "arguments": written}}
+
+
+def reply(parts: list[Json], thinking: list[Json], calls: list[Json]) -> Json:
+    more = {"reasoning_details": thinking, "tool_calls": calls}
+    return {"role": "assistant", "content": content(parts)} | {key: value for key, value in more.items() if value}
+
+
+def parts_of(message: Json) -> list[Json]:
+    """The text and media of a message that we made or changed."""
+    found = message.get("content") or []
+    return [text(found)] if isinstance(found, str) else [part for part in found if part["type"] != "other"]
+
+
+def text_of(message: Json) -> str:
+    return "\n".join(part["text"] for part in parts_of(message) if part["type"] == "text")
+
+
+def calls_of(message: Json) -> list[tuple[str, str, Json]]:
+    calls = message.get("tool_calls") or []
+    return [(c["id"], c["function"]["name"], arguments_object(c["function"]["arguments"])) for c in calls]

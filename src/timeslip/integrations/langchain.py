@@ -1,0 +1,171 @@
+"""LangChain and LangGraph: `create_agent(model, tools, middleware=[TimeslipMiddleware(budget=32_000)])`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from timeslip.core.message import Json, ToolSpec, Usage
+from timeslip.errors import needs_extra
+from timeslip.integrations import chat
+from timeslip.integrations.adapter import Adapter, Step, StoreOption
+
+with needs_extra("timeslip.integrations.langchain", "langchain"):
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+    from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
+    from langchain_core.tools import BaseTool, StructuredTool
+    from langchain_core.utils.function_calling import convert_to_openai_function
+    from langgraph.config import get_config
+    from langgraph.types import Command
+
+__all__ = ["TimeslipMiddleware"]
+
+_Request = ModelRequest[Any]
+_Response = ModelResponse[Any]
+_ToolResult = ToolMessage | Command[Any]
+
+
+class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
+    """Keeps each request within `budget`, gives the model fold, recall and update_table, and records the tree.
+
+    The agent's state keeps every message. A thread's id, if there is one, names its conversation. `store` is a `Store`
+    or a path, else `TIMESLIP_STORE`, else one in-memory store for the process. `prefix` goes before our tools' names.
+    """
+
+    def __init__(self, *, budget: int | str | None = 32_000, store: StoreOption = None, prefix: str = "") -> None:
+        self._adapter = Adapter("langchain", budget, store, prefix)
+        self.store = self._adapter.store
+        self.tools = [_tool(spec) for spec in self._adapter.specs]
+
+    def wrap_model_call(self, request: _Request, handler: Callable[[_Request], _Response]) -> _Response:
+        for first_try in (True, False):
+            step, fitted = self._begin(request)
+            try:
+                response = handler(fitted)
+                break
+            except Exception as error:
+                if not step.failed(error, first_try=first_try):
+                    raise
+        return _finished(step, response)
+
+    async def awrap_model_call(
+        self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
+    ) -> _Response:
+        for first_try in (True, False):
+            step, fitted = await asyncio.to_thread(self._begin, request)
+            try:
+                response = await handler(fitted)
+                break
+            except Exception as error:
+                if not await asyncio.to_thread(step.failed, error, first_try=first_try):
+                    raise
+        return await asyncio.to_thread(_finished, step, response)
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolResult]
+    ) -> _ToolResult:
+        return self._answer(request) if self._adapter.is_ours(request.tool_call["name"]) else handler(request)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_ToolResult]]
+    ) -> _ToolResult:
+        if self._adapter.is_ours(request.tool_call["name"]):
+            return await asyncio.to_thread(self._answer, request)
+        return await handler(request)
+
+    def _begin(self, request: _Request) -> tuple[Step, _Request]:
+        history = [(_recorded(message), message) for message in request.messages]
+        step = self._adapter.begin(
+            [raw for raw, _ in history],
+            self._name(),
+            system=request.system_prompt,
+            offered=[_spec(tool) if isinstance(tool, BaseTool) else tool for tool in request.tools],
+            model=str(getattr(request.model, "model_name", None) or getattr(request.model, "model", "")),
+        )
+        request = request.override(messages=step.messages(history, _built))
+        if step.lost_thinking and (getattr(request.model, "thinking", None) or {}).get("type") == "enabled":
+            request = request.override(model=request.model.model_copy(update={"thinking": {"type": "disabled"}}))
+        if request.response_format is not None:  # LangChain may then make every tool strict
+            strict = {spec.name: _tool(_fit_for_strict(spec)) for spec in self._adapter.specs}
+            request = request.override(tools=[strict.get(getattr(t, "name", ""), t) for t in request.tools])
+        return step, request
+
+    def _answer(self, request: ToolCallRequest) -> ToolMessage:
+        call, history = request.tool_call, list(map(_recorded, request.state["messages"]))
+        outcome = self._adapter.answer(history, self._name(), call["id"] or "")
+        status = "error" if outcome.error else "success"
+        return ToolMessage(outcome.text, tool_call_id=call["id"], name=call["name"], status=status)
+
+    def _name(self) -> str | None:
+        thread = get_config().get("configurable", {}).get("thread_id")
+        return None if thread is None else self._adapter.mirror.storable(str(thread))
+
+
+def _tool(spec: ToolSpec) -> BaseTool:
+    """It has no function, since the middleware answers its calls."""
+    return StructuredTool(name=spec.name, description=spec.description, args_schema=spec.parameters)
+
+
+def _fit_for_strict(spec: ToolSpec) -> ToolSpec:
+    """A strict schema cannot have an object with free keys, and we take one in a string as well."""
+    fields = spec.parameters["properties"].items()
+    strings = {name: field | {"type": "string"} if field["type"] == "object" else field for name, field in fields}
+    return replace(spec, parameters=spec.parameters | {"properties": strings})
+
+
+def _spec(tool: BaseTool) -> ToolSpec:
+    function = convert_to_openai_function(tool)
+    return ToolSpec(function["name"], function.get("description", ""), function.get("parameters", {}))
+
+
+def _finished(step: Step, response: _Response) -> _Response:
+    if reply := next((message for message in response.result if isinstance(message, AIMessage)), None):
+        usage = None
+        if counts := reply.usage_metadata:
+            cache = counts.get("input_token_details") or {}
+            read, written = cache.get("cache_read") or 0, cache.get("cache_creation") or 0
+            usage = Usage(counts["input_tokens"], counts["output_tokens"], read, written)
+        step.finish(_recorded(reply), usage)
+    return response
+
+
+def _recorded(message: AnyMessage) -> Json:
+    parts, thinking = [], []
+    blocks: list[Any] = message.content_blocks
+    for block in blocks:
+        match block:
+            case {"type": "text", "text": words}:
+                parts.append(chat.text(words))
+            case {"type": "reasoning"}:
+                extras = block.get("extras") or {}
+                sealed = extras.get("signature") or extras.get("encrypted_content")
+                thinking.append(chat.reasoning(block.get("reasoning", ""), sealed, bound="signature" in extras))
+            case {"type": "non_standard", "value": {"type": "redacted_thinking", "data": sealed}}:
+                thinking.append(chat.reasoning("", sealed, bound=True))
+            case {"type": "image" | "file" | "audio" | "video" as kind}:
+                inline = f"data:{block.get('mime_type')};base64,{block['base64']}" if "base64" in block else None
+                parts.append(chat.media(kind, inline or block.get("url") or block.get("file_id") or ""))
+            case {"type": "tool_call" | "invalid_tool_call"}:
+                pass
+            case _:
+                parts.append(chat.opaque(block))
+    match message:
+        case AIMessage():
+            asked: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
+            return chat.reply(parts, thinking, [chat.call(c["id"], c["name"], c["args"]) for c in asked])
+        case ToolMessage():
+            return {"role": "tool", "tool_call_id": message.tool_call_id, "content": chat.content(parts)}
+    role = "system" if isinstance(message, SystemMessage) else getattr(message, "role", "user")
+    return {"role": role if role in ("system", "assistant") else "user", "content": chat.content(parts)}
+
+
+def _built(raw: Json) -> AnyMessage:
+    match raw["role"]:
+        case "assistant":
+            calls = [{"id": id, "name": name, "args": arguments} for id, name, arguments in chat.calls_of(raw)]
+            return AIMessage(chat.text_of(raw), tool_calls=calls)
+        case "tool":
+            return ToolMessage(chat.text_of(raw), tool_call_id=raw["tool_call_id"])
+        case "system":
+            return SystemMessage(chat.text_of(raw))
+    return HumanMessage(raw["content"] if isinstance(raw["content"], str) else [*chat.parts_of(raw)])

@@ -1,0 +1,193 @@
+"""pydantic-ai: `Agent(model, capabilities=[Timeslip(budget=32_000)])`."""
+
+import asyncio
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any, cast
+
+from timeslip.core.message import Json, ToolSpec, Usage
+from timeslip.errors import needs_extra
+from timeslip.formats.wire import readable
+from timeslip.integrations import chat
+from timeslip.integrations.adapter import Adapter, Step, StoreOption, jsonable
+
+with needs_extra("timeslip.integrations.pydantic_ai", "pydantic-ai"):
+    from pydantic_ai import FunctionToolset, RetryModelRequest, RunContext, Tool
+    from pydantic_ai import messages as m
+    from pydantic_ai.capabilities import AbstractCapability
+    from pydantic_ai.models import ModelRequestContext
+
+__all__ = ["Timeslip"]
+
+# A response, or some parts of a request with the request that they are in, if it is not of our making.
+_Piece = m.ModelResponse | tuple[m.ModelRequest | None, list[m.ModelRequestPart]]
+
+
+class Timeslip(AbstractCapability[Any]):
+    """Keeps each request within `budget`, gives the model fold, recall and update_table, and records the tree.
+
+    `all_messages()` keeps every message, and a run's `conversation_id` names its conversation. `store` is a `Store` or
+    a path, else `TIMESLIP_STORE`, else one in-memory store for the process. `prefix` goes before our tools' names.
+    """
+
+    def __init__(self, *, budget: int | str | None = 32_000, store: StoreOption = None, prefix: str = "") -> None:
+        self._adapter = Adapter("pydantic-ai", budget, store, prefix)
+        self._step: Step | None = None
+        self.store = self._adapter.store
+
+    def get_toolset(self) -> FunctionToolset[Any]:
+        def answer(context: RunContext[Any], **_: Any) -> str:
+            history = [raw for raw, _ in _recorded(context.messages)]
+            return self._adapter.answer(history, self._name(context), context.tool_call_id or "").text
+
+        specs = self._adapter.specs
+        return FunctionToolset([Tool.from_schema(answer, s.name, s.description, s.parameters, True) for s in specs])
+
+    async def for_run(self, ctx: RunContext[Any]) -> "Timeslip":
+        return copy.copy(self)  # with a step of its own
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        history = list(_recorded(request_context.messages))
+        self._step = await asyncio.to_thread(self._begin, ctx, request_context, [raw for raw, _ in history])
+        return _fitted(request_context, self._step, history)
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: m.ModelResponse
+    ) -> m.ModelResponse:
+        step, self._step = self._step, None
+        counts = response.usage
+        usage = Usage(counts.input_tokens, counts.output_tokens, counts.cache_read_tokens, counts.cache_write_tokens)
+        if step:
+            await asyncio.to_thread(step.finish, _reply(response), usage if usage.input_tokens else None)
+        return response
+
+    async def on_model_request_error(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
+    ) -> m.ModelResponse:
+        step, self._step = self._step, None
+        if step and await asyncio.to_thread(step.failed, error, first_try=request_context.attempt == 1):
+            raise RetryModelRequest from error
+        raise error
+
+    def _begin(self, context: RunContext[Any], request: ModelRequestContext, history: list[Json]) -> Step:
+        parameters = request.model_request_parameters
+        definitions = [*parameters.function_tools, *parameters.output_tools]
+        return self._adapter.begin(
+            history,
+            self._name(context),
+            system="\n\n".join(part.content for part in parameters.instruction_parts or ()),
+            offered=[ToolSpec(d.name, d.description or "", d.parameters_json_schema) for d in definitions],
+            model=request.model.model_name,
+        )
+
+    def _name(self, context: RunContext[Any]) -> str | None:
+        return self._adapter.mirror.storable(context.conversation_id) if context.conversation_id else None
+
+
+def _fitted(request: ModelRequestContext, step: Step, history: list[tuple[Json, _Piece]]) -> ModelRequestContext:
+    names = {id: name for raw, _ in history for id, name, _ in chat.calls_of(raw)}
+    messages = _joined(step.messages(history, lambda raw: _built(raw, names)), request.messages[-1])
+    settings: Any = request.model_settings or {}
+    if step.lost_thinking and (settings.get("anthropic_thinking") or {}).get("type") == "enabled":
+        settings = settings | {"anthropic_thinking": {"type": "disabled"}}
+    return replace(request, messages=messages, model_settings=settings or None)
+
+
+def _recorded(messages: Sequence[m.ModelMessage]) -> Iterator[tuple[Json, _Piece]]:
+    for message in messages:
+        if isinstance(message, m.ModelResponse):
+            yield _reply(message), message
+            continue
+        # Results go first, as they do on the wire: anything between them and their calls would end the round.
+        for part in sorted(message.parts, key=lambda part: not isinstance(part, m.BaseToolReturnPart)):
+            yield _said(part), (message, [part])
+
+
+def _said(part: m.ModelRequestPart) -> Json:
+    match part:
+        case m.UserPromptPart(content):
+            items = [content] if isinstance(content, str) else content
+            return {"role": "user", "content": chat.content([p for item in items if (p := _content(item))])}
+        case m.BaseToolReturnPart():
+            files = [p for file in part.files if (p := _content(file))]
+            returned = chat.content([chat.text(part.model_response_str()), *files])
+            return {"role": "tool", "tool_call_id": part.tool_call_id, "content": returned}
+        case m.RetryFeedbackPart():
+            return {"role": "user", "content": part.model_response()}
+        case m.SystemPromptPart(text):
+            return {"role": "system", "content": text}
+    details = {key: value for key, value in jsonable(part).items() if key != "timestamp"}
+    return {"role": "system", "content": readable(details)}
+
+
+def _content(item: Any) -> Json | None:
+    match item:
+        case str():
+            return chat.text(item)
+        case m.TextContent():
+            return chat.text(item.content)
+        case m.BinaryContent():
+            return chat.media("image" if item.is_image else "file", item.data_uri)
+        case m.FileUrl():
+            return chat.media("image" if isinstance(item, m.ImageUrl) else "file", item.url)
+    return None if isinstance(item, m.CachePoint) else chat.opaque(item)
+
+
+def _reply(response: m.ModelResponse) -> Json:
+    parts, thinking, calls = [], [], []
+    for part in response.parts:
+        match part:
+            case m.TextPart(text):
+                parts.append(chat.text(text))
+            case m.ThinkingPart(text):
+                bound = (
+                    bool(part.signature) and "claude" in (response.model_name or "")
+                ) or part.provider_name == "anthropic"
+                thinking.append(chat.reasoning(text, part.signature, bound=bound))
+            case m.ToolCallPart():
+                calls.append(chat.call(part.tool_call_id, part.tool_name, part.args))
+            case _:
+                parts.append(chat.opaque(part))
+    return chat.reply(parts, thinking, calls)
+
+
+def _built(raw: Json, names: dict[str, str]) -> _Piece:
+    text = chat.text_of(raw)
+    match raw["role"]:
+        case "assistant":
+            calls = [m.ToolCallPart(name, arguments, id) for id, name, arguments in chat.calls_of(raw)]
+            return m.ModelResponse([m.TextPart(text), *calls] if text else calls)
+        case "tool":
+            return None, [m.ToolReturnPart(names.get(raw["tool_call_id"], "tool"), text, raw["tool_call_id"])]
+        case "system":
+            return None, [m.SystemPromptPart(text)]
+    return None, [m.UserPromptPart(text if isinstance(raw["content"], str) else [*map(_item, chat.parts_of(raw))])]
+
+
+def _item(part: Json) -> m.UserContent:
+    if part["type"] == "text":
+        return cast(str, part["text"])
+    url = part["image_url"]["url"] if part["type"] == "image_url" else part["file"]["file_data"]
+    if url.startswith("data:"):
+        return m.BinaryContent.from_data_uri(url)
+    return m.ImageUrl(url) if part["type"] == "image_url" else m.DocumentUrl(url)
+
+
+def _joined(pieces: list[_Piece], latest: m.ModelMessage) -> list[m.ModelMessage]:
+    """A request that is still whole is the original. The last one carries the instructions."""
+    messages: list[m.ModelMessage] = []
+    for _, run in groupby(pieces, key=lambda piece: id(piece[0] if isinstance(piece, tuple) else piece)):
+        group = list(run)
+        if isinstance(group[0], m.ModelResponse):
+            messages.append(group[0])
+            continue
+        original, parts = group[0][0], [part for piece in group if isinstance(piece, tuple) for part in piece[1]]
+        whole = original is not None and len(parts) == len(original.parts)
+        messages.append(original if original and whole else replace(original or m.ModelRequest([]), parts=parts))
+    if isinstance(last := messages[-1], m.ModelRequest) and isinstance(latest, m.ModelRequest) and last is not latest:
+        messages[-1] = replace(latest, parts=last.parts)
+    return messages

@@ -1,0 +1,81 @@
+"""The model's three tools, for a loop that you write yourself."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from timeslip.core.entries import Trace
+from timeslip.core.message import Call, Json
+from timeslip.errors import InvalidInput
+from timeslip.formats.render import Rendering
+from timeslip.formats.wire import plain_json
+from timeslip.memory import replies, tools
+from timeslip.memory.tools import Outcome
+from timeslip.providers.streams import STREAMS
+from timeslip.timeline.timeline import Timeline, head_of
+
+
+class Memory:
+    """Adds fold, recall and update_table to a timeline's tools, each name after `prefix`, and answers their calls.
+
+    Raises `InvalidInput` if one of the timeline's own tools has such a name.
+    """
+
+    def __init__(self, timeline: Timeline, *, prefix: str = "") -> None:
+        self._head = head = head_of(timeline)
+        self._sent: tuple[Trace, float] | None = None
+        with head.writing():
+            if (setup := head.view.setup).memory != prefix:
+                head.configure(tools.offer(replace(setup, tools=setup.own_tools), prefix))
+
+    def request(self) -> Json:
+        """As `Timeline.request`, but the model is warned before an eviction, and the request can be shown later."""
+        head = self._head
+        with head.writing():
+            head.remind()
+        rendering = Rendering(head.view)
+        request = rendering.request()
+        rendering.report()
+        self._sent = Trace(head.entry.id, rendering.digest, "", 0), time.monotonic()
+        return request
+
+    def record(self, response: Any) -> list[Call]:
+        """Append the reply in the provider's whole response, an SDK object or a dict, and return its calls.
+
+        Raises `ModelError` if the provider stopped without an answer, and `InvalidInput` if it is not a response.
+        """
+        head, whole = self._head, plain_json(response, "the response")
+        format, stream = head.view.setup.format, STREAMS[head.view.setup.format]()
+        try:
+            stream.whole(whole)
+            reply = stream.reply()
+        except (LookupError, TypeError, AttributeError):
+            reply = None
+        if reply is None:
+            raise InvalidInput(f"that is not a whole response in the {format} format: pass what the SDK returned")
+        model = str(whole.get("model") or "the model")
+        messages = replies.checked(reply.messages, format, model)
+        trace, started = self._sent or (Trace(head.entry.id, "", "", 0), time.monotonic())
+        self._sent = None
+        replies.record(
+            head, messages, replace(trace, model=model, seconds=round(time.monotonic() - started, 3), usage=reply.usage)
+        )
+        return [] if reply.truncated else [call for message in messages for call in message.calls]
+
+    def answer(self, call: Call) -> bool:
+        """If the call is to one of our tools, run it and append its result. False if it is yours to run."""
+        if ours := call.name in self._head.view.setup.memory_tools:
+            with self._head.writing():
+                self._append(call, tools.answer(self._head, call))
+        return ours
+
+    def result(self, call: Call, text: str, *, error: bool = False) -> None:
+        """Append the result of one of your own tools. A fold is applied once its round has all its results."""
+        if not isinstance(text, str):
+            raise InvalidInput(f"a result is text, not {type(text).__name__}")
+        self._append(call, Outcome(text, error))
+
+    def _append(self, call: Call, outcome: Outcome) -> None:
+        with self._head.writing():
+            self._head.append(outcome.message(call, self._head.view.setup))
+            tools.close_round(self._head)
