@@ -107,7 +107,8 @@ class View:
     @property
     def hides_latest_thinking(self) -> bool:
         """Whether the model is to go on from calls whose thinking an edit has made invalid."""
-        return any(item.message.calls and not item.look.thinking for item in self.latest_round)
+        last = next((item for item in reversed(self.items) if role(item) in ("user", "assistant")), None)
+        return isinstance(last, Shown) and bool(last.message.calls) and not last.look.thinking
 
     @property
     def room(self) -> int | None:

@@ -69,7 +69,7 @@ class Timeslip(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> m.ModelResponse:
         step, self._step = self._step, None
-        if step and await asyncio.to_thread(step.failed, error, first_try=request_context.attempt == 1):
+        if step is not None and await asyncio.to_thread(step.failed, error, first_try=request_context.attempt == 1):
             raise RetryModelRequest from error
         raise error
 
