@@ -62,7 +62,7 @@ class PydanticAI:
 
         if protocol == "anthropic":
             model = anthropic.AnthropicModel("claude-sonnet-4-5", provider=AnthropicProvider(base_url=url, api_key="k"))
-            options["model_settings"] = {"anthropic_thinking": {"type": "enabled", "budget_tokens": 1024}}
+            options["model_settings"] = {"thinking": "low"}
         else:
             kind = openai.OpenAIChatModel if protocol == "chat" else openai.OpenAIResponsesModel
             model = kind("gpt-5", provider=OpenAIProvider(base_url=f"{url}/v1", api_key="k"))

@@ -138,16 +138,58 @@ async def test_langchain_needs_no_store_and_no_thread_and_a_lost_store_is_rebuil
     assert ("Dull." in sent(model), "4471" in sent(model)) == (True, False)
 
 
-async def test_a_table_update_that_a_person_rejects_has_no_effect(model, store):
+async def test_a_table_update_that_a_person_rejects_or_edits_has_no_effect(model, store):
     from langchain.agents.middleware import HumanInTheLoopMiddleware
     from langgraph.types import Command
 
     agent = LangChain("chat", model.url, store, BUDGET, middleware=[HumanInTheLoopMiddleware({"update_table": True})])
-    for row, decision in (("a", "reject"), ("b", "approve")):
+    edited = {"name": "update_table", "args": {"rows": {"d": 1}}}
+    for row, decision in (("a", "reject"), ("b", "approve"), ("c", "edit")):
         model.steps += [calls(("update_table", {"rows": {row: 1}}))]
         await agent.say("Note it.")
-        agent.agent.invoke(Command(resume={"decisions": [{"type": decision}]}), agent.thread)
+        agent.agent.invoke(Command(resume={"decisions": [{"type": decision, "edited_action": edited}]}), agent.thread)
     assert store.timeline("thread").table == {"b": 1}
+    assert "it was edited, so it was not run" in sent(model)
+
+
+async def test_one_agent_run_twice_at_once_as_a_tool_keeps_two_memories(model, store):
+    def script(request):
+        text = flat(request.body["input"])
+        if "Ask both" in text:
+            return "Done." if "_output" in text else calls(*[("ask", {"input": f"I am {n}."}) for n in ("Ann", "Bob")])
+        me = text.split("I am ")[1][:3]
+        if "values of the row" in text:
+            answers.append((me, text.split("values of the row")[1].count(f": {me}")))
+            return "Done."
+        return calls(("update_table", {"rows": {"me": me}}), ("recall", {"row": "me"}))
+
+    answers, model.provider._script = [], script
+    parent = OpenAIAgents("responses", model.url, store, BUDGET)
+    parent.agent = parent.agent.clone(name="parent", tools=[parent.agent.as_tool("ask", "Ask.")])
+    await parent.say("Ask both.")
+    assert sorted(answers) == [("Ann", 1), ("Bob", 1)]
+
+
+async def test_an_attached_text_file_and_an_output_schema_count_against_the_budget(model, store):
+    from pydantic import create_model
+    from pydantic_ai import BinaryContent, NativeOutput
+
+    agent = PydanticAI("chat", model.url, store, 6_000)
+    await agent.say(["Summarise.", BinaryContent(prose(20_000).encode(), media_type="text/plain")])
+    assert model.requests[-1].input_tokens <= 6_000
+    big = create_model("Big", **{f"field_{n}": (int, ...) for n in range(300)})
+    others = [
+        OpenAIAgents("responses", model.url, store, BUDGET),
+        LangChain("chat", model.url, store, BUDGET, response_format=big),
+    ]
+    others[0].agent.output_type = big
+    for agent in (*others, PydanticAI("chat", model.url, store, BUDGET, output_type=NativeOutput(big))):
+        with pytest.raises(timeslip.BudgetTooSmall):
+            await agent.say("Hello.")
+
+
+async def test_a_run_needs_no_prompt(model, store):
+    assert await PydanticAI("chat", model.url, store, BUDGET).say(None) == "ok"
 
 
 async def test_langchains_own_objects_reach_the_model(model, store):

@@ -55,7 +55,7 @@ class Adapter:
     def follow(self, history: list[Json], name: str | None, setup: Setup | None = None) -> Turn:
         """With no `setup`, the conversation keeps the one that it has."""
         return self.mirror.follow(
-            setup or tools.offer(self._bare, self._prefix),
+            setup or tools.offer(replace(self._bare, budget=None), self._prefix),
             history,
             name=name,
             likeness=self._likeness,
@@ -146,6 +146,11 @@ def _lost_thinking(context: list[Json]) -> bool:
         elif message.get("role") == "user" and before.get("role") not in ("tool", "user"):
             break
     return opening is not None and not opening.get("reasoning_details")
+
+
+def output_spec(schema: Json) -> ToolSpec:
+    """The schema of a structured answer is part of the prompt, and costs what a tool's does."""
+    return ToolSpec("structured_output", "", schema)
 
 
 def jsonable(value: Any) -> Any:

@@ -1,11 +1,15 @@
 """A framework's messages are recorded as Chat Completions messages. These make the pieces."""
 
+import base64
 import json
+import re
 from typing import Any
 
 from timeslip.core.message import Json
 from timeslip.formats.wire import arguments_object
 from timeslip.integrations.adapter import jsonable
+
+_TEXT_FILE = re.compile(r"data:(text/|application/[\w.+-]*(json|xml|yaml|toml)\b)[^,]*;base64,")
 
 
 def text(words: str) -> Json:
@@ -13,6 +17,9 @@ def text(words: str) -> Json:
 
 
 def media(kind: str, url: str) -> Json:
+    """A text file costs what its text does, however it is attached."""
+    if inline := _TEXT_FILE.match(url):
+        return text(base64.urlsafe_b64decode(url[inline.end() :] + "==").decode(errors="replace"))
     return (
         {"type": "image_url", "image_url": {"url": url}}
         if kind == "image"

@@ -8,12 +8,14 @@ from typing import Any
 from timeslip.core.message import Json, ToolSpec, Usage
 from timeslip.errors import needs_extra
 from timeslip.integrations import chat
-from timeslip.integrations.adapter import Adapter, Step, StoreOption
+from timeslip.integrations.adapter import Adapter, Step, StoreOption, output_spec
+from timeslip.memory.tools import failure
 
 with needs_extra("timeslip.integrations.langchain", "langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+    from langchain.agents.structured_output import ToolStrategy
     from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
-    from langchain_core.tools import BaseTool, StructuredTool
+    from langchain_core.tools import BaseTool, StructuredTool, ToolException
     from langchain_core.utils.function_calling import convert_to_openai_function
     from langgraph.config import get_config
     from langgraph.types import Command
@@ -64,14 +66,12 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolResult]
     ) -> _ToolResult:
-        return self._answer(request) if self._adapter.is_ours(request.tool_call["name"]) else handler(request)
+        return handler(self._bound(request))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_ToolResult]]
     ) -> _ToolResult:
-        if self._adapter.is_ours(request.tool_call["name"]):
-            return await asyncio.to_thread(self._answer, request)
-        return await handler(request)
+        return await handler(self._bound(request))
 
     def _begin(self, request: _Request) -> tuple[Step, _Request]:
         history = [(_recorded(message), message) for message in request.messages]
@@ -79,7 +79,7 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
             [raw for raw, _ in history],
             self._name(),
             system=request.system_prompt,
-            offered=[_spec(tool) if isinstance(tool, BaseTool) else tool for tool in request.tools],
+            offered=[_spec(tool) if isinstance(tool, BaseTool) else tool for tool in request.tools] + _outputs(request),
             model=str(getattr(request.model, "model_name", None) or getattr(request.model, "model", "")),
         )
         request = request.override(messages=step.messages(history, _built))
@@ -90,11 +90,22 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
             request = request.override(tools=[strict.get(getattr(t, "name", ""), t) for t in request.tools])
         return step, request
 
-    def _answer(self, request: ToolCallRequest) -> ToolMessage:
-        call, history = request.tool_call, list(map(_recorded, request.state["messages"]))
-        outcome = self._adapter.answer(history, self._name(), call["id"] or "")
-        status = "error" if outcome.error else "success"
-        return ToolMessage(outcome.text, tool_call_id=call["id"], name=call["name"], status=status)
+    def _bound(self, request: ToolCallRequest) -> ToolCallRequest:
+        """Give one of our tools the history that it is called in. Other middleware still sees the call."""
+        if request.tool is None or not self._adapter.is_ours(request.tool.name):
+            return request
+        id, name, messages = request.tool_call["id"] or "", self._name(), request.state["messages"]
+
+        def answer(**arguments: Any) -> str:
+            history = list(map(_recorded, messages))
+            if not any((id, arguments) == (other, asked) for raw in history for other, _, asked in chat.calls_of(raw)):
+                raise ToolException(failure("it was edited, so it was not run: call it again as it should be").text)
+            outcome = self._adapter.answer(history, name, id)
+            if outcome.error:
+                raise ToolException(outcome.text)
+            return outcome.text
+
+        return replace(request, tool=request.tool.model_copy(update={"func": answer}))
 
     def _name(self) -> str | None:
         thread = get_config().get("configurable", {}).get("thread_id")
@@ -102,8 +113,10 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
 
 
 def _tool(spec: ToolSpec) -> BaseTool:
-    """It has no function, since the middleware answers its calls."""
-    return StructuredTool(name=spec.name, description=spec.description, args_schema=spec.parameters)
+    """The middleware gives it a function for each call."""
+    return StructuredTool(
+        name=spec.name, description=spec.description, args_schema=spec.parameters, handle_tool_error=True
+    )
 
 
 def _fit_for_strict(spec: ToolSpec) -> ToolSpec:
@@ -116,6 +129,13 @@ def _fit_for_strict(spec: ToolSpec) -> ToolSpec:
 def _spec(tool: BaseTool) -> ToolSpec:
     function = convert_to_openai_function(tool)
     return ToolSpec(function["name"], function.get("description", ""), function.get("parameters", {}))
+
+
+def _outputs(request: _Request) -> list[ToolSpec | Json]:
+    strategy: Any = request.response_format
+    if strategy is None:
+        return []
+    return [output_spec(spec.json_schema) for spec in ToolStrategy(getattr(strategy, "schema", strategy)).schema_specs]
 
 
 def _finished(step: Step, response: _Response) -> _Response:

@@ -1,22 +1,36 @@
 """OpenAI Agents: a session, the input filter that keeps its budget, and the model's three tools."""
 
 import asyncio
+from contextvars import ContextVar
 from typing import Any, cast
 
 from timeslip.core.entries import Said
 from timeslip.core.message import Json, ToolSpec
 from timeslip.errors import InvalidInput, needs_extra
 from timeslip.formats.wire import plain_json
-from timeslip.integrations.adapter import Adapter, StoreOption
+from timeslip.integrations.adapter import Adapter, StoreOption, output_spec
 from timeslip.memory.tools import specs
 
 with needs_extra("timeslip.integrations.openai_agents", "openai-agents"):
-    from agents import FunctionTool, Handoff, RunConfig, RunContextWrapper, Tool, TResponseInputItem, handoff
+    from agents import (
+        AgentOutputSchema,
+        AgentOutputSchemaBase,
+        FunctionTool,
+        Handoff,
+        RunConfig,
+        RunContextWrapper,
+        Tool,
+        TResponseInputItem,
+        handoff,
+    )
     from agents.memory import SessionSettings
     from agents.run import CallModelData, ModelInputData
     from agents.tool_context import ToolContext
 
 __all__ = ["TimeslipSession", "memory_tools"]
+
+# This run's latest input, and then its calls to our tools. Runs may overlap, as when an agent is another's tool.
+_asked: ContextVar[tuple[object, object, list[Json]]] = ContextVar("timeslip_asked")
 
 
 class TimeslipSession:
@@ -37,7 +51,6 @@ class TimeslipSession:
         self._forest = self._adapter.mirror.forest
         self._name = self._adapter.mirror.storable(session_id)
         self._known: tuple[str, list[Json]] = ("", [])  # a head, and the items that lead to it
-        self._asked: dict[int, list[Json]] = {}  # each agent's latest input, since one may be another's tool
 
     def run_config(self, **options: Any) -> RunConfig:
         """A `RunConfig` with these options, and `input_filter` as its `call_model_input_filter`."""
@@ -46,10 +59,15 @@ class TimeslipSession:
     async def input_filter(self, data: CallModelData[Any]) -> ModelInputData:
         """The part of the model's input that fits. Raises `BudgetTooSmall`."""
         agent, given = data.agent, data.model_data
-        items = self._asked[id(agent)] = plain_json(given.input, "the input")
+        items = plain_json(given.input, "the input")
+        _asked.set((self, agent, list(items)))
         offered = [_spec(tool) for tool in await agent.get_all_tools(RunContextWrapper(data.context))]
         for target in (h if isinstance(h, Handoff) else handoff(h) for h in agent.handoffs):
             offered.append(ToolSpec(target.tool_name, target.tool_description, target.input_json_schema))
+        if agent.output_type not in (None, str):
+            output = agent.output_type
+            schema = output if isinstance(output, AgentOutputSchemaBase) else AgentOutputSchema(output, False)
+            offered += [] if schema.is_plain_text() else [output_spec(schema.json_schema())]
         model = str(getattr(agent.model, "model", agent.model) or "")
         step = await asyncio.to_thread(
             self._adapter.begin, items, self._name, system=given.instructions, offered=offered, model=model
@@ -96,16 +114,20 @@ class TimeslipSession:
             if (items := before[kept] + added) != before:
                 head = self._adapter.follow(items, self._name).head.entry
                 self._forest.tree.put(self._name, head)
-                self._known, self._asked = (head.id, items), {}
+                self._known = head.id, items
         return before
 
-    def _answer(self, context: ToolContext[Any]) -> str:
-        """The session is given a reply only after its tools have run, so the call is all that we know of it."""
-        items = self._asked.get(id(context.agent)) or self._items()
+    async def _answer(self, context: ToolContext[Any]) -> str:
+        """The session is given a reply only after its tools have run, so the calls are all that we know of it."""
+        if not self._adapter.is_ours(context.tool_name):
+            raise InvalidInput(f"the session has no tool {context.tool_name}: give it and memory_tools the same prefix")
         call = {"type": "function_call", "call_id": context.tool_call_id, "name": context.tool_name}
-        if not any(call.items() <= item.items() for item in items[-64:]) or id(context.agent) in self._asked:
-            items = [*items, call | {"arguments": context.tool_arguments}]
-        return self._adapter.answer(items, self._name, context.tool_call_id).text
+        session, agent, items = _asked.get((None, None, []))
+        if session is not self or agent is not context.agent:  # the run was resumed, perhaps with its reply stored
+            stored = await asyncio.to_thread(self._items)
+            items = [item for item in stored if not call.items() <= item.items()]
+        items.append(call | {"arguments": context.tool_arguments})
+        return (await asyncio.to_thread(self._adapter.answer, list(items), self._name, context.tool_call_id)).text
 
 
 def memory_tools(*, prefix: str = "") -> list[FunctionTool]:
@@ -115,7 +137,7 @@ def memory_tools(*, prefix: str = "") -> list[FunctionTool]:
         session = getattr(context.run_config and context.run_config.call_model_input_filter, "__self__", None)
         if not isinstance(session, TimeslipSession):
             raise InvalidInput("timeslip's tools need Runner.run(..., run_config=session.run_config())")
-        return await asyncio.to_thread(session._answer, context)
+        return await session._answer(context)
 
     return [FunctionTool(s.name, s.description, s.parameters, invoke, strict_json_schema=False) for s in specs(prefix)]
 

@@ -11,7 +11,7 @@ from timeslip.core.message import Json, ToolSpec, Usage
 from timeslip.errors import needs_extra
 from timeslip.formats.wire import readable
 from timeslip.integrations import chat
-from timeslip.integrations.adapter import Adapter, Step, StoreOption, jsonable
+from timeslip.integrations.adapter import Adapter, Step, StoreOption, jsonable, output_spec
 
 with needs_extra("timeslip.integrations.pydantic_ai", "pydantic-ai"):
     from pydantic_ai import FunctionToolset, RetryModelRequest, RunContext, Tool
@@ -38,7 +38,7 @@ class Timeslip(AbstractCapability[Any]):
         self.store = self._adapter.store
 
     def get_toolset(self) -> FunctionToolset[Any]:
-        def answer(context: RunContext[Any], **_: Any) -> str:
+        def answer(context: RunContext[Any], /, **_: Any) -> str:
             history = [raw for raw, _ in _recorded(context.messages)]
             return self._adapter.answer(history, self._name(context), context.tool_call_id or "").text
 
@@ -69,18 +69,23 @@ class Timeslip(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> m.ModelResponse:
         step, self._step = self._step, None
-        if step is not None and await asyncio.to_thread(step.failed, error, first_try=request_context.attempt == 1):
-            raise RetryModelRequest from error
+        if step:
+            shorter = await asyncio.to_thread(step.failed, error, first_try=request_context.attempt == 1)
+            if shorter:
+                raise RetryModelRequest from error
         raise error
 
     def _begin(self, context: RunContext[Any], request: ModelRequestContext, history: list[Json]) -> Step:
         parameters = request.model_request_parameters
         definitions = [*parameters.function_tools, *parameters.output_tools]
+        offered = [ToolSpec(d.name, d.description or "", d.parameters_json_schema) for d in definitions]
+        if parameters.output_object and parameters.output_mode in ("native", "auto"):
+            offered.append(output_spec(parameters.output_object.json_schema))
         return self._adapter.begin(
             history,
             self._name(context),
             system="\n\n".join(part.content for part in parameters.instruction_parts or ()),
-            offered=[ToolSpec(d.name, d.description or "", d.parameters_json_schema) for d in definitions],
+            offered=offered,
             model=request.model.model_name,
         )
 
@@ -92,7 +97,10 @@ def _fitted(request: ModelRequestContext, step: Step, history: list[tuple[Json, 
     names = {id: name for raw, _ in history for id, name, _ in chat.calls_of(raw)}
     messages = _joined(step.messages(history, lambda raw: _built(raw, names)), request.messages[-1])
     settings: Any = request.model_settings or {}
-    if step.lost_thinking and (settings.get("anthropic_thinking") or {}).get("type") == "enabled":
+    profile: Any = request.model.profile
+    budgeted = request.model.system == "anthropic" and not profile.get("anthropic_supports_adaptive_thinking")
+    usual = "enabled" if budgeted and (settings.get("thinking") or request.model_request_parameters.thinking) else None
+    if step.lost_thinking and (settings.get("anthropic_thinking") or {}).get("type", usual) == "enabled":
         settings = settings | {"anthropic_thinking": {"type": "disabled"}}
     return replace(request, messages=messages, model_settings=settings or None)
 
@@ -188,6 +196,8 @@ def _joined(pieces: list[_Piece], latest: m.ModelMessage) -> list[m.ModelMessage
         original, parts = group[0][0], [part for piece in group if isinstance(piece, tuple) for part in piece[1]]
         whole = original is not None and len(parts) == len(original.parts)
         messages.append(original if original and whole else replace(original or m.ModelRequest([]), parts=parts))
+    if not messages:  # a run with instructions and no prompt
+        return [latest]
     if isinstance(last := messages[-1], m.ModelRequest) and isinstance(latest, m.ModelRequest) and last is not latest:
         messages[-1] = replace(latest, parts=last.parts)
     return messages

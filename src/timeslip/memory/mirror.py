@@ -65,7 +65,7 @@ class Mirror:
         """
         opening = list(takewhile(lambda raw: _is_system_text(raw, setup.format), history))
         setup, history = replace(setup, opening=plain(opening)), history[len(opening) :]
-        if not history and not name:
+        if not (history or name or any_system):
             raise InvalidInput("it has no messages")
         system = "" if name or any_system else setup.system_text.strip()
         seed = self.keyed([self.door, owner, likeness, setup.format, name, system])

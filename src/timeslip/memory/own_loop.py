@@ -14,6 +14,18 @@ from timeslip.memory.tools import Outcome
 from timeslip.providers.streams import STREAMS
 from timeslip.timeline.timeline import Timeline, head_of
 
+_ADDED_BY_SDKS = ("parsed", "parsed_arguments", "parsed_output", "index")
+
+
+def _as_sent(holder: Any) -> Any:
+    """A reply without what an SDK's stream and parsing helpers add, which providers may refuse to be sent back."""
+    if isinstance(holder, list):
+        return list(map(_as_sent, holder))
+    if not isinstance(holder, dict):
+        return holder
+    nested = ("content", "tool_calls", "function")
+    return {k: _as_sent(v) if k in nested else v for k, v in holder.items() if k not in _ADDED_BY_SDKS}
+
 
 class Memory:
     """Adds fold, recall and update_table to a timeline's tools, each name after `prefix`, and answers their calls.
@@ -54,7 +66,7 @@ class Memory:
         if reply is None:
             raise InvalidInput(f"that is not a whole response in the {format} format: pass what the SDK returned")
         model = str(whole.get("model") or "the model")
-        messages = replies.checked(reply.messages, format, model)
+        messages = replies.checked(list(map(_as_sent, reply.messages)), format, model)
         trace, started = self._sent or (Trace(head.entry.id, "", "", 0), time.monotonic())
         self._sent = None
         replies.record(
