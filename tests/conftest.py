@@ -27,7 +27,9 @@ def no_real_services(monkeypatch, tmp_path, private_cache):
     for name in os.environ:
         if name.endswith(("_API_KEY", "_BASE_URL", "_AUTH_TOKEN", "_CUSTOM_HEADERS", "OLLAMA_HOST")) or name in (
             "TIMESLIP_MODEL",
+            "TIMESLIP_SNAPSHOTS",
             "TIMESLIP_STORE",
+            "TIMESLIP_TOKEN",
         ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")

@@ -18,12 +18,16 @@ if TYPE_CHECKING:
         StoreError,
         TimeslipError,
         TimeslipWarning,
+        WorkspaceError,
     )
     from timeslip.memory.own_loop import Memory
     from timeslip.providers.model import Model, Reply
     from timeslip.timeline.archive import Page, Passage, RowValue
+    from timeslip.timeline.files import Restored
+    from timeslip.timeline.going_back import Rewound
     from timeslip.timeline.store import Store, open
-    from timeslip.timeline.timeline import Rewound, Timeline
+    from timeslip.timeline.timeline import Timeline
+    from timeslip.workspace.snapshots import FileChange
 
 __all__ = [
     "Agent",
@@ -32,6 +36,7 @@ __all__ = [
     "ContextOverflow",
     "Event",
     "Evicted",
+    "FileChange",
     "Folded",
     "HeadMoved",
     "InvalidInput",
@@ -43,6 +48,7 @@ __all__ = [
     "Page",
     "Passage",
     "Reply",
+    "Restored",
     "Rewound",
     "RowValue",
     "Run",
@@ -57,6 +63,7 @@ __all__ = [
     "ToolCalled",
     "ToolReturned",
     "Usage",
+    "WorkspaceError",
     "open",
 ]
 
@@ -67,6 +74,7 @@ _HOMES = (
     "providers.model",
     "timeline.store",
     "timeline.timeline",
+    "timeline.files",
     "memory.own_loop",
     "agent.events",
     "agent.agent",

@@ -46,6 +46,10 @@ class StoreError(TimeslipError):
     """The store cannot be opened, read or written."""
 
 
+class WorkspaceError(TimeslipError):
+    """Files could not be saved or restored. None was lost."""
+
+
 class MissingExtra(TimeslipError, ImportError):
     """A feature needs packages that the base install leaves out."""
 

@@ -71,6 +71,27 @@ def scripted(request):
     return "David is the name." if "going back in time" in last else f"Heard <{last[:30]}> {prose(30)}"
 
 
+def test_the_picker_can_take_back_the_conversation_the_files_or_both(tmp_path):
+    (work := tmp_path / "work").mkdir()
+    with StandIn(scripted) as server, Terminal(server, "--workspace", work) as chat:
+        for what, then in ((1, "Restored"), (2, "Went back.*Restored")):
+            (work / "a.txt").write_text("mine")
+            chat.type(f"Prompt {what}", f"Heard <Prompt {what}")
+            (work / "a.txt").write_text("spoilt")
+            chat.child.send(ESCAPE + ESCAPE)
+            chat.see(rf"(?s)Heard <Prompt {what}.*Back to before which prompt")
+            chat.child.send(ENTER)
+            chat.see(rf"(?s)Heard <Prompt {what}.*Take back what")
+            chat.child.send(DOWN * what + ENTER)
+            chat.see(rf"(?s)Heard <Prompt {what}.*modified a.txt.*Restore them")
+            chat.child.send(ENTER)
+            if what == 2:
+                chat.see("Fold from here")
+                chat.child.send(ENTER)
+            chat.ready(then)
+            assert (work / "a.txt").read_text() == "mine"
+
+
 def test_escape_twice_goes_back_to_a_branch_that_has_forgotten():
     with StandIn(scripted) as server, Terminal(server, "--budget", "4k") as chat:
         chat.type("Hello", "Heard <Hello>")

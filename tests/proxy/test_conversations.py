@@ -258,7 +258,7 @@ def test_system_text_may_change_only_in_a_named_conversation(proxy, store, heade
         client.say("Still there?")
         assert ("hidden-value" in flat(p.requests[-1].body)) == kept
         assert p.requests[-1].body["messages"][0] == {"role": "system", "content": "It is Tuesday."}
-    [(name, head, _)] = forest_of(store).tree.names()
+    [(name, head)] = forest_of(store).tree.names(forest_of(store).tree.conversations()[0][0]).items()
     assert (name.split("@")[0], head) == ("mine", client.headers["x-timeslip-entry"])
 
 

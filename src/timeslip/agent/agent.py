@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from timeslip import state
@@ -24,10 +25,12 @@ from timeslip.memory import notes
 from timeslip.memory import tools as memory
 from timeslip.providers import default_model, resolve
 from timeslip.providers.model import Model
+from timeslip.timeline import files, going_back
 from timeslip.timeline.forest import Point
+from timeslip.timeline.going_back import Rewound
 from timeslip.timeline.head import Head
 from timeslip.timeline.store import Store, forest_of, given_or_default, open_named
-from timeslip.timeline.timeline import KEEP, Keep, Rewound, amended
+from timeslip.timeline.timeline import KEEP, Keep, amended
 
 _BUDGET = 32_000
 _MAX_TOKENS = 8_192
@@ -41,6 +44,7 @@ class Agent:
     input, at 32,000 tokens or what the model's window allows. `max_tokens` caps each reply, thinking included, and
     `max_iter` the replies in a run. A tool result above `fold_over` tokens is replaced by the model's note on it;
     a mapping sets that size for some tools only. `memory_tools=False` withholds fold, recall and update_table.
+    The files under `workspace` are saved at every step, and with `fold_restores_files` the model may put them back.
     """
 
     def __init__(
@@ -54,6 +58,8 @@ class Agent:
         store: Store | str | os.PathLike[str] | None = None,
         fold_over: int | Mapping[str, int] | None = None,
         memory_tools: bool = True,
+        workspace: str | os.PathLike[str] | None = None,
+        fold_restores_files: bool = False,
         max_iter: int = 50,
         max_tokens: int | None = None,
         temperature: float | None = None,
@@ -75,6 +81,7 @@ class Agent:
         self._parameters = _parameters(model_params, temperature)
         self.store = given_or_default(store)
         self._forest = forest_of(self.store)
+        self._files = memory.with_files(Setup(), files.adopt(self._forest, workspace), fold_restores_files)
 
     def __call__(
         self,
@@ -107,21 +114,31 @@ class Agent:
         return run.wait()
 
     def rewind(
-        self, to: str, *, note: str | None = None, parent_id: str | Keep | None = KEEP, timeline: str | None = None
+        self,
+        to: str,
+        *,
+        note: str | None = None,
+        restore_files: bool = False,
+        parent_id: str | Keep | None = KEEP,
+        timeline: str | None = None,
     ) -> Rewound:
         """Make the next run follow the run or entry `to`, remembering nothing since but `note`.
 
-        `parent_id` and `timeline` say which branch is being left, as they do for a call.
+        `parent_id` and `timeline` say which branch is being left, as they do for a call. `restore_files` puts the
+        workspace back too, as `Store.restore` does.
         """
         target = self._forest.tree.get(to)
+        restore = files.Restore(self._forest, target) if restore_files else None
         implicit = parent_id is KEEP and timeline is None
         head = self._existing((state.leave(self) if implicit else self._parent(parent_id, timeline)) or to, timeline)
         if implicit and (head.entry.id == to or head.entry.conversation != target.conversation):
             head = self._existing(self._forest.tree.tip(target).id, None)  # the last run was not in this conversation
-        effects = head.rewind(target, note)
-        if timeline is None:
-            state.link(self).ended(head.entry.id)
-        return Rewound(head.entry.id, effects)
+        left = head.entry
+        try:
+            return going_back.rewind(head, target, note, restore)
+        finally:
+            if timeline is None and (head.entry is not left or head.entry.id == to):  # even if the files did not follow
+                state.link(self).ended(head.entry.id)
 
     async def reflect(self, since: str, *, parent_id: str | Keep | None = KEEP, timeline: str | None = None) -> str:
         """Have the model write, in its full context, what it learned after `since`: a note to rewind with."""
@@ -178,7 +195,7 @@ class Agent:
         if self._rules.tools and not model.calls_tools:
             raise InvalidInput(f"{model.name} cannot call tools: choose another model, or give it none")
         tools = [wire(model.format).write_tool(tool.spec) for tool in self._rules.tools.values()]
-        setup = amended(Setup(model.format, model=model.name), budget, self._system, tools)
+        setup = amended(replace(self._files, format=model.format, model=model.name), budget, self._system, tools)
         return memory.offer(setup) if self._memory_tools and model.calls_tools else setup
 
     def _exchange(self, head: Head) -> Exchange:

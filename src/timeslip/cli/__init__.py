@@ -8,9 +8,11 @@ import click
 
 from timeslip.cli.ask import ask
 from timeslip.cli.chat import chat
+from timeslip.cli.erase import delete
 from timeslip.cli.inspect import diff, log, recall, show
 from timeslip.cli.mcp import mcp
 from timeslip.cli.replay import replay
+from timeslip.cli.restore import restore
 from timeslip.cli.serve import serve
 from timeslip.cli.terminal import notice
 from timeslip.cli.transfer import export, import_
@@ -18,7 +20,7 @@ from timeslip.errors import TimeslipError, TimeslipWarning
 
 
 @click.group(
-    commands=[ask, chat, log, show, diff, recall, import_, export, replay, serve, mcp],
+    commands=[ask, chat, log, show, diff, recall, import_, export, replay, restore, delete, serve, mcp],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="timeslip")

@@ -1,11 +1,15 @@
 """`timeslip chat`"""
 
+import os
+
 import click
 
 from timeslip.cli import options
+from timeslip.cli.terminal import notice
 from timeslip.documents import ask as asking
 from timeslip.documents.library import Library
 from timeslip.errors import InvalidInput
+from timeslip.timeline.files import snapshots_of
 from timeslip.timeline.store import forest_of, open
 from timeslip.timeline.timeline import KEEP, Keep
 
@@ -16,6 +20,7 @@ from timeslip.timeline.timeline import KEEP, Keep
 @click.option("--name", metavar="NAME", help="Keep the conversation under this name.")
 @options.model_option
 @options.budget_option
+@options.workspace_option
 @options.store_option
 def chat(
     paths: tuple[str, ...],
@@ -23,6 +28,7 @@ def chat(
     name: str | None,
     model_name: str | None,
     budget: int | Keep | None,
+    workspace: str | None,
     location: str | None,
 ) -> None:
     """Talk to a model, about the files under PATH if you like. Escape twice goes back in time."""
@@ -41,6 +47,11 @@ def chat(
             setup = forest.point(entry).view.setup
             head, system = entry.id, setup.system_text or None
             budget = setup.budget if budget is KEEP else budget
+            if workspace is None and setup.workspace:
+                if os.path.isdir(setup.workspace) and snapshots_of(forest, setup.workspace).repository.exists:
+                    workspace = setup.workspace
+                else:
+                    notice(f"warning: its workspace {setup.workspace} is not here, so no files will be saved")
             name = resume if resume is not None and forest.tree.named(resume) else name
         budget = options.make_ready(model, budget)
         if library:
@@ -48,4 +59,4 @@ def chat(
             library.page_tokens = asking.page_tokens(model.window if budget is KEEP else budget)
         flags = {"--store": location, "--model": model_name}
         again = [*(word for flag, value in flags.items() if value for word in (flag, value)), *paths]
-        Session(store, model, budget, system, library, head, name).run(again)
+        Session(store, model, budget, workspace, system, library, head, name).run(again)

@@ -10,9 +10,13 @@ from timeslip.core.text import one_line
 from timeslip.formats import wire
 from timeslip.formats.wire import readable
 from timeslip.timeline.archive import Passage
-from timeslip.timeline.outline import Node, Request
+from timeslip.timeline.files import Restored
+from timeslip.timeline.outline import Conversation, Node, Request
+from timeslip.workspace.snapshots import FileChange
 
 COLOURS = defaultdict(lambda: "magenta", user="green", assistant="blue", tool="yellow", run="cyan", setup="dim")
+_CHANGES = {"added": "green", "modified": "yellow", "deleted": "red"}
+_LISTED = 20
 _DETAIL = ("tool", "aside", "reminder", "table")  # drawn only where a branch parts or ends
 
 
@@ -22,6 +26,34 @@ def short(id: str) -> str:
 
 def when(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
+
+
+def conversations(found: list[Conversation]) -> None:
+    for c in found:
+        branches = "1 branch" if c.branches == 1 else f"{c.branches} branches"
+        size = f"{c.messages:>5} messages, {branches:<11}"
+        names = "".join(f"[{name}] " for name in c.names)
+        title = one_line(c.title, max(20, console().width - 58 - len(names)))
+        say((short(c.head), "cyan"), (f"  {when(c.updated)} {size}  ", "dim"), (names, "bold"), title)
+
+
+def file_changes(changes: list[FileChange]) -> None:
+    for one in changes:
+        say((f"  {one.change:<9}", _CHANGES[one.change]), _path(one.path))
+
+
+def restoration(workspace: str, preview: Restored) -> None:
+    say(f"In {workspace}, these files will be:" if preview.changes else f"No file in {workspace} has to change.")
+    file_changes(preview.changes)
+    left = sorted(preview.left_alone.items(), key=lambda item: item[1] == "ignored")
+    for path, reason in left[:_LISTED]:
+        say((f"  left alone: {_path(path)} ({reason})", "dim"))
+    if left[_LISTED:]:
+        say((f"  left alone: {len(left) - _LISTED:,} more, which --json lists", "dim"))
+
+
+def _path(path: str) -> str:
+    return path if path.isprintable() else ascii(path)
 
 
 def tree(nodes: list[Node], here: str) -> None:

@@ -6,10 +6,10 @@ import click
 
 from timeslip.cli import display, options
 from timeslip.cli.display import COLOURS, short
-from timeslip.cli.terminal import console, print_json, say
+from timeslip.cli.terminal import print_json, say
 from timeslip.core.text import one_line
 from timeslip.formats.wire import dumps
-from timeslip.timeline import outline
+from timeslip.timeline import files, outline
 from timeslip.timeline.store import Store
 
 
@@ -31,12 +31,7 @@ def log(reference: str | None, limit: int | None, location: str | None, as_json:
         conversations = outline.conversations(forest, limit)
     if as_json:
         return print_json({"conversations": [asdict(conversation) for conversation in conversations]})
-    for c in conversations:
-        branches = "1 branch" if c.branches == 1 else f"{c.branches} branches"
-        size = f"{c.messages:>5} messages, {branches:<11}"
-        names = "".join(f"[{name}] " for name in c.names)
-        title = one_line(c.title, max(20, console().width - 58 - len(names)))
-        say((short(c.head), "cyan"), (f"  {display.when(c.updated)} {size}  ", "dim"), (names, "bold"), title)
+    display.conversations(conversations)
     return None if conversations else say("No conversations yet. Try: timeslip chat")
 
 
@@ -58,14 +53,19 @@ def show(reference: str, upcoming: bool, location: str | None, as_json: bool) ->
 @click.command()
 @click.argument("a")
 @click.argument("b")
+@click.option("--patch", is_flag=True, help="Show the lines that differ in each file.")
 @options.store_option
 @options.json_option
-def diff(a: str, b: str, location: str | None, as_json: bool) -> None:
-    """Show where the branches that end at A and B part, and how they differ."""
+def diff(a: str, b: str, patch: bool, location: str | None, as_json: bool) -> None:
+    """Show where the branches that end at A and B part, and how they and their files differ."""
     with options.existing_store(location) as forest:
-        difference = outline.compare(forest, forest.find(a), forest.find(b))
+        first, second, lines = forest.find(a), forest.find(b), ""
+        difference = outline.compare(forest, first, second)
+        if patch:
+            (snapshots, then), (_, now) = files.at(forest, first), files.at(forest, second)
+            lines = snapshots.patch(then, now)
     if as_json:
-        print_json(asdict(difference))
+        print_json(asdict(difference) | ({"patch": lines} if patch else {}))
         return
     if difference.fork:
         say(f"They part at {short(difference.fork)}, with {difference.shared_messages} messages in common.")
@@ -79,6 +79,11 @@ def diff(a: str, b: str, location: str | None, as_json: bool) -> None:
         for key, (old, new) in changes.items():
             say((f"\n{part} {key}", "bold"))
             say((f"- {one_line(dumps(old), 400)}\n", "red"), (f"+ {one_line(dumps(new), 400)}", "green"))
+    if difference.files is not None:
+        say(("\nfiles", "bold"), "" if difference.files else ": the same")
+        display.file_changes(difference.files)
+    for text in lines.split("\n")[:-1]:
+        say((text, {"+": "green", "-": "red", "@": "cyan"}.get(text[:1], "none")))
 
 
 @click.command()

@@ -1,6 +1,7 @@
 """Options that several commands share, and what they resolve to."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,6 +30,9 @@ budget_option = click.option(
     callback=lambda _context, _parameter, text: KEEP if text is None else parse_budget(text),
     help="The most tokens in one request. Default: 32k, or what the model's window allows.",
 )
+workspace_option = click.option("--workspace", metavar="DIR", help="Save these files at every step, to restore later.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what would change.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -48,9 +52,14 @@ def store_location(location: str | None) -> str:
     return os.environ.get("TIMESLIP_STORE") or str(Path(platformdirs.user_data_dir("timeslip"), "store.db"))
 
 
+def again(location: str | None, *words: str) -> str:
+    """A command on the same store, to copy."""
+    return shlex.join(["timeslip", *words, *(["--store", location] if location else [])])
+
+
 @contextmanager
 def existing_store(location: str | None) -> Iterator[Forest]:
-    """For commands that only read: a mistyped path is an error, and not a new store."""
+    """For commands that add no conversation: a mistyped path is an error, and not a new store."""
     path = store_location(location)
     unused = location is None and not os.environ.get("TIMESLIP_STORE") and not os.path.exists(path)
     forest = open_forest(":memory:" if unused else path, create=False)

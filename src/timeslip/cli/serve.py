@@ -8,7 +8,10 @@ import click
 
 from timeslip.cli import options
 from timeslip.cli.terminal import notice
+from timeslip.core.entries import Setup
 from timeslip.errors import needs_extra
+from timeslip.memory.tools import with_files
+from timeslip.timeline import files
 from timeslip.timeline.store import open_forest
 from timeslip.timeline.timeline import KEEP, Keep
 
@@ -18,6 +21,8 @@ from timeslip.timeline.timeline import KEEP, Keep
 @options.budget_option
 @click.option("--record-only", is_flag=True, help="Store every turn, and change no request.")
 @click.option("--no-memory-tools", is_flag=True, help="Keep to the budget, but offer no tools: for models without any.")
+@options.workspace_option
+@click.option("--fold-restores-files", is_flag=True, help="Let the model's fold put the workspace's files back.")
 @options.address_options(port=8787)
 @options.store_option
 def serve(
@@ -25,6 +30,8 @@ def serve(
     budget: int | Keep | None,
     record_only: bool,
     no_memory_tools: bool,
+    workspace: str | None,
+    fold_restores_files: bool,
     host: str,
     port: int,
     location: str | None,
@@ -41,10 +48,13 @@ def serve(
         raise click.UsageError("--record-only changes no request, so it cannot keep to a --budget")
     check_exposure(host, token := os.environ.get(TOKEN_VARIABLE) or None)
     upstream = Upstream(url)
-    policy = Policy(Policy.budget if budget is KEEP else budget, not no_memory_tools, record_only)
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     forest = open_forest(options.store_location(location))
     with closing(forest.database):
+        folder = with_files(Setup(), files.adopt(forest, workspace), fold_restores_files).workspace
+        policy = Policy(
+            Policy.budget if budget is KEEP else budget, not no_memory_tools, record_only, folder, fold_restores_files
+        )
         app = application(forest, upstream, policy, token)
         run(app, host, port, lambda address: notice(f"Serving {upstream.host} at {address}. Ctrl-C stops it."))

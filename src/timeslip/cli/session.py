@@ -19,7 +19,9 @@ from timeslip.documents.wording import question
 from timeslip.errors import InvalidInput, ModelError, TimeslipError
 from timeslip.providers.model import Model
 from timeslip.timeline import outline
+from timeslip.timeline.files import Restore
 from timeslip.timeline.forest import Point
+from timeslip.timeline.going_back import save_present
 from timeslip.timeline.store import Store, forest_of
 from timeslip.timeline.timeline import Keep, Timeline
 
@@ -34,6 +36,7 @@ _HELP = {
     "/exit": "leave (or press Ctrl-D)",
 }
 _WAYS_BACK = [("back", "Go back"), ("note", "Go back with a note"), ("fold", "Fold from here")]
+_WHAT = [("conversation", "The conversation"), ("files", "The files"), ("both", "Both")]
 _METER_CELLS = 20
 
 
@@ -43,6 +46,7 @@ class Session:
         store: Store,
         model: Model,
         budget: int | Keep | None,
+        workspace: str | None,
         system: str | None,
         library: Library | None,
         head: str | None,
@@ -50,7 +54,7 @@ class Session:
     ) -> None:
         self._store, self._forest = store, forest_of(store)
         self._model, self._library = model, library
-        self._options: dict[str, Any] = {"budget": budget, "store": store}
+        self._options: dict[str, Any] = {"budget": budget, "store": store, "workspace": workspace}
         if library and model.calls_tools:
             self._agent = asking.reader(library, name="chat", model=model, **self._options)
         else:
@@ -188,18 +192,35 @@ class Session:
             raise InvalidInput("there is no earlier prompt on this branch; /tree shows the others")
         labels = [(i, one_line(entry.text, max(20, console().width - 12))) for i, entry in enumerate(prompts)]
         prompt = prompts[self._keyboard.pick("Back to before which prompt?", labels, len(prompts) - 1)]
+        what = self._keyboard.pick("Take back what?", _WHAT, "conversation") if prompt.files else "conversation"
+        # The prompt's own snapshot has whatever the user changed before sending it.
+        restore = None if what == "conversation" else self._agreed(Restore(self._forest, prompt))
+        if what == "files":
+            return self._restore(restore)
         way, before = self._keyboard.pick("And then?", _WAYS_BACK, "back"), prompt.parent
         assert before is not None
         note = "" if way == "back" else self._note(before)
         if way == "fold":
             self._change(lambda timeline: timeline.fold(after=before, note=note))
             say(("Folded. The text is still there for /recall.", "dim"))
-            return
+            return self._restore(restore)
+        left = self._point().entry
         rewound = self._agent.rewind(before, note=note or None, **self._place)
-        say((f"Went back. The branch that you left is {display.short(self._point().entry.id)}.", "dim"))
+        say((f"Went back. The branch that you left is {display.short(left.id)}.", "dim"))
         self._head, self._draft = rewound.head, prompt.text
         for call in rewound.effects:
             say(("Not undone: ", "yellow"), one_line(f"{call.name}({call.arguments})", 100))
+        return self._restore(restore, left)
+
+    def _agreed(self, restore: Restore) -> Restore:
+        display.restoration(str(restore.snapshots.workspace), restore.preview)
+        if restore.preview.changes and not self._keyboard.pick("Restore them?", [(True, "Yes"), (False, "No")], True):
+            raise KeyboardInterrupt
+        return restore
+
+    def _restore(self, restore: Restore | None, after: Entry | None = None) -> None:
+        if restore and (undo := restore.apply(save_present(self._forest, restore, after)).undo):
+            say((f"Restored. To undo: timeslip restore {display.short(undo)}", "dim"))
 
     def _note(self, since: str) -> str:
         try:

@@ -6,6 +6,8 @@ import re
 import sys
 from typing import TYPE_CHECKING, Any
 
+import click
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
@@ -41,6 +43,13 @@ def say(*pieces: str | tuple[str, str], end: str = "\n") -> None:
 
 def notice(*pieces: str | tuple[str, str]) -> None:
     console(errors=True).print(styled(*pieces))
+
+
+def confirm(question: str) -> None:
+    """Anything but a yes, the end of the input included, ends the command."""
+    console(errors=True).print(styled((f"{question} [y/N] ", "bold")), end="")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise click.ClickException("nothing was changed; --yes goes ahead without asking")
 
 
 def print_json(value: Any) -> None:

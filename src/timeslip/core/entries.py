@@ -61,6 +61,8 @@ class Setup:
     model: str | None = None
     memory: str | None = None  # the prefix of the model's three tools, or None if it does not have them
     opening: list[Json] = field(default_factory=list)  # system text that a client sends as messages, as it sent them
+    workspace: str | None = None  # the real path of a folder to take snapshots of
+    fold_restores: bool = False  # whether the model's fold may put its files back
 
     @property
     def system_text(self) -> str:
@@ -123,6 +125,13 @@ class Aside:
     reply: str
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """Holds the files as they were just before a restore to the entry `before`, so that it can be undone."""
+
+    before: str
+
+
 Stop = Literal["answer", "max_iter", "max_tokens", "error", "cancelled"]
 
 
@@ -137,7 +146,7 @@ class RunEnd:
 
 
 Edit = Setup | Fold | Eviction | Pin | TableWrite | Rewind | Reminder
-Body = Said | Edit | Aside | RunEnd
+Body = Said | Edit | Aside | RunEnd | Snapshot
 
 
 @dataclass(frozen=True)
@@ -152,6 +161,7 @@ class Entry:
     view: Json | None = None  # an edit's resulting view
     inserted: dict[str, str] = field(default_factory=dict)  # text that this edit put in view, by kind
     trace: Trace | None = None
+    files: str | None = None  # the id of a snapshot of the workspace, taken as this was written
     segment: int = 0  # these two are the store's own numbers, set when it writes the entry
     conversation: int = 0
 

@@ -53,11 +53,15 @@ def resume(view: View, before: View, items: list[Item]) -> View:
     return resumed
 
 
-def fold(view: View, span: Span, note: str, *, by_call: CallKey | None = None) -> tuple[Fold, View]:
+def fold(
+    view: View, span: Span, note: str, *, by_call: CallKey | None = None, restored: bool = False
+) -> tuple[Fold, View]:
     """Replace `span` with `note`, and carry what follows it. A call that asked for this leaves with the span."""
-    check_note(note, view, span)
+    check_note(note, view, None if by_call else span)  # the model was told when it asked
     before = span.before
-    text = wording.fold_note(note, span.first, span.last, _tools(span, view), _changes(before.table, view.table))
+    text = wording.fold_note(
+        note, span.first, span.last, _tools(span, view), _changes(before.table, view.table), restored=restored
+    )
     noted = insert("note", text, span.last, view.count)
     # Where a call fetched the text, the note becomes its result, and everything before that stays as it was.
     fetched = tuple(key for said in span.messages for key in said.answers if key and key[0] < span.first)

@@ -65,8 +65,11 @@ def pointer(first: int, last: int, now: int, calls: Sequence[str], table: Mappin
     return "\n".join(lines)
 
 
-def fold_note(note: str, first: int, last: int, tools: Sequence[str], changes: Mapping[str, Any]) -> str:
-    ran = f"; effects remain from {', '.join(tools)}" if tools else ""
+def fold_note(
+    note: str, first: int, last: int, tools: Sequence[str], changes: Mapping[str, Any], *, restored: bool = False
+) -> str:
+    ran = f"; {'other ' * restored}effects remain from {', '.join(tools)}" if tools else ""
+    ran = "; the workspace's files were put back" * restored + ran
     text = f"[Note in place of {numbers(first, last)}{ran}]\n{note}"
     return f"{text}\n{table_update(changes)}" if changes else text
 
@@ -116,6 +119,7 @@ FOLD_TOOL = (
 )
 FOLD_NOTE = "What to remember. Quote exact facts."
 FOLD_STEPS = "How many rounds of tool calls to fold, counting back. Default 1."
+FOLD_RESTORE = "Also put the workspace's files back as they were before those steps, to abandon a failed attempt."
 CUT_OFF = " [cut off]"
 FOLDED = "Folded."
 RECALL_TOOL = (

@@ -154,9 +154,9 @@ class Turn:
             for call in calls:
                 if call.name in setup.memory_tools:
                     head.append(tools.answer(head, call).message(call, setup))
-            if calls and not head.view.tail.open:
-                tools.close_round(head)
-                head.remind()
+        if calls and not head.view.tail.open:  # a fold may touch files, and so only once all this is on disk
+            tools.close_round(head)
+            head.remind()
 
     def finish(
         self, reply: list[Message], trace: Trace, shown: Sequence[Message], *, answering: bool, truncated: bool = False

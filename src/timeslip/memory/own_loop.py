@@ -30,15 +30,16 @@ def _as_sent(holder: Any) -> Any:
 class Memory:
     """Adds fold, recall and update_table to a timeline's tools, each name after `prefix`, and answers their calls.
 
+    With `fold_restores_files`, a fold may put back the files of the timeline's workspace.
     Raises `InvalidInput` if one of the timeline's own tools has such a name.
     """
 
-    def __init__(self, timeline: Timeline, *, prefix: str = "") -> None:
+    def __init__(self, timeline: Timeline, *, prefix: str = "", fold_restores_files: bool = False) -> None:
         self._head = head = head_of(timeline)
         self._sent: tuple[Trace, float] | None = None
         with head.writing():
-            if (setup := head.view.setup).memory != prefix:
-                head.configure(tools.offer(replace(setup, tools=setup.own_tools), prefix))
+            setup = tools.with_files(head.view.setup, head.view.setup.workspace, fold_restores_files)
+            head.configure(tools.offer(replace(setup, tools=setup.own_tools), prefix))
 
     def request(self) -> Json:
         """As `Timeline.request`, but the model is warned before an eviction, and the request can be shown later."""
@@ -77,8 +78,7 @@ class Memory:
     def answer(self, call: Call) -> bool:
         """If the call is to one of our tools, run it and append its result. False if it is yours to run."""
         if ours := call.name in self._head.view.setup.memory_tools:
-            with self._head.writing():
-                self._append(call, tools.answer(self._head, call))
+            self._append(call, tools.answer(self._head, call))
         return ours
 
     def result(self, call: Call, text: str, *, error: bool = False) -> None:
@@ -88,6 +88,5 @@ class Memory:
         self._append(call, Outcome(text, error))
 
     def _append(self, call: Call, outcome: Outcome) -> None:
-        with self._head.writing():
-            self._head.append(outcome.message(call, self._head.view.setup))
-            tools.close_round(self._head)
+        self._head.append(outcome.message(call, self._head.view.setup))
+        tools.close_round(self._head)

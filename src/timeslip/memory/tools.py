@@ -1,18 +1,20 @@
 """Offering and answering `fold`, `recall` and `update_table`."""
 
+import warnings
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
 from timeslip.core import wording
-from timeslip.core.entries import CallKey, Eviction, Said, Setup
+from timeslip.core.entries import CallKey, Eviction, Said, Setup, Snapshot
 from timeslip.core.fold import Span, check_note
 from timeslip.core.items import Shown, rounds
 from timeslip.core.message import Call, Json, Message, Result, Text, ToolSpec, text_of
-from timeslip.errors import InvalidInput, NotFound
+from timeslip.errors import InvalidInput, NotFound, TimeslipWarning, WorkspaceError
 from timeslip.formats import compose, wire
 from timeslip.formats.wire import parse_arguments
 from timeslip.memory import recall
+from timeslip.timeline import files
 from timeslip.timeline.head import Head
 
 
@@ -62,8 +64,20 @@ def failure(reason: object) -> Outcome:
     return Outcome(wording.failed(reason), error=True)
 
 
-def specs(prefix: str) -> list[ToolSpec]:
-    return [replace(spec, name=prefix + spec.name, parameters=deepcopy(spec.parameters)) for spec in SPECS]
+_RESTORE = _field("boolean", wording.FOLD_RESTORE)
+
+
+def specs(prefix: str, *, restores: bool = False) -> list[ToolSpec]:
+    made = [replace(spec, name=prefix + spec.name, parameters=deepcopy(spec.parameters)) for spec in SPECS]
+    if restores:
+        made[0].parameters["properties"]["restore_files"] = dict(_RESTORE)
+    return made
+
+
+def with_files(setup: Setup, workspace: str | None, fold_restores: bool) -> Setup:
+    if fold_restores and not workspace:
+        raise InvalidInput("a fold can restore files only if there is a workspace")
+    return replace(setup, workspace=workspace, fold_restores=fold_restores)
 
 
 def offer(setup: Setup, prefix: str = "") -> Setup:
@@ -72,7 +86,9 @@ def offer(setup: Setup, prefix: str = "") -> Setup:
     for spec in filter(None, map(form.read_tool, setup.tools)):
         if spec.name in offered.memory_tools:
             raise InvalidInput(f"a tool is named {spec.name!r}, as one of timeslip's own is: rename it or set prefix=")
-    return replace(offered, tools=setup.tools + [form.write_tool(spec) for spec in specs(prefix)])
+    return replace(
+        offered, tools=setup.tools + [form.write_tool(spec) for spec in specs(prefix, restores=setup.fold_restores)]
+    )
 
 
 def withdraw(head: Head) -> None:
@@ -84,12 +100,16 @@ def answer(head: Head, call: Call) -> Outcome:
     """Answer a call to one of our tools in the open round. A fold is checked now, and applied by `close_round`."""
     name = call.name.removeprefix(head.view.setup.memory or "")
     try:
-        arguments = _arguments(call, next(spec for spec in SPECS if spec.name == name))
+        arguments = _arguments(call, next(spec for spec in _specs(head) if spec.name == name))
         match name:
             case "fold":
                 if _accepted_fold(head):
                     raise InvalidInput("this round already has a fold")
-                check_note(arguments["note"], head.view, _span(head, arguments.get("steps", 1)))
+                span = _span(head, arguments.get("steps", 1))
+                # Abandoning an attempt is worth a fold even if it wins no room.
+                check_note(arguments["note"], head.view, None if arguments.get("restore_files") else span)
+                if arguments.get("restore_files"):
+                    _check_restore(head, span)
                 return Outcome(wording.FOLDED)
             case "recall":
                 return Outcome(recall.answer(head, **arguments))
@@ -118,7 +138,7 @@ def take_effect(head: Head, results: Said) -> None:
             call = _call(head, key)
             if call.name in head.view.setup.memory_tools[2:]:
                 head.update_table(_arguments(call, SPECS[2])["rows"], announce=False)
-    close_round(head)
+    close_round(head, touch_files=False)  # a client's history may be a replay of what happened long ago
 
 
 def _call(head: Head, key: CallKey) -> Call:
@@ -127,12 +147,41 @@ def _call(head: Head, key: CallKey) -> Call:
     return said.message.calls[key[1]]
 
 
-def close_round(head: Head) -> None:
+def close_round(head: Head, *, touch_files: bool = True) -> None:
     """Apply the fold that the model asked for in the round that has just had its last result, if it did."""
     if not head.view.tail.open and (accepted := _accepted_fold(head)):
         key, call = accepted
-        arguments = _arguments(call, SPECS[0])
-        head.fold(_span(head, arguments.get("steps", 1)), arguments["note"], by_call=key)
+        arguments = _arguments(call, _specs(head)[0])
+        span = _span(head, arguments.get("steps", 1))
+        head.fold(
+            span,
+            arguments["note"],
+            by_call=key,
+            restored=touch_files and bool(arguments.get("restore_files")) and _restore(head, span),
+        )
+
+
+def _specs(head: Head) -> list[ToolSpec]:
+    return specs("", restores=head.view.setup.fold_restores)
+
+
+def _check_restore(head: Head, span: Span) -> None:
+    calls = (call for _, said in head.round(head.view.tail.round) for call in said.message.calls)
+    if any(call.name not in head.view.setup.memory_tools for call in calls):
+        raise InvalidInput("restoring files would undo the calls beside this one: make it on its own")
+    files.at(head.forest, head.locate(span.first - 1))
+
+
+def _restore(head: Head, span: Span) -> bool:
+    """If it fails, the fold goes ahead, and its note tells the model that the effects remain."""
+    try:
+        restore = files.Restore(head.forest, head.locate(span.first - 1))
+        undo = head.write(Snapshot(restore.to.id), snapshot=restore.present).id if restore.preview.changes else None
+        restore.apply(undo)
+    except (WorkspaceError, NotFound, InvalidInput) as error:
+        warnings.warn(f"a fold did not restore the files: {error}", TimeslipWarning, stacklevel=1)
+        return False
+    return True
 
 
 def _arguments(call: Call, spec: ToolSpec) -> Json:
@@ -156,6 +205,8 @@ def _typed(name: str, value: Any, kind: str) -> Any:
     match kind, value:
         case ("string", str()) | ("object", dict()):
             return value
+        case "boolean", bool() | "true" | "false":
+            return value in (True, "true")
         case "string", int() | float():
             return str(value)
         case "integer", int() | float() | str() if (digits := str(value).removesuffix(".0")).isdecimal():

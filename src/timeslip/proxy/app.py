@@ -43,6 +43,8 @@ class Policy:
     budget: int | None = 32_000
     memory_tools: bool = True
     record_only: bool = False
+    workspace: str | None = None
+    fold_restores: bool = False
 
 
 def application(forest: Forest, upstream: Upstream, policy: Policy, token: str | None) -> ASGIApp:
@@ -131,7 +133,12 @@ class _Proxy:
         if not isinstance(history, list) or not isinstance(body.get("stream_options") or {}, dict):
             raise InvalidInput(f"its {dialect.history} or its stream_options are malformed")
         policy, model = self._policy, body.get("model")
-        setup = Setup(dialect.format, model=model if isinstance(model, str) else None)
+        setup = Setup(
+            dialect.format,
+            model=model if isinstance(model, str) else None,
+            workspace=policy.workspace,
+            fold_restores=policy.fold_restores,
+        )
         setup = amended(setup, None if policy.record_only else policy.budget, dialect.system(body), dialect.tools(body))
         if policy.memory_tools and not policy.record_only:
             setup = tools.offer(setup, PREFIX)

@@ -23,6 +23,7 @@ KINDS: dict[str, type[Body]] = {
     "reminder": entries.Reminder,
     "aside": entries.Aside,
     "run": entries.RunEnd,
+    "snapshot": entries.Snapshot,
 }
 _NAMES = {body: name for name, body in KINDS.items()}
 _COMPRESS_FROM = 200
@@ -39,6 +40,8 @@ def content_of(entry: Entry) -> Json:
         content["view"] = entry.view
     if entry.inserted:
         content["inserted"] = entry.inserted
+    if entry.files:
+        content["files"] = entry.files
     if trace := entry.trace:
         usage = list(vars(trace.usage).values()) if trace.usage else None
         content["trace"] = [trace.at, trace.digest, trace.model, trace.seconds, usage, trace.error]
@@ -59,11 +62,12 @@ def _said_content(said: Said, number: int) -> Json:
 def entry_from(kind: str, content: Json, **place: Any) -> Entry:
     content = content.copy()
     view, inserted, trace = content.pop("view", None), content.pop("inserted", {}), content.pop("trace", None)
+    files = content.pop("files", None)
     if trace:
         at, digest, model, seconds, usage, error = trace
         trace = Trace(at, digest, model, seconds, Usage(*usage) if usage else None, error)
     body = _said(content, place["number"]) if kind == "message" else KINDS[kind](**content)
-    return Entry(body=body, view=view, inserted=inserted, trace=trace, **place)
+    return Entry(body=body, view=view, inserted=inserted, trace=trace, files=files, **place)
 
 
 def _said(content: Json, number: int) -> Said:

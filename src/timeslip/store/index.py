@@ -47,6 +47,16 @@ def add(database: Database, entry: Entry, passages: list[Analysed]) -> None:
     database.write_many("INSERT INTO postings (rowid, terms) VALUES (?, ?)", postings)
 
 
+def remove(database: Database, conversation: int, segments: list[int]) -> None:
+    """An index that holds no text must be told a row's terms to delete it, so they are read back from the index."""
+    database.rows("CREATE VIRTUAL TABLE IF NOT EXISTS temp.instances USING fts5vocab(main, postings, instance)")
+    sql = "SELECT doc, group_concat(term, ' ') FROM temp.instances WHERE term >= ? AND term < ? GROUP BY doc"
+    rows = database.rows(sql, [f"{conversation:x}_", f"{conversation:x}`"])
+    database.write_many("INSERT INTO postings (postings, rowid, terms) VALUES ('delete', ?, ?)", rows)
+    keys = [(segment << _PLACE_BITS, (segment + 1 << _PLACE_BITS) - 1) for segment in segments]
+    database.write_many("DELETE FROM passages WHERE key BETWEEN ? AND ?", keys)
+
+
 @dataclass(frozen=True)
 class _Stretch:
     first: int  # passage keys

@@ -39,6 +39,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE TABLE marks (hash BLOB PRIMARY KEY, entry INTEGER NOT NULL) WITHOUT ROWID",
         "CREATE INDEX marks_by_entry ON marks (entry)",
         "CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID",
+        "CREATE INDEX heads_by_entry ON heads (entry)",
     ),
 ]
 
@@ -48,6 +49,7 @@ class Database:
 
     def __init__(self, location: str, *, create: bool = True) -> None:
         self.location = location
+        self.identity = f"memory {os.urandom(8).hex()}" if location == ":memory:" else os.path.realpath(location)
         self._lock = threading.RLock()
         with self._translated():
             if location != ":memory:":
@@ -78,6 +80,7 @@ class Database:
         version = self._version()  # before anything is written, so that a file that we refuse stays untouched
         self.rows("PRAGMA synchronous = FULL")
         self.rows("PRAGMA temp_store = MEMORY")
+        self.rows("PRAGMA secure_delete = ON")
         if version == len(MIGRATIONS):
             return
         self.rows("PRAGMA auto_vacuum = INCREMENTAL")
@@ -148,6 +151,13 @@ class Database:
                 yield
             finally:
                 self._connection.rollback()
+
+    def scrub(self) -> bool:
+        """Give back the space of deleted rows, and their traces. False if a reader kept some in the log."""
+        with self._lock, self._translated():
+            self.rows("INSERT INTO postings (postings) VALUES ('optimize')")
+            self._connection.executescript("PRAGMA incremental_vacuum")
+            return not self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
 
     def close(self) -> None:
         with self._lock:

@@ -19,6 +19,9 @@ DEPTH_BITS = 32
 _DEPTH = (1 << DEPTH_BITS) - 1
 _COLUMNS = "key, id, parent, conversation, kind, number, base, time, body"
 _BATCH = 200
+_TIPS = f"""segments s JOIN entries e ON e.key = (
+    SELECT max(key) FROM entries WHERE key BETWEEN (s.id << {DEPTH_BITS}) AND ((s.id << {DEPTH_BITS}) | {_DEPTH})
+)"""
 
 Range = tuple[int, int]  # the first and last key of a timeline's stay in one segment
 
@@ -67,7 +70,18 @@ class Tree:
     def at_key(self, key: int) -> Entry:
         if found := self._select("key = ?", [key]):
             return found[0]
+        self._fork_of(key >> DEPTH_BITS)
         raise StoreError(f"{self._db.location} is damaged: an entry is missing from segment {key >> DEPTH_BITS}")
+
+    def _fork_of(self, segment: int) -> int | None:
+        """The key that a segment branches from."""
+        if not (rows := self._db.rows("SELECT fork FROM segments WHERE id = ?", [segment])):
+            raise self._deleted()
+        fork: int | None = rows[0][0]
+        return fork
+
+    def _deleted(self) -> NotFound:
+        return NotFound(f"that conversation has been deleted from {self._db.location}")
 
     def number_at(self, key: int) -> int:
         return int(self._db.rows("SELECT number FROM entries WHERE key = ?", [key])[0][0])
@@ -87,7 +101,10 @@ class Tree:
             conversation = segment
         else:
             segment, conversation = parent.segment, parent.conversation
-            if self._db.rows("SELECT 1 FROM entries WHERE key = ?", [key_of(parent) + 1]):
+            there = self._db.rows("SELECT key FROM entries WHERE key IN (?, ?)", [key_of(parent), key_of(parent) + 1])
+            if not there:
+                raise self._deleted()
+            if len(there) > 1:
                 sql = "INSERT INTO segments (conversation, fork) VALUES (?, ?) RETURNING id"
                 [(segment,)] = self._db.rows(sql, [conversation, key_of(parent)])
         entry = replace(entry, segment=segment, conversation=conversation)
@@ -102,7 +119,7 @@ class Tree:
         ranges: list[Range] = []
         last: int | None = key_of(head)
         while last is not None and last & _DEPTH >= since:
-            [(fork,)] = self._db.rows("SELECT fork FROM segments WHERE id = ?", [last >> DEPTH_BITS])
+            fork = self._fork_of(last >> DEPTH_BITS)
             first_depth = max(since, 0 if fork is None else (fork & _DEPTH) + 1)
             ranges.append((last & ~_DEPTH | first_depth, last))
             last = fork
@@ -156,27 +173,46 @@ class Tree:
 
     def conversations(self) -> list[tuple[int, int]]:
         """Each conversation's number and the key of its newest entry, newest first."""
-        sql = f"""
-            SELECT s.conversation, e.key, max(e.time) AS newest FROM segments s JOIN entries e ON e.key = (
-                SELECT max(key) FROM entries WHERE key BETWEEN s.id << {DEPTH_BITS} AND s.id << {DEPTH_BITS} | {_DEPTH}
-            ) GROUP BY s.conversation ORDER BY newest DESC
-        """
-        return [(conversation, key) for conversation, key, _ in self._db.rows(sql)]
+        newest: dict[int, int] = {}
+        for conversation, key in self._db.rows(
+            f"SELECT s.conversation, e.key FROM {_TIPS} ORDER BY e.time DESC, e.key DESC"
+        ):
+            newest.setdefault(conversation, key)
+        return list(newest.items())
 
     def segments(self, conversation: int) -> list[int]:
         return [
             id for (id,) in self._db.rows("SELECT id FROM segments WHERE conversation = ? ORDER BY id", [conversation])
         ]
 
-    def everything(self, conversation: int) -> Iterator[Entry]:
+    def everything(self, conversation: int, *, kinds: Sequence[str] = ()) -> Iterator[Entry]:
         """The whole tree, parents before their children."""
         for segment in self.segments(conversation):
-            yield from self._scan(segment << DEPTH_BITS, segment << DEPTH_BITS | _DEPTH)
+            yield from self._scan(segment << DEPTH_BITS, segment << DEPTH_BITS | _DEPTH, kinds)
 
-    def names(self) -> list[tuple[str, str, int]]:
-        """Each name, with the id and the conversation of its head."""
-        sql = "SELECT name, id, conversation FROM heads JOIN entries ON key = entry ORDER BY name"
-        return [(name, id.hex(), conversation) for name, id, conversation in self._db.rows(sql)]
+    def newest(self, conversation: int) -> Entry:
+        sql = f"SELECT e.key FROM {_TIPS} WHERE s.conversation = ? ORDER BY e.time DESC, e.key DESC LIMIT 1"
+        if not (rows := self._db.rows(sql, [conversation])):
+            raise self._deleted()
+        return self.at_key(rows[0][0])
+
+    def remove(self, conversation: int) -> None:
+        """Inside a transaction. Segments' numbers are never used again."""
+        for segment in self.segments(conversation):
+            keys = [segment << DEPTH_BITS, segment << DEPTH_BITS | _DEPTH]
+            self._db.rows("DELETE FROM entries WHERE key BETWEEN ? AND ?", keys)
+            self._db.rows("DELETE FROM marks WHERE entry BETWEEN ? AND ?", keys)
+            self._db.rows("DELETE FROM heads WHERE entry BETWEEN ? AND ?", keys)
+        self._db.rows("DELETE FROM segments WHERE conversation = ?", [conversation])
+
+    def names(self, conversation: int) -> dict[str, str]:
+        """Each of its names, with the id of that head."""
+        sql = f"""
+            SELECT h.name, e.id FROM segments s
+            JOIN heads h ON h.entry BETWEEN (s.id << {DEPTH_BITS}) AND ((s.id << {DEPTH_BITS}) | {_DEPTH})
+            JOIN entries e ON e.key = h.entry WHERE s.conversation = ?
+        """
+        return {name: id.hex() for name, id in sorted(self._db.rows(sql, [conversation]))}
 
     def named(self, name: str) -> Entry | None:
         rows = self._db.rows("SELECT entry FROM heads WHERE name = ?", [name])

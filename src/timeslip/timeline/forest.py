@@ -66,6 +66,10 @@ class Forest:
             if len(self._recent) > _REMEMBERED_HEADS:
                 self._recent.popitem(last=False)
 
+    def forget(self) -> None:
+        with self._lock:
+            self._recent.clear()
+
     def find(self, reference: str) -> Entry:
         """By a name, or by any unique prefix of an id."""
         if entry := self.tree.named(reference):

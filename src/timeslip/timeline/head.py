@@ -23,6 +23,7 @@ from timeslip.core.entries import (
     Pin,
     Reminder,
     Rewind,
+    RunEnd,
     Said,
     Setup,
     Trace,
@@ -37,6 +38,7 @@ from timeslip.core.view import Tail, View, empty_view
 from timeslip.errors import BudgetTooSmall, HeadMoved, InvalidInput, NotFound, TimeslipWarning
 from timeslip.search.analysis import passages
 from timeslip.store import index
+from timeslip.timeline import files
 from timeslip.timeline.forest import Forest, Point
 
 _WARN_AT = 0.75  # of the budget
@@ -50,6 +52,7 @@ class Head:
         self.observer: Callable[[Point], None] | None = None  # told of each entry once it is on disk
         self.forks = False  # on losing its name to another writer, keep the write as a branch, then raise
         self._lock = threading.RLock()
+        self._files: tuple[str, str] | None = None  # a workspace and its snapshot, in the open transaction
         self._written: list[Point] | None = None  # by the open transaction
 
     @classmethod
@@ -58,8 +61,9 @@ class Head:
         id = id or new_id()
         view = empty_view(setup, id, forest.count)
         require_working_room(view)
+        taken = files.take(forest, setup.workspace, id) if setup.workspace else None
         with forest.database.transaction():
-            root = forest.tree.add(Entry(id, None, 0, 0, 0, time or now(), setup, saved.save(view)), None)
+            root = forest.tree.add(Entry(id, None, 0, 0, 0, time or now(), setup, saved.save(view), files=taken), None)
             if name is not None:
                 forest.tree.move(name, None, root)
         return cls(forest, Point(root, view), name)
@@ -89,7 +93,7 @@ class Head:
                 self.point = before
                 raise
             finally:
-                self._written = None
+                self._written = self._files = None
             self.forest.remember(self.point, before)
             for point in written:
                 if self.observer:
@@ -109,7 +113,14 @@ class Head:
         return None
 
     def write(
-        self, body: Body, view: View | None = None, *, id: str = "", time: float = 0, trace: Trace | None = None
+        self,
+        body: Body,
+        view: View | None = None,
+        *,
+        id: str = "",
+        time: float = 0,
+        trace: Trace | None = None,
+        snapshot: str | None = None,
     ) -> Entry:
         """Add one entry. `view` is what follows from it, if that is known, or the view that an aside was asked in."""
         with self.writing():
@@ -126,6 +137,8 @@ class Head:
                 entry = replace(entry, view=saved.save(view), inserted=texts)
                 if not isinstance(body, Aside):
                     entry, following = replace(entry, base=entry.depth), view
+            if (workspace := following.setup.workspace) and (snapshot or self._is_a_moment(body, following)):
+                entry = replace(entry, files=snapshot or self._snapshot(workspace))
             entry = self.forest.tree.add(entry, parent)
             if not (isinstance(body, Said) and body.recalled):
                 index.add(self.forest.database, entry, passages(entry.text))
@@ -133,6 +146,20 @@ class Head:
             assert self._written is not None
             self._written.append(self.point)
             return entry
+
+    def _is_a_moment(self, body: Body, following: View) -> bool:
+        """Whether the files are saved: at a prompt, after a round of tools, at an answer or the end of a run."""
+        match body:
+            case Said(message):
+                return message.from_user or (message.role != "system" and not following.tail.open)
+            case Setup(workspace=workspace):
+                return workspace != self.view.setup.workspace
+        return isinstance(body, RunEnd)
+
+    def _snapshot(self, workspace: str) -> str:
+        if not self._files or self._files[0] != workspace:
+            self._files = workspace, files.take(self.forest, workspace, files.root_id(self.forest, self.entry))
+        return self._files[1]
 
     def locate(self, reference: str | int) -> Entry:
         """An entry of this timeline, by its id or by its message number."""
@@ -265,9 +292,12 @@ class Head:
         items = tuple(item for item in before.items if item.number <= after.number or role(item) == "pointer")
         return Span(replace(before, items=items), after.number + 1, messages)
 
-    def fold(self, span: Span, note: str, *, by_call: CallKey | None = None) -> Entry:
+    def fold(self, span: Span, note: str, *, by_call: CallKey | None = None, restored: bool = False) -> Entry:
+        """`restored` says that the files have just been put back as they were before the span."""
         with self.writing():
-            return self.write(*fold(self.view, span, note, by_call=by_call))
+            workspace, self._files = self.view.setup.workspace, None if restored else self._files
+            snapshot = self._snapshot(workspace) if restored and workspace else None
+            return self.write(*fold(self.view, span, note, by_call=by_call, restored=restored), snapshot=snapshot)
 
     def rewind(self, to: Entry, note: str | None) -> list[Call]:
         """Move to any entry of this conversation. Returns the calls that were left behind, whose effects remain."""

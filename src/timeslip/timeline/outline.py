@@ -12,7 +12,9 @@ from timeslip.core.text import one_line
 from timeslip.formats.render import Rendering
 from timeslip.store.codec import kind_of
 from timeslip.store.tree import DEPTH_BITS
+from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
+from timeslip.workspace.snapshots import FileChange
 
 _SUMMARY = 200
 
@@ -29,17 +31,15 @@ class Conversation:
 
 
 def conversations(forest: Forest, limit: int | None, offset: int = 0) -> list[Conversation]:
-    tree, names = forest.tree, defaultdict(list)
-    for name, _, conversation in tree.names():
-        names[conversation].append(name)
-    found = []
-    for number, key in tree.conversations()[offset:][:limit]:
-        root, newest = tree.at_key(number << DEPTH_BITS), tree.at_key(key)
-        opening = (tree.message(newest, n) for n in range(1, newest.number + 1))
-        title = next((one_line(entry.text, _SUMMARY) for entry in islice(opening, 5) if entry.speaker == "user"), "")
-        branches = len(tree.segments(number))
-        found.append(Conversation(root.id, newest.id, names[number], title, newest.number, branches, newest.time))
-    return found
+    return [conversation(forest, forest.tree.at_key(key)) for _, key in forest.tree.conversations()[offset:][:limit]]
+
+
+def conversation(forest: Forest, newest: Entry) -> Conversation:
+    tree, number = forest.tree, newest.conversation
+    opening = (tree.message(newest, n) for n in range(1, newest.number + 1))
+    title = next((one_line(entry.text, _SUMMARY) for entry in islice(opening, 5) if entry.speaker == "user"), "")
+    root, names, branches = tree.at_key(number << DEPTH_BITS), list(tree.names(number)), len(tree.segments(number))
+    return Conversation(root.id, newest.id, names, title, newest.number, branches, newest.time)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Node:
 def outline(forest: Forest, conversation: int) -> list[Node]:
     """Every entry, parents first."""
     names = defaultdict(list)
-    for name, id, _ in forest.tree.names():
+    for name, id in forest.tree.names(conversation).items():
         names[id].append(name)
     nodes: list[Node] = []
     view = None
@@ -87,6 +87,8 @@ def _summary(entry: Entry) -> str:
             return wording.rows(rows).replace("\n", ", ")
         case entries.Aside(reply):
             return reply
+        case entries.Snapshot(before):
+            return f"the files before a restore to {before[:8]}"
         case RunEnd(stop, agent, _, error):
             return f"{agent}: {stop}" + (f": {error}" if error else "")
     return entry.text
@@ -141,6 +143,7 @@ class Difference:
     b: Side
     setup: dict[str, tuple[Any, Any]]
     table: dict[str, tuple[Any, Any]]
+    files: list[FileChange] | None  # None unless both have snapshots of one workspace
 
 
 def compare(forest: Forest, a: Entry, b: Entry) -> Difference:
@@ -158,6 +161,7 @@ def compare(forest: Forest, a: Entry, b: Entry) -> Difference:
         side(b, second.tokens),
         _differing(vars(first.setup), vars(second.setup)),
         _differing(first.table, second.table),
+        files.changes(forest, a, b),
     )
 
 

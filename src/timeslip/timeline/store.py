@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Self
 
 from timeslip.core.entries import Setup
@@ -10,6 +11,8 @@ from timeslip.core.message import Format, Json
 from timeslip.core.tokens import estimate
 from timeslip.errors import InvalidInput
 from timeslip.store.sqlite import Database
+from timeslip.timeline import erasure, files, going_back
+from timeslip.timeline.files import Restore, Restored
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 from timeslip.timeline.timeline import KEEP, Keep, Timeline, amended
@@ -40,12 +43,15 @@ class Store:
         system_prompt: str | list[Json] | None = None,
         tools: Sequence[Json] | None = None,
         format: Format = "chat",
+        workspace: str | os.PathLike[str] | None = None,
     ) -> Timeline:
         """Begin a conversation. `budget` caps each request's input, in tokens; `tools` are the provider's own JSON.
 
+        The files under `workspace` are saved at each prompt, round of tools and answer.
         Raises `BudgetTooSmall` if the system text and tools leave no room for messages.
         """
-        return Timeline(Head.start(self._forest, amended(Setup(), budget, system_prompt, tools, format)))
+        setup = amended(Setup(), budget, system_prompt, tools, format)
+        return Timeline(Head.start(self._forest, replace(setup, workspace=files.adopt(self._forest, workspace))))
 
     def at(self, id: str) -> Timeline:
         """The timeline that ends at an entry or a run. Appending to it branches. Raises `NotFound`."""
@@ -59,9 +65,30 @@ class Store:
         system_prompt: str | list[Json] | Keep | None = KEEP,
         tools: Sequence[Json] | Keep | None = KEEP,
         format: Format | Keep = KEEP,
+        workspace: str | os.PathLike[str] | Keep | None = KEEP,
     ) -> Timeline:
         """Open a named head, or create it with the defaults of `start`. Options that are given replace its own."""
-        return Timeline(open_named(self._forest, name, lambda old: amended(old, budget, system_prompt, tools, format)))
+        folder = workspace if workspace is KEEP else files.adopt(self._forest, workspace)
+
+        def setup(old: Setup) -> Setup:
+            new = amended(old, budget, system_prompt, tools, format)
+            return new if folder is KEEP else replace(new, workspace=folder)
+
+        return Timeline(open_named(self._forest, name, setup))
+
+    def restore(self, id: str, *, paths: Sequence[str | os.PathLike[str]] = (), dry_run: bool = False) -> Restored:
+        """Put the workspace back as it was at an entry or a run, or only `paths` within it. No timeline moves.
+
+        The present is saved first: restore the result's `undo` to get it back. Raises `NotFound` if there is no
+        snapshot, and `WorkspaceError`, saying how to finish or undo it, if it had to stop.
+        """
+        restore = Restore(self._forest, self._forest.tree.get(id), paths, keep=not dry_run)
+        return restore.preview if dry_run else restore.apply(going_back.save_present(self._forest, restore))
+
+    def delete(self, id: str) -> None:
+        """Delete for good the conversation that holds an entry, a run or a name, with every branch and snapshot."""
+        tree = self._forest.tree
+        erasure.delete(self._forest, [((isinstance(id, str) and tree.named(id)) or tree.get(id)).conversation])
 
 
 def check_name(name: str) -> None:

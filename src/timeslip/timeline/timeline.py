@@ -2,20 +2,22 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from itertools import islice
 from typing import Any
 
 from timeslip.core.entries import Said, Setup
-from timeslip.core.message import Call, Format, Json
+from timeslip.core.message import Format, Json
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import InvalidInput
 from timeslip.formats import accept, wire
 from timeslip.formats.render import Rendering
 from timeslip.formats.wire import plain_json
-from timeslip.timeline import archive
+from timeslip.timeline import archive, going_back
 from timeslip.timeline.archive import Page, Passage, RowValue, Search
+from timeslip.timeline.files import Restore
+from timeslip.timeline.going_back import Rewound
 from timeslip.timeline.head import Head
 
 
@@ -26,12 +28,6 @@ class Keep(Enum):
 
 
 KEEP = Keep.KEEP
-
-
-@dataclass(frozen=True)
-class Rewound:
-    head: str
-    effects: list[Call]  # calls made on the abandoned branch: going back does not undo what they did
 
 
 class Timeline:
@@ -101,11 +97,14 @@ class Timeline:
         with head.writing():
             return head.fold(head.span(head.locate(after), None if through is None else head.locate(through)), note).id
 
-    def rewind(self, to: str | int, *, note: str | None = None) -> Rewound:
-        """Move the head to another entry of this conversation, bringing nothing but `note`. The old branch stays."""
+    def rewind(self, to: str | int, *, note: str | None = None, restore_files: bool = False) -> Rewound:
+        """Move the head to another entry of this conversation, bringing nothing but `note`. The old branch stays.
+
+        `restore_files` puts the workspace back too, as `Store.restore` does.
+        """
         head = self._head
-        effects = head.rewind(head.locate(to) if isinstance(to, int) else head.forest.tree.get(to), note)
-        return Rewound(self.head, effects)
+        target = head.locate(to) if isinstance(to, int) else head.forest.tree.get(to)
+        return going_back.rewind(head, target, note, Restore(head.forest, target) if restore_files else None)
 
     def pin(self, id: str | int) -> None:
         """Keep a message in view, whole, from now on. If it has left, it comes back."""

@@ -25,7 +25,7 @@ _PLACE = ("id", "parent", "depth", "number", "base", "time")
 
 
 def lines(forest: Forest, head: Entry) -> Iterator[str]:
-    names = {name: id for name, id, conversation in forest.tree.names() if conversation == head.conversation}
+    names = forest.tree.names(head.conversation)
     entries = list(forest.tree.everything(head.conversation))
     yield _line({"timeslip": VERSION, "head": head.id, "entries": len(entries), "names": names})
     for entry in entries:

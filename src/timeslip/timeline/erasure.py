@@ -1,0 +1,26 @@
+"""Removing things for good. Everything else only ever moves text out of view."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from timeslip.core.entries import Setup
+from timeslip.store import index
+from timeslip.timeline import files
+from timeslip.timeline.forest import Forest
+
+
+def delete(forest: Forest, conversations: Collection[int]) -> None:
+    """With every branch, name and snapshot. The store goes first: a snapshot too many harms nobody."""
+    roots_by_workspace = defaultdict(list)
+    with forest.database.transaction():
+        for conversation in conversations:
+            setups = list(forest.tree.everything(conversation, kinds=["setup"]))
+            for workspace in {entry.body.workspace for entry in setups if isinstance(entry.body, Setup)}:
+                roots_by_workspace[workspace].append(setups[0].id)
+            index.remove(forest.database, conversation, forest.tree.segments(conversation))
+            forest.tree.remove(conversation)
+    forest.forget()
+    for workspace, roots in roots_by_workspace.items():
+        if workspace:
+            files.snapshots_of(forest, workspace).free(roots)
+    forest.database.scrub()

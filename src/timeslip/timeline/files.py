@@ -1,0 +1,118 @@
+"""A timeline's workspace: which snapshot belongs to an entry, and restoring it."""
+
+import os
+import re
+import shlex
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from timeslip.core.entries import Entry
+from timeslip.errors import InvalidInput, NotFound, TimeslipError, TimeslipWarning, WorkspaceError
+from timeslip.store.tree import DEPTH_BITS
+from timeslip.timeline.forest import Forest
+from timeslip.workspace import restoring
+from timeslip.workspace.snapshots import FileChange, Snapshots, checked
+
+FAILED = "failed"  # in place of a snapshot's id, so that an older one is never taken for this moment's
+
+
+@dataclass(frozen=True)
+class Restored:
+    changes: list[FileChange]
+    left_alone: dict[str, str]  # each path that a restore never touches, with the reason
+    undo: str | None  # an entry that has the files as they were: restore it to undo this. None if nothing changed.
+
+
+def snapshots_of(forest: Forest, workspace: str) -> Snapshots:
+    return Snapshots(Path(workspace), forest.database.identity)
+
+
+def adopt(forest: Forest, folder: str | os.PathLike[str] | None) -> str | None:
+    """Check a workspace that a caller has named, and take the slow first snapshot while no transaction is open."""
+    if folder is None:
+        return None
+    snapshots = snapshots_of(forest, str(checked(folder)))
+    snapshots.repository.create()
+    snapshots.take(None)
+    if unfinished := snapshots.repository.note("restoring"):
+        warnings.warn(_advice("a restore was interrupted", unfinished), TimeslipWarning, stacklevel=3)
+    return str(snapshots.workspace)
+
+
+def take(forest: Forest, workspace: str, conversation: str) -> str:
+    """A conversation goes on without its snapshots, rather than stop."""
+    try:
+        return snapshots_of(forest, workspace).take(conversation)
+    except WorkspaceError as error:
+        warnings.warn(f"no snapshot was taken: {error}", TimeslipWarning, stacklevel=1)
+        return FAILED
+
+
+def root_id(forest: Forest, entry: Entry) -> str:
+    return forest.tree.at_key(entry.conversation << DEPTH_BITS).id
+
+
+def at(forest: Forest, entry: Entry) -> tuple[Snapshots, str]:
+    """The latest snapshot at or before an entry. Raises `NotFound`."""
+    found, workspace = entry, forest.point(entry).view.setup.workspace
+    while workspace and not found.files and found.parent:  # the setup that named the workspace has one
+        found = forest.tree.get(found.parent)
+    if not (found.files and workspace):
+        raise NotFound(f"there are no files at entry {entry.id}: its conversation had no workspace then")
+    if not re.fullmatch("[0-9a-f]{40}", found.files):
+        raise NotFound(f"there are no files at entry {entry.id}: its snapshot could not be taken")
+    return snapshots_of(forest, workspace), found.files
+
+
+def changes(forest: Forest, a: Entry, b: Entry) -> list[FileChange] | None:
+    """None unless both have a snapshot of the same workspace."""
+    try:
+        (snapshots, old), (others, new) = at(forest, a), at(forest, b)
+    except NotFound:
+        return None
+    if snapshots.workspace != others.workspace:
+        return None
+    return [difference.summary for difference in snapshots.differences(old, new)]
+
+
+class Restore:
+    """Making one saves the present, and touches nothing. `preview` is what `apply` will do."""
+
+    def __init__(
+        self, forest: Forest, to: Entry, paths: Sequence[str | os.PathLike[str]] = (), *, keep: bool = True
+    ) -> None:
+        if isinstance(paths, str | os.PathLike):
+            raise InvalidInput("paths is a list of paths")
+        self.to = to
+        self.snapshots, target = at(forest, to)
+        if checked(self.snapshots.workspace) != self.snapshots.workspace:
+            raise WorkspaceError(f"the workspace {self.snapshots.workspace} is now a link to another folder")
+        self._paths = [os.fspath(path) for path in paths]
+        self._plan = restoring.plan(self.snapshots, target, self._paths, root_id(forest, to) if keep else None)
+        self.present = self._plan.present
+        self.preview = Restored([step.summary for step in self._plan.steps], self._plan.left_alone, None)
+
+    def apply(self, undo: str | None) -> Restored:
+        """`undo` is the entry, already on disk, that holds `present`."""
+        repository = self.snapshots.repository
+        note: dict[str, Any] = {"to": self.to.id, "paths": self._paths, "undo": undo}
+        with repository.locked():
+            unfinished = repository.note("restoring")
+            if unfinished | {"undo": undo} == note:  # this finishes it, and one undo goes back past both
+                note = unfinished
+            repository.set_note("restoring", note)
+        try:
+            restoring.apply(self.snapshots, self._plan)
+        except TimeslipError as error:
+            raise WorkspaceError(_advice(f"{error}. The restore stopped there", note)) from error
+        with repository.locked():
+            repository.set_note("restoring", {})
+        return Restored(self.preview.changes, self.preview.left_alone, note["undo"])
+
+
+def _advice(what: str, note: dict[str, Any]) -> str:
+    again = shlex.join(["timeslip", "restore", note["to"], *note["paths"]])
+    return f"{what}, and nothing is lost: finish it with `{again}`, or undo it with `timeslip restore {note['undo']}`"

@@ -1,0 +1,37 @@
+"""Rewinding and restoring, in the order that cannot lose work: save, record, and only then touch the files."""
+
+from dataclasses import dataclass
+
+from timeslip.core.entries import Entry, Snapshot
+from timeslip.core.message import Call
+from timeslip.timeline.files import Restore, Restored
+from timeslip.timeline.forest import Forest
+from timeslip.timeline.head import Head
+
+
+@dataclass(frozen=True)
+class Rewound:
+    head: str
+    effects: list[Call]  # calls made on the abandoned branch: going back does not undo what they did
+    files: Restored | None = None  # if they were restored
+
+
+def rewind(head: Head, to: Entry, note: str | None, restore: Restore | None) -> Rewound:
+    with head.writing():
+        undo = save_present(head.forest, restore, head.entry) if restore else None
+        effects = head.rewind(to, note)
+    return Rewound(head.entry.id, effects, restore.apply(undo) if restore else None)
+
+
+def save_present(forest: Forest, restore: Restore, after: Entry | None = None) -> str | None:
+    """Record the files that `restore` will replace, in an entry that follows `after` or else the newest one."""
+    if not restore.preview.changes:
+        return None
+    for entry in (after or forest.tree.newest(restore.to.conversation), restore.to):
+        head = Head(forest, forest.point(entry))
+        if (
+            head.view.setup.workspace == str(restore.snapshots.workspace)
+            and entry.conversation == restore.to.conversation
+        ):
+            break
+    return head.write(Snapshot(restore.to.id), snapshot=restore.present).id

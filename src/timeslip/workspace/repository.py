@@ -1,0 +1,138 @@
+"""Our own git repository for one workspace.
+
+It is outside the workspace, and git is run with none of the user's configuration, so none of their hooks, filters or
+conversions can touch a byte.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from timeslip.errors import WorkspaceError
+
+_CONFIG = {
+    "core.hooksPath": os.devnull,
+    "core.attributesFile": os.devnull,
+    "core.excludesFile": os.devnull,  # we copy the user's into our own list
+    "core.fileMode": "true",
+    "core.symlinks": "true",
+    "core.protectNTFS": "false",
+    "core.protectHFS": "false",
+    "core.logAllRefUpdates": "false",
+    "core.fsync": "objects,reference",
+    "core.fsyncMethod": "batch",
+    "core.quotePath": "false",
+    "gc.auto": "0",
+}
+# This file outranks any .gitattributes in the workspace.
+_NO_CONVERSIONS = "* -text -eol -crlf -filter -ident -working-tree-encoding\n"
+_NOBODY = {"NAME": "timeslip", "EMAIL": "timeslip", "DATE": "@0 +0000"}  # so that equal snapshots have equal ids
+
+
+def home() -> Path:
+    import platformdirs
+
+    given = os.environ.get("TIMESLIP_SNAPSHOTS")
+    return Path(given or Path(platformdirs.user_data_dir("timeslip"), "snapshots")).expanduser().resolve()
+
+
+def short_hash(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
+
+
+def without_git_variables() -> dict[str, str]:
+    """We may be running inside one of the user's hooks, where these name their repository and index."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+
+
+class Repository:
+    def __init__(self, workspace: Path) -> None:
+        self.workspace = workspace
+        self.path = home() / short_hash(str(workspace))
+        self._held: list[int] = []
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "info" / "attributes").exists()
+
+    def create(self) -> None:
+        if not self.exists:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with self.locked():
+                self.git("init", "--quiet", "--bare", "--template=", in_workspace=False)
+                self.write("info/attributes", _NO_CONVERSIONS.encode())
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Against other threads and processes. Git inherits the lock, so it is held until even an orphan has ended."""
+        try:
+            import fcntl
+        except ImportError:
+            raise WorkspaceError("workspaces need Linux, macOS or WSL") from None
+        try:
+            with (self.path / "timeslip.lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                self._held = [lock.fileno()]
+                for stale in self.path.glob("[Hic]*.lock"):  # git's own, for HEAD, index and config, left by a kill
+                    stale.unlink()
+                yield
+        except OSError as error:
+            raise WorkspaceError(f"cannot work on {self.workspace}: {error}") from error
+
+    def start(self, *arguments: str, in_workspace: bool = True) -> "subprocess.Popen[bytes]":
+        environment = without_git_variables() | {
+            "GIT_DIR": str(self.path),
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_ATTR_NOSYSTEM": "1",
+            "GIT_LITERAL_PATHSPECS": "1",
+            **{f"GIT_{who}_{key}": value for who in ("AUTHOR", "COMMITTER") for key, value in _NOBODY.items()},
+            **({"GIT_WORK_TREE": str(self.workspace)} if in_workspace else {}),
+        }
+        if (git := shutil.which("git")) is None:
+            raise WorkspaceError("a workspace needs git, which is not on the PATH")
+        options = [word for setting in _CONFIG.items() for word in ("-c", "=".join(setting))]
+        return subprocess.Popen(
+            [git, *options, *arguments],
+            cwd=self.workspace if in_workspace else self.path,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            pass_fds=self._held,
+        )
+
+    def git(self, *arguments: str, given: bytes = b"", in_workspace: bool = True) -> bytes:
+        with self.start(*arguments, in_workspace=in_workspace) as process:
+            output, complaint = process.communicate(given)
+        if process.returncode:
+            cause = " ".join(complaint.decode(errors="replace").split())[-300:]
+            raise WorkspaceError(f"git {arguments[0]} failed for {self.workspace}: {cause}")
+        return output
+
+    def read(self, name: str) -> bytes:
+        try:
+            return (self.path / name).read_bytes()
+        except FileNotFoundError:
+            return b""
+
+    def write(self, name: str, data: bytes) -> None:
+        target, draft = self.path / name, self.path / "draft"
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+
+    def note(self, name: str) -> dict[str, Any]:
+        return dict(json.loads(self.read(f"{name}.json") or b"{}"))
+
+    def set_note(self, name: str, value: dict[str, Any]) -> None:
+        self.write(f"{name}.json", json.dumps(value).encode())

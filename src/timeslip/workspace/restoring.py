@@ -1,0 +1,218 @@
+"""Putting files back, without ever losing one.
+
+A path is changed only if what is there now is, byte for byte, what a snapshot has just saved. Folders are entered one
+at a time and never through a link, so nothing outside the workspace can be reached.
+"""
+
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from timeslip.errors import InvalidInput, WorkspaceError
+from timeslip.workspace.snapshots import DRAFT, LARGEST_FILE, Blob, Difference, Snapshots
+
+_LINK, _EXECUTABLE, _PLAIN = "120000", "100755", "100644"
+
+
+@dataclass(frozen=True)
+class Plan:
+    present: str  # the snapshot that undoes it
+    steps: list[Difference]  # deletions first, since a file may be in a folder's way
+    left_alone: dict[str, str]
+
+
+def plan(snapshots: Snapshots, target: str, paths: Sequence[str], conversation: str | None) -> Plan:
+    """Save the present, and work out the way from there to `target`, within `paths` if there are any."""
+    wanted = [_within(snapshots.workspace, path) for path in paths]
+    left_then = snapshots.left_alone(target)
+    present = snapshots.take(None)
+    differing = [step.path for step in snapshots.differences(present, target) if step.old]
+    present = snapshots.take(conversation, reread=differing)
+    left = {path: why for path, why in (left_then | snapshots.left_alone(present)).items() if DRAFT not in path}
+
+    def chosen(path: str) -> bool:
+        return not wanted or any(PurePosixPath(path).is_relative_to(folder) for folder in wanted)
+
+    differences = [step for step in snapshots.differences(present, target) if chosen(step.path)]
+    for path, folder in zip(paths, wanted, strict=True):
+        known = any(PurePosixPath(step.path).is_relative_to(folder) for step in differences)
+        if not known and not os.path.lexists(snapshots.workspace / folder):
+            raise InvalidInput(f"there is no {path} in the workspace, now or at that point")
+    steps = [step for step in differences if not _covered(step.path, left)]
+    deleted = {step.path for step in steps if not step.new}
+    for step in steps:
+        if not step.old and (obstacle := _obstacle(snapshots.workspace, step.path, deleted)):
+            left[step.path] = f"{obstacle} is in its way"
+    steps = sorted((step for step in steps if step.path not in left), key=lambda step: bool(step.new))
+    return Plan(present, steps, {path: why for path, why in sorted(left.items()) if chosen(path)})
+
+
+def _within(workspace: Path, path: str) -> PurePosixPath:
+    """A path that is relative to the workspace, or absolute. Its last part may be a link, and is not followed."""
+    whole = Path(os.path.normpath(workspace / path))
+    for candidate in (whole, whole.parent.resolve() / whole.name, whole.resolve()):
+        if candidate.is_relative_to(workspace):
+            return PurePosixPath(candidate.relative_to(workspace))
+    raise InvalidInput(f"{path} is outside the workspace {workspace}")
+
+
+def _covered(path: str, left: dict[str, str]) -> bool:
+    return path in left or any(f"{folder}/" in left for folder in PurePosixPath(path).parents)
+
+
+def _obstacle(workspace: Path, path: str, deleted: set[str]) -> str | None:
+    """Whatever will still be where a new file, or one of its folders, has to go."""
+    for folder in reversed(PurePosixPath(path).parents[:-1]):
+        if str(folder) in deleted or not os.path.lexists(workspace / folder):
+            return None
+        if not stat.S_ISDIR(os.lstat(workspace / folder).st_mode):
+            return str(folder)
+    return next((inner for inner in _files_at(workspace, path) if inner not in deleted and DRAFT not in inner), None)
+
+
+def _files_at(workspace: Path, path: str) -> Iterator[str]:
+    with suppress(FileNotFoundError):
+        if not stat.S_ISDIR(os.lstat(workspace / path).st_mode):
+            # Where names ignore case, this may be a file that is about to be deleted under another spelling.
+            names = os.listdir((workspace / path).parent)
+            yield from [path] * (PurePosixPath(path).name in names)
+            return
+        for name in os.listdir(workspace / path):
+            yield from _files_at(workspace, f"{path}/{name}")
+
+
+def apply(snapshots: Snapshots, plan: Plan) -> None:
+    """Raises `WorkspaceError` at the first path that has changed since the plan, or that cannot be written."""
+    repository, workspace = snapshots.repository, snapshots.workspace
+    drafts = [path for path in snapshots.left_alone(plan.present) if PurePosixPath(path).name.startswith(DRAFT)]
+    with repository.locked(), repository.start("cat-file", "--batch", in_workspace=False) as git:
+        for path in drafts:  # of a restore that was killed
+            with suppress(OSError), _folder(workspace, path) as (folder, name):
+                os.unlink(name, dir_fd=folder)
+        for step in plan.steps:
+            try:
+                if step.new:
+                    _write(workspace, step, _content(git, step.new))
+                else:
+                    _delete(workspace, step)
+            except OSError as error:
+                raise WorkspaceError(f"cannot restore {step.path}: {error.strerror}") from error
+        for step in plan.steps:
+            if not step.new:
+                _remove_emptied(workspace, PurePosixPath(step.path).parent)
+
+
+def _content(git: Any, blob: Blob) -> bytes:
+    requests, answers = git.stdin, git.stdout
+    requests.write(f"{blob[1]}\n".encode())
+    requests.flush()
+    header = answers.readline().split()
+    data = answers.read(int(header[2]) + 1)[:-1] if len(header) == 3 else None
+    if data is None or _id(data) != blob[1]:
+        raise WorkspaceError(f"the snapshot is damaged: its object {blob[1]} cannot be read")
+    return data
+
+
+def _id(data: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest()
+
+
+@contextmanager
+def _folder(workspace: Path, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+    """The open folder that holds `path`, and its name there."""
+    *folders, name = parts = path.split("/")
+    if any(part.lower() in ("", ".", "..", ".git") for part in parts):
+        raise WorkspaceError(f"the snapshot is damaged: it has the path {path}")
+    current = os.open(workspace, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        for part in folders:
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(part, dir_fd=current)
+            current, outer = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=current), current
+            os.close(outer)
+        yield current, name
+    finally:
+        os.close(current)
+
+
+def _opener(folder: int, mode: int = 0) -> Callable[[str, int], int]:
+    return lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, mode, dir_fd=folder)
+
+
+def _require_saved(folder: int, name: str, step: Difference) -> None:
+    try:
+        status = os.lstat(name, dir_fd=folder)
+    except FileNotFoundError:
+        return
+    data = None
+    if stat.S_ISLNK(status.st_mode):
+        data = os.fsencode(os.readlink(name, dir_fd=folder))
+    elif stat.S_ISREG(status.st_mode):
+        with open(name, "rb", opener=_opener(folder)) as file:
+            data = file.read(LARGEST_FILE + 1)
+    if data is None or step.old is None or _id(data) != step.old[1]:
+        raise WorkspaceError(f"{step.path} has changed since it was saved a moment ago, so it was not touched")
+
+
+def _delete(workspace: Path, step: Difference) -> None:
+    with suppress(FileNotFoundError), _folder(workspace, step.path) as (folder, name):
+        _require_saved(folder, name, step)
+        os.unlink(name, dir_fd=folder)
+
+
+def _write(workspace: Path, step: Difference, data: bytes) -> None:
+    """The file is written under another name and then renamed, so that it is never seen in part."""
+    assert step.new
+    with _folder(workspace, step.path, create=True) as (folder, name):
+        draft, old = DRAFT + os.urandom(4).hex(), None
+        with suppress(FileNotFoundError):
+            old = os.lstat(name, dir_fd=folder).st_mode
+        try:
+            if step.new[0] == _LINK:
+                os.symlink(data, draft, dir_fd=folder)
+            else:
+                with open(draft, "xb", opener=_opener(folder, 0o777 if step.new[0] == _EXECUTABLE else 0o666)) as file:
+                    if old is not None and stat.S_ISREG(old):
+                        os.fchmod(file.fileno(), _permissions(old, step.new[0]))
+                    file.write(data)
+            if old is not None and stat.S_ISDIR(old):
+                _remove_empty_tree(folder, name)
+            _require_saved(folder, name, step)
+            os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(draft, dir_fd=folder)
+
+
+def _permissions(old: int, mode: str) -> int:
+    """Git keeps only the executable bit, so a private file stays private by keeping the others that it has."""
+    if mode == _PLAIN:
+        return old & 0o666
+    return old & 0o777 if old & 0o100 else old & 0o666 | (old & 0o444) >> 2 | 0o100
+
+
+def _remove_empty_tree(parent: int, name: str) -> None:
+    for _, folders, _, folder in os.fwalk(name, topdown=False, dir_fd=parent):
+        for inner in folders:
+            os.rmdir(inner, dir_fd=folder)
+    os.rmdir(name, dir_fd=parent)
+
+
+def _remove_emptied(workspace: Path, folder: PurePosixPath) -> None:
+    """A folder goes with its last file, unless we are standing in it."""
+    for path in (folder, *folder.parents)[:-1]:
+        try:
+            with _folder(workspace, str(path)) as (parent, name):
+                if os.path.samestat(os.lstat(name, dir_fd=parent), os.stat(".")):
+                    return
+                os.rmdir(name, dir_fd=parent)
+        except OSError as error:
+            if error.errno != errno.ENOENT:
+                return
