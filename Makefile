@@ -6,13 +6,16 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 # Tests start many processes, and each would otherwise compile the SDKs afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/installed-local
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q --numprocesses 2
+	$(BIN)/pytest -q --numprocesses 2 -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -q --numprocesses 2 -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,13 +1,19 @@
+import multiprocessing
 import os
+import tempfile
 from pathlib import Path
 
 import platformdirs
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import timeslip.state
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+# Shrinking a failure can take many minutes: ask for it with --hypothesis-profile=shrinking.
+settings.register_profile(
+    "shrinking", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
+settings.register_profile("seeded", settings.get_profile("shrinking"), phases=[Phase.explicit, Phase.generate])
 settings.load_profile("seeded")
 
 
@@ -42,6 +48,31 @@ def no_real_services(monkeypatch, tmp_path, private_cache):
 def store(tmp_path):
     with timeslip.open(tmp_path / "store.db") as opened:
         yield opened
+
+
+@pytest.fixture
+def as_a_user():
+    """Runs `scenario(home)` in a process that file permissions apply to, even if the tests run as root."""
+
+    def child(scenario, home):
+        if os.getuid() == 0:
+            os.chown(home, 65534, 65534)
+            os.setgid(65534)
+            os.setuid(65534)
+        os.environ.update(HOME=home, XDG_DATA_HOME=f"{home}/data")
+        os.chdir(home)
+        scenario(Path(home))
+
+    def run(scenario):
+        with timeslip.open(":memory:") as store:  # that user may not be able to read the modules that this loads
+            store.start().append({"role": "user", "content": "Warm up."})
+        with tempfile.TemporaryDirectory() as home:
+            process = multiprocessing.get_context("fork").Process(target=child, args=(scenario, home))
+            process.start()
+            process.join()
+        assert process.exitcode == 0
+
+    return run
 
 
 @pytest.fixture(autouse=True)

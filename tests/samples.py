@@ -1,10 +1,13 @@
 """Tiny factories for messages and text."""
 
 import json
+import multiprocessing
 import os
 import random
+import runpy
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -69,11 +72,34 @@ def rows_read(store):
         del database.rows
 
 
+# Each command gets a process of its own, forked from one that has already paid for the slow imports.
+_commands = multiprocessing.get_context("forkserver")
+_commands.set_forkserver_preload(["anthropic", "genai_prices", "openai", "prompt_toolkit", "pytest", "rich.console"])
+
+
+def _be_the_command(folder, cwd, environment, arguments):
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(environment)
+    for number, name in enumerate(["stdin", "stdout", "stderr"]):
+        with open(Path(folder, name), "w" if number else "r") as file:
+            os.dup2(file.fileno(), number)
+    sys.path[:0] = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
+    sys.stdin, sys.argv = open(0, closefd=False), ["timeslip", *arguments]  # noqa: SIM115
+    runpy.run_module("timeslip", run_name="__main__")
+
+
 def cli(*arguments, stdin=None, **environment):
     """Run the real command in a process of its own."""
-    command = [sys.executable, "-m", "timeslip", *map(str, arguments)]
-    done = subprocess.run(
-        command, input=stdin, capture_output=True, text=True, env=os.environ | environment, timeout=120
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "stdin").write_text(stdin or "")
+        words = list(map(str, arguments))
+        process = _commands.Process(target=_be_the_command, args=(folder, os.getcwd(), os.environ | environment, words))
+        process.start()
+        process.join(120)
+        process.kill()
+        done = subprocess.CompletedProcess(
+            words, process.exitcode, *(Path(folder, n).read_text() for n in ("stdout", "stderr"))
+        )
     assert "Traceback" not in done.stderr, done.stderr
     return done

@@ -161,3 +161,15 @@ def test_a_counter_of_your_own_replaces_the_estimate():
         t = store.start(budget=1000)
         chatter(t, 30)
         assert sum(len(message["content"]) for message in t.context()) <= 1000
+
+
+def test_a_pin_is_refused_if_the_rest_of_its_round_would_leave_no_room(store):
+    t = store.start(budget=500)
+    t.append(user("Go."))
+    with pytest.raises(timeslip.BudgetTooSmall, match="the rest of their rounds"):  # noqa: PT012
+        for _ in range(3):
+            t.append(calling("a", "b", "c", text=prose(40)))
+            t.append(result("a", "Done."))
+            t.append(result("b", "Done."))
+            t.pin(t.append(result("c", "Done.")))
+    t.append(user(prose(200)))

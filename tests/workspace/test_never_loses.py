@@ -43,10 +43,10 @@ def spared(path, left_alone):
     return any(path == one or path.startswith(one.rstrip("/") + "/") for one in left_alone)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TIMESLIP_TEST_SEEDS", "4"))))
 def test_random_edits_restores_and_undos_never_lose_a_byte(store, work, seed):
     chance, t = random.Random(seed), store.start(workspace=work)
-    saved = {t.head: {}}
+    saved, undos = {t.head: {}}, set()
     for _ in range(12):
         for _ in range(chance.randint(1, 8)):
             edit(chance, work)
@@ -57,13 +57,16 @@ def test_random_edits_restores_and_undos_never_lose_a_byte(store, work, seed):
         restored = store.restore(target)
         after = contents(work)
         for path in before.keys() | after.keys() | saved[target].keys():
-            expected = before if spared(path, restored.left_alone) else saved[target]
-            assert after.get(path) == expected.get(path), path
+            if not spared(path, restored.left_alone):
+                assert after.get(path) == saved[target].get(path), path
+            elif after.get(path) != before.get(path):
+                assert target in undos  # which alone may touch an ignored file, and only one that a restore wrote
+                assert after.get(path) == saved[target].get(path), path
         if restored.undo:
             saved[restored.undo] = before
+            undos.add(restored.undo)
             undone = store.restore(restored.undo)
-            now = contents(work)
-            assert all(now.get(path) == before[path] for path in before)
+            assert contents(work) == before
             if chance.random() < 0.5 and undone.undo:
                 store.restore(undone.undo)
 
@@ -117,9 +120,9 @@ def test_a_restore_that_is_killed_can_be_finished_or_undone(work, tmp_path, then
     with timeslip.open(path) as store:
         with pytest.warns(timeslip.TimeslipWarning, match="a restore was interrupted") as told:
             store.start(workspace=work)
-        undo = str(told[0].message).split()[-1].strip("`")
+        undo = str(told[0].message).split()[-3]
         if then == "finish":
-            assert store.restore(target).undo == undo
+            store.restore(target)
             assert contents(work) == old
         store.restore(undo)
     assert contents(work) == new

@@ -14,7 +14,7 @@ from timeslip.testing import ScriptedModel, call
 from timeslip.timeline.files import Restore
 from timeslip.timeline.store import forest_of
 from timeslip.workspace import repository
-from timeslip.workspace.snapshots import LARGEST_FILE
+from timeslip.workspace.survey import LARGEST_FILE
 
 
 def test_files_are_saved_at_each_step_and_come_back_only_when_asked(store, work):
@@ -89,9 +89,10 @@ def test_what_was_not_saved_is_left_alone_and_listed(store, work):
     put(work, {".gitignore": "*.log\n", ".env": "new", "build/out": "new", "later.log": "new", "slot/x.log": "new"})
     put(work, {"grows": bytes(LARGEST_FILE + 1), "shrinks": "new"})
     before, restored = contents(work), store.restore(t.head)
-    assert restored.changes == [FileChange("build/out", "deleted"), FileChange(".gitignore", "modified")]
+    assert restored.changes == [FileChange(".gitignore", "modified")]
     assert restored.left_alone == {
         ".env": "ignored",
+        "build/out": "ignored",
         "grows": "over 25 MB",
         "later.log": "ignored",
         "shrinks": "over 25 MB",
@@ -104,10 +105,68 @@ def test_what_was_not_saved_is_left_alone_and_listed(store, work):
 
 def test_the_rules_of_an_enclosing_repository_apply_unless_they_ignore_the_workspace(store, work):
     git(work, "init")
-    put(work, {".gitignore": "*.log\n/app/cache/\n/top\nscratch\n", ".git/info/exclude": "secret\n"})
+    put(work, {".gitignore": "/*\n!/app\n*.log\n**/app/cache/\n/top\n", ".git/info/exclude": "secret\n"})
     for folder, left in (("app", ["a.log", "cache/", "secret"]), ("scratch", [])):
         put(work / folder, dict.fromkeys(["a.log", "cache/x", "secret", "top"], "x"))
         assert list(store.restore(store.start(workspace=work / folder).head).left_alone) == left
+
+
+def test_the_exclude_files_of_linked_worktrees_and_nested_repositories_apply(store, work):
+    git(work, "init")
+    git(work, "commit", "--allow-empty", "-m", "First")
+    git(work, "worktree", "add", "linked")
+    git(work / "linked", "init", "in[n]er")
+    put(work, {".git/info/exclude": ".env", "linked/in[n]er/.git/info/exclude": "/key"})
+    t = store.start(workspace=work / "linked")
+    put(work / "linked", {".env": "x", "in[n]er/key": "x", "key": "x"})
+    assert store.restore(t.head).changes == [FileChange("key", "deleted")]
+
+
+def test_a_repository_that_took_a_files_place_and_an_edit_that_kept_its_date_are_saved(store, work):
+    def dated(text):
+        put(work, {"dated": text})
+        os.utime(work / "dated", (1e9, 1e9))
+
+    put(work, {"lib": "file"})
+    dated("1")
+    t = store.start(workspace=work)
+    dated("2")
+    (work / "lib").unlink()
+    git(work, "init", "lib")
+    put(work, {"lib/x.py": "code"})
+    t.append(user("Go."))
+    dated("three")
+    assert store.restore(t.head).changes == [FileChange("dated", "modified")]
+    assert (work / "dated").read_text() == "2"
+
+
+def test_folders_that_cannot_be_read_or_written_are_left_alone(as_a_user):
+    def scenario(home):
+        work = home / "work"
+        put(work, {"shut/a": "1", "b": "1"})
+        with timeslip.open(home / "s.db") as store:
+            t = store.start(workspace=work)
+            put(work, {"shut/a": "22"})
+            (work / "shut").chmod(0)
+            t.append(user("Go."))
+            (work / "shut").chmod(0o755)
+            put(work, {"fixed/a": "1", "b": "2"})
+            (work / "fixed").chmod(0o555)
+            restored = store.restore(t.head)
+        assert restored.changes == [FileChange("b", "modified")]
+        assert {"shut/": "unreadable", "fixed/a": "its folder is read-only"}.items() <= restored.left_alone.items()
+
+    as_a_user(scenario)
+
+
+def test_a_replay_takes_no_snapshots(store, work, tmp_path):
+    t = store.start(workspace=work)
+    t.append(user("Go."))
+    t.append(assistant("Done."))
+    before = size(repository.home())
+    put(work, {"new": "x"})
+    assert cli("replay", t.head, "--store", tmp_path / "store.db").returncode == 0
+    assert size(repository.home()) == before
 
 
 def test_a_store_inside_its_workspace_is_not_rewound(work):
@@ -142,7 +201,7 @@ def test_a_file_that_changes_after_it_was_saved_stops_the_restore(store, work):
     put(work, {"a": "new", "b": "new"})
     restore = Restore(forest_of(store), forest_of(store).tree.get(t.head))
     put(work, {"b": "NEW"})
-    with pytest.raises(timeslip.WorkspaceError, match=rf"b has changed.*`timeslip restore {t.head}`"):
+    with pytest.raises(timeslip.WorkspaceError, match=rf"b has changed.*`timeslip restore {t.head} --store"):
         restore.apply("0" * 16)
     assert [(work / name).read_text() for name in "ab"] == ["old", "NEW"]
 
@@ -160,6 +219,8 @@ def test_the_command_previews_asks_limits_and_undoes(store, work, tmp_path):
     assert contents(work) == changed
     undo = cli("restore", first, "ours", *at, stdin="y\n").stdout.split("timeslip restore ")[1].split()[0]
     assert [(work / name).read_text() for name in ("ours", "theirs")] == ["old\n", "new\n"]
+    put(work, {"theirs": "newer\n"})
+    changed |= {"theirs": (b"newer\n", False)}
     assert json.loads(cli("restore", undo, "--yes", "--json", *at).stdout)["changes"][0]["path"] == "ours"
     assert contents(work) == changed
 

@@ -130,6 +130,8 @@ class Snapshot:
     """Holds the files as they were just before a restore to the entry `before`, so that it can be undone."""
 
     before: str
+    paths: list[str] = field(default_factory=list)  # that the restore was limited to, as its undoing is
+    touched: list[str] = field(default_factory=list)  # the files that it was about to change
 
 
 Stop = Literal["answer", "max_iter", "max_tokens", "error", "cancelled"]

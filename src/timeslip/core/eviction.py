@@ -18,6 +18,7 @@ _REDRAWN = ("pointer", "table", "warning")  # the new pointer supersedes these
 _LISTED_CALLS = 20
 # What a pointer and a few of the shortest clips need. Pins may not eat into it, or no message could follow them.
 _WORKING_ROOM = 150
+_SHORTEST_CLIP = 30
 
 Round = list[Item]
 
@@ -30,10 +31,15 @@ def fit(view: View, before: View) -> View:
 
 def require_working_room(view: View) -> None:
     """Refuse a setup or a pin that fits but would leave the conversation stuck."""
-    table = view.count(wording.rows(view.table))
-    if view.setup.budget is not None and (view.room or 0) < _WORKING_ROOM + table:
-        pinned = [item for item in view.shown if item.id in view.pins]
-        raise _too_small(view, view.setup.budget, pinned, {"table": table, "room to work": _WORKING_ROOM})
+    table, room = view.count(wording.rows(view.table)), view.room
+    pinned = [item for item in view.shown if item.id in view.pins]
+    # A pin holds its whole round, whose other messages can be clipped only so far, results yet to come included.
+    held = {item.round for item in pinned}
+    beside: Round = [item for item in view.shown if item.round in held and item.id not in view.pins]
+    least = _size(_squeeze(beside, 0, view)) + _SHORTEST_CLIP * len(view.tail.open) * (view.tail.round in held)
+    if view.setup.budget is not None and (room or 0) < _WORKING_ROOM + table + least:
+        more = {"the rest of their rounds": least, "table": table, "room to work": _WORKING_ROOM}
+        raise _too_small(view, view.setup.budget, pinned, more)
 
 
 def evict(view: View, budget: int, *, point: bool = False) -> View:

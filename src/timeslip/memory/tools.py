@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from timeslip.core import wording
-from timeslip.core.entries import CallKey, Eviction, Said, Setup, Snapshot
+from timeslip.core.entries import CallKey, Eviction, Said, Setup
 from timeslip.core.fold import Span, check_note
 from timeslip.core.items import Shown, rounds
 from timeslip.core.message import Call, Json, Message, Result, Text, ToolSpec, text_of
@@ -176,7 +176,7 @@ def _restore(head: Head, span: Span) -> bool:
     """If it fails, the fold goes ahead, and its note tells the model that the effects remain."""
     try:
         restore = files.Restore(head.forest, head.locate(span.first - 1))
-        undo = head.write(Snapshot(restore.to.id), snapshot=restore.present).id if restore.preview.changes else None
+        undo = head.write(restore.record, snapshot=restore.present).id if restore.preview.changes else None
         restore.apply(undo)
     except (WorkspaceError, NotFound, InvalidInput) as error:
         warnings.warn(f"a fold did not restore the files: {error}", TimeslipWarning, stacklevel=1)

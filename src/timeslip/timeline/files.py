@@ -5,11 +5,10 @@ import re
 import shlex
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from timeslip.core.entries import Entry
+from timeslip.core.entries import Entry, Snapshot
 from timeslip.errors import InvalidInput, NotFound, TimeslipError, TimeslipWarning, WorkspaceError
 from timeslip.store.tree import DEPTH_BITS
 from timeslip.timeline.forest import Forest
@@ -38,7 +37,7 @@ def adopt(forest: Forest, folder: str | os.PathLike[str] | None) -> str | None:
     snapshots.repository.create()
     snapshots.take(None)
     if unfinished := snapshots.repository.note("restoring"):
-        warnings.warn(_advice("a restore was interrupted", unfinished), TimeslipWarning, stacklevel=3)
+        warnings.warn(f"a restore was interrupted, and {unfinished['advice']}", TimeslipWarning, stacklevel=3)
     return str(snapshots.workspace)
 
 
@@ -88,31 +87,32 @@ class Restore:
             raise InvalidInput("paths is a list of paths")
         self.to = to
         self.snapshots, target = at(forest, to)
-        if checked(self.snapshots.workspace) != self.snapshots.workspace:
-            raise WorkspaceError(f"the workspace {self.snapshots.workspace} is now a link to another folder")
-        self._paths = [os.fspath(path) for path in paths]
-        self._plan = restoring.plan(self.snapshots, target, self._paths, root_id(forest, to) if keep else None)
+        if not os.path.lexists(workspace := self.snapshots.workspace):
+            raise WorkspaceError(f"the workspace {workspace} is gone: make that folder again, and then restore")
+        if checked(workspace) != workspace:
+            raise WorkspaceError(f"the workspace {workspace} is now a link to another folder")
+        undone = to.body if isinstance(to.body, Snapshot) else Snapshot(to.id)
+        given = [os.fspath(path) for path in paths] or undone.paths
+        self._conversation, self._store = root_id(forest, to), forest.database.location
+        self._plan = restoring.plan(self.snapshots, target, given, undone.touched, self._conversation if keep else None)
         self.present = self._plan.present
+        self.record = Snapshot(to.id, self._plan.paths, [step.path for step in self._plan.steps])
         self.preview = Restored([step.summary for step in self._plan.steps], self._plan.left_alone, None)
 
     def apply(self, undo: str | None) -> Restored:
-        """`undo` is the entry, already on disk, that holds `present`."""
-        repository = self.snapshots.repository
-        note: dict[str, Any] = {"to": self.to.id, "paths": self._paths, "undo": undo}
+        """`undo` is the entry, already on disk, that holds `record` and `present`."""
+        repository, store = self.snapshots.repository, shlex.quote(self._store)
+        again = shlex.join([self.to.id, *(str(self.snapshots.workspace / path) for path in self._plan.paths)])
+        advice = (
+            f"nothing is lost: finish it with `timeslip restore {again} --store {store}`, "
+            f"or undo it with `timeslip restore {undo} --store {store}`"
+        )
         with repository.locked():
-            unfinished = repository.note("restoring")
-            if unfinished | {"undo": undo} == note:  # this finishes it, and one undo goes back past both
-                note = unfinished
-            repository.set_note("restoring", note)
+            repository.set_note("restoring", {"conversation": self._conversation, "advice": advice} if undo else {})
         try:
             restoring.apply(self.snapshots, self._plan)
         except TimeslipError as error:
-            raise WorkspaceError(_advice(f"{error}. The restore stopped there", note)) from error
+            raise WorkspaceError(f"{error}. The restore stopped there, and {advice}") from error
         with repository.locked():
             repository.set_note("restoring", {})
-        return Restored(self.preview.changes, self.preview.left_alone, note["undo"])
-
-
-def _advice(what: str, note: dict[str, Any]) -> str:
-    again = shlex.join(["timeslip", "restore", note["to"], *note["paths"]])
-    return f"{what}, and nothing is lost: finish it with `{again}`, or undo it with `timeslip restore {note['undo']}`"
+        return replace(self.preview, undo=undo)

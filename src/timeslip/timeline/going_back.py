@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from timeslip.core.entries import Entry, Snapshot
+from timeslip.core.entries import Entry
 from timeslip.core.message import Call
 from timeslip.timeline.files import Restore, Restored
 from timeslip.timeline.forest import Forest
@@ -34,4 +34,4 @@ def save_present(forest: Forest, restore: Restore, after: Entry | None = None) -
             and entry.conversation == restore.to.conversation
         ):
             break
-    return head.write(Snapshot(restore.to.id), snapshot=restore.present).id
+    return head.write(restore.record, snapshot=restore.present).id

@@ -62,7 +62,7 @@ def replay(forest: Forest, end: Entry, budget: int | None, model: str | None = N
     """`model` is whose prices to use: by default the conversation's own, or a usual one if those are unknown."""
     entries = forest.tree.walk(end)
     view = forest.point(next(entries)).view
-    head = Head.start(open_forest(":memory:"), replace(view.setup, budget=budget))
+    head = Head.start(open_forest(":memory:"), replace(view.setup, budget=budget, workspace=None))
     original, replayed, written, own = _Tally(), _Tally(), [], None
     for entry in entries:
         own = entry.trace.model if entry.trace else own
@@ -90,7 +90,7 @@ def _repeat(head: Head, entry: Entry, budget: int | None) -> None:
         case Said(message, pinned=pinned):
             head.append(message, pin=pinned, strays=True, trace=entry.trace)
         case Setup() as setup:
-            head.configure(replace(setup, budget=budget))
+            head.configure(replace(setup, budget=budget, workspace=None))
         case Pin(number):
             head.pin(head.locate(number))
         case TableWrite(rows):

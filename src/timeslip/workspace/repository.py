@@ -55,6 +55,7 @@ class Repository:
     def __init__(self, workspace: Path) -> None:
         self.workspace = workspace
         self.path = home() / short_hash(str(workspace))
+        self.warnings = b""  # from the last command
         self._held: list[int] = []
 
     @property
@@ -63,7 +64,10 @@ class Repository:
 
     def create(self) -> None:
         if not self.exists:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            try:
+                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            except OSError as error:
+                raise WorkspaceError(f"cannot keep snapshots in {home()}: {error.strerror}") from error
             with self.locked():
                 self.git("init", "--quiet", "--bare", "--template=", in_workspace=False)
                 self.write("info/attributes", _NO_CONVERSIONS.encode())
@@ -85,22 +89,28 @@ class Repository:
         except OSError as error:
             raise WorkspaceError(f"cannot work on {self.workspace}: {error}") from error
 
-    def start(self, *arguments: str, in_workspace: bool = True) -> "subprocess.Popen[bytes]":
+    def start(
+        self, *arguments: str, in_workspace: bool = True, scratch: Path | None = None
+    ) -> "subprocess.Popen[bytes]":
+        """`scratch` stands in for the workspace, with an empty index."""
+        tree = scratch or self.workspace
         environment = without_git_variables() | {
             "GIT_DIR": str(self.path),
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_ATTR_NOSYSTEM": "1",
+            "LC_ALL": "C",
             "GIT_LITERAL_PATHSPECS": "1",
             **{f"GIT_{who}_{key}": value for who in ("AUTHOR", "COMMITTER") for key, value in _NOBODY.items()},
-            **({"GIT_WORK_TREE": str(self.workspace)} if in_workspace else {}),
+            **({"GIT_WORK_TREE": str(tree)} if in_workspace else {}),
+            **({"GIT_INDEX_FILE": str(self.path / "no-index")} if scratch else {}),
         }
         if (git := shutil.which("git")) is None:
             raise WorkspaceError("a workspace needs git, which is not on the PATH")
         options = [word for setting in _CONFIG.items() for word in ("-c", "=".join(setting))]
         return subprocess.Popen(
             [git, *options, *arguments],
-            cwd=self.workspace if in_workspace else self.path,
+            cwd=tree if in_workspace else self.path,
             env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -108,9 +118,10 @@ class Repository:
             pass_fds=self._held,
         )
 
-    def git(self, *arguments: str, given: bytes = b"", in_workspace: bool = True) -> bytes:
-        with self.start(*arguments, in_workspace=in_workspace) as process:
+    def git(self, *arguments: str, given: bytes = b"", **where: Any) -> bytes:
+        with self.start(*arguments, **where) as process:
             output, complaint = process.communicate(given)
+        self.warnings = complaint
         if process.returncode:
             cause = " ".join(complaint.decode(errors="replace").split())[-300:]
             raise WorkspaceError(f"git {arguments[0]} failed for {self.workspace}: {cause}")

@@ -15,7 +15,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from timeslip.errors import InvalidInput, WorkspaceError
-from timeslip.workspace.snapshots import DRAFT, LARGEST_FILE, Blob, Difference, Snapshots
+from timeslip.workspace.snapshots import DRAFT, Blob, Difference, Snapshots
+from timeslip.workspace.survey import LARGEST_FILE
 
 _LINK, _EXECUTABLE, _PLAIN = "120000", "100755", "100644"
 
@@ -23,34 +24,51 @@ _LINK, _EXECUTABLE, _PLAIN = "120000", "100755", "100644"
 @dataclass(frozen=True)
 class Plan:
     present: str  # the snapshot that undoes it
+    paths: list[str]  # that it is limited to, within the workspace
     steps: list[Difference]  # deletions first, since a file may be in a folder's way
     left_alone: dict[str, str]
 
 
-def plan(snapshots: Snapshots, target: str, paths: Sequence[str], conversation: str | None) -> Plan:
-    """Save the present, and work out the way from there to `target`, within `paths` if there are any."""
-    wanted = [_within(snapshots.workspace, path) for path in paths]
-    left_then = snapshots.left_alone(target)
-    present = snapshots.take(None)
-    differing = [step.path for step in snapshots.differences(present, target) if step.old]
-    present = snapshots.take(conversation, reread=differing)
+def plan(
+    snapshots: Snapshots, target: str, paths: Sequence[str], touched: Sequence[str], conversation: str | None
+) -> Plan:
+    """Save the present, and work out the way from there to `target`, within `paths` if there are any.
+
+    To undo a restore, give the paths that it `touched`: they go back even if they are ignored by now.
+    """
+    workspace, left_then = snapshots.workspace, snapshots.left_alone(target)
+    wanted = [_within(workspace, path) for path in paths]
+    differing = snapshots.differences(snapshots.take(None), target)
+    present = snapshots.take(conversation, reread=[step.path for step in differing if step.old], even=touched)
     left = {path: why for path, why in (left_then | snapshots.left_alone(present)).items() if DRAFT not in path}
 
     def chosen(path: str) -> bool:
         return not wanted or any(PurePosixPath(path).is_relative_to(folder) for folder in wanted)
 
-    differences = [step for step in snapshots.differences(present, target) if chosen(step.path)]
+    steps = [step for step in snapshots.differences(present, target) if chosen(step.path)]
     for path, folder in zip(paths, wanted, strict=True):
-        known = any(PurePosixPath(step.path).is_relative_to(folder) for step in differences)
-        if not known and not os.path.lexists(snapshots.workspace / folder):
+        known = any(PurePosixPath(step.path).is_relative_to(folder) for step in steps)
+        if not known and not os.path.lexists(workspace / folder):
             raise InvalidInput(f"there is no {path} in the workspace, now or at that point")
-    steps = [step for step in differences if not _covered(step.path, left)]
-    deleted = {step.path for step in steps if not step.new}
+    ours = set(touched)
+    if any(step.path.endswith(".gitignore") for step in differing):
+        newer = [step.path for step in steps if not step.new and step.path not in ours]
+        left |= dict.fromkeys(snapshots.ignored_at(target, newer), "ignored")
+    steps = [
+        s for s in steps if s.path not in left and _around(s.path, left) <= ({"ignored"} if s.path in ours else set())
+    ]
     for step in steps:
-        if not step.old and (obstacle := _obstacle(snapshots.workspace, step.path, deleted)):
+        holder = next(f for f in (workspace / step.path).parents if os.path.isdir(f) and not f.is_symlink())
+        if not os.access(holder, os.W_OK | os.X_OK):
+            left[step.path] = "its folder is read-only"
+    deleted = {step.path for step in steps if not step.new and step.path not in left}
+    for step in steps:
+        if not step.old and (obstacle := _obstacle(workspace, step.path, deleted)):
             left[step.path] = f"{obstacle} is in its way"
     steps = sorted((step for step in steps if step.path not in left), key=lambda step: bool(step.new))
-    return Plan(present, steps, {path: why for path, why in sorted(left.items()) if chosen(path)})
+    return Plan(
+        present, list(map(str, wanted)), steps, {path: why for path, why in sorted(left.items()) if chosen(path)}
+    )
 
 
 def _within(workspace: Path, path: str) -> PurePosixPath:
@@ -62,8 +80,9 @@ def _within(workspace: Path, path: str) -> PurePosixPath:
     raise InvalidInput(f"{path} is outside the workspace {workspace}")
 
 
-def _covered(path: str, left: dict[str, str]) -> bool:
-    return path in left or any(f"{folder}/" in left for folder in PurePosixPath(path).parents)
+def _around(path: str, left: dict[str, str]) -> set[str]:
+    """The reasons for which the folders that hold a path are left alone."""
+    return {left[f"{folder}/"] for folder in PurePosixPath(path).parents if f"{folder}/" in left}
 
 
 def _obstacle(workspace: Path, path: str, deleted: set[str]) -> str | None:
@@ -77,7 +96,7 @@ def _obstacle(workspace: Path, path: str, deleted: set[str]) -> str | None:
 
 
 def _files_at(workspace: Path, path: str) -> Iterator[str]:
-    with suppress(FileNotFoundError):
+    try:
         if not stat.S_ISDIR(os.lstat(workspace / path).st_mode):
             # Where names ignore case, this may be a file that is about to be deleted under another spelling.
             names = os.listdir((workspace / path).parent)
@@ -85,6 +104,10 @@ def _files_at(workspace: Path, path: str) -> Iterator[str]:
             return
         for name in os.listdir(workspace / path):
             yield from _files_at(workspace, f"{path}/{name}")
+    except FileNotFoundError:
+        return
+    except OSError:
+        yield path
 
 
 def apply(snapshots: Snapshots, plan: Plan) -> None:
@@ -113,7 +136,7 @@ def _content(git: Any, blob: Blob) -> bytes:
     requests.write(f"{blob[1]}\n".encode())
     requests.flush()
     header = answers.readline().split()
-    data = answers.read(int(header[2]) + 1)[:-1] if len(header) == 3 else None
+    data: bytes | None = answers.read(int(header[2]) + 1)[:-1] if len(header) == 3 else None
     if data is None or _id(data) != blob[1]:
         raise WorkspaceError(f"the snapshot is damaged: its object {blob[1]} cannot be read")
     return data

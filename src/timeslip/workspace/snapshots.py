@@ -7,18 +7,18 @@ one, so that `git status` finds what has changed since.
 import json
 import os
 import shutil
-import stat
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from timeslip.errors import InvalidInput, WorkspaceError
 from timeslip.workspace.ignored import outer_rules
 from timeslip.workspace.repository import Repository, home, short_hash
+from timeslip.workspace.survey import fields, include, is_git_directory, survey_of
 
-LARGEST_FILE = 25 * 2**20
 DRAFT = ".timeslip-restoring-"  # begins the name of a file that a restore has not finished writing
 _EMPTY_BLOB = b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 _ATTEMPTS = 3
@@ -44,17 +44,6 @@ class Difference:
         return FileChange(self.path, "added" if not self.old else "modified" if self.new else "deleted")
 
 
-@dataclass
-class _Survey:
-    """What differs from our index."""
-
-    changed: list[bytes] = field(default_factory=list)
-    gone: list[bytes] = field(default_factory=list)
-    repositories: list[bytes] = field(default_factory=list)  # that git would not look into
-    left: dict[str, str] = field(default_factory=dict)  # paths, with the reason. A folder's ends in a slash.
-    unsettled: bool = False  # the index is ahead of HEAD, as after a kill
-
-
 def checked(folder: str | os.PathLike[str]) -> Path:
     """A folder that may be a workspace, as its real path."""
     if not isinstance(folder, str | os.PathLike) or not os.fspath(folder) or "\0" in os.fspath(folder):
@@ -70,19 +59,11 @@ def checked(folder: str | os.PathLike[str]) -> Path:
         raise InvalidInput(
             f"{path} is a home or root directory, or holds one: give a project's folder as the workspace"
         )
-    if ".git" in path.parts or _is_git_directory(os.fsencode(path)):
+    if ".git" in path.parts or is_git_directory(os.fsencode(path)):
         raise InvalidInput(f"{path} is a git directory, or inside one: give a project's folder as the workspace")
     if home().is_relative_to(path) or path.is_relative_to(home()):
         raise InvalidInput(f"the workspace {path} overlaps the snapshots in {home()}: set TIMESLIP_SNAPSHOTS elsewhere")
     return path
-
-
-def _is_git_directory(path: bytes) -> bool:
-    return all(os.path.lexists(os.path.join(path, name)) for name in (b"HEAD", b"objects", b"refs"))
-
-
-def _fields(output: bytes) -> list[bytes]:
-    return output.split(b"\0")[:-1]
 
 
 def _listed(paths: Sequence[bytes]) -> bytes:
@@ -97,10 +78,10 @@ class Snapshots:
         self.repository = Repository(workspace)
         self._store = store
 
-    def take(self, conversation: str | None, *, reread: Sequence[str] = ()) -> str:
+    def take(self, conversation: str | None, *, reread: Sequence[str] = (), even: Sequence[str] = ()) -> str:
         """Returns the snapshot's id, which is kept until `conversation` is freed.
 
-        Paths in `reread` are read even if their size and times are as they were.
+        Paths in `reread` are read whatever their size and times say, and those in `even` even if they are ignored.
         """
         repository = self.repository
         if not repository.exists:
@@ -110,16 +91,12 @@ class Snapshots:
         with repository.locked():
             if self._store not in (stores := repository.note("stores")):
                 repository.set_note("stores", stores | {self._store: True})
-            if reread:
-                repository.git(
-                    "update-index", "--force-remove", "-z", "--stdin", given=_listed(list(map(os.fsencode, reread)))
-                )
             for _ in range(_ATTEMPTS - 1):
                 with suppress(WorkspaceError):  # a file may have changed while git read it
-                    id = self._commit()
+                    id = self._commit(reread, even)
                     break
             else:
-                id = self._commit()
+                id = self._commit(reread, even)
             if conversation and not (repository.path / (ref := f"{self._refs(conversation)}/{id}")).exists():
                 (repository.path / f"{ref}.lock").unlink(missing_ok=True)
                 repository.git("update-ref", ref, id)
@@ -128,35 +105,41 @@ class Snapshots:
     def _refs(self, conversation: str, store: str | None = None) -> str:
         return f"refs/{short_hash(store or self._store)}/{conversation}"
 
-    def _commit(self) -> str:
+    def _forget(self, paths: Sequence[bytes]) -> None:
+        if paths:
+            self.repository.git("update-index", "--force-remove", "-z", "--stdin", given=_listed(paths))
+
+    def _set_rules(self, nested: list[str]) -> bool:
+        rules = outer_rules(self.workspace, nested) + DRAFT.encode() + b"*\n"
+        if changed := rules != self.repository.read("info/exclude"):
+            self.repository.write("info/exclude", rules)
+        return changed
+
+    def _commit(self, reread: Sequence[str], even: Sequence[str]) -> str:
         repository, last = self.repository, self.repository.note("last")
-        rules = outer_rules(self.workspace) + DRAFT.encode() + b"*\n"
-        if new_rules := rules != repository.read("info/exclude"):
-            repository.write("info/exclude", rules)
-        # A store in its own workspace would be rewound under our feet.
-        files = (
-            f"{store}{suffix}" for store in repository.note("stores") for suffix in ("", "-wal", "-shm", "-journal")
-        )
-        stores = {os.fsencode(os.path.relpath(file, self.workspace)) for file in files if os.path.isabs(file)}
-        survey = self._survey(stores)
-        same = not (survey.changed or survey.gone or survey.unsettled or survey.repositories or new_rules)
+        nested = [folder for folder in last.get("nested", []) if os.path.lexists(self.workspace / folder / ".git")]
+        new_rules = self._set_rules(nested)
+        self._forget([os.fsencode(path) for path in (*reread, *last.get("fresh", ()))])
+        survey = survey_of(repository)
+        same = not (survey.changed or survey.gone or survey.unsettled or survey.repositories or new_rules or even)
         if same and survey.left == last.get("left") and repository.read("HEAD").strip().decode() == last["id"]:
             return str(last["id"])
 
-        newly_ignored = _fields(repository.git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard"))
-        if newly_ignored:
-            repository.git("update-index", "--force-remove", "-z", "--stdin", given=_listed(newly_ignored))
-            survey = self._survey(stores)
+        newly_ignored = fields(repository.git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard"))
+        if newly_ignored or any(os.path.isdir(self.workspace / os.fsdecode(path)) for path in survey.gone):
+            self._forget(newly_ignored + survey.gone)  # a file in the index hides a repository that took its place
+            survey = survey_of(repository)
         for _ in range(_DEEPEST_NESTING):
             if not survey.repositories:
                 break
+            self._set_rules(nested := sorted({*nested, *map(os.fsdecode, survey.repositories)}))
             # Git looks into a nested repository only if the index has a path in it. This one is then found gone.
             lines = [b"100644 %s\t%s%s" % (_EMPTY_BLOB, path, DRAFT.encode()) for path in survey.repositories]
             repository.git("update-index", "--replace", "-z", "--index-info", given=_listed(lines))
-            survey = self._survey(stores)
+            survey = survey_of(repository)
         survey.left |= {os.fsdecode(path): "nested too deeply" for path in survey.repositories}
-        if gone := survey.gone + [path for path in stores if not path.startswith(b"../")]:
-            repository.git("update-index", "--force-remove", "-z", "--stdin", given=_listed(gone))
+        include(survey, repository, even)
+        self._forget(survey.gone + [os.fsencode(path) for path in survey.left if not path.endswith("/")])
         if survey.changed:
             repository.git(
                 "update-index", "--add", "--remove", "--replace", "-z", "--stdin", given=_listed(survey.changed)
@@ -166,50 +149,36 @@ class Snapshots:
             repository.git("commit-tree", tree, given=json.dumps(survey.left, sort_keys=True).encode()).strip().decode()
         )
         repository.git("update-ref", "--no-deref", "HEAD", id)
-        repository.set_note("last", {"id": id, "left": survey.left})
+        repository.set_note(
+            "last", {"id": id, "left": None if even else survey.left, "nested": nested, "fresh": survey.fresh}
+        )
         return id
 
-    def _survey(self, stores: set[bytes]) -> _Survey:
-        options = (
-            "--porcelain",
-            "-z",
-            "--untracked-files=all",
-            "--ignored=matching",
-            "--no-renames",
-            "--ignore-submodules",
-        )
-        lines, root, survey = _fields(self.repository.git("status", *options)), os.fsencode(self.workspace), _Survey()
-        heads = (line[3:-4] for line in lines if line.endswith(b"/HEAD"))
-        bare = tuple(folder for folder in heads if _is_git_directory(os.path.join(root, folder)))
-        survey.left = {os.fsdecode(folder): "a git repository" for folder in bare}
-        for line in lines:
-            staged, state, path = line[:1], line[1:2], line[3:]
-            survey.unsettled |= staged not in b" ?!"
-            if state == b" ":
-                continue
-            if path in stores or path.startswith(bare):
-                survey.left |= {os.fsdecode(path): "a timeslip store"} if path in stores else {}
-                survey.gone += [path] * (state not in b"?!")
-            elif state == b"!":
-                survey.left[os.fsdecode(path)] = "ignored"
-            elif state == b"D":
-                survey.gone.append(path)
-            elif path.endswith(b"/"):
-                survey.repositories.append(path)
-            elif reason := _unfit(os.path.join(root, path)):
-                survey.left |= {os.fsdecode(path): reason} if reason != "gone" else {}
-                survey.gone += [path] * (state != b"?")
-            else:
-                survey.changed.append(path)
-        return survey
+    def ignored_at(self, id: str, paths: Sequence[str]) -> list[str]:
+        """Those of `paths` that the `.gitignore` files in a snapshot would ignore."""
+        listing = (line.partition(b"\t") for line in fields(self._reading("ls-tree", "-r", "-z", id)))
+        rules = {
+            os.fsdecode(path): what.split()[2].decode()
+            for what, _, path in listing
+            if os.path.basename(path) == b".gitignore"
+        }
+        with tempfile.TemporaryDirectory() as scratch, self.repository.locked():
+            for path in (*rules, *paths):
+                with suppress(OSError):  # a folder then may be a file now
+                    (file := Path(scratch, path)).parent.mkdir(parents=True, exist_ok=True)
+                    file.write_bytes(self.repository.git("cat-file", "blob", rules[path]) if path in rules else b"")
+            found = self.repository.git(
+                "ls-files", "-z", "--others", "--ignored", "--exclude-standard", scratch=Path(scratch)
+            )
+        return sorted(set(map(os.fsdecode, fields(found))).intersection(paths))
 
     def left_alone(self, id: str) -> dict[str, str]:
         return dict(json.loads(self._reading("cat-file", "commit", id).partition(b"\n\n")[2]))
 
     def differences(self, old: str, new: str) -> list[Difference]:
-        fields = _fields(self._reading("diff-tree", "-r", "-z", "--no-renames", old, new))
+        parts = fields(self._reading("diff-tree", "-r", "-z", "--no-renames", old, new))
         found = []
-        for description, path in zip(fields[::2], fields[1::2], strict=True):
+        for description, path in zip(parts[::2], parts[1::2], strict=True):
             old_mode, new_mode, old_id, new_id, _ = description[1:].decode().split()
             blobs = [blob if int(blob[0]) else None for blob in ((old_mode, old_id), (new_mode, new_id))]
             found.append(Difference(os.fsdecode(path), *blobs))
@@ -223,7 +192,10 @@ class Snapshots:
         if not self.repository.exists:
             raise WorkspaceError(f"the snapshots of {self.workspace} are not on this machine, under {home()}")
         with self.repository.locked():
-            return self.repository.git(*arguments, in_workspace=False)
+            try:
+                return self.repository.git(*arguments, in_workspace=False)
+            except WorkspaceError as error:
+                raise WorkspaceError(f"a snapshot has been freed or damaged ({error})") from error
 
     def free(self, conversations: Sequence[str]) -> None:
         """Also under any name that the store had before it was moved. A copy that is still there keeps its own."""
@@ -237,21 +209,6 @@ class Snapshots:
             (repository.path / "index").unlink(missing_ok=True)
             repository.write("HEAD", b"ref: refs/heads/none\n")
             repository.set_note("last", {})
+            if repository.note("restoring").get("conversation") in conversations:
+                repository.set_note("restoring", {})
             repository.git("prune", "--expire=now", in_workspace=False)
-
-
-def _unfit(path: bytes) -> str | None:
-    """Why a path cannot be saved."""
-    try:
-        status = os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return "gone"
-    except OSError:
-        return "unreadable"
-    if stat.S_ISLNK(status.st_mode):
-        return None
-    if not stat.S_ISREG(status.st_mode):
-        return "gone" if stat.S_ISDIR(status.st_mode) else "not a regular file"
-    if status.st_size > LARGEST_FILE:
-        return f"over {LARGEST_FILE >> 20} MB"
-    return None if os.access(path, os.R_OK) else "unreadable"

@@ -1,0 +1,103 @@
+"""What in a workspace differs from our index, and which of that cannot be saved."""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from timeslip.workspace.repository import Repository
+
+LARGEST_FILE = 25 * 2**20
+_DENIED = re.compile(rb"(?m)^(?:warning: could not open directory '(.+)'|(?!warning: )(.+)): Permission denied$")
+_BESIDE_A_DATABASE = re.compile(rb"-(wal|shm|journal)$")
+
+
+@dataclass
+class Survey:
+    changed: list[bytes] = field(default_factory=list)
+    gone: list[bytes] = field(default_factory=list)
+    repositories: list[bytes] = field(default_factory=list)  # that git would not look into
+    left: dict[str, str] = field(default_factory=dict)  # paths, with the reason. A folder's ends in a slash.
+    unsettled: bool = False  # the index is ahead of HEAD, as after a kill
+    fresh: list[str] = field(default_factory=list)  # just written with an old date: git could miss another such write
+
+
+def fields(output: bytes) -> list[bytes]:
+    return output.split(b"\0")[:-1]
+
+
+def is_git_directory(path: bytes) -> bool:
+    return all(os.path.lexists(os.path.join(path, name)) for name in (b"HEAD", b"objects", b"refs"))
+
+
+def survey_of(repository: Repository) -> Survey:
+    options = "--porcelain", "-z", "--untracked-files=all", "--ignored=matching", "--no-renames", "--ignore-submodules"
+    lines, root, survey = fields(repository.git("status", *options)), os.fsencode(repository.workspace), Survey()
+    denied = [folder or file for folder, file in _DENIED.findall(repository.warnings)]
+    heads = (line[3:-4] for line in lines if line.endswith(b"/HEAD"))
+    bare = [folder for folder in heads if is_git_directory(os.path.join(root, folder))]
+    survey.left = {
+        os.fsdecode(p): why for why, paths in (("unreadable", denied), ("a git repository", bare)) for p in paths
+    }
+    if shut := (*denied, *bare):
+        survey.gone = [path for path in fields(repository.git("ls-files", "-z")) if _under(path, shut)]
+    stores = set(map(os.fsencode, repository.note("stores")))
+    for line in lines:
+        staged, state, path = line[:1], line[1:2], line[3:]
+        survey.unsettled |= staged not in b" ?!"
+        if state == b" " or (shut and _under(path, shut)):
+            continue
+        if state == b"!":
+            survey.left[os.fsdecode(path)] = "ignored"
+        elif state == b"D":
+            survey.gone.append(path)
+        elif path.endswith(b"/"):
+            survey.repositories.append(path)
+        else:
+            _examine(survey, path, os.path.join(root, path), stores, known=state != b"?")
+    return survey
+
+
+def include(survey: Survey, repository: Repository, paths: Sequence[str]) -> None:
+    """Have these files saved although they are ignored."""
+    for path in paths:
+        whole = repository.workspace / path
+        if survey.left.get(path, "ignored") == "ignored" and os.path.realpath(whole.parent) == str(whole.parent):
+            survey.left.pop(path, None)
+            _examine(survey, os.fsencode(path), os.fsencode(whole), set(), known=False)
+
+
+def _under(path: bytes, shut: tuple[bytes, ...]) -> bool:
+    return any(path == one or (one.endswith(b"/") and path.startswith(one)) for one in shut)
+
+
+def _examine(survey: Survey, path: bytes, whole: bytes, stores: set[bytes], *, known: bool) -> None:
+    try:
+        status = os.lstat(whole)
+        reason = "" if stat.S_ISDIR(status.st_mode) else _unfit(whole, status, stores)
+    except OSError as error:
+        reason = "unreadable" if isinstance(error, PermissionError) else ""
+    if reason is None:
+        survey.changed.append(path)
+        survey.fresh += [os.fsdecode(path)] * (status.st_mtime + 1 < status.st_ctime > time.time() - 1)
+    else:
+        survey.left |= {os.fsdecode(path): reason} if reason else {}
+        survey.gone += [path] * known
+
+
+def _unfit(path: bytes, status: os.stat_result, stores: set[bytes]) -> str | None:
+    """Why a file cannot be saved."""
+    if stat.S_ISLNK(status.st_mode):
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        return "not a regular file"
+    # Either would be rewound under its writer's feet. We go by names: to close the file would drop SQLite's locks.
+    if (database := _BESIDE_A_DATABASE.sub(b"", path)) in stores:
+        return "a timeslip store"
+    if os.path.lexists(database + b"-shm"):
+        return "a database in use"
+    if status.st_size > LARGEST_FILE:
+        return f"over {LARGEST_FILE >> 20} MB"
+    return None if os.access(path, os.R_OK) else "unreadable"
