@@ -19,7 +19,7 @@ from timeslip.providers import local
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SERVERS = ("serve",)
+SERVERS = ("serve", "ui")
 EXAMPLES = sorted(path for path in ROOT.glob("examples/*.py") if path.name != "demo.py")
 
 

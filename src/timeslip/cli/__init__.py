@@ -16,11 +16,12 @@ from timeslip.cli.restore import restore
 from timeslip.cli.serve import serve
 from timeslip.cli.terminal import notice
 from timeslip.cli.transfer import export, import_
+from timeslip.cli.ui import ui
 from timeslip.errors import TimeslipError, TimeslipWarning
 
 
 @click.group(
-    commands=[ask, chat, log, show, diff, recall, import_, export, replay, restore, delete, serve, mcp],
+    commands=[ask, chat, log, show, diff, recall, import_, export, replay, restore, delete, serve, ui, mcp],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="timeslip")

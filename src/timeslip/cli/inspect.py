@@ -59,11 +59,8 @@ def show(reference: str, upcoming: bool, location: str | None, as_json: bool) ->
 def diff(a: str, b: str, patch: bool, location: str | None, as_json: bool) -> None:
     """Show where the branches that end at A and B part, and how they and their files differ."""
     with options.existing_store(location) as forest:
-        first, second, lines = forest.find(a), forest.find(b), ""
-        difference = outline.compare(forest, first, second)
-        if patch:
-            (snapshots, then), (_, now) = files.at(forest, first), files.at(forest, second)
-            lines = snapshots.patch(then, now)
+        first, second = forest.find(a), forest.find(b)
+        difference, lines = outline.compare(forest, first, second), files.patch(forest, first, second) if patch else ""
     if as_json:
         print_json(asdict(difference) | ({"patch": lines} if patch else {}))
         return

@@ -85,13 +85,18 @@ def _import(forest: Forest, path: Path) -> list["Imported"]:
     default="messages",
     help="Default: messages. jsonl is the whole tree, which `timeslip import` reads back unchanged.",
 )
+@click.option("--html", is_flag=True, help="Write the viewer, with the whole tree inside, as one page.")
 @click.option("--as", "target", type=click.Choice(list(WIRES)), help="Convert the messages for another provider.")
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Default: print it.")
 @options.store_option
-def export(reference: str, form: str, target: Format | None, output: Path | None, location: str | None) -> None:
+def export(
+    reference: str, form: str, html: bool, target: Format | None, output: Path | None, location: str | None
+) -> None:
     """Write out the whole history of the timeline that ends at ID, in view or archived."""
     from timeslip.transcripts import exporting, tree
 
+    if html and (target or form != "messages"):
+        raise click.UsageError("--html is a format of its own, so it cannot go with --format or --as")
     if target and form != "messages":
         raise click.UsageError(f"--as converts messages, so it cannot go with --format {form}")
     with options.existing_store(location) as forest:
@@ -99,7 +104,11 @@ def export(reference: str, form: str, target: Format | None, output: Path | None
         if output and output.exists() and output.samefile(forest.database.location):
             raise InvalidInput(f"{output} is the store itself: give --output another file")
         # JSON is written in ASCII, so that no stored text can act on a terminal.
-        if form == "jsonl":
+        if html:
+            from timeslip.web import page
+
+            text = page.export(forest, head)
+        elif form == "jsonl":
             text = "".join(tree.lines(forest, head))
         elif form == "messages":
             text = json.dumps(exporting.messages(forest, head, target), indent=2) + "\n"

@@ -164,6 +164,8 @@ class Entry:
     inserted: dict[str, str] = field(default_factory=dict)  # text that this edit put in view, by kind
     trace: Trace | None = None
     files: str | None = None  # the id of a snapshot of the workspace, taken as this was written
+    tokens: int = 0  # in view after it
+    total: int = 0  # the estimate for all the timeline's messages so far, each of them whole
     segment: int = 0  # these two are the store's own numbers, set when it writes the entry
     conversation: int = 0
 

@@ -39,6 +39,8 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE TABLE marks (hash BLOB PRIMARY KEY, entry INTEGER NOT NULL) WITHOUT ROWID",
         "CREATE INDEX marks_by_entry ON marks (entry)",
         "CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID",
+        "ALTER TABLE entries ADD COLUMN tokens INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE entries ADD COLUMN total INTEGER NOT NULL DEFAULT 0",
         "CREATE INDEX heads_by_entry ON heads (entry)",
     ),
 ]

@@ -7,7 +7,7 @@ one, so a timeline is a few ranges of keys, and the primary key settles any race
 import re
 import zlib
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from timeslip.core.entries import Entry
@@ -17,13 +17,29 @@ from timeslip.store.sqlite import Database
 
 DEPTH_BITS = 32
 _DEPTH = (1 << DEPTH_BITS) - 1
-_COLUMNS = "key, id, parent, conversation, kind, number, base, time, body"
+_COLUMNS = "key, id, parent, conversation, kind, number, base, time, tokens, total, body"
 _BATCH = 200
 _TIPS = f"""segments s JOIN entries e ON e.key = (
     SELECT max(key) FROM entries WHERE key BETWEEN (s.id << {DEPTH_BITS}) AND ((s.id << {DEPTH_BITS}) | {_DEPTH})
 )"""
 
 Range = tuple[int, int]  # the first and last key of a timeline's stay in one segment
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A segment, which ends at a leaf."""
+
+    segment: int
+    fork: tuple[int, int] | None  # the segment and depth of the entry that it follows
+    last: int  # the leaf's depth, id, number and time
+    id: str
+    number: int
+    time: float
+
+    @property
+    def size(self) -> int:
+        return self.last - (self.fork[1] if self.fork else -1)
 
 
 def key_of(entry: Entry) -> int:
@@ -38,7 +54,7 @@ class Tree:
         return [self._entry(*row) for row in self._db.rows(f"SELECT {_COLUMNS} FROM entries WHERE {where}", parameters)]
 
     def _entry(self, key: int, id: bytes, parent: bytes | None, conversation: int, kind: str, *rest: Any) -> Entry:
-        number, base, time, body = rest
+        number, base, time, tokens, total, body = rest
         try:
             return codec.entry_from(
                 kind,
@@ -51,6 +67,8 @@ class Tree:
                 number=number,
                 base=base,
                 time=time,
+                tokens=tokens,
+                total=total,
             )
         except (ValueError, LookupError, TypeError, StopIteration, zlib.error) as error:
             raise StoreError(f"{self._db.location} is damaged: entry {id.hex()} cannot be read ({error})") from error
@@ -109,8 +127,16 @@ class Tree:
                 [(segment,)] = self._db.rows(sql, [conversation, key_of(parent)])
         entry = replace(entry, segment=segment, conversation=conversation)
         ids = bytes.fromhex(entry.id), bytes.fromhex(parent.id) if parent else None
-        content = codec.kind_of(entry), entry.number, entry.base, entry.time, codec.pack(codec.content_of(entry))
-        sql = f"INSERT INTO entries ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        content = (
+            codec.kind_of(entry),
+            entry.number,
+            entry.base,
+            entry.time,
+            entry.tokens,
+            entry.total,
+            codec.pack(codec.content_of(entry)),
+        )
+        sql = f"INSERT INTO entries ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         self._db.rows(sql, [key_of(entry), *ids, conversation, *content])
         return entry
 
@@ -127,9 +153,9 @@ class Tree:
 
     def walk(self, head: Entry, *, since: int = 0, kinds: Sequence[str] = ()) -> Iterator[Entry]:
         for first, last in self.lineage(head, since=since):
-            yield from self._scan(first, last, kinds)
+            yield from self.scan(first, last, kinds)
 
-    def _scan(self, first: int, last: int, kinds: Sequence[str] = ()) -> Iterator[Entry]:
+    def scan(self, first: int, last: int, kinds: Sequence[str] = ()) -> Iterator[Entry]:
         only = f"AND kind IN ({','.join('?' * len(kinds))})" if kinds else ""
         while first <= last:
             batch = self._select(f"key BETWEEN ? AND ? {only} ORDER BY key LIMIT {_BATCH}", [first, last, *kinds])
@@ -188,7 +214,26 @@ class Tree:
     def everything(self, conversation: int, *, kinds: Sequence[str] = ()) -> Iterator[Entry]:
         """The whole tree, parents before their children."""
         for segment in self.segments(conversation):
-            yield from self._scan(segment << DEPTH_BITS, segment << DEPTH_BITS | _DEPTH, kinds)
+            yield from self.scan(segment << DEPTH_BITS, segment << DEPTH_BITS | _DEPTH, kinds)
+
+    def branches(self, conversation: int) -> list[Branch]:
+        sql = f"SELECT s.id, s.fork, e.key, e.id, e.number, e.time FROM {_TIPS} WHERE s.conversation = ? ORDER BY s.id"
+        return [
+            Branch(segment, fork and (fork >> DEPTH_BITS, fork & _DEPTH), key & _DEPTH, id.hex(), number, time)
+            for segment, fork, key, id, number, time in self._db.rows(sql, [conversation])
+        ]
+
+    def sizes(self, head: Entry, step: int) -> Iterator[tuple[str, int, str, int, int, int]]:
+        """For every `step` entries: the last one's id, depth and kind, the least and most in view, and the total."""
+        sql = """
+            SELECT e.id, e.key, e.kind, low, high, e.total FROM entries e JOIN (
+                SELECT max(key) AS last, min(tokens) AS low, max(tokens) AS high FROM entries
+                WHERE key BETWEEN ? AND ? GROUP BY key / ?
+            ) AS groups ON e.key = last ORDER BY e.key
+        """
+        for first, last in self.lineage(head):
+            for id, key, *rest in self._db.rows(sql, [first, last, step]):
+                yield id.hex(), key & _DEPTH, *rest
 
     def newest(self, conversation: int) -> Entry:
         sql = f"SELECT e.key FROM {_TIPS} WHERE s.conversation = ? ORDER BY e.time DESC, e.key DESC LIMIT 1"
@@ -214,8 +259,12 @@ class Tree:
         """
         return {name: id.hex() for name, id in sorted(self._db.rows(sql, [conversation]))}
 
+    def names_like(self, part: str, limit: int) -> list[str]:
+        sql = "SELECT name FROM heads WHERE replace(name, ?, '') != name ORDER BY name LIMIT ?"
+        return [name for (name,) in self._db.rows(sql, [part, limit])] if part.isprintable() else []
+
     def named(self, name: str) -> Entry | None:
-        rows = self._db.rows("SELECT entry FROM heads WHERE name = ?", [name])
+        rows = self._db.rows("SELECT entry FROM heads WHERE name = ?", [name]) if name.isprintable() else []
         return self.at_key(rows[0][0]) if rows else None
 
     def put(self, name: str, entry: Entry) -> None:

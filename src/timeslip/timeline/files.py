@@ -77,6 +77,11 @@ def changes(forest: Forest, a: Entry, b: Entry) -> list[FileChange] | None:
     return [difference.summary for difference in snapshots.differences(old, new)]
 
 
+def patch(forest: Forest, a: Entry, b: Entry) -> str:
+    (snapshots, old), (_, new) = at(forest, a), at(forest, b)
+    return snapshots.patch(old, new)
+
+
 class Restore:
     """Making one saves the present, and touches nothing. `preview` is what `apply` will do."""
 

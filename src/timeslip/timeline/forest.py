@@ -47,6 +47,10 @@ class Forest:
             return view.push(entry.id, entry.body, entry.trace)
         return self._stored_view(entry) if entry.base == entry.depth else view
 
+    def step(self, parent: Entry, entry: Entry) -> None:
+        """For a walk through many entries in order: remember this one's view, made from its parent's."""
+        self.remember(Point(entry, self.advance(self.point(parent).view, entry)), None)
+
     def _stored_view(self, entry: Entry) -> View:
         if entry.view is None:
             raise StoreError(f"{self.database.location} is damaged: the edit before entry {entry.id} is missing")

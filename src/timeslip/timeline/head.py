@@ -13,6 +13,7 @@ from typing import Any
 
 from timeslip.core import saved, table, wording
 from timeslip.core.entries import (
+    WHOLE,
     Aside,
     Body,
     CallKey,
@@ -63,7 +64,9 @@ class Head:
         require_working_room(view)
         taken = files.take(forest, setup.workspace, id) if setup.workspace else None
         with forest.database.transaction():
-            root = forest.tree.add(Entry(id, None, 0, 0, 0, time or now(), setup, saved.save(view), files=taken), None)
+            root = forest.tree.add(
+                Entry(id, None, 0, 0, 0, time or now(), setup, saved.save(view), files=taken, tokens=view.tokens), None
+            )
             if name is not None:
                 forest.tree.move(name, None, root)
         return cls(forest, Point(root, view), name)
@@ -125,11 +128,18 @@ class Head:
         """Add one entry. `view` is what follows from it, if that is known, or the view that an aside was asked in."""
         with self.writing():
             parent, id = self.entry, id or new_id()
-            entry = Entry(id, parent.id, parent.depth + 1, parent.number, parent.base, time or now(), body, trace=trace)
+            place = id, parent.id, parent.depth + 1, parent.number, parent.base, time or now()
+            entry = Entry(*place, body, trace=trace, total=parent.total)
             following = self.view
             if isinstance(body, Said):
                 following = view or following.push(id, body, trace)
-                entry = replace(entry, number=following.number)
+                last = following.items[-1] if following.items else None
+                whole = (
+                    last
+                    if last and last.id == id and body.look == WHOLE
+                    else show(id, 0, body, trace, WHOLE, following.count)
+                )
+                entry = replace(entry, number=following.number, total=parent.total + whole.tokens)
             elif view is not None:
                 if not isinstance(body, Eviction):  # which alone may fall between the pieces of one reply
                     view = replace(view, tail=replace(view.tail, last=""))
@@ -139,7 +149,7 @@ class Head:
                     entry, following = replace(entry, base=entry.depth), view
             if (workspace := following.setup.workspace) and (snapshot or self._is_a_moment(body, following)):
                 entry = replace(entry, files=snapshot or self._snapshot(workspace))
-            entry = self.forest.tree.add(entry, parent)
+            entry = self.forest.tree.add(replace(entry, tokens=following.tokens), parent)
             if not (isinstance(body, Said) and body.recalled):
                 index.add(self.forest.database, entry, passages(entry.text))
             self.point = Point(entry, following)

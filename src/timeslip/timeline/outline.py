@@ -9,6 +9,7 @@ from timeslip.core import entries, wording
 from timeslip.core.entries import Entry, RunEnd, Said, Trace
 from timeslip.core.message import Format, Json
 from timeslip.core.text import one_line
+from timeslip.core.view import View
 from timeslip.formats.render import Rendering
 from timeslip.store.codec import kind_of
 from timeslip.store.tree import DEPTH_BITS
@@ -59,21 +60,17 @@ def outline(forest: Forest, conversation: int) -> list[Node]:
     names = defaultdict(list)
     for name, id in forest.tree.names(conversation).items():
         names[id].append(name)
-    nodes: list[Node] = []
-    view = None
-    for entry in forest.tree.everything(conversation):
-        follows = nodes and nodes[-1].id == entry.parent
-        view = forest.advance(view, entry) if view and follows else forest.point(entry).view
-        kind, text = _kind(entry), one_line(_summary(entry), _SUMMARY)
-        nodes.append(Node(entry.id, entry.parent, kind, entry.number, text, view.tokens, names[entry.id], entry.trace))
-    return nodes
+    return [
+        Node(e.id, e.parent, kind(e), e.number, one_line(summary(e), _SUMMARY), e.tokens, names[e.id], e.trace)
+        for e in forest.tree.everything(conversation)
+    ]
 
 
-def _kind(entry: Entry) -> str:
+def kind(entry: Entry) -> str:
     return entry.speaker if isinstance(entry.body, Said) else kind_of(entry)
 
 
-def _summary(entry: Entry) -> str:
+def summary(entry: Entry) -> str:
     match entry.body:
         case entries.Setup(format, budget, model=model):
             return f"{model or format}, " + (f"budget {budget:,}" if budget else "no budget")
@@ -85,6 +82,8 @@ def _summary(entry: Entry) -> str:
             return f"message {number}"
         case entries.TableWrite(rows):
             return wording.rows(rows).replace("\n", ", ")
+        case entries.Reminder():
+            return " ".join(entry.inserted.values())
         case entries.Aside(reply):
             return reply
         case entries.Snapshot(before):
@@ -105,7 +104,7 @@ class Request:
     exact: bool | None  # whether it matches the digest taken when it was sent
 
 
-def request_at(forest: Forest, entry: Entry, *, sent: bool = True) -> Request:
+def view_at(forest: Forest, entry: Entry, *, sent: bool = True) -> tuple[View, Trace | None]:
     """The request that a reply answered, or the last one of a run. Elsewhere, or without `sent`, the next one."""
     traced = entry
     while isinstance(entry.body, RunEnd) and not traced.trace and traced.parent:
@@ -114,7 +113,11 @@ def request_at(forest: Forest, entry: Entry, *, sent: bool = True) -> Request:
             traced = entry
             break
     trace = traced.trace if sent else None
-    view = forest.seen(traced) if trace else forest.point(entry).view
+    return forest.seen(traced) if trace else forest.point(entry).view, trace
+
+
+def request_at(forest: Forest, entry: Entry, *, sent: bool = True) -> Request:
+    view, trace = view_at(forest, entry, sent=sent)
     rendering = Rendering(view)
     exact = rendering.digest == trace.digest if trace and trace.digest else None  # an import has none
     return Request(entry.id, view.setup.format, rendering.request(), view.tokens, view.setup.budget, trace, exact)
@@ -152,18 +155,18 @@ def compare(forest: Forest, a: Entry, b: Entry) -> Difference:
 
     def side(head: Entry, tokens: int) -> Side:
         later = forest.tree.walk(head, since=fork.depth + 1 if fork else 0, kinds=["message", "fold", "rewind", "pin"])
-        return Side(head.id, tokens, [Line(e.id, _kind(e), e.number, _summary(e)) for e in later])
+        return Side(head.id, tokens, [Line(e.id, kind(e), e.number, summary(e)) for e in later])
 
     return Difference(
         fork.id if fork else None,
         fork.number if fork else 0,
         side(a, first.tokens),
         side(b, second.tokens),
-        _differing(vars(first.setup), vars(second.setup)),
-        _differing(first.table, second.table),
+        differing(vars(first.setup), vars(second.setup)),
+        differing(first.table, second.table),
         files.changes(forest, a, b),
     )
 
 
-def _differing(a: Json, b: Json) -> dict[str, tuple[Any, Any]]:
+def differing(a: Json, b: Json) -> dict[str, tuple[Any, Any]]:
     return {key: (a.get(key), b.get(key)) for key in a | b if a.get(key) != b.get(key)}

@@ -30,7 +30,12 @@ def lines(forest: Forest, head: Entry) -> Iterator[str]:
     yield _line({"timeslip": VERSION, "head": head.id, "entries": len(entries), "names": names})
     for entry in entries:
         data = {name: getattr(entry, name) for name in _PLACE} | {"time": float(entry.time)}
-        data |= {"kind": codec.kind_of(entry), "body": codec.content_of(entry)}
+        data |= {
+            "tokens": entry.tokens,
+            "total": entry.total,
+            "kind": codec.kind_of(entry),
+            "body": codec.content_of(entry),
+        }
         yield _line(data | {"check": _checksum(data)})
 
 
@@ -89,7 +94,8 @@ def _restore_tree(writer: Writer, header: Json, records: list[Record]) -> Entry 
 def _exactly(writer: Writer, record: Record, parent: Entry | None) -> Entry:
     forest, data = writer.forest, record.data
     try:
-        entry = codec.entry_from(data["kind"], data["body"], **{name: data[name] for name in _PLACE})
+        sizes = {name: field(data, int, name) for name in ("tokens", "total")}
+        entry = codec.entry_from(data["kind"], data["body"], **{name: data[name] for name in _PLACE}, **sizes)
         if not re.fullmatch("[0-9a-f]{16}", entry.id) or entry.depth != (parent.depth + 1 if parent else 0):
             raise ValueError("it is out of place")
     except (ValueError, LookupError, TypeError, StopIteration) as error:

@@ -184,9 +184,9 @@ class Snapshots:
             found.append(Difference(os.fsdecode(path), *blobs))
         return found
 
-    def patch(self, old: str, new: str, *paths: str) -> str:
+    def patch(self, old: str, new: str) -> str:
         options = "-r", "--patch", "--no-renames", "--no-ext-diff", "--no-textconv"
-        return self._reading("diff-tree", *options, old, new, "--", *paths).decode(errors="replace")
+        return self._reading("diff-tree", *options, old, new).decode(errors="replace")
 
     def _reading(self, *arguments: str) -> bytes:
         if not self.repository.exists:

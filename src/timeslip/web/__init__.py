@@ -1,0 +1,1 @@
+"""A door: the viewer, served or as one file. It only reads."""

@@ -1,0 +1,128 @@
+// What the model saw at one step, with the archive dimmed in the places that it left.
+
+const INSERTED = { pointer: "what is archived", warning: "that an eviction is near", instruction: "a request of ours" };
+const BEGINNING = { characters: 500, lines: 6 };
+
+/** A text that shows its beginning, and the rest when asked. */
+function prose({ id, text, length = text.length }) {
+  const beginning = text.slice(0, BEGINNING.characters).split("\n", BEGINNING.lines).join("\n");
+  const cut = length > beginning.length + 80;
+  const element = h("pre", cut ? `${beginning.trimEnd()} …` : text);
+  async function expand(event) {
+    event.target.remove();
+    element.textContent = text.length < length ? await source.ask("text", { id }).catch((e) => e.message) : text;
+  }
+  const more = h("button.more", { type: "button", onclick: expand }, `Show all ${count(length)} characters`);
+  return [text ? element : h("p.quiet", "No text."), cut && more];
+}
+
+function card(item) {
+  const target = item.id ?? item.edit;
+  const heading = h(
+    ".heading",
+    kind(item.kind),
+    item.number && h("a", { href: link(target) }, `message ${count(item.number)}`),
+    item.edit && h("a", { href: link(target) }, INSERTED[item.kind] ?? "where it was written"),
+    chips([...new Set(item.marks)]),
+    item.tokens && h("span.size", plural(item.tokens, "token")),
+  );
+  return h("article.card", { "data-kind": item.kind }, heading, prose(item));
+}
+
+function messagesOf(id, first, last) {
+  return paged(first, async (start) => {
+    const found = await source.ask("messages", { id, first: start, last });
+    return [found.map(card), found.length && start + found.length <= last ? start + found.length : null];
+  });
+}
+
+function beside(id, note, [first, last]) {
+  const original = h(".archived", h("h4", `What it replaced: ${span(first, last)}`), messagesOf(id, first, last));
+  return h(".beside", h("", h("h4", "The note"), note), original);
+}
+
+function noteCard(id, item) {
+  const open = () => element.replaceWith(beside(id, card(item), item.replaces));
+  const element = card(item);
+  element.append(h("button.more", { type: "button", onclick: open }, `Open beside ${span(...item.replaces)}`));
+  return element;
+}
+
+function archived(id, first, last, label = "in the archive") {
+  return lazily("details.archived", `${span(first, last)} ${label}`, () => messagesOf(id, first, last));
+}
+
+function budgetBar({ fill, tokens, budget }) {
+  const parts = Object.entries(fill);
+  const bar = parts.map(([name, size]) =>
+    h("span", { "data-kind": name, style: { width: `${(100 * size) / (budget ?? tokens)}%` } }),
+  );
+  return h(
+    ".fill",
+    h("p", h("b", count(tokens)), budget ? ` of ${count(budget)} tokens` : " tokens, with no budget"),
+    h(".bar", { "aria-hidden": "true" }, bar),
+    h(
+      ".legend",
+      parts.map(([name, size]) => h("span.key.box", { "data-kind": name }, name, h("b", count(size)))),
+    ),
+  );
+}
+
+function contextPanel(step) {
+  const { id } = step.entry;
+  const shown = new Set(step.items.map((item) => item.number));
+  let next = (step.unlisted[0] ?? 0) + 1; // the first message not yet accounted for
+  const list = [next > 1 && archived(id, 1, next - 1, "come before these, in view or archived")];
+  function gapUpTo(last) {
+    while (next <= last && shown.has(next)) next++;
+    if (next <= last) list.push(archived(id, next, last));
+    next = Math.max(next, last + 1);
+  }
+  for (const item of step.items) {
+    if (item.number) gapUpTo(item.number - 1);
+    if (item.replaces) gapUpTo(item.replaces[0] - 1);
+    list.push(item.replaces ? noteCard(id, item) : card(item));
+    if (item.replaces) gapUpTo(item.replaces[1]);
+  }
+  gapUpTo(step.number);
+  const { system, tools } = step.setup;
+  return [
+    h("p.quiet", step.trace ? "What the model saw when it was asked." : "What the model would see next."),
+    budgetBar(step),
+    system && card({ kind: "system", text: system, tokens: step.fill.system }),
+    tools.length > 0 && card({ kind: "tools", text: tools.join(", "), tokens: step.fill.tools }),
+    list,
+    !step.number && empty("Nothing has been said yet", "Press → to walk forward in time."),
+  ];
+}
+
+/** The entry itself: what it says or did, and what it cost. */
+function entryHeader(step, names) {
+  const { entry, trace } = step;
+  const usage = trace?.usage;
+  const facts = [
+    ["Model", trace?.model],
+    ["Took", trace?.seconds > 0 && `${trace.seconds.toFixed(2)} s`],
+    ["Input", usage && count(usage.input_tokens)],
+    ["Cached", usage?.cached_tokens > 0 && count(usage.cached_tokens)],
+    ["Output", usage && count(usage.output_tokens)],
+  ].filter(([, value]) => value);
+  const gone = step.evicted ?? [];
+  const left =
+    gone.length > 0 && `The next request would not have fitted, so ${plural(gone.length, "message")} left the view.`;
+  return h(
+    ".entry",
+    h(".heading", kind(entry.kind), h("code", short(entry.id)), chips(names), h("span.size", when(entry.time))),
+    step.replaces
+      ? beside(entry.id, card({ ...entry, kind: "note", id: null, number: null, tokens: null }), step.replaces)
+      : prose(entry),
+    left && [h("p.quiet", left), archived(entry.id, Math.min(...gone), Math.max(...gone), "cover what left")],
+    step.source && h("p", h("a", { href: link(step.source) }, "Go to the branch that was left")),
+    trace?.error && h("p.failed", `The request failed: ${trace.error}`),
+    facts.length > 0 &&
+      h(
+        "dl",
+        facts.map(([name, value]) => h("", h("dt", name), h("dd", value))),
+      ),
+  );
+}

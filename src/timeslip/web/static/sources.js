@@ -1,0 +1,58 @@
+// Where answers come from: the server, or the data inside an exported page. Both have `ask(question, arguments)`.
+
+const PAGE = 50;
+
+const server = {
+  live: true,
+  async ask(question, given = {}) {
+    const token = sessionStorage.getItem("token");
+    const headers = token ? { "x-timeslip-token": token } : {};
+    const response = await fetch(`api/${question}?${new URLSearchParams(given)}`, { headers }).catch(() => {
+      throw new Error("The viewer's server does not answer. Is `timeslip ui` still running?");
+    });
+    const body = await response.json().catch(() => ({ error: { message: `The server failed: ${response.status}` } }));
+    if (!response.ok) throw Object.assign(new Error(body.error.message), { status: response.status });
+    return body;
+  },
+};
+
+function embedded(data) {
+  const unpacked = (packed) =>
+    packed.many ? packed.many.flatMap((r) => data.pool.slice(...r)) : data.pool[packed.one];
+  const entries = Object.values(data.steps).map((step) => step.entry);
+  function stepAt(id) {
+    if (!Object.hasOwn(data.steps, id)) throw new Error(`This file has no entry ${id}.`);
+    return data.steps[id];
+  }
+  const questions = {
+    store: () => data.store,
+    shape: () => data.shape,
+    rows: ({ segment, depth }) =>
+      entries.filter((e) => e.segment === segment && e.depth >= depth && e.depth < depth + PAGE),
+    chart: ({ id }) => ({ points: unpacked(data.charts[id]), budget: data.charts[id].budget }),
+    text: ({ id }) => data.messages[id].text,
+    step({ id }) {
+      const step = stepAt(id);
+      return { ...step, items: unpacked(step.items), setup: unpacked(step.setup), table: unpacked(step.table) };
+    },
+    request({ id }) {
+      const found = stepAt(id).request;
+      return { ...found, request: Object.fromEntries(Object.entries(found.request).map(([k, v]) => [k, unpacked(v)])) };
+    },
+    messages({ id, first, last }) {
+      const found = [];
+      for (let at = stepAt(id).entry; at.parent && at.number >= first; at = stepAt(at.parent).entry) {
+        if (at.number <= last && at.number > stepAt(at.parent).entry.number) found.unshift(data.messages[at.id]);
+      }
+      return found.slice(0, PAGE);
+    },
+    compare({ a, b }) {
+      if (!Object.hasOwn(data.compared, a + b)) throw new Error("An exported page compares only its newest branches.");
+      return data.compared[a + b];
+    },
+  };
+  return { live: false, head: data.head, ask: async (question, given) => questions[question](given) };
+}
+
+const exported = JSON.parse(document.getElementById("data").textContent);
+const source = exported ? embedded(exported) : server;

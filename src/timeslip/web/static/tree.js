@@ -1,0 +1,85 @@
+// The tree of entries. Only the rows on screen exist.
+
+const ROW = 34;
+const LANE = 14;
+const DEEPEST_LANE = 6;
+const MARKED = ["fold", "eviction", "rewind"];
+
+class Tree {
+  #rows = h(".rows");
+  #drawn = 0;
+  element = h(
+    ".tree",
+    { role: "listbox", tabindex: 0, "aria-label": "Entries", onscroll: () => this.#draw() },
+    this.#rows,
+  );
+
+  constructor(go) {
+    this.go = go;
+    new ResizeObserver(() => this.#draw()).observe(this.element);
+  }
+
+  show(conversation, entry, branch) {
+    const moved = entry.id !== this.entry?.id;
+    Object.assign(this, { conversation, entry, branch });
+    this.#rows.style.height = `${conversation.size * ROW}px`;
+    const top = conversation.rowOf(entry) * ROW;
+    const { scrollTop, clientHeight } = this.element;
+    if (moved && (top < scrollTop || top + ROW > scrollTop + clientHeight))
+      this.element.scrollTop = top - clientHeight / 2;
+    this.#draw();
+  }
+
+  async #draw() {
+    const { conversation, element } = this;
+    if (!conversation) return;
+    const turn = ++this.#drawn;
+    const first = Math.max(0, Math.floor(element.scrollTop / ROW) - 8);
+    const length = Math.min(conversation.size - first, Math.ceil(element.clientHeight / ROW) + 16);
+    const loading = Array.from({ length }, (_, i) => conversation.entryInRow(first + i).catch(() => null));
+    const entries = await Promise.all(loading);
+    if (turn !== this.#drawn) return;
+    put(
+      this.#rows,
+      entries.map((entry, i) => entry && this.#row(entry, first + i)),
+    );
+    element.setAttribute("aria-activedescendant", `entry-${this.entry.id}`);
+  }
+
+  #row(entry, row) {
+    const { conversation, branch } = this;
+    const followed = entry.depth <= branch.last && conversation.segmentAt(branch, entry.depth) === entry.segment;
+    const attributes = {
+      id: `entry-${entry.id}`,
+      role: "option",
+      "aria-selected": String(entry.id === this.entry.id),
+      "aria-posinset": row + 1,
+      "aria-setsize": conversation.size,
+      "data-kind": entry.failed ? "failed" : entry.kind,
+      style: { top: `${row * ROW}px` },
+      onclick: () => this.go(entry.id),
+    };
+    return h(
+      `.row${followed ? "" : ".elsewhere"}${MARKED.includes(entry.kind) ? ".marked" : ""}`,
+      attributes,
+      rails(conversation.runAt(row), row, MARKED.includes(entry.kind)),
+      kind(entry.kind),
+      h("span.summary", entry.summary),
+      chips(conversation.namesOf(entry.id).slice(0, 1)),
+      h("span.size", compact(entry.tokens)),
+    );
+  }
+}
+
+function rails(run, row, marked) {
+  const lane = Math.min(run.lane, DEEPEST_LANE);
+  const [x, middle] = [lane * LANE + 7, ROW / 2];
+  let path = Array.from({ length: lane }, (_, outer) => `M${outer * LANE + 7} 0V${ROW}`).join("");
+  if (run.opens && row === run.row) path += `M${x - LANE} 0Q${x - LANE} ${middle} ${x} ${middle}`;
+  else if (row) path += `M${x} 0V${middle}`;
+  if (!(run.closes && row === run.row + run.length - 1)) path += `M${x} ${middle}V${ROW}`;
+  const dot = marked
+    ? svg("path", { class: "dot", d: `M${x} ${middle - 6}l6 6-6 6-6-6z` })
+    : svg("circle", { class: "dot", cx: x, cy: middle, r: 3.5 });
+  return svg("svg", { width: x + 7, height: ROW, "aria-hidden": "true" }, svg("path", { class: "rail", d: path }), dot);
+}

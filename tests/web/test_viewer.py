@@ -1,0 +1,210 @@
+"""The viewer and its export, in a real Chromium."""
+
+import json
+import re
+
+import httpx2
+import pytest
+import stories
+from playwright.sync_api import expect
+from samples import SHARED, assistant, calling, chatter, cli, needs_data, result, rows_read, user
+from servers import serving
+
+import timeslip
+from timeslip.timeline.store import forest_of
+from timeslip.transcripts.importing import import_file
+from timeslip.web import answers
+from timeslip.web.app import application
+
+expect.set_options(timeout=20_000)
+HOSTILE = '</script><script>alert(1)</script><img src=x onerror="alert(2)"><a href="javascript:alert(3)">$data</a><!--'
+
+
+@pytest.fixture(params=["served", "exported"])
+def address(request, viewer, tmp_path):
+    """Gives the address of an entry."""
+
+    def exported(id):
+        assert (
+            cli("export", id, "--html", "--output", tmp_path / "a.html", "--store", tmp_path / "store.db").returncode
+            == 0
+        )
+        return f"{(tmp_path / 'a.html').as_uri()}#/{id}"
+
+    return exported if request.param == "exported" else lambda id: f"{viewer}/#/{id}"
+
+
+def tab(page, name):
+    page.locator(".tabs").get_by_role("link", name=name).click()
+    expect(page.locator(".tabs [aria-current]")).to_have_text(name)
+    return page.locator(".panel")
+
+
+def at(page, text):
+    expect(page.locator(".entry")).to_contain_text(text)
+    expect(page.locator(".row[aria-selected=true]")).to_contain_text(text)
+
+
+def test_every_view_of_a_run_with_folds_and_branches(page, store, tmp_path, address):
+    (tmp_path / "work").mkdir()
+    story = stories.incident(store, tmp_path / "work")
+    page.goto(address(story.last))
+    panel = page.locator(".panel")
+    expect(panel.locator(".fill")).to_contain_text("of 4,000 tokens")
+    fill = [int(size.replace(",", "")) for size in panel.locator(".fill b").all_text_contents()]
+    assert min(fill) > 0
+    assert fill[0] == sum(fill[1:])
+    expect(page.locator(".entry dl")).to_contain_text("openai/stand-in")
+    panel.locator("details.archived summary").first.click()
+    expect(panel.locator("details.archived .card").first).to_be_visible()
+    panel.get_by_role("button", name="Open beside message 11").click()
+    expect(panel.locator(".beside")).to_contain_text(
+        re.compile("a reindex job held a lock.*lock wait on orders_pkey", re.S)
+    )
+
+    expect(tab(page, "Request")).to_contain_text("It matches the digest")
+    shown = cli("show", story.last, "--json", "--store", tmp_path / "store.db").stdout
+    assert json.loads(panel.locator("pre").text_content()) == json.loads(shown)["request"]
+    expect(tab(page, "Table")).to_contain_text("concurrent reindex")
+    expect(tab(page, "Compare").locator(".patch")).to_contain_text("+pool = 200")
+    expect(panel.locator(".beside")).to_contain_text(re.compile("Fix the reindex job.*Try a bigger pool", re.S))
+    tab(page, "Branch").get_by_role("button", name="Copy: In the chat").click()
+    expect(panel).to_contain_text(f"timeslip chat --resume {story.last}")
+    expect(panel).to_contain_text(re.compile("Copied|Selected"))
+
+    expect(page.locator(".legend").first).to_contain_text(re.compile("Budget4KKeeping everything7"))
+    for kind, text in (("eviction", "tokens won back"), ("rewind", "only hides the lock"), ("fold", "api: /checkout")):
+        dot = page.locator(f".plot circle[data-kind={kind}]").first.bounding_box()
+        page.mouse.click(dot["x"] + dot["width"] / 2, dot["y"] + dot["height"] / 2)
+        at(page, text)
+    expect(tab(page, "Table")).to_contain_text("The table is empty at this step")
+    assert all(url.startswith(page.url.split("#")[0]) for url in page.asked)
+
+
+def test_keys_walk_through_time_and_every_entry_has_an_address(page, store, address):
+    t = store.start()
+    first, old = t.append(user("First.")), t.append(assistant("Old way."))
+    t.rewind(first)
+    t.append(assistant("New way."))
+    page.goto(address(old))
+    at(page, "Old way.")
+    for key, text in (
+        ("ArrowLeft", "First."),
+        ("ArrowRight", "Old way."),
+        ("ArrowDown", "New way."),
+        ("Home", "budget"),
+    ):
+        page.keyboard.press(key)
+        at(page, text)
+    for _ in range(5):
+        page.keyboard.press("ArrowRight")
+    at(page, "New way.")
+    assert t.head in page.url
+    page.reload()
+    at(page, "New way.")
+
+
+def test_stored_text_stays_text(page, store, address, tmp_path):
+    (work := tmp_path / "work").mkdir()
+    t = store.timeline(HOSTILE, system_prompt=HOSTILE, workspace=work)
+    first = t.append(user(f"{HOSTILE}\0\ud800"))
+    store.at(first).append(assistant(HOSTILE))
+    t.append(calling("a", name=HOSTILE))
+    (work / "<img src=x onerror=alert(4)>").write_text(HOSTILE)
+    t.append(result("a", HOSTILE * 9))
+    t.update_table({HOSTILE: HOSTILE})
+    t.fold(after=first, note=HOSTILE)
+    page.goto(address(t.head))
+    for name in ("Request", "Table", "Compare", "Context"):
+        expect(tab(page, name)).to_contain_text("<script>alert(1)</script>")
+        assert page.locator("script").count() == 2
+        assert page.locator("img, a[href^=javascript]").count() == 0
+
+
+def test_recall_is_as_of_the_step(page, store, viewer):
+    t = store.start(budget=1_000)
+    t.append(user("Hello."))
+    early = t.append(assistant("Hi."))
+    t.append(user("The key is under the zebra."))
+    chatter(t, 20)
+    for id, expected in ((t.head, "given to the model"), (early, "Nothing matches at this step")):
+        page.goto(f"{viewer}/#/{id}")
+        expect(page.locator(".entry code")).to_have_text(id[:8])
+        tab(page, "Recall").get_by_role("searchbox").fill("zebra")
+        page.keyboard.press("Enter")
+        expect(page.locator(".panel")).to_contain_text(expected)
+
+
+def test_the_list_is_searchable_and_both_pages_keep_up_with_a_writer(page, viewer, tmp_path):
+    page.goto(viewer)
+    expect(page.locator("main")).to_contain_text("No conversations yet")
+    with timeslip.open(tmp_path / "store.db") as writer:
+        writer.start().append(user("About lighthouses."))
+        t = writer.timeline("savanna")
+        t.append(user("About zebras."))
+        expect(page.locator(".conversation")).to_have_count(2)
+        for query, count in (("okapi", 0), ("avann", 1), ("nothing", 0), ("zebra", 1)):
+            page.get_by_role("searchbox").fill(query)
+            page.keyboard.press("Enter")
+            expect(page.locator(".conversation")).to_have_count(count)
+        page.locator(".conversation").click()
+        at(page, "About zebras.")
+        t.append(assistant("They have stripes."))
+        at(page, "They have stripes.")
+
+
+@needs_data
+def test_every_view_of_a_real_transcript_at_phone_width_in_the_dark(page, store, address):
+    path = next((SHARED / "transcripts" / "claude-code" / "compacted").iterdir())
+    head = import_file(forest_of(store), path).conversations[0].head
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.emulate_media(color_scheme="dark")
+    page.goto(address(head))
+    page.get_by_role("button", name="Open beside").click()
+    expect(page.locator(".beside .archived .card")).to_have_count(answers.PAGE)
+    page.locator(".beside").get_by_role("button", name="Show more").click()
+    expect(page.locator(".beside .archived .card").nth(answers.PAGE)).to_be_attached()
+    for name in ("Request", "Table", "Recall", "Compare", "Branch", "Context"):
+        expect(tab(page, name)).not_to_be_empty()
+        assert page.evaluate("() => main.scrollWidth <= main.clientWidth")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(19, 20, 23)")
+    page.get_by_role("button", name="light and dark").click()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(247, 247, 245)")
+
+
+def test_a_token_is_asked_for_and_errors_say_what_is_wrong(page, store):
+    store.start().append(user("Private."))
+    with serving(application(forest_of(store), "a-token-of-some-length")) as url:
+        page.goto(url)
+        page.get_by_label("Access token").fill("a-token-of-some-length")
+        page.keyboard.press("Enter")
+        expect(page.locator(".conversation")).to_contain_text("Private.")
+        page.goto(f"{url}/#/nowhere")
+        expect(page.get_by_role("alert")).to_contain_text("no entry, run or name matches 'nowhere'")
+        page.close()
+    assert [re.search(r"status of (\d+)", complaint)[1] for complaint in page.complaints] == ["401", "404"]
+    page.complaints.clear()
+
+
+def test_it_only_reads_and_only_for_its_own_page(viewer):
+    with httpx2.Client(base_url=viewer) as client:
+        assert "default-src 'none'; script-src 'sha256-" in client.get("/").headers["content-security-policy"]
+        assert client.post("/api/conversations").status_code == 405
+        assert client.get("/api/rows?segment=-1").status_code == 400
+        for headers in ({"host": "rebound.test"}, {"origin": "https://page.test"}):
+            assert client.get("/api/conversations", headers=headers).status_code == 403
+
+
+def test_what_is_loaded_does_not_grow_with_the_conversation(page, store, viewer):
+    forest, t, read = forest_of(store), store.start(budget=1_000), []
+    for turns in (500, 1_500):
+        with forest.database.transaction():
+            chatter(t, turns, words=20)
+        forest.forget()
+        with rows_read(store) as tally:
+            page.goto(f"{viewer}/?{turns}#/{t.head}")
+            expect(page.locator(".row[aria-selected=true]")).to_be_visible()
+            expect(page.locator(".plot polyline.in-view")).to_be_visible()
+        assert page.locator(".row").count() < 50
+        read.append(tally.count)
+    assert read[1] < 1.5 * read[0]
