@@ -21,7 +21,7 @@ def measure(case):
                 t.append({"role": "assistant", "content": prose(150, turn)})
         head = forest.tree.get(t.head)
         questions = {
-            "the list": lambda: answers.conversations(forest, "", 0),
+            "the list": lambda: answers.conversations(forest, "", answers.PAGE),
             "the tree's shape": lambda: answers.shape(forest, head),
             "50 rows": lambda: answers.rows(forest, head.segment, head.depth // 2),
             "a step": lambda: answers.step(forest, head),

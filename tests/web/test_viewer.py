@@ -7,10 +7,11 @@ import httpx2
 import pytest
 import stories
 from playwright.sync_api import expect
-from samples import SHARED, assistant, calling, chatter, cli, needs_data, result, rows_read, user
+from samples import SHARED, assistant, calling, chatter, cli, needs_data, prose, result, rows_read, user
 from servers import serving
 
 import timeslip
+from timeslip.testing import ScriptedModel
 from timeslip.timeline.store import forest_of
 from timeslip.transcripts.importing import import_file
 from timeslip.web import answers
@@ -121,6 +122,33 @@ def test_stored_text_stays_text(page, store, address, tmp_path):
         assert page.locator("img, a[href^=javascript]").count() == 0
 
 
+def test_what_is_shown_is_exact(page, store, address):
+    t = store.timeline("exact", budget=8_000)
+    first = t.append(user(f"{'😀' * 200} {prose(500)} THE-END"))
+    t.append(assistant(prose(3_000)))
+    t.update_table({"id": 12345678901234567891})
+    t.fold(after=first, note=f"See [Table 2]. {prose(600)} NOTE-END")
+    t.append(user(prose(15_000) + " MIDDLE " + prose(15_000)))
+    page.goto(address(t.head).replace(t.head, "exact"))
+    expect(page.locator(".panel .card").first).to_be_visible()
+    while (buttons := page.locator(".panel").get_by_role("button", name="Show all")).count():
+        buttons.first.click()
+    expect(page.locator(".panel")).to_contain_text("THE-END")
+    expect(page.locator(".panel")).to_contain_text("more characters are archived")
+    expect(page.locator(".panel")).not_to_contain_text("MIDDLE")
+    assert int(page.locator(".fill [data-kind=table] b").text_content()) < 50
+    expect(tab(page, "Table")).to_contain_text("12345678901234567891")
+    page.locator(".row[data-kind=fold]").click()
+    page.locator(".entry .card[data-kind=note]").get_by_role("button").click()
+    expect(page.locator(".entry")).to_contain_text("NOTE-END")
+
+
+def test_recall_at_a_reply_does_not_know_that_reply(store):
+    run = timeslip.Agent(model=ScriptedModel(["A zebra."]), store=store).run_sync("An okapi?")
+    forest = forest_of(store)
+    assert [answers.recall(forest, forest.find(run.run_id), word)["total"] for word in ("okapi", "zebra")] == [1, 0]
+
+
 def test_recall_is_as_of_the_step(page, store, viewer):
     t = store.start(budget=1_000)
     t.append(user("Hello."))
@@ -143,7 +171,7 @@ def test_the_list_is_searchable_and_both_pages_keep_up_with_a_writer(page, viewe
         t = writer.timeline("savanna")
         t.append(user("About zebras."))
         expect(page.locator(".conversation")).to_have_count(2)
-        for query, count in (("okapi", 0), ("avann", 1), ("nothing", 0), ("zebra", 1)):
+        for query, count in (("okapi", 0), ("AVANN", 1), ("nothing", 0), ("zebra", 1)):
             page.get_by_role("searchbox").fill(query)
             page.keyboard.press("Enter")
             expect(page.locator(".conversation")).to_have_count(count)
@@ -151,6 +179,10 @@ def test_the_list_is_searchable_and_both_pages_keep_up_with_a_writer(page, viewe
         at(page, "About zebras.")
         t.append(assistant("They have stripes."))
         at(page, "They have stripes.")
+        t.rewind(1, note="Ask about manes.")
+        at(page, "Ask about manes.")
+        page.go_back()
+        expect(page.get_by_role("searchbox")).to_have_value("zebra")
 
 
 @needs_data
@@ -207,4 +239,5 @@ def test_what_is_loaded_does_not_grow_with_the_conversation(page, store, viewer)
             expect(page.locator(".plot polyline.in-view")).to_be_visible()
         assert page.locator(".row").count() < 50
         read.append(tally.count)
+        page.goto("about:blank")  # or it would follow the next writes
     assert read[1] < 1.5 * read[0]

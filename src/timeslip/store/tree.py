@@ -260,7 +260,7 @@ class Tree:
         return {name: id.hex() for name, id in sorted(self._db.rows(sql, [conversation]))}
 
     def names_like(self, part: str, limit: int) -> list[str]:
-        sql = "SELECT name FROM heads WHERE replace(name, ?, '') != name ORDER BY name LIMIT ?"
+        sql = "SELECT name FROM heads WHERE replace(lower(name), lower(?), '') != lower(name) ORDER BY name LIMIT ?"
         return [name for (name,) in self._db.rows(sql, [part, limit])] if part.isprintable() else []
 
     def named(self, name: str) -> Entry | None:

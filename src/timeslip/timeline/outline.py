@@ -18,6 +18,7 @@ from timeslip.timeline.forest import Forest
 from timeslip.workspace.snapshots import FileChange
 
 _SUMMARY = 200
+_BOILERPLATE = ("<", "Caveat: ", "# AGENTS.md")  # with which coding agents open, in the user's name
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ def conversations(forest: Forest, limit: int | None, offset: int = 0) -> list[Co
 def conversation(forest: Forest, newest: Entry) -> Conversation:
     tree, number = forest.tree, newest.conversation
     opening = (tree.message(newest, n) for n in range(1, newest.number + 1))
-    title = next((one_line(entry.text, _SUMMARY) for entry in islice(opening, 5) if entry.speaker == "user"), "")
+    prompts = [one_line(entry.text, _SUMMARY) for entry in islice(opening, 8) if entry.speaker == "user"]
+    title = min(prompts, key=lambda text: text.startswith(_BOILERPLATE), default="")
     root, names, branches = tree.at_key(number << DEPTH_BITS), list(tree.names(number)), len(tree.segments(number))
     return Conversation(root.id, newest.id, names, title, newest.number, branches, newest.time)
 

@@ -1,12 +1,15 @@
 """What the page asks for, as JSON. Each answer is about a screenful, however long the conversation."""
 
+import json
+import re
 import shlex
 from dataclasses import asdict, astuple
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from timeslip.core import wording
-from timeslip.core.entries import Entry, Eviction, Fold, Rewind, Said
+from timeslip.core.entries import Entry, Eviction, Fold, Rewind, RunEnd, Said
 from timeslip.core.items import Inserted, Item, Shown
 from timeslip.core.message import Json, Media, Opaque, Part, Result, Thinking, text_of
 from timeslip.core.text import one_line
@@ -24,34 +27,42 @@ from timeslip.web import layout
 PAGE = 50
 _PREVIEW = 3_000  # characters of a text
 _ITEMS = 300  # of a view
+_TABLE = re.compile(r"(?m)^\[Table (update|as of message \d+)\]$")
 _POINTS = 400
 _PATCH = 200_000
 
 
-def conversations(forest: Forest, query: str, offset: int) -> Json:
+def conversations(forest: Forest, query: str, limit: int) -> Json:
     if not query.strip():
-        found = outline.conversations(forest, PAGE + 1, offset)
-        return {"conversations": [asdict(c) for c in found[:PAGE]], "more": len(found) > PAGE}
+        found = outline.conversations(forest, limit + 1)
+        return {"conversations": [asdict(c) for c in found[:limit]], "more": len(found) > limit}
     tree = forest.tree
     heads = [
-        *filter(None, map(tree.named, tree.names_like(query.strip(), PAGE))),
+        *filter(None, map(tree.named, tree.names_like(query.strip(), limit + 1))),
         *map(tree.get, tree.starting_with(query.strip()) if len(query.strip()) >= 6 else []),
     ]
     listed = {head.conversation: asdict(outline.conversation(forest, head)) for head in heads}
-    for hit in everywhere.search(forest, query, PAGE, each=1):
+    for hit in everywhere.search(forest, query, limit + 1, each=1):
         head, match = tree.get(hit.head), {"match": hit.passage.text.strip(), "head": hit.passage.entry_id}
         listed.setdefault(head.conversation, asdict(outline.conversation(forest, head)) | match)
-    return {"conversations": list(listed.values()), "more": False}
+    return {"conversations": list(listed.values())[:limit], "more": len(listed) > limit}
+
+
+def pulse(forest: Forest, entry: Entry) -> str:
+    """Changes whenever `shape` would."""
+    size, names = sum(b.size for b in forest.tree.branches(entry.conversation)), forest.tree.names(entry.conversation)
+    return " ".join([str(size), *names.values()])
 
 
 def shape(forest: Forest, entry: Entry) -> Json:
     """The conversation that holds an entry: its branches, and how they lie in rows."""
-    branches = forest.tree.branches(entry.conversation)
+    before, branches = pulse(forest, entry), forest.tree.branches(entry.conversation)
     about = outline.conversation(forest, forest.tree.newest(entry.conversation))
     runs = [astuple(run) for run in layout.runs(branches)]
     return asdict(about) | {
         "branches": [asdict(branch) for branch in branches],
         "runs": runs,
+        "pulse": before,
         "named": forest.tree.names(entry.conversation),
     }
 
@@ -88,8 +99,10 @@ def chart(forest: Forest, tip: Entry) -> Json:
     return {"points": points, "budget": view.setup.budget}
 
 
-def _text(text: str) -> Json:
-    return {"text": text[:_PREVIEW], "length": len(text)}
+def _text(entry: Entry) -> Json:
+    """`rest` is the entry to ask for the whole text, if this is not all of it."""
+    text = entry.text
+    return {"text": text[:_PREVIEW], "length": len(text), "rest": entry.id if len(text) > _PREVIEW else None}
 
 
 def _extras(parts: tuple[Part, ...]) -> list[str]:
@@ -99,7 +112,7 @@ def _extras(parts: tuple[Part, ...]) -> list[str]:
 
 def message(entry: Entry) -> Json:
     marks = _extras(entry.body.message.parts) if isinstance(entry.body, Said) else []
-    return {"id": entry.id, "number": entry.number, "kind": entry.speaker, "marks": marks} | _text(entry.text)
+    return {"id": entry.id, "number": entry.number, "kind": entry.speaker, "marks": marks} | _text(entry)
 
 
 def messages(forest: Forest, head: Entry, first: int, last: int) -> list[Json]:
@@ -116,7 +129,9 @@ def _item(item: Item, view: View, edits: dict[str, Entry]) -> Json:
         }
         marks = [*(name for name, true in looks.items() if true), *_extras(item.parts)]
         about = {"id": item.id, "number": item.number, "kind": item.message.role, "tokens": item.tokens, "marks": marks}
-        return about | _text(text_of(item.parts))
+        text = text_of(item.parts)
+        cut = len(text) > _PREVIEW and text == item.message.text  # a clip is found nowhere else, so it goes whole
+        return about | {"text": text[:_PREVIEW] if cut else text, "length": len(text), "rest": item.id if cut else None}
     about = {"edit": item.id, "kind": item.kind, "tokens": item.tokens, "text": item.text}
     match edits[item.id].body if item.id in edits else None:
         case Fold(first=first, last=last):
@@ -130,8 +145,8 @@ def _fill(view: View) -> dict[str, int]:
     fill = {"system": setup["system text"], "tools": setup["tool definitions"], "table": 0, "notes": 0, "messages": 0}
     for item in view.items:
         if isinstance(item, Inserted):
-            _, heading, rest = item.text.partition("[Table ")
-            table = view.count(heading + rest)
+            rows = _TABLE.search(item.text)
+            table = view.count(item.text[rows.start() :]) if rows else 0
             fill["table"], fill["notes"] = fill["table"] + table, fill["notes"] + item.tokens - table
     fill = {name: tokens * view.tokens // view.estimate for name, tokens in fill.items()}
     return fill | {"messages": view.tokens - sum(fill.values())}
@@ -149,7 +164,7 @@ def step(forest: Forest, entry: Entry) -> Json:
         spec.name if (spec := wire(setup.format).read_tool(tool)) else str(tool.get("type")) for tool in setup.tools
     ]
     details: Json = {
-        "entry": row(entry) | _text(entry.text or outline.summary(entry)),
+        "entry": row(entry) | (_text(entry) if entry.text else {"text": outline.summary(entry)}),
         "trace": trace and asdict(trace),
     }
     match entry.body:
@@ -159,26 +174,33 @@ def step(forest: Forest, entry: Entry) -> Json:
             kept = {item.id for item in after.items}
             before = forest.point(forest.tree.get(entry.parent)).view
             details["evicted"] = [item.number for item in before.shown if item.id not in kept]
+        case RunEnd() if entry.parent and (last := forest.tree.get(entry.parent)).speaker == "assistant":
+            details["answer"] = message(last)
         case Rewind(source=source):
             details["source"] = source
     return details | {
         "tokens": view.tokens,
         "budget": setup.budget,
         "fill": _fill(view),
-        "setup": {"system": setup.system_text, "tools": names, "workspace": setup.workspace},
+        "setup": {"system": setup.system_text, "tools": names, "workspace": bool(setup.workspace)},
         "items": [_item(item, view, edits) for item in shown],
         "unlisted": [item.number for item in view.items[:-_ITEMS][-1:]],  # messages up to this one may be in view too
         "number": view.number,
-        "table": after.table,
+        "table": {name: wording.cell(value) for name, value in after.table.items()},
     }
 
 
 def request(forest: Forest, entry: Entry) -> Json:
-    found = outline.request_at(forest, entry)
-    return {"request": found.request, "format": found.format, "exact": found.exact}
+    """Each value, or each item of a list, is already JSON: a browser would round large numbers."""
+    found, dumps = outline.request_at(forest, entry), partial(json.dumps, indent=2, ensure_ascii=False)
+    written = {key: list(map(dumps, v)) if isinstance(v, list) else dumps(v) for key, v in found.request.items()}
+    return {"request": written, "format": found.format, "exact": found.exact}
 
 
 def recall(forest: Forest, entry: Entry, query: str) -> Json:
+    """As of the same moment as the step's request."""
+    if trace := outline.view_at(forest, entry)[1]:
+        entry = forest.tree.get(trace.at)
     answer = recall_tool.answer(Head(forest, forest.point(entry)), query=query)
     search = Search(forest, entry, query)
     hits = [asdict(p) | {"given": not p.in_view and p.text.strip()[:200] in answer} for p in islice(search, 20)]

@@ -41,8 +41,8 @@ def application(forest: Forest, token: str | None) -> ASGIApp:
     html, policy = page()
     questions: dict[str, Callable[[_Query], Any]] = {
         "store": lambda _: answers.store(forest.database.location),
-        "conversations": lambda q: answers.conversations(forest, q.text("query"), q.number("offset")),
-        "size": lambda q: sum(branch.size for branch in forest.tree.branches(q.entry().conversation)),
+        "conversations": lambda q: answers.conversations(forest, q.text("query"), q.number("limit") or answers.PAGE),
+        "pulse": lambda q: answers.pulse(forest, q.entry()),
         "shape": lambda q: answers.shape(forest, q.entry()),
         "rows": lambda q: answers.rows(forest, q.number("segment"), q.number("depth")),
         "chart": lambda q: answers.chart(forest, q.entry()),

@@ -1,5 +1,5 @@
 // The two pages, the address that chooses between them, the keyboard, and keeping up with writers.
-// An address is #/ENTRY/PANEL/QUERY, where ENTRY is an id, the start of one, or a name.
+// An address is #/ENTRY/PANEL/QUERY, where ENTRY is an id, the start of one, or a name. The list has none.
 
 const main = document.getElementById("main");
 const POLL_MILLISECONDS = 1500;
@@ -18,30 +18,37 @@ class ListPage {
     "aria-label": "Search conversations",
   });
   #known = null;
+  #limit = PAGE;
 
   constructor() {
-    const submit = (event) => (event.preventDefault(), this.#load().catch(showError));
+    const submit = (event) => (event.preventDefault(), (location.hash = link("", "search", this.#input.value.trim())));
     this.#input.addEventListener("input", (event) => this.#input.value || submit(event));
     const form = h("form.search", { role: "search", onsubmit: submit }, this.#input, h("button.primary", "Search"));
     put(main, h(".listing", h("h2", "Conversations"), form, this.#list));
     entitle("");
   }
 
+  async show(_entry, _panel, query = "") {
+    this.query = this.#input.value = query;
+    this.#limit = PAGE;
+    await this.#load();
+  }
+
   async refresh() {
-    if (!this.#input.value) await this.#load();
+    if (!this.query) await this.#load();
   }
 
   async #load() {
-    const query = this.#input.value.trim();
-    const first = await source.ask("conversations", { query });
-    const known = JSON.stringify([query, first]);
-    if (known === this.#known || query !== this.#input.value.trim()) return;
+    const { query } = this;
+    const found = await source.ask("conversations", { query, limit: this.#limit });
+    const known = JSON.stringify([query, found]);
+    if (known === this.#known || query !== this.query) return;
     this.#known = known;
-    async function load(offset) {
-      const found = offset ? await source.ask("conversations", { offset }) : first;
-      return [found.conversations.map(listed), found.more ? offset + PAGE : null];
-    }
-    put(this.#list, first.conversations.length ? paged(0, load) : await nothing(query));
+    const more = () => ((this.#limit += PAGE), this.#load().catch(showError));
+    const button = found.more && h("button.more", { type: "button", onclick: more }, "Show more");
+    const focused = [...this.#list.children].indexOf(document.activeElement);
+    put(this.#list, found.conversations.length ? found.conversations.map(listed) : await nothing(query), button);
+    this.#list.children[focused]?.focus({ preventScroll: true });
   }
 }
 
@@ -87,6 +94,7 @@ class ConversationPage {
       " through the tree",
     );
     put(main, h(".workbench", this.#chart.element, h("nav", this.#tree.element, hint), this.#detail));
+    this.#tree.element.focus({ preventScroll: true, focusVisible: false });
   }
 
   async show(reference, panel, query) {
@@ -127,14 +135,20 @@ class ConversationPage {
 
   async refresh() {
     const { conversation, entry } = this;
-    if (!conversation || (await source.ask("size", { id: entry.id })) === conversation.size) return;
+    if (!conversation) return;
+    const pulse = await source.ask("pulse", { id: entry.id }).catch((error) => {
+      throw error.status === 404 ? Object.assign(error, { message: "This conversation has been deleted." }) : error;
+    });
+    if (pulse === conversation.pulse) return;
     const grown = new Conversation(await source.ask("shape", { id: entry.id }));
     if (conversation !== this.conversation || page !== this) return;
-    const atTheEnd = this.entry.id === this.branch.id;
+    const wasAt = this.entry.id === conversation.head ? "the newest" : this.entry.id === this.branch.id && "a leaf";
     this.conversation = grown;
     this.#place();
-    const typing = document.activeElement.matches("input, select");
-    if (atTheEnd && !typing) location.replace(link(this.branch.id, this.panel, this.query));
+    if (document.activeElement.matches("input, select")) return;
+    const following = wasAt === "the newest" ? grown.head : wasAt ? this.branch.id : this.entry.id;
+    if (following !== this.entry.id) location.replace(link(following, this.panel, this.query));
+    else if (grown.branches.length !== conversation.branches.length) await this.show(following, this.panel, this.query);
   }
 
   /** Keys come faster than steps load, so each waits for the one before. */
@@ -182,8 +196,8 @@ async function route() {
   const address = location.hash;
   try {
     const [reference, panel, query] = address.split("/").slice(1).map(decodeURIComponent);
-    if (!reference && source.live) return await (page = new ListPage()).refresh();
-    if (!(page instanceof ConversationPage)) page = new ConversationPage();
+    const Page = !reference && source.live ? ListPage : ConversationPage;
+    if (!(page instanceof Page)) page = new Page();
     await page.show(reference || source.head, panel, query);
   } catch (error) {
     if (address === location.hash) showError(error);

@@ -31,7 +31,7 @@ class Chart {
     const { clientWidth: width, clientHeight: height } = this.#plot;
     const [peak, last] = [Math.max(...points.map((point) => point.high)), points.at(-1)];
     const near = Math.max(peak, budget ?? 0);
-    const top = Math.max(near, this.#whole ? last.everything : Math.min(last.everything, near * 1.6), 10) * 1.05;
+    const top = Math.max(near, this.#whole || last.everything <= near * 2 ? last.everything : near * 1.6, 10) * 1.05;
     const x = (depth) => MARGIN.left + (depth / (last.depth || 1)) * (width - MARGIN.left - MARGIN.right);
     const y = (tokens) => MARGIN.top + (1 - tokens / top) * (height - MARGIN.top - MARGIN.bottom);
     const line = (values) =>
@@ -91,7 +91,7 @@ class Chart {
       budget && key("budget", "Budget", budget),
       key("everything", "Keeping everything", last.everything),
       this.#readout,
-      last.everything > near * 1.6 &&
+      last.everything > near * 2 &&
         h("button", { type: "button", onclick: rescale }, this.#whole ? "Fit the budget" : "Fit everything"),
     );
   }

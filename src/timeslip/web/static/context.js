@@ -4,13 +4,14 @@ const INSERTED = { pointer: "what is archived", warning: "that an eviction is ne
 const BEGINNING = { characters: 500, lines: 6 };
 
 /** A text that shows its beginning, and the rest when asked. */
-function prose({ id, text, length = text.length }) {
+function prose({ rest, text, length = text.length }) {
   const beginning = text.slice(0, BEGINNING.characters).split("\n", BEGINNING.lines).join("\n");
-  const cut = length > beginning.length + 80;
+  const cut = text.length > beginning.length + 80;
   const element = h("pre", cut ? `${beginning.trimEnd()} …` : text);
   async function expand(event) {
     event.target.remove();
-    element.textContent = text.length < length ? await source.ask("text", { id }).catch((e) => e.message) : text;
+    fill(element, { tabindex: -1 }, []).focus({ preventScroll: true });
+    element.textContent = rest ? await source.ask("text", { id: rest }).catch((e) => e.message) : text;
   }
   const more = h("button.more", { type: "button", onclick: expand }, `Show all ${count(length)} characters`);
   return [text ? element : h("p.quiet", "No text."), cut && more];
@@ -68,6 +69,12 @@ function budgetBar({ fill, tokens, budget }) {
   );
 }
 
+function caption(trace) {
+  if (!trace) return "What the model would see next, by our count.";
+  if (trace.digest) return "What the model saw when it was asked, by our count.";
+  return "The messages that led to this reply, by our count. It was recorded elsewhere, and may have had more before it.";
+}
+
 function contextPanel(step) {
   const { id } = step.entry;
   const shown = new Set(step.items.map((item) => item.number));
@@ -87,7 +94,7 @@ function contextPanel(step) {
   gapUpTo(step.number);
   const { system, tools } = step.setup;
   return [
-    h("p.quiet", step.trace ? "What the model saw when it was asked." : "What the model would see next."),
+    h("p.quiet", caption(step.trace)),
     budgetBar(step),
     system && card({ kind: "system", text: system, tokens: step.fill.system }),
     tools.length > 0 && card({ kind: "tools", text: tools.join(", "), tokens: step.fill.tools }),
@@ -103,7 +110,7 @@ function entryHeader(step, names) {
   const facts = [
     ["Model", trace?.model],
     ["Took", trace?.seconds > 0 && `${trace.seconds.toFixed(2)} s`],
-    ["Input", usage && count(usage.input_tokens)],
+    ["Input, as billed", usage && count(usage.input_tokens)],
     ["Cached", usage?.cached_tokens > 0 && count(usage.cached_tokens)],
     ["Output", usage && count(usage.output_tokens)],
   ].filter(([, value]) => value);
@@ -116,6 +123,7 @@ function entryHeader(step, names) {
     step.replaces
       ? beside(entry.id, card({ ...entry, kind: "note", id: null, number: null, tokens: null }), step.replaces)
       : prose(entry),
+    step.answer && card(step.answer),
     left && [h("p.quiet", left), archived(entry.id, Math.min(...gone), Math.max(...gone), "cover what left")],
     step.source && h("p", h("a", { href: link(step.source) }, "Go to the branch that was left")),
     trace?.error && h("p.failed", `The request failed: ${trace.error}`),

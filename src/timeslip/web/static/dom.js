@@ -66,7 +66,11 @@ function lazily(selector, summary, make) {
 function paged(start, load) {
   return later(
     load(start).then(([elements, next]) => {
-      const more = (event) => event.target.replaceWith(paged(next, load));
+      function more(event) {
+        const following = fill(paged(next, load), { tabindex: -1 }, []);
+        event.target.replaceWith(following);
+        following.focus({ preventScroll: true });
+      }
       return [elements, next !== null && h("button.more", { type: "button", onclick: more }, "Show more")];
     }),
   );

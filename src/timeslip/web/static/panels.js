@@ -1,19 +1,20 @@
 // The other things to see at a step. Each is given the step, and the page's state.
 
 async function requestPanel({ entry }) {
-  const { request, format, exact } = await source.ask("request", { id: entry.id });
+  const { request, format, exact, redacted } = await source.ask("request", { id: entry.id });
   const verdicts = {
     true: "It matches the digest taken when it was sent.",
     false: "It does not match the digest taken when it was sent.",
   };
-  const text = JSON.stringify(request, null, 2);
+  const indented = (lines) => `\n${lines.join(",\n")}`.replaceAll("\n", "\n  ");
+  const fields = Object.entries(request).map(([key, v]) => `"${key}": ${Array.isArray(v) ? `[${indented(v)}\n]` : v}`);
+  const text = `{${indented(fields)}\n}`;
+  const verdict = redacted ? "Text has since been redacted, so it may differ from what was sent." : verdicts[exact];
   return [
-    h(exact === false ? "p.failed" : "p.quiet", `The request in the ${format} format. ${verdicts[exact] ?? ""}`),
+    h(exact === false ? "p.failed" : "p.quiet", `The request in the ${format} format. ${verdict ?? ""}`),
     h("article.card.json", text.length > 200_000 ? prose({ text }) : h("pre", text)),
   ];
 }
-
-const cell = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
 function grid(headings, rows) {
   const head = h(
@@ -40,7 +41,7 @@ function grid(headings, rows) {
 }
 
 function tablePanel({ table }) {
-  const rows = Object.entries(table).map(([name, value]) => [name, cell(value)]);
+  const rows = Object.entries(table);
   if (rows.length) return grid(["Row", "Value at this step"], rows);
   return empty("The table is empty at this step", "It holds the current values that a model saves with update_table.");
 }
@@ -82,7 +83,7 @@ function comparePanel(step, { conversation, branch, query }) {
       "There is only one branch",
       "Rewind, or branch from any step, and the two will show here side by side.",
     );
-  const chosen = query || others[0].id;
+  const chosen = (others.find((other) => other.id === query) ?? others[0]).id;
   const label = (b) =>
     `${conversation.namesOf(b.id)[0] ?? short(b.id)} · ${plural(b.number, "message")} · ${when(b.time)}`;
   const options = others.map((other) => h("option", { value: other.id, selected: other.id === chosen }, label(other)));

@@ -21,8 +21,11 @@ function embedded(data) {
     packed.many ? packed.many.flatMap((r) => data.pool.slice(...r)) : data.pool[packed.one];
   const entries = Object.values(data.steps).map((step) => step.entry);
   function stepAt(id) {
-    if (!Object.hasOwn(data.steps, id)) throw new Error(`This file has no entry ${id}.`);
-    return data.steps[id];
+    if (Object.hasOwn(data.steps, id)) return data.steps[id];
+    if (Object.hasOwn(data.shape.named, id)) return data.steps[data.shape.named[id]];
+    const matching = entries.filter((entry) => entry.id.startsWith(id));
+    if (matching.length !== 1) throw new Error(`This file has no one entry or name that matches ${id}.`);
+    return data.steps[matching[0].id];
   }
   const questions = {
     store: () => data.store,

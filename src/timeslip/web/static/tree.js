@@ -66,7 +66,7 @@ class Tree {
       kind(entry.kind),
       h("span.summary", entry.summary),
       chips(conversation.namesOf(entry.id).slice(0, 1)),
-      h("span.size", compact(entry.tokens)),
+      h("span.size", { title: "Tokens in view after this entry" }, compact(entry.tokens)),
     );
   }
 }
