@@ -1,11 +1,13 @@
 import multiprocessing
 import os
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import platformdirs
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from postgres import PROGRAMS, Server
 
 import timeslip.state
 
@@ -44,10 +46,42 @@ def no_real_services(monkeypatch, tmp_path, private_cache):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data-home"))
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    if not PROGRAMS:
+        pytest.skip("PostgreSQL's initdb is not on the PATH, or under /usr/lib/postgresql")
+    with closing(Server("-F")) as server:
+        yield server
+
+
+def pytest_generate_tests(metafunc):
+    """The contract suite: these tests run on both kinds of store."""
+    contract = metafunc.definition.path.parent.name == "timeline" or metafunc.definition.get_closest_marker("contract")
+    if contract and "location" in metafunc.fixturenames:
+        metafunc.parametrize("location", ["sqlite", "postgres"], indirect=True)
+
+
 @pytest.fixture
-def store(tmp_path):
-    with timeslip.open(tmp_path / "store.db") as opened:
+def location(request, tmp_path):
+    if getattr(request, "param", "sqlite") == "sqlite":
+        return str(tmp_path / "store.db")
+    server = request.getfixturevalue("postgres")
+    return server.url(server.new_database())
+
+
+@pytest.fixture
+def store(location):
+    with timeslip.open(location) as opened:
         yield opened
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI has every program that a test can need, so there a skip is a failure. Only the public data may be missing."""
+    report = yield
+    if report.skipped and os.environ.get("TIMESLIP_NO_SKIPS") and "public data" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr}"
+    return report
 
 
 @pytest.fixture

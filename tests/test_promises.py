@@ -1,11 +1,9 @@
 """The ten promises, held against a naive model through random appends, edits, rewinds and reopenings."""
 
+import os
 import re
-import shutil
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import pytest
 import standin
@@ -49,16 +47,14 @@ class Promises(RuleBasedStateMachine):
 
     @initialize(budget=st.sampled_from([500, 900, 2000, None]))
     def start(self, budget):
-        self.folder = Path(tempfile.mkdtemp())
-        self.store = timeslip.open(self.folder / "store.db")
-        self.t = self.store.timeline("main", budget=budget, system_prompt="Be brief.", format=self.format)
+        self.store, self.name = timeslip.open(self.location), os.urandom(4).hex()
+        self.t = self.store.timeline(self.name, budget=budget, system_prompt="Be brief.", format=self.format)
         self.now, self.past, self.made = Naive(budget=budget), {}, []
         self.prompt(5, False)
 
     def teardown(self):
         if hasattr(self, "store"):
             self.store.close()
-            shutil.rmtree(self.folder)
 
     def text(self, who, words):
         """Each text opens with a word that is found nowhere else."""
@@ -170,13 +166,13 @@ class Promises(RuleBasedStateMachine):
     def reopen(self):
         request = self.t.request()
         self.store.close()
-        self.store = timeslip.open(self.folder / "store.db")
-        self.t = self.store.timeline("main")
+        self.store = timeslip.open(self.location)
+        self.t = self.store.timeline(self.name)
         assert self.t.request() == request, "durable"
 
     @rule()
     def race(self):
-        stale, anonymous = self.store.timeline("main"), self.store.at(self.t.head)
+        stale, anonymous = self.store.timeline(self.name), self.store.at(self.t.head)
         history = list(self.now.history)
         self.prompt(2, False)
         with pytest.raises(timeslip.HeadMoved):
@@ -218,6 +214,8 @@ class Promises(RuleBasedStateMachine):
 
 @pytest.mark.filterwarnings("ignore::timeslip.TimeslipWarning")
 @pytest.mark.parametrize("format", FORMATS)
-def test_the_ten_promises_hold(format):
-    machine = type("Promises", (Promises,), {"format": format})
-    run_state_machine_as_test(machine, settings=settings(max_examples=60, stateful_step_count=40))
+@pytest.mark.contract
+@pytest.mark.parametrize("examples", [10, pytest.param(60, marks=pytest.mark.slow)])
+def test_the_ten_promises_hold(format, location, examples):
+    machine = type("Promises", (Promises,), {"format": format, "location": location})
+    run_state_machine_as_test(machine, settings=settings(max_examples=examples, stateful_step_count=40))

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from timeslip.timeline.archive import Page, Passage, RowValue
     from timeslip.timeline.files import Restored
     from timeslip.timeline.going_back import Rewound
+    from timeslip.timeline.redaction import Redacted
     from timeslip.timeline.store import Store, open
     from timeslip.timeline.timeline import Timeline
     from timeslip.workspace.snapshots import FileChange
@@ -47,6 +48,7 @@ __all__ = [
     "NotFound",
     "Page",
     "Passage",
+    "Redacted",
     "Reply",
     "Restored",
     "Rewound",

@@ -8,7 +8,7 @@ import click
 
 from timeslip.cli.ask import ask
 from timeslip.cli.chat import chat
-from timeslip.cli.erase import delete
+from timeslip.cli.erase import delete, prune, redact
 from timeslip.cli.inspect import diff, log, recall, show
 from timeslip.cli.mcp import mcp
 from timeslip.cli.replay import replay
@@ -17,11 +17,31 @@ from timeslip.cli.serve import serve
 from timeslip.cli.terminal import notice
 from timeslip.cli.transfer import export, import_
 from timeslip.cli.ui import ui
+from timeslip.cli.upkeep import check, copy
 from timeslip.errors import TimeslipError, TimeslipWarning
 
 
 @click.group(
-    commands=[ask, chat, log, show, diff, recall, import_, export, replay, restore, delete, serve, ui, mcp],
+    commands=[
+        ask,
+        chat,
+        log,
+        show,
+        diff,
+        recall,
+        import_,
+        export,
+        replay,
+        restore,
+        delete,
+        prune,
+        redact,
+        check,
+        copy,
+        serve,
+        ui,
+        mcp,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="timeslip")

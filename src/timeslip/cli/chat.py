@@ -9,6 +9,7 @@ from timeslip.cli.terminal import notice
 from timeslip.documents import ask as asking
 from timeslip.documents.library import Library
 from timeslip.errors import InvalidInput
+from timeslip.store.location import shown
 from timeslip.timeline.files import snapshots_of
 from timeslip.timeline.store import forest_of, open
 from timeslip.timeline.timeline import KEEP, Keep
@@ -57,6 +58,6 @@ def chat(
         if library:
             progress.skipped(library.skipped)
             library.page_tokens = asking.page_tokens(model.window if budget is KEEP else budget)
-        flags = {"--store": location, "--model": model_name}
+        flags = {"--store": location and shown(location), "--model": model_name}
         again = [*(word for flag, value in flags.items() if value for word in (flag, value)), *paths]
         Session(store, model, budget, workspace, system, library, head, name).run(again)

@@ -103,6 +103,8 @@ def request(found: Request) -> None:
     counted = f", counted as {trace.usage.input_tokens:,}" if trace.usage else ""
     outcome = f"failed: {trace.error}" if trace.error else "answered"
     say((f"Sent to {trace.model}: {size}{counted}. After {trace.seconds:.1f} s it {outcome}.", "dim"))
+    if found.redacted:
+        say(("Text has since been redacted, so this may differ from what was sent.", "yellow"))
     if found.exact is False:
         say(("This does not match the digest of the request that was sent.", "red"))
 

@@ -11,12 +11,16 @@ import click
 from timeslip.core.tokens import parse_budget
 from timeslip.providers import default_model, resolve
 from timeslip.providers.model import Model
+from timeslip.store.location import shown
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.store import open_forest
 from timeslip.timeline.timeline import KEEP, Keep
 
 store_option = click.option(
-    "--store", "location", metavar="S", help="The store. Default: TIMESLIP_STORE, or one in your data folder."
+    "--store",
+    "location",
+    metavar="S",
+    help="A path or a postgresql:// URL. Default: TIMESLIP_STORE, or one in your data folder.",
 )
 model_option = click.option(
     "--model",
@@ -54,7 +58,7 @@ def store_location(location: str | None) -> str:
 
 def again(location: str | None, *words: str) -> str:
     """A command on the same store, to copy."""
-    return shlex.join(["timeslip", *words, *(["--store", location] if location else [])])
+    return shlex.join(["timeslip", *words, *(["--store", shown(location)] if location else [])])
 
 
 @contextmanager

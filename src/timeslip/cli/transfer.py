@@ -1,6 +1,7 @@
 """`timeslip import` and `export`: conversations in from other tools, and out again."""
 
 import json
+import os
 import sys
 from contextlib import closing
 from dataclasses import asdict
@@ -101,7 +102,7 @@ def export(
         raise click.UsageError(f"--as converts messages, so it cannot go with --format {form}")
     with options.existing_store(location) as forest:
         head = forest.find(reference)
-        if output and output.exists() and output.samefile(forest.database.location):
+        if output and output.exists() and os.path.exists(store := forest.database.identity) and output.samefile(store):
             raise InvalidInput(f"{output} is the store itself: give --output another file")
         # JSON is written in ASCII, so that no stored text can act on a terminal.
         if html:

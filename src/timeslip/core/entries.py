@@ -12,6 +12,9 @@ from timeslip.core.tokens import Meter
 CallKey = tuple[int, int]
 
 
+REDACTED = "redacted"  # in place of the digest of a request that can no longer be rebuilt as it was
+
+
 def new_id() -> str:
     return os.urandom(8).hex()
 

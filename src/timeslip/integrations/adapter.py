@@ -89,7 +89,7 @@ class Adapter:
 
     def answer(self, history: list[Json], name: str | None, call_id: str) -> Outcome:
         """For a call in the history's last reply. Its effect comes when its result does, so nothing is written."""
-        with self.mirror.forest.database.rehearsal():
+        with self.mirror.forest.database.transaction(keep=False):
             return tools.rehearse(self.follow(history, name).head, call_id)
 
 

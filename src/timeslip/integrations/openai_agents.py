@@ -50,7 +50,10 @@ class TimeslipSession:
         self.store = self._adapter.store
         self._forest = self._adapter.mirror.forest
         self._name = self._adapter.mirror.storable(session_id)
-        self._known: tuple[str, list[Json]] = ("", [])  # a head, and the items that lead to it
+        self._known: tuple[object, list[Json]] = (
+            None,
+            [],
+        )  # a head in one revision of the store, and the items that lead to it
 
     def run_config(self, **options: Any) -> RunConfig:
         """A `RunConfig` with these options, and `input_filter` as its `call_model_input_filter`."""
@@ -99,22 +102,23 @@ class TimeslipSession:
         head = self._forest.tree.named(self._name)
         if head is None:
             return []
-        if head.id != self._known[0]:
+        if (key := (head.id, self._forest.refresh())) != self._known[0]:
             setup = self._forest.point(head).view.setup
             said = [entry.body for entry in self._forest.tree.walk(head) if isinstance(entry.body, Said)]
             if any(one.message.format != "responses" for one in said):
                 raise InvalidInput(f"the timeline {self._name!r} is another program's: choose another session id")
-            self._known = head.id, [*setup.opening, *(one.message.raw for one in said)]
+            self._known = key, [*setup.opening, *(one.message.raw for one in said)]
         return self._known[1]
 
     def _splice(self, kept: slice, added: list[Json]) -> list[Json]:
         """Make the history some of what it is, and more. Returns what it was."""
         with self._forest.database.transaction():
+            self._forest.database.lock(f"name {self._name}")
             before = self._items()
             if (items := before[kept] + added) != before:
                 head = self._adapter.follow(items, self._name).head.entry
                 self._forest.tree.put(self._name, head)
-                self._known = head.id, items
+                self._known = (head.id, self._forest.revision), items
         return before
 
     async def _answer(self, context: ToolContext[Any]) -> str:

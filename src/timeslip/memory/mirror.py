@@ -72,6 +72,7 @@ class Mirror:
         chain = partial(self._shortcuts.chain, seed, history, setup.format, likeness)
         hashes = chain()
         with self.forest.database.transaction():
+            self.forest.database.lock((seed if name or not history else self.keyed([seed.hex(), history[0]])).hex())
             if not (found := self._last(hashes)) and 0 not in hashes:
                 found = self._last(hashes := chain(whole=True))
             head, count = found or (Head.start(self.forest, setup), 0)

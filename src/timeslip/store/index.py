@@ -4,15 +4,15 @@ The database keeps postings and does no ranking: its statistics would let other 
 A passage's key is its segment and its place in that segment, so a timeline's passages are a few ranges too.
 """
 
-import json
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 
-from timeslip.core.entries import Entry
-from timeslip.search.analysis import Analysed
+from timeslip.core.entries import Entry, Said
+from timeslip.search.analysis import passages
 from timeslip.search.ranking import LENGTH_BITS, LEVELS, Corpus, Postings, length_code, level
-from timeslip.store.sqlite import Database
+from timeslip.store.database import Database
 from timeslip.store.tree import DEPTH_BITS, Range, key_of
 
 _PLACE_BITS = 28
@@ -33,28 +33,50 @@ def _last(database: Database, entry_key: int) -> tuple[int, int]:
     return (rows[0][0] + 1, rows[0][1]) if rows else (segment << _PLACE_BITS, 0)
 
 
-def add(database: Database, entry: Entry, passages: list[Analysed]) -> None:
-    if not passages:
-        return
-    first, terms = _last(database, key_of(entry))
-    places, postings = [], []
-    for key, passage in enumerate(passages, first):
+def _rows(entry: Entry, first: int, terms: int) -> tuple[list[tuple[int, ...]], list[tuple[int, str]]]:
+    """An entry's passages and postings, after `terms` terms in its segment. Recall's own results have none."""
+    places: list[tuple[int, ...]] = []
+    postings = []
+    for key, passage in enumerate(passages(entry.text) if _indexed(entry) else (), first):
         terms += passage.length
         places.append((key, key_of(entry), passage.start, passage.end, terms))
-        tokens = _tokens(entry.conversation, passage.counts)
-        postings.append((key << LENGTH_BITS | length_code(passage.length), tokens))
-    database.write_many("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", places)
-    database.write_many("INSERT INTO postings (rowid, terms) VALUES (?, ?)", postings)
+        postings.append((key << LENGTH_BITS | length_code(passage.length), _tokens(entry.conversation, passage.counts)))
+    return places, postings
+
+
+def _indexed(entry: Entry) -> bool:
+    return bool(entry.text) and not (isinstance(entry.body, Said) and entry.body.recalled)
+
+
+def add(database: Database, entry: Entry) -> None:
+    if _indexed(entry):
+        places, postings = _rows(entry, *_last(database, key_of(entry)))
+        database.add_postings(postings)
+        database.write_many("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", places)
+
+
+def _keys(segment: int) -> tuple[int, int]:
+    return segment << _PLACE_BITS, (segment + 1 << _PLACE_BITS) - 1
 
 
 def remove(database: Database, conversation: int, segments: list[int]) -> None:
-    """An index that holds no text must be told a row's terms to delete it, so they are read back from the index."""
-    database.rows("CREATE VIRTUAL TABLE IF NOT EXISTS temp.instances USING fts5vocab(main, postings, instance)")
-    sql = "SELECT doc, group_concat(term, ' ') FROM temp.instances WHERE term >= ? AND term < ? GROUP BY doc"
-    rows = database.rows(sql, [f"{conversation:x}_", f"{conversation:x}`"])
-    database.write_many("INSERT INTO postings (postings, rowid, terms) VALUES ('delete', ?, ?)", rows)
-    keys = [(segment << _PLACE_BITS, (segment + 1 << _PLACE_BITS) - 1) for segment in segments]
-    database.write_many("DELETE FROM passages WHERE key BETWEEN ? AND ?", keys)
+    database.remove_postings(f"{conversation:x}_")
+    database.write_many("DELETE FROM passages WHERE key BETWEEN ? AND ?", map(_keys, segments))
+
+
+def is_sound(database: Database, conversation: int, entries: Iterable[Entry]) -> bool:
+    """Whether a conversation's part of the index is just what its entries, in their order, would give."""
+    stored = {key: set(terms.split(" ")) for key, terms in database.postings(f"{conversation:x}_")}
+    for segment, group in groupby(entries, key=lambda entry: entry.segment):
+        expected: list[tuple[int, ...]] = []
+        for entry in group:
+            places, postings = _rows(entry, _keys(segment)[0] + len(expected), expected[-1][-1] if expected else 0)
+            expected += places
+            if any(stored.pop(key, {""}) != set(terms.split(" ")) for key, terms in postings):
+                return False
+        if database.rows("SELECT * FROM passages WHERE key BETWEEN ? AND ? ORDER BY key", _keys(segment)) != expected:
+            return False
+    return not stored
 
 
 @dataclass(frozen=True)
@@ -81,17 +103,16 @@ class TimelineIndex:
         self.corpus = Corpus(position, total)
 
     def postings(self, term: str) -> Postings:
-        found = {count: self._matching(f'"{_tokens(self._conversation, {term: count})}"') for count in LEVELS}
+        found = {count: self._matching(_tokens(self._conversation, {term: count})) for count in LEVELS}
         return {count: postings for count, postings in found.items() if postings}
 
     def beginning_with(self, prefix: str) -> Postings:
-        return {1: self._matching(f'"{self._conversation:x}_{prefix}"*')}
+        return {1: self._matching(f"{self._conversation:x}_{prefix}", prefix=True)}
 
-    def _matching(self, expression: str) -> list[int]:
+    def _matching(self, term: str, *, prefix: bool = False) -> list[int]:
         """A term holds only letters and digits, so nothing that a user types is ever read as syntax."""
-        sql = "SELECT json_group_array(rowid) FROM postings WHERE postings MATCH ? AND rowid >= ? AND rowid < ?"
         bounds = self._ordered[0].first << LENGTH_BITS, self._ordered[-1].stop << LENGTH_BITS
-        keys = json.loads(self._db.rows(sql, [expression, *bounds])[0][0])
+        keys = self._db.matching(term, *bounds, prefix=prefix)
         positions: list[int] = []
         for stretch in self._ordered if keys else ():
             start, stop = (bisect_left(keys, key << LENGTH_BITS) for key in (stretch.first, stretch.stop))

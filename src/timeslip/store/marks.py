@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from timeslip.core.entries import Entry
-from timeslip.store.sqlite import Database
+from timeslip.store.database import Database
 from timeslip.store.tree import key_of
 
 _BATCH = 200

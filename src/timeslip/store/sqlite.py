@@ -1,18 +1,19 @@
 """One SQLite file: opening it safely, its schema, and transactions."""
 
+import json
 import os
 import sqlite3
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 from timeslip.errors import StoreError
+from timeslip.store.database import WAIT_SECONDS, require_known
 
 APPLICATION_ID = int.from_bytes(b"tslp")
-_WAIT_SECONDS = 60
 
 # A store's format version is the number of these that it has run. Add a step to change the format; never edit one.
 MIGRATIONS: list[tuple[str, ...]] = [
@@ -46,8 +47,8 @@ MIGRATIONS: list[tuple[str, ...]] = [
 ]
 
 
-class Database:
-    """Safe to share between threads. Other processes may use the same file."""
+class SQLite:
+    """One connection, which threads take in turn. A transaction holds the whole file, so it needs no other lock."""
 
     def __init__(self, location: str, *, create: bool = True) -> None:
         self.location = location
@@ -57,7 +58,7 @@ class Database:
             if location != ":memory:":
                 _touch(Path(location), create=create)
             self._connection = sqlite3.connect(
-                location, timeout=_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+                location, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
             try:
                 self._prepare()
@@ -71,11 +72,7 @@ class Database:
         )
         if application != APPLICATION_ID and (application or version or tables):
             raise StoreError(f"{self.location} is not a timeslip store: it is another program's database")
-        if version > len(MIGRATIONS):
-            raise StoreError(
-                f"{self.location} has format version {version}, and this timeslip reads up to {len(MIGRATIONS)}: "
-                "upgrade timeslip"
-            )
+        require_known(self.location, version, len(MIGRATIONS))
         return int(version)
 
     def _prepare(self) -> None:
@@ -96,7 +93,7 @@ class Database:
 
     def _use_write_ahead_log(self) -> None:
         # SQLite does not wait for the lock that this needs, and processes often create a store together.
-        deadline = time.monotonic() + _WAIT_SECONDS
+        deadline = time.monotonic() + WAIT_SECONDS
         while True:
             try:
                 self._connection.execute("PRAGMA journal_mode = WAL").fetchall()
@@ -116,6 +113,8 @@ class Database:
     def _error(self, error: Exception) -> StoreError:
         if getattr(error, "sqlite_errorname", "") == "SQLITE_NOTADB":
             return StoreError(f"{self.location} is not a timeslip store: it is not a database")
+        if getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
+            return StoreError(f"{self.location} is damaged, as when a file is cut short: restore it from a backup")
         return StoreError(f"cannot use the store {self.location}: {getattr(error, 'strerror', None) or error}")
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
@@ -129,37 +128,68 @@ class Database:
         """Inside a transaction. Returns the number of rows changed."""
         return self._connection.executemany(sql, rows).rowcount
 
+    def transaction(self, *, keep: bool = True) -> AbstractContextManager[None]:
+        return self._between("BEGIN IMMEDIATE", "COMMIT" if keep else "ROLLBACK")
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        return self._between("BEGIN", "ROLLBACK")
+
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """All or nothing, and on disk when it returns. One inside another joins it."""
+    def _between(self, begin: str, end: str) -> Iterator[None]:
         with self._lock, self._translated():
             if self._connection.in_transaction:
                 yield
                 return
             try:
-                self._connection.execute("BEGIN IMMEDIATE")
+                self._connection.execute(begin)
                 yield
-                self._connection.execute("COMMIT")
+                self._connection.execute(end)
             except BaseException:
                 self._connection.rollback()
                 raise
 
-    @contextmanager
-    def rehearsal(self) -> Iterator[None]:
-        """A transaction that is always undone."""
-        with self._lock, self._translated():
-            try:
-                self._connection.execute("BEGIN IMMEDIATE")
-                yield
-            finally:
-                self._connection.rollback()
+    def lock(self, key: int | str) -> None:
+        pass
 
-    def scrub(self) -> bool:
-        """Give back the space of deleted rows, and their traces. False if a reader kept some in the log."""
+    def wrote(self, id: bytes) -> None:
+        pass
+
+    def new_segment(self) -> int:
+        return int(self.rows("SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence WHERE name = 'segments'")[0][0])
+
+    def segments_were_copied(self) -> None:
+        pass
+
+    def add_postings(self, rows: Sequence[tuple[int, str]]) -> None:
+        self.write_many("INSERT INTO postings (rowid, terms) VALUES (?, ?)", rows)
+
+    def matching(self, term: str, first: int, stop: int, *, prefix: bool = False) -> list[int]:
+        sql = "SELECT json_group_array(rowid) FROM postings WHERE postings MATCH ? AND rowid >= ? AND rowid < ?"
+        keys: list[int] = json.loads(self.rows(sql, [f'"{term}"{"*" * prefix}', first, stop])[0][0])
+        return keys
+
+    def postings(self, prefix: str) -> list[tuple[int, str]]:
+        self.rows("CREATE VIRTUAL TABLE IF NOT EXISTS temp.instances USING fts5vocab(main, postings, instance)")
+        sql = "SELECT doc, group_concat(term, ' ') FROM temp.instances WHERE term >= ? AND term < ? GROUP BY doc"
+        return self.rows(sql, [prefix, f"{prefix[:-1]}`"])
+
+    def remove_postings(self, prefix: str | None) -> None:
+        if prefix is None:
+            self.rows("INSERT INTO postings (postings) VALUES ('delete-all')")
+        else:  # an index that holds no text must be told a row's terms to delete it
+            self.write_many(
+                "INSERT INTO postings (postings, rowid, terms) VALUES ('delete', ?, ?)", self.postings(prefix)
+            )
+
+    def damage(self) -> list[str]:
+        return [f"SQLite: {problem}" for (problem,) in self.rows("PRAGMA integrity_check") if problem != "ok"]
+
+    def scrub(self, *, thorough: bool = False) -> list[str]:
         with self._lock, self._translated():
-            self.rows("INSERT INTO postings (postings) VALUES ('optimize')")
-            self._connection.executescript("PRAGMA incremental_vacuum")
-            return not self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+            self.rows("INSERT INTO postings (postings) VALUES ('optimize')")  # until then, it only notes a deletion
+            self._connection.executescript("VACUUM" if thorough else "PRAGMA incremental_vacuum")
+            busy = self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+        return [f"{self.location} and its log, while another process is reading: run this again"] * busy
 
     def close(self) -> None:
         with self._lock:

@@ -4,6 +4,7 @@ An entry's key is `segment << 32 | depth`. A first child continues its parent's 
 one, so a timeline is a few ranges of keys, and the primary key settles any race for a place.
 """
 
+import math
 import re
 import zlib
 from collections.abc import Collection, Iterator, Sequence
@@ -13,11 +14,11 @@ from typing import Any
 from timeslip.core.entries import Entry
 from timeslip.errors import HeadMoved, NotFound, StoreError
 from timeslip.store import codec
-from timeslip.store.sqlite import Database
+from timeslip.store.database import Database
 
 DEPTH_BITS = 32
 _DEPTH = (1 << DEPTH_BITS) - 1
-_COLUMNS = "key, id, parent, conversation, kind, number, base, time, tokens, total, body"
+COLUMNS = "key, id, parent, conversation, kind, number, base, time, tokens, total, body"
 _BATCH = 200
 _TIPS = f"""segments s JOIN entries e ON e.key = (
     SELECT max(key) FROM entries WHERE key BETWEEN (s.id << {DEPTH_BITS}) AND ((s.id << {DEPTH_BITS}) | {_DEPTH})
@@ -51,7 +52,7 @@ class Tree:
         self._db = database
 
     def _select(self, where: str, parameters: Sequence[Any]) -> list[Entry]:
-        return [self._entry(*row) for row in self._db.rows(f"SELECT {_COLUMNS} FROM entries WHERE {where}", parameters)]
+        return [self._entry(*row) for row in self._db.rows(f"SELECT {COLUMNS} FROM entries WHERE {where}", parameters)]
 
     def _entry(self, key: int, id: bytes, parent: bytes | None, conversation: int, kind: str, *rest: Any) -> Entry:
         number, base, time, tokens, total, body = rest
@@ -91,6 +92,9 @@ class Tree:
         self._fork_of(key >> DEPTH_BITS)
         raise StoreError(f"{self._db.location} is damaged: an entry is missing from segment {key >> DEPTH_BITS}")
 
+    def at(self, segment: int, depth: int) -> Entry:
+        return self.at_key(segment << DEPTH_BITS | depth)
+
     def _fork_of(self, segment: int) -> int | None:
         """The key that a segment branches from."""
         if not (rows := self._db.rows("SELECT fork FROM segments WHERE id = ?", [segment])):
@@ -114,17 +118,17 @@ class Tree:
     def add(self, entry: Entry, parent: Entry | None) -> Entry:
         """Write `entry`, inside a transaction, and return it with its place."""
         if parent is None:
-            [(segment,)] = self._db.rows("INSERT INTO segments (conversation) VALUES (0) RETURNING id")
-            self._db.rows("UPDATE segments SET conversation = id WHERE id = ?", [segment])
-            conversation = segment
+            segment = conversation = self._db.new_segment()
+            self._db.rows("INSERT INTO segments VALUES (?, ?, NULL)", [segment, conversation])
         else:
             segment, conversation = parent.segment, parent.conversation
+            self._db.lock(conversation)
             there = self._db.rows("SELECT key FROM entries WHERE key IN (?, ?)", [key_of(parent), key_of(parent) + 1])
             if not there:
                 raise self._deleted()
             if len(there) > 1:
-                sql = "INSERT INTO segments (conversation, fork) VALUES (?, ?) RETURNING id"
-                [(segment,)] = self._db.rows(sql, [conversation, key_of(parent)])
+                segment = self._db.new_segment()
+                self._db.rows("INSERT INTO segments VALUES (?, ?, ?)", [segment, conversation, key_of(parent)])
         entry = replace(entry, segment=segment, conversation=conversation)
         ids = bytes.fromhex(entry.id), bytes.fromhex(parent.id) if parent else None
         content = (
@@ -136,9 +140,13 @@ class Tree:
             entry.total,
             codec.pack(codec.content_of(entry)),
         )
-        sql = f"INSERT INTO entries ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        sql = f"INSERT INTO entries ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         self._db.rows(sql, [key_of(entry), *ids, conversation, *content])
+        self._db.wrote(ids[0])
         return entry
+
+    def overwrite(self, entry: Entry) -> None:
+        self._db.rows("UPDATE entries SET body = ? WHERE key = ?", [codec.pack(codec.content_of(entry)), key_of(entry)])
 
     def lineage(self, head: Entry, *, since: int = 0) -> list[Range]:
         """The timeline that ends at `head`, from the depth `since`, oldest first."""
@@ -197,14 +205,14 @@ class Tree:
             low, high = (low, middle) if self.number_at(middle) >= number else (middle + 1, high)
         return self.at_key(low)
 
-    def conversations(self) -> list[tuple[int, int]]:
-        """Each conversation's number and the key of its newest entry, newest first."""
-        newest: dict[int, int] = {}
-        for conversation, key in self._db.rows(
-            f"SELECT s.conversation, e.key FROM {_TIPS} ORDER BY e.time DESC, e.key DESC"
+    def conversations(self, *, before: float = math.inf) -> list[tuple[int, int]]:
+        """Each conversation's number and the key of its newest entry, newest first, if that is from `before`."""
+        newest: dict[int, tuple[int, float]] = {}
+        for conversation, key, time in self._db.rows(
+            f"SELECT s.conversation, e.key, e.time FROM {_TIPS} ORDER BY e.time DESC, e.key DESC"
         ):
-            newest.setdefault(conversation, key)
-        return list(newest.items())
+            newest.setdefault(conversation, (key, time))
+        return [(conversation, key) for conversation, (key, time) in newest.items() if time < before]
 
     def segments(self, conversation: int) -> list[int]:
         return [
@@ -214,7 +222,10 @@ class Tree:
     def everything(self, conversation: int, *, kinds: Sequence[str] = ()) -> Iterator[Entry]:
         """The whole tree, parents before their children."""
         for segment in self.segments(conversation):
-            yield from self.scan(segment << DEPTH_BITS, segment << DEPTH_BITS | _DEPTH, kinds)
+            yield from self.segment(segment, kinds)
+
+    def segment(self, segment: int, kinds: Sequence[str] = ()) -> Iterator[Entry]:
+        return self.scan(segment << DEPTH_BITS, segment << DEPTH_BITS | _DEPTH, kinds)
 
     def branches(self, conversation: int) -> list[Branch]:
         sql = f"SELECT s.id, s.fork, e.key, e.id, e.number, e.time FROM {_TIPS} WHERE s.conversation = ? ORDER BY s.id"
@@ -271,6 +282,9 @@ class Tree:
         """Point a name at an entry, wherever it was."""
         sql = "INSERT INTO heads (name, entry) VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET entry = excluded.entry"
         self._db.rows(sql, [name, key_of(entry)])
+
+    def rename(self, old: str, new: str) -> None:
+        self._db.rows("UPDATE heads SET name = ? WHERE name = ?", [new, old])
 
     def move(self, name: str, old: Entry | None, new: Entry) -> None:
         """Compare and swap, inside a transaction."""

@@ -1,5 +1,6 @@
 """Removing things for good. Everything else only ever moves text out of view."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection
 
@@ -9,11 +10,18 @@ from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
 
 
-def delete(forest: Forest, conversations: Collection[int]) -> None:
-    """With every branch, name and snapshot. The store goes first: a snapshot too many harms nobody."""
-    roots_by_workspace = defaultdict(list)
+def delete(forest: Forest, conversations: Collection[int], *, before: float = math.inf) -> int:
+    """With every branch, name and snapshot. The store goes first: a snapshot too many harms nobody.
+
+    Any that has an entry from `before` or later is spared. Returns the number deleted.
+    """
+    roots_by_workspace, deleted = defaultdict(list), 0
     with forest.database.transaction():
-        for conversation in conversations:
+        for conversation in sorted(conversations):
+            forest.database.lock(conversation)
+            if forest.tree.newest(conversation).time >= before:
+                continue
+            deleted += 1
             setups = list(forest.tree.everything(conversation, kinds=["setup"]))
             for workspace in {entry.body.workspace for entry in setups if isinstance(entry.body, Setup)}:
                 roots_by_workspace[workspace].append(setups[0].id)
@@ -24,3 +32,4 @@ def delete(forest: Forest, conversations: Collection[int]) -> None:
         if workspace:
             files.snapshots_of(forest, workspace).free(roots)
     forest.database.scrub()
+    return deleted

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from timeslip.core.entries import Entry, Snapshot
 from timeslip.errors import InvalidInput, NotFound, TimeslipError, TimeslipWarning, WorkspaceError
-from timeslip.store.tree import DEPTH_BITS
 from timeslip.timeline.forest import Forest
 from timeslip.workspace import restoring
 from timeslip.workspace.snapshots import FileChange, Snapshots, checked
@@ -51,7 +50,7 @@ def take(forest: Forest, workspace: str, conversation: str) -> str:
 
 
 def root_id(forest: Forest, entry: Entry) -> str:
-    return forest.tree.at_key(entry.conversation << DEPTH_BITS).id
+    return forest.tree.at(entry.conversation, 0).id
 
 
 def at(forest: Forest, entry: Entry) -> tuple[Snapshots, str]:

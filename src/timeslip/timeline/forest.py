@@ -1,5 +1,6 @@
 """A database of conversations, seen as entries and the view at each."""
 
+import os
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from timeslip.core.entries import Aside, Entry, Said
 from timeslip.core.tokens import Counter
 from timeslip.core.view import View
 from timeslip.errors import NotFound, StoreError
-from timeslip.store.sqlite import Database
+from timeslip.store.database import Database
 from timeslip.store.tree import Tree
 
 _REMEMBERED_HEADS = 64
@@ -26,8 +27,10 @@ class Forest:
         self.database = database
         self.tree = Tree(database)
         self.count = count
-        self._recent: OrderedDict[str, Point] = OrderedDict()  # entries never change, so this is never stale
+        self._recent: OrderedDict[str, Point] = OrderedDict()
         self._lock = threading.Lock()
+        self.revision = b""  # changes when entries do, which only a redaction makes them
+        self.refresh()
 
     def point(self, entry: Entry) -> Point:
         """The latest edit's stored view, and the messages since: rows in proportion to the budget, not the past."""
@@ -69,6 +72,18 @@ class Forest:
             self._recent[point.entry.id] = point
             if len(self._recent) > _REMEMBERED_HEADS:
                 self._recent.popitem(last=False)
+
+    def refresh(self) -> bytes:
+        """Forget every view if the store's revision has changed, and return it."""
+        rows = self.database.rows("SELECT value FROM settings WHERE name = 'revision'")
+        if (revision := bytes(rows[0][0]) if rows else b"") != self.revision:
+            self.forget()
+            self.revision = revision
+        return revision
+
+    def entries_changed(self) -> None:
+        sql = "INSERT INTO settings VALUES ('revision', ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+        self.database.rows(sql, [os.urandom(8)])
 
     def forget(self) -> None:
         with self._lock:

@@ -37,7 +37,6 @@ from timeslip.core.message import Call, Message, Thinking
 from timeslip.core.tokens import Meter
 from timeslip.core.view import Tail, View, empty_view
 from timeslip.errors import BudgetTooSmall, HeadMoved, InvalidInput, NotFound, TimeslipWarning
-from timeslip.search.analysis import passages
 from timeslip.store import index
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest, Point
@@ -53,6 +52,7 @@ class Head:
         self.observer: Callable[[Point], None] | None = None  # told of each entry once it is on disk
         self.forks = False  # on losing its name to another writer, keep the write as a branch, then raise
         self._lock = threading.RLock()
+        self._revision = forest.revision
         self._files: tuple[str, str] | None = None  # a workspace and its snapshot, in the open transaction
         self._written: list[Point] | None = None  # by the open transaction
 
@@ -79,6 +79,14 @@ class Head:
     def view(self) -> View:
         return self.point.view
 
+    def fresh(self) -> View:
+        """The view, loaded again if anyone has redacted the store since."""
+        with self._lock:
+            if (revision := self.forest.refresh()) != self._revision:
+                tree = self.forest.tree
+                self.point, self._revision = self.forest.point(tree.at(self.entry.segment, self.entry.depth)), revision
+            return self.view
+
     @contextmanager
     def writing(self) -> Iterator[None]:
         """One transaction. If it fails, neither the store nor this head has moved."""
@@ -90,6 +98,9 @@ class Head:
             written = self._written = []
             try:
                 with self.forest.database.transaction():
+                    self.forest.database.lock(self.entry.conversation)
+                    self.fresh()
+                    before = self.point
                     yield
                     lost = self._move_name(before.entry)
             except BaseException:
@@ -150,8 +161,7 @@ class Head:
             if (workspace := following.setup.workspace) and (snapshot or self._is_a_moment(body, following)):
                 entry = replace(entry, files=snapshot or self._snapshot(workspace))
             entry = self.forest.tree.add(replace(entry, tokens=following.tokens), parent)
-            if not (isinstance(body, Said) and body.recalled):
-                index.add(self.forest.database, entry, passages(entry.text))
+            index.add(self.forest.database, entry)
             self.point = Point(entry, following)
             assert self._written is not None
             self._written.append(self.point)

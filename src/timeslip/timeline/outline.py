@@ -12,7 +12,6 @@ from timeslip.core.text import one_line
 from timeslip.core.view import View
 from timeslip.formats.render import Rendering
 from timeslip.store.codec import kind_of
-from timeslip.store.tree import DEPTH_BITS
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
 from timeslip.workspace.snapshots import FileChange
@@ -41,7 +40,7 @@ def conversation(forest: Forest, newest: Entry) -> Conversation:
     opening = (tree.message(newest, n) for n in range(1, newest.number + 1))
     prompts = [one_line(entry.text, _SUMMARY) for entry in islice(opening, 8) if entry.speaker == "user"]
     title = min(prompts, key=lambda text: text.startswith(_BOILERPLATE), default="")
-    root, names, branches = tree.at_key(number << DEPTH_BITS), list(tree.names(number)), len(tree.segments(number))
+    root, names, branches = tree.at(number, 0), list(tree.names(number)), len(tree.segments(number))
     return Conversation(root.id, newest.id, names, title, newest.number, branches, newest.time)
 
 
@@ -104,6 +103,7 @@ class Request:
     budget: int | None
     trace: Trace | None  # None if this is what would be sent next, and not something that was
     exact: bool | None  # whether it matches the digest taken when it was sent
+    redacted: bool  # whether text has since been taken out of its timeline, and that digest with it
 
 
 def view_at(forest: Forest, entry: Entry, *, sent: bool = True) -> tuple[View, Trace | None]:
@@ -121,8 +121,11 @@ def view_at(forest: Forest, entry: Entry, *, sent: bool = True) -> tuple[View, T
 def request_at(forest: Forest, entry: Entry, *, sent: bool = True) -> Request:
     view, trace = view_at(forest, entry, sent=sent)
     rendering = Rendering(view)
-    exact = rendering.digest == trace.digest if trace and trace.digest else None  # an import has none
-    return Request(entry.id, view.setup.format, rendering.request(), view.tokens, view.setup.budget, trace, exact)
+    redacted = trace is not None and trace.digest == entries.REDACTED
+    exact = rendering.digest == trace.digest if trace and trace.digest and not redacted else None  # an import has none
+    return Request(
+        entry.id, view.setup.format, rendering.request(), view.tokens, view.setup.budget, trace, exact, redacted
+    )
 
 
 @dataclass(frozen=True)

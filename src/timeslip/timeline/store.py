@@ -10,11 +10,12 @@ from timeslip.core.entries import Setup
 from timeslip.core.message import Format, Json
 from timeslip.core.tokens import estimate
 from timeslip.errors import InvalidInput
-from timeslip.store.sqlite import Database
-from timeslip.timeline import erasure, files, going_back
+from timeslip.store.location import connect
+from timeslip.timeline import erasure, files, going_back, redaction
 from timeslip.timeline.files import Restore, Restored
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
+from timeslip.timeline.redaction import Redacted
 from timeslip.timeline.timeline import KEEP, Keep, Timeline, amended
 
 
@@ -85,6 +86,13 @@ class Store:
         restore = Restore(self._forest, self._forest.tree.get(id), paths, keep=not dry_run)
         return restore.preview if dry_run else restore.apply(going_back.save_present(self._forest, restore))
 
+    def redact(self, text: str, *, dry_run: bool = False) -> Redacted:
+        """Replace a leaked secret with "[redacted]" in every conversation, and wipe its traces from the store.
+
+        The result says where it may still be. Raises `InvalidInput` for a text of under eight characters.
+        """
+        return redaction.redact(self._forest, text, dry_run=dry_run)
+
     def delete(self, id: str) -> None:
         """Delete for good the conversation that holds an entry, a run or a name, with every branch and snapshot."""
         tree = self._forest.tree
@@ -100,6 +108,7 @@ def open_named(forest: Forest, name: str, setup: Callable[[Setup], Setup]) -> He
     check_name(name)
     if (entry := forest.tree.named(name)) is None:
         with forest.database.transaction():
+            forest.database.lock(f"name {name}")
             if (entry := forest.tree.named(name)) is None:  # still, now that no other writer can create it
                 return Head.start(forest, setup(Setup()), name)
     head = Head(forest, forest.point(entry), name)
@@ -109,10 +118,10 @@ def open_named(forest: Forest, name: str, setup: Callable[[Setup], Setup]) -> He
 
 
 def open(location: str | os.PathLike[str], *, count_tokens: Callable[[str], int] | None = None) -> Store:
-    """Open the store at a path, creating it if need be, or a private one at ":memory:".
+    """Open the store at a path or a postgresql:// URL, creating it if need be, or a private one at ":memory:".
 
     `count_tokens` replaces the built-in estimate with your own count of a text's tokens.
-    Raises `StoreError` if the file is something else, or comes from a newer timeslip.
+    Raises `StoreError` if it cannot be reached, is something else, or comes from a newer timeslip.
     """
     return Store(open_forest(location, count_tokens=count_tokens))
 
@@ -120,12 +129,7 @@ def open(location: str | os.PathLike[str], *, count_tokens: Callable[[str], int]
 def open_forest(
     location: str | os.PathLike[str], *, count_tokens: Callable[[str], int] | None = None, create: bool = True
 ) -> Forest:
-    path = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
-    if not path or "\0" in path:
-        raise InvalidInput(f'a store is a path or ":memory:", not {location!r}')
-    if "://" in path:  # the rest may hold a password
-        raise InvalidInput(f'a store is a path or ":memory:", not a {path.partition("://")[0]}:// URL')
-    return Forest(Database(os.path.expanduser(path), create=create), count_tokens or estimate)
+    return Forest(connect(location, create=create), count_tokens or estimate)
 
 
 @functools.cache

@@ -57,7 +57,7 @@ class Timeline:
     @property
     def table(self) -> dict[str, Any]:
         """A copy of the table of current values."""
-        return copy.deepcopy(self._head.view.table)
+        return copy.deepcopy(self._head.fresh().table)
 
     def append(self, message: Any, *, pin: bool = False) -> str:
         """Add a message in the timeline's format, as a dict or an SDK object, and return its id.
@@ -69,14 +69,14 @@ class Timeline:
 
     def context(self, *, format: Format | None = None) -> list[Json]:
         """The messages that the model should see now. A conversion warns of anything that it had to drop."""
-        rendering = Rendering(self._head.view, format)
+        rendering = Rendering(self._head.fresh(), format)
         messages = rendering.messages
         rendering.report()
         return messages
 
     def request(self, *, format: Format | None = None) -> Json:
         """`context()` with the system text and tools, as arguments for the provider's SDK. Add the model's name."""
-        rendering = Rendering(self._head.view, format)
+        rendering = Rendering(self._head.fresh(), format)
         request = rendering.request()
         rendering.report()
         return request

@@ -51,6 +51,7 @@ def import_file(forest: Forest, path: str | os.PathLike[str]) -> Imported:
     try:
         records = read_records(Path(path).read_bytes(), warnings)
         with forest.database.transaction():
+            forest.database.lock("import")  # two imports of one file would give their entries the same ids
             source, heads = _write(writer, records)
             if not heads:
                 raise InvalidInput(f"it has no readable messages{_first(warnings)}")

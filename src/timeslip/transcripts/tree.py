@@ -13,7 +13,6 @@ from timeslip.core.entries import Entry, Said, Setup
 from timeslip.core.message import Format, Json
 from timeslip.errors import BudgetTooSmall, InvalidInput
 from timeslip.formats import WIRES
-from timeslip.search.analysis import passages
 from timeslip.store import codec, index
 from timeslip.timeline.forest import Forest
 from timeslip.transcripts.records import Record, field
@@ -105,8 +104,7 @@ def _exactly(writer: Writer, record: Record, parent: Entry | None) -> Entry:
             raise InvalidInput(f"{record.where}: the store has another entry with the id {entry.id}")
         return known
     entry = forest.tree.add(entry, parent)
-    if not (isinstance(entry.body, Said) and entry.body.recalled):
-        index.add(forest.database, entry, passages(entry.text))
+    index.add(forest.database, entry)
     writer.added += isinstance(entry.body, Said)
     return entry
 

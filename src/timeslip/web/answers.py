@@ -174,8 +174,8 @@ def step(forest: Forest, entry: Entry) -> Json:
             kept = {item.id for item in after.items}
             before = forest.point(forest.tree.get(entry.parent)).view
             details["evicted"] = [item.number for item in before.shown if item.id not in kept]
-        case RunEnd() if entry.parent and (last := forest.tree.get(entry.parent)).speaker == "assistant":
-            details["answer"] = message(last)
+        case RunEnd() if entry.parent and (reply := forest.tree.get(entry.parent)).speaker == "assistant":
+            details["answer"] = message(reply)
         case Rewind(source=source):
             details["source"] = source
     return details | {
@@ -194,7 +194,7 @@ def request(forest: Forest, entry: Entry) -> Json:
     """Each value, or each item of a list, is already JSON: a browser would round large numbers."""
     found, dumps = outline.request_at(forest, entry), partial(json.dumps, indent=2, ensure_ascii=False)
     written = {key: list(map(dumps, v)) if isinstance(v, list) else dumps(v) for key, v in found.request.items()}
-    return {"request": written, "format": found.format, "exact": found.exact}
+    return {"request": written, "format": found.format, "exact": found.exact, "redacted": found.redacted}
 
 
 def recall(forest: Forest, entry: Entry, query: str) -> Json:

@@ -58,6 +58,7 @@ def application(forest: Forest, token: str | None) -> ASGIApp:
         try:
             if (question := questions.get(request.path_params["question"])) is None:
                 raise NotFound("there is no such route")
+            forest.refresh()
             status, body = 200, question(_Query(forest, request))
         except TimeslipError as error:
             status = 404 if isinstance(error, NotFound) else 400 if isinstance(error, InvalidInput) else 500

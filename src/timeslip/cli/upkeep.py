@@ -1,0 +1,50 @@
+"""`timeslip check` and `copy`."""
+
+import sys
+from contextlib import closing
+from dataclasses import asdict
+
+import click
+
+from timeslip.cli import options
+from timeslip.cli.terminal import print_json, say
+from timeslip.errors import InvalidInput
+from timeslip.store import upkeep
+from timeslip.store.location import connect
+from timeslip.timeline import checking
+
+
+@click.command()
+@click.option("--rebuild-index", is_flag=True, help="First build the search index afresh. Writers wait meanwhile.")
+@options.store_option
+@options.json_option
+def check(rebuild_index: bool, location: str | None, as_json: bool) -> None:
+    """Verify a store: its trees, views, request digests and index. Exits with 1 if anything is wrong."""
+    with options.existing_store(location) as forest:
+        if rebuild_index:
+            upkeep.rebuild_index(forest.database)
+        found = checking.check(forest)
+    if as_json:
+        print_json(asdict(found))
+    else:
+        for problem in found.problems:
+            say((problem, "red"))
+        redacted = f" ({found.redacted:,} more were redacted)" if found.redacted else ""
+        size = f"{found.conversations:,} conversations, {found.entries:,} entries and {found.requests:,} requests"
+        say(f"Checked {size}{redacted}: {'the store is damaged' if found.problems else 'all is well'}.")
+    if found.problems:
+        sys.exit(1)
+
+
+@click.command()
+@click.argument("source")
+@click.argument("target")
+def copy(source: str, target: str) -> None:
+    """Copy a whole store, ids intact, into a new one. Either may be a path or a postgresql:// URL.
+
+    SOURCE may be in use: the copy is of one moment, which makes it a safe backup.
+    """
+    with closing(connect(source, create=False)) as old, closing(connect(target, create=True)) as new:
+        if old.identity == new.identity:
+            raise InvalidInput("the source and the target are the same store")
+        say(f"Copied {upkeep.copy(old, new):,} entries to {new.location}.")

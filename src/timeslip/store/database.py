@@ -1,0 +1,65 @@
+"""What the tree and the index need from a database. Their SQL is common to both, with `?` for a parameter."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from timeslip.errors import StoreError
+
+WAIT_SECONDS = 60  # for another writer
+
+
+class Database(Protocol):
+    """Safe to share between threads and processes. Every method may raise `StoreError`."""
+
+    location: str  # safe to show
+    identity: str  # a file's real path, or else some name that no other store has
+
+    def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
+
+    def write_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> int:
+        """Inside a transaction. Returns the number of rows changed."""
+
+    def transaction(self, *, keep: bool = True) -> AbstractContextManager[None]:
+        """All or nothing, and on disk when it returns. One inside another joins it. Without `keep`, it is undone."""
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        """Reads inside it see one moment, and do not hold up other processes' writes."""
+
+    def lock(self, key: int | str) -> None:
+        """Until this transaction ends, no other gets past the same call."""
+
+    def wrote(self, id: bytes) -> None:
+        """Say that the transaction has added this entry, by which it can be told whether it was committed."""
+
+    def new_segment(self) -> int:
+        """A number that no segment has ever had, for the transaction to insert next."""
+
+    def segments_were_copied(self) -> None: ...
+
+    def add_postings(self, rows: Sequence[tuple[int, str]]) -> None:
+        """Each key with its terms, which have a space between them."""
+
+    def matching(self, term: str, first: int, stop: int, *, prefix: bool = False) -> list[int]:
+        """The keys in a range that have a term, in order."""
+
+    def postings(self, prefix: str) -> list[tuple[int, str]]:
+        """The rows whose terms begin with `prefix`, which ends in an underscore."""
+
+    def remove_postings(self, prefix: str | None) -> None:
+        """Those rows, or all."""
+
+    def damage(self) -> list[str]:
+        """What the database's own check finds wrong."""
+
+    def scrub(self, *, thorough: bool = False) -> list[str]:
+        """Give back the space of deleted rows, and wipe their traces. Returns where any may remain."""
+
+    def close(self) -> None: ...
+
+
+def require_known(location: str, version: int, newest: int) -> None:
+    if version > newest:
+        raise StoreError(
+            f"{location} has format version {version}, and this timeslip reads up to {newest}: upgrade timeslip"
+        )

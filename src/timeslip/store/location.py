@@ -1,0 +1,30 @@
+"""Opening the database that a location names."""
+
+import os
+import re
+
+from timeslip.errors import InvalidInput
+from timeslip.store.database import Database
+from timeslip.store.sqlite import SQLite
+
+_POSTGRES = ("postgresql://", "postgres://")
+
+
+def connect(location: str | os.PathLike[str], *, create: bool) -> Database:
+    written = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
+    if written.startswith(_POSTGRES) and "\0" not in written:
+        from timeslip.store.postgres import Postgres
+
+        return Postgres(written, shown(written), create=create)
+    if not written or "\0" in written or "://" in written:
+        what = f"a {written.partition('://')[0]}:// URL" if "://" in written else repr(location)
+        raise InvalidInput(f'a store is a path, ":memory:" or a postgresql:// URL, not {what}')
+    return SQLite(os.path.expanduser(written), create=create)
+
+
+def shown(location: str) -> str:
+    """Without any password."""
+    if not location.startswith(_POSTGRES):
+        return location
+    location = re.sub(r"(?<=[?&])(ssl)?password=[^&]*&?", "", location).rstrip("?&")
+    return re.sub(r"(://[^:/@]*):.*@", r"\1@", location, flags=re.S)

@@ -1,0 +1,156 @@
+"""Statements on a pool of PostgreSQL connections, any of which may drop.
+
+A transaction keeps a log of its statements and their results. If its connection drops, the log is run again on a new
+one, and must give the same results. If it drops at the commit, we first look whether the commit happened.
+"""
+
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import psycopg
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+from timeslip.errors import StoreError
+
+RETRY_SECONDS = 30.0
+POOL_SIZE = 10
+_LONGEST_LOG = 20_000
+_LOCK = "SELECT pg_advisory_xact_lock(%s)"
+
+Connection = psycopg.Connection[Any]
+Statement = tuple[str, Any, bool]  # SQL, its parameters, and whether they are a list of many sets
+
+
+@dataclass
+class _Transaction:
+    begin: str
+    repeatable: bool
+    connection: Connection | None = None
+    log: list[tuple[Statement, Any]] = field(default_factory=list)
+    locks: dict[int, None] = field(default_factory=dict)
+    proof: bytes | None = None  # the id of an entry that it added
+
+
+def _execute(connection: Connection, statement: Statement) -> Any:
+    """The rows or, for many sets of parameters, the number changed."""
+    sql, parameters, many = statement
+    with connection.cursor(binary=True) as cursor:
+        if many:
+            cursor.executemany(sql, parameters)
+            return cursor.rowcount
+        cursor.execute(sql, parameters or None)
+        return cursor.fetchall() if cursor.rownumber is not None else []
+
+
+def cause(error: Exception) -> str:
+    """Without the server's details, which may quote a row."""
+    return " ".join((getattr(getattr(error, "diag", None), "message_primary", None) or str(error)).split())
+
+
+class Session:
+    def __init__(self, url: str, location: str, settings: str) -> None:
+        self._location = location
+        self._local = threading.local()
+        self._pool = ConnectionPool(
+            url,
+            min_size=1,
+            max_size=POOL_SIZE,
+            kwargs={"autocommit": True},
+            configure=lambda connection: connection.execute(settings).close(),
+            open=True,
+        )
+        self.close = weakref.finalize(self, self._pool.close, 0)
+
+    @property
+    def _open(self) -> _Transaction | None:
+        return getattr(self._local, "transaction", None)
+
+    def run(self, statement: Statement, *, logged: bool = True) -> Any:
+        if (transaction := self._open) is None:
+            with self._holding(_Transaction("", repeatable=True)) as alone:
+                return self._retrying(alone, statement)
+        result = self._retrying(transaction, statement)
+        transaction.repeatable &= len(transaction.log) < _LONGEST_LOG
+        if logged and transaction.repeatable:
+            transaction.log.append((statement, result))
+        return result
+
+    def lock(self, key: int) -> None:
+        assert self._open
+        if key not in self._open.locks:
+            self.run((_LOCK, [key], False))
+            self._open.locks[key] = None
+
+    def wrote(self, id: bytes) -> None:
+        assert self._open
+        self._open.proof = id
+
+    @contextmanager
+    def transaction(self, begin: str, *, keep: bool, repeatable: bool) -> Iterator[None]:
+        if self._open:
+            yield
+            return
+        with self._holding(_Transaction(begin, repeatable)) as transaction:
+            self._local.transaction = transaction
+            try:
+                yield
+            finally:
+                self._local.transaction = None
+            if keep and transaction.connection:
+                self._retrying(transaction, ("COMMIT", (), False))
+
+    @contextmanager
+    def _holding(self, transaction: _Transaction) -> Iterator[_Transaction]:
+        try:
+            yield transaction
+        finally:
+            self._release(transaction)
+
+    def _release(self, transaction: _Transaction) -> None:
+        if connection := transaction.connection:
+            transaction.connection = None
+            with suppress(psycopg.Error):
+                connection.rollback()
+            self._pool.putconn(connection)
+
+    def _retrying(self, transaction: _Transaction, statement: Statement) -> Any:
+        deadline, committing = time.monotonic() + RETRY_SECONDS, statement[0] == "COMMIT"
+        while True:
+            try:
+                if transaction.connection is None and self._resume(transaction, deadline, committing=committing):
+                    return []
+                assert transaction.connection
+                if committing and transaction.connection.info.transaction_status.name == "INERROR":
+                    raise StoreError(f"cannot use the store {self._location}: a statement in this transaction failed")
+                return _execute(transaction.connection, statement)
+            except psycopg.Error as error:
+                dropped = transaction.connection is not None and transaction.connection.broken
+                if not (dropped and transaction.repeatable and time.monotonic() < deadline):
+                    what = (
+                        f"no connection for {RETRY_SECONDS:.0f} s" if isinstance(error, PoolTimeout) else cause(error)
+                    )
+                    doubt = "; the last write may or may not be stored" * (
+                        committing and (dropped or not transaction.connection)
+                    )
+                    raise StoreError(f"cannot use the store {self._location}: {what}{doubt}") from error
+                self._release(transaction)
+
+    def _resume(self, transaction: _Transaction, deadline: float, *, committing: bool) -> bool:
+        """Bring a new connection to where the transaction stood. True if it turns out to have been committed."""
+        connection = transaction.connection = self._pool.getconn(max(0.1, deadline - time.monotonic()))
+        if transaction.begin:
+            connection.execute(transaction.begin)
+        if committing and transaction.proof:
+            for key in transaction.locks:  # which the old connection holds until its commit is settled
+                connection.execute(_LOCK, [key])
+            if connection.execute("SELECT 1 FROM entries WHERE id = %s", [transaction.proof]).fetchall():
+                return True
+        if any(_execute(connection, statement) != result for statement, result in transaction.log):
+            outcome = "it may have been stored" if committing and not transaction.proof else "nothing was stored"
+            raise StoreError(f"the connection to {self._location} dropped, and the store changed meanwhile: {outcome}")
+        return False

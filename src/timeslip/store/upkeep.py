@@ -1,0 +1,45 @@
+"""Copying a whole store, and building its index afresh."""
+
+from timeslip.errors import InvalidInput
+from timeslip.store import index
+from timeslip.store.database import Database
+from timeslip.store.tree import COLUMNS, Tree
+
+_BATCH = 200
+# Each with its key first, and a value below every key.
+_TABLES: dict[str, tuple[str, int | str | bytes]] = {
+    "segments": ("id, conversation, fork", 0),
+    "entries": (COLUMNS, 0),
+    "heads": ("name, entry", ""),
+    "marks": ("hash, entry", b""),
+    "settings": ("name, value", ""),
+}
+
+
+def copy(source: Database, target: Database) -> int:
+    """Copy the source as it is at one moment, all or nothing. Returns the number of entries."""
+    with source.snapshot(), target.transaction():
+        target.lock("copy")
+        if target.rows("SELECT 1 FROM segments LIMIT 1"):
+            raise InvalidInput(f"{target.location} already has conversations: copy into a new store")
+        target.rows("DELETE FROM settings")
+        for table, (columns, last) in _TABLES.items():
+            key, places = columns.partition(",")[0], ", ".join("?" for _ in columns.split(","))
+            while rows := source.rows(
+                f"SELECT {columns} FROM {table} WHERE {key} > ? ORDER BY {key} LIMIT {_BATCH}", [last]
+            ):
+                target.write_many(f"INSERT INTO {table} ({columns}) VALUES ({places})", rows)
+                last = rows[-1][0]
+        target.segments_were_copied()
+        rebuild_index(target)
+        return int(target.rows("SELECT count(*) FROM entries")[0][0])
+
+
+def rebuild_index(database: Database) -> None:
+    tree = Tree(database)
+    with database.transaction():
+        database.remove_postings(None)  # first: it waits for every writer to the index, and then keeps them out
+        database.rows("DELETE FROM passages")
+        for conversation, _ in tree.conversations():
+            for entry in tree.everything(conversation):
+                index.add(database, entry)

@@ -1,0 +1,78 @@
+"""Verifying a store: its trees, its views, the digests of its requests, and its index."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from timeslip.core.entries import REDACTED, Entry, Said
+from timeslip.errors import TimeslipError
+from timeslip.formats.render import Rendering
+from timeslip.store import index
+from timeslip.store.tree import Branch
+from timeslip.timeline.forest import Forest
+
+_DANGLING = "SELECT count(*) FROM {} WHERE NOT EXISTS (SELECT 1 FROM entries e WHERE e.key = entry)"
+_ORPHANS = "SELECT count(*) FROM entries WHERE (key >> 32) NOT IN (SELECT id FROM segments)"
+_EMPTY = """
+    SELECT count(*) FROM segments s
+    WHERE NOT EXISTS (SELECT 1 FROM entries WHERE key BETWEEN (s.id << 32) AND ((s.id + 1) << 32) - 1)
+"""
+
+
+@dataclass
+class Checked:
+    conversations: int = 0
+    entries: int = 0
+    requests: int = 0  # that were rebuilt, and compared with their digests
+    redacted: int = 0  # that could not be
+    problems: list[str] = field(default_factory=list)
+
+
+def check(forest: Forest) -> Checked:
+    database, found = forest.database, Checked()
+    with database.snapshot():
+        found.problems += database.damage()
+        counts = {
+            "names that lead nowhere": _DANGLING.format("heads"),
+            "marks that lead nowhere": _DANGLING.format("marks"),
+        }
+        for what, sql in (counts | {"entries in no branch": _ORPHANS, "branches with no entries": _EMPTY}).items():
+            found.problems += [f"{what}: {count:,}" for (count,) in database.rows(sql) if count]
+        for conversation, _ in forest.tree.conversations():
+            found.conversations += 1
+            try:
+                for branch in forest.tree.branches(conversation):
+                    found.problems += _branch(forest, branch, found)
+                if not index.is_sound(database, conversation, forest.tree.everything(conversation)):
+                    head = forest.tree.newest(conversation).id
+                    found.problems.append(f"the index of conversation {head} is wrong: --rebuild-index mends it")
+            except TimeslipError as error:
+                found.problems.append(str(error))
+    return found
+
+
+def _branch(forest: Forest, branch: Branch, found: Checked) -> Iterator[str]:
+    parent = forest.tree.at(*branch.fork) if branch.fork else None
+    for entry in forest.tree.segment(branch.segment):
+        found.entries += 1
+        if not _follows(parent, entry):
+            yield f"entry {entry.id} is out of place: what came before it is missing or changed"
+            return
+        try:
+            if entry.trace and entry.trace.digest == REDACTED:
+                found.redacted += 1
+            elif entry.trace and entry.trace.digest:
+                found.requests += 1
+                if Rendering(forest.seen(entry)).digest != entry.trace.digest:
+                    yield f"the request at entry {entry.id} does not match its digest"
+            forest.step(parent, entry) if parent else forest.point(entry)
+        except (LookupError, TypeError, ValueError, AssertionError) as error:
+            yield f"the view at entry {entry.id} cannot be rebuilt ({error})"
+            return
+        parent = entry
+
+
+def _follows(parent: Entry | None, entry: Entry) -> bool:
+    if parent is None:
+        return (entry.parent, entry.depth, entry.number, entry.base) == (None, 0, 0, 0)
+    place = parent.id, parent.depth + 1, parent.number + isinstance(entry.body, Said)
+    return (entry.parent, entry.depth, entry.number) == place and entry.base in (parent.base, entry.depth)
