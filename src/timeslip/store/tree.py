@@ -291,6 +291,8 @@ class Tree:
         if old is None:
             sql, values = "INSERT INTO heads (entry, name) VALUES (?, ?) ON CONFLICT DO NOTHING", [key_of(new), name]
         else:
-            sql, values = "UPDATE heads SET entry = ? WHERE name = ? AND entry = ?", [key_of(new), name, key_of(old)]
+            # It may be there already, if a commit is being repeated after a dropped connection.
+            sql = "UPDATE heads SET entry = ? WHERE name = ? AND entry IN (?, ?)"
+            values = [key_of(new), name, key_of(old), key_of(new)]
         if not self._db.write_many(sql, [values]):
             raise HeadMoved(f"another writer moved the timeline {name!r}; open it again to go on from its new head")

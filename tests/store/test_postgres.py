@@ -1,0 +1,129 @@
+"""What only a database server can get wrong."""
+
+import multiprocessing
+import threading
+from contextlib import ExitStack, closing
+
+import pytest
+from postgres import PASSWORD, Server, cutting
+from samples import assistant, cli, flat, prose, user
+from sdk_clients import Client
+from servers import serving
+from standin import Say, StandIn
+
+import timeslip
+from timeslip.proxy.app import Policy, application
+from timeslip.proxy.upstream import Upstream
+from timeslip.store import postgres_session
+from timeslip.timeline import outline
+from timeslip.timeline.checking import check
+from timeslip.timeline.store import forest_of
+
+
+def start_together(url, together):
+    together.wait()
+    with timeslip.open(url) as store:
+        store.start().append(user("Here."))
+
+
+def test_replicas_that_start_together_migrate_once(postgres):
+    fork, name = multiprocessing.get_context("fork"), postgres.new_database()
+    together = fork.Barrier(8)
+    replicas = [fork.Process(target=start_together, args=(postgres.url(name), together)) for _ in range(8)]
+    for replica in replicas:
+        replica.start()
+    assert [replica.join() or replica.exitcode for replica in replicas] == [0] * 8
+    assert postgres.run("SELECT (SELECT count(*) FROM timeslip.segments), * FROM timeslip.format", name) == [(8, 1)]
+
+
+def test_replicas_serve_one_conversation_in_turn(postgres):
+    url, steps = postgres.url(postgres.new_database()), []
+    with ExitStack() as stack:
+        provider = stack.enter_context(StandIn(lambda _: steps.pop(0) if steps else Say("ok", thinking="Hm.")))
+        forests = [forest_of(stack.enter_context(timeslip.open(url))) for _ in range(3)]
+        apps = [application(forest, Upstream(provider.url), Policy(2_000), None) for forest in forests]
+        clients, history = [Client("anthropic", stack.enter_context(serving(app))) for app in apps], []
+        steps += [Say("", [("timeslip_update_table", {"rows": {"keeper": "Ilse"}})])]
+        for turn, prompt in enumerate(
+            ["Hello.", "The code is 7391-quartz.", *(prose(300, n) for n in range(11)), "The code?"]
+        ):
+            steps += [Say("", [("timeslip_recall", {"query": "code"})])] * (turn == 13)
+            clients[turn % 3].history = history
+            clients[turn % 3].say(prompt)
+        [conversation] = outline.conversations(forests[0], None)
+    assert (provider.violations, conversation.branches) == ([], 1)
+    assert "Ilse" in flat(provider.requests[-1].body)
+    assert "7391-quartz" in flat(provider.requests[-1].body["messages"][-1])
+
+
+@pytest.mark.parametrize("delivered", [False, True], ids=["lost", "delivered"])
+@pytest.mark.parametrize("word", [b"BEGIN", b"pg_advisory", b"INSERT INTO entries", b"UPDATE heads", b"COMMIT\0"])
+def test_a_dropped_connection_is_retried_without_a_double_append(postgres, word, delivered):
+    with cutting(postgres.port) as (port, cuts), timeslip.open(postgres.url(postgres.new_database(), port)) as store:
+        t = store.timeline("main")
+        cuts.append((word, delivered))
+        first = t.append(user("Once."))
+        t.append(assistant("Old."))
+        cuts.append((b"COMMIT\0", delivered))
+        t.rewind(first)
+        cuts.append((b"COMMIT\0", delivered))
+        t.append(assistant("New."))
+        assert cuts == []
+        assert list(store.timeline("main").history()) == [user("Once."), assistant("New.")]
+        found = check(forest_of(store))
+        assert (found.entries, found.problems) == (4, [])
+
+
+def test_a_write_waits_out_a_restart_and_a_long_outage_is_a_clear_error(postgres, monkeypatch):
+    with closing(Server()) as server, timeslip.open(server.url("postgres")) as store:
+        t = store.timeline("main")
+        t.append(user("Before."))
+        server.crash()
+        with monkeypatch.context() as patch, pytest.raises(timeslip.StoreError, match="no connection"):  # noqa: PT012
+            patch.setattr(postgres_session, "RETRY_SECONDS", 0.2)
+            t.append(user("Never."))
+        threading.Timer(0.2, server.start).start()
+        t.append(user("After."))
+        assert list(store.timeline("main").history()) == [user("Before."), user("After.")]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [("UPDATE timeslip.format SET version = 99", "version 99"), ("DROP TABLE timeslip.format", "another program's")],
+)
+def test_a_newer_or_foreign_schema_is_refused_untouched(postgres, change, cause):
+    name = postgres.new_database()
+    timeslip.open(postgres.url(name)).close()
+    postgres.run(change, name)
+    state = "SELECT relname, xmin::text FROM pg_class WHERE relnamespace = 'timeslip'::regnamespace ORDER BY 1"
+    before = postgres.run(state, name)
+    with pytest.raises(timeslip.StoreError, match=cause):
+        timeslip.open(postgres.url(name))
+    assert postgres.run(state, name) == before
+
+
+def test_the_commands_take_a_url_and_never_show_its_password(postgres, tmp_path):
+    url = postgres.url(postgres.new_database())
+    assert "there is no store" in cli("log", "--store", url).stderr
+    with timeslip.open(url) as store:
+        store.timeline("main").append(user("The zebra sleeps."))
+        said = [repr(store)]
+    (tmp_path / "out").touch()
+    for words in (
+        ["log"],
+        ["log", "main"],
+        ["recall", "main", "zebra"],
+        ["export", "main", "--output", tmp_path / "out"],
+    ):
+        done = cli(*words, "--store", url)
+        assert "zebra" in done.stdout + (tmp_path / "out").read_text()
+    for wrong in (
+        url,
+        postgres.url("nowhere"),
+        url.replace(PASSWORD, f"{PASSWORD}%zz"),
+        f"{url}&password={PASSWORD}&x=1",
+    ):
+        done = cli("show", "nothing", "--store", wrong)
+        assert done.returncode == 1
+        said.append(done.stderr)
+    assert PASSWORD not in "".join(said)

@@ -1,0 +1,62 @@
+"""The public surface as lines of text. `python tests/surface.py` prints it."""
+
+import dataclasses
+import importlib
+import inspect
+import json
+import re
+
+import click
+
+MODULES = ["timeslip", *(f"timeslip.{name}" for name in ("documents", "state", "testing"))]
+MODULES += [f"timeslip.integrations.{name}" for name in ("langchain", "openai_agents", "pydantic_ai")]
+
+
+def _signature(function):
+    """Names, kinds and defaults. Annotations may widen."""
+    signature = inspect.signature(function)
+    parameters = [p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"]
+    return re.sub(r"<Keep.KEEP: '\w+'>", "unchanged", str(inspect.Signature(parameters)))
+
+
+def _members(name, kind):
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("timeslip")]
+    yield f"class {name}({', '.join(b.__name__ for b in kind.__bases__ if not b.__name__.startswith('_'))})"
+    if dataclasses.is_dataclass(kind) and "__dataclass_fields__" in vars(kind):
+        yield from (f"{name}.{field.name}" for field in dataclasses.fields(kind) if not field.name.startswith("_"))
+    for base in ours:
+        for member, value in vars(base).items():
+            if member.startswith("_") and (
+                member not in ("__init__", "__call__") or "__dataclass_fields__" in vars(base)
+            ):
+                continue
+            if inspect.isfunction(value):
+                yield f"{'async ' * inspect.iscoroutinefunction(value)}{name}.{member}{_signature(value)}"
+            elif isinstance(value, property):
+                yield f"{name}.{member}"
+
+
+def lines():
+    from timeslip.cli import command
+    from timeslip.memory.tools import specs
+
+    for module in map(importlib.import_module, MODULES):
+        for short in module.__all__:
+            name, value = f"{module.__name__}.{short}", getattr(module, short)
+            if inspect.isclass(value):
+                yield from _members(name, value)
+            else:
+                yield name + (_signature(value) if inspect.isfunction(value) else "")
+    for name, subcommand in sorted(command.commands.items()):
+        for parameter in subcommand.params:
+            words = "/".join(parameter.opts) if isinstance(parameter, click.Option) else parameter.human_readable_name
+            traits = ["flag"] * getattr(parameter, "is_flag", False) + ["required"] * parameter.required
+            traits += ["many"] * (parameter.nargs == -1) + list(getattr(parameter.type, "choices", ()))
+            yield " ".join(["$ timeslip", name, words, *traits])
+    for spec in specs("", restores=True):
+        fields = {name: field["type"] for name, field in spec.parameters["properties"].items()}
+        yield f"tool {spec.name} {json.dumps(fields)} required {spec.parameters['required']}"
+
+
+if __name__ == "__main__":
+    print(*lines(), sep="\n")

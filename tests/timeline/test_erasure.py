@@ -1,0 +1,135 @@
+import re
+import zlib
+from pathlib import Path
+
+import pytest
+from samples import assistant, chatter, cli, flat, prose, user
+from standin import Say, StandIn
+
+import timeslip
+from timeslip.timeline import outline
+from timeslip.timeline.checking import check
+from timeslip.timeline.store import forest_of
+
+SECRET = 'zq7vkx9wjm/p4"t8hgy2c-rb5nfd3xs6'
+PIECES = ["zq7vkx9wjm", "t8hgy2c", "rb5nfd3xs6"]
+
+
+def traces(store, location):
+    """The pieces of the secret that are in any entry, term or name, or anywhere in the files."""
+    forest = forest_of(store)
+    everything = [
+        (list(forest.tree.everything(n)), forest.tree.names(n), forest.database.postings(f"{n:x}_"))
+        for n, _ in forest.tree.conversations()
+    ]
+    data = ascii(everything).encode()
+    for file in Path(location).parent.glob(f"{Path(location).name}*") if "://" not in location else ():
+        raw = file.read_bytes()
+        data += raw
+        for start in re.finditer(b"\x78\x5e", raw):  # a compressed body, live or not
+            inflater = zlib.decompressobj()
+            try:
+                data += inflater.decompress(raw[start.start() : start.start() + 4096])
+            except zlib.error:
+                continue
+    return [piece for piece in PIECES if piece.encode() in data]
+
+
+def test_a_secret_leaves_every_place_and_the_conversation_goes_on(store, location):
+    def fetch(padding: str, key: str) -> str:
+        """Fetch."""
+        return f"{prose(200)} KEY={SECRET} {prose(200)}"
+
+    def calls(name, **arguments):
+        return Say("", [(name, arguments)], thinking=f"I have {SECRET}.")
+
+    steps = [calls("fetch", padding="x" * 24, key=SECRET), calls("update_table", rows={"key": SECRET, SECRET: 1})]
+    steps += [calls("fetch", padding="", key=""), calls("fold", note=f"It is {SECRET}."), "Noted."]
+    steps += [Say(prose(400, n), thinking="More.") for n in range(8)] + [
+        calls("recall", query="KEY"),
+        "Found.",
+        "Fine.",
+    ]
+    bystander = store.start()
+    bystander.append(user("Nothing to hide."))
+    with StandIn(steps) as server:
+        model = {"model": "anthropic/m", "base_url": server.url, "system_prompt": f"Use {SECRET}."}
+        agent = timeslip.Agent(**model, store=store, budget=3_000, tools=[fetch])
+        runs = [agent.run_sync(f"Mind {SECRET}!" if n == 0 else "Go on.", timeline="t") for n in range(10)]
+        store.timeline(f"named {SECRET}").append(user("Hello."))
+        held = store.timeline("t")
+        assert traces(store, location) == PIECES
+
+        preview = store.redact(SECRET, dry_run=True)
+        assert traces(store, location) == PIECES
+        with timeslip.open(location) as other_process:
+            redacted = other_process.redact(SECRET)
+        assert (redacted.entries, len(redacted.conversations)) == (preview.entries, 2)
+        assert traces(store, location) == []
+        assert "revoke the secret" in " ".join(redacted.out_of_reach)
+
+        assert next(held.history()) == user("Mind [redacted]!")
+        assert held.table == {"key": "[redacted]", "[redacted]": 1}
+        assert (held.recall(PIECES[0]), bool(held.recall("KEY"))) == ([], True)
+        assert PIECES[0] not in flat(held.request())
+        agent = timeslip.Agent(**model | {"system_prompt": "Use [redacted]."}, store=store, budget=3_000, tools=[fetch])
+        assert agent.run_sync("Still there?", timeline="t").text == "Fine."
+    assert server.violations == []
+    assert traces(store, location) == []
+    forest = forest_of(store)
+    assert outline.request_at(forest, forest.find(runs[0].run_id)).redacted
+    assert check(forest).problems == []
+    assert bystander.recall("hide")
+
+
+def test_a_secret_that_a_page_cut_in_two_is_redacted_on_both_sides(store, location):
+    t = store.start(budget=1_000)
+    memory, secret = timeslip.Memory(t), "".join(PIECES) * 12
+    t.append(user(secret))
+    for page in (1, 2, 3):
+        call = {
+            "id": "a",
+            "type": "function",
+            "function": {"name": "recall", "arguments": flat({"message": 1, "page": page})},
+        }
+        memory.answer(*memory.record({"choices": [{"message": {"role": "assistant", "tool_calls": [call]}}]}))
+    assert t.read(1).pages > 1
+    store.redact(secret)
+    assert traces(store, location) == []
+
+
+@pytest.mark.parametrize(("text", "cause"), [("short", "8 to"), (None, "8 to"), ("assistant", "how entry")])
+def test_a_text_that_cannot_be_a_secret_is_refused(store, text, cause):
+    t = store.start()
+    t.append(user("My assistant."))
+    t.append(assistant("Yes."))
+    with pytest.raises(timeslip.InvalidInput, match=cause):
+        store.redact(text)
+    assert next(t.history()) == user("My assistant.")
+
+
+def test_the_redact_command_previews_asks_and_does_not_repeat_the_secret(store, location):
+    t = store.start()
+    t.append(user(f"It is {SECRET}."))
+    refused = cli("redact", SECRET, "--store", location, stdin="n\n")
+    assert (refused.returncode, "hold it: 1," in refused.stdout) == (1, True)
+    assert SECRET in t.read(1).text
+    done = cli("redact", "--yes", "--store", location, stdin=f"{SECRET}\n")
+    assert "Out of reach" in done.stdout
+    assert PIECES[0] not in refused.stdout + refused.stderr + done.stdout + flat(t.context())
+
+
+def test_prune_deletes_only_conversations_that_have_gone_quiet(store, location):
+    for name in ("old", "revived", "new"):
+        chatter(store.timeline(name), 2)
+        if name == "revived":
+            forest_of(store).database.rows("UPDATE entries SET time = time - 40 * 86400")
+    store.timeline("revived").append(user(f"Back again. {SECRET}"))
+    prune = "prune", "--older-than", "30d", "--store", location
+    assert "[old]" in cli(*prune, stdin="").stdout
+    assert "Deleted 1 conversation." in cli(*prune, stdin="y\n").stdout
+    assert [c.names for c in outline.conversations(forest_of(store), None)] == [["revived"], ["new"]]
+    assert "30d" in cli("prune", "--older-than", "30", "--store", location).stderr
+    store.delete("revived")
+    assert traces(store, location) == []
+    assert check(forest_of(store)).problems == []
