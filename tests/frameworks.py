@@ -58,7 +58,7 @@ class PydanticAI:
         from pydantic_ai.providers.anthropic import AnthropicProvider
         from pydantic_ai.providers.openai import OpenAIProvider
 
-        from timeslip.integrations.pydantic_ai import Timeslip
+        from timeslip.integrations.pydantic_ai import TimeslipCapability
 
         if protocol == "anthropic":
             model = anthropic.AnthropicModel("claude-sonnet-4-5", provider=AnthropicProvider(base_url=url, api_key="k"))
@@ -66,7 +66,7 @@ class PydanticAI:
         else:
             kind = openai.OpenAIChatModel if protocol == "chat" else openai.OpenAIResponsesModel
             model = kind("gpt-5", provider=OpenAIProvider(base_url=f"{url}/v1", api_key="k"))
-        capability = Timeslip(budget=budget, store=store)
+        capability = TimeslipCapability(budget=budget, store=store)
         self.agent = Agent(model, instructions="Be brief.", tools=tools, capabilities=[capability], **options)
         self.messages = []
 

@@ -10,6 +10,8 @@ import click
 
 MODULES = ["timeslip", *(f"timeslip.{name}" for name in ("documents", "state", "testing"))]
 MODULES += [f"timeslip.integrations.{name}" for name in ("langchain", "openai_agents", "pydantic_ai")]
+# Visible, but not in the reference: constructors that only we call, and how a call remembers its provider's JSON.
+_OURS_ALONE = re.compile(r"timeslip\.((Model|Run|Store|Timeline|MissingExtra)\.__init__|Call\.(raw|edited|stored))")
 
 
 def _signature(function):
@@ -37,6 +39,10 @@ def _members(name, kind):
 
 
 def lines():
+    return [line for line in _all_lines() if not _OURS_ALONE.match(line)]
+
+
+def _all_lines():
     from timeslip.cli import command
     from timeslip.memory.tools import specs
 

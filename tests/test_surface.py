@@ -1,5 +1,10 @@
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
+import surface
+from samples import cli
 
 import timeslip
 
@@ -16,3 +21,19 @@ def test_neither_the_library_nor_the_command_imports_anything_heavy_to_start():
     program = "import sys, timeslip.cli; from timeslip import *; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert heavy & set(loaded.split()) == set()
+
+
+def test_the_public_surface_is_the_frozen_one():
+    """Add to the file with `python tests/surface.py`. A line that goes, or loses anything, breaks someone's program."""
+    assert surface.lines() == (Path(__file__).parent / "fixtures" / "surface.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+def test_shell_completion_has_a_script(shell):
+    assert "_timeslip_completion" in cli(_TIMESLIP_COMPLETE=f"{shell}_source").stdout
+
+
+@pytest.mark.parametrize(("typed", "offered"), [("timeslip red", "redact"), ("timeslip serve --up", "--upstream")])
+def test_commands_and_flags_are_completed(typed, offered):
+    done = cli(_TIMESLIP_COMPLETE="bash_complete", COMP_WORDS=typed, COMP_CWORD=str(typed.count(" ")))
+    assert done.stdout == f"plain,{offered}\n"

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 from postgres import PASSWORD, Server, cutting
-from samples import assistant, cli, flat, prose, user
+from samples import assistant, chatter, cli, flat, prose, user
 from sdk_clients import Client
 from servers import serving
 from standin import Say, StandIn
@@ -33,7 +33,32 @@ def test_replicas_that_start_together_migrate_once(postgres):
     for replica in replicas:
         replica.start()
     assert [replica.join() or replica.exitcode for replica in replicas] == [0] * 8
-    assert postgres.run("SELECT (SELECT count(*) FROM timeslip.segments), * FROM timeslip.format", name) == [(8, 1)]
+    assert postgres.run("SELECT (SELECT count(*) FROM timeslip.segments), version FROM timeslip.format", name) == [
+        (8, 1)
+    ]
+
+
+def test_a_store_that_was_opened_before_a_fork_works_or_says_so(postgres, tmp_path):
+    def write(n):
+        chatter(shared.timeline(str(n)), 5)
+        with pytest.raises(timeslip.StoreError, match="open it in each process"):
+            file.start()
+
+    with timeslip.open(postgres.url(postgres.new_database())) as shared, timeslip.open(tmp_path / "s.db") as file:
+        shared.start()
+        children = [multiprocessing.get_context("fork").Process(target=write, args=[n]) for n in range(3)]
+        for child in children:
+            child.start()
+        assert [child.join() or child.exitcode for child in children] == [0] * 3
+        assert [len(list(shared.timeline(str(n)).history())) for n in range(3)] == [10] * 3
+
+
+def test_a_write_to_many_conversations_does_not_use_up_the_servers_table_of_locks(postgres):
+    with timeslip.open(postgres.url(name := postgres.new_database())) as store, forest_of(store).database.transaction():
+        for _ in range(100):
+            store.start().append(user("Hello."))
+        mine = f"SELECT count(*) FROM pg_locks JOIN pg_database d ON d.oid = database WHERE datname = '{name}'"
+        assert postgres.run(mine)[0][0] < 30
 
 
 def test_replicas_serve_one_conversation_in_turn(postgres):
@@ -53,11 +78,11 @@ def test_replicas_serve_one_conversation_in_turn(postgres):
         [conversation] = outline.conversations(forests[0], None)
     assert (provider.violations, conversation.branches) == ([], 1)
     assert "Ilse" in flat(provider.requests[-1].body)
-    assert "7391-quartz" in flat(provider.requests[-1].body["messages"][-1])
+    assert "7391-quartz" in flat(provider.requests[-1].body["messages"][-2:])
 
 
 @pytest.mark.parametrize("delivered", [False, True], ids=["lost", "delivered"])
-@pytest.mark.parametrize("word", [b"BEGIN", b"pg_advisory", b"INSERT INTO entries", b"UPDATE heads", b"COMMIT\0"])
+@pytest.mark.parametrize("word", [b"BEGIN", b"FOR UPDATE", b"INSERT INTO entries", b"UPDATE heads", b"COMMIT\0"])
 def test_a_dropped_connection_is_retried_without_a_double_append(postgres, word, delivered):
     with cutting(postgres.port) as (port, cuts), timeslip.open(postgres.url(postgres.new_database(), port)) as store:
         t = store.timeline("main")
@@ -116,11 +141,13 @@ def test_the_commands_take_a_url_and_never_show_its_password(postgres, tmp_path)
         ["export", "main", "--output", tmp_path / "out"],
     ):
         done = cli(*words, "--store", url)
+        assert done.stderr == ""
         assert "zebra" in done.stdout + (tmp_path / "out").read_text()
     for wrong in (
         url,
         postgres.url("nowhere"),
-        url.replace(PASSWORD, f"{PASSWORD}%zz"),
+        *(url.replace(PASSWORD, f"{PASSWORD}{odd}x") for odd in "%/@"),
+        url.replace("tester", "me@host"),
         f"{url}&password={PASSWORD}&x=1",
     ):
         done = cli("show", "nothing", "--store", wrong)

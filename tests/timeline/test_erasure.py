@@ -7,6 +7,7 @@ from samples import assistant, chatter, cli, flat, prose, user
 from standin import Say, StandIn
 
 import timeslip
+from timeslip.testing import ScriptedModel
 from timeslip.timeline import outline
 from timeslip.timeline.checking import check
 from timeslip.timeline.store import forest_of
@@ -106,6 +107,33 @@ def test_a_text_that_cannot_be_a_secret_is_refused(store, text, cause):
     with pytest.raises(timeslip.InvalidInput, match=cause):
         store.redact(text)
     assert next(t.history()) == user("My assistant.")
+
+
+def test_a_redaction_is_not_undone_overlooked_or_overdone(store):
+    secret, card = "postgresql://app:s3cr3tpw@db/prod", 4111111111111111
+    store.timeline("t", system_prompt=f"Use {secret}").update_table({"card": card})
+    bystander = store.start()
+    first = bystander.append(user("Which database?"))
+    bystander.append(assistant(prose(50)))
+    bystander.fold(after=first, note="We chose postgres\nNext: tests")
+    full = store.start(budget=1_000, system_prompt="password " * 330)
+    before = bystander.request()
+    for text in (secret, str(card), "password"):
+        store.redact(text)
+    reopened = flat(store.timeline("t", budget=5_000).request())
+    assert ("s3cr3tpw" in reopened, str(card) in reopened) == (False, False)
+    assert bystander.request() == before
+    full.append(user("There is still room."))
+
+
+def test_a_redaction_while_the_model_is_answering_leaves_a_sound_store(store):
+    def reply(_):
+        store.redact(SECRET)
+        return "Noted."
+
+    run = timeslip.Agent(model=ScriptedModel(reply), store=store).run_sync(f"It is {SECRET}.")
+    assert outline.request_at(forest_of(store), forest_of(store).find(run.run_id)).redacted
+    assert check(forest_of(store)).problems == []
 
 
 def test_the_redact_command_previews_asks_and_does_not_repeat_the_secret(store, location):

@@ -111,7 +111,7 @@ class Agent:
     ) -> RunResult:
         """Call the agent and wait for the result, from code that is not async."""
         run = self(prompt, parent_id=parent_id, timeline=timeline)
-        return run.wait()
+        return run._wait()
 
     def rewind(
         self,

@@ -38,7 +38,7 @@ class Run:
             raise self._outcome
         return self._outcome
 
-    def wait(self) -> RunResult:
+    def _wait(self) -> RunResult:
         """`collect`, for code that is not async."""
         if asyncio._get_running_loop() is not None:  # as in a notebook: this thread cannot start a second loop
             with ThreadPoolExecutor(1) as thread:

@@ -32,7 +32,7 @@ budget_option = click.option(
     "--budget",
     metavar="N",
     callback=lambda _context, _parameter, text: KEEP if text is None else parse_budget(text),
-    help="The most tokens in one request. Default: 32k, or what the model's window allows.",
+    help="The most tokens in one request. Default: 32k, or less for a model that is known to take less.",
 )
 workspace_option = click.option("--workspace", metavar="DIR", help="Save these files at every step, to restore later.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")

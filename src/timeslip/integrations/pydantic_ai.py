@@ -1,4 +1,4 @@
-"""pydantic-ai: `Agent(model, capabilities=[Timeslip(budget=32_000)])`."""
+"""pydantic-ai: `Agent(model, capabilities=[TimeslipCapability(budget=32_000)])`."""
 
 import asyncio
 import copy
@@ -19,13 +19,13 @@ with needs_extra("timeslip.integrations.pydantic_ai", "pydantic-ai"):
     from pydantic_ai.capabilities import AbstractCapability
     from pydantic_ai.models import ModelRequestContext
 
-__all__ = ["Timeslip"]
+__all__ = ["TimeslipCapability"]
 
 # A response, or some parts of a request with the request that they are in, if it is not of our making.
 _Piece = m.ModelResponse | tuple[m.ModelRequest | None, list[m.ModelRequestPart]]
 
 
-class Timeslip(AbstractCapability[Any]):
+class TimeslipCapability(AbstractCapability[Any]):
     """Keeps each request within `budget`, gives the model fold, recall and update_table, and records the tree.
 
     `all_messages()` keeps every message, and a run's `conversation_id` names its conversation. `store` is a `Store` or
@@ -45,7 +45,7 @@ class Timeslip(AbstractCapability[Any]):
         specs = self._adapter.specs
         return FunctionToolset([Tool.from_schema(answer, s.name, s.description, s.parameters, True) for s in specs])
 
-    async def for_run(self, ctx: RunContext[Any]) -> "Timeslip":
+    async def for_run(self, ctx: RunContext[Any]) -> "TimeslipCapability":
         return copy.copy(self)  # with a step of its own
 
     async def prepare_model_request(

@@ -85,7 +85,7 @@ def offer(setup: Setup, prefix: str = "") -> Setup:
     form, offered = wire(setup.format), replace(setup, memory=prefix)
     for spec in filter(None, map(form.read_tool, setup.tools)):
         if spec.name in offered.memory_tools:
-            raise InvalidInput(f"a tool is named {spec.name!r}, as one of timeslip's own is: rename it or set prefix=")
+            raise InvalidInput(f"a tool is named {spec.name!r}, as one of timeslip's own is: rename it, or prefix ours")
     return replace(
         offered, tools=setup.tools + [form.write_tool(spec) for spec in specs(prefix, restores=setup.fold_restores)]
     )

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from timeslip.errors import StoreError
 
 WAIT_SECONDS = 60  # for another writer
+SEVERAL = "several"  # the lock to take before those of several conversations, so that no two deadlock
 
 
 class Database(Protocol):
@@ -27,7 +28,7 @@ class Database(Protocol):
         """Reads inside it see one moment, and do not hold up other processes' writes."""
 
     def lock(self, key: int | str) -> None:
-        """Until this transaction ends, no other gets past the same call."""
+        """Until this transaction ends, no other gets past the same call. A number is a conversation's."""
 
     def wrote(self, id: bytes) -> None:
         """Say that the transaction has added this entry, by which it can be told whether it was committed."""

@@ -13,6 +13,10 @@ _POSTGRES = ("postgresql://", "postgres://")
 def connect(location: str | os.PathLike[str], *, create: bool) -> Database:
     written = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
     if written.startswith(_POSTGRES) and "\0" not in written:
+        if written.count("@") > 1 or re.match(r"[^@]*://[^@]*[/?#][^@]*@", written):  # it would be split wrongly
+            raise InvalidInput(
+                "in a postgresql:// URL, write each @ / ? or # of the user or password as %40 %2F %3F or %23"
+            )
         from timeslip.store.postgres import Postgres
 
         return Postgres(written, shown(written), create=create)

@@ -49,7 +49,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
 
 class Postgres:
     def __init__(self, url: str, location: str, *, create: bool = True) -> None:
-        self.location = self.identity = location
+        self.location = location
         try:
             psycopg.conninfo.conninfo_to_dict(url)
         except psycopg.Error:  # its message quotes the URL
@@ -59,6 +59,7 @@ class Postgres:
         try:
             with psycopg.connect(url, **({} if "connect_timeout" in url else {"connect_timeout": 10})) as connection:  # type: ignore[arg-type]
                 self._prepare(connection, create=create)
+                [(self.identity,)] = connection.execute("SELECT id FROM format")
         except psycopg.Error as error:
             raise StoreError(f"cannot use the store {location}: {cause(error)}") from None
         self._session = Session(url, location, _SETTINGS)
@@ -86,7 +87,7 @@ class Postgres:
         if not (version := self._version(connection)):  # again: another replica may have been quicker
             if not connection.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'timeslip'").fetchall():
                 connection.execute("CREATE SCHEMA timeslip")
-            connection.execute("CREATE TABLE timeslip.format AS SELECT 0 AS version")
+            connection.execute("CREATE TABLE timeslip.format AS SELECT 0 AS version, gen_random_uuid()::text AS id")
         for statement in (statement for step in MIGRATIONS[version:] for statement in step):
             connection.execute(statement)
         connection.execute("UPDATE format SET version = %s", [len(MIGRATIONS)])
@@ -106,7 +107,10 @@ class Postgres:
         )
 
     def lock(self, key: int | str) -> None:
-        self._session.lock(_lock_key(key))
+        if isinstance(key, int):  # a row's lock, since the server has room for only so many advisory ones
+            self._session.lock("SELECT 1 FROM segments WHERE id = %s FOR UPDATE", key)
+        else:
+            self._session.lock("SELECT pg_advisory_xact_lock(%s)", _lock_key(key))
 
     def wrote(self, id: bytes) -> None:
         self._session.wrote(id)
@@ -147,6 +151,6 @@ class Postgres:
         self._session.close()
 
 
-def _lock_key(key: int | str) -> int:
+def _lock_key(key: str) -> int:
     """Advisory locks are shared by all who use the database, so ours are spread over the whole range."""
     return int.from_bytes(hashlib.sha256(f"timeslip {key!a}".encode()).digest()[:8], signed=True)

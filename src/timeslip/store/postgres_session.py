@@ -4,6 +4,7 @@ A transaction keeps a log of its statements and their results. If its connection
 one, and must give the same results. If it drops at the commit, we first look whether the commit happened.
 """
 
+import os
 import threading
 import time
 import weakref
@@ -20,7 +21,6 @@ from timeslip.errors import StoreError
 RETRY_SECONDS = 30.0
 POOL_SIZE = 10
 _LONGEST_LOG = 20_000
-_LOCK = "SELECT pg_advisory_xact_lock(%s)"
 
 Connection = psycopg.Connection[Any]
 Statement = tuple[str, Any, bool]  # SQL, its parameters, and whether they are a list of many sets
@@ -32,7 +32,7 @@ class _Transaction:
     repeatable: bool
     connection: Connection | None = None
     log: list[tuple[Statement, Any]] = field(default_factory=list)
-    locks: dict[int, None] = field(default_factory=dict)
+    locks: dict[tuple[str, int], None] = field(default_factory=dict)
     proof: bytes | None = None  # the id of an entry that it added
 
 
@@ -52,22 +52,33 @@ def cause(error: Exception) -> str:
     return " ".join((getattr(getattr(error, "diag", None), "message_primary", None) or str(error)).split())
 
 
+def _close(pool: ConnectionPool[Any], process: int) -> None:
+    if process == os.getpid():
+        pool.close(2)
+
+
 class Session:
     def __init__(self, url: str, location: str, settings: str) -> None:
         self._location = location
-        self._local = threading.local()
+        self._url, self._settings = url, settings
+        self._start()
+
+    def _start(self) -> None:
+        settings, self._local, self._process = self._settings, threading.local(), os.getpid()
         self._pool = ConnectionPool(
-            url,
+            self._url,
             min_size=1,
             max_size=POOL_SIZE,
             kwargs={"autocommit": True},
             configure=lambda connection: connection.execute(settings).close(),
             open=True,
         )
-        self.close = weakref.finalize(self, self._pool.close, 0)
+        self.close = weakref.finalize(self, _close, self._pool, self._process)
 
     @property
     def _open(self) -> _Transaction | None:
+        if self._process != os.getpid():  # after a fork, the old connections are the parent's
+            self._start()
         return getattr(self._local, "transaction", None)
 
     def run(self, statement: Statement, *, logged: bool = True) -> Any:
@@ -80,11 +91,11 @@ class Session:
             transaction.log.append((statement, result))
         return result
 
-    def lock(self, key: int) -> None:
+    def lock(self, sql: str, key: int) -> None:
         assert self._open
-        if key not in self._open.locks:
-            self.run((_LOCK, [key], False))
-            self._open.locks[key] = None
+        if (sql, key) not in self._open.locks:
+            self.run((sql, [key], False))
+            self._open.locks[sql, key] = None
 
     def wrote(self, id: bytes) -> None:
         assert self._open
@@ -146,8 +157,8 @@ class Session:
         if transaction.begin:
             connection.execute(transaction.begin)
         if committing and transaction.proof:
-            for key in transaction.locks:  # which the old connection holds until its commit is settled
-                connection.execute(_LOCK, [key])
+            for sql, key in transaction.locks:  # which the old connection holds until its commit is settled
+                connection.execute(sql, [key])
             if connection.execute("SELECT 1 FROM entries WHERE id = %s", [transaction.proof]).fetchall():
                 return True
         if any(_execute(connection, statement) != result for statement, result in transaction.log):

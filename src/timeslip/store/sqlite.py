@@ -53,7 +53,7 @@ class SQLite:
     def __init__(self, location: str, *, create: bool = True) -> None:
         self.location = location
         self.identity = f"memory {os.urandom(8).hex()}" if location == ":memory:" else os.path.realpath(location)
-        self._lock = threading.RLock()
+        self._lock, self._process = threading.RLock(), os.getpid()
         with self._translated():
             if location != ":memory:":
                 _touch(Path(location), create=create)
@@ -136,6 +136,8 @@ class SQLite:
 
     @contextmanager
     def _between(self, begin: str, end: str) -> Iterator[None]:
+        if self._process != os.getpid() and self.location != ":memory:":  # SQLite's locks do not cross a fork
+            raise StoreError(f"{self.location} was opened before this process was forked: open it in each process")
         with self._lock, self._translated():
             if self._connection.in_transaction:
                 yield

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from timeslip.core.entries import Setup
 from timeslip.store import index
+from timeslip.store.database import SEVERAL
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
 
@@ -17,9 +18,10 @@ def delete(forest: Forest, conversations: Collection[int], *, before: float = ma
     """
     roots_by_workspace, deleted = defaultdict(list), 0
     with forest.database.transaction():
+        forest.database.lock(SEVERAL)
         for conversation in sorted(conversations):
             forest.database.lock(conversation)
-            if forest.tree.newest(conversation).time >= before:
+            if max((branch.time for branch in forest.tree.branches(conversation)), default=before) >= before:
                 continue
             deleted += 1
             setups = list(forest.tree.everything(conversation, kinds=["setup"]))

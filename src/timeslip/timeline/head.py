@@ -13,6 +13,7 @@ from typing import Any
 
 from timeslip.core import saved, table, wording
 from timeslip.core.entries import (
+    REDACTED,
     WHOLE,
     Aside,
     Body,
@@ -53,6 +54,7 @@ class Head:
         self.forks = False  # on losing its name to another writer, keep the write as a branch, then raise
         self._lock = threading.RLock()
         self._revision = forest.revision
+        self._overtaken = False  # a redaction changed the view while the model was answering it
         self._files: tuple[str, str] | None = None  # a workspace and its snapshot, in the open transaction
         self._written: list[Point] | None = None  # by the open transaction
 
@@ -99,7 +101,8 @@ class Head:
             try:
                 with self.forest.database.transaction():
                     self.forest.database.lock(self.entry.conversation)
-                    self.fresh()
+                    seen = self.view
+                    self._overtaken = self.fresh() is not seen and _words(seen) != _words(self.view)
                     before = self.point
                     yield
                     lost = self._move_name(before.entry)
@@ -139,6 +142,7 @@ class Head:
         """Add one entry. `view` is what follows from it, if that is known, or the view that an aside was asked in."""
         with self.writing():
             parent, id = self.entry, id or new_id()
+            trace = replace(trace, digest=REDACTED) if trace and self._overtaken else trace
             place = id, parent.id, parent.depth + 1, parent.number, parent.base, time or now()
             entry = Entry(*place, body, trace=trace, total=parent.total)
             following = self.view
@@ -228,7 +232,7 @@ class Head:
             # System messages that open a conversation are its standing instructions.
             pin = pin or (message.role == "system" and len(view.pins) == view.number)
             said = replace(said, pinned=pin, meter=meter, recalled=_only_recall(said, view))
-            if not thinking and any(isinstance(part, Thinking) for part in message.parts):
+            if (self._overtaken or not thinking) and any(isinstance(part, Thinking) for part in message.parts):
                 said = replace(said, look=Look(thinking=False))
             try:
                 return self._add(said, trace, id or new_id(), time)
@@ -339,7 +343,7 @@ class Head:
 
     def remind(self) -> None:
         """Tell a model that has our tools, once, that an eviction is near."""
-        view = self.view
+        view = self.fresh()
         budget, prefix = view.setup.budget, view.setup.memory
         if budget is None or prefix is None or view.tokens < budget * _WARN_AT or view.tail.open:
             return
@@ -350,7 +354,7 @@ class Head:
 
     def prompt_to_go_on(self) -> None:
         """Providers do not answer a request that ends with the assistant, so give a cut-off reply a user line."""
-        view = self.view
+        view = self.fresh()
         if not view.items:
             raise InvalidInput("there is nothing to carry on from: give a prompt")
         last = view.items[-1]
@@ -368,6 +372,10 @@ class Head:
                 return False
             self.write(Eviction(max(0, view.tokens - smaller.tokens)), smaller, trace=refused)
             return True
+
+
+def _words(view: View) -> object:
+    return view.setup, [item.parts if isinstance(item, Shown) else item.text for item in view.items]
 
 
 def _only_recall(said: Said, view: View) -> bool:

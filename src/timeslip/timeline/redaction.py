@@ -8,13 +8,17 @@ from typing import Any
 
 from timeslip.core.entries import REDACTED, Entry, Said, Setup
 from timeslip.core.message import Json, Thinking
+from timeslip.core.tokens import estimate
 from timeslip.errors import InvalidInput
 from timeslip.store import codec, index
+from timeslip.store.database import SEVERAL
 from timeslip.timeline.forest import Forest
 
 MASK = "[redacted]"
+_SHORT_MASK = "***"
 SHORTEST, LONGEST = 8, 100_000
 _SHORTEST_PIECE = 6
+_THEIRS = ("chat", "anthropic", "responses", "rows", "old", "table")  # fields in which a number may be the secret
 _IDS = ("files", "source", "before", "parent_run", "view", "trace")  # fields of ours, whose ids must stay as they are
 
 
@@ -35,20 +39,25 @@ class _Secret:
             spellings |= {json.dumps(one, ensure_ascii=plain)[1:-1] for one in spellings for plain in (True, False)}
         spellings |= {one.replace("/", "\\/") for one in spellings} | {" ".join(text.split())}
         self._spellings = sorted(spellings, key=len, reverse=True)
+        # A view that fitted its budget must still fit.
+        self._mask = MASK if estimate(MASK) <= estimate(text) else _SHORT_MASK
 
-    def masked(self, value: Any, *, cut: bool = False) -> Any:
+    def masked(self, value: Any, *, cut: bool = False, numbers: bool = False) -> Any:
         """With `cut`, the value is a copy that we made, where a page or a line may end in the middle of the secret."""
+        mask = self._mask
         match value:
             case str():
                 for spelling in self._spellings:
-                    value = value.replace(spelling, MASK)
+                    value = value.replace(spelling, mask)
                 for spelling in self._spellings if cut else ():
-                    value = _without_ends(_without_ends(value, spelling, MASK)[::-1], spelling[::-1], MASK[::-1])[::-1]
+                    value = _without_ends(_without_ends(value, spelling, mask)[::-1], spelling[::-1], mask[::-1])[::-1]
                 return value
             case dict():
-                return {self.masked(key): self.masked(item, cut=cut) for key, item in value.items()}
+                return {self.masked(key): self.masked(item, cut=cut, numbers=numbers) for key, item in value.items()}
             case list() | tuple():
-                return type(value)(self.masked(item, cut=cut) for item in value)
+                return type(value)(self.masked(item, cut=cut, numbers=numbers) for item in value)
+            case int() | float() if numbers and (masked := self.masked(str(value))) != str(value):
+                return masked
         return value
 
 
@@ -66,10 +75,12 @@ def _without_ends(text: str, secret: str, mask: str) -> str:
 def redact(forest: Forest, text: str, *, dry_run: bool = False) -> Redacted:
     secret, database, tree = _Secret(text), forest.database, forest.tree
     found = [number for number, _ in tree.conversations() if _holds(forest, number, secret)]
-    entries, workspaces = 0, set()
+    entries, heads, workspaces = 0, [], set()
     with database.transaction(keep=not dry_run):
-        for number in sorted(found):
+        database.lock(SEVERAL)
+        for number in sorted(filter(tree.segments, found)):  # unless it has just been deleted
             database.lock(number)
+            heads.append(tree.newest(number).id)
             for entry, held in _rewritten(forest, number, secret):
                 tree.overwrite(entry)
                 entries += held
@@ -81,6 +92,7 @@ def redact(forest: Forest, text: str, *, dry_run: bool = False) -> Redacted:
                 workspaces |= {entry.body.workspace} if isinstance(entry.body, Setup) else set()
         if found:
             forest.entries_changed()
+    forest.refresh()
     beyond = [
         "the model's provider, and any reasoning that it encrypted: revoke the secret",
         "backups, exports, imported logs, the cache of documents, and a client's or a framework's own history",
@@ -90,26 +102,28 @@ def redact(forest: Forest, text: str, *, dry_run: bool = False) -> Redacted:
             for workspace in sorted(filter(None, workspaces))
         ),
     ]
-    heads = [tree.newest(number).id for number in found]
     return Redacted(entries, heads, beyond if dry_run else database.scrub(thorough=True) + beyond)
 
 
 def _holds(forest: Forest, conversation: int, secret: _Secret) -> bool:
+    """Whether it has the whole secret. Elsewhere, what looks like a piece of it is something else."""
     names = list(forest.tree.names(conversation))
-    contents = ((entry, codec.content_of(entry)) for entry in forest.tree.everything(conversation))
-    return secret.masked(names) != names or any(
-        _masked(entry, content, secret) != content for entry, content in contents
-    )
+    contents = map(codec.content_of, forest.tree.everything(conversation))
+    return secret.masked(names) != names or any(_masked(one, secret, pieces=False) != one for one in contents)
 
 
-def _masked(entry: Entry, content: Json, secret: _Secret) -> Json:
-    recalled = isinstance(entry.body, Said) and entry.body.recalled
-    new = {k: v if k in _IDS else secret.masked(v, cut=recalled or k == "inserted") for k, v in content.items()}
+def _masked(content: Json, secret: _Secret, *, pieces: bool = True) -> Json:
+    def field(name: str, value: Any) -> Any:
+        cut = pieces and (name in ("calls", "pointer", "trace") or bool(content.get("recalled")))
+        return secret.masked(value, cut=cut, numbers=name in _THEIRS)
+
+    new = {name: value if name in _IDS else field(name, value) for name, value in content.items()}
     if view := content.get("view"):
-        changed = {key: secret.masked(view[key], cut=key == "calls") for key in ("table", "calls", "tail")}
-        new["view"] = view | changed
+        new["view"] = view | {name: field(name, view[name]) for name in ("table", "calls", "tail")}
+    if inserted := content.get("inserted"):
+        new["inserted"] = {kind: field(kind, text) for kind, text in inserted.items()}
     if trace := content.get("trace"):
-        new["trace"] = [*trace[:2], *secret.masked(trace[2:], cut=True)]
+        new["trace"] = [*trace[:2], *field("trace", trace[2:])]
     return new
 
 
@@ -123,7 +137,7 @@ def _rewritten(forest: Forest, conversation: int, secret: _Secret) -> Iterator[t
     unsigned: set[str] = set()
     for entry in forest.tree.everything(conversation):
         old = codec.content_of(entry)
-        content = _masked(entry, old, secret)
+        content = _masked(old, secret)
         if not (held := content != old) and entry.parent not in later:
             continue
         later.add(entry.id)

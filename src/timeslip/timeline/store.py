@@ -112,7 +112,7 @@ def open_named(forest: Forest, name: str, setup: Callable[[Setup], Setup]) -> He
             if (entry := forest.tree.named(name)) is None:  # still, now that no other writer can create it
                 return Head.start(forest, setup(Setup()), name)
     head = Head(forest, forest.point(entry), name)
-    if (wanted := setup(head.view.setup)) != head.view.setup:
+    if (wanted := setup(head.fresh().setup)) != head.view.setup:
         head.configure(wanted)
     return head
 
