@@ -8,6 +8,9 @@ Json = dict[str, Any]
 Format = Literal["chat", "anthropic", "responses"]
 Role = Literal["system", "user", "assistant", "tool"]
 
+MAX_NESTING = 100
+_LARGEST_COUNT = 10**9  # of tokens
+
 
 @dataclass(frozen=True)
 class Usage:
@@ -20,6 +23,11 @@ class Usage:
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+def counts(*reported: Any) -> list[int]:
+    """Another program's token counts, with 0 for whatever cannot be one. A wrong count should not cost us a reply."""
+    return [int(n) if isinstance(n, int | float) and 0 < n <= _LARGEST_COUNT else 0 for n in reported]
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from timeslip.core import wording
-from timeslip.core.message import Json, Message, Part, Role, ToolSpec
+from timeslip.core.message import MAX_NESTING, Json, Message, Part, Role, ToolSpec
 from timeslip.errors import InvalidInput
 
-MAX_NESTING = 100
+# What code raises when it is given another program's JSON, and that is not of the shape that it expects.
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 class Wire(Protocol):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import groupby
 
-from timeslip.core.message import Format, Json, Usage
+from timeslip.core.message import Format, Json, Usage, counts
 from timeslip.formats.wire import arguments_object
 from timeslip.providers.endpoint import Endpoint
 from timeslip.providers.model import Reply
@@ -35,12 +35,14 @@ class MessagesModel:
             if message["stop_reason"] != "pause_turn":
                 break
             # The server paused its own tools, and goes on when it is sent the turn so far.
-            so_far = [block for block in content if block["type"] != "text" or block["text"].strip()]
+            with self._connection.reading():
+                so_far = [block for block in content if block["type"] != "text" or block["text"].strip()]
+                if container := message.get("container"):
+                    arguments.setdefault("container", container["id"])
             arguments["messages"] = [*request["messages"], {"role": "assistant", "content": so_far}]
-            if container := message.get("container"):
-                arguments.setdefault("container", container["id"])
         if part.truncated:
-            content = _without_unanswered_server_calls(content)
+            with self._connection.reading():
+                content = _without_unanswered_server_calls(content)
         return Reply([message | {"content": content}], usage if usage.input_tokens else None, part.truncated)
 
 
@@ -146,10 +148,8 @@ class MessageStream:
         # A full window is an overflow, unless the caller has already seen part of an answer.
         if stop == "refusal" or (stop == _WINDOW_FULL and not any(block.get("text") for block in content)):
             raise Failed(f"it stopped with {stop}")
-        fresh, read, written, output = (
-            self._usage.get(f"{kind}_tokens") or 0
-            for kind in ("input", "cache_read_input", "cache_creation_input", "output")
-        )
+        kinds = ("input", "cache_read_input", "cache_creation_input", "output")
+        fresh, read, written, output = counts(*(self._usage.get(f"{kind}_tokens") for kind in kinds))
         message = self._message | {"type": "message", "role": "assistant", "content": content, "usage": self._usage}
         truncated = stop in ("max_tokens", _WINDOW_FULL, "pause_turn")
         return Reply([message], Usage(fresh + read + written, output, read, written), truncated)

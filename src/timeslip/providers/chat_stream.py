@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from timeslip.core.message import Json, Usage
+from timeslip.core.message import Json, Usage, counts
 from timeslip.providers.model import Reply
 from timeslip.providers.sdk import Failed
 
@@ -45,7 +45,7 @@ class ChatStream:
         if (usage := chunk.get("usage")) and usage.get("prompt_tokens"):
             details = usage.get("prompt_tokens_details") or {}
             cached, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
-            self._usage = Usage(usage["prompt_tokens"], usage.get("completion_tokens") or 0, cached, written)
+            self._usage = Usage(*counts(usage["prompt_tokens"], usage.get("completion_tokens"), cached, written))
         choice: Json = next(iter(chunk.get("choices") or []), {})
         self._finish = choice.get("finish_reason") or self._finish
         delta = dict(choice.get("delta") or {})

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from timeslip.core.message import Format, Json, Usage
+from timeslip.core.message import Format, Json, Usage, counts
 from timeslip.providers.endpoint import Endpoint
 from timeslip.providers.model import Reply
 from timeslip.providers.sdk import Connection, Failed
@@ -66,4 +66,4 @@ def _usage(usage: Json) -> Usage | None:
         return None
     details = usage.get("input_tokens_details") or {}
     cached, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
-    return Usage(usage["input_tokens"], usage.get("output_tokens") or 0, cached, written)
+    return Usage(*counts(usage["input_tokens"], usage.get("output_tokens"), cached, written))

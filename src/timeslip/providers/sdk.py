@@ -13,6 +13,7 @@ from typing import Any, Protocol
 from timeslip.core.message import Json
 from timeslip.core.text import one_line
 from timeslip.errors import ContextOverflow, ModelError
+from timeslip.formats.wire import MALFORMED
 from timeslip.providers.endpoint import Endpoint
 from timeslip.providers.model import Reply
 
@@ -83,12 +84,24 @@ class Connection:
                 async for event in events:
                     if not isinstance(event, dict):  # Gemini wraps its errors in a list
                         raise Failed(event)
-                    if text := into.add(event):
+                    with self.reading():
+                        if not isinstance(text := into.add(event), str):
+                            raise TypeError("its text is not a string")
+                    if text:
                         on_text(text)
-            reply = into.reply()
+            with self.reading():
+                reply = into.reply()
         if reply is None:
             raise ModelError(f"{self._name} at {self._endpoint.host} closed the stream before its answer was complete")
         return reply
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """For code that looks into what the provider sent, and so can fail only by the provider's fault."""
+        try:
+            yield
+        except MALFORMED as error:
+            raise _garbled(self._name, self._endpoint) from error
 
 
 @functools.cache
@@ -156,5 +169,9 @@ def _translated(sdk: Any, model: str, endpoint: Endpoint) -> Iterator[None]:
         raise _refusal(model, endpoint, error.body or error.message, getattr(error, "status_code", None)) from None
     except Failed as error:
         raise _refusal(model, endpoint, error.args[0]) from None
-    except (ValueError, LookupError) as error:
-        raise ModelError(f"{model} at {endpoint.host} sent something that is not its API's JSON") from error
+    except (ValueError, LookupError, RecursionError) as error:
+        raise _garbled(model, endpoint) from error
+
+
+def _garbled(model: str, endpoint: Endpoint) -> ModelError:
+    return ModelError(f"{model} at {endpoint.host} sent something that is not its API's JSON")

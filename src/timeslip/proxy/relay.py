@@ -3,8 +3,8 @@
 import asyncio
 import json
 import time
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 
 import httpx2
@@ -14,6 +14,7 @@ from timeslip.core.message import Json, Message, Usage
 from timeslip.errors import BudgetTooSmall, ModelError, StoreError
 from timeslip.formats import accept
 from timeslip.formats.render import Rendering
+from timeslip.formats.wire import MALFORMED
 from timeslip.memory import replies, tools
 from timeslip.memory.mirror import Turn
 from timeslip.providers.model import Reply
@@ -26,7 +27,7 @@ from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.upstream import RawHeaders, passed_on, trouble
 
 HIDDEN_ROUNDS = 8  # then the model is asked once more, without our tools
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_GARBLED = "the provider sent something that is not its API's JSON"
 
 
 @dataclass
@@ -95,14 +96,17 @@ class Relay:
                 self._out.error = (
                     f"the provider gave no usable reply (HTTP {round.status})"  # its own words may quote a key
                 )
+                rest = self._rest(round)
                 await self._record_failure(self._out.error)
-                return await self._finish(round)
+                return await self._finish(round, rest)
             messages, trace = round.messages, self._answered(round.messages, round.reply.usage)
             calls = [call for message in messages for call in message.calls]
             if round.reply.truncated or not calls or any(call.name not in self._ours for call in calls):
                 self._said.append(round.reply.messages)
-                shown = self._dialect.shown(self._said, self._ours)
-                seen = [accept(message, self._dialect.format) for message in shown]
+                with _reading():
+                    shown = self._dialect.shown(self._said, self._ours)
+                    seen = [accept(message, self._dialect.format) for message in shown]
+                rest = self._rest(round)  # first, so that a run which cannot be sent is not recorded as answered
                 await asyncio.to_thread(
                     turn.finish,
                     messages,
@@ -111,12 +115,14 @@ class Relay:
                     answering=not round.reply.truncated,
                     truncated=round.reply.truncated,
                 )
-                return await self._finish(round, shown)
+                return await self._finish(round, rest, shown)
             await asyncio.to_thread(turn.answer, messages, trace)
             if not self._holds:
                 self._said.append(round.reply.messages)
                 if round.body is None:
-                    await self._write(round, self._ending(round, last=False))
+                    with _reading():
+                        ending = self._ending(round, last=False)
+                    await self._write(round, ending)
         raise _Endless(f"the model made {HIDDEN_ROUNDS + 1} rounds of calls to timeslip's tools, and gave no answer")
 
     def _overflowed(self, round: _Round) -> bool:
@@ -161,10 +167,10 @@ class Relay:
                 round.reply = reply
             except ModelError:  # the client may make more of it than we can
                 return round
-            except _MALFORMED as error:
+            except MALFORMED as error:
                 if round.body is not None and not self._out.status:
                     return round  # perhaps an error with a status of 200, which the client may know how to read
-                raise ModelError("the provider sent something that is not its API's JSON") from error
+                raise ModelError(_GARBLED) from error
         if round.reply is None and round.body is None:
             raise ModelError("the provider closed the stream before its answer was complete")
         return round
@@ -208,11 +214,17 @@ class Relay:
             await self._out.begin(round.status, round.headers)
         await self._out.write(data, last=last)
 
-    async def _finish(self, round: _Round, shown: list[Json] | None = None) -> None:
+    def _rest(self, round: _Round) -> bytes:
+        """What the client has not been sent of the last round's stream."""
+        if round.body is not None:
+            return b""
+        with _reading():
+            return b"".join(map(self._spliced, round.held)) + self._ending(round, last=True)
+
+    async def _finish(self, round: _Round, rest: bytes, shown: list[Json] | None = None) -> None:
         """Send the client the rest of the last round."""
         if round.body is None:
-            held = b"".join(map(self._spliced, round.held))
-            await self._write(round, held + self._ending(round, last=True), last=True)
+            await self._write(round, rest, last=True)
         elif self._out.status:
             await self._out.write(self._encoded([self._splice.failure(_error_in(round))]), last=True)
         else:
@@ -225,7 +237,7 @@ class Relay:
             response, dialect = json.loads(body), self._dialect
             shown = dialect.shown([dialect.replies(response)], self._ours) if shown is None else shown
             return json.dumps(dialect.response(response, shown, self._ours)).encode()
-        except _MALFORMED:  # an error, which has no reply in it
+        except MALFORMED:  # an error, which has no reply in it
             return body
 
     async def _fail(self, status: int, cause: str, *, retry: bool = True) -> None:
@@ -246,6 +258,14 @@ class Relay:
 
 class _Endless(ModelError):
     """Asking again would only pay for the same rounds again."""
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except MALFORMED as error:
+        raise ModelError(_GARBLED) from error
 
 
 def overflow(dialect: Dialect, error: BudgetTooSmall) -> Json:
