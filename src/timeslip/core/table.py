@@ -9,6 +9,7 @@ from timeslip.core import wording
 from timeslip.core.entries import TableWrite
 from timeslip.core.eviction import fit
 from timeslip.core.items import insert
+from timeslip.core.message import MAX_NESTING
 from timeslip.core.view import View
 from timeslip.errors import InvalidInput
 
@@ -23,6 +24,8 @@ def write(view: View, rows: Mapping[str, Any], *, announce: bool) -> tuple[Table
         changes = json.loads(json.dumps(dict(rows), allow_nan=False))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(f"table values must be JSON: {error}") from None
+    if _nesting(changes) > MAX_NESTING:
+        raise InvalidInput(f"a table value is nested more than {MAX_NESTING} deep")
     table = {key: value for key, value in (view.table | changes).items() if value is not None}
     # The table always stays in view, so it is capped. A write that shrinks it is welcome at any size.
     cap = _MOST_TOKENS if view.room is None else min(_MOST_TOKENS, view.room // 3)
@@ -34,3 +37,11 @@ def write(view: View, rows: Mapping[str, Any], *, announce: bool) -> tuple[Table
     if announce:
         updated = updated.inserting(insert("table", wording.table_update(changes), view.number, view.count))
     return TableWrite(changes, old), fit(updated, view)
+
+
+def _nesting(rows: dict[str, Any]) -> int:
+    depth, level = 0, list(rows.values())
+    while holders := [value for value in level if isinstance(value, dict | list)]:
+        depth += 1
+        level = [inner for value in holders for inner in (value.values() if isinstance(value, dict) else value)]
+    return depth

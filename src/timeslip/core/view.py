@@ -25,12 +25,11 @@ class Tail:
     def admit(self, message: Message, number: int) -> Said:
         """Find the message's round, and pair each of its results with the nearest open call."""
         if message.role == "tool":
-            waiting = list(self.open)
-            answers = []
-            for result in message.results:
-                call = next((call for call in waiting if call[1] == result.call_id), None)
-                answers.append(call[0] if call else None)
-                waiting = [other for other in waiting if other is not call]
+            waiting: dict[str, list[CallKey]] = {result.call_id: [] for result in message.results}
+            for key, id in reversed(self.open):
+                if id in waiting:
+                    waiting[id].append(key)
+            answers = [keys.pop() if (keys := waiting[result.call_id]) else None for result in message.results]
             if any(answers):
                 return Said(message, self.round, tuple(answers))
             return Said(message, number, tuple(answers), look=None)
@@ -39,8 +38,8 @@ class Tail:
         return Said(message, self.round if joins else number)
 
     def after(self, said: Said, number: int) -> "Tail":
-        if said.answers:
-            return Tail(self.round, tuple(call for call in self.open if call[0] not in said.answers))
+        if answered := set(said.answers):
+            return Tail(self.round, tuple(call for call in self.open if call[0] not in answered))
         calls = tuple(((number, i), call.id) for i, call in enumerate(said.message.calls))
         return Tail(said.round, (self.open if said.round == self.round else ()) + calls, _piece(said.message))
 
@@ -120,14 +119,15 @@ class View:
 
     def push(self, id: str, said: Said, trace: Trace | None) -> "View":
         """The view after one more message, whether or not it fits."""
-        number, items = self.number + 1, self.items
+        number, items, added = self.number + 1, self.items, 0
         if said.look is not None:
             item = show(id, number, said, trace, said.look, self.count)
             if said.round == number:
-                items = (*items, item)
+                items, added = items + (item,), item.tokens  # noqa: RUF005  (unpacking would copy them twice)
             elif end := next((i for i in range(len(items), 0, -1) if items[i - 1].round == said.round), 0):
-                items = (*items[:end], item, *items[end:])  # ahead of any text inserted while the round was open
-        return replace(
+                # Ahead of any text inserted while the round was open.
+                items, added = items[:end] + (item, *items[end:]), item.tokens  # noqa: RUF005
+        pushed = replace(
             self,
             items=items,
             number=number,
@@ -135,6 +135,8 @@ class View:
             pins=self.pins | {id} if said.pinned else self.pins,
             meter=said.meter or self.meter,
         )
+        vars(pushed)["estimate"] = self.estimate + added  # with no budget, a fresh sum would cover the whole past
+        return pushed
 
     def inserting(self, text: Inserted) -> "View":
         """Put text at the end, but ahead of a prompt that awaits its answer: the model replies to what comes last."""

@@ -7,8 +7,9 @@ from typing import Any
 from timeslip.core.entries import Trace
 from timeslip.core.message import Call, Json
 from timeslip.errors import InvalidInput
+from timeslip.formats import check_size
 from timeslip.formats.render import Rendering
-from timeslip.formats.wire import plain_json
+from timeslip.formats.wire import MALFORMED, plain_json
 from timeslip.memory import replies, tools
 from timeslip.memory.tools import Outcome
 from timeslip.providers.streams import STREAMS
@@ -62,7 +63,7 @@ class Memory:
         try:
             stream.whole(whole)
             reply = stream.reply()
-        except (LookupError, TypeError, AttributeError):
+        except MALFORMED:
             reply = None
         if reply is None:
             raise InvalidInput(f"that is not a whole response in the {format} format: pass what the SDK returned")
@@ -85,6 +86,7 @@ class Memory:
         """Append the result of one of your own tools. A fold is applied once its round has all its results."""
         if not isinstance(text, str):
             raise InvalidInput(f"a result is text, not {type(text).__name__}")
+        check_size(text)
         self._append(call, Outcome(text, error))
 
     def _append(self, call: Call, outcome: Outcome) -> None:

@@ -17,6 +17,7 @@ from timeslip.search.ranking import LENGTH_BITS, Postings, Ranking
 from timeslip.store.index import TimelineIndex
 from timeslip.timeline.forest import Forest
 
+LONGEST_QUERY = 10_000  # characters
 _LARGEST_PAGE = 2_000
 _SHORTEST_PREFIX = 6
 _HASH = re.compile(r"(?=.*\d)(?=.*[a-f])[0-9a-f]+")
@@ -68,6 +69,10 @@ class Search:
     ) -> None:
         if not isinstance(query, str):
             raise InvalidInput(f"a query is a string, not {type(query).__name__}")
+        if len(query) > LONGEST_QUERY:
+            raise InvalidInput(
+                f"the query has {len(query):,} characters, over the limit of {LONGEST_QUERY:,}: shorten it"
+            )
         self._forest, self._tree, self._head = forest, forest.tree, head
         self._entries: dict[int, Entry] = {}
         self._index = TimelineIndex(forest.database, head.conversation, forest.tree.lineage(head))

@@ -3,10 +3,11 @@
 import os
 import threading
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from timeslip.core import saved
 from timeslip.core.entries import Aside, Entry, Said
+from timeslip.core.items import Item
 from timeslip.core.tokens import Counter
 from timeslip.core.view import View
 from timeslip.errors import NotFound, StoreError
@@ -14,12 +15,18 @@ from timeslip.store.database import Database
 from timeslip.store.tree import Tree
 
 _REMEMBERED_HEADS = 64
+_LONGEST_COPY = 256  # items
 
 
 @dataclass(frozen=True)
 class Point:
     entry: Entry
     view: View
+
+
+def _opens_a_round(entry: Entry) -> bool:
+    """A stray result has a round of its own, but does not end the one before."""
+    return isinstance(entry.body, Said) and entry.body.round == entry.number and not entry.body.answers
 
 
 class Forest:
@@ -38,8 +45,15 @@ class Forest:
             return known
         entries = self.tree.walk(entry, since=entry.base)
         view = self._stored_view(next(entries))
+        # Each push copies the view's items, so those of finished rounds are set aside until the end.
+        finished: list[Item] = []
         for later in entries:
+            if len(view.items) > _LONGEST_COPY and _opens_a_round(later):
+                finished += view.items
+                view = replace(view, items=())
             view = self.advance(view, later)
+        if finished:
+            view = replace(view, items=(*finished, *view.items))
         if view.number != entry.number:
             raise StoreError(f"{self.database.location} is damaged: messages before entry {entry.id} are missing")
         return Point(entry, view)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from timeslip.core.entries import Setup
-from timeslip.core.message import Json, Usage
+from timeslip.core.message import Json, Usage, counts
 from timeslip.formats.wire import readable
 from timeslip.transcripts.records import Record, field
 from timeslip.transcripts.transcript import Compaction, Step, Transcript, gap, parents_first, seconds
@@ -119,5 +119,5 @@ def _ids(content: Any, key: str) -> set[str]:
 
 def _usage(usage: Json) -> Usage | None:
     names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-    fresh, output, read, written = (field(usage, int, name) for name in names)
+    fresh, output, read, written = counts(*map(usage.get, names))
     return Usage(fresh + read + written, output, read, written) if usage else None

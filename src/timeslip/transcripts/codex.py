@@ -1,7 +1,7 @@
 """Codex rollouts: lines in order, of which only the `response_item`s were seen by the model."""
 
 from timeslip.core.entries import Setup
-from timeslip.core.message import Json, Usage
+from timeslip.core.message import Json, Usage, counts
 from timeslip.formats.wire import dumps
 from timeslip.transcripts.records import Record, field
 from timeslip.transcripts.transcript import Compaction, Step, Transcript, is_reply, seconds
@@ -41,7 +41,7 @@ def read(records: list[Record], warnings: list[str]) -> list[Transcript]:
                 if (last := field(info, dict, "last_token_usage")) and (now := info.get("total_token_usage")) != total:
                     if unpriced:
                         names = ("input_tokens", "output_tokens", "cached_input_tokens")
-                        unpriced.usage = Usage(*(field(last, int, name) for name in names))
+                        unpriced.usage = Usage(*counts(*map(last.get, names)))
                     total, unpriced, replying = now or total or {}, None, False
             case "event_msg", "thread_rolled_back":
                 transcript.live = _before(transcript.live, field(payload, int, "num_turns"))

@@ -6,11 +6,13 @@ from pathlib import Path
 
 from timeslip.core.entries import Entry
 from timeslip.errors import InvalidInput
+from timeslip.store.database import SEVERAL
 from timeslip.timeline.forest import Forest
 from timeslip.transcripts import chatgpt, claude_code, codex, provider, swe_agent, tree
 from timeslip.transcripts.records import Record, read_records
 from timeslip.transcripts.writing import Writer
 
+LARGEST_FILE = 2**30
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 _READERS = {
     "Claude Code": (claude_code.recognises, claude_code.read),
@@ -43,15 +45,15 @@ def files_under(folder: Path) -> list[Path]:
 def import_file(forest: Forest, path: str | os.PathLike[str]) -> Imported:
     """Add whatever of the file is readable and new, in one transaction.
 
-    Raises `InvalidInput`, having stored nothing, if the file cannot be opened or holds no conversation.
+    Raises `InvalidInput`, having stored nothing, if the file cannot be opened, is too large or holds no conversation.
     """
     warnings: list[str] = []
     # A forest of its own: our ids come again at the next attempt, so no view may be remembered past a rollback.
     writer = Writer(Forest(forest.database, forest.count), warnings)
     try:
-        records = read_records(Path(path).read_bytes(), warnings)
+        records = read_records(_bytes(Path(path)), warnings)
         with forest.database.transaction():
-            forest.database.lock("import")  # two imports of one file would give their entries the same ids
+            forest.database.lock(SEVERAL)  # and two imports of one file would give their entries the same ids
             source, heads = _write(writer, records)
             if not heads:
                 raise InvalidInput(f"it has no readable messages{_first(warnings)}")
@@ -63,6 +65,19 @@ def import_file(forest: Forest, path: str | os.PathLike[str]) -> Imported:
         raise InvalidInput(f"cannot import {path}: {error}") from error
     conversations = [Conversation(head.id, head.number, source, str(path)) for head in heads]
     return Imported(conversations, [f"{path}: {warning}" for warning in warnings], writer.added)
+
+
+def _bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        size = 0
+        chunks: list[bytes] = []
+        if os.fstat(file.fileno()).st_size <= LARGEST_FILE:
+            # A pipe has no size until it has been read.
+            while (size := size + len(chunk := file.read(2**20))) <= LARGEST_FILE:
+                if not chunk:
+                    return b"".join(chunks)
+                chunks.append(chunk)
+    raise InvalidInput(f"it is larger than the limit of {LARGEST_FILE >> 30} GB: split it")
 
 
 def _write(writer: Writer, records: list[Record]) -> tuple[str, list[Entry]]:

@@ -20,6 +20,13 @@ class Record:
     data: Json
 
 
+class _Uncounted(str):
+    """A `JSONDecodeError` counts the lines before it, which is quadratic in a file with many damaged ones."""
+
+    def count(self, *_: Any) -> int:
+        return 0
+
+
 def read_records(data: bytes, warnings: list[str]) -> list[Record]:
     """The objects in JSON Lines, or in one document. A document that is a list gives its items."""
     text = data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n").replace("\r", "\n")
@@ -43,18 +50,19 @@ def _objects(values: list[tuple[str, Any]], warnings: list[str]) -> list[Record]
 
 def _values(text: str, warnings: list[str]) -> list[tuple[int, Any]]:
     values: list[tuple[int, Any]] = []
-    line, start, end = 1, 0, 0
+    line, start, end, uncounted = 1, 0, 0, _Uncounted(text)
     while found := _VALUE.search(text, end):
         line, start = line + text.count("\n", start, found.start()), found.start()
         try:
-            value, end = _DECODER.raw_decode(text, start)
+            value, end = _DECODER.raw_decode(uncounted, start)
             values.append((line, value))
         except (ValueError, RecursionError) as error:
             following = _NEXT_RECORD.search(text, start)
             end = following.end() if following else len(text)
             document = not values and (end == len(text) or re.match(r"\[\s*\{", text[start : start + 100]))
             if document and isinstance(error, json.JSONDecodeError) and (value := _closed(text[start : error.pos])):
-                warnings.append(f"line {error.lineno}: the JSON breaks off at column {error.colno}; the rest is lost")
+                last = line + text.count("\n", start, error.pos)
+                warnings.append(f"line {last}: the JSON breaks off at column {error.colno}; the rest is lost")
                 return [(line, value)]
             last = line + text[start:end].rstrip().count("\n")
             warnings.append((f"line {line}" if last == line else f"lines {line}-{last}") + ": skipped: not valid JSON")

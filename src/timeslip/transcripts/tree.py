@@ -6,13 +6,17 @@ checks that every message gets.
 """
 
 import json
+import math
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from timeslip.core.entries import Entry, Said, Setup
 from timeslip.core.message import Format, Json
 from timeslip.errors import BudgetTooSmall, InvalidInput
 from timeslip.formats import WIRES
+from timeslip.formats.render import Rendering
+from timeslip.formats.wire import MALFORMED
 from timeslip.store import codec, index
 from timeslip.timeline.forest import Forest
 from timeslip.transcripts.records import Record, field
@@ -81,32 +85,57 @@ def _restore_tree(writer: Writer, header: Json, records: list[Record]) -> Entry 
         if record.data.get("check") != _checksum(record.data):
             writer.warnings.append(f"{record.where}: changed since the export; from here only messages are kept")
         elif not parents[id] or parents[id] in exact:
-            entry = _exactly(writer, record, parent)
+            with _reading(record):
+                entry = _exactly(writer, record, parent)
             exact.add(id)
-        if entry := entry or _afresh(writer, record, parent or last):
-            last = places[id] = entry
+        with _reading(record):
+            if entry := entry or _afresh(writer, record, parent or last):
+                last = places[id] = entry
+    # A checksum shows damage, but not that whatever wrote the line got it right.
+    for id in (exact - {parents[id] for id in exact}) | (exact & {field(header, str, "head")}):
+        with _reading(by_id[id]):
+            Rendering(writer.forest.point(places[id]).view).request()
     for name, id in field(header, dict, "names").items():
         _name(writer, name, places.get(str(id)))
     return places.get(field(header, str, "head"), last)
 
 
+@contextmanager
+def _reading(record: Record) -> Iterator[None]:
+    try:
+        yield
+    except (*MALFORMED, StopIteration, AssertionError) as error:
+        raise InvalidInput(f"{record.where} is not an entry that this timeslip can read: {error}") from error
+
+
 def _exactly(writer: Writer, record: Record, parent: Entry | None) -> Entry:
     forest, data = writer.forest, record.data
-    try:
-        sizes = {name: field(data, int, name) for name in ("tokens", "total")}
-        entry = codec.entry_from(data["kind"], data["body"], **{name: data[name] for name in _PLACE}, **sizes)
-        if not re.fullmatch("[0-9a-f]{16}", entry.id) or entry.depth != (parent.depth + 1 if parent else 0):
-            raise ValueError("it is out of place")
-    except (ValueError, LookupError, TypeError, StopIteration) as error:
-        raise InvalidInput(f"{record.where} is not an entry that this timeslip can read: {error}") from error
+    sizes = {name: field(data, int, name) for name in ("tokens", "total")}
+    entry = codec.entry_from(data["kind"], data["body"], **{name: data[name] for name in _PLACE}, **sizes)
+    if not re.fullmatch("[0-9a-f]{16}", entry.id) or not _follows(entry, parent):
+        raise ValueError("it is out of place")
     if known := writer.known(entry.id):
         if known.parent != entry.parent:
-            raise InvalidInput(f"{record.where}: the store has another entry with the id {entry.id}")
+            raise ValueError(f"the store has another entry with the id {entry.id}")
         return known
     entry = forest.tree.add(entry, parent)
     index.add(forest.database, entry)
+    if entry.view:
+        forest.point(entry)  # only to see that it loads
     writer.added += isinstance(entry.body, Said)
     return entry
+
+
+def _follows(entry: Entry, parent: Entry | None) -> bool:
+    depth, number, base = (parent.depth + 1, parent.number, parent.base) if parent else (0, 0, 0)
+    return (
+        all(type(value) is int for value in (entry.depth, entry.number, entry.base))
+        and (entry.depth, entry.number) == (depth, number + isinstance(entry.body, Said))
+        and entry.base in (base, depth)
+        and (entry.base != depth or bool(entry.view))
+        and isinstance(entry.time, int | float)
+        and math.isfinite(entry.time)
+    )
 
 
 def _afresh(writer: Writer, record: Record, parent: Entry | None) -> Entry | None:

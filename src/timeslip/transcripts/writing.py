@@ -6,6 +6,7 @@ file has been since, and whatever differs becomes a branch. Changing the hash wo
 
 import hashlib
 import json
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -17,9 +18,11 @@ from timeslip.core.message import Format, Message
 from timeslip.core.view import Tail
 from timeslip.errors import InvalidInput
 from timeslip.formats import accept
-from timeslip.timeline.forest import Forest
+from timeslip.timeline.forest import Forest, Point
 from timeslip.timeline.head import Head
 from timeslip.transcripts.transcript import Compaction, Step, Transcript
+
+MOST_MESSAGES = 100_000  # in one conversation: each copies the list of those in view, and an import has no budget
 
 
 def derived_id(*content: Any) -> str:
@@ -33,6 +36,7 @@ class Writer:
         self.forest = forest
         self.warnings = warnings
         self.added = 0
+        self._forks: dict[str, Point] = {}  # entries with children yet to come, whose views would be slow to load again
 
     def known(self, id: str) -> Entry | None:
         return self.forest.tree.many([id]).get(id)
@@ -40,16 +44,22 @@ class Writer:
     def write(self, transcript: Transcript) -> Entry | None:
         """Returns the live leaf, or None if nothing could be read."""
         setup = transcript.setup
+        if (size := len(transcript.steps)) > MOST_MESSAGES:
+            raise InvalidInput(f"a conversation has {size:,} messages, over the limit of {MOST_MESSAGES:,}: split it")
         contents = {step: self.checked(step, setup.format) for step in transcript.steps}
         if not any(contents.values()):
             return None
         time = next((step.time for step in transcript.steps if step.time), 0)
         root = self.root(transcript.key or _opening(contents), setup, time)
         entries: dict[Step | None, Entry] = {None: root}
+        children = Counter(step.parent for step in contents)
         for step, content in contents.items():
             parent = entries[step.parent]
             step.time = step.time or (time and parent.time)
-            entries[step] = self.add(parent, step, content, setup.format) if content else parent
+            children[step.parent] -= 1
+            forks = children[step.parent] > 0
+            entries[step] = self.add(parent, step, content, setup.format, forks=forks) if content else parent
+        self._forks.clear()
         return entries[transcript.live]
 
     def checked(self, step: Step, format: Format) -> Message | Compaction | None:
@@ -63,14 +73,19 @@ class Writer:
         id = derived_id(key, setup.format, setup.system, setup.tools)
         return self.known(id) or Head.start(self.forest, setup, id=id, time=time).entry
 
-    def add(self, parent: Entry, step: Step, content: Message | Compaction, format: Format) -> Entry:
+    def add(
+        self, parent: Entry, step: Step, content: Message | Compaction, format: Format, *, forks: bool = False
+    ) -> Entry:
         if isinstance(content, Compaction) and not parent.number:
             # What it sums up is in another file, so there is nothing to fold.
             content = accept({"role": "assistant", "content": content.summary}, format)
         id = derived_id(parent.id, step.key, content.raw if isinstance(content, Message) else content.summary)
         if entry := self.known(id):
             return entry
-        head = Head(self.forest, self.forest.point(parent))
+        held = self._forks.pop(parent.id, None)
+        head = Head(self.forest, held or self.forest.point(parent))
+        if forks:
+            self._forks[parent.id] = head.point
         if isinstance(content, Compaction):
             return _compact(head, content, id, step.time)
         self.added += 1
