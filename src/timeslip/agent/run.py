@@ -42,7 +42,7 @@ class Run:
         """`collect`, for code that is not async."""
         if asyncio._get_running_loop() is not None:  # as in a notebook: this thread cannot start a second loop
             with ThreadPoolExecutor(1) as thread:
-                return thread.submit(contextvars.copy_context().run, self.wait).result()
+                return thread.submit(contextvars.copy_context().run, self._wait).result()
         try:
             return asyncio.run(self.collect())
         except KeyboardInterrupt as interrupt:

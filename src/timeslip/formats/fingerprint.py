@@ -24,6 +24,7 @@ _BOOKKEEPING = ("id", "status")
 _DEFAULTS = [("type", "message"), ("type", "text"), ("type", "input_text"), ("is_error", False)]
 _RECENT = 16  # how far from a history's end an earlier request's end is looked for
 _LIST_HEADER = len(marshal.dumps([], 2))  # what follows it is each item, as if marshalled alone
+_AT_ONCE = 32  # messages: a buffer for all of them would cost more in fresh pages than in work
 _REMEMBERED = 8_192
 
 
@@ -90,7 +91,8 @@ class Shortcuts:
         """
         first = max(0, len(history) - _RECENT)
         running = hashlib.sha256(seed)
-        running.update(memoryview(marshal.dumps(history[:first], 2))[_LIST_HEADER:])
+        for start in range(0, first, _AT_ONCE):
+            running.update(marshal.dumps(history[start : min(first, start + _AT_ONCE)], 2)[_LIST_HEADER:])
         exact = {first: running.digest()}
         for count, raw in enumerate(history[first:], first + 1):
             running.update(marshal.dumps(raw, 2))

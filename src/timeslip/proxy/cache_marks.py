@@ -38,6 +38,8 @@ def _marks(holder: Json) -> Json:
 
 
 def _unmarked(holder: Json) -> Json:
+    if len(holder) == 2 and isinstance(holder.get("content"), str):  # the usual case: a role, and its text
+        return holder
     if any(key in holder for key in CACHE_MARKS):
         holder = {key: value for key, value in holder.items() if key not in CACHE_MARKS}
     for field in ("content", "output"):
