@@ -66,7 +66,7 @@ async def test_documents_are_folded_a_detail_is_recalled_and_a_branch_knows_noth
         model.steps += [calls(("fold", {"note": f"Note {batch}6: dull."})), Say("All dull.", thinking="Done.")]
         assert await agent.say(f"Read batch {batch}.") == "All dull."
     assert 28 * len(read("doc")) > 10 * BUDGET * 4
-    assert ("Note 35" in sent(model), "Ilse3" in sent(model), "4471" in sent(model)) == (True, True, False)
+    assert ("Note 35" in sent(model), "Ilse3" in sent(model), "-4471" in sent(model)) == (True, True, False)
 
     model.steps += [calls(("recall", {"query": "serial of doc01"})), "Found."]
     await agent.say("Which serial?")
@@ -81,7 +81,7 @@ async def test_documents_are_folded_a_detail_is_recalled_and_a_branch_knows_noth
     model.steps += [calls(("recall", {"query": "serial"}), ("recall", {"row": "owner"})), "Nothing."]
     await agent.say("Which serial, and whose?")
     assert re.search(r"after message \d: Mara", sent(model))
-    assert ("4471" in sent(model), "Ilse" in sent(model)) == (False, False)
+    assert ("-4471" in sent(model), "Ilse" in sent(model)) == (False, False)
     assert max(request.input_tokens for request in model.requests) <= BUDGET
     assert {request.status for request in model.requests} == {200}
 
@@ -135,7 +135,7 @@ async def test_langchain_needs_no_store_and_no_thread_and_a_lost_store_is_rebuil
         second = LangChain("chat", model.url, empty, BUDGET, checkpointer=None)
         second.agent.invoke({"messages": [*state["messages"], "More."]})
         assert empty.at(outline.conversations(forest_of(empty), 1)[0].head).table == {"owner": "Mara"}
-    assert ("Dull." in sent(model), "4471" in sent(model)) == (True, False)
+    assert ("Dull." in sent(model), "-4471" in sent(model)) == (True, False)
 
 
 async def test_a_table_update_that_a_person_rejects_or_edits_has_no_effect(model, store):

@@ -39,23 +39,23 @@ def test_a_fact_outlives_ten_budgets_and_a_branch_from_before_it_never_knew(prox
     client.say("Hello.")
     before = list(client.history)
     p.steps += [Say("", [("timeslip_update_table", {"rows": {"keeper": "Ilse"}})], thinking="Noted."), "Saved."]
-    client.say("The vault code is 7391-quartz.")
+    client.say("The vault code is Q7391-quartz.")
     for turn in range(20):
         p.steps += [Say("Reading.", [("read", {"path": f"f{turn}"})], thinking="Next."), Say("Done.", thinking="Hm.")]
         assert client.say(f"Read file {turn}.") == "Done."
     assert len(flat(list(store.at(client.headers["x-timeslip-entry"]).history()))) > 10 * 2_000 * 5
-    assert "7391" not in flat(p.requests[-1].body)
+    assert "Q7391" not in flat(p.requests[-1].body)
     assert "Ilse" in flat(p.requests[-1].body)
 
-    p.steps += [recall("vault code"), "It is 7391."]
-    assert client.say("What is the code?") == "It is 7391."
-    assert "7391-quartz" in last_message(p.requests[-1])
+    p.steps += [recall("vault code"), "It is Q7391."]
+    assert client.say("What is the code?") == "It is Q7391."
+    assert "Q7391-quartz" in last_message(p.requests[-1])
     assert "timeslip_" not in str(client.history) + str(client.last)
 
     client.history = before
     p.steps += [recall("vault code"), "No idea."]
     client.say("What is the code?")
-    assert "7391" not in flat(p.requests[-1].body)
+    assert "Q7391" not in flat(p.requests[-1].body)
     assert "Ilse" not in flat(p.requests[-1].body)
     assert max(request.input_tokens for request in p.requests) <= 2_000
     [conversation] = outline.conversations(forest_of(store), None)
