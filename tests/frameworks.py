@@ -131,8 +131,8 @@ class OwnLoop:
         self.t.append({"role": "user", "content": prompt})
         while calls := self.memory.record(self.create(**self.memory.request())):
             for call in calls:
-                if not self.memory.answer(call):
-                    self.memory.result(call, read(**json.loads(call.arguments)))
+                if not self.memory.handle(call):
+                    self.memory.add_result(call, read(**json.loads(call.arguments)))
         return self.t.read(self.t.head).text
 
     async def here(self):

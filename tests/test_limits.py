@@ -6,6 +6,7 @@ import pytest
 import timeslip
 from timeslip import InvalidInput, formats
 from timeslip.documents import Library
+from timeslip.testing import ScriptedModel, call
 from timeslip.timeline.store import forest_of
 from timeslip.transcripts import importing, writing
 
@@ -93,3 +94,12 @@ def test_a_long_view_loads_as_it_was_written(store):
     forest_of(store).forget()
     loaded = store.at(timeline.head)
     assert (loaded.context(), loaded.tokens) == (timeline.context(), timeline.tokens)
+
+
+def test_a_tool_result_past_the_limit_is_an_error_for_the_model(store):
+    def dump() -> str:
+        return "x" * 2**26
+
+    model = ScriptedModel([call("dump"), "Too large."])
+    assert timeslip.Agent(model=model, tools=[dump], store=store).run_sync("Dump it.").text == "Too large."
+    assert "limit of 64 MB" in model.requests[-1]["messages"][-1]["content"]

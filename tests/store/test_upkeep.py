@@ -96,3 +96,17 @@ def test_check_finds_each_kind_of_damage_and_mends_the_index(store, story, locat
     assert "all is well" in cli("check", "--rebuild-index", "--store", location).stdout
     upkeep.rebuild_index(database)
     assert store.timeline("incident").recall("reindex")
+
+
+@pytest.mark.contract
+def test_the_last_branch_that_a_store_can_number_works_and_the_next_is_refused(store):
+    store.start()
+    database = forest_of(store).database
+    with database.transaction():
+        database.rows("INSERT INTO segments VALUES (?, 1, NULL)", [2**29 - 2])
+        database.segments_were_copied()
+    t = store.start()
+    hello = t.append(user("The quartz is here."))
+    assert [hit.entry_id for hit in t.recall("quartz")] == [hello]
+    with pytest.raises(timeslip.StoreError, match="536,870,911 branches, its limit"):
+        store.start()

@@ -93,7 +93,7 @@ def test_a_secret_that_a_page_cut_in_two_is_redacted_on_both_sides(store, locati
             "type": "function",
             "function": {"name": "recall", "arguments": flat({"message": 1, "page": page})},
         }
-        memory.answer(*memory.record({"choices": [{"message": {"role": "assistant", "tool_calls": [call]}}]}))
+        memory.handle(*memory.record({"choices": [{"message": {"role": "assistant", "tool_calls": [call]}}]}))
     assert t.read(1).pages > 1
     store.redact(secret)
     assert traces(store, location) == []

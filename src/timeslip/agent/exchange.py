@@ -1,9 +1,8 @@
 """Requests to a model from one head: each is sent within the budget, traced and recorded."""
 
-import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from timeslip.core import wording
 from timeslip.core.entries import Aside, Trace
@@ -68,6 +67,7 @@ class Exchange:
                 self.head.write(Aside(""), view, trace=self.failure)
                 self.failure = None
             raise
+        replies.warn_if_truncated(view, replies.prompt_size(answer.messages, answer.trace.usage), self._model.name)
         # A model that has the fold tool may well hand in its note that way.
         fold = view.setup.memory_tools[:1]
         calls = (call for message in answer.messages for call in message.calls if call.name in fold)
@@ -84,18 +84,14 @@ class Exchange:
         if view.hides_latest_thinking and view.setup.format == "anthropic":
             request = with_valid_thinking(request, hidden=True)
         rendering.report()
-        trace, started = Trace(self.head.entry.id, rendering.digest, self._model.name, 0), time.monotonic()
+        pending = replies.Pending(self.head.entry.id, rendering.digest, self._model.name)
         try:
             reply = await self._model.complete(request, max_tokens=self._max_tokens, on_text=on_text)
             messages = replies.checked(reply.messages, self._model.format, self._model.name)
         except BaseException as error:
-            seconds = round(time.monotonic() - started, 3)
-            self.failure = replace(trace, seconds=seconds, error=str(error) or type(error).__name__)
+            self.failure = pending.trace(error=str(error) or type(error).__name__)
             raise
         self.failure = None
-        size = replies.prompt_size(messages, reply.usage)
-        replies.warn_if_truncated(view, size, self._model.name)
-        self.peak = max(self.peak, size or view.tokens)
+        self.peak = max(self.peak, replies.prompt_size(messages, reply.usage) or view.tokens)
         self.usage += reply.usage or Usage()
-        trace = replace(trace, seconds=round(time.monotonic() - started, 3), usage=reply.usage)
-        return Answer(messages, trace, reply.truncated)
+        return Answer(messages, pending.trace(usage=reply.usage), reply.truncated)

@@ -8,6 +8,7 @@ from typing import Any
 
 from timeslip.core.message import Call, ToolSpec
 from timeslip.errors import InvalidInput
+from timeslip.formats import check_size
 from timeslip.formats.wire import dumps, parse_arguments
 from timeslip.memory.tools import Outcome, failure
 
@@ -66,6 +67,7 @@ class Tool:
                 value = await value
             if not isinstance(value, str):
                 value = dumps(pydantic_core.to_jsonable_python(value, fallback=str))
+            check_size(value)
         except (Exception, SystemExit) as error:
             return failure(f"{type(error).__name__}: {error}")
         return Outcome(value)

@@ -172,6 +172,14 @@ class Entry:
     segment: int = 0  # these two are the store's own numbers, set when it writes the entry
     conversation: int = 0
 
+    def follows(self, parent: "Entry | None") -> bool:
+        """Whether its place is that of a child of `parent` or, with none, of a root."""
+        id, depth, number, base = (
+            (parent.id, parent.depth + 1, parent.number, parent.base) if parent else (None, 0, 0, 0)
+        )
+        in_place = (self.parent, self.depth, self.number) == (id, depth, number + isinstance(self.body, Said))
+        return in_place and self.base in (base, depth) and (self.base != depth or bool(self.view))
+
     @property
     def text(self) -> str:
         """What recall can find here."""

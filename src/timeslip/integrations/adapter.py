@@ -6,7 +6,6 @@ and follows it through forks, edits and approvals without being told of them.
 
 import json
 import os
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,7 +14,7 @@ from typing import Any, TypeVar
 
 import pydantic_core
 
-from timeslip.core.entries import Setup, Trace
+from timeslip.core.entries import Setup
 from timeslip.core.message import Format, Json, ToolSpec, Usage
 from timeslip.core.tokens import parse_budget
 from timeslip.formats import accept, wire
@@ -98,8 +97,7 @@ class Step:
 
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
-        self._trace: Trace | None = None
-        self._started = 0.0
+        self._pending: replies.Pending | None = None
         self.lost_thinking = False  # the model is in the middle of a turn that has lost its thinking
 
     def messages(self, history: Sequence[tuple[Json, T]], build: Callable[[Json], T]) -> list[T]:
@@ -110,24 +108,20 @@ class Step:
         for raw, original in history[opening:]:
             originals[_key(raw)].append(original)
         context = rendering.messages
-        self._trace = Trace(head.entry.id, rendering.digest, head.view.setup.model or "", 0)
-        self._started, self.lost_thinking = time.monotonic(), head.view.hides_latest_thinking or _lost_thinking(context)
+        self._pending = replies.Pending(head.entry.id, rendering.digest, head.view.setup.model or "")
+        self.lost_thinking = head.view.hides_latest_thinking or _lost_thinking(context)
         chosen = [same.pop() if (same := originals[_key(raw)]) else build(raw) for raw in reversed(context)]
         return [original for _, original in history[:opening]] + chosen[::-1]
 
-    def _traced(self, **outcome: Any) -> Trace:
-        assert self._trace
-        return replace(self._trace, seconds=round(time.monotonic() - self._started, 3), **outcome)
-
     def finish(self, reply: Json, usage: Usage | None) -> None:
-        view = self._turn.head.view
-        messages = [accept(reply, view.setup.format)]
-        replies.warn_if_truncated(view, replies.prompt_size(messages, usage), view.setup.model or "")
-        self._turn.finish(messages, self._traced(usage=usage), messages, answering=False)
+        assert self._pending
+        messages = [accept(reply, self._turn.head.view.setup.format)]
+        self._turn.finish(messages, self._pending.trace(usage=usage), messages, answering=False)
 
     def failed(self, error: Exception, *, first_try: bool) -> bool:
         """True if the provider found the request too long, and a new step will now send a shorter one."""
-        trace = self._traced(error=type(error).__name__)  # its words may quote a key
+        assert self._pending
+        trace = self._pending.trace(error=type(error).__name__)  # its words may quote a key
         shorter = first_try and bool(OVERFLOW.search(str(error))) and self._turn.head.shrink(trace)
         self._turn.fail(trace.error, trace)
         return shorter

@@ -1,10 +1,8 @@
 """The model's three tools, for a loop that you write yourself."""
 
-import time
 from dataclasses import replace
 from typing import Any
 
-from timeslip.core.entries import Trace
 from timeslip.core.message import Call, Json
 from timeslip.errors import InvalidInput
 from timeslip.formats import check_size
@@ -37,7 +35,7 @@ class Memory:
 
     def __init__(self, timeline: Timeline, *, prefix: str = "", fold_restores_files: bool = False) -> None:
         self._head = head = head_of(timeline)
-        self._sent: tuple[Trace, float] | None = None
+        self._pending: replies.Pending | None = None
         with head.writing():
             setup = tools.with_files(head.view.setup, head.view.setup.workspace, fold_restores_files)
             head.configure(tools.offer(replace(setup, tools=setup.own_tools), prefix))
@@ -50,7 +48,7 @@ class Memory:
         rendering = Rendering(head.view)
         request = rendering.request()
         rendering.report()
-        self._sent = Trace(head.entry.id, rendering.digest, "", 0), time.monotonic()
+        self._pending = replies.Pending(head.entry.id, rendering.digest, "")
         return request
 
     def record(self, response: Any) -> list[Call]:
@@ -69,20 +67,17 @@ class Memory:
             raise InvalidInput(f"that is not a whole response in the {format} format: pass what the SDK returned")
         model = str(whole.get("model") or "the model")
         messages = replies.checked(list(map(_as_sent, reply.messages)), format, model)
-        trace, started = self._sent or (Trace(head.entry.id, "", "", 0), time.monotonic())
-        self._sent = None
-        replies.record(
-            head, messages, replace(trace, model=model, seconds=round(time.monotonic() - started, 3), usage=reply.usage)
-        )
+        pending, self._pending = self._pending or replies.Pending(head.entry.id, "", ""), None
+        replies.record(head, messages, replace(pending, model=model).trace(usage=reply.usage))
         return [] if reply.truncated else [call for message in messages for call in message.calls]
 
-    def answer(self, call: Call) -> bool:
+    def handle(self, call: Call) -> bool:
         """If the call is to one of our tools, run it and append its result. False if it is yours to run."""
         if ours := call.name in self._head.view.setup.memory_tools:
             self._append(call, tools.answer(self._head, call))
         return ours
 
-    def result(self, call: Call, text: str, *, error: bool = False) -> None:
+    def add_result(self, call: Call, text: str, *, error: bool = False) -> None:
         """Append the result of one of your own tools. A fold is applied once its round has all its results."""
         if not isinstance(text, str):
             raise InvalidInput(f"a result is text, not {type(text).__name__}")

@@ -1,6 +1,8 @@
 """Recording a model's reply, and learning from the size that its provider reported."""
 
+import time
 import warnings
+from dataclasses import dataclass, field
 
 from timeslip.core.entries import Trace
 from timeslip.core.items import Shown
@@ -16,6 +18,19 @@ _TRUNCATION_FROM = 1_000
 _NOTICEABLE_GROWTH = 200
 
 
+@dataclass(frozen=True)
+class Pending:
+    """A request for the view at the entry `at`, which is timed from now."""
+
+    at: str
+    digest: str
+    model: str
+    started: float = field(default_factory=time.monotonic)
+
+    def trace(self, *, usage: Usage | None = None, error: str | None = None) -> Trace:
+        return Trace(self.at, self.digest, self.model, round(time.monotonic() - self.started, 3), usage, error)
+
+
 def checked(reply: list[Json], format: Format, model: str) -> list[Message]:
     try:
         messages = [accept(piece, format) for piece in reply]
@@ -29,7 +44,7 @@ def checked(reply: list[Json], format: Format, model: str) -> list[Message]:
 def record(head: Head, messages: list[Message], trace: Trace) -> None:
     """Append the reply to a request for the head's view."""
     view, size, meter = head.view, prompt_size(messages, trace.usage), None
-    if size and not _truncated(view, size):
+    if size and not warn_if_truncated(view, size, trace.model):
         meter = view.meter.observe(view.estimate, size, learn=not _guessed(view.shown[-8:]))
     with head.writing():
         head.append(messages[0], trace=trace, meter=meter)
@@ -37,14 +52,15 @@ def record(head: Head, messages: list[Message], trace: Trace) -> None:
             head.append(message)
 
 
-def warn_if_truncated(view: View, reported: int, model: str) -> None:
-    if reported and _truncated(view, reported):
+def warn_if_truncated(view: View, reported: int, model: str) -> bool:
+    if truncated := reported > 0 and _truncated(view, reported):
         warnings.warn(
             f"{model} reports far fewer prompt tokens than it was sent, so its server may be silently "
             "dropping messages: raise the server's context length, or lower the budget",
             TimeslipWarning,
             stacklevel=1,
         )
+    return truncated
 
 
 def prompt_size(messages: list[Message], usage: Usage | None) -> int:

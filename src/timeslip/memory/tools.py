@@ -1,7 +1,6 @@
 """Offering and answering `fold`, `recall` and `update_table`."""
 
 import warnings
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,27 +25,30 @@ def _spec(name: str, description: str, required: list[str], **properties: Json) 
     return ToolSpec(name, description, {"type": "object", "properties": properties, "required": required})
 
 
-SPECS = [
-    _spec(
-        "fold",
-        wording.FOLD_TOOL,
-        ["note"],
-        note=_field("string", wording.FOLD_NOTE),
-        steps=_field("integer", wording.FOLD_STEPS),
-    ),
-    _spec(
-        "recall",
-        wording.RECALL_TOOL,
-        [],
-        query=_field("string"),
-        message=_field("integer"),
-        page=_field("integer"),
-        before=_field("integer"),
-        after=_field("integer"),
-        row=_field("string"),
-    ),
-    _spec("update_table", wording.TABLE_TOOL, ["rows"], rows=_field("object", wording.TABLE_ROWS)),
-]
+def specs(prefix: str = "", *, restores: bool = False) -> list[ToolSpec]:
+    """Made afresh, since frameworks change the schemas that they are given."""
+    return [
+        _spec(
+            prefix + "fold",
+            wording.FOLD_TOOL,
+            ["note"],
+            note=_field("string", wording.FOLD_NOTE),
+            steps=_field("integer", wording.FOLD_STEPS),
+            **({"restore_files": _field("boolean", wording.FOLD_RESTORE)} if restores else {}),
+        ),
+        _spec(
+            prefix + "recall",
+            wording.RECALL_TOOL,
+            [],
+            query=_field("string"),
+            message=_field("integer"),
+            page=_field("integer"),
+            before=_field("integer"),
+            after=_field("integer"),
+            row=_field("string"),
+        ),
+        _spec(prefix + "update_table", wording.TABLE_TOOL, ["rows"], rows=_field("object", wording.TABLE_ROWS)),
+    ]
 
 
 @dataclass(frozen=True)
@@ -62,16 +64,6 @@ class Outcome:
 
 def failure(reason: object) -> Outcome:
     return Outcome(wording.failed(reason), error=True)
-
-
-_RESTORE = _field("boolean", wording.FOLD_RESTORE)
-
-
-def specs(prefix: str, *, restores: bool = False) -> list[ToolSpec]:
-    made = [replace(spec, name=prefix + spec.name, parameters=deepcopy(spec.parameters)) for spec in SPECS]
-    if restores:
-        made[0].parameters["properties"]["restore_files"] = dict(_RESTORE)
-    return made
 
 
 def with_files(setup: Setup, workspace: str | None, fold_restores: bool) -> Setup:
@@ -137,7 +129,7 @@ def take_effect(head: Head, results: Said) -> None:
         if key and text_of(result.parts) == wording.TABLE_UPDATED:
             call = _call(head, key)
             if call.name in head.view.setup.memory_tools[2:]:
-                head.update_table(_arguments(call, SPECS[2])["rows"], announce=False)
+                head.update_table(_arguments(call, _specs(head)[2])["rows"], announce=False)
     close_round(head, touch_files=False)  # a client's history may be a replay of what happened long ago
 
 
@@ -162,7 +154,7 @@ def close_round(head: Head, *, touch_files: bool = True) -> None:
 
 
 def _specs(head: Head) -> list[ToolSpec]:
-    return specs("", restores=head.view.setup.fold_restores)
+    return specs(restores=head.view.setup.fold_restores)
 
 
 def _check_restore(head: Head, span: Span) -> None:

@@ -2,10 +2,9 @@
 
 import asyncio
 import json
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import httpx2
 
@@ -65,8 +64,7 @@ class Relay:
         # JSON cannot follow other text, so the client gets nothing of a round until it is known to be the last.
         self._holds = bool(self._ours) and dialect.structured(body)
         self._said: list[list[Json]] = []  # the replies that the client gets
-        self._trace: Trace | None = None  # of a request that has had no answer
-        self._started = 0.0
+        self._pending: replies.Pending | None = None  # a request that has had no answer
 
     async def run(self) -> None:
         try:
@@ -90,7 +88,7 @@ class Relay:
             if number == HIDDEN_ROUNDS:
                 await asyncio.to_thread(tools.withdraw, head)
             round = await self._ask()
-            if self._overflowed(round) and await asyncio.to_thread(head.shrink, self._traced(error="it was too long")):
+            if self._overflowed(round) and await asyncio.to_thread(head.shrink, self._failed("it was too long")):
                 round = await self._ask()
             if round.reply is None:
                 self._out.error = (
@@ -99,7 +97,7 @@ class Relay:
                 rest = self._rest(round)
                 await self._record_failure(self._out.error)
                 return await self._finish(round, rest)
-            messages, trace = round.messages, self._answered(round.messages, round.reply.usage)
+            messages, trace = round.messages, self._answered(round.reply.usage)
             calls = [call for message in messages for call in message.calls]
             if round.reply.truncated or not calls or any(call.name not in self._ours for call in calls):
                 self._said.append(round.reply.messages)
@@ -132,15 +130,14 @@ class Relay:
             not round.reply and not self._verbatim and unseen and bool(OVERFLOW.search(said.decode(errors="replace")))
         )
 
-    def _answered(self, messages: list[Message], usage: Usage | None) -> Trace:
-        trace, self._trace = self._traced(usage=usage), None
-        replies.warn_if_truncated(self._turn.head.view, replies.prompt_size(messages, usage), trace.model)
+    def _answered(self, usage: Usage | None) -> Trace:
+        assert self._pending
+        trace, self._pending = self._pending.trace(usage=usage), None
         self._out.billed += usage or Usage()
         return trace
 
-    def _traced(self, *, usage: Usage | None = None, error: str | None = None) -> Trace:
-        assert self._trace
-        return replace(self._trace, seconds=round(time.monotonic() - self._started, 3), usage=usage, error=error)
+    def _failed(self, error: str) -> Trace | None:
+        return self._pending.trace(error=error) if self._pending else None
 
     async def _ask(self) -> _Round:
         head, payload, digest = self._turn.head, self._verbatim, ""
@@ -148,7 +145,7 @@ class Relay:
             rendering = Rendering(head.view)
             payload = serialise(self._dialect.outgoing(self._body, rendering.request(), head.view))
             digest = rendering.digest
-        self._trace, self._started = Trace(head.entry.id, digest, head.view.setup.model or "", 0), time.monotonic()
+        self._pending = replies.Pending(head.entry.id, digest, head.view.setup.model or "")
         self._out.tokens = head.view.tokens
         self._out.rounds += 1
         async with self._send(payload) as response:
@@ -252,8 +249,7 @@ class Relay:
             await self._out.refuse(status, body, retry=retry)
 
     async def _record_failure(self, cause: str | None) -> None:
-        trace = self._traced(error=cause or "the client left") if self._trace else None
-        await asyncio.to_thread(self._turn.fail, cause, trace)
+        await asyncio.to_thread(self._turn.fail, cause, self._failed(cause or "the client left"))
 
 
 class _Endless(ModelError):

@@ -19,6 +19,7 @@ from timeslip.store.database import Database
 DEPTH_BITS = 32
 _DEPTH = (1 << DEPTH_BITS) - 1
 COLUMNS = "key, id, parent, conversation, kind, number, base, time, tokens, total, body"
+_SEGMENTS = 1 << 29  # the index needs the other 34 bits of its keys
 _BATCH = 200
 _TIPS = f"""segments s JOIN entries e ON e.key = (
     SELECT max(key) FROM entries WHERE key BETWEEN (s.id << {DEPTH_BITS}) AND ((s.id << {DEPTH_BITS}) | {_DEPTH})
@@ -118,7 +119,7 @@ class Tree:
     def add(self, entry: Entry, parent: Entry | None) -> Entry:
         """Write `entry`, inside a transaction, and return it with its place."""
         if parent is None:
-            segment = conversation = self._db.new_segment()
+            segment = conversation = self._new_segment()
             self._db.rows("INSERT INTO segments VALUES (?, ?, NULL)", [segment, conversation])
         else:
             segment, conversation = parent.segment, parent.conversation
@@ -127,7 +128,7 @@ class Tree:
             if not there:
                 raise self._deleted()
             if len(there) > 1:
-                segment = self._db.new_segment()
+                segment = self._new_segment()
                 self._db.rows("INSERT INTO segments VALUES (?, ?, ?)", [segment, conversation, key_of(parent)])
         entry = replace(entry, segment=segment, conversation=conversation)
         ids = bytes.fromhex(entry.id), bytes.fromhex(parent.id) if parent else None
@@ -144,6 +145,11 @@ class Tree:
         self._db.rows(sql, [key_of(entry), *ids, conversation, *content])
         self._db.wrote(ids[0])
         return entry
+
+    def _new_segment(self) -> int:
+        if (segment := self._db.new_segment()) >= _SEGMENTS:
+            raise StoreError(f"{self._db.location} has had {_SEGMENTS - 1:,} branches, its limit: start another store")
+        return segment
 
     def overwrite(self, entry: Entry) -> None:
         self._db.rows("UPDATE entries SET body = ? WHERE key = ?", [codec.pack(codec.content_of(entry)), key_of(entry)])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from timeslip.core.entries import REDACTED, Entry, Said
+from timeslip.core.entries import REDACTED
 from timeslip.errors import TimeslipError
 from timeslip.formats.render import Rendering
 from timeslip.store import index
@@ -54,7 +54,7 @@ def _branch(forest: Forest, branch: Branch, found: Checked) -> Iterator[str]:
     parent = forest.tree.at(*branch.fork) if branch.fork else None
     for entry in forest.tree.segment(branch.segment):
         found.entries += 1
-        if not _follows(parent, entry):
+        if not entry.follows(parent):
             yield f"entry {entry.id} is out of place: what came before it is missing or changed"
             return
         try:
@@ -69,10 +69,3 @@ def _branch(forest: Forest, branch: Branch, found: Checked) -> Iterator[str]:
             yield f"the view at entry {entry.id} cannot be rebuilt ({error})"
             return
         parent = entry
-
-
-def _follows(parent: Entry | None, entry: Entry) -> bool:
-    if parent is None:
-        return (entry.parent, entry.depth, entry.number, entry.base) == (None, 0, 0, 0)
-    place = parent.id, parent.depth + 1, parent.number + isinstance(entry.body, Said)
-    return (entry.parent, entry.depth, entry.number) == place and entry.base in (parent.base, entry.depth)

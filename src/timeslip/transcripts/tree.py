@@ -112,7 +112,7 @@ def _exactly(writer: Writer, record: Record, parent: Entry | None) -> Entry:
     forest, data = writer.forest, record.data
     sizes = {name: field(data, int, name) for name in ("tokens", "total")}
     entry = codec.entry_from(data["kind"], data["body"], **{name: data[name] for name in _PLACE}, **sizes)
-    if not re.fullmatch("[0-9a-f]{16}", entry.id) or not _follows(entry, parent):
+    if not (_well_formed(entry) and entry.follows(parent)):
         raise ValueError("it is out of place")
     if known := writer.known(entry.id):
         if known.parent != entry.parent:
@@ -126,13 +126,10 @@ def _exactly(writer: Writer, record: Record, parent: Entry | None) -> Entry:
     return entry
 
 
-def _follows(entry: Entry, parent: Entry | None) -> bool:
-    depth, number, base = (parent.depth + 1, parent.number, parent.base) if parent else (0, 0, 0)
+def _well_formed(entry: Entry) -> bool:
     return (
-        all(type(value) is int for value in (entry.depth, entry.number, entry.base))
-        and (entry.depth, entry.number) == (depth, number + isinstance(entry.body, Said))
-        and entry.base in (base, depth)
-        and (entry.base != depth or bool(entry.view))
+        bool(re.fullmatch("[0-9a-f]{16}", entry.id))
+        and all(type(value) is int for value in (entry.depth, entry.number, entry.base))
         and isinstance(entry.time, int | float)
         and math.isfinite(entry.time)
     )
