@@ -12,10 +12,10 @@ demo: .venv/installed-local
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q --numprocesses 2 -m "not slow"
+	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m "not slow"
 
 test-slow: .venv/installed-dev
-	$(BIN)/pytest -q --numprocesses 2 -m slow
+	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -66,7 +66,8 @@ def location(request, tmp_path):
     if getattr(request, "param", "sqlite") == "sqlite":
         return str(tmp_path / "store.db")
     server = request.getfixturevalue("postgres")
-    return server.url(server.new_database())
+    server.run("DROP SCHEMA IF EXISTS timeslip CASCADE")  # a database for each test would cost more than most tests
+    return server.url("postgres")
 
 
 @pytest.fixture

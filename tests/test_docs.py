@@ -70,6 +70,7 @@ def test_a_pages_commands_run_in_order(page, sandbox):
         if arguments[0] in SERVERS:  # they are started and stopped, and nothing is sent to them
             with command(Path("log"), *arguments):
                 continue
+        assert "://" not in str(arguments), "a command that would reach a server belongs in a text block"
         target = arguments[arguments.index(">") + 1] if ">" in arguments else None
         done = cli(*arguments[: -2 if target else None], stdin="Hello\n")
         assert done.returncode == 0, (arguments, done.stderr)

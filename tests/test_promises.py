@@ -213,9 +213,15 @@ class Promises(RuleBasedStateMachine):
 
 
 @pytest.mark.filterwarnings("ignore::timeslip.TimeslipWarning")
-@pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.contract
-@pytest.mark.parametrize("examples", [10, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("location", "format", "examples"),
+    [
+        *(("sqlite", format, 10) for format in FORMATS),
+        ("postgres", "chat", 10),
+        *(pytest.param(kind, f, 60, marks=pytest.mark.slow) for kind in ("sqlite", "postgres") for f in FORMATS),
+    ],
+    indirect=["location"],
+)
 def test_the_ten_promises_hold(format, location, examples):
     machine = type("Promises", (Promises,), {"format": format, "location": location})
     run_state_machine_as_test(machine, settings=settings(max_examples=examples, stateful_step_count=40))

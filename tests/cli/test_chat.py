@@ -37,7 +37,8 @@ class Terminal:
 
     @property
     def text(self):
-        return "\n".join(line.rstrip() for line in self.screen.display).strip()
+        rows = (self.screen.buffer[y] for y in range(self.screen.lines))  # `screen.display` is far slower
+        return "\n".join("".join(row[x].data for x in range(max(row, default=0) + 1)).rstrip() for row in rows).strip()
 
     def see(self, pattern):
         deadline = time.monotonic() + 60

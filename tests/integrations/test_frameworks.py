@@ -27,7 +27,9 @@ FRAMEWORKS = {
     "own-loop": (OwnLoop, ["chat", "anthropic", "responses"]),
 }
 EVERY_WAY = [
-    pytest.param(kind, p, id=f"{name}-{p}") for name, (kind, protocols) in FRAMEWORKS.items() for p in protocols
+    pytest.param(kind, p, id=f"{name}-{p}", marks=[pytest.mark.slow] * (p != protocols[0]))
+    for name, (kind, protocols) in FRAMEWORKS.items()
+    for p in protocols
 ]
 ADAPTERS = [(LangChain, "chat"), (PydanticAI, "chat"), (OpenAIAgents, "responses")]
 PICTURE = "iVBORw0KGgo" + "A" * 40_000 + "="

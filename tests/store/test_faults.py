@@ -45,8 +45,8 @@ def test_random_kills_lose_no_acknowledged_entry(location, kills):
         child.start()
         os.close(write)
         with open(read) as pipe:
-            acknowledged += pipe.read(16)
-            time.sleep(chance.uniform(0, 0.03))
+            acknowledged += pipe.read(16 * chance.randint(1, 8))  # however slow the machine, some reach a fold
+            time.sleep(chance.uniform(0, 0.02))
             child.kill()
             acknowledged += pipe.read()
         child.join()
@@ -76,7 +76,7 @@ def write_turns(location, writer, name, together, turns):
 
 @pytest.mark.contract
 @pytest.mark.parametrize("heads", [1, 16])
-@pytest.mark.parametrize("turns", [5, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("turns", [3, pytest.param(50, marks=pytest.mark.slow)])
 def test_sixteen_processes_lose_nothing_and_are_never_locked_out(location, heads, turns):
     together = fork.Barrier(16)
     writers = [

@@ -185,6 +185,7 @@ def test_the_list_is_searchable_and_both_pages_keep_up_with_a_writer(page, viewe
         expect(page.get_by_role("searchbox")).to_have_value("zebra")
 
 
+@pytest.mark.slow
 @needs_data
 def test_every_view_of_a_real_transcript_at_phone_width_in_the_dark(page, store, address):
     path = next((SHARED / "transcripts" / "claude-code" / "compacted").iterdir())

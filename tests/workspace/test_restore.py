@@ -284,6 +284,7 @@ def test_unchanged_content_is_stored_once_and_deleting_frees_it(store, work, tmp
         t.append(assistant("Too late."))
 
 
+@pytest.mark.slow
 def test_a_store_grows_linearly_shares_prefixes_and_gives_its_space_back(tmp_path):
     path = Path(tmp_path, "s.db")
 
