@@ -284,6 +284,23 @@ def test_unchanged_content_is_stored_once_and_deleting_frees_it(store, work, tmp
         t.append(assistant("Too late."))
 
 
+@pytest.mark.contract
+@pytest.mark.parametrize("first", [0, 1], ids=["source", "copy"])
+def test_a_store_and_its_copy_each_keep_the_snapshots_until_both_delete_them(store, location, work, tmp_path, first):
+    noise = random.Random(0).randbytes(2**18)
+    put(work, {"binary": noise})
+    id = store.start(workspace=work).append(user("Go."))
+    assert cli("copy", location, tmp_path / "copy.db").returncode == 0
+    (work / "binary").unlink()
+    with timeslip.open(tmp_path / "copy.db") as copy:
+        one, other = (copy, store) if first else (store, copy)
+        one.delete(id)
+        other.restore(id)
+        assert (work / "binary").read_bytes() == noise
+        other.delete(id)
+    assert size(repository.home()) < 20_000
+
+
 @pytest.mark.slow
 def test_a_store_grows_linearly_shares_prefixes_and_gives_its_space_back(tmp_path):
     path = Path(tmp_path, "s.db")

@@ -10,8 +10,8 @@ from timeslip.cli import options
 from timeslip.cli.terminal import print_json, say
 from timeslip.errors import InvalidInput
 from timeslip.store import upkeep
-from timeslip.store.location import connect
-from timeslip.timeline import checking
+from timeslip.timeline import checking, files
+from timeslip.timeline.store import open_forest
 
 
 @click.command()
@@ -44,7 +44,10 @@ def copy(source: str, target: str) -> None:
 
     SOURCE may be in use: the copy is of one moment, which makes it a safe backup.
     """
-    with closing(connect(source, create=False)) as old, closing(connect(target, create=True)) as new:
-        if old.identity == new.identity:
+    old = open_forest(source, create=False)
+    with closing(old.database), closing((new := open_forest(target)).database):
+        if old.database.identity == new.database.identity:
             raise InvalidInput("the source and the target are the same store")
-        say(f"Copied {upkeep.copy(old, new):,} entries to {new.location}.")
+        entries = upkeep.copy(old.database, new.database)
+        files.share(old, new)
+        say(f"Copied {entries:,} entries to {new.database.location}.")

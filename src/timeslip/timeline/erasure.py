@@ -1,10 +1,8 @@
 """Removing things for good. Everything else only ever moves text out of view."""
 
 import math
-from collections import defaultdict
 from collections.abc import Collection
 
-from timeslip.core.entries import Setup
 from timeslip.store import index
 from timeslip.store.database import SEVERAL
 from timeslip.timeline import files
@@ -16,22 +14,19 @@ def delete(forest: Forest, conversations: Collection[int], *, before: float = ma
 
     Any that has an entry from `before` or later is spared. Returns the number deleted.
     """
-    roots_by_workspace, deleted = defaultdict(list), 0
     with forest.database.transaction():
         forest.database.lock(SEVERAL)
-        for conversation in sorted(conversations):
+        doomed = []
+        for conversation in sorted(set(conversations)):
             forest.database.lock(conversation)
-            if max((branch.time for branch in forest.tree.branches(conversation)), default=before) >= before:
-                continue
-            deleted += 1
-            setups = list(forest.tree.everything(conversation, kinds=["setup"]))
-            for workspace in {entry.body.workspace for entry in setups if isinstance(entry.body, Setup)}:
-                roots_by_workspace[workspace].append(setups[0].id)
+            if max((branch.time for branch in forest.tree.branches(conversation)), default=before) < before:
+                doomed.append(conversation)
+        workspaces = files.roots_by_workspace(forest, doomed)
+        for conversation in doomed:
             index.remove(forest.database, conversation, forest.tree.segments(conversation))
             forest.tree.remove(conversation)
     forest.forget()
-    for workspace, roots in roots_by_workspace.items():
-        if workspace:
-            files.snapshots_of(forest, workspace).free(roots)
+    for workspace, roots in workspaces.items():
+        files.snapshots_of(forest, workspace).free(roots)
     forest.database.scrub()
-    return deleted
+    return len(doomed)

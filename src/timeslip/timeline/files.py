@@ -4,11 +4,12 @@ import os
 import re
 import shlex
 import warnings
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from timeslip.core.entries import Entry, Snapshot
+from timeslip.core.entries import Entry, Setup, Snapshot
 from timeslip.errors import InvalidInput, NotFound, TimeslipError, TimeslipWarning, WorkspaceError
 from timeslip.timeline.forest import Forest
 from timeslip.workspace import restoring
@@ -51,6 +52,22 @@ def take(forest: Forest, workspace: str, conversation: str) -> str:
 
 def root_id(forest: Forest, entry: Entry) -> str:
     return forest.tree.at(entry.conversation, 0).id
+
+
+def roots_by_workspace(forest: Forest, conversations: Iterable[int]) -> dict[str, list[str]]:
+    """Each workspace that any of these has had, with the ids that their snapshots are kept under."""
+    found = defaultdict(list)
+    for conversation in conversations:
+        setups = list(forest.tree.everything(conversation, kinds=["setup"]))
+        for workspace in filter(None, {entry.body.workspace for entry in setups if isinstance(entry.body, Setup)}):
+            found[workspace].append(setups[0].id)
+    return found
+
+
+def share(source: Forest, copy: Forest) -> None:
+    """Have the snapshots on this machine kept for a copy too, whatever is then deleted from its source."""
+    for workspace, roots in roots_by_workspace(copy, (number for number, _ in copy.tree.conversations())).items():
+        snapshots_of(source, workspace).share(roots, copy.database.identity)
 
 
 def at(forest: Forest, entry: Entry) -> tuple[Snapshots, str]:

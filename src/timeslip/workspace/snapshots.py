@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Literal
 
@@ -89,8 +90,7 @@ class Snapshots:
         if not self.workspace.is_dir() or self.workspace.resolve() != self.workspace:
             raise WorkspaceError(f"the workspace {self.workspace} is no longer there")
         with repository.locked():
-            if self._store not in (stores := repository.note("stores")):
-                repository.set_note("stores", stores | {self._store: True})
+            self._enrol(self._store)
             for _ in range(_ATTEMPTS - 1):
                 with suppress(WorkspaceError):  # a file may have changed while git read it
                     id = self._commit(reread, even)
@@ -101,6 +101,15 @@ class Snapshots:
                 (repository.path / f"{ref}.lock").unlink(missing_ok=True)
                 repository.git("update-ref", ref, id)
             return id
+
+    def _enrol(self, store: str) -> None:
+        if store not in (stores := self.repository.note("stores")):
+            self.repository.set_note("stores", stores | {store: True})
+
+    def _names(self) -> list[str]:
+        """The store's, and any that it may have had before it was moved."""
+        known = self.repository.note("stores")
+        return [self._store, *(store for store in known if os.path.isabs(store) and not os.path.exists(store))]
 
     def _refs(self, conversation: str, store: str | None = None) -> str:
         return f"refs/{short_hash(store or self._store)}/{conversation}"
@@ -197,15 +206,26 @@ class Snapshots:
             except WorkspaceError as error:
                 raise WorkspaceError(f"a snapshot has been freed or damaged ({error})") from error
 
-    def free(self, conversations: Sequence[str]) -> None:
-        """Also under any name that the store had before it was moved. A copy that is still there keeps its own."""
+    def share(self, conversations: Sequence[str], store: str) -> None:
+        """Keep these conversations' snapshots until another store has freed them too."""
         if not (repository := self.repository).exists:
             return
         with repository.locked():
-            moved = [store for store in repository.note("stores") if os.path.isabs(store) and not os.path.exists(store)]
-            for store in (self._store, *moved):
-                for conversation in conversations:
-                    shutil.rmtree(repository.path / self._refs(conversation, store), ignore_errors=True)
+            self._enrol(store)
+            for name, conversation in product(self._names(), conversations):
+                theirs = repository.path / self._refs(conversation, store)
+                for ref in (repository.path / self._refs(conversation, name)).glob("?" * 40):
+                    theirs.mkdir(parents=True, exist_ok=True)
+                    with suppress(FileExistsError):
+                        os.link(ref, theirs / ref.name)  # so that a daily backup costs no space
+
+    def free(self, conversations: Sequence[str]) -> None:
+        """A copy of the store that is still there keeps its own."""
+        if not (repository := self.repository).exists:
+            return
+        with repository.locked():
+            for name, conversation in product(self._names(), conversations):
+                shutil.rmtree(repository.path / self._refs(conversation, name), ignore_errors=True)
             (repository.path / "index").unlink(missing_ok=True)
             repository.write("HEAD", b"ref: refs/heads/none\n")
             repository.set_note("last", {})
