@@ -1,13 +1,17 @@
+import base64
+import json
+import random
 import re
+import textwrap
 import zlib
 from pathlib import Path
 
 import pytest
-from samples import assistant, chatter, cli, flat, prose, user
+from samples import assistant, calling, chatter, cli, flat, prose, result, user
 from standin import Say, StandIn
 
 import timeslip
-from timeslip.testing import ScriptedModel
+from timeslip.testing import ScriptedModel, call
 from timeslip.timeline import outline
 from timeslip.timeline.checking import check
 from timeslip.timeline.store import forest_of
@@ -88,15 +92,95 @@ def test_a_secret_that_a_page_cut_in_two_is_redacted_on_both_sides(store, locati
     memory, secret = timeslip.Memory(t), "".join(PIECES) * 12
     t.append(user(secret))
     for page in (1, 2, 3):
-        call = {
+        made = {
             "id": "a",
             "type": "function",
             "function": {"name": "recall", "arguments": flat({"message": 1, "page": page})},
         }
-        memory.handle(*memory.record({"choices": [{"message": {"role": "assistant", "tool_calls": [call]}}]}))
+        memory.handle(*memory.record({"choices": [{"message": {"role": "assistant", "tool_calls": [made]}}]}))
     assert t.read(1).pages > 1
     store.redact(secret)
     assert traces(store, location) == []
+
+
+@pytest.mark.parametrize("width", [64, 10_000], ids=["lines", "one line"])
+def test_a_long_key_goes_from_pages_and_numbered_listings_that_never_held_all_of_it(store, width):
+    body = base64.b64encode(random.Random(0).randbytes(2_304)).decode()
+    key = "\n".join(["-----BEGIN PRIVATE KEY-----", *textwrap.wrap(body, width), "-----END PRIVATE KEY-----"])
+
+    def cat() -> str:
+        return key
+
+    model = ScriptedModel([call("cat"), *(call("recall", message=3, page=page) for page in (1, 2, 3)), "Done."])
+    paged = store.at(timeslip.Agent(model=model, tools=[cat], store=store, budget=4_000).run_sync("Show it.").run_id)
+    assert paged.read(3).pages >= 3
+    listed, bystander = store.start(), store.start()
+    listed.append(user("\n".join(f"{n:>6}\t{line}" for n, line in enumerate(key[:-700].split("\n")))))
+    bystander.append(innocent := user("A key begins with\n-----BEGIN PRIVATE KEY-----\nand goes on."))
+    assert len(store.redact(key).conversations) == 2
+    left = flat([*paged.history(), *listed.history()])
+    assert [piece for piece in textwrap.wrap(body[:2_304], 16) if piece in left] == []
+    assert body[-20:] not in left
+    assert list(bystander.history()) == [innocent]
+    assert check(forest_of(store)).problems == []
+
+
+def test_padding_in_a_secret_is_not_taken_out_of_everything_else(store):
+    t = store.start()
+    t.append(picture := user("A" * 100))
+    assert store.redact(f"{SECRET}{'A' * 60}").entries == 0
+    assert list(t.history()) == [picture]
+
+
+@pytest.mark.parametrize(
+    "written", ["p4ss\\u0026w0rd+\\u003cZq", "p4ss\\u0026w0rd\\u002B\\u003CZq"], ids=["go", "dotnet"]
+)
+def test_other_languages_json_escapes_are_found(store, written):
+    t = store.start()
+    t.append(user(f'{{"password": "{written}"}}'))
+    store.redact("p4ss&w0rd+<Zq")
+    assert t.read(1).text == '{"password": "[redacted]"}'
+
+
+def test_arguments_stay_json_and_rows_stay_apart(store):
+    t, asked = store.start(), calling("a")
+    asked["tool_calls"][0]["function"]["arguments"] = '{"card": 4111111111111111, "owner": "Mara"}'
+    for message in (user("Pay."), asked, result("a", "Paid.")):
+        t.append(message)
+    t.update_table({"alice@example.com": 1, "bob@example.com": 2})
+    for text in ("4111111111111111", "alice@example.com", "bob@example.com"):
+        store.redact(text)
+    [made] = list(t.history())[1]["tool_calls"]
+    assert json.loads(made["function"]["arguments"]) == {"card": "[redacted]", "owner": "Mara"}
+    assert sorted(t.table.values()) == [1, 2]
+    assert "example" not in flat(t.request())
+
+
+def test_text_in_a_workspaces_path_is_reported_and_its_files_still_come_back(store, tmp_path):
+    (work := tmp_path / "acme-holdings").mkdir()
+    (work / "plan").write_text("first")
+    id = store.start(workspace=work).append(user("Go."))
+    assert f"the path, files and snapshots of {tmp_path}/[redacted]" in store.redact("acme-holdings").out_of_reach[-1]
+    (work / "plan").write_text("second")
+    store.restore(id)
+    assert (work / "plan").read_text() == "first"
+
+
+def test_a_conversation_that_is_deleted_and_imported_again_goes_on_in_a_process_that_knew_it(store, location, tmp_path):
+    store.timeline("main").append(user("Hello."))
+    (tmp_path / "a.jsonl").write_text(cli("export", "main", "--format", "jsonl", "--store", location).stdout)
+    for words in (["delete", "main", "--yes"], ["import", tmp_path / "a.jsonl"]):
+        assert cli(*words, "--store", location).returncode == 0
+    store.timeline("main").append(assistant("Again."))
+    assert list(store.timeline("main").history()) == [user("Hello."), assistant("Again.")]
+
+
+def test_an_agent_whose_last_run_was_deleted_says_how_to_go_on(store):
+    agent = timeslip.Agent(model=ScriptedModel(["One.", "Two."]), store=store)
+    store.delete(agent.run_sync("Hello.").run_id)
+    with pytest.raises(timeslip.NotFound, match="parent_id=None"):
+        agent.run_sync("Still there?")
+    assert agent.run_sync("Afresh.", parent_id=None).text == "Two."
 
 
 @pytest.mark.parametrize(("text", "cause"), [("short", "8 to"), (None, "8 to"), ("assistant", "how entry")])

@@ -19,7 +19,7 @@ from timeslip.core.entries import Eviction, Fold, RunEnd, Said, Setup, Stop, new
 from timeslip.core.fold import check_note
 from timeslip.core.message import Json, Message, Text
 from timeslip.core.tokens import parse_budget
-from timeslip.errors import HeadMoved, InvalidInput, ModelError, RunFailed, TimeslipError
+from timeslip.errors import HeadMoved, InvalidInput, ModelError, NotFound, RunFailed, TimeslipError
 from timeslip.formats import accept, wire
 from timeslip.memory import notes
 from timeslip.memory import tools as memory
@@ -170,7 +170,10 @@ class Agent:
 
     def _existing(self, parent_id: str | None, timeline: str | None) -> Head:
         tree = self._forest.tree
-        entry = tree.named(timeline) if timeline is not None else None if parent_id is None else tree.get(parent_id)
+        try:
+            entry = tree.named(timeline) if timeline is not None else None if parent_id is None else tree.get(parent_id)
+        except NotFound as error:
+            raise NotFound(f"{error} (if the run to follow has been deleted, parent_id=None starts afresh)") from None
         if entry is None:
             raise InvalidInput("there is no earlier run here to go on from")
         return Head(self._forest, self._forest.point(entry), timeline)

@@ -24,14 +24,17 @@ def short(id: str) -> str:
     return id[:8]
 
 
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {plural or noun + 's'}"
+
+
 def when(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 
 
 def conversations(found: list[Conversation]) -> None:
     for c in found:
-        branches = "1 branch" if c.branches == 1 else f"{c.branches} branches"
-        size = f"{c.messages:>5} messages, {branches:<11}"
+        size = f"{counted(c.messages, 'message'):>14}, {counted(c.branches, 'branch', 'branches'):<11}"
         names = "".join(f"[{name}] " for name in c.names)
         title = one_line(c.title, max(20, console().width - 58 - len(names)))
         say((short(c.head), "cyan"), (f"  {when(c.updated)} {size}  ", "dim"), (names, "bold"), title)

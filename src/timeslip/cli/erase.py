@@ -9,9 +9,11 @@ from dataclasses import replace
 import click
 
 from timeslip.cli import display, options
+from timeslip.cli.display import counted
 from timeslip.cli.terminal import confirm, say
 from timeslip.timeline import erasure, outline, redaction
 from timeslip.timeline.forest import Forest
+from timeslip.timeline.secret import MASK, Secret
 
 
 @click.command()
@@ -63,16 +65,14 @@ def redact(text: str | None, dry_run: bool, yes: bool, location: str | None) -> 
         )
     with options.existing_store(location) as forest:
         found = redaction.redact(forest, text, dry_run=True)
-        display.conversations(
-            [
-                replace(outline.conversation(forest, forest.tree.get(id)), title="", names=[])
-                for id in found.conversations
-            ]
-        )
-        say(f"Entries that hold it: {found.entries:,}, in {len(found.conversations):,} conversations.")
+        secret = Secret(text)
+        holders = (outline.conversation(forest, forest.tree.get(id)) for id in found.conversations)
+        # A title may hold a piece of the secret.
+        display.conversations([replace(one, title="", names=secret.masked(one.names)) for one in holders])
+        say(f"Entries that hold it: {found.entries:,}, in {counted(len(found.conversations), 'conversation')}.")
         if not dry_run:
             if found.conversations and not yes:
-                confirm(f"Replace it with {redaction.MASK}? This cannot be undone.")
+                confirm(f"Replace it with {MASK}? This cannot be undone.")
             found = redaction.redact(forest, text)
             say("Redacted." if found.conversations else "There was nothing to redact.")
     say(("Out of reach:", "bold"), *(f"\n- {place}" for place in found.out_of_reach))
@@ -80,10 +80,12 @@ def redact(text: str | None, dry_run: bool, yes: bool, location: str | None) -> 
 
 def _delete(forest: Forest, numbers: list[int], dry_run: bool, yes: bool, before: float = math.inf) -> None:
     display.conversations([outline.conversation(forest, forest.tree.newest(number)) for number in numbers])
-    counted = "1 conversation" if len(numbers) == 1 else f"{len(numbers):,} conversations"
-    if dry_run or not numbers:
-        return say(f"That is {counted}. Nothing was deleted.")
+    if not numbers:
+        return say("No conversation is that old.")
+    many = counted(len(numbers), "conversation")
+    if dry_run:
+        return say(f"That is {many}. Nothing was deleted.")
     if not yes:
-        confirm(f"Delete {counted}, with every branch and snapshot? This cannot be undone.")
+        confirm(f"Delete {many}, with every branch and snapshot? This cannot be undone.")
     spared = len(numbers) - erasure.delete(forest, numbers, before=before)
-    return say(f"Deleted {counted}", f", less {spared:,} written to meanwhile." if spared else ".")
+    return say(f"Deleted {many}", f", less {spared:,} written to meanwhile." if spared else ".")

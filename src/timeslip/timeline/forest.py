@@ -41,7 +41,8 @@ class Forest:
 
     def point(self, entry: Entry) -> Point:
         """The latest edit's stored view, and the messages since: rows in proportion to the budget, not the past."""
-        if known := self._recent.get(entry.id):
+        # An entry that was deleted and then imported has its old id, and a new place.
+        if (known := self._recent.get(entry.id)) and known.entry.segment == entry.segment:
             return known
         entries = self.tree.walk(entry, since=entry.base)
         view = self._stored_view(next(entries))
@@ -111,5 +112,6 @@ class Forest:
             case [id]:
                 return self.tree.get(id)
             case []:
-                raise NotFound(f"no entry, run or name matches {reference!r} in {self.database.location}")
+                hint = "".join(f"; did you mean {name!r}?" for name in self.tree.names_like(reference, 1))
+                raise NotFound(f"no entry, run or name matches {reference!r} in {self.database.location}{hint}")
         raise NotFound(f"several ids begin with {reference!r}: give more of it")

@@ -1,25 +1,20 @@
 """Taking a leaked secret out of every entry. This is the one thing that ever changes an entry."""
 
-import json
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from timeslip.core.entries import REDACTED, Entry, Said, Setup
 from timeslip.core.message import Json, Thinking
-from timeslip.core.tokens import estimate
 from timeslip.errors import InvalidInput
 from timeslip.store import codec, index
 from timeslip.store.database import SEVERAL
 from timeslip.timeline.forest import Forest
+from timeslip.timeline.secret import STRETCH, Secret
 
-MASK = "[redacted]"
-_SHORT_MASK = "***"
-SHORTEST, LONGEST = 8, 100_000
-_SHORTEST_PIECE = 6
 _THEIRS = ("chat", "anthropic", "responses", "rows", "old", "table")  # fields in which a number may be the secret
 _IDS = ("files", "source", "before", "parent_run", "view", "trace")  # fields of ours, whose ids must stay as they are
+_PATHS = ("workspace", "paths", "touched")  # without which its snapshots could be neither restored nor freed
 
 
 @dataclass(frozen=True)
@@ -29,51 +24,8 @@ class Redacted:
     out_of_reach: list[str]  # where it may still be
 
 
-class _Secret:
-    def __init__(self, text: str) -> None:
-        if not isinstance(text, str) or not SHORTEST <= len(text.strip()) <= LONGEST or text in MASK:
-            raise InvalidInput(f"the text to redact must have {SHORTEST} to {LONGEST:,} characters")
-        # A call's arguments are JSON inside JSON, and so is much of what tools return.
-        spellings = {text}
-        for _ in range(3):
-            spellings |= {json.dumps(one, ensure_ascii=plain)[1:-1] for one in spellings for plain in (True, False)}
-        spellings |= {one.replace("/", "\\/") for one in spellings} | {" ".join(text.split())}
-        self._spellings = sorted(spellings, key=len, reverse=True)
-        # A view that fitted its budget must still fit.
-        self._mask = MASK if estimate(MASK) <= estimate(text) else _SHORT_MASK
-
-    def masked(self, value: Any, *, cut: bool = False, numbers: bool = False) -> Any:
-        """With `cut`, the value is a copy that we made, where a page or a line may end in the middle of the secret."""
-        mask = self._mask
-        match value:
-            case str():
-                for spelling in self._spellings:
-                    value = value.replace(spelling, mask)
-                for spelling in self._spellings if cut else ():
-                    value = _without_ends(_without_ends(value, spelling, mask)[::-1], spelling[::-1], mask[::-1])[::-1]
-                return value
-            case dict():
-                return {self.masked(key): self.masked(item, cut=cut, numbers=numbers) for key, item in value.items()}
-            case list() | tuple():
-                return type(value)(self.masked(item, cut=cut, numbers=numbers) for item in value)
-            case int() | float() if numbers and (masked := self.masked(str(value))) != str(value):
-                return masked
-        return value
-
-
-def _without_ends(text: str, secret: str, mask: str) -> str:
-    """Mask each beginning of `secret` that runs to the end of a line, or to an ellipsis."""
-    start = text.find(secret[:_SHORTEST_PIECE])
-    while start >= 0:
-        end = start + len(os.path.commonprefix([text[start : start + len(secret)], secret]))  # noqa: RUF071 - not paths
-        if text[end : end + 1] in ("", "\n", "…"):
-            text, end = text[:start] + mask + text[end:], start + len(mask)
-        start = text.find(secret[:_SHORTEST_PIECE], end)
-    return text
-
-
 def redact(forest: Forest, text: str, *, dry_run: bool = False) -> Redacted:
-    secret, database, tree = _Secret(text), forest.database, forest.tree
+    secret, database, tree = Secret(text), forest.database, forest.tree
     found = [number for number, _ in tree.conversations() if _holds(forest, number, secret)]
     entries, heads, workspaces = 0, [], set()
     with database.transaction(keep=not dry_run):
@@ -97,27 +49,32 @@ def redact(forest: Forest, text: str, *, dry_run: bool = False) -> Redacted:
         "the model's provider, and any reasoning that it encrypted: revoke the secret",
         "backups, exports, imported logs, the cache of documents, and a client's or a framework's own history",
         "other spellings of it, such as in another case, in base64 or in a picture",
+        f"pieces of under {STRETCH} characters that a tool or a model cut from it",
         *(
-            f"the files and snapshots of {workspace}: deleting the conversation frees those"
+            f"the path, files and snapshots of {secret.masked(workspace)}: to free the snapshots, "
+            "delete the conversation here and in any copy of the store"
             for workspace in sorted(filter(None, workspaces))
         ),
     ]
     return Redacted(entries, heads, beyond if dry_run else database.scrub(thorough=True) + beyond)
 
 
-def _holds(forest: Forest, conversation: int, secret: _Secret) -> bool:
-    """Whether it has the whole secret. Elsewhere, what looks like a piece of it is something else."""
+def _holds(forest: Forest, conversation: int, secret: Secret) -> bool:
+    """Whether it has the secret or a long stretch. Elsewhere, what looks like a short piece is something else."""
     names = list(forest.tree.names(conversation))
-    contents = map(codec.content_of, forest.tree.everything(conversation))
-    return secret.masked(names) != names or any(_masked(one, secret, pieces=False) != one for one in contents)
+    for content in map(codec.content_of, forest.tree.everything(conversation)):
+        paths = [content.get(name) for name in _PATHS]
+        if _masked(content, secret, pieces=False) != content or secret.masked(paths) != paths:
+            return True
+    return bool(secret.masked(names) != names)
 
 
-def _masked(content: Json, secret: _Secret, *, pieces: bool = True) -> Json:
+def _masked(content: Json, secret: Secret, *, pieces: bool = True) -> Json:
     def field(name: str, value: Any) -> Any:
         cut = pieces and (name in ("calls", "pointer", "trace") or bool(content.get("recalled")))
         return secret.masked(value, cut=cut, numbers=name in _THEIRS)
 
-    new = {name: value if name in _IDS else field(name, value) for name, value in content.items()}
+    new = {name: value if name in _IDS + _PATHS else field(name, value) for name, value in content.items()}
     if view := content.get("view"):
         new["view"] = view | {name: field(name, view[name]) for name in ("table", "calls", "tail")}
     if inserted := content.get("inserted"):
@@ -127,7 +84,7 @@ def _masked(content: Json, secret: _Secret, *, pieces: bool = True) -> Json:
     return new
 
 
-def _rewritten(forest: Forest, conversation: int, secret: _Secret) -> Iterator[tuple[Entry, bool]]:
+def _rewritten(forest: Forest, conversation: int, secret: Secret) -> Iterator[tuple[Entry, bool]]:
     """Each entry that has to change, and whether it held the secret.
 
     A request after a changed entry is no longer the one that was sent, so its digest goes, and thinking that was signed
