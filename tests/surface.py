@@ -1,10 +1,12 @@
 """The public surface as lines of text. `python tests/surface.py` prints it."""
 
+import asyncio
 import dataclasses
 import importlib
 import inspect
 import json
 import re
+from pathlib import Path
 
 import click
 
@@ -27,6 +29,11 @@ def _members(name, kind):
     if dataclasses.is_dataclass(kind) and "__dataclass_fields__" in vars(kind):
         yield from (f"{name}.{field.name}" for field in dataclasses.fields(kind) if not field.name.startswith("_"))
     for base in ours:
+        if "__dataclass_fields__" not in vars(base):
+            held = re.findall(
+                r"(?m)(?:\bself\.|^    )([a-z]\w*)(?:: \w| = )", re.sub(r'(?s)""".*?"""', "", inspect.getsource(base))
+            )
+            yield from (f"{name}.{attribute}" for attribute in sorted(set(held)))
         for member, value in vars(base).items():
             if member.startswith("_") and (
                 member not in ("__init__", "__call__") or "__dataclass_fields__" in vars(base)
@@ -43,7 +50,9 @@ def lines():
 
 
 def _all_lines():
+    from timeslip.agent.events import Output
     from timeslip.cli import command
+    from timeslip.integrations.mcp import server
     from timeslip.memory.tools import specs
 
     for module in map(importlib.import_module, MODULES):
@@ -58,10 +67,17 @@ def _all_lines():
             words = "/".join(parameter.opts) if isinstance(parameter, click.Option) else parameter.human_readable_name
             traits = ["flag"] * getattr(parameter, "is_flag", False) + ["required"] * parameter.required
             traits += ["many"] * (parameter.nargs == -1) + list(getattr(parameter.type, "choices", ()))
+            traits += [f"={parameter.default}"] * (type(parameter.default) in (int, str))
             yield " ".join(["$ timeslip", name, words, *traits])
     for spec in specs("", restores=True):
         fields = {name: field["type"] for name, field in spec.parameters["properties"].items()}
         yield f"tool {spec.name} {json.dumps(fields)} required {spec.parameters['required']}"
+    yield from _members("timeslip.RunResult.output", Output)
+    for tool in asyncio.run(server(None, None).list_tools()):
+        schema = tool.input_schema
+        yield f"mcp {tool.name} {list(schema['properties'])} required {schema.get('required', [])}"
+    source = "".join(path.read_text() for path in Path(inspect.getfile(server)).parents[1].rglob("*.py"))
+    yield from (f"variable {name}" for name in sorted(set(re.findall(r'"(TIMESLIP_\w+)"', source))))
 
 
 if __name__ == "__main__":

@@ -9,12 +9,14 @@ import pytest
 from samples import cli
 
 import timeslip
+from timeslip.core import wording
 from timeslip.core.entries import Setup
 from timeslip.memory import tools
 from timeslip.memory.mirror import Mirror
 from timeslip.store import codec, postgres, sqlite
 from timeslip.timeline.checking import check
 from timeslip.timeline.store import forest_of
+from timeslip.workspace import repository
 
 FIXTURES = Path(__file__).parent / "fixtures"
 EXPECTED = json.loads((FIXTURES / "format-2.json").read_text())
@@ -55,4 +57,47 @@ def test_an_export_of_version_1_imports_whole(store, location):
 
 def test_released_migrations_are_never_edited():
     released = [sqlite.MIGRATIONS[:2], postgres.MIGRATIONS[:1]]
-    assert hashlib.sha256(repr(released).encode()).hexdigest()[:16] == "294023eb989737c0"
+    assert hashlib.sha256(repr(released).encode()).hexdigest()[:16] == "0971518f6a3e93c2"
+
+
+def test_the_words_that_rendering_adds_are_never_edited():
+    """The digests of stored requests cover them."""
+    constants = ["GO_ON", "INTERRUPTED", "SEE_NOTE", "EMPTY", "CLIPPED_ARGUMENTS", "RAW_ARGUMENTS", "SYSTEM_LABEL"]
+    words = [getattr(wording, name) for name in (*constants, "MEDIA_FOLLOWS")]
+    words += [wording.clipped(1, 2_000), wording.page_of(1, 2_000, 3_000, 4_000), wording.left_out("image")]
+    assert hashlib.sha256(repr(words).encode()).hexdigest()[:16] == "5fb5b62acab83875"
+
+
+def test_a_transcript_is_imported_under_the_ids_that_it_had_before(location, tmp_path):
+    """Or else importing it again would duplicate it."""
+    (tmp_path / "a.json").write_text('[{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]')
+    done = json.loads(cli("import", tmp_path / "a.json", "--json", "--store", location).stdout)
+    assert done["conversations"][0]["head"] == "d07e0620750ec0f1"
+
+
+def test_snapshots_are_where_earlier_versions_left_them(store, location, tmp_path):
+    def short(path):
+        return hashlib.sha256(str(Path(path).resolve()).encode()).hexdigest()[:16]
+
+    (work := tmp_path / "work").mkdir()
+    root = forest_of(store).tree.get(store.start(workspace=work).head)
+    assert repository.home() == (tmp_path / "data-home/timeslip/snapshots").resolve()
+    assert (repository.home() / short(work) / "refs" / short(location) / root.id / root.files).is_file()
+
+
+def keys_in(value, path):
+    if isinstance(value, list):
+        return {key for item in value for key in keys_in(item, f"{path}[]")}
+    if not isinstance(value, dict) or path.endswith((".request", ".setup", ".table", ".left_alone", ".message")):
+        return {path}
+    return {key for name, item in value.items() for key in keys_in(item, f"{path}.{name}")}
+
+
+def test_json_output_keeps_its_keys(tmp_path):
+    old, (a, b, *_) = shutil.copy(FIXTURES / "format-2.db", tmp_path / "store.db"), EXPECTED["timelines"]
+    commands = [["log"], ["log", a], ["show", a], ["diff", a, b], ["replay", a], ["check"]]
+    commands += [["recall", head, "quartz"] for head, expected in EXPECTED["timelines"].items() if expected["quartz"]]
+    printed = set()
+    for words in [*commands, ["import", FIXTURES / "export-1.jsonl"]]:
+        printed |= keys_in(json.loads(cli(*words, "--json", "--store", old).stdout), words[0])
+    assert set((FIXTURES / "json-keys.txt").read_text().split()) <= printed

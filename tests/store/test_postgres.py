@@ -154,3 +154,42 @@ def test_the_commands_take_a_url_and_never_show_its_password(postgres, tmp_path)
         assert done.returncode == 1
         said.append(done.stderr)
     assert PASSWORD not in "".join(said)
+
+
+def test_the_planners_statistics_never_quote_what_was_said(postgres):
+    with timeslip.open(postgres.url(name := postgres.new_database())) as store:
+        for n in range(3):
+            store.timeline(f"zebra{n}").append(user("zebra"))
+    postgres.run("ANALYZE", name)
+    statistics = str(postgres.run("SELECT s::text FROM pg_stats s WHERE schemaname = 'timeslip'", name))
+    assert "entries" in statistics
+    assert ("zebra" in statistics, b"zebra".hex() in statistics) == (False, False)
+
+
+@pytest.mark.slow
+def test_a_write_waits_out_an_outage_of_twenty_seconds(postgres):
+    with closing(Server()) as server, timeslip.open(server.url("postgres")) as store:
+        t = store.timeline("main")
+        server.crash()
+        threading.Timer(20, server.start).start()
+        t.append(user("After."))
+        assert list(store.timeline("main").history()) == [user("After.")]
+
+
+def test_a_transaction_too_large_to_keep_a_log_of_is_not_repeated(postgres, monkeypatch):
+    monkeypatch.setattr(postgres_session, "_LARGEST_LOG", 20_000)
+    with cutting(postgres.port) as (port, cuts), timeslip.open(postgres.url(postgres.new_database(), port)) as store:
+        t = store.timeline("main")
+        cuts.append((b"UPDATE heads", False))
+        with pytest.raises(timeslip.StoreError, match="cannot use the store"):
+            t.append(user(prose(20_000)))
+        t.append(user("Small."))
+        assert list(store.timeline("main").history()) == [user("Small.")]
+
+
+@pytest.mark.parametrize("keywords", [f"host=127.0.0.1 password={PASSWORD}", f"port=1 dbname = a password={PASSWORD}"])
+def test_connection_keywords_are_not_taken_for_a_files_name(keywords, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(timeslip.InvalidInput, match="postgresql:// URL") as refusal:
+        timeslip.open(keywords)
+    assert (PASSWORD in str(refusal.value), list(tmp_path.iterdir())) == (False, [])

@@ -110,3 +110,17 @@ def test_the_last_branch_that_a_store_can_number_works_and_the_next_is_refused(s
     assert [hit.entry_id for hit in t.recall("quartz")] == [hello]
     with pytest.raises(timeslip.StoreError, match="536,870,911 branches, its limit"):
         store.start()
+
+
+@pytest.mark.parametrize(
+    ("damage", "said"),
+    [
+        ("INSERT INTO passages VALUES (1 << 40, 1 << 44, 0, 1, 1)", "passages of no entry"),
+        ("""UPDATE entries SET body = CAST('{"chat":[]}' AS BLOB) WHERE kind = 'message'""", "cannot be read"),
+    ],
+)
+def test_check_reports_a_stray_passage_and_a_body_of_the_wrong_shape(store, location, damage, said):
+    store.start().append(user("Hello."))
+    forest_of(store).database.rows(damage)
+    done = cli("check", "--store", location)
+    assert (done.returncode, said in done.stdout) == (1, True)

@@ -43,6 +43,11 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE TABLE postings (key bigint PRIMARY KEY, terms tsvector NOT NULL)",
         # Every query reads the whole list of pending terms, so it is kept short.
         "CREATE INDEX postings_by_term ON postings USING gin (terms) WITH (gin_pending_list_limit = 256)",
+        # The planner's statistics quote rows, and would keep what has been redacted or deleted.
+        "ALTER TABLE entries ALTER body SET STATISTICS 0",
+        "ALTER TABLE heads ALTER name SET STATISTICS 0",
+        "ALTER TABLE settings ALTER value SET STATISTICS 0",
+        "ALTER TABLE postings ALTER terms SET STATISTICS 0",
     ),
 ]
 

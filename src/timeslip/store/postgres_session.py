@@ -20,7 +20,8 @@ from timeslip.errors import StoreError
 
 RETRY_SECONDS = 30.0
 POOL_SIZE = 10
-_LONGEST_LOG = 20_000
+_LARGEST_LOG = 32 * 2**20  # bytes, roughly. A transaction that outgrows it is not repeated.
+_RECONNECT_SECONDS = 1.0  # the pool's own retries back off for far longer than a restart takes
 
 Connection = psycopg.Connection[Any]
 Statement = tuple[str, Any, bool]  # SQL, its parameters, and whether they are a list of many sets
@@ -32,6 +33,7 @@ class _Transaction:
     repeatable: bool
     connection: Connection | None = None
     log: list[tuple[Statement, Any]] = field(default_factory=list)
+    size: int = 0
     locks: dict[tuple[str, int], None] = field(default_factory=dict)
     proof: bytes | None = None  # the id of an entry that it added
 
@@ -45,6 +47,12 @@ def _execute(connection: Connection, statement: Statement) -> Any:
             return cursor.rowcount
         cursor.execute(sql, parameters or None)
         return cursor.fetchall() if cursor.rownumber is not None else []
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, list | tuple):
+        return 64 + sum(map(_size, value))
+    return 32 + (len(value) if isinstance(value, bytes | str) else 0)
 
 
 def cause(error: Exception) -> str:
@@ -71,6 +79,7 @@ class Session:
             max_size=POOL_SIZE,
             kwargs={"autocommit": True},
             configure=lambda connection: connection.execute(settings).close(),
+            reconnect_timeout=_RECONNECT_SECONDS,
             open=True,
         )
         self.close = weakref.finalize(self, _close, self._pool, self._process)
@@ -86,9 +95,11 @@ class Session:
             with self._holding(_Transaction("", repeatable=True)) as alone:
                 return self._retrying(alone, statement)
         result = self._retrying(transaction, statement)
-        transaction.repeatable &= len(transaction.log) < _LONGEST_LOG
         if logged and transaction.repeatable:
             transaction.log.append((statement, result))
+            transaction.size += _size(transaction.log[-1])
+            if transaction.size > _LARGEST_LOG:
+                transaction.repeatable, transaction.log = False, []
         return result
 
     def lock(self, sql: str, key: int) -> None:
@@ -133,7 +144,7 @@ class Session:
         deadline, committing = time.monotonic() + RETRY_SECONDS, statement[0] == "COMMIT"
         while True:
             try:
-                if transaction.connection is None and self._resume(transaction, deadline, committing=committing):
+                if transaction.connection is None and self._resume(transaction, committing=committing):
                     return []
                 assert transaction.connection
                 if committing and transaction.connection.info.transaction_status.name == "INERROR":
@@ -141,19 +152,18 @@ class Session:
                 return _execute(transaction.connection, statement)
             except psycopg.Error as error:
                 dropped = transaction.connection is not None and transaction.connection.broken
-                if not (dropped and transaction.repeatable and time.monotonic() < deadline):
-                    what = (
-                        f"no connection for {RETRY_SECONDS:.0f} s" if isinstance(error, PoolTimeout) else cause(error)
-                    )
+                waiting = isinstance(error, PoolTimeout)
+                if not (waiting or (dropped and transaction.repeatable)) or time.monotonic() > deadline:
+                    what = f"no connection for {RETRY_SECONDS:.0f} s" if waiting else cause(error)
                     doubt = "; the last write may or may not be stored" * (
                         committing and (dropped or not transaction.connection)
                     )
                     raise StoreError(f"cannot use the store {self._location}: {what}{doubt}") from error
                 self._release(transaction)
 
-    def _resume(self, transaction: _Transaction, deadline: float, *, committing: bool) -> bool:
+    def _resume(self, transaction: _Transaction, *, committing: bool) -> bool:
         """Bring a new connection to where the transaction stood. True if it turns out to have been committed."""
-        connection = transaction.connection = self._pool.getconn(max(0.1, deadline - time.monotonic()))
+        connection = transaction.connection = self._pool.getconn(_RECONNECT_SECONDS)
         if transaction.begin:
             connection.execute(transaction.begin)
         if committing and transaction.proof:

@@ -14,6 +14,8 @@ from timeslip.errors import StoreError
 from timeslip.store.database import WAIT_SECONDS, require_known
 
 APPLICATION_ID = int.from_bytes(b"tslp")
+# VACUUM builds a whole copy, which may not fit in memory.
+_REWRITE = "PRAGMA temp_store = FILE; VACUUM; PRAGMA temp_store = MEMORY"
 
 # A store's format version is the number of these that it has run. Add a step to change the format; never edit one.
 MIGRATIONS: list[tuple[str, ...]] = [
@@ -189,7 +191,7 @@ class SQLite:
     def scrub(self, *, thorough: bool = False) -> list[str]:
         with self._lock, self._translated():
             self.rows("INSERT INTO postings (postings) VALUES ('optimize')")  # until then, it only notes a deletion
-            self._connection.executescript("VACUUM" if thorough else "PRAGMA incremental_vacuum")
+            self._connection.executescript(_REWRITE if thorough else "PRAGMA incremental_vacuum")
             busy = self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
         return [f"{self.location} and its log, while another process is reading: run this again"] * busy
 

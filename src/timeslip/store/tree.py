@@ -72,7 +72,7 @@ class Tree:
                 tokens=tokens,
                 total=total,
             )
-        except (ValueError, LookupError, TypeError, StopIteration, zlib.error) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, StopIteration, zlib.error) as error:
             raise StoreError(f"{self._db.location} is damaged: entry {id.hex()} cannot be read ({error})") from error
 
     def get(self, id: str) -> Entry:

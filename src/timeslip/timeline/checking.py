@@ -16,6 +16,13 @@ _EMPTY = """
     SELECT count(*) FROM segments s
     WHERE NOT EXISTS (SELECT 1 FROM entries WHERE key BETWEEN (s.id << 32) AND ((s.id + 1) << 32) - 1)
 """
+_COUNTS = {
+    "names that lead nowhere": _DANGLING.format("heads"),
+    "marks that lead nowhere": _DANGLING.format("marks"),
+    "passages of no entry, which --rebuild-index removes": _DANGLING.format("passages"),
+    "entries in no branch": _ORPHANS,
+    "branches with no entries": _EMPTY,
+}
 
 
 @dataclass
@@ -31,11 +38,7 @@ def check(forest: Forest) -> Checked:
     database, found = forest.database, Checked()
     with database.snapshot():
         found.problems += database.damage()
-        counts = {
-            "names that lead nowhere": _DANGLING.format("heads"),
-            "marks that lead nowhere": _DANGLING.format("marks"),
-        }
-        for what, sql in (counts | {"entries in no branch": _ORPHANS, "branches with no entries": _EMPTY}).items():
+        for what, sql in _COUNTS.items():
             found.problems += [f"{what}: {count:,}" for (count,) in database.rows(sql) if count]
         for conversation, _ in forest.tree.conversations():
             found.conversations += 1
