@@ -15,6 +15,8 @@ from samples import cli
 from servers import command
 from standin import StandIn
 
+from timeslip.documents.ask import page_tokens
+from timeslip.documents.library import Library, Reading
 from timeslip.providers import local
 
 ROOT = Path(__file__).parents[1]
@@ -57,6 +59,13 @@ def test_a_pages_python_runs_from_top_to_bottom(page, sandbox):
     running = contextvars.Context().run(eval, code, names)
     if inspect.iscoroutine(running):
         asyncio.run(running)
+
+
+def test_the_readmes_first_question_is_answered_by_the_passage_that_is_read_first():
+    """The embedded model answers from that passage whatever it says, and the docs keep changing."""
+    _, question, folder, *_ = commands(ROOT / "README.md")[0]
+    library = Library([ROOT / folder], page_tokens=page_tokens(2_000))
+    assert "git 2.36" in Reading(library).catalogue.rank(question)[0].excerpt.text
 
 
 def commands(page):

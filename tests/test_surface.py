@@ -37,3 +37,9 @@ def test_shell_completion_has_a_script(shell):
 def test_commands_and_flags_are_completed(typed, offered):
     done = cli(_TIMESLIP_COMPLETE="bash_complete", COMP_WORDS=typed, COMP_CWORD=str(typed.count(" ")))
     assert done.stdout == f"plain,{offered}\n"
+
+
+@pytest.mark.parametrize("typed", ["timeslip log --store wo", "timeslip copy wo", "timeslip chat --workspace wo"])
+def test_stores_and_workspaces_are_completed_as_paths(typed):
+    done = cli(_TIMESLIP_COMPLETE="bash_complete", COMP_WORDS=typed, COMP_CWORD=str(typed.count(" ")))
+    assert done.stdout == "file,wo\n"

@@ -13,6 +13,7 @@ from samples import flat, prose
 from standin import Say, StandIn
 
 import timeslip
+from timeslip import formats
 from timeslip.timeline import outline
 from timeslip.timeline.store import forest_of
 
@@ -126,6 +127,14 @@ async def test_the_providers_overflow_causes_an_eviction_and_a_retry(model, stor
         assert await agent.say(prose(250, turn)) == "ok"
     assert 400 in [request.status for request in model.requests]
     model.provider.violations.clear()
+
+
+async def test_a_result_past_the_limit_does_not_leave_a_langchain_thread_stuck(model, store, monkeypatch):
+    monkeypatch.setattr(formats, "LARGEST_MESSAGE", 2_000)
+    agent = LangChain("chat", model.url, store, BUDGET)
+    model.steps += [calls(("read", {"path": "doc"})), "Too large.", "Yes."]
+    assert [await agent.say("Read it."), await agent.say("Still there?")] == ["Too large.", "Yes."]
+    assert "over the limit" in sent(model)
 
 
 async def test_langchain_needs_no_store_and_no_thread_and_a_lost_store_is_rebuilt(model):

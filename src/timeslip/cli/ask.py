@@ -18,7 +18,7 @@ from timeslip.timeline.timeline import KEEP, Keep
 @click.argument("question")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
 @options.model_option
-@options.budget_option
+@options.budget_option()
 @options.store_option
 @options.json_option
 def ask(

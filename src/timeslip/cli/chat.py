@@ -20,7 +20,7 @@ from timeslip.timeline.timeline import KEEP, Keep
 @click.option("--resume", metavar="ID|NAME", help="Go on from a run, an entry or a named timeline.")
 @click.option("--name", metavar="NAME", help="Keep the conversation under this name.")
 @options.model_option
-@options.budget_option
+@options.budget_option()
 @options.workspace_option
 @options.store_option
 def chat(

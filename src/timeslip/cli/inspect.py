@@ -65,7 +65,8 @@ def diff(a: str, b: str, patch: bool, location: str | None, as_json: bool) -> No
         print_json(asdict(difference) | ({"patch": lines} if patch else {}))
         return
     if difference.fork:
-        say(f"They part at {short(difference.fork)}, with {difference.shared_messages} messages in common.")
+        shared = display.counted(difference.shared_messages, "message")
+        say(f"They part at {short(difference.fork)}, with {shared} in common.")
     else:
         say("They are different conversations.")
     for sign, colour, side in (("-", "red", difference.a), ("+", "green", difference.b)):

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import click
+from click.shell_completion import CompletionItem
 
 from timeslip.core.tokens import parse_budget
 from timeslip.providers import default_model, resolve
@@ -16,10 +17,28 @@ from timeslip.timeline.forest import Forest
 from timeslip.timeline.store import open_forest
 from timeslip.timeline.timeline import KEEP, Keep
 
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def files(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    """Has the shell complete a path. `click.Path` would also check one, and a store may be a URL."""
+    return [CompletionItem(typed, type="file")]
+
+
+def budget_option(default: str = "32k, or less if an embedded model takes less") -> Decorator:
+    return click.option(
+        "--budget",
+        metavar="N",
+        callback=lambda _context, _parameter, text: KEEP if text is None else parse_budget(text),
+        help=f"The most tokens in one request. Default: {default}.",
+    )
+
+
 store_option = click.option(
     "--store",
     "location",
     metavar="S",
+    shell_complete=files,
     help="A path or a postgresql:// URL. Default: TIMESLIP_STORE, or one in your data folder.",
 )
 model_option = click.option(
@@ -28,19 +47,15 @@ model_option = click.option(
     metavar="M",
     help="Such as openai/gpt-4o-mini. Default: TIMESLIP_MODEL, or the embedded one.",
 )
-budget_option = click.option(
-    "--budget",
-    metavar="N",
-    callback=lambda _context, _parameter, text: KEEP if text is None else parse_budget(text),
-    help="The most tokens in one request. Default: 32k, or less for a model that is known to take less.",
+workspace_option = click.option(
+    "--workspace", metavar="DIR", shell_complete=files, help="Save these files at every step, to restore later."
 )
-workspace_option = click.option("--workspace", metavar="DIR", help="Save these files at every step, to restore later.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what would change.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def address_options(*, port: int) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def address_options(*, port: int) -> Decorator:
     host = click.option("--host", default="127.0.0.1", metavar="H", help="Any but loopback needs TIMESLIP_TOKEN.")
     number = click.option(
         "--port", type=click.IntRange(0, 65535), default=port, metavar="P", help=f"Default: {port}. 0 finds a free one."

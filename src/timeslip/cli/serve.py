@@ -18,7 +18,7 @@ from timeslip.timeline.timeline import KEEP, Keep
 
 @click.command()
 @click.option("--upstream", "url", required=True, metavar="URL", help="The provider, with or without its /v1.")
-@options.budget_option
+@options.budget_option("32k")
 @click.option("--record-only", is_flag=True, help="Store every turn, and change no request.")
 @click.option("--no-memory-tools", is_flag=True, help="Keep to the budget, but offer no tools: for models without any.")
 @options.workspace_option
@@ -57,4 +57,8 @@ def serve(
             Policy.budget if budget is KEEP else budget, not no_memory_tools, record_only, folder, fold_restores_files
         )
         app = application(forest, upstream, policy, token)
-        run(app, host, port, lambda address: notice(f"Serving {upstream.host} at {address}. Ctrl-C stops it."))
+
+        def announce(address: str) -> None:
+            notice(f"Serving {upstream.host} at {address}. An OpenAI client's base URL is {address}/v1")
+
+        run(app, host, port, announce)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from timeslip.cli import options
-from timeslip.cli.display import short
+from timeslip.cli.display import counted, short
 from timeslip.cli.terminal import notice, print_json, safe, say
 from timeslip.core.message import Format
 from timeslip.errors import InvalidInput
@@ -50,11 +50,11 @@ def import_(paths: tuple[Path, ...], location: str | None, as_json: bool) -> Non
         print_json({"conversations": found, "added": added, "warnings": warnings, "errors": errors})
     else:
         for c in conversations:
-            say((short(c.head), "cyan"), (f"  {c.messages:>5} messages  {c.source:<17}  ", "dim"), c.file)
+            say((short(c.head), "cyan"), (f"  {counted(c.messages, 'message'):>14}  {c.source:<17}  ", "dim"), c.file)
         for warning in warnings:
             notice(f"warning: {warning}")
         if conversations:
-            say("1 new message." if added == 1 else f"{added:,} new messages.")
+            say(f"{counted(added, 'new message')}.")
     for cause in errors:
         notice(f"timeslip: {cause}")
     if errors:

@@ -7,6 +7,7 @@ from dataclasses import asdict
 import click
 
 from timeslip.cli import options
+from timeslip.cli.display import counted
 from timeslip.cli.terminal import print_json, say
 from timeslip.errors import InvalidInput
 from timeslip.store import upkeep
@@ -29,16 +30,17 @@ def check(rebuild_index: bool, location: str | None, as_json: bool) -> None:
     else:
         for problem in found.problems:
             say((problem, "red"))
-        redacted = f" ({found.redacted:,} more were redacted)" if found.redacted else ""
-        size = f"{found.conversations:,} conversations, {found.entries:,} entries and {found.requests:,} requests"
+        redacted = f" ({found.redacted:,} more redacted)" if found.redacted else ""
+        size = f"{counted(found.conversations, 'conversation')}, {counted(found.entries, 'entry', 'entries')}"
+        size += f" and {counted(found.requests, 'request')}"
         say(f"Checked {size}{redacted}: {'the store is damaged' if found.problems else 'all is well'}.")
     if found.problems:
         sys.exit(1)
 
 
 @click.command()
-@click.argument("source")
-@click.argument("target")
+@click.argument("source", shell_complete=options.files)
+@click.argument("target", shell_complete=options.files)
 def copy(source: str, target: str) -> None:
     """Copy a whole store, ids intact, into a new one. Either may be a path or a postgresql:// URL.
 
@@ -50,4 +52,4 @@ def copy(source: str, target: str) -> None:
             raise InvalidInput("the source and the target are the same store")
         entries = upkeep.copy(old.database, new.database)
         files.share(old, new)
-        say(f"Copied {entries:,} entries to {new.database.location}.")
+        say(f"Copied {counted(entries, 'entry', 'entries')} to {new.database.location}.")

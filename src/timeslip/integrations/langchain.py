@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from timeslip.core.message import Json, ToolSpec, Usage
-from timeslip.errors import needs_extra
+from timeslip.errors import InvalidInput, needs_extra
+from timeslip.formats import accept
 from timeslip.integrations import chat
 from timeslip.integrations.adapter import Adapter, Step, StoreOption, output_spec
 from timeslip.memory.tools import failure
@@ -66,12 +67,12 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolResult]
     ) -> _ToolResult:
-        return handler(self._bound(request))
+        return _recordable(handler(self._bound(request)))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_ToolResult]]
     ) -> _ToolResult:
-        return await handler(self._bound(request))
+        return _recordable(await handler(self._bound(request)))
 
     def _begin(self, request: _Request) -> tuple[Step, _Request]:
         history = [(_recorded(message), message) for message in request.messages]
@@ -147,6 +148,16 @@ def _finished(step: Step, response: _Response) -> _Response:
             usage = Usage(counts["input_tokens"], counts["output_tokens"], read, written)
         step.finish(_recorded(reply), usage)
     return response
+
+
+def _recordable(result: _ToolResult) -> _ToolResult:
+    """A result past our limits would stay in the thread's state, and fail every later request."""
+    if isinstance(result, ToolMessage):
+        try:
+            accept(_recorded(result), "chat")
+        except InvalidInput as error:
+            return result.model_copy(update={"content": failure(error).text, "status": "error"})
+    return result
 
 
 def _recorded(message: AnyMessage) -> Json:
