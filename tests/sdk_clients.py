@@ -6,6 +6,7 @@ import json
 import anthropic
 import httpx2
 import openai
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 PROTOCOLS = ("chat", "anthropic", "responses")
 _SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
@@ -52,7 +53,7 @@ class Client:
     def _chat(self):
         arguments = {"model": self.model, "messages": [{"role": "system", "content": self.system}, *self.history]}
         if self.stream:
-            state = openai.lib.streaming.chat.ChatCompletionStreamState()
+            state = ChatCompletionStreamState()
             self.events = list(self.sdk.chat.completions.create(**arguments, **self.options, stream=True))
             for chunk in self.events:
                 state.handle_chunk(chunk)

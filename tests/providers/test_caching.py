@@ -40,6 +40,7 @@ def measure(format, budget, turns=500):
     return sum(repeated) / sum(sizes), max(sizes), sum(costs)
 
 
+@pytest.mark.slow
 def test_over_500_turns_at_32k_nine_tenths_of_the_input_repeats_the_previous_request():
     share, peak, _ = measure("anthropic", 32_000)  # the format that rewrites most, with its cache marks
     assert share >= 0.9

@@ -21,7 +21,7 @@ expect.set_options(timeout=20_000)
 HOSTILE = '</script><script>alert(1)</script><img src=x onerror="alert(2)"><a href="javascript:alert(3)">$data</a><!--'
 
 
-@pytest.fixture(params=["served", "exported"])
+@pytest.fixture(params=["served", pytest.param("exported", marks=pytest.mark.slow)])
 def address(request, viewer, tmp_path):
     """Gives the address of an entry."""
 
