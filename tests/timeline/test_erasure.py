@@ -14,6 +14,7 @@ import timeslip
 from timeslip.testing import ScriptedModel, call
 from timeslip.timeline import outline
 from timeslip.timeline.checking import check
+from timeslip.timeline.secret import Secret
 from timeslip.timeline.store import forest_of
 
 SECRET = 'zq7vkx9wjm/p4"t8hgy2c-rb5nfd3xs6'
@@ -125,10 +126,43 @@ def test_a_long_key_goes_from_pages_and_numbered_listings_that_never_held_all_of
     assert check(forest_of(store)).problems == []
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "postgresql://app:{}@db-prod.cluster-abc123def456.eu-west-1.rds.example.com:5432/agents",
+        "eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9.eyJ{0}{0}{0}{0}{0}{0}{0}",
+    ],
+    ids=["url", "token"],
+)
+def test_a_secret_that_looks_like_another_is_left_whole(store, form):
+    t, other = store.start(), user(form.format("Hunter2Hunter2"))
+    t.append(user(form.format(SECRET)))
+    t.append(other)
+    store.redact(form.format(SECRET))
+    assert list(t.history()) == [user("[redacted]"), other]
+
+
+def test_a_short_secret_of_several_lines_goes_from_a_page_that_ends_inside_it():
+    secret = "-----BEGIN KEY-----\n" + "\n".join(PIECES) + "\n-----END KEY-----"
+    pages = [f"Before.\n{secret[:36]}", f"{secret[36:]}\nAfter."]
+    assert Secret(secret).masked(pages, cut=True) == ["Before.\n[redacted]", "[redacted]\nAfter."]
+
+
+def test_masking_changes_nothing_else_in_json_and_splits_no_escape():
+    compact = '{"card":4111111111111111,"v":[1.10,1E5],"in":"4111111111111111"}'
+    masked = Secret("4111111111111111").masked(compact)
+    assert re.fullmatch(r'\{"card":"(.+)","v":\[1\.10,1E5\],"in":"\1"\}', masked)
+    assert "4111" not in masked
+    lines = textwrap.wrap(base64.b64encode(random.Random(0).randbytes(192)).decode(), 64)
+    arguments = json.dumps({"command": f'grep "{lines[1]}" key.json'})
+    masked = Secret(json.dumps({"key": "\n".join(lines)})).masked(arguments)
+    assert json.loads(masked) == {"command": 'grep "[redacted]" key.json'}
+
+
 def test_padding_in_a_secret_is_not_taken_out_of_everything_else(store):
     t = store.start()
     t.append(picture := user("A" * 100))
-    assert store.redact(f"{SECRET}{'A' * 60}").entries == 0
+    assert store.redact(f"{SECRET}{'A' * 200}").entries == 0
     assert list(t.history()) == [picture]
 
 

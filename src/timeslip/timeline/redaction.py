@@ -10,7 +10,7 @@ from timeslip.errors import InvalidInput
 from timeslip.store import codec, index
 from timeslip.store.database import SEVERAL
 from timeslip.timeline.forest import Forest
-from timeslip.timeline.secret import STRETCH, Secret
+from timeslip.timeline.secret import Secret
 
 _THEIRS = ("chat", "anthropic", "responses", "rows", "old", "table")  # fields in which a number may be the secret
 _IDS = ("files", "source", "before", "parent_run", "view", "trace")  # fields of ours, whose ids must stay as they are
@@ -49,7 +49,7 @@ def redact(forest: Forest, text: str, *, dry_run: bool = False) -> Redacted:
         "the model's provider, and any reasoning that it encrypted: revoke the secret",
         "backups, exports, imported logs, the cache of documents, and a client's or a framework's own history",
         "other spellings of it, such as in another case, in base64 or in a picture",
-        f"pieces of under {STRETCH} characters that a tool or a model cut from it",
+        "short pieces that a tool or a model cut from it",
         *(
             f"the path, files and snapshots of {secret.masked(workspace)}: to free the snapshots, "
             "delete the conversation here and in any copy of the store"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from typing import Any
 
 from timeslip.core.tokens import estimate
@@ -11,7 +12,9 @@ from timeslip.formats.wire import dumps, parse_arguments
 MASK = "[redacted]"
 _SHORT_MASK = "***"
 SHORTEST, LONGEST = 8, 100_000
-STRETCH = 40  # characters of it, which are masked wherever they are. The header of a PEM file is shorter.
+# A key of `LONG` characters is often read in pages or lines, so any `STRETCH` of it is masked too. That is less than a
+# line of a PEM file, and more than the header that all such files, or all web tokens, have in common.
+LONG, STRETCH = 200, 60
 _SHORTEST_PIECE = 6
 _FEWEST_DISTINCT = 8
 _STRIDE = STRETCH // 2
@@ -29,20 +32,24 @@ def _spellings(text: str) -> list[str]:
     return sorted(found, key=lambda one: (-len(one), one))
 
 
+def _slices(text: str, size: int) -> set[str]:
+    spellings = {text, dumps(text)[1:-1]} if len(text) >= LONG else set()
+    return {one[i : i + size] for one in spellings for i in range(len(one) - size + 1)}
+
+
 class Secret:
     def __init__(self, text: str) -> None:
         if not isinstance(text, str) or not SHORTEST <= len(text.strip()) <= LONGEST or text in MASK:
             raise InvalidInput(f"the text to redact must have {SHORTEST} to {LONGEST:,} characters")
         self._text = text
         self._spellings = _spellings(text)
-        # Padding and indentation are no part of a secret, and are found in much else.
-        self._stretches = {one for one in self._slices(STRETCH) if len(set(one)) >= _FEWEST_DISTINCT}
-        self._strides = self._slices(_STRIDE)
-        # A view that fitted its budget must still fit.
-        self._mask = MASK if estimate(MASK) <= estimate(text) else _SHORT_MASK
-
-    def _slices(self, size: int) -> set[str]:
-        return {one[i : i + size] for one in self._spellings for i in range(len(one) - size + 1)}
+        # Padding and indentation are no part of a secret. A stretch that ended in a backslash could split an escape.
+        self._stretches = {
+            one for one in _slices(text, STRETCH) if len(set(one)) >= _FEWEST_DISTINCT and one[-1] != "\\"
+        }
+        self._strides = _slices(text, _STRIDE)
+        # A view that fitted its budget must still fit, though a number may gain quotes.
+        self._mask = MASK if estimate(dumps(MASK) if text.isdecimal() else MASK) <= estimate(text) else _SHORT_MASK
 
     def masked(self, value: Any, *, cut: bool = False, numbers: bool = False) -> Any:
         """With `cut`, the value is a copy that we made, where a page or a line may end in the middle of the secret."""
@@ -68,7 +75,8 @@ class Secret:
         for spelling in self._spellings:
             text = text.replace(spelling, mask)
         text = self._without_stretches(text) if self._stretches else text
-        for spelling in self._spellings if cut else ():
+        # As it was given first: another spelling would take only its first line, and so hide the rest.
+        for spelling in dict.fromkeys([self._text, *self._spellings]) if cut else ():
             text = _without_ends(_without_ends(text, spelling, mask)[::-1], spelling[::-1], mask[::-1])[::-1]
         return text
 
@@ -79,16 +87,18 @@ class Secret:
         for stride in range(0, len(text), _STRIDE):
             if text[stride : stride + _STRIDE] in self._strides:
                 for start in range(max(0, stride - _STRIDE + 1), stride + 1):
-                    if text[start : start + STRETCH] in self._stretches:
+                    if text[start : start + STRETCH] in self._stretches and text[start - 1 : start] != "\\":
                         kept += [text[end:start], self._mask] if start > end or not kept else []
                         end = start + STRETCH
         return "".join(kept) + text[end:]
 
     def _still_json(self, old: str, new: str) -> str:
         """A call's arguments must still parse, though the secret was a bare number in them."""
-        if new != old and '"' not in self._text and parse_arguments(new) is None and (parsed := parse_arguments(old)):
-            return dumps(masked) if (masked := self.masked(parsed, numbers=True)) != parsed else new
-        return new
+        if new == old or parse_arguments(new) is not None or parse_arguments(old) is None:
+            return new
+        string_or_number = rf'("(?:[^"\\]|\\.)*+")|[-\d.]*+{re.escape(self._mask)}[\d.]*'
+        quoted = re.sub(string_or_number, lambda found: found[1] or f'"{found[0]}"', new)
+        return new if parse_arguments(quoted) is None else quoted
 
 
 def _without_ends(text: str, secret: str, mask: str) -> str:
