@@ -187,7 +187,9 @@ def test_a_transaction_too_large_to_keep_a_log_of_is_not_repeated(postgres, monk
         assert list(store.timeline("main").history()) == [user("Small.")]
 
 
-@pytest.mark.parametrize("keywords", [f"host=127.0.0.1 password={PASSWORD}", f"port=1 dbname = a password={PASSWORD}"])
+@pytest.mark.parametrize(
+    "keywords", [f"host=127.0.0.1 password={PASSWORD}", f"sslrootcert=/a dbname = a password={PASSWORD}"]
+)
 def test_connection_keywords_are_not_taken_for_a_files_name(keywords, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(timeslip.InvalidInput, match="postgresql:// URL") as refusal:

@@ -264,6 +264,7 @@ def test_a_conversation_outlives_its_workspace(store, work):
         store.start().rewind(store.start().head, restore_files=True)
 
 
+@pytest.mark.slow
 def test_unchanged_content_is_stored_once_and_deleting_frees_it(store, work, tmp_path):
     put(work, {"shared": "kept"})
     other, noise = store.start(workspace=work), random.Random(0).randbytes(2**20)
@@ -299,6 +300,32 @@ def test_a_store_and_its_copy_each_keep_the_snapshots_until_both_delete_them(sto
         assert (work / "binary").read_bytes() == noise
         other.delete(id)
     assert size(repository.home()) < 20_000
+
+
+@pytest.mark.parametrize("restored", [False, True])
+def test_what_only_a_backup_kept_is_freed_once_it_has_gone_unless_it_was_restored(location, work, tmp_path, restored):
+    backup = tmp_path / "backup.db"
+    with timeslip.open(location) as store:
+        put(work, {"binary": random.Random(0).randbytes(2**18)})
+        id = store.start(workspace=work).append(user("Go."))
+        assert cli("copy", location, backup).returncode == 0
+        (work / "binary").unlink()
+        store.delete(id)
+    backup.replace(location) if restored else backup.unlink()
+    with timeslip.open(location) as store:
+        store.delete(store.start(workspace=work).head)
+        assert (size(repository.home()) > 2**18) == restored
+        if restored:
+            assert store.restore(id).changes == [FileChange("binary", "added")]
+
+
+def test_a_copy_that_cannot_share_the_snapshots_copies_nothing(store, location, work, tmp_path):
+    store.start(workspace=work)
+    (lock := repository.Repository(work.resolve()).path / "timeslip.lock").unlink()
+    lock.mkdir()
+    assert "cannot work on" in cli("copy", location, tmp_path / "copy.db").stderr
+    lock.rmdir()
+    assert "Copied 1 entry" in cli("copy", location, tmp_path / "copy.db").stdout
 
 
 @pytest.mark.slow

@@ -50,6 +50,7 @@ def copy(source: str, target: str) -> None:
     with closing(old.database), closing((new := open_forest(target)).database):
         if old.database.identity == new.database.identity:
             raise InvalidInput("the source and the target are the same store")
-        entries = upkeep.copy(old.database, new.database)
-        files.share(old, new)
+        with new.database.transaction():
+            entries = upkeep.copy(old.database, new.database)
+            files.share(old, new)
         say(f"Copied {counted(entries, 'entry', 'entries')} to {new.database.location}.")

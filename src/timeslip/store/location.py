@@ -8,7 +8,7 @@ from timeslip.store.database import Database
 from timeslip.store.sqlite import SQLite
 
 _POSTGRES = ("postgresql://", "postgres://")
-_KEYWORDS = re.compile(r"(?i)([^/]*[\s;])?(host|hostaddr|dbname|user|password|service)\s*=")
+_KEYWORDS = re.compile(r"(?i)(^|[\s;])(host|hostaddr|dbname|password|service)\s*=")
 
 
 def connect(location: str | os.PathLike[str], *, create: bool) -> Database:
@@ -21,7 +21,9 @@ def connect(location: str | os.PathLike[str], *, create: bool) -> Database:
         from timeslip.store.postgres import Postgres
 
         return Postgres(written, shown(written), create=create)
-    if _KEYWORDS.match(written):  # as a path, it would put the password in a file's name
+    if isinstance(location, str) and _KEYWORDS.search(
+        location
+    ):  # as a path, it would put the password in a file's name
         raise InvalidInput("a PostgreSQL store is named by a postgresql:// URL, not by keywords such as host=")
     if not written or "\0" in written or "://" in written:
         what = f"a {written.partition('://')[0]}:// URL" if "://" in written else repr(location)

@@ -8,10 +8,10 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import product
+from itertools import filterfalse, product
 from pathlib import Path
 from typing import Literal
 
@@ -219,13 +219,24 @@ class Snapshots:
                     with suppress(FileExistsError):
                         os.link(ref, theirs / ref.name)  # so that a daily backup costs no space
 
-    def free(self, conversations: Sequence[str]) -> None:
-        """A copy of the store that is still there keeps its own."""
+    def free(self, conversations: Sequence[str], *, is_back: Callable[[str], bool]) -> None:
+        """A copy of the store keeps its own while it is there, so those are tried again each time.
+
+        `is_back` says whether a conversation that was deleted is in the store again, as from a backup.
+        """
         if not (repository := self.repository).exists:
             return
         with repository.locked():
+            waiting, stores = repository.note("waiting"), repository.note("stores")
+            conversations = [*conversations, *filterfalse(is_back, waiting.get(self._store, []))]
             for name, conversation in product(self._names(), conversations):
                 shutil.rmtree(repository.path / self._refs(conversation, name), ignore_errors=True)
+            kept = {
+                one
+                for one, name in product(conversations, stores)
+                if (repository.path / self._refs(one, name)).exists()
+            }
+            repository.set_note("waiting", waiting | {self._store: sorted(kept)})
             (repository.path / "index").unlink(missing_ok=True)
             repository.write("HEAD", b"ref: refs/heads/none\n")
             repository.set_note("last", {})
