@@ -1,5 +1,6 @@
 """What a long run costs. The stand-in counts and prices each request without HTTP, for speed."""
 
+import pytest
 from samples import prose
 from standin import Say, answer
 from standin.cache import Cache
