@@ -11,6 +11,7 @@ from samples import assistant, calling, chatter, cli, flat, prose, result, user
 from standin import Say, StandIn
 
 import timeslip
+from timeslip.core import wording
 from timeslip.testing import ScriptedModel, call
 from timeslip.timeline import outline
 from timeslip.timeline.checking import check
@@ -146,6 +147,66 @@ def test_a_short_secret_of_several_lines_goes_from_a_page_that_ends_inside_it():
     secret = "-----BEGIN KEY-----\n" + "\n".join(PIECES) + "\n-----END KEY-----"
     pages = [f"Before.\n{secret[:36]}", f"{secret[36:]}\nAfter."]
     assert Secret(secret).masked(pages, cut=True) == ["Before.\n[redacted]", "[redacted]\nAfter."]
+
+
+SHORT_BODY, LONG_BODY = (base64.b64encode(random.Random(0).randbytes(size)).decode() for size in (48, 1_218))
+ESCAPINGS = {
+    "plain": str,
+    "python": json.dumps,
+    "twice": lambda text: json.dumps(json.dumps(text)),
+    "php": lambda text: json.dumps(text).replace("/", "\\/"),
+    "dotnet": lambda text: json.dumps(text).replace("+", "\\u002B"),
+}
+
+
+def pem(body):
+    return "\n".join(["-----BEGIN PRIVATE KEY-----", *textwrap.wrap(body, 64), "-----END PRIVATE KEY-----"])
+
+
+def pieces_of(body, text):
+    return [piece for start in range(len(body) - 9) if (piece := body[start : start + 10]) in text]
+
+
+@pytest.mark.parametrize("escaping", ESCAPINGS)
+@pytest.mark.parametrize("body", [SHORT_BODY, LONG_BODY], ids=["short", "long"])
+def test_a_key_goes_from_two_pages_wherever_they_part(body, escaping):
+    secret, text = Secret(pem(body)), f"Before.\n{ESCAPINGS[escaping](pem(body))}\nAfter."
+    for edge in {*range(150), *range(max(0, len(text) - 150), len(text))}:
+        pages = [wording.page(3, "tool", n, 2, part) for n, part in enumerate([text[:edge], text[edge:]], 1)]
+        masked = secret.masked(pages, cut=True)
+        assert pieces_of(body, flat(masked)) == [], edge
+        assert [page.split("\n")[0] for page in masked] == [page.split("\n")[0] for page in pages]
+
+
+@pytest.mark.parametrize("escape", [str, json.dumps])
+@pytest.mark.parametrize(
+    ("secret", "laid_out"),
+    [
+        (pem(SHORT_BODY), lambda key: "\n".join(f"{n:>6}\t{line}" for n, line in enumerate(key.split("\n")))),
+        (pem(SHORT_BODY), lambda key: textwrap.indent(key, "  ")),
+        (pem(SHORT_BODY), lambda key: key.replace("\n", "\r\n")),
+        (SHORT_BODY, lambda key: "\n  ".join(textwrap.wrap(key, 25))),
+    ],
+    ids=["numbered", "indented", "crlf", "wrapped"],
+)
+def test_a_short_key_goes_however_it_was_laid_out(store, secret, laid_out, escape):
+    t = store.start()
+    t.append(user(escape(f"Key:\n{laid_out(secret)}\nEnd.")))
+    assert store.redact(secret).entries == 1
+    assert pieces_of(SHORT_BODY, flat(list(t.history()))) == []
+
+
+@pytest.mark.parametrize(("given", "stored"), [("\n", "\r\n"), ("\r\n", "\n")])
+def test_a_long_key_goes_whole_whatever_its_line_endings(given, stored):
+    key = pem(LONG_BODY)
+    assert Secret(key.replace("\n", given)).masked(json.dumps(key.replace("\n", stored))) == '"[redacted]"'
+
+
+@pytest.mark.parametrize("number", ["0.12345678e-5", "1234567812345678", "-912345678.5"])
+def test_json_stays_json_when_the_secret_was_part_of_a_number(number):
+    masked = Secret("12345678").masked(f'{{"a":{number},"b":1}}')
+    assert json.loads(masked)["b"] == 1
+    assert "12345678" not in masked
 
 
 def test_masking_changes_nothing_else_in_json_and_splits_no_escape():

@@ -12,8 +12,8 @@ from timeslip.formats.wire import dumps, parse_arguments
 MASK = "[redacted]"
 _SHORT_MASK = "***"
 SHORTEST, LONGEST = 8, 100_000
-# A key of `LONG` characters is often read in pages or lines, so any `STRETCH` of it is masked too. That is less than a
-# line of a PEM file, and more than the header that all such files, or all web tokens, have in common.
+# A key of `LONG` characters, or of several lines, is often read in pages or lines, so any `STRETCH` of it is masked
+# too. That is less than a line of a PEM file, and more than the header that all such files have in common.
 LONG, STRETCH = 200, 60
 _SHORTEST_PIECE = 6
 _FEWEST_DISTINCT = 8
@@ -26,15 +26,23 @@ def _spellings(text: str) -> list[str]:
     """Longest first. A call's arguments are JSON inside JSON, and so is much of what tools return."""
     escaped = json.dumps(text)[1:-1]
     found = {text, escaped.translate(_GO_ESCAPES), escaped.translate(_DOTNET_ESCAPES)}
+    found |= {re.sub("\r?\n", ending, text) for ending in ("\n", "\r\n")}
     for _ in range(3):
         found |= {json.dumps(one, ensure_ascii=plain)[1:-1] for one in found for plain in (True, False)}
     found |= {one.replace("/", "\\/") for one in found} | {" ".join(text.split())}
     return sorted(found, key=lambda one: (-len(one), one))
 
 
-def _slices(text: str, size: int) -> set[str]:
-    spellings = {text, dumps(text)[1:-1]} if len(text) >= LONG else set()
+def _slices(spellings: list[str], size: int) -> set[str]:
     return {one[i : i + size] for one in spellings for i in range(len(one) - size + 1)}
+
+
+def _rewrapped(text: str) -> re.Pattern[str] | None:
+    """The whole text, wrapped or indented in any way. A shorter one might occur so by chance."""
+    characters = "".join(text.split())
+    if not _STRIDE <= len(characters) < LONG:
+        return None
+    return re.compile(r"(?:\s|\\+[nrt])*+".join(map(re.escape, characters)))
 
 
 class Secret:
@@ -43,11 +51,16 @@ class Secret:
             raise InvalidInput(f"the text to redact must have {SHORTEST} to {LONGEST:,} characters")
         self._text = text
         self._spellings = _spellings(text)
-        # Padding and indentation are no part of a secret. A stretch that ended in a backslash could split an escape.
+        self._rewrapped = _rewrapped(text)
+        sliced = self._spellings if len(text) >= LONG or "\n" in text.strip() else []
+        # Padding and indentation are no part of a secret, nor is the line break before or after it. A stretch that
+        # ended in a backslash could split an escape.
         self._stretches = {
-            one for one in _slices(text, STRETCH) if len(set(one)) >= _FEWEST_DISTINCT and one[-1] != "\\"
+            one
+            for one in _slices(sliced, STRETCH)
+            if len(set(one)) >= _FEWEST_DISTINCT and one == one.strip("\n").rstrip("\\")
         }
-        self._strides = _slices(text, _STRIDE)
+        self._strides = _slices(sliced, _STRIDE)
         # A view that fitted its budget must still fit, though a number may gain quotes.
         self._mask = MASK if estimate(dumps(MASK) if text.isdecimal() else MASK) <= estimate(text) else _SHORT_MASK
 
@@ -74,6 +87,7 @@ class Secret:
         mask = self._mask
         for spelling in self._spellings:
             text = text.replace(spelling, mask)
+        text = self._rewrapped.sub(mask, text) if self._rewrapped else text
         text = self._without_stretches(text) if self._stretches else text
         # As it was given first: another spelling would take only its first line, and so hide the rest.
         for spelling in dict.fromkeys([self._text, *self._spellings]) if cut else ():
@@ -96,7 +110,7 @@ class Secret:
         """A call's arguments must still parse, though the secret was a bare number in them."""
         if new == old or parse_arguments(new) is not None or parse_arguments(old) is None:
             return new
-        string_or_number = rf'("(?:[^"\\]|\\.)*+")|[-\d.]*+{re.escape(self._mask)}[\d.]*'
+        string_or_number = rf'("(?:[^"\\]|\\.)*+")|[-\d.]*+(?:{re.escape(self._mask)}[-+\d.eE]*+)+'
         quoted = re.sub(string_or_number, lambda found: found[1] or f'"{found[0]}"', new)
         return new if parse_arguments(quoted) is None else quoted
 
@@ -106,7 +120,9 @@ def _without_ends(text: str, secret: str, mask: str) -> str:
     start = text.find(secret[:_SHORTEST_PIECE])
     while start >= 0:
         end = start + len(os.path.commonprefix([text[start : start + len(secret)], secret]))  # noqa: RUF071 - not paths
-        if text[end : end + 1] in ("", "\n", "…"):
-            text, end = text[:start] + mask + text[end:], start + len(mask)
+        # Where the secret was cut at a line's end, the match may run on into the line after.
+        edge = end if text[end : end + 1] in ("", "\n", "…") else text.rfind("\n", start + _SHORTEST_PIECE, end)
+        if edge >= 0:
+            text, end = text[:start] + mask + text[edge:], start + len(mask)
         start = text.find(secret[:_SHORTEST_PIECE], end)
     return text
