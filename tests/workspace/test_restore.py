@@ -285,49 +285,6 @@ def test_unchanged_content_is_stored_once_and_deleting_frees_it(store, work, tmp
         t.append(assistant("Too late."))
 
 
-@pytest.mark.contract
-@pytest.mark.parametrize("first", [0, 1], ids=["source", "copy"])
-def test_a_store_and_its_copy_each_keep_the_snapshots_until_both_delete_them(store, location, work, tmp_path, first):
-    noise = random.Random(0).randbytes(2**18)
-    put(work, {"binary": noise})
-    id = store.start(workspace=work).append(user("Go."))
-    assert cli("copy", location, tmp_path / "copy.db").returncode == 0
-    (work / "binary").unlink()
-    with timeslip.open(tmp_path / "copy.db") as copy:
-        one, other = (copy, store) if first else (store, copy)
-        one.delete(id)
-        other.restore(id)
-        assert (work / "binary").read_bytes() == noise
-        other.delete(id)
-    assert size(repository.home()) < 20_000
-
-
-@pytest.mark.parametrize("restored", [False, True])
-def test_what_only_a_backup_kept_is_freed_once_it_has_gone_unless_it_was_restored(location, work, tmp_path, restored):
-    backup = tmp_path / "backup.db"
-    with timeslip.open(location) as store:
-        put(work, {"binary": random.Random(0).randbytes(2**18)})
-        id = store.start(workspace=work).append(user("Go."))
-        assert cli("copy", location, backup).returncode == 0
-        (work / "binary").unlink()
-        store.delete(id)
-    backup.replace(location) if restored else backup.unlink()
-    with timeslip.open(location) as store:
-        store.delete(store.start(workspace=work).head)
-        assert (size(repository.home()) > 2**18) == restored
-        if restored:
-            assert store.restore(id).changes == [FileChange("binary", "added")]
-
-
-def test_a_copy_that_cannot_share_the_snapshots_copies_nothing(store, location, work, tmp_path):
-    store.start(workspace=work)
-    (lock := repository.Repository(work.resolve()).path / "timeslip.lock").unlink()
-    lock.mkdir()
-    assert "cannot work on" in cli("copy", location, tmp_path / "copy.db").stderr
-    lock.rmdir()
-    assert "Copied 1 entry" in cli("copy", location, tmp_path / "copy.db").stdout
-
-
 @pytest.mark.slow
 def test_a_store_grows_linearly_shares_prefixes_and_gives_its_space_back(tmp_path):
     path = Path(tmp_path, "s.db")

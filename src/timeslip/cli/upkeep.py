@@ -51,6 +51,7 @@ def copy(source: str, target: str) -> None:
         if old.database.identity == new.database.identity:
             raise InvalidInput("the source and the target are the same store")
         with new.database.transaction():
-            entries = upkeep.copy(old.database, new.database)
-            files.share(old, new)
+            upkeep.require_empty(new.database)
+            with files.sharing(old, new):
+                entries = upkeep.copy(old.database, new.database)
         say(f"Copied {counted(entries, 'entry', 'entries')} to {new.database.location}.")

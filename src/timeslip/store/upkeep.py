@@ -16,12 +16,17 @@ _TABLES: dict[str, tuple[str, int | str | bytes]] = {
 }
 
 
+def require_empty(target: Database) -> None:
+    """Inside a transaction, which then keeps other copies out."""
+    target.lock("copy")
+    if target.rows("SELECT 1 FROM segments LIMIT 1"):
+        raise InvalidInput(f"{target.location} already has conversations: copy into a new store")
+
+
 def copy(source: Database, target: Database) -> int:
     """Copy the source as it is at one moment, all or nothing. Returns the number of entries."""
     with source.snapshot(), target.transaction():
-        target.lock("copy")
-        if target.rows("SELECT 1 FROM segments LIMIT 1"):
-            raise InvalidInput(f"{target.location} already has conversations: copy into a new store")
+        require_empty(target)
         target.rows("DELETE FROM settings")
         for table, (columns, last) in _TABLES.items():
             key, places = columns.partition(",")[0], ", ".join("?" for _ in columns.split(","))

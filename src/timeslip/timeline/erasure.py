@@ -27,6 +27,6 @@ def delete(forest: Forest, conversations: Collection[int], *, before: float = ma
             forest.tree.remove(conversation)
     forest.forget()
     for workspace, roots in workspaces.items():
-        files.snapshots_of(forest, workspace).free(roots, is_back=lambda root: bool(forest.tree.many([root])))
+        files.free(forest, workspace, roots)
     forest.database.scrub()
     return len(doomed)

@@ -5,7 +5,8 @@ import re
 import shlex
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -64,10 +65,24 @@ def roots_by_workspace(forest: Forest, conversations: Iterable[int]) -> dict[str
     return found
 
 
-def share(source: Forest, copy: Forest) -> None:
-    """Have the snapshots on this machine kept for a copy too, whatever is then deleted from its source."""
-    for workspace, roots in roots_by_workspace(copy, (number for number, _ in copy.tree.conversations())).items():
-        snapshots_of(source, workspace).share(roots, copy.database.identity)
+def free(forest: Forest, workspace: str, roots: Sequence[str]) -> None:
+    snapshots_of(forest, workspace).free(roots, holds=lambda root: bool(forest.tree.many([root])))
+
+
+@contextmanager
+def sharing(source: Forest, copy: Forest) -> Iterator[None]:
+    """Around a copy: keep this machine's snapshots for it too, whatever its source deletes, even meanwhile."""
+
+    def share(forest: Forest) -> set[str]:
+        found = roots_by_workspace(forest, [number for number, _ in forest.tree.conversations()])
+        for workspace, roots in found.items():
+            snapshots_of(copy, workspace).share(roots)
+        return set(found)
+
+    before = share(source)
+    yield
+    for workspace in before | share(copy):
+        free(copy, workspace, [])  # what an earlier backup of the same name had, and this one has not
 
 
 def at(forest: Forest, entry: Entry) -> tuple[Snapshots, str]:

@@ -6,18 +6,17 @@ one, so that `git status` finds what has changed since.
 
 import json
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import filterfalse, product
 from pathlib import Path
 from typing import Literal
 
 from timeslip.errors import InvalidInput, WorkspaceError
+from timeslip.workspace.claims import Claims
 from timeslip.workspace.ignored import outer_rules
-from timeslip.workspace.repository import Repository, home, short_hash
+from timeslip.workspace.repository import Repository, home
 from timeslip.workspace.survey import fields, include, is_git_directory, survey_of
 
 DRAFT = ".timeslip-restoring-"  # begins the name of a file that a restore has not finished writing
@@ -77,7 +76,7 @@ class Snapshots:
     def __init__(self, workspace: Path, store: str) -> None:
         self.workspace = workspace
         self.repository = Repository(workspace)
-        self._store = store
+        self._claims = Claims(self.repository, store)
 
     def take(self, conversation: str | None, *, reread: Sequence[str] = (), even: Sequence[str] = ()) -> str:
         """Returns the snapshot's id, which is kept until `conversation` is freed.
@@ -90,29 +89,15 @@ class Snapshots:
         if not self.workspace.is_dir() or self.workspace.resolve() != self.workspace:
             raise WorkspaceError(f"the workspace {self.workspace} is no longer there")
         with repository.locked():
-            self._enrol(self._store)
             for _ in range(_ATTEMPTS - 1):
                 with suppress(WorkspaceError):  # a file may have changed while git read it
                     id = self._commit(reread, even)
                     break
             else:
                 id = self._commit(reread, even)
-            if conversation and not (repository.path / (ref := f"{self._refs(conversation)}/{id}")).exists():
-                (repository.path / f"{ref}.lock").unlink(missing_ok=True)
-                repository.git("update-ref", ref, id)
+            if conversation:
+                self._claims.keep(conversation, id)
             return id
-
-    def _enrol(self, store: str) -> None:
-        if store not in (stores := self.repository.note("stores")):
-            self.repository.set_note("stores", stores | {store: True})
-
-    def _names(self) -> list[str]:
-        """The store's, and any that it may have had before it was moved."""
-        known = self.repository.note("stores")
-        return [self._store, *(store for store in known if os.path.isabs(store) and not os.path.exists(store))]
-
-    def _refs(self, conversation: str, store: str | None = None) -> str:
-        return f"refs/{short_hash(store or self._store)}/{conversation}"
 
     def _forget(self, paths: Sequence[bytes]) -> None:
         if paths:
@@ -206,40 +191,22 @@ class Snapshots:
             except WorkspaceError as error:
                 raise WorkspaceError(f"a snapshot has been freed or damaged ({error})") from error
 
-    def share(self, conversations: Sequence[str], store: str) -> None:
-        """Keep these conversations' snapshots until another store has freed them too."""
+    def share(self, conversations: Sequence[str]) -> None:
+        """Keep other stores' snapshots of these conversations until this one has freed them too."""
+        if self.repository.exists:
+            with self.repository.locked():
+                self._claims.join(conversations)
+
+    def free(self, conversations: Sequence[str], *, holds: Callable[[str], bool]) -> None:
+        """A copy of the store keeps its own. `holds` says whether a conversation is in this store."""
         if not (repository := self.repository).exists:
             return
         with repository.locked():
-            self._enrol(store)
-            for name, conversation in product(self._names(), conversations):
-                theirs = repository.path / self._refs(conversation, store)
-                for ref in (repository.path / self._refs(conversation, name)).glob("?" * 40):
-                    theirs.mkdir(parents=True, exist_ok=True)
-                    with suppress(FileExistsError):
-                        os.link(ref, theirs / ref.name)  # so that a daily backup costs no space
-
-    def free(self, conversations: Sequence[str], *, is_back: Callable[[str], bool]) -> None:
-        """A copy of the store keeps its own while it is there, so those are tried again each time.
-
-        `is_back` says whether a conversation that was deleted is in the store again, as from a backup.
-        """
-        if not (repository := self.repository).exists:
-            return
-        with repository.locked():
-            waiting, stores = repository.note("waiting"), repository.note("stores")
-            conversations = [*conversations, *filterfalse(is_back, waiting.get(self._store, []))]
-            for name, conversation in product(self._names(), conversations):
-                shutil.rmtree(repository.path / self._refs(conversation, name), ignore_errors=True)
-            kept = {
-                one
-                for one, name in product(conversations, stores)
-                if (repository.path / self._refs(one, name)).exists()
-            }
-            repository.set_note("waiting", waiting | {self._store: sorted(kept)})
+            if not (freed := self._claims.settle(conversations, holds).union(conversations)):
+                return
             (repository.path / "index").unlink(missing_ok=True)
             repository.write("HEAD", b"ref: refs/heads/none\n")
             repository.set_note("last", {})
-            if repository.note("restoring").get("conversation") in conversations:
+            if repository.note("restoring").get("conversation") in freed:
                 repository.set_note("restoring", {})
             repository.git("prune", "--expire=now", in_workspace=False)
