@@ -50,8 +50,5 @@ def copy(source: str, target: str) -> None:
     with closing(old.database), closing((new := open_forest(target)).database):
         if old.database.identity == new.database.identity:
             raise InvalidInput("the source and the target are the same store")
-        with new.database.transaction():
-            upkeep.require_empty(new.database)
-            with files.sharing(old, new):
-                entries = upkeep.copy(old.database, new.database)
+        entries = upkeep.copy(old.database, new.database, within=files.sharing(old, new))
         say(f"Copied {counted(entries, 'entry', 'entries')} to {new.database.location}.")

@@ -1,5 +1,7 @@
 """Copying a whole store, and building its index afresh."""
 
+from contextlib import AbstractContextManager
+
 from timeslip.errors import InvalidInput
 from timeslip.store import index
 from timeslip.store.database import Database
@@ -16,28 +18,31 @@ _TABLES: dict[str, tuple[str, int | str | bytes]] = {
 }
 
 
-def require_empty(target: Database) -> None:
-    """Inside a transaction, which then keeps other copies out."""
-    target.lock("copy")
-    if target.rows("SELECT 1 FROM segments LIMIT 1"):
-        raise InvalidInput(f"{target.location} already has conversations: copy into a new store")
+def copy(source: Database, target: Database, *, within: AbstractContextManager[None]) -> int:
+    """Copy the source as it is at one moment, all or nothing. Returns the number of entries.
 
-
-def copy(source: Database, target: Database) -> int:
-    """Copy the source as it is at one moment, all or nothing. Returns the number of entries."""
-    with source.snapshot(), target.transaction():
-        require_empty(target)
-        target.rows("DELETE FROM settings")
-        for table, (columns, last) in _TABLES.items():
-            key, places = columns.partition(",")[0], ", ".join("?" for _ in columns.split(","))
-            while rows := source.rows(
-                f"SELECT {columns} FROM {table} WHERE {key} > ? ORDER BY {key} LIMIT {_BATCH}", [last]
-            ):
-                target.write_many(f"INSERT INTO {table} ({columns}) VALUES ({places})", rows)
-                last = rows[-1][0]
-        target.segments_were_copied()
-        rebuild_index(target)
+    `within` is entered once the target is known to be empty, before that moment, and left before the commit.
+    """
+    with target.transaction():
+        target.lock("copy")
+        if target.rows("SELECT 1 FROM segments LIMIT 1"):
+            raise InvalidInput(f"{target.location} already has conversations: copy into a new store")
+        with within, source.snapshot():
+            _copy_rows(source, target)
+            rebuild_index(target)
         return int(target.rows("SELECT count(*) FROM entries")[0][0])
+
+
+def _copy_rows(source: Database, target: Database) -> None:
+    target.rows("DELETE FROM settings")
+    for table, (columns, last) in _TABLES.items():
+        key, places = columns.partition(",")[0], ", ".join("?" for _ in columns.split(","))
+        while rows := source.rows(
+            f"SELECT {columns} FROM {table} WHERE {key} > ? ORDER BY {key} LIMIT {_BATCH}", [last]
+        ):
+            target.write_many(f"INSERT INTO {table} ({columns}) VALUES ({places})", rows)
+            last = rows[-1][0]
+    target.segments_were_copied()
 
 
 def rebuild_index(database: Database) -> None:
