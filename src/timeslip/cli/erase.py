@@ -64,8 +64,8 @@ def redact(text: str | None, dry_run: bool, yes: bool, location: str | None) -> 
             else sys.stdin.read().rstrip("\r\n")
         )
     with options.existing_store(location) as forest:
-        found = redaction.redact(forest, text, dry_run=True)
         secret = Secret(text)
+        found = redaction.redact(forest, secret, dry_run=True)
         holders = (outline.conversation(forest, forest.tree.get(id)) for id in found.conversations)
         # A title may hold a piece of the secret.
         display.conversations([replace(one, title="", names=secret.masked(one.names)) for one in holders])
@@ -73,7 +73,7 @@ def redact(text: str | None, dry_run: bool, yes: bool, location: str | None) -> 
         if not dry_run:
             if found.conversations and not yes:
                 confirm(f"Replace it with {MASK}? This cannot be undone.")
-            found = redaction.redact(forest, text)
+            found = redaction.redact(forest, secret)
             say("Redacted." if found.conversations else "There was nothing to redact.")
     say(("Out of reach:", "bold"), *(f"\n- {place}" for place in found.out_of_reach))
 

@@ -24,8 +24,8 @@ class Redacted:
     out_of_reach: list[str]  # where it may still be
 
 
-def redact(forest: Forest, text: str, *, dry_run: bool = False) -> Redacted:
-    secret, database, tree = Secret(text), forest.database, forest.tree
+def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted:
+    database, tree = forest.database, forest.tree
     found = [number for number, _ in tree.conversations() if _holds(forest, number, secret)]
     entries, heads, workspaces = 0, [], set()
     with database.transaction(keep=not dry_run):

@@ -16,6 +16,7 @@ from timeslip.timeline.files import Restore, Restored
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 from timeslip.timeline.redaction import Redacted
+from timeslip.timeline.secret import Secret
 from timeslip.timeline.timeline import KEEP, Keep, Timeline, amended
 
 
@@ -91,7 +92,7 @@ class Store:
 
         The result says where it may still be. Raises `InvalidInput` for a text of under eight characters.
         """
-        return redaction.redact(self._forest, text, dry_run=dry_run)
+        return redaction.redact(self._forest, Secret(text), dry_run=dry_run)
 
     def delete(self, id: str) -> None:
         """Delete for good the conversation that holds an entry, a run or a name, with every branch and snapshot."""
