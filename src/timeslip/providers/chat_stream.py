@@ -44,7 +44,7 @@ class ChatStream:
             raise Failed(chunk)
         if (usage := chunk.get("usage")) and usage.get("prompt_tokens"):
             details = usage.get("prompt_tokens_details") or {}
-            cached, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
+            cached, written = details.get("cached_tokens"), details.get("cache_write_tokens")
             self._usage = Usage(*counts(usage["prompt_tokens"], usage.get("completion_tokens"), cached, written))
         choice: Json = next(iter(chunk.get("choices") or []), {})
         self._finish = choice.get("finish_reason") or self._finish

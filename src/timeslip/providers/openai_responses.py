@@ -65,5 +65,5 @@ def _usage(usage: Json) -> Usage | None:
     if not usage.get("input_tokens"):
         return None
     details = usage.get("input_tokens_details") or {}
-    cached, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
+    cached, written = details.get("cached_tokens"), details.get("cache_write_tokens")
     return Usage(*counts(usage["input_tokens"], usage.get("output_tokens"), cached, written))

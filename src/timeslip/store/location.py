@@ -21,9 +21,8 @@ def connect(location: str | os.PathLike[str], *, create: bool) -> Database:
         from timeslip.store.postgres import Postgres
 
         return Postgres(written, shown(written), create=create)
-    if isinstance(location, str) and _KEYWORDS.search(
-        location
-    ):  # as a path, it would put the password in a file's name
+    # As a path, it would put the password in a file's name.
+    if isinstance(location, str) and _KEYWORDS.search(location):
         raise InvalidInput("a PostgreSQL store is named by a postgresql:// URL, not by keywords such as host=")
     if not written or "\0" in written or "://" in written:
         what = f"a {written.partition('://')[0]}:// URL" if "://" in written else repr(location)
