@@ -51,7 +51,7 @@ def test_log_draws_a_tree_with_runs_folds_and_tokens(made):
 
 def test_show_rebuilds_every_request_exactly(made):
     traced = [entry["id"] for entry in made.run("log", "main", "--json")["entries"] if entry["trace"]]
-    shown = [made.run("show", id[:7], "--json") for id in traced]
+    shown = [made.run("show", id[:8], "--json") for id in traced]
     assert [found["request"] for found in shown] == made.requests
     assert all(found["exact"] for found in shown)
     assert made.run("show", made.branch.run_id, "--json")["request"] == made.requests[-1]
@@ -59,7 +59,7 @@ def test_show_rebuilds_every_request_exactly(made):
 
 
 def test_diff_says_where_branches_part_and_how(made):
-    found = made.run("diff", "main", made.branch.run_id[:6], "--json")
+    found = made.run("diff", "main", made.branch.run_id[:8], "--json")
     assert (found["fork"], found["shared_messages"]) == (made.first.run_id, 2)
     assert [line["text"] for line in found["b"]["entries"]] == ["What's my name?", "Who?"]
     assert "fold" in [line["kind"] for line in found["a"]["entries"]]

@@ -3,20 +3,24 @@ import json
 import random
 import re
 import textwrap
+import time
 import zlib
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from samples import assistant, calling, chatter, cli, flat, prose, result, user
 from standin import Say, StandIn
 
 import timeslip
+from timeslip.cli.erase import redact
 from timeslip.core import wording
 from timeslip.testing import ScriptedModel, call
-from timeslip.timeline import outline
+from timeslip.timeline import erasure, outline
 from timeslip.timeline.checking import check
 from timeslip.timeline.secret import Secret
 from timeslip.timeline.store import forest_of
+from timeslip.transcripts.importing import import_file
 
 SECRET = 'zq7vkx9wjm/p4"t8hgy2c-rb5nfd3xs6'
 PIECES = ["zq7vkx9wjm", "t8hgy2c", "rb5nfd3xs6"]
@@ -340,3 +344,132 @@ def test_prune_deletes_only_conversations_that_have_gone_quiet(store, location):
     store.delete("revived")
     assert traces(store, location) == []
     assert check(forest_of(store)).problems == []
+
+
+@pytest.mark.parametrize("source", ["log", "export"])
+def test_prune_counts_from_the_import_of_an_old_log_in_a_copy_too(store, location, tmp_path, source):
+    file, other, copy = tmp_path / "old.jsonl", tmp_path / "other.db", tmp_path / "copy.db"
+    line = {"type": "user", "uuid": "a", "sessionId": "s", "timestamp": "2020-01-01T00:00:00Z", "message": user("Hi.")}
+    file.write_text(json.dumps(line))
+    if source == "export":
+        with timeslip.open(other) as elsewhere:
+            [found] = import_file(forest_of(elsewhere), file).conversations
+        file.write_text(cli("export", found.head, "--format", "jsonl", "--store", other).stdout)
+    forest = forest_of(store)
+    import_file(forest, file)
+    assert [c.updated < time.time() - 40 * 86400 for c in outline.conversations(forest, None)] == [True]
+    assert cli("copy", location, copy).returncode == 0
+    for one in (location, copy):
+        assert "No conversation is that old" in cli("prune", "--older-than", "30d", "--yes", "--store", one).stdout
+    later = time.time() + 1
+    assert erasure.delete(forest, erasure.idle(forest, later), before=later) == 1
+    assert erasure.idle(forest, later) == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_a_piped_secret_is_found_however_it_was_saved(tmp_path, encoding):
+    with timeslip.open(tmp_path / "store.db") as store:
+        t = store.start()
+        t.append(user("It is pässwörd-4471."))
+        piped = "pässwörd-4471 \r\n".encode(encoding)
+        assert CliRunner().invoke(redact, ["--yes", "--store", str(tmp_path / "store.db")], input=piped).exit_code == 0
+        assert t.read(1).text == "It is [redacted]."
+
+
+def test_a_byte_order_mark_is_no_part_of_a_secret(store):
+    store.start().append(user("It is tok-4471-secret."))
+    assert store.redact("\ufefftok-4471-secret").entries == 1
+
+
+def test_every_read_and_write_fails_once_another_handle_has_deleted_the_conversation(store, location):
+    t, bystander = store.timeline("t"), store.start()
+    first = t.append(user("Hello."))
+    t.append(assistant(prose(50)))
+    bystander.append(user("Stay."))
+    with timeslip.open(location) as other:
+        other.delete("t")
+    uses = [t.context, t.request, t.history, t.configure, lambda: t.table, lambda: t.tokens]
+    uses += [lambda: t.recall("hello"), lambda: t.read(1), lambda: t.table_history("row")]
+    uses += [lambda: t.append(user("More.")), lambda: t.update_table({}), lambda: t.pin(1), lambda: t.rewind(1)]
+    uses += [lambda: t.fold(after=first, note="Said."), lambda: timeslip.Memory(t)]
+    for use in uses:
+        with pytest.raises(timeslip.NotFound, match="has been deleted"):
+            use()
+    assert "2 messages" in repr(t)
+    assert bystander.context() == [user("Stay.")]
+
+
+def test_a_history_that_a_deletion_cuts_short_says_so(store, location):
+    t = store.start(budget=None)
+    with forest_of(store).database.transaction():
+        for n in range(210):
+            t.append(user(str(n)))
+    history = t.history()
+    next(history)
+    with timeslip.open(location) as other:
+        other.delete(t.head)
+    with pytest.raises(timeslip.NotFound, match="has been deleted"):
+        list(history)
+
+
+def test_a_name_that_is_gone_does_not_stand_for_another_customers_id(store, location):
+    theirs = store.start()
+    id = theirs.append(user("Private."))
+    store.timeline(name := id[:7]).append(user("Mine."))
+    assert cli("delete", name, "--yes", "--store", location).returncode == 0
+    for words in (["delete", name, "--yes"], ["export", name]):
+        again = cli(*words, "--store", location)
+        assert (again.returncode, "first 8 characters" in again.stderr) == (1, True)
+    assert theirs.context() == [user("Private.")]
+    assert forest_of(store).find(id[:8]).id == id
+
+
+def random_text(size, seed):
+    return base64.urlsafe_b64encode(random.Random(seed).randbytes(size)).decode()
+
+
+def web_token(n):
+    header = {"alg": "HS256", "typ": "JWT", "kid": random_text(30, "issuer")}
+    claims = {"iss": "https://login.example.com/" + "tenant/" * 12, "sub": n, "scope": random_text(90, "scope")}
+    parts = [base64.urlsafe_b64encode(json.dumps(part).encode()).decode() for part in (header, claims)]
+    return ".".join([*parts, random_text(32, n)]).replace("=", "")
+
+
+def ssh_key(n):
+    body = b"openssh-key-v1\0\0\0\0\4none\0\0\0\4none\0\0\0\0\0\0\0\1\0\0\0\x33\0\0\0\x0bssh-ed25519\0\0\0\x20"
+    body += random.Random(n).randbytes(180) + b"deploy@build-server.example.com"
+    lines = textwrap.wrap(base64.b64encode(body).decode(), 70)
+    return "\n".join(["-----BEGIN OPENSSH PRIVATE KEY-----", *lines, "-----END OPENSSH PRIVATE KEY-----"])
+
+
+def opaque_token(n):
+    return random_text(90, "issuer") + random_text(120, n)
+
+
+def numbered(text):
+    lines = [piece for line in text.split("\n") for piece in textwrap.wrap(line, 70, break_on_hyphens=False)]
+    return "\n".join(f"{n:>6}\t{line}" for n, line in enumerate(lines))
+
+
+@pytest.mark.parametrize(
+    ("issue", "laid_out"),
+    [(web_token, str), (web_token, numbered), (ssh_key, str), (ssh_key, numbered), (opaque_token, str)],
+)
+def test_a_conversation_with_another_secret_of_the_same_issuer_is_left_alone(store, issue, laid_out):
+    secret, listed, paged, bystander = issue(1), store.start(), store.start(), store.start()
+    listed.append(user(numbered(secret)))
+    paged.append(user(secret[:130]))
+    paged.append(user(secret[130:]))
+    bystander.append(theirs := user(laid_out(issue(2))))
+    report = store.redact(secret)
+    assert set(report.conversations) == {listed.head, paged.head}
+    assert secret[140:160] not in flat([*listed.history(), *paged.history()])
+    assert list(bystander.history()) == [theirs]
+    assert bystander.head in report.out_of_reach[-1]
+
+
+def test_a_long_token_goes_though_it_was_given_under_another_label(store):
+    t = store.start()
+    t.append(user(f"SERVICE_TOKEN={opaque_token(1)}"))
+    store.redact(f"API_KEY={opaque_token(1)}")
+    assert t.read(1).text == "SERVICE_TOKEN[redacted]"

@@ -9,6 +9,7 @@ from timeslip.core.message import Media, Message, Opaque, Thinking
 from timeslip.core.text import one_line
 from timeslip.formats import wire
 from timeslip.formats.wire import readable
+from timeslip.store.tree import SHORT_ID
 from timeslip.timeline.archive import Passage
 from timeslip.timeline.files import Restored
 from timeslip.timeline.outline import Conversation, Node, Request
@@ -21,7 +22,7 @@ _DETAIL = ("tool", "aside", "reminder", "table")  # drawn only where a branch pa
 
 
 def short(id: str) -> str:
-    return id[:8]
+    return id[:SHORT_ID]
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

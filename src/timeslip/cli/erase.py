@@ -1,5 +1,6 @@
 """`timeslip delete`, `prune` and `redact`. Each shows what will go, and asks."""
 
+import json
 import math
 import re
 import sys
@@ -11,6 +12,7 @@ import click
 from timeslip.cli import display, options
 from timeslip.cli.display import counted
 from timeslip.cli.terminal import confirm, say
+from timeslip.errors import InvalidInput
 from timeslip.timeline import erasure, outline, redaction
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.secret import MASK, Secret
@@ -41,10 +43,10 @@ def _seconds(_context: click.Context, _parameter: click.Parameter, age: str) -> 
 @options.yes_option
 @options.store_option
 def prune(age: float, dry_run: bool, yes: bool, location: str | None) -> None:
-    """Delete for good every conversation in which nothing has been written for AGE."""
+    """Delete for good every conversation that has been neither written to nor imported for AGE."""
     with options.existing_store(location) as forest:
         before = time.time() - age
-        _delete(forest, [number for number, _ in forest.tree.conversations(before=before)], dry_run, yes, before)
+        _delete(forest, erasure.idle(forest, before), dry_run, yes, before)
 
 
 @click.command()
@@ -58,11 +60,7 @@ def redact(text: str | None, dry_run: bool, yes: bool, location: str | None) -> 
     Leave TEXT off to keep it out of your shell's history: it is then asked for, or read from standard input.
     """
     if text is None:
-        text = (
-            click.prompt("The secret", hide_input=True, err=True)
-            if sys.stdin.isatty()
-            else sys.stdin.read().rstrip("\r\n")
-        )
+        text = _read_secret()
     with options.existing_store(location) as forest:
         secret = Secret(text)
         found = redaction.redact(forest, secret, dry_run=True)
@@ -76,6 +74,17 @@ def redact(text: str | None, dry_run: bool, yes: bool, location: str | None) -> 
             found = redaction.redact(forest, secret)
             say("Redacted." if found.conversations else "There was nothing to redact.")
     say(("Out of reach:", "bold"), *(f"\n- {place}" for place in found.out_of_reach))
+
+
+def _read_secret() -> str:
+    if sys.stdin.isatty():
+        return str(click.prompt("The secret", hide_input=True, err=True))
+    data = sys.stdin.buffer.read()
+    try:
+        # The function suits any text: it tells UTF-8, -16 and -32 apart, with or without a byte order mark.
+        return data.decode(json.detect_encoding(data)).rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise InvalidInput("standard input is not text in UTF-8 or UTF-16, so nothing was redacted") from None
 
 
 def _delete(forest: Forest, numbers: list[int], dry_run: bool, yes: bool, before: float = math.inf) -> None:

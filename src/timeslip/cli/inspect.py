@@ -21,7 +21,7 @@ from timeslip.timeline.store import Store
 def log(reference: str | None, limit: int | None, location: str | None, as_json: bool) -> None:
     """List the conversations, or draw the one that holds ID as a tree.
 
-    ID, here and in every command, is a name or any unique beginning of an id.
+    ID, here and in every command, is a name, or at least the first 8 characters of an id.
     """
     with options.existing_store(location) as forest:
         if reference is not None:

@@ -4,11 +4,12 @@ An entry's key is `segment << 32 | depth`. A first child continues its parent's 
 one, so a timeline is a few ranges of keys, and the primary key settles any race for a place.
 """
 
-import math
+import os
 import re
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from time import time as now
 from typing import Any
 
 from timeslip.core.entries import Entry
@@ -16,6 +17,7 @@ from timeslip.errors import HeadMoved, NotFound, StoreError
 from timeslip.store import codec
 from timeslip.store.database import Database
 
+SHORT_ID = 8  # characters: as much of an id as we print, and the least that stands for one
 DEPTH_BITS = 32
 _DEPTH = (1 << DEPTH_BITS) - 1
 COLUMNS = "key, id, parent, conversation, kind, number, base, time, tokens, total, body"
@@ -48,6 +50,10 @@ def key_of(entry: Entry) -> int:
     return entry.segment << DEPTH_BITS | entry.depth
 
 
+def _imported(conversation: int) -> str:
+    return f"imported {conversation}"
+
+
 class Tree:
     def __init__(self, database: Database) -> None:
         self._db = database
@@ -78,7 +84,7 @@ class Tree:
     def get(self, id: str) -> Entry:
         if isinstance(id, str) and re.fullmatch("[0-9a-f]{16}", id) and (found := self.many([id])):
             return found[id]
-        meant = self.starting_with(id) if isinstance(id, str) and len(id) >= 6 else []
+        meant = self.starting_with(id) if isinstance(id, str) else []
         hint = f"; did you mean {meant[0]!r}?" if meant else ""
         raise NotFound(f"no entry or run has the id {id!r} in {self._db.location}{hint}")
 
@@ -90,8 +96,11 @@ class Tree:
     def at_key(self, key: int) -> Entry:
         if found := self._select("key = ?", [key]):
             return found[0]
-        self._fork_of(key >> DEPTH_BITS)
-        raise StoreError(f"{self._db.location} is damaged: an entry is missing from segment {key >> DEPTH_BITS}")
+        raise self._missing(key)
+
+    def _missing(self, key: int) -> StoreError:
+        self.require(key >> DEPTH_BITS)
+        return StoreError(f"{self._db.location} is damaged: an entry is missing from segment {key >> DEPTH_BITS}")
 
     def at(self, segment: int, depth: int) -> Entry:
         return self.at_key(segment << DEPTH_BITS | depth)
@@ -103,15 +112,42 @@ class Tree:
         fork: int | None = rows[0][0]
         return fork
 
+    def require(self, segment: int) -> None:
+        """Raises `NotFound` if the segment's conversation has been deleted."""
+        self._fork_of(segment)
+
+    def revision(self, segment: int | None = None) -> bytes:
+        """A value that changes when entries do. With `segment`, the same query does the work of `require`."""
+        sql = "SELECT (SELECT value FROM settings WHERE name = 'revision')"
+        parameters = []
+        if segment is not None:
+            sql += " FROM segments WHERE id = ?"
+            parameters.append(segment)
+        if not (rows := self._db.rows(sql, parameters)):
+            raise self._deleted()
+        return bytes(rows[0][0] or b"")
+
+    def revise(self) -> None:
+        self._set("revision", os.urandom(8))
+
+    def _set(self, name: str, value: bytes) -> None:
+        sql = "INSERT INTO settings VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+        self._db.rows(sql, [name, value])
+
     def _deleted(self) -> NotFound:
         return NotFound(f"that conversation has been deleted from {self._db.location}")
 
     def number_at(self, key: int) -> int:
-        return int(self._db.rows("SELECT number FROM entries WHERE key = ?", [key])[0][0])
+        if rows := self._db.rows("SELECT number FROM entries WHERE key = ?", [key]):
+            return int(rows[0][0])
+        raise self._missing(key)
 
     def starting_with(self, prefix: str) -> list[str]:
-        """Two ids at most: enough to tell a unique prefix from an ambiguous one."""
-        if not re.fullmatch("[0-9a-f]{1,16}", prefix):
+        """Two ids at most: enough to tell a unique prefix from an ambiguous one.
+
+        A prefix shorter than we print matches nothing: it is more likely a name, such as a customer's number.
+        """
+        if not re.fullmatch(f"[0-9a-f]{{{SHORT_ID},16}}", prefix):
             return []
         bounds = [bytes.fromhex(prefix.ljust(16, digit)) for digit in "0f"]
         return [id.hex() for (id,) in self._db.rows("SELECT id FROM entries WHERE id BETWEEN ? AND ? LIMIT 2", bounds)]
@@ -170,16 +206,22 @@ class Tree:
             yield from self.scan(first, last, kinds)
 
     def scan(self, first: int, last: int, kinds: Sequence[str] = ()) -> Iterator[Entry]:
+        """Entries of one segment. They are read in batches, so it raises `NotFound` if a deletion came in between."""
+        segment = first >> DEPTH_BITS
         only = f"AND kind IN ({','.join('?' * len(kinds))})" if kinds else ""
         while first <= last:
             batch = self._select(f"key BETWEEN ? AND ? {only} ORDER BY key LIMIT {_BATCH}", [first, last, *kinds])
             yield from batch
             first = key_of(batch[-1]) + 1 if len(batch) == _BATCH else last + 1
+        self.require(segment)
 
     def tip(self, entry: Entry) -> Entry:
         """Where the branch that first went on from `entry` ends."""
         sql = "SELECT max(key) FROM entries WHERE key BETWEEN ? AND ?"
-        return self.at_key(self._db.rows(sql, [key_of(entry), key_of(entry) | _DEPTH])[0][0])
+        [(key,)] = self._db.rows(sql, [key_of(entry), key_of(entry) | _DEPTH])
+        if key is None:
+            raise self._missing(key_of(entry))
+        return self.at_key(key)
 
     def latest(self, head: Entry, kind: str) -> Entry | None:
         if codec.kind_of(head) == kind:
@@ -211,14 +253,25 @@ class Tree:
             low, high = (low, middle) if self.number_at(middle) >= number else (middle + 1, high)
         return self.at_key(low)
 
-    def conversations(self, *, before: float = math.inf) -> list[tuple[int, int]]:
-        """Each conversation's number and the key of its newest entry, newest first, if that is from `before`."""
-        newest: dict[int, tuple[int, float]] = {}
-        for conversation, key, time in self._db.rows(
-            f"SELECT s.conversation, e.key, e.time FROM {_TIPS} ORDER BY e.time DESC, e.key DESC"
-        ):
-            newest.setdefault(conversation, (key, time))
-        return [(conversation, key) for conversation, (key, time) in newest.items() if time < before]
+    def conversations(self) -> list[tuple[int, int]]:
+        """Each conversation's number and the key of its newest entry, newest first."""
+        sql = f"SELECT s.conversation, e.key FROM {_TIPS} ORDER BY e.time DESC, e.key DESC"
+        newest: dict[int, int] = {}
+        for conversation, key in self._db.rows(sql):
+            newest.setdefault(conversation, key)
+        return list(newest.items())
+
+    def note_import(self, entries: Iterable[Entry]) -> None:
+        """Record that these entries' conversations were imported now, since the entries keep their own times."""
+        for conversation in {entry.conversation for entry in entries}:
+            self._set(_imported(conversation), str(now()).encode())
+
+    def last_active(self, conversation: int) -> float | None:
+        """When it was last written to or imported. None if it has been deleted."""
+        times = [branch.time for branch in self.branches(conversation)]
+        for (value,) in self._db.rows("SELECT value FROM settings WHERE name = ?", [_imported(conversation)]):
+            times.append(float(value))
+        return max(times, default=None)
 
     def segments(self, conversation: int) -> list[int]:
         return [
@@ -266,6 +319,7 @@ class Tree:
             self._db.rows("DELETE FROM marks WHERE entry BETWEEN ? AND ?", keys)
             self._db.rows("DELETE FROM heads WHERE entry BETWEEN ? AND ?", keys)
         self._db.rows("DELETE FROM segments WHERE conversation = ?", [conversation])
+        self._db.rows("DELETE FROM settings WHERE name = ?", [_imported(conversation)])
 
     def names(self, conversation: int) -> dict[str, str]:
         """Each of its names, with the id of that head."""

@@ -1,6 +1,5 @@
 """A database of conversations, seen as entries and the view at each."""
 
-import os
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from timeslip.core.tokens import Counter
 from timeslip.core.view import View
 from timeslip.errors import NotFound, StoreError
 from timeslip.store.database import Database
-from timeslip.store.tree import Tree
+from timeslip.store.tree import SHORT_ID, Tree
 
 _REMEMBERED_HEADS = 64
 _LONGEST_COPY = 256  # items
@@ -88,24 +87,22 @@ class Forest:
             if len(self._recent) > _REMEMBERED_HEADS:
                 self._recent.popitem(last=False)
 
-    def refresh(self) -> bytes:
-        """Forget every view if the store's revision has changed, and return it."""
-        rows = self.database.rows("SELECT value FROM settings WHERE name = 'revision'")
-        if (revision := bytes(rows[0][0]) if rows else b"") != self.revision:
+    def refresh(self, segment: int | None = None) -> bytes:
+        """Forget every view if the store's revision has changed, and return it.
+
+        Raises `NotFound` if `segment` has been deleted.
+        """
+        if (revision := self.tree.revision(segment)) != self.revision:
             self.forget()
             self.revision = revision
         return revision
-
-    def entries_changed(self) -> None:
-        sql = "INSERT INTO settings VALUES ('revision', ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
-        self.database.rows(sql, [os.urandom(8)])
 
     def forget(self) -> None:
         with self._lock:
             self._recent.clear()
 
     def find(self, reference: str) -> Entry:
-        """By a name, or by any unique prefix of an id."""
+        """By a name, or by a unique prefix of an id that is at least as long as those we print."""
         if entry := self.tree.named(reference):
             return entry
         match self.tree.starting_with(reference.lower()):
@@ -113,5 +110,7 @@ class Forest:
                 return self.tree.get(id)
             case []:
                 hint = "".join(f"; did you mean {name!r}?" for name in self.tree.names_like(reference, 1))
+                if not hint and len(reference) < SHORT_ID:
+                    hint = f"; an id needs at least its first {SHORT_ID} characters"
                 raise NotFound(f"no entry, run or name matches {reference!r} in {self.database.location}{hint}")
         raise NotFound(f"several ids begin with {reference!r}: give more of it")

@@ -82,9 +82,9 @@ class Head:
         return self.point.view
 
     def fresh(self) -> View:
-        """The view, loaded again if anyone has redacted the store since."""
+        """The view, loaded again if anyone has redacted the store since. Raises `NotFound` if it was deleted."""
         with self._lock:
-            if (revision := self.forest.refresh()) != self._revision:
+            if (revision := self.forest.refresh(self.entry.segment)) != self._revision:
                 tree = self.forest.tree
                 self.point, self._revision = self.forest.point(tree.at(self.entry.segment, self.entry.depth)), revision
             return self.view

@@ -1,12 +1,13 @@
 """Taking a leaked secret out of every entry. This is the one thing that ever changes an entry."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from timeslip.core.entries import REDACTED, Entry, Said, Setup
 from timeslip.core.message import Json, Thinking
-from timeslip.errors import InvalidInput
+from timeslip.errors import InvalidInput, NotFound
 from timeslip.store import codec, index
 from timeslip.store.database import SEVERAL
 from timeslip.timeline.forest import Forest
@@ -26,7 +27,7 @@ class Redacted:
 
 def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted:
     database, tree = forest.database, forest.tree
-    found = [number for number, _ in tree.conversations() if _holds(forest, number, secret)]
+    found, alike = _search(forest, secret)
     entries, heads, workspaces = 0, [], set()
     with database.transaction(keep=not dry_run):
         database.lock(SEVERAL)
@@ -43,11 +44,11 @@ def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted
                 index.add(database, entry)
                 workspaces |= {entry.body.workspace} if isinstance(entry.body, Setup) else set()
         if found:
-            forest.entries_changed()
+            tree.revise()
     forest.refresh()
     beyond = [
         "the model's provider, and any reasoning that it encrypted: revoke the secret",
-        "backups, exports, imported logs, the cache of documents, and a client's or a framework's own history",
+        "backups, exports, imported logs, and a client's or a framework's own history",
         "other spellings of it, such as in another case, in base64 or in a picture",
         "short pieces that a tool or a model cut from it",
         *(
@@ -56,17 +57,34 @@ def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted
             for workspace in sorted(filter(None, workspaces))
         ),
     ]
+    if alike:
+        ids = ", ".join(alike)
+        beyond.append(f"text that it shares with what seems to be another secret, left in these conversations: {ids}")
     return Redacted(entries, heads, beyond if dry_run else database.scrub(thorough=True) + beyond)
 
 
-def _holds(forest: Forest, conversation: int, secret: Secret) -> bool:
-    """Whether it has the secret or a long stretch. Elsewhere, what looks like a short piece is something else."""
-    names = list(forest.tree.names(conversation))
+def _search(forest: Forest, secret: Secret) -> tuple[list[int], list[str]]:
+    """The conversations that hold the secret, and the newest entry of each that only has text in common with it."""
+    holders, alike = [], []
+    for number, _ in forest.tree.conversations():
+        with suppress(NotFound):  # it has just been deleted
+            suspects = list(_suspects(forest, number, secret))
+            if secret.is_in(suspects):
+                holders.append(number)
+            elif suspects:
+                alike.append(forest.tree.newest(number).id)
+    return holders, alike
+
+
+def _suspects(forest: Forest, conversation: int, secret: Secret) -> Iterator[Json | str]:
+    """Each entry's content and each name that has the secret or a long stretch. A short piece proves nothing."""
     for content in map(codec.content_of, forest.tree.everything(conversation)):
         paths = [content.get(name) for name in _PATHS]
         if _masked(content, secret, pieces=False) != content or secret.masked(paths) != paths:
-            return True
-    return bool(secret.masked(names) != names)
+            yield content
+    for name in forest.tree.names(conversation):
+        if secret.masked(name) != name:
+            yield name
 
 
 def _masked(content: Json, secret: Secret, *, pieces: bool = True) -> Json:

@@ -18,6 +18,12 @@ LONG, STRETCH = 200, 60
 _SHORTEST_PIECE = 6
 _FEWEST_DISTINCT = 8
 _STRIDE = STRETCH // 2
+# As Python reads one from a file, a command line or a Windows code page.
+_BYTE_ORDER_MARKS = re.compile("^(?:\ufeff|\udcff\udcfe|\udcfe\udcff|\xef\xbb\xbf)+")
+# What many secrets have in common: a web token's header and claims, and the first line of an OpenSSH key.
+_COMMON = re.compile(r"\beyJ[\w-]+\.(?:eyJ[\w-]+\.(?=[\w-]))?|(?:-----BEGIN OPENSSH.*\s+)?b3BlbnNzaC1rZXktdjE\S{,51}")
+_SIGNATURE = re.compile(r"\beyJ[\w-]+\.eyJ[\w-]+\.([\w-]{20,})")  # the part of a web token that is its own
+_KEY_TEXT = re.compile(r"[\w+/-]+", re.ASCII)
 _GO_ESCAPES = {ord(c): f"\\u{ord(c):04x}" for c in "<>&"}
 _DOTNET_ESCAPES = {ord(c): f"\\u{ord(c):04X}" for c in "<>&'+`"}
 
@@ -47,6 +53,8 @@ def _rewrapped(text: str) -> re.Pattern[str] | None:
 
 class Secret:
     def __init__(self, text: str) -> None:
+        if isinstance(text, str):
+            text = _BYTE_ORDER_MARKS.sub("", text)
         if not isinstance(text, str) or not SHORTEST <= len(text.strip()) <= LONGEST or text in MASK:
             raise InvalidInput(f"the text to redact must have {SHORTEST} to {LONGEST:,} characters")
         self._text = text
@@ -61,8 +69,37 @@ class Secret:
             if len(set(one)) >= _FEWEST_DISTINCT and one == one.strip("\n").rstrip("\\")
         }
         self._strides = _slices(sliced, _STRIDE)
+        self._common = [spelling for part in _COMMON.findall(text) for spelling in _spellings(part)]
+        self._signatures = _SIGNATURE.findall(text)
         # A view that fitted its budget must still fit, though a number may gain quotes.
         self._mask = MASK if estimate(dumps(MASK) if text.isdecimal() else MASK) <= estimate(text) else _SHORT_MASK
+
+    def is_in(self, value: Any) -> bool:
+        """Whether the value has this very secret, or a stretch of it, and not just another that is like it."""
+        match value:
+            case dict():
+                return self.is_in(list(value.items()))
+            case list() | tuple():
+                return any(map(self.is_in, value))
+        text = str(value)
+        if self._without_whole(text) != text or any(signature in text for signature in self._signatures):
+            return True
+        return any(self._is_its_own(text, start, end) for start, end in self._spans(text))
+
+    def _is_its_own(self, text: str, start: int, end: int) -> bool:
+        """A piece of the secret stops where a page or a line does. Another key runs on, with other characters."""
+        if any(text[start:end] in part for part in self._common):
+            return False
+        has_the_end = any(spelling.endswith(text[end - STRETCH : end]) for spelling in self._spellings)
+        if not has_the_end and _KEY_TEXT.match(text, end) and text[end - _STRIDE + 1 : end + 1] not in self._strides:
+            return False
+        # Two keys may also end alike. But if most of this one is there, what comes before is only another label.
+        has_the_start = any(spelling.startswith(text[start : start + STRETCH]) for spelling in self._spellings)
+        if has_the_start or start < _SHORTEST_PIECE or end - start > len(self._text) / 2:
+            return True
+        if text[start - 1 : start - 1 + _STRIDE] in self._strides:
+            return True
+        return not _KEY_TEXT.fullmatch(text, start - _SHORTEST_PIECE, start)
 
     def masked(self, value: Any, *, cut: bool = False, numbers: bool = False) -> Any:
         """With `cut`, the value is a copy that we made, where a page or a line may end in the middle of the secret."""
@@ -85,26 +122,44 @@ class Secret:
 
     def _in_text(self, text: str, *, cut: bool) -> str:
         mask = self._mask
-        for spelling in self._spellings:
-            text = text.replace(spelling, mask)
-        text = self._rewrapped.sub(mask, text) if self._rewrapped else text
-        text = self._without_stretches(text) if self._stretches else text
+        text = self._without_stretches(self._without_whole(text))
+        for signature in self._signatures:
+            text = text.replace(signature, mask)
         # As it was given first: another spelling would take only its first line, and so hide the rest.
         for spelling in dict.fromkeys([self._text, *self._spellings]) if cut else ():
             text = _without_ends(_without_ends(text, spelling, mask)[::-1], spelling[::-1], mask[::-1])[::-1]
         return text
 
+    def _without_whole(self, text: str) -> str:
+        for spelling in self._spellings:
+            text = text.replace(spelling, self._mask)
+        if self._rewrapped:
+            text = self._rewrapped.sub(self._mask, text)
+        return text
+
     def _without_stretches(self, text: str) -> str:
-        """As when a key was read in pages, or with line numbers. Every stretch covers one whole stride."""
+        """As when a key was read in pages, or with line numbers."""
         kept: list[str] = []
-        end = 0
+        done = 0
+        for start, end in self._spans(text):
+            kept += [text[done:start], self._mask]
+            done = end
+        return "".join(kept) + text[done:]
+
+    def _spans(self, text: str) -> list[tuple[int, int]]:
+        """Where the text has stretches of the secret, joined if they touch. Every stretch covers one whole stride."""
+        spans: list[tuple[int, int]] = []
+        if not self._stretches:
+            return spans
         for stride in range(0, len(text), _STRIDE):
             if text[stride : stride + _STRIDE] in self._strides:
                 for start in range(max(0, stride - _STRIDE + 1), stride + 1):
                     if text[start : start + STRETCH] in self._stretches and text[start - 1 : start] != "\\":
-                        kept += [text[end:start], self._mask] if start > end or not kept else []
-                        end = start + STRETCH
-        return "".join(kept) + text[end:]
+                        if spans and start <= spans[-1][1]:
+                            spans[-1] = spans[-1][0], start + STRETCH
+                        else:
+                            spans.append((start, start + STRETCH))
+        return spans
 
     def _still_json(self, old: str, new: str) -> str:
         """A call's arguments must still parse, though the secret was a bare number in them."""

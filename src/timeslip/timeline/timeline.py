@@ -35,14 +35,16 @@ class Timeline:
 
     Wherever a method takes an entry's id, a run's id or a message's number will do. Every write is all or nothing,
     and on disk when it returns. A write may raise `BudgetTooSmall` if what must stay in view cannot fit, or
-    `HeadMoved` if the timeline is named and another writer was quicker.
+    `HeadMoved` if the timeline is named and another writer was quicker. Once the conversation is deleted, by anyone,
+    every read and write raises `NotFound`.
     """
 
     def __init__(self, head: Head) -> None:
         self._head = head
 
     def __repr__(self) -> str:
-        return f"<Timeline {self._head.name or self.head}: {self._head.view.number} messages, {self.tokens} tokens>"
+        view = self._head.view
+        return f"<Timeline {self._head.name or self.head}: {view.number} messages, {view.tokens} tokens>"
 
     @property
     def head(self) -> str:
@@ -52,7 +54,7 @@ class Timeline:
     @property
     def tokens(self) -> int:
         """The size of `request()`, estimated on the safe side."""
-        return self._head.view.tokens
+        return self._head.fresh().tokens
 
     @property
     def table(self) -> dict[str, Any]:
@@ -83,9 +85,9 @@ class Timeline:
 
     def history(self) -> Iterator[Json]:
         """Every message on the timeline, in view or not, exactly as it went in."""
-        for entry in self._head.forest.tree.walk(self._head.entry, kinds=["message"]):
-            assert isinstance(entry.body, Said)
-            yield entry.body.message.raw
+        tree, last = self._head.forest.tree, self._head.entry
+        tree.require(last.segment)
+        return (entry.body.message.raw for entry in tree.walk(last, kinds=["message"]) if isinstance(entry.body, Said))
 
     def fold(self, *, after: str | int, note: str, through: str | int | None = None) -> str:
         """Go back to the view at `after`, with `note` in place of what followed. That text stays recallable.
@@ -136,7 +138,11 @@ class Timeline:
         """
         if not isinstance(limit, int) or limit < 0:
             raise InvalidInput(f"limit is a number of passages, not {limit!r}")
-        return list(islice(Search(self._head.forest, self._head.entry, query, before=before, after=after), limit))
+        tree, entry = self._head.forest.tree, self._head.entry
+        try:
+            return list(islice(Search(self._head.forest, entry, query, before=before, after=after), limit))
+        finally:
+            tree.require(entry.segment)  # a deletion in the middle of the search empties the index under it
 
     def table_history(self, row: str) -> list[RowValue]:
         """Every value that a row has had on this timeline, oldest first."""
@@ -144,7 +150,8 @@ class Timeline:
 
     def read(self, id: str | int, *, page: int = 1) -> Page:
         """One page of a message's text, of at most a quarter of the budget. The pages join to the original."""
-        return archive.read(self._head.locate(id), page, self._head.view)
+        view = self._head.fresh()
+        return archive.read(self._head.locate(id), page, view)
 
 
 def head_of(timeline: Timeline) -> Head:
