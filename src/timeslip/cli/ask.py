@@ -29,7 +29,10 @@ def ask(
     location: str | None,
     as_json: bool,
 ) -> None:
-    """Answer QUESTION from files and folders of any size, with quotes. A PATH of - is standard input."""
+    """Answer QUESTION from files and folders of any size, with quotes. A PATH of - is standard input.
+
+    In a folder, credentials and hidden or ignored files are left out. A file that you name is always read.
+    """
     model = options.model_named(model_name)
     asking.check_question(question, None if budget is KEEP else budget)
     with console(errors=True).status("Ranking the files"):

@@ -32,7 +32,10 @@ def chat(
     workspace: str | None,
     location: str | None,
 ) -> None:
-    """Talk to a model, about the files under PATH if you like. Escape twice goes back in time."""
+    """Talk to a model, about the files under PATH if you like. Escape twice goes back in time.
+
+    In a folder, credentials and hidden or ignored files are left out. A file that you name is always read.
+    """
     from timeslip.cli import progress
     from timeslip.cli.session import Session
 

@@ -10,50 +10,55 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-import platformdirs
-
-from timeslip.documents import readers
+from timeslip.documents import credentials, readers
 from timeslip.documents.content import Content
 from timeslip.documents.index import Index
 from timeslip.search import analysis
+from timeslip.store import document_cache
 
 _LAYOUT = "1"
 _KEPT_SECONDS = 30 * 24 * 3600
 
 
 class Cache:
-    """An entry is a checksum, a line of JSON, the text and the index. One that fails its checksum is a miss."""
+    """An entry is a checksum, a line of JSON, the text and the index. One that fails its checksum is a miss.
+
+    Only text in which no credential was found may be saved, so what is loaded needs no second look.
+    """
 
     def __init__(self) -> None:
-        root = os.environ.get("TIMESLIP_CACHE") or platformdirs.user_cache_dir("timeslip", appauthor=False)
-        self.folder = Path(os.path.realpath(os.path.expanduser(root)), "documents")
-        self._versions = [_LAYOUT, readers.VERSION, analysis.VERSION, *map(_version, readers.LIBRARIES)]
+        self._folder = document_cache.folder()
+        self._versions = [_LAYOUT, readers.VERSION, analysis.VERSION, credentials.VERSION]
+        self._versions += map(_version, readers.LIBRARIES)
 
-    def read(self, data: bytes, suffix: str) -> tuple[Content, Index]:
-        """Raises `Unreadable`, which is never kept."""
+    def key(self, data: bytes, suffix: str) -> str:
         digest = hashlib.sha256(json.dumps([*self._versions, suffix]).encode())
         digest.update(data)
-        key = digest.hexdigest()
+        return digest.hexdigest()
+
+    def load(self, key: str) -> tuple[Content, Index] | None:
         with suppress(OSError, ValueError):
             return self._load(key)
-        content = readers.read(data, suffix)
-        index = Index.of(content.text)
+        return None
+
+    def save(self, key: str, content: Content, index: Index) -> None:
         with suppress(OSError):
             self._save(key, content, index)
-        return content, index
+
+    def owns(self, path: Path) -> bool:
+        return path.suffix == document_cache.SUFFIX and path.parent == self._folder
 
     def prune(self) -> None:
         """Delete what has not been used for a month."""
         oldest = time.time() - _KEPT_SECONDS
-        with suppress(OSError), os.scandir(self.folder) as entries:
-            for entry in entries:
-                # TIMESLIP_CACHE may name a folder in which the user has documents of their own.
+        with suppress(OSError):
+            for entry in document_cache.entries():
                 with suppress(OSError):
-                    if entry.name.endswith(".timeslip") and entry.stat().st_mtime < oldest:
-                        os.unlink(entry)
+                    if entry.stat().st_mtime < oldest:
+                        entry.unlink()
 
     def _load(self, key: str) -> tuple[Content, Index]:
-        path = f"{self.folder}/{key}.timeslip"
+        path = self._folder / (key + document_cache.SUFFIX)
         with open(path, "rb") as file:
             checksum, body = file.read(8), file.read()
         if checksum != _checksum(key, body):
@@ -68,13 +73,13 @@ class Cache:
         text = content.text.encode(errors="surrogatepass")
         header = json.dumps([len(text), content.marks, content.missing, index.spans])
         body = b"".join([header.encode(), b"\n", text, index.lines])
-        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
         # Only its owner can read a temporary file, and the rename shows another process all of it or none.
-        descriptor, draft = tempfile.mkstemp(".timeslip", dir=self.folder)
+        descriptor, draft = tempfile.mkstemp(document_cache.SUFFIX, dir=self._folder)
         try:
             with open(descriptor, "wb") as file:
                 file.write(_checksum(key, body) + body)
-            os.replace(draft, self.folder / f"{key}.timeslip")
+            os.replace(draft, self._folder / (key + document_cache.SUFFIX))
         finally:
             Path(draft).unlink(missing_ok=True)
 

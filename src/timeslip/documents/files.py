@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from timeslip.documents import ignore, readers
+from timeslip.documents import credentials, readers
 from timeslip.documents.cache import Cache
 from timeslip.documents.content import LIMIT, MAX_BYTES, Content, Unreadable
 from timeslip.documents.index import Index
 from timeslip.errors import InvalidInput
+from timeslip.workspace.ignored import Rules
 
 STDIN = "<stdin>"
 
@@ -40,41 +41,49 @@ class Skipped:
 
 
 def load(paths: Sequence[str | os.PathLike[str]]) -> Iterator[Document | Skipped]:
-    """Raises `InvalidInput` if a path does not exist."""
+    """Raises `InvalidInput` if a path does not exist, or if there is no telling what git ignores in a folder."""
     for path in paths:
         if path != "-" and not os.path.lexists(path):
             raise InvalidInput(f"there is no file or folder at {os.fspath(path) or repr('')}")
     cache, seen = Cache(), set()
+    named = {Path(os.path.realpath(path)) for path in paths if path != "-"}
     for path in dict.fromkeys(paths):
         if path == "-":
-            yield from _read(None, cache)
+            yield from _read(None, cache, named=True)
             continue
-        given, root = Path(path), Path(os.path.realpath(path))
-        is_folder = os.path.isdir(given)
-        for found in _walk(given, root, root, ignore.inherited(root)) if is_folder else [(given, root)]:
+        for found in _files(Path(path)):
             if isinstance(found, Skipped):
                 yield found
-            elif (real := found[1]) not in seen and (real.suffix != ".timeslip" or real.parent != cache.folder):
+                continue
+            written, real = found
+            if real not in seen and not cache.owns(real):
                 seen.add(real)
-                yield from _read(found[0], cache)
+                yield from _read(written, cache, named=real in named)
     cache.prune()
 
 
-def _walk(folder: Path, real: Path, root: Path, above: list[ignore.Rule]) -> Iterator[tuple[Path, Path] | Skipped]:
+def _files(given: Path) -> Iterator[tuple[Path, Path] | Skipped]:
     """Each file, as the user would write it and as it really is."""
+    real = Path(os.path.realpath(given))
+    if os.path.isdir(given):
+        yield from _walk(given, real, real, Rules.at(real))
+    else:
+        yield given, real
+
+
+def _walk(folder: Path, real: Path, root: Path, rules: Rules) -> Iterator[tuple[Path, Path] | Skipped]:
     try:
         with os.scandir(folder) as entries:
             children = sorted((e.name, e.is_dir(follow_symlinks=False), e.is_symlink()) for e in entries)
     except OSError as error:
         yield Skipped(str(folder), error.strerror or str(error))
         return
-    rules = ignore.within(real, above)
     for name, is_folder, is_link in children:
         child, target = folder / name, real / name
-        if name.startswith(".") or ignore.ignores(rules, target, is_folder):
+        if name.startswith(".") or rules.ignores(name, is_folder):
             continue
         if is_folder:
-            yield from _walk(child, target, root, rules)
+            yield from _walk(child, target, root, rules.inside(target))
         elif not is_link:
             yield child, target
         # No link is followed. What one leads to inside the folder is read under its own name, or is meant not to be.
@@ -84,10 +93,10 @@ def _walk(folder: Path, real: Path, root: Path, above: list[ignore.Rule]) -> Ite
             yield Skipped(str(child), "a broken link")
 
 
-def _read(path: Path | None, cache: Cache) -> Iterator[Document | Skipped]:
+def _read(path: Path | None, cache: Cache, *, named: bool) -> Iterator[Document | Skipped]:
     name = str(path or STDIN)
     try:
-        content, index = cache.read(_bytes(path), path.suffix.lower()) if path else _piped()
+        content, index = _file(path, cache, named) if path else _piped()
     except OSError as error:
         yield Skipped(name, error.strerror or str(error))
     except Unreadable as error:
@@ -96,6 +105,25 @@ def _read(path: Path | None, cache: Cache) -> Iterator[Document | Skipped]:
         yield Document(name, content, index)
         if content.missing:
             yield Skipped(name, content.missing)
+
+
+def _file(path: Path, cache: Cache, named: bool) -> tuple[Content, Index]:
+    """A file of credentials is read only if the user named it, and is never cached."""
+    secret_name = credentials.by_name(path)
+    if secret_name and not named:
+        raise Unreadable("credentials, by its name: name the file to have it read")
+    data, suffix = _bytes(path), path.suffix.lower()
+    key = cache.key(data, suffix)
+    if cached := cache.load(key):
+        return cached
+    content = readers.read(data, suffix)
+    secret = credentials.in_text(content.text, suffix)
+    if secret and not named:
+        raise Unreadable(f"credentials, as it seems to hold {secret}: name the file to have it read")
+    index = Index.of(content.text)
+    if not secret and not secret_name:
+        cache.save(key, content, index)
+    return content, index
 
 
 def _bytes(path: Path) -> bytes:

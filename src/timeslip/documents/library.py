@@ -15,8 +15,8 @@ _Path = str | os.PathLike[str]
 class Library:
     """The files under `paths`, as they are now; `"-"` is standard input. A model reads `page_tokens` at a time.
 
-    Its tools answer from these alone, and never open a path that a model names. `skipped` lists what could not be
-    read, with reasons. Raises `InvalidInput` if a path is missing or nothing is readable.
+    Its tools answer from these alone, and never open a path that a model names. `skipped` lists what was not read,
+    with reasons, such as a folder's credentials. Raises `InvalidInput` if a path is missing or nothing is readable.
     """
 
     def __init__(self, paths: _Path | Iterable[_Path], *, page_tokens: int = 2_000) -> None:

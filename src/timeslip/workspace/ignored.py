@@ -1,82 +1,210 @@
-"""The ignore rules that reach a workspace from outside its own `.gitignore` files, as one list."""
+"""What git would ignore. Snapshots and the reading of documents both take their rules from here.
+
+A snapshot hands them to git, as `outer_rules`. Documents are read on machines without git too, so `Rules` matches them.
+"""
 
 import functools
 import os
 import re
 import subprocess
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import regex
+
+from timeslip.errors import InvalidInput
 from timeslip.workspace.repository import without_git_variables
 
 _SPECIAL, _ESCAPED = re.compile(r"[][*?\\]"), r"\\\g<0>"
+_GLOB_PART = re.compile(r"\*+|\[[!^]?\]?(?:\[:\w+:\]|\\.|[^\]])*+\]|\\.|.", re.DOTALL)
+_NAMES_A_LIST = re.compile(r"\s*(\[core\]\s*)?excludesfile|\s*\[include", re.IGNORECASE)
+_CONFIG_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+
+
+@dataclass(frozen=True)
+class _Rule:
+    steps: tuple[str, ...]  # a pattern for each name on the way down from the folder in which the rule applies
+    negated: bool
+    folders_only: bool
+
+    def __str__(self) -> str:
+        line = "/" + "/".join(self.steps)
+        if self.negated:
+            line = "!" + line
+        if self.folders_only:
+            line += "/"
+        return line
+
+
+class Rules:
+    """The rules for the entries of one folder. Begin with `at`, and go down with `inside`."""
+
+    def __init__(self, rules: list[_Rule]) -> None:
+        self._rules = rules
+
+    @classmethod
+    def at(cls, folder: Path) -> "Rules":
+        """For a real path. Raises `InvalidInput` if only git could find the user's own list, and git cannot be run."""
+        above, _ = _from_above(folder, _users_list(_top(folder)))
+        return cls(above + _read(folder / ".gitignore"))
+
+    def inside(self, folder: Path) -> "Rules":
+        """For a folder among these entries. One that is a repository adds its own lists."""
+        rules = _moved_into(self._rules, folder.name)
+        if os.path.lexists(folder / ".git"):
+            return Rules(rules + Rules.at(folder)._rules)
+        return Rules(rules + _read(folder / ".gitignore"))
+
+    def ignores(self, name: str, is_folder: bool) -> bool:
+        for pattern, rule in self._deciding:
+            if pattern.fullmatch(name) and (is_folder or not rule.folders_only):
+                return not rule.negated
+        return False
+
+    @functools.cached_property
+    def _deciding(self) -> list[tuple[regex.Pattern[str], _Rule]]:
+        """The rules that can end at an entry of this folder, strongest first, with the pattern for its name."""
+        return [(_pattern(rule.steps[-1]), rule) for rule in reversed(self._rules) if set(rule.steps[:-1]) <= {"**"}]
 
 
 def outer_rules(workspace: Path, nested: Iterable[str]) -> bytes:
     """The user's global ones, those of the repository around the workspace, and those of `nested` ones within it."""
-    rules = _lines(_global_file(os.path.expanduser("~"), os.environ.get("XDG_CONFIG_HOME")))
-    top = next((folder for folder in (workspace, *workspace.parents) if os.path.lexists(folder / ".git")), None)
-    if top is not None:
-        files = [(top, _exclude_file(top))]
-        files += [(above, above / ".gitignore") for above in reversed(workspace.parents) if above.is_relative_to(top)]
-        rules += _inherited(workspace, [(base, rule) for base, file in files for rule in _lines(file)])
+    users_list = _remembered_users_list(_top(workspace), *map(os.environ.get, ("HOME", "XDG_CONFIG_HOME")))
+    rules, wholly_ignored = _from_above(workspace, users_list)
+    if wholly_ignored:  # then it is no part of that repository
+        rules = _read(users_list)
     for folder in nested:
-        for sign, steps, end in map(_parsed, _lines(_exclude_file(workspace / folder))):
-            rules.append(f"{sign}/{_SPECIAL.sub(_ESCAPED, folder)}{'/'.join(steps)}{end}")
-    return os.fsencode("\n".join(rules) + "\n")
+        steps = _SPECIAL.sub(_ESCAPED, folder).strip("/").split("/")
+        rules += [replace(rule, steps=(*steps, *rule.steps)) for rule in _read(_exclude_file(workspace / folder))]
+    return os.fsencode("\n".join(map(str, rules)) + "\n")
+
+
+def _top(folder: Path) -> Path:
+    """The top of the repository that the folder is in, or else the folder itself."""
+    return next((above for above in (folder, *folder.parents) if os.path.lexists(above / ".git")), folder)
+
+
+def _from_above(folder: Path, users_list: Path) -> tuple[list[_Rule], bool]:
+    """All rules but the folder's own `.gitignore`, as they apply there, and whether they ignore the folder."""
+    here = _top(folder)
+    rules = _read(users_list) + _read(_exclude_file(here))
+    ignored = False
+    for name in folder.relative_to(here).parts:
+        rules += _read(here / ".gitignore")
+        ignored = ignored or Rules(rules).ignores(name, is_folder=True)
+        rules = _moved_into(rules, name)
+        here /= name
+    return rules, ignored
+
+
+def _moved_into(rules: list[_Rule], name: str) -> list[_Rule]:
+    moved = []
+    for rule in rules:
+        moved += [_Rule(rest, rule.negated, rule.folders_only) for rest in _past(rule.steps, name) if rest]
+    return list(dict.fromkeys(reversed(moved)))[::-1]  # of equal rules, only the last counts
+
+
+def _past(steps: tuple[str, ...], name: str) -> list[tuple[str, ...]]:
+    """What may be left of a pattern inside the folder `name`."""
+    if not steps:
+        return []
+    if steps[0] == "**":
+        return [steps, *_past(steps[1:], name)]
+    if _pattern(steps[0]).fullmatch(name):
+        return [steps[1:]]
+    return []
+
+
+@functools.lru_cache(4096)
+def _pattern(step: str) -> regex.Pattern[str]:
+    try:
+        return regex.compile(_GLOB_PART.sub(_translated, step), regex.DOTALL)
+    except regex.error:
+        return regex.compile("(?!)")  # git matches nothing with a malformed pattern
+
+
+def _translated(match: re.Match[str]) -> str:
+    part = match[0]
+    if part == "?":
+        return "."
+    if part.startswith("*"):
+        return ".*"
+    if part.startswith("["):
+        return re.sub(r"^\[!", "[^", part)
+    return regex.escape(part[-1])
+
+
+def _read(file: Path) -> list[_Rule]:
+    rules = []
+    for written in _lines(file):
+        line = re.sub(r"(?<!\\) +$", "", written)
+        body = line.removeprefix("!").removesuffix("/")
+        if not body:
+            continue
+        steps = body.removeprefix("/").split("/")
+        if "/" not in body:
+            steps.insert(0, "**")
+        rules.append(_Rule(tuple(steps), negated=line.startswith("!"), folders_only=line.endswith("/")))
+    return rules
+
+
+def _lines(file: Path) -> list[str]:
+    if not os.path.isfile(file):
+        return []
+    try:
+        text = os.fsdecode(file.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+    except OSError:
+        return []  # as git does
+    return [line for line in text.replace("\r\n", "\n").split("\n") if line.strip() and not line.startswith("#")]
 
 
 def _exclude_file(top: Path) -> Path:
+    return _git_directory(top) / "info" / "exclude"
+
+
+def _git_directory(top: Path) -> Path:
     """A submodule's `.git` is a file that names its directory, and a linked worktree's directory names a shared one."""
     directory = top / ".git"
     for line in _lines(directory)[:1]:
         directory = top / line.removeprefix("gitdir:").strip()
     for line in _lines(directory / "commondir")[:1]:
         directory /= line
-    return directory / "info" / "exclude"
+    return directory
 
 
-def _parsed(rule: str) -> tuple[str, tuple[str, ...], str]:
-    """Its `!`, the steps from its own folder, and its last slash."""
-    body = rule.removeprefix("!").removesuffix("/")
-    steps = body.removeprefix("/").split("/") if "/" in body else ["**", body]
-    return "!" * rule.startswith("!"), tuple(steps), "/" * rule.endswith("/")
+@functools.lru_cache(256)
+def _remembered_users_list(top: Path, *_homes: str | None) -> Path:
+    """A snapshot is taken at every step, too often to ask git each time."""
+    return _users_list(top)
 
 
-def _inherited(workspace: Path, rules: list[tuple[Path, str]]) -> list[str]:
-    """Rules from folders above, as they apply within. None, if they ignore the whole workspace."""
-    ignored: dict[Path, bool] = {}
-    seen: list[str] = []
-    for folder, rule in rules:
-        sign, steps, end = _parsed(rule)
-        rests = {steps}
-        for name in workspace.relative_to(folder).parts:
-            folder /= name
-            rests = {after for rest in rests for after in _past(rest, name)}
-            if () in rests:
-                ignored[folder] = not sign
-        seen += [f"{sign}/{'/'.join(rest)}{end}" for rest in sorted(rests) if rest]
-    return [] if any(ignored.values()) else seen
+def _users_list(top: Path) -> Path:
+    """The file that `core.excludesFile` names for a repository, or else git's default for it."""
+    settings = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git")
+    named = _ask_git(top)
+    if named is None:
+        named = _ask_git(Path(top.anchor))  # a broken repository stops git, even from reading the user's settings
+    if named:
+        return top / named
+    if named is None:
+        users = Path(os.environ.get("GIT_CONFIG_GLOBAL") or os.path.expanduser("~/.gitconfig"))
+        system = Path(os.environ.get("GIT_CONFIG_SYSTEM") or "/etc/gitconfig")
+        for file in (_git_directory(top) / "config", users, settings / "config", system):
+            if any(map(_NAMES_A_LIST.match, _lines(file))):
+                raise InvalidInput(
+                    f"cannot tell what is ignored in {top}: {file} may name a list of files to ignore, and git is "
+                    "missing or cannot read it. Get `git config --list` to work, or name files in place of the folder"
+                )
+    return settings / "ignore"
 
 
-def _past(steps: tuple[str, ...], name: str) -> set[tuple[str, ...]]:
-    """What may be left of a pattern inside the folder `name`."""
-    if steps[:1] == ("**",):
-        return {steps} | (_past(steps[1:], name) if steps[1:] else {()})
-    return {steps[1:]} if steps and fnmatchcase(name, steps[0]) else set()
-
-
-def _lines(file: Path) -> list[str]:
+def _ask_git(folder: Path) -> str | None:
+    """The value of `core.excludesFile`: empty if it is not set, and None if git cannot say."""
+    environment = without_git_variables() | {name: os.environ[name] for name in _CONFIG_VARIABLES if name in os.environ}
+    command = ["git", "-C", str(folder), "config", "--type=path", "--default=", "core.excludesFile"]
     try:
-        text = os.fsdecode(file.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-    except OSError:
-        return []
-    return [line for line in text.replace("\r\n", "\n").split("\n") if line.strip() and not line.startswith("#")]
-
-
-@functools.cache
-def _global_file(home: str, config_home: str | None) -> Path:
-    command = ["git", "config", "--global", "--includes", "--type=path", "core.excludesFile"]
-    named = subprocess.run(command, cwd="/", env=without_git_variables(), capture_output=True).stdout.strip()
-    return Path(os.fsdecode(named)) if named else Path(config_home or Path(home, ".config"), "git", "ignore")
+        done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return os.fsdecode(done.stdout.rstrip(b"\r\n"))

@@ -1,0 +1,129 @@
+import json
+import os
+import subprocess
+
+import pytest
+from samples import cli, flat
+from standin import Say, StandIn
+
+from timeslip.documents import Library
+from timeslip.documents.library import documents_of
+from timeslip.errors import InvalidInput
+
+# Put together here, so that no scanner takes this file for a leak.
+KEY = "-----BEGIN RSA " + "PRIVATE KEY-----\nMIIEowIBAAKCAQEAwalrus\n"
+RANDOM = "q7Zp2Lx9" * 5
+
+
+def make(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def read(*paths):
+    return {os.path.basename(document.path) for document in documents_of(Library(paths))}
+
+
+def git(folder, *words):
+    subprocess.run(["git", "-C", folder, "-c", "user.name=a", "-c", "user.email=a", *words], check=True)
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("GIT_CONFIG_SYSTEM", os.devnull)
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    monkeypatch.delenv("GIT_CONFIG_GLOBAL", raising=False)
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def project(tmp_path):
+    make(tmp_path / "project", {"notes.txt": "Mara does the deploy."})
+    return tmp_path / "project"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        *((name, "walrus") for name in ["deploy/id_rsa", "Production.ENV", "service-account.json", "tls.key"]),
+        *((name, "walrus") for name in ["secrets.prod.yaml", "aws/credentials", "secrets/db", "main.tfstate"]),
+        ("backup.txt", "Words. " * 2_000 + KEY),
+        ("robot.json", json.dumps({"key": KEY})),
+        ("page.html", f"<pre>{KEY}</pre>"),
+        ("todo.md", f"Use ghp_{RANDOM} for now."),
+        ("run.sh", f"export SOME_TOKEN={RANDOM}"),
+        ("settings.py", f'SECRET_KEY = "{RANDOM}"'),
+        ("db.py", 'connect("postgresql://app:walrus@db/app")'),
+        ("app.yaml", "db:\n  password: walrus\n"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_credentials_are_listed_and_not_read_unless_named_and_are_never_cached(project, cache, name, text):
+    make(project, {name: text})
+    assert read(project, project / name) == read(project / name, project) == {"notes.txt", os.path.basename(name)}
+    assert read(project) == {"notes.txt"}
+    [skipped] = Library(project).skipped
+    assert skipped.path == str(project / name)
+    assert skipped.reason.startswith("credentials")
+    assert len(list(cache.iterdir())) == 1
+
+
+def test_files_that_only_speak_of_credentials_are_read(project):
+    files = {
+        "secrets.py": "token = self.next_token\npassword = getpass()\napi_key = os.environ['API_KEY']",
+        "credentials.md": "export API_KEY=your-key-here\nThe password: choose a long one.\npostgres://user:password@db",
+        "id_rsa.pub": "ssh-rsa AAAAB3NzaC1yc2E",
+        "app.env.example": "PASSWORD=",
+        "compose.yaml": "password: ${PASSWORD}\nmax_tokens: 4096",
+    }
+    make(project, files)
+    assert read(project) == {"notes.txt", *files}
+
+
+def test_ask_sends_no_credential_even_in_a_search_preview(project):
+    make(project, {"deploy/id_rsa": KEY, "production.env": "DEPLOY=walrus", "deploy.txt": KEY})
+    calls = [("search_documents", {"query": "deploy"}), ("read_document", {"path": "production.env"})]
+    with StandIn([Say(calls=calls), "Mara", "Mara"]) as server:
+        options = {"OPENAI_BASE_URL": f"{server.url}/v1", "TIMESLIP_MODEL": "openai/stand-in"}
+        done = cli("ask", "Who does the deploy?", project, "--json", **options)
+    assert len(json.loads(done.stdout)["skipped"]) == 3
+    sent = "".join(flat(request.body) for request in server.requests)
+    assert "Mara does the deploy" in sent
+    assert "walrus" not in sent
+
+
+@pytest.mark.parametrize("with_git", [True, False])
+def test_every_list_of_ignored_files_applies_in_a_linked_worktree(project, home, monkeypatch, with_git):
+    git(project, "init")
+    git(project, "commit", "--allow-empty", "-m", "First")
+    git(project, "worktree", "add", "../linked")
+    make(home, {".config/git/ignore": "global.txt\n/app/anchored.txt"})
+    make(project, {".git/info/exclude": "excluded.txt", "../linked/.gitignore": "parent.txt"})
+    app = project.parent / "linked" / "app"
+    make(app, dict.fromkeys(["global.txt", "anchored.txt", "excluded.txt", "parent.txt", "kept.txt"], "words"))
+    make(app, {"inner/.git/info/exclude": "nested.txt", "inner/nested.txt": "words"})
+    if not with_git:
+        monkeypatch.setenv("PATH", "")
+    assert read(app) == {"kept.txt"}
+
+
+@pytest.mark.parametrize("settings", ["home/.gitconfig", "project/.git/config"])
+def test_a_list_that_git_settings_name_applies_and_without_git_the_folder_is_refused(
+    project, home, monkeypatch, settings
+):
+    git(project, "init")
+    make(home, {"list": "private.txt"})
+    make(project, {"private.txt": "words"})
+    git(project, "config", "--file", project.parent / settings, "core.excludesFile", "~/list")
+    assert read(project) == {"notes.txt"}
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(InvalidInput, match="git is missing"):
+        Library(project)
+    assert read(project / "notes.txt") == {"notes.txt"}
+
+
+def test_naming_an_ignored_folder_does_not_lift_the_other_rules(project):
+    make(project, {".git/HEAD": "", ".gitignore": "build/\n*.log", "build/a.txt": "words", "build/a.log": "words"})
+    assert read(project / "build") == {"a.txt"}
