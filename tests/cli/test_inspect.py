@@ -7,7 +7,10 @@ import pytest
 from samples import cli, prose
 
 import timeslip
+from timeslip.core.entries import Setup
 from timeslip.testing import ScriptedModel, call
+from timeslip.timeline.head import Head
+from timeslip.timeline.store import forest_of
 
 HOSTILE = "My name is David \x1b]0;owned\x07 [red]x[/red] \x9b2J \ud800"
 
@@ -82,8 +85,9 @@ def test_stored_text_sends_no_escape_codes_or_markup_to_the_terminal(made, comma
 def test_unknown_and_ambiguous_ids_and_missing_stores_are_named(made, tmp_path):
     assert "no entry, run or name matches 'nope'" in cli("show", "nope", "--store", made.path).stderr
     with timeslip.open(tmp_path / "many.db") as store:
-        digits = [store.start().head[0] for _ in range(17)]
-    assert "several ids" in cli("log", max(digits, key=digits.count), "--store", tmp_path / "many.db").stderr
+        for id in ("abcdef1200000000", "abcdef1211111111"):
+            Head.start(forest_of(store), Setup(), id=id)
+    assert "several ids" in cli("log", "abcdef12", "--store", tmp_path / "many.db").stderr
     assert "no store at" in cli("log", "--store", tmp_path / "typo.db").stderr
     assert not (tmp_path / "typo.db").exists()
 

@@ -13,7 +13,7 @@ from samples import assistant, calling, chatter, cli, flat, prose, result, user
 from standin import Say, StandIn
 
 import timeslip
-from timeslip.cli.erase import redact
+from timeslip.cli import command
 from timeslip.core import wording
 from timeslip.testing import ScriptedModel, call
 from timeslip.timeline import erasure, outline
@@ -24,6 +24,11 @@ from timeslip.transcripts.importing import import_file
 
 SECRET = 'zq7vkx9wjm/p4"t8hgy2c-rb5nfd3xs6'
 PIECES = ["zq7vkx9wjm", "t8hgy2c", "rb5nfd3xs6"]
+
+
+def invoke(*words, stdin=None):
+    """The command in this process, which is quicker than `cli`."""
+    return CliRunner().invoke(command, list(map(str, words)), input=stdin)
 
 
 def traces(store, location):
@@ -354,13 +359,13 @@ def test_prune_counts_from_the_import_of_an_old_log_in_a_copy_too(store, locatio
     if source == "export":
         with timeslip.open(other) as elsewhere:
             [found] = import_file(forest_of(elsewhere), file).conversations
-        file.write_text(cli("export", found.head, "--format", "jsonl", "--store", other).stdout)
+        file.write_text(invoke("export", found.head, "--format", "jsonl", "--store", other).stdout)
     forest = forest_of(store)
     import_file(forest, file)
     assert [c.updated < time.time() - 40 * 86400 for c in outline.conversations(forest, None)] == [True]
-    assert cli("copy", location, copy).returncode == 0
+    assert invoke("copy", location, copy).exit_code == 0
     for one in (location, copy):
-        assert "No conversation is that old" in cli("prune", "--older-than", "30d", "--yes", "--store", one).stdout
+        assert "No conversation is that old" in invoke("prune", "--older-than", "30d", "--yes", "--store", one).stdout
     later = time.time() + 1
     assert erasure.delete(forest, erasure.idle(forest, later), before=later) == 1
     assert erasure.idle(forest, later) == []
@@ -372,7 +377,7 @@ def test_a_piped_secret_is_found_however_it_was_saved(tmp_path, encoding):
         t = store.start()
         t.append(user("It is pässwörd-4471."))
         piped = "pässwörd-4471 \r\n".encode(encoding)
-        assert CliRunner().invoke(redact, ["--yes", "--store", str(tmp_path / "store.db")], input=piped).exit_code == 0
+        assert invoke("redact", "--yes", "--store", tmp_path / "store.db", stdin=piped).exit_code == 0
         assert t.read(1).text == "It is [redacted]."
 
 
@@ -416,10 +421,9 @@ def test_a_name_that_is_gone_does_not_stand_for_another_customers_id(store, loca
     theirs = store.start()
     id = theirs.append(user("Private."))
     store.timeline(name := id[:7]).append(user("Mine."))
-    assert cli("delete", name, "--yes", "--store", location).returncode == 0
+    assert invoke("delete", name, "--yes", "--store", location).exit_code == 0
     for words in (["delete", name, "--yes"], ["export", name]):
-        again = cli(*words, "--store", location)
-        assert (again.returncode, "first 8 characters" in again.stderr) == (1, True)
+        assert "first 8 characters" in str(invoke(*words, "--store", location).exception)
     assert theirs.context() == [user("Private.")]
     assert forest_of(store).find(id[:8]).id == id
 
