@@ -122,7 +122,7 @@ def test_a_restore_that_is_killed_can_be_finished_or_undone(work, tmp_path, then
             store.start(workspace=work)
         undo = str(told[0].message).split()[-3]
         if then == "finish":
-            store.restore(target)
+            undo = store.restore(target).undo
             assert contents(work) == old
         store.restore(undo)
     assert contents(work) == new

@@ -20,7 +20,7 @@ from timeslip.timeline.store import open_forest
 @options.store_option
 @options.json_option
 def check(rebuild_index: bool, location: str | None, as_json: bool) -> None:
-    """Verify a store: its trees, views, request digests and index. Exits with 1 if anything is wrong."""
+    """Verify a store: its trees, views, request digests, index and snapshots. Exits with 1 if anything is wrong."""
     with options.existing_store(location) as forest:
         if rebuild_index:
             upkeep.rebuild_index(forest.database)
@@ -30,6 +30,8 @@ def check(rebuild_index: bool, location: str | None, as_json: bool) -> None:
     else:
         for problem in found.problems:
             say((problem, "red"))
+        for workspace in found.elsewhere:
+            say(f"Not checked: the snapshots of {workspace}, since neither they nor that folder are on this machine.")
         redacted = f" ({found.redacted:,} more redacted)" if found.redacted else ""
         size = f"{counted(found.conversations, 'conversation')}, {counted(found.entries, 'entry', 'entries')}"
         size += f" and {counted(found.requests, 'request')}"

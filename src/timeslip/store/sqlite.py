@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,7 @@ class SQLite:
         self.location = location
         self.identity = f"memory {os.urandom(8).hex()}" if location == ":memory:" else os.path.realpath(location)
         self._lock, self._process = threading.RLock(), os.getpid()
+        self.on_close = ExitStack()  # for whatever must not outlive an in-memory store
         with self._translated():
             if location != ":memory:":
                 _touch(Path(location), create=create)
@@ -198,6 +199,7 @@ class SQLite:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+        self.on_close.close()
 
 
 def _touch(path: Path, *, create: bool) -> None:

@@ -3,7 +3,9 @@
 import os
 import re
 import shlex
+import threading
 import warnings
+import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,11 +14,16 @@ from pathlib import Path
 
 from timeslip.core.entries import Entry, Setup, Snapshot
 from timeslip.errors import InvalidInput, NotFound, TimeslipError, TimeslipWarning, WorkspaceError
+from timeslip.store.sqlite import SQLite
 from timeslip.timeline.forest import Forest
-from timeslip.workspace import restoring
+from timeslip.workspace import restoring, temporary
+from timeslip.workspace.repository import Repository, home
 from timeslip.workspace.snapshots import FileChange, Snapshots, checked
 
 FAILED = "failed"  # in place of a snapshot's id, so that an older one is never taken for this moment's
+
+_temporary_homes: weakref.WeakKeyDictionary[SQLite, temporary.TemporaryHome] = weakref.WeakKeyDictionary()
+_making_a_home = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,20 @@ class Restored:
 
 
 def snapshots_of(forest: Forest, workspace: str) -> Snapshots:
-    return Snapshots(Path(workspace), forest.database.identity)
+    temporary.remove_abandoned()
+    database = forest.database
+    if isinstance(database, SQLite) and database.location == ":memory:":
+        return Snapshots(Path(workspace), database.identity, _temporary_home(database))
+    return Snapshots(Path(workspace), database.identity)
+
+
+def _temporary_home(database: SQLite) -> Path:
+    """It is removed when the store is closed or collected, or else when the program ends."""
+    with _making_a_home:
+        if database not in _temporary_homes:
+            made = _temporary_homes[database] = temporary.TemporaryHome()
+            database.on_close.callback(weakref.finalize(database, made.remove))
+        return _temporary_homes[database].path
 
 
 def adopt(forest: Forest, folder: str | os.PathLike[str] | None) -> str | None:
@@ -37,7 +57,7 @@ def adopt(forest: Forest, folder: str | os.PathLike[str] | None) -> str | None:
     snapshots = snapshots_of(forest, str(checked(folder)))
     snapshots.repository.create()
     snapshots.take(None)
-    if unfinished := snapshots.repository.note("restoring"):
+    if unfinished := snapshots.repository.note("restoring") or Repository(snapshots.workspace).note("restoring"):
         warnings.warn(f"a restore was interrupted, and {unfinished['advice']}", TimeslipWarning, stacklevel=3)
     return str(snapshots.workspace)
 
@@ -85,16 +105,32 @@ def sharing(source: Forest, copy: Forest) -> Iterator[None]:
         free(copy, workspace, [])  # what an earlier backup of the same name had, and this one has not
 
 
+def is_snapshot(files: str | None) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{40}", files or ""))
+
+
+def why_missing(workspace: str | Path, snapshot: str, entry: str) -> str:
+    return (
+        f"the snapshot {snapshot} of {workspace}, at entry {entry}, is missing from {home()}: "
+        "it was freed by another copy of this store, removed, or taken on another machine"
+    )
+
+
 def at(forest: Forest, entry: Entry) -> tuple[Snapshots, str]:
     """The latest snapshot at or before an entry. Raises `NotFound`."""
+    snapshots, id, _ = _dated(forest, entry)
+    return snapshots, id
+
+
+def _dated(forest: Forest, entry: Entry) -> tuple[Snapshots, str, float]:
     found, workspace = entry, forest.point(entry).view.setup.workspace
     while workspace and not found.files and found.parent:  # the setup that named the workspace has one
         found = forest.tree.get(found.parent)
     if not (found.files and workspace):
         raise NotFound(f"there are no files at entry {entry.id}: its conversation had no workspace then")
-    if not re.fullmatch("[0-9a-f]{40}", found.files):
+    if not is_snapshot(found.files):
         raise NotFound(f"there are no files at entry {entry.id}: its snapshot could not be taken")
-    return snapshots_of(forest, workspace), found.files
+    return snapshots_of(forest, workspace), found.files, found.time
 
 
 def changes(forest: Forest, a: Entry, b: Entry) -> list[FileChange] | None:
@@ -122,33 +158,53 @@ class Restore:
         if isinstance(paths, str | os.PathLike):
             raise InvalidInput("paths is a list of paths")
         self.to = to
-        self.snapshots, target = at(forest, to)
+        self.snapshots, target, taken = _dated(forest, to)
+        if self.snapshots.missing([target]):
+            raise WorkspaceError(why_missing(self.snapshots.workspace, target, to.id))
         if not os.path.lexists(workspace := self.snapshots.workspace):
             raise WorkspaceError(f"the workspace {workspace} is gone: make that folder again, and then restore")
         if checked(workspace) != workspace:
             raise WorkspaceError(f"the workspace {workspace} is now a link to another folder")
         undone = to.body if isinstance(to.body, Snapshot) else Snapshot(to.id)
         given = [os.fspath(path) for path in paths] or undone.paths
-        self._conversation, self._store = root_id(forest, to), forest.database.location
-        self._plan = restoring.plan(self.snapshots, target, given, undone.touched, self._conversation if keep else None)
+        self._conversation, self._database = root_id(forest, to), forest.database
+        kept_for = self._conversation if keep else None
+        self._plan = restoring.plan(self.snapshots, target, taken, given, undone.touched, kept_for)
         self.present = self._plan.present
-        self.record = Snapshot(to.id, self._plan.paths, [step.path for step in self._plan.steps])
+        self.record = Snapshot(to.id, self._plan.paths, self._plan.touched)
         self.preview = Restored([step.summary for step in self._plan.steps], self._plan.left_alone, None)
 
     def apply(self, undo: str | None) -> Restored:
         """`undo` is the entry, already on disk, that holds `record` and `present`."""
-        repository, store = self.snapshots.repository, shlex.quote(self._store)
-        again = shlex.join([self.to.id, *(str(self.snapshots.workspace / path) for path in self._plan.paths)])
-        advice = (
-            f"nothing is lost: finish it with `timeslip restore {again} --store {store}`, "
-            f"or undo it with `timeslip restore {undo} --store {store}`"
-        )
-        with repository.locked():
-            repository.set_note("restoring", {"conversation": self._conversation, "advice": advice} if undo else {})
+        repository, plan = self.snapshots.repository, self._plan
+        earlier = repository.note("restoring")
+        if plan.finishes and not undo and earlier["store"] == self._database.identity:
+            undo = earlier["undo"]  # it had changed its last file when it was interrupted
+        if plan.finishes or earlier.get("undo") == self.to.id or not plan.paths:
+            earlier = {}  # only a restore of some other paths leaves it unfinished
+        advice = self._advice(undo)
+        if undo:
+            note = {"conversation": self._conversation, "store": self._database.identity, "undo": undo}
+            note |= {"target": plan.target, "present": plan.present, "advice": advice}
+            with repository.locked():
+                repository.set_note("restoring", {**note, "paths": plan.paths, "touched": plan.touched})
         try:
-            restoring.apply(self.snapshots, self._plan)
+            restoring.apply(self.snapshots, plan)
         except TimeslipError as error:
             raise WorkspaceError(f"{error}. The restore stopped there, and {advice}") from error
         with repository.locked():
-            repository.set_note("restoring", {})
+            repository.set_note("restoring", earlier)
         return replace(self.preview, undo=undo)
+
+    def _advice(self, undo: str | None) -> str:
+        store = self._database.location
+        if store == ":memory:":
+            finish = f"store.restore({self.to.id!r}, paths={self._plan.paths!r})"
+            return f"while the store is open, finish it with `{finish}`, or undo it with `store.restore({undo!r})`"
+        if os.path.isabs(self._database.identity):
+            store = self._database.identity  # the advice may be read in another folder
+        again = shlex.join([self.to.id, *(str(self.snapshots.workspace / path) for path in self._plan.paths)])
+        return (
+            f"nothing is lost: finish it with `timeslip restore {again} --store {shlex.quote(store)}`, "
+            f"or undo it with `timeslip restore {undo} --store {shlex.quote(store)}`"
+        )

@@ -51,10 +51,24 @@ def without_git_variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
 
 
+def lock_file(descriptor: int, *, wait: bool = True) -> None:
+    """Until it is closed. Without `wait`, raises `OSError` if another has the lock."""
+    try:
+        import fcntl
+    except ImportError:
+        raise WorkspaceError("workspaces need Linux, macOS or WSL") from None
+    if wait:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    else:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
 class Repository:
-    def __init__(self, workspace: Path) -> None:
+    """The one that every store on disk shares, or else one of its own `under` another folder."""
+
+    def __init__(self, workspace: Path, under: Path | None = None) -> None:
         self.workspace = workspace
-        self.path = home() / short_hash(str(workspace))
+        self.path = (under or home()) / short_hash(str(workspace))
         self.warnings = b""  # from the last command
         self._held: list[int] = []
 
@@ -76,12 +90,8 @@ class Repository:
     def locked(self) -> Iterator[None]:
         """Against other threads and processes. Git inherits the lock, so it is held until even an orphan has ended."""
         try:
-            import fcntl
-        except ImportError:
-            raise WorkspaceError("workspaces need Linux, macOS or WSL") from None
-        try:
             with (self.path / "timeslip.lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+                lock_file(lock.fileno())
                 self._held = [lock.fileno()]
                 for stale in self.path.glob("[Hic]*.lock"):  # git's own, for HEAD, index and config, left by a kill
                     stale.unlink()
@@ -92,7 +102,7 @@ class Repository:
     def start(
         self, *arguments: str, in_workspace: bool = True, scratch: Path | None = None
     ) -> "subprocess.Popen[bytes]":
-        """`scratch` stands in for the workspace, with an empty index."""
+        """`scratch` is a folder that stands in for the workspace, with an index of its own that starts empty."""
         tree = scratch or self.workspace
         environment = without_git_variables() | {
             "GIT_DIR": str(self.path),
@@ -103,7 +113,7 @@ class Repository:
             "GIT_LITERAL_PATHSPECS": "1",
             **{f"GIT_{who}_{key}": value for who in ("AUTHOR", "COMMITTER") for key, value in _NOBODY.items()},
             **({"GIT_WORK_TREE": str(tree)} if in_workspace else {}),
-            **({"GIT_INDEX_FILE": str(self.path / "no-index")} if scratch else {}),
+            **({"GIT_INDEX_FILE": str(scratch / ".git-index")} if scratch else {}),
         }
         if (git := shutil.which("git")) is None:
             raise WorkspaceError("a workspace needs git, which is not on the PATH")

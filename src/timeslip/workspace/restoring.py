@@ -15,31 +15,50 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from timeslip.errors import InvalidInput, WorkspaceError
-from timeslip.workspace.snapshots import DRAFT, Blob, Difference, Snapshots
+from timeslip.workspace import moved, permissions
+from timeslip.workspace.permissions import Permissions
+from timeslip.workspace.snapshots import DRAFT, Blob, Difference, Snapshots, kind_of
 from timeslip.workspace.survey import LARGEST_FILE
 
-_LINK, _EXECUTABLE, _PLAIN = "120000", "100755", "100644"
+_LINK = "120000"
 
 
 @dataclass(frozen=True)
 class Plan:
-    present: str  # the snapshot that undoes it
+    target: str
     paths: list[str]  # that it is limited to, within the workspace
     steps: list[Difference]  # deletions first, since a file may be in a folder's way
     left_alone: dict[str, str]
+    present: str  # the snapshot that undoes it
+    touched: list[str]  # the paths of its steps, and of any interrupted restore that it finishes
+    finishes: bool
 
 
 def plan(
-    snapshots: Snapshots, target: str, paths: Sequence[str], touched: Sequence[str], conversation: str | None
+    snapshots: Snapshots,
+    target: str,
+    taken: float,
+    paths: Sequence[str],
+    touched: Sequence[str],
+    conversation: str | None,
 ) -> Plan:
-    """Save the present, and work out the way from there to `target`, within `paths` if there are any.
+    """Save the present, and work out the way to `target`, which was `taken` at that time, within any `paths`.
 
-    To undo a restore, give the paths that it `touched`: they go back even if they are ignored by now.
+    To undo a restore, give the paths that it `touched`: they go back even if they are ignored by now. If the same
+    restore was interrupted, this one finishes it: it spares the same files, and its undoing takes back both.
     """
     workspace, left_then = snapshots.workspace, snapshots.left_alone(target)
     wanted = [_within(workspace, path) for path in paths]
+    limits = sorted(map(str, wanted))
+    interrupted = snapshots.repository.note("restoring")
+    finishes = (interrupted.get("target"), interrupted.get("paths")) == (target, limits)
+    begun: set[str] = set()
+    if finishes:
+        begun = set(interrupted["touched"])
+        left_then |= snapshots.left_alone(interrupted["present"])
+    ours = begun.union(touched)
     differing = snapshots.differences(snapshots.take(None), target)
-    present = snapshots.take(conversation, reread=[step.path for step in differing if step.old], even=touched)
+    present = snapshots.take(conversation, reread=[step.path for step in differing if step.old], even=sorted(ours))
     left = {path: why for path, why in (left_then | snapshots.left_alone(present)).items() if DRAFT not in path}
 
     def chosen(path: str) -> bool:
@@ -48,15 +67,16 @@ def plan(
     steps = [step for step in snapshots.differences(present, target) if chosen(step.path)]
     for path, folder in zip(paths, wanted, strict=True):
         known = any(PurePosixPath(step.path).is_relative_to(folder) for step in steps)
-        if not known and not os.path.lexists(workspace / folder):
+        if not known and not finishes and not os.path.lexists(workspace / folder):
             raise InvalidInput(f"there is no {path} in the workspace, now or at that point")
-    ours = set(touched)
-    if any(step.path.endswith(".gitignore") for step in differing):
+    done = begun.difference(step.path for step in steps)
+    if any(path.endswith(".gitignore") for path in (*begun, *(step.path for step in differing))):
         newer = [step.path for step in steps if not step.new and step.path not in ours]
         left |= dict.fromkeys(snapshots.ignored_at(target, newer), "ignored")
     steps = [
         s for s in steps if s.path not in left and _around(s.path, left) <= ({"ignored"} if s.path in ours else set())
     ]
+    left |= moved.suspects(snapshots, target, taken, [step for step in steps if step.path not in ours])
     for step in steps:
         holder = next(f for f in (workspace / step.path).parents if os.path.isdir(f) and not f.is_symlink())
         if not os.access(holder, os.W_OK | os.X_OK):
@@ -66,9 +86,13 @@ def plan(
         if not step.old and (obstacle := _obstacle(workspace, step.path, deleted)):
             left[step.path] = f"{obstacle} is in its way"
     steps = sorted((step for step in steps if step.path not in left), key=lambda step: bool(step.new))
-    return Plan(
-        present, list(map(str, wanted)), steps, {path: why for path, why in sorted(left.items()) if chosen(path)}
-    )
+    for path in left_then.keys() & left.keys():
+        if not os.path.lexists(workspace / path):
+            left[path] = f"{left[path]} then, and has since gone"
+    listed = {path: why for path, why in sorted(left.items()) if chosen(path)}
+    if done and conversation:
+        present = snapshots.combine(present, interrupted["present"], done, conversation)
+    return Plan(target, limits, steps, listed, present, [*sorted(done), *(step.path for step in steps)], finishes)
 
 
 def _within(workspace: Path, path: str) -> PurePosixPath:
@@ -114,6 +138,7 @@ def apply(snapshots: Snapshots, plan: Plan) -> None:
     """Raises `WorkspaceError` at the first path that has changed since the plan, or that cannot be written."""
     repository, workspace = snapshots.repository, snapshots.workspace
     drafts = [path for path in snapshots.left_alone(plan.present) if PurePosixPath(path).name.startswith(DRAFT)]
+    saved = snapshots.permissions(plan.target)
     with repository.locked(), repository.start("cat-file", "--batch", in_workspace=False) as git:
         for path in drafts:  # of a restore that was killed
             with suppress(OSError), _folder(workspace, path) as (folder, name):
@@ -121,14 +146,14 @@ def apply(snapshots: Snapshots, plan: Plan) -> None:
         for step in plan.steps:
             try:
                 if step.new:
-                    _write(workspace, step, _content(git, step.new))
+                    _write(workspace, step, _content(git, step.new), saved)
                 else:
                     _delete(workspace, step)
             except OSError as error:
                 raise WorkspaceError(f"cannot restore {step.path}: {error.strerror}") from error
-        for step in plan.steps:
-            if not step.new:
-                _remove_emptied(workspace, PurePosixPath(step.path).parent)
+        for path in plan.touched:
+            if not os.path.lexists(workspace / path):
+                _remove_emptied(workspace, PurePosixPath(path).parent)
 
 
 def _content(git: Any, blob: Blob) -> bytes:
@@ -147,19 +172,23 @@ def _id(data: bytes) -> str:
 
 
 @contextmanager
-def _folder(workspace: Path, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
-    """The open folder that holds `path`, and its name there."""
+def _folder(workspace: Path, path: str, *, create: Permissions | None = None) -> Iterator[tuple[int, str]]:
+    """The open folder that holds `path`, and its name there. Missing ones are made if `create` says how."""
     *folders, name = parts = path.split("/")
     if any(part.lower() in ("", ".", "..", ".git") for part in parts):
         raise WorkspaceError(f"the snapshot is damaged: it has the path {path}")
     current = os.open(workspace, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        for part in folders:
+        for depth, part in enumerate(folders, 1):
+            access = None
             if create:
                 with suppress(FileExistsError):
-                    os.mkdir(part, dir_fd=current)
+                    os.mkdir(part, 0o700, dir_fd=current)
+                    access = permissions.for_folder(create, "/".join(folders[:depth]))
             current, outer = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=current), current
             os.close(outer)
+            if access:
+                access.give_to(current)
         yield current, name
     finally:
         os.close(current)
@@ -190,35 +219,27 @@ def _delete(workspace: Path, step: Difference) -> None:
         os.unlink(name, dir_fd=folder)
 
 
-def _write(workspace: Path, step: Difference, data: bytes) -> None:
+def _write(workspace: Path, step: Difference, data: bytes, saved: Permissions) -> None:
     """The file is written under another name and then renamed, so that it is never seen in part."""
     assert step.new
-    with _folder(workspace, step.path, create=True) as (folder, name):
+    with _folder(workspace, step.path, create=saved) as (folder, name):
         draft, old = DRAFT + os.urandom(4).hex(), None
         with suppress(FileNotFoundError):
-            old = os.lstat(name, dir_fd=folder).st_mode
+            old = os.lstat(name, dir_fd=folder)
         try:
             if step.new[0] == _LINK:
                 os.symlink(data, draft, dir_fd=folder)
             else:
-                with open(draft, "xb", opener=_opener(folder, 0o777 if step.new[0] == _EXECUTABLE else 0o666)) as file:
-                    if old is not None and stat.S_ISREG(old):
-                        os.fchmod(file.fileno(), _permissions(old, step.new[0]))
+                with open(draft, "xb", opener=_opener(folder, 0o600)) as file:
+                    permissions.for_file(saved, workspace, step.path, kind_of(step.new), old).give_to(file.fileno())
                     file.write(data)
-            if old is not None and stat.S_ISDIR(old):
+            if old is not None and stat.S_ISDIR(old.st_mode):
                 _remove_empty_tree(folder, name)
             _require_saved(folder, name, step)
             os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(draft, dir_fd=folder)
-
-
-def _permissions(old: int, mode: str) -> int:
-    """Git keeps only the executable bit, so a private file stays private by keeping the others that it has."""
-    if mode == _PLAIN:
-        return old & 0o666
-    return old & 0o777 if old & 0o100 else old & 0o666 | (old & 0o444) >> 2 | 0o100
 
 
 def _remove_empty_tree(parent: int, name: str) -> None:

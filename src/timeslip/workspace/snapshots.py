@@ -1,22 +1,24 @@
 """Taking, comparing and freeing snapshots.
 
-A snapshot is a commit with no parent, whose message lists what was left alone. Our index and HEAD describe the latest
-one, so that `git status` finds what has changed since.
+A snapshot is a commit with no parent. The first line of its message lists what was left alone, and the second, if there
+is one, has the permissions. Our index and HEAD describe the latest one, so that `git status` finds what has changed.
 """
 
 import json
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from timeslip.errors import InvalidInput, WorkspaceError
+from timeslip.workspace import permissions
 from timeslip.workspace.claims import Claims
 from timeslip.workspace.ignored import outer_rules
-from timeslip.workspace.repository import Repository, home
+from timeslip.workspace.permissions import Permissions, folders_of
+from timeslip.workspace.repository import Repository, home, short_hash
 from timeslip.workspace.survey import fields, include, is_git_directory, survey_of
 
 DRAFT = ".timeslip-restoring-"  # begins the name of a file that a restore has not finished writing
@@ -66,6 +68,16 @@ def checked(folder: str | os.PathLike[str]) -> Path:
     return path
 
 
+def kind_of(blob: Blob) -> permissions.Kind:
+    if blob[0] == "100755":
+        return "program"
+    return "file"
+
+
+def _line(value: object) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
 def _listed(paths: Sequence[bytes]) -> bytes:
     return b"".join(path + b"\0" for path in paths)
 
@@ -73,9 +85,9 @@ def _listed(paths: Sequence[bytes]) -> bytes:
 class Snapshots:
     """One workspace's, as one store uses them. `store` is a file's real path, or else any name for the store."""
 
-    def __init__(self, workspace: Path, store: str) -> None:
+    def __init__(self, workspace: Path, store: str, under: Path | None = None) -> None:
         self.workspace = workspace
-        self.repository = Repository(workspace)
+        self.repository = Repository(workspace, under)
         self._claims = Claims(self.repository, store)
 
     def take(self, conversation: str | None, *, reread: Sequence[str] = (), even: Sequence[str] = ()) -> str:
@@ -117,7 +129,9 @@ class Snapshots:
         survey = survey_of(repository)
         same = not (survey.changed or survey.gone or survey.unsettled or survey.repositories or new_rules or even)
         if same and survey.left == last.get("left") and repository.read("HEAD").strip().decode() == last["id"]:
-            return str(last["id"])
+            fingerprint = short_hash(_line(vars(self._present_permissions())))
+            if fingerprint == last.get("permissions"):
+                return str(last["id"])
 
         newly_ignored = fields(repository.git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard"))
         if newly_ignored or any(os.path.isdir(self.workspace / os.fsdecode(path)) for path in survey.gone):
@@ -139,23 +153,76 @@ class Snapshots:
                 "update-index", "--add", "--remove", "--replace", "-z", "--stdin", given=_listed(survey.changed)
             )
         tree = repository.git("write-tree").strip().decode()
-        id = (
-            repository.git("commit-tree", tree, given=json.dumps(survey.left, sort_keys=True).encode()).strip().decode()
-        )
+        access = self._present_permissions()
+        id = self._commit_tree(tree, survey.left, access)
         repository.git("update-ref", "--no-deref", "HEAD", id)
-        repository.set_note(
-            "last", {"id": id, "left": None if even else survey.left, "nested": nested, "fresh": survey.fresh}
-        )
+        last = {"id": id, "nested": nested, "fresh": survey.fresh, "permissions": short_hash(_line(vars(access)))}
+        if not even:
+            last["left"] = survey.left
+        repository.set_note("last", last)
         return id
+
+    def _present_permissions(self) -> Permissions:
+        files = os.fsdecode(self.repository.git("ls-files", "-z")).split("\0")[:-1]
+        return permissions.read(self.workspace, files)
+
+    def _commit_tree(self, tree: str, left: dict[str, str], access: Permissions) -> str:
+        message = f"{_line(left)}\n{_line(vars(access))}"
+        return self.repository.git("commit-tree", tree, given=message.encode()).strip().decode()
+
+    def combine(self, base: str, other: str, paths: Collection[str], conversation: str) -> str:
+        """Keep a new snapshot: `base`, but with `paths` as they are in `other`, where nothing is in their way."""
+        files = {path: blob for path, blob in self.listing(base).items() if path not in paths}
+        folders, access, others_access = set(folders_of(files)), self.permissions(base), self.permissions(other)
+        for path, blob in self.listing(other).items():
+            if path not in paths:
+                continue
+            above = folders_of([path])
+            if path in folders or any(folder in files for folder in above):
+                continue
+            files[path] = blob
+            if known := others_access.of(path, kind_of(blob)):
+                access.unusual[path] = known
+            for folder in set(above) - folders:
+                access.unusual[f"{folder}/"] = permissions.for_folder(others_access, folder)
+        left = self.left_alone(other) | self.left_alone(base)
+        lines = [os.fsencode(f"{mode} {id}\t{path}") for path, (mode, id) in files.items()]
+        with tempfile.TemporaryDirectory() as scratch, self.repository.locked():
+            self.repository.git("update-index", "-z", "--index-info", given=_listed(lines), scratch=Path(scratch))
+            tree = self.repository.git("write-tree", scratch=Path(scratch)).strip().decode()
+            combined = self._commit_tree(tree, left, access)
+            self._claims.keep(conversation, combined)
+        return combined
+
+    def listing(self, id: str) -> dict[str, Blob]:
+        files = {}
+        for line in fields(self._reading("ls-tree", "-r", "-z", id)):
+            description, _, path = line.partition(b"\t")
+            mode, _, blob = description.decode().split()
+            files[os.fsdecode(path)] = mode, blob
+        return files
+
+    def missing(self, ids: Collection[str]) -> list[str]:
+        """Those that this machine does not have, or not in full."""
+        if not self.repository.exists:
+            return list(ids)
+        asked = "".join(f"{id}\n" for id in ids).encode()
+        answers = self._reading("cat-file", "--batch-check", given=asked).decode().splitlines()
+        there = [answer.split()[0] for answer in answers if answer.split()[1] == "commit"]
+        if not self._are_whole(there):
+            there = [id for id in there if self._are_whole([id])]
+        return sorted(set(ids).difference(there))
+
+    def _are_whole(self, ids: Sequence[str]) -> bool:
+        try:
+            self._reading("rev-list", "--objects", "--quiet", "--stdin", given="\n".join(ids).encode())
+        except WorkspaceError:
+            return False
+        return True
 
     def ignored_at(self, id: str, paths: Sequence[str]) -> list[str]:
         """Those of `paths` that the `.gitignore` files in a snapshot would ignore."""
-        listing = (line.partition(b"\t") for line in fields(self._reading("ls-tree", "-r", "-z", id)))
-        rules = {
-            os.fsdecode(path): what.split()[2].decode()
-            for what, _, path in listing
-            if os.path.basename(path) == b".gitignore"
-        }
+        rules = {path: blob for path, (_, blob) in self.listing(id).items() if os.path.basename(path) == ".gitignore"}
         with tempfile.TemporaryDirectory() as scratch, self.repository.locked():
             for path in (*rules, *paths):
                 with suppress(OSError):  # a folder then may be a file now
@@ -167,7 +234,16 @@ class Snapshots:
         return sorted(set(map(os.fsdecode, fields(found))).intersection(paths))
 
     def left_alone(self, id: str) -> dict[str, str]:
-        return dict(json.loads(self._reading("cat-file", "commit", id).partition(b"\n\n")[2]))
+        return dict(json.loads(self._message(id)[0]))
+
+    def permissions(self, id: str) -> Permissions:
+        lines = self._message(id)
+        if len(lines) < 2:
+            return Permissions()
+        return Permissions(**json.loads(lines[1]))
+
+    def _message(self, id: str) -> list[bytes]:
+        return self._reading("cat-file", "commit", id).partition(b"\n\n")[2].splitlines()
 
     def differences(self, old: str, new: str) -> list[Difference]:
         parts = fields(self._reading("diff-tree", "-r", "-z", "--no-renames", old, new))
@@ -182,12 +258,12 @@ class Snapshots:
         options = "-r", "--patch", "--no-renames", "--no-ext-diff", "--no-textconv"
         return self._reading("diff-tree", *options, old, new).decode(errors="replace")
 
-    def _reading(self, *arguments: str) -> bytes:
+    def _reading(self, *arguments: str, given: bytes = b"") -> bytes:
         if not self.repository.exists:
             raise WorkspaceError(f"the snapshots of {self.workspace} are not on this machine, under {home()}")
         with self.repository.locked():
             try:
-                return self.repository.git(*arguments, in_workspace=False)
+                return self.repository.git(*arguments, given=given, in_workspace=False)
             except WorkspaceError as error:
                 raise WorkspaceError(f"a snapshot has been freed or damaged ({error})") from error
 

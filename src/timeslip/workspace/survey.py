@@ -43,7 +43,7 @@ def survey_of(repository: Repository) -> Survey:
     }
     if shut := (*denied, *bare):
         survey.gone = [path for path in fields(repository.git("ls-files", "-z")) if _under(path, shut)]
-    stores = set(map(os.fsencode, repository.note("stores")))
+    stores = set(map(os.fsencode, Repository(repository.workspace).note("stores")))
     for line in lines:
         staged, state, path = line[:1], line[1:2], line[3:]
         survey.unsettled |= staged not in b" ?!"
