@@ -1,17 +1,23 @@
 """Which run comes before the next one, when a call does not say.
 
-This lives in context variables, so tasks and threads do not share it. It is set at the call, not when the run ends:
-by then the code may be inside `gather`, `wait_for` or `asyncio.run`, whose variables never reach the caller.
+A server's requests inherit one another's context variables, and take turns on its threads. So whatever is kept here
+also names its owner, and the last run is never offered to anyone else. It is set at the call, not when the run ends:
+by then the code may be inside `gather`, `wait_for` or `asyncio.run`, which are other tasks.
 """
 
+import asyncio
+import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
-from weakref import WeakKeyDictionary
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from timeslip.errors import InvalidInput
 
 __all__ = ["RunContext", "get_run_context", "set_run_context"]
+
+_Owner = asyncio.Task[Any] | threading.Thread
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,9 +34,12 @@ class Link:
     end: str | None = None
     reached: Callable[[], str] | None = None  # how far its run has got, while that is going
     rewound: bool = False
+    on_end: Callable[[], None] | None = None
 
     def ended(self, id: str) -> None:
         self.previous, self.end, self.reached = None, id, None
+        if self.on_end:
+            self.on_end()
 
     def left(self) -> None:
         """Its caller stopped listening. The cancellation comes later, and the next call may not wait for it."""
@@ -44,15 +53,36 @@ class Link:
             link = link.previous
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Choice:
+    """A parent chosen with `set_run_context`. Every task that inherits the variable shares this one object."""
+
     context: RunContext
-    # Only this context's own calls can use the choice up. A task that starts late is still a sibling of the others.
-    calls: tuple[Link, ...] = ()
+    chooser: _Owner | None
+    spent: bool = False
+    spent_by: WeakSet[_Owner] = field(default_factory=WeakSet)
+
+    def spend(self, caller: _Owner | None) -> None:
+        """A task of a `gather` spends it for itself alone, so one that starts late is still a sibling of the rest."""
+        if self.chooser is None or caller is self.chooser:
+            self.spent = True
+        elif caller is not None:
+            self.spent_by.add(caller)
+
+    def holds_for(self, caller: _Owner | None) -> bool:
+        if isinstance(self.chooser, asyncio.Task) and self.chooser.done():
+            return False
+        return not self.spent and caller not in self.spent_by
+
+
+@dataclass(frozen=True)
+class _LastCalls:
+    owner: ref[_Owner]
+    by_agent: WeakKeyDictionary[object, Link]
 
 
 _choice: ContextVar[_Choice | None] = ContextVar("timeslip_choice", default=None)
-_links: ContextVar[WeakKeyDictionary[object, Link]] = ContextVar("timeslip_links")
+_last_calls: ContextVar[_LastCalls | None] = ContextVar("timeslip_last_calls", default=None)
 _running: ContextVar[RunContext | None] = ContextVar("timeslip_running", default=None)
 
 
@@ -60,25 +90,46 @@ def set_run_context(context: RunContext) -> None:
     """Give every call, of any agent, this parent until one of them ends. An empty `RunContext()` starts afresh."""
     if not isinstance(context, RunContext):
         raise InvalidInput(f"set_run_context takes RunContext(parent_id=...), not {context!r:.40}")
-    _choice.set(_Choice(context))
+    _choice.set(_Choice(context, _caller()))
     if context.parent_id is None:
-        _links.set(WeakKeyDictionary())
+        _last_calls.set(None)
 
 
 def get_run_context() -> RunContext | None:
     """In a tool, the current run and its parent. Elsewhere, what `set_run_context` chose, while that holds."""
-    choice = _pending()
-    return choice.context if choice else _running.get()
+    if choice := _pending():
+        return choice.context
+    return _running.get()
+
+
+def _caller() -> _Owner | None:
+    """The running task, or the main thread, or a tool's. None on any other thread, since it may be one of a pool."""
+    if asyncio._get_running_loop() is not None:
+        return asyncio.current_task()
+    thread = threading.current_thread()
+    if thread is threading.main_thread() or _running.get():
+        return thread
+    return None
 
 
 def _pending() -> _Choice | None:
     choice = _choice.get()
-    return choice if choice and not any(call.end for call in choice.calls) else None
+    if choice and choice.holds_for(_caller()):
+        return choice
+    return None
+
+
+def _own_calls() -> WeakKeyDictionary[object, Link]:
+    calls, caller = _last_calls.get(), _caller()
+    if calls and caller and calls.owner() is caller:
+        return calls.by_agent
+    return WeakKeyDictionary()
 
 
 def _latest(agent: object) -> Link:
-    choice = _pending()
-    return Link(end=choice.context.parent_id) if choice else _links.get(WeakKeyDictionary()).get(agent, Link())
+    if choice := _pending():
+        return Link(end=choice.context.parent_id)
+    return _own_calls().get(agent, Link())
 
 
 def implicit_parent(agent: object) -> str | None:
@@ -87,19 +138,26 @@ def implicit_parent(agent: object) -> str | None:
 
 def leave(agent: object) -> str | None:
     """Tell the agent's unfinished runs to start no more tools. Returns how far the latest has got."""
-    going = [link for link in _links.get(WeakKeyDictionary()).get(agent, Link()).chain() if link.reached]
-    for link in going:
-        link.rewound = True
-    return going[0].reached() if going and going[0].reached else implicit_parent(agent)
+    reached = []
+    for link in _own_calls().get(agent, Link()).chain():
+        if link.reached:
+            link.rewound = True
+            reached.append(link.reached())
+    if reached:
+        return reached[0]
+    return implicit_parent(agent)
 
 
 def link(agent: object) -> Link:
-    made = Link(_latest(agent))
-    links = _links.get(WeakKeyDictionary()).copy()  # a copy, since other tasks hold the same mapping
-    links[agent] = made
-    _links.set(links)
+    made, caller = Link(_latest(agent)), _caller()
     if choice := _pending():
-        _choice.set(_Choice(choice.context, (*choice.calls, made)))
+        made.on_end = lambda: choice.spend(caller)
+    if caller is None:
+        _choice.set(None)  # now, since a call that is refused never ends, and the thread's next work is another's
+    else:
+        by_agent = _own_calls().copy()  # a copy, since a copy of this context holds the same mapping
+        by_agent[agent] = made
+        _last_calls.set(_LastCalls(ref(caller), by_agent))
     return made
 
 
@@ -107,4 +165,4 @@ def enter_tool(context: RunContext) -> None:
     """In a tool's own task. An agent that the tool calls starts afresh, and is not drawn into the caller's branch."""
     _running.set(context)
     _choice.set(None)
-    _links.set(WeakKeyDictionary())
+    _last_calls.set(None)

@@ -96,9 +96,9 @@ class Agent:
         Nothing happens until it is collected or iterated.
         """
         parent_id = self._parent(parent_id, timeline)
-        message = None if prompt is None else self._prompt(prompt)
         # A named timeline is somebody's conversation, which a later call must not join by accident.
         link = state.link(self) if timeline is None else state.Link()
+        message = None if prompt is None else self._prompt(prompt)
         run_id = new_id()
         return Run(run_id, functools.partial(self._run, run_id, message, parent_id, timeline, link), link.left)
 
@@ -223,6 +223,8 @@ class Agent:
         head.observer = functools.partial(announce, emit)
         previous = self._forest.tree.latest(head.entry, "run")
         parent_run = previous.id if previous else None
+        if prompt is None:
+            _require_unfinished(head)
         with head.writing():
             head.configure(self._setup)
             if prompt is not None:
@@ -268,6 +270,16 @@ class Agent:
     ) -> tuple[list[Message], Stop]:
         """Everything between the prompt and the end of the run. Returns the last reply."""
         return await Loop(exchange, self._rules, context, emit).run(close)
+
+
+def _require_unfinished(head: Head) -> None:
+    """After an answer the next word is the user's. Any of ours could be taken for a yes."""
+    if not head.view.number or head.view.tail.open:
+        return
+    last = head.locate(head.view.number)
+    cut_off = any(isinstance(entry.body, RunEnd) and entry.body.stop == "max_tokens" for entry in head.since(last))
+    if last.speaker == "assistant" and not cut_off:
+        raise InvalidInput("that run ended with its answer, so there is nothing to carry on: give a prompt")
 
 
 def announce(emit: Callable[[Event], None], point: Point) -> None:
