@@ -344,3 +344,29 @@ def test_without_memory_tools_the_budget_still_holds(proxy):
     for turn in range(10):
         client.say(prose(200, turn))
     assert all("tools" not in request.body and request.input_tokens <= 1_000 for request in p.requests)
+
+
+@every_protocol
+@pytest.mark.parametrize("opening", [[], [{"role": "user", "content": "2+2"}, {"role": "assistant", "content": "4"}]])
+def test_chats_that_open_alike_are_separate_conversations(proxy, store, protocol, opening):
+    p = proxy()
+    clients = {name: Client(protocol, p.url) for name in ("Ann", "Bob", "Cyd")}
+    for name, client in clients.items():
+        client.history += opening
+        p.steps.append(f"Hello, {name}.")
+        client.say(f"Hi {name}" if opening else "Hi")
+    for name, client in clients.items():
+        client.say(f"I am {name}.")
+    store.delete(clients.pop("Bob").headers["x-timeslip-entry"])
+    assert [one.branches for one in outline.conversations(forest_of(store), None)] == [1, 1]
+    for name, client in clients.items():
+        assert store.at(client.headers["x-timeslip-entry"]).recall(name)
+
+
+def test_a_chat_that_gets_the_reply_that_an_older_one_got_does_not_join_it(proxy, store):
+    p = proxy()
+    for name in ("Ann", "Bob"):
+        client = Client("chat", p.url)
+        client.say("Hi")
+        client.say(f"I am {name}.")
+    assert [(one.branches, one.messages) for one in outline.conversations(forest_of(store), None)] == [(1, 4)] * 2

@@ -287,3 +287,18 @@ def test_text_around_a_document_is_skipped(load):
     imported, timeline = load("```json\n" + json.dumps([user("Hi")], indent=2) + "\n```\n")
     assert contents(timeline) == ["Hi"]
     assert len(imported.warnings) == 2
+
+
+def test_chats_that_open_alike_are_separate_and_each_is_found_again(store, tmp_path):
+    def imported(*texts):
+        messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+        (tmp_path / "chat.json").write_text(json.dumps(messages))
+        return import_file(forest_of(store), tmp_path / "chat.json")
+
+    imported("Hi")
+    heads = [imported("Hi", f"Hello, {name}.", "Bye").conversations[0].head for name in ("Ann", "Bob", "Cyd")]
+    assert len(forest_of(store).tree.conversations()) == 3
+    store.delete(heads[0])
+    assert imported("Hi", "Hello, Bob.", "Bye", "Bye, Bob.").added == 1
+    assert store.at(heads[2]).recall("Cyd")
+    assert len(forest_of(store).tree.conversations()) == 2

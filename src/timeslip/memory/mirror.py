@@ -2,6 +2,7 @@
 
 The longest part of that history which we have seen is the parent, so an edit is a branch and a retry adds nothing.
 What the client never sees, such as evictions and rounds of our own tools, lies on the timeline between its messages.
+Many chats open alike, so one that has no name is known only from its first reply on.
 """
 
 import warnings
@@ -11,7 +12,7 @@ from functools import partial, reduce
 from itertools import takewhile
 from typing import Any
 
-from timeslip.core.entries import RunEnd, Said, Setup, Trace, new_id
+from timeslip.core.entries import Entry, RunEnd, Said, Setup, Trace, new_id
 from timeslip.core.message import Format, Json, Message, Text, Thinking
 from timeslip.core.tokens import part_tokens
 from timeslip.core.view import View
@@ -19,7 +20,7 @@ from timeslip.errors import InvalidInput, TimeslipWarning
 from timeslip.formats import accept
 from timeslip.formats.fingerprint import Likeness, Shortcuts, digest, plain, roll
 from timeslip.memory import replies, tools
-from timeslip.store import marks
+from timeslip.store import index, marks
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 
@@ -73,25 +74,49 @@ class Mirror:
         hashes = chain()
         with self.forest.database.transaction():
             self.forest.database.lock((seed if name or not history else self.keyed([seed.hex(), history[0]])).hex())
-            if not (found := self._last(hashes)) and 0 not in hashes:
-                found = self._last(hashes := chain(whole=True))
+            least = 0 if name else _through_first_reply(history)
+            if not (found := self._last(hashes, least)) and 0 not in hashes:
+                found = self._last(hashes := chain(whole=True), least)
+            recognised = bool(found or name)
+            opening_turn = least > len(history)
+            if opening_turn:
+                found = self._failed_opening(hashes[len(history)], len(history))
             head, count = found or (Head.start(self.forest, setup), 0)
             if name and not found:  # so that even an edit of its first message is a branch
                 marks.put(self.forest.database, seed, head.entry)
-            turn = Turn(self, head, hashes[count], name, likeness)
+            turn = Turn(self, head, hashes[count], name, likeness, opening_turn)
             with head.writing():
                 head.configure(setup if configure else replace(head.view.setup, opening=setup.opening))
                 for raw in history[count:]:
                     message = accept(raw, setup.format)
-                    turn.take(message, thinking=trusted or not _signed(message))
+                    turn.take(message, thinking=trusted or not _signed(message), mark=recognised)
                 turn.ready(remind=configure)
         return turn
 
-    def _last(self, hashes: dict[int, bytes]) -> tuple[Head, int] | None:
+    def _failed_opening(self, hash: bytes, count: int) -> tuple[Head, int] | None:
+        """The conversation of a first request that had no answer. Only one retry can claim it."""
+        retry = self.keyed(["retry", hash.hex()])
+        found = self._last({count: retry}, 0)
+        marks.drop(self.forest.database, retry)
+        return found
+
+    def _last(self, hashes: dict[int, bytes], least: int) -> tuple[Head, int] | None:
+        hashes = {count: hash for count, hash in hashes.items() if count >= least}
         if not (found := marks.last(self.forest.database, list(hashes.values()))):
             return None
         count = min(count for count, hash in hashes.items() if hash == found[0])
         return Head(self.forest, self.forest.point(self.forest.tree.at_key(found[1]))), count
+
+
+def _through_first_reply(history: list[Json]) -> int:
+    """How many messages it takes to reach the first reply to a prompt: one more than there are, if there is none."""
+    prompted = False
+    for count, raw in enumerate(history, 1):
+        if raw.get("role") == "user":
+            prompted = True
+        elif prompted and raw.get("role", "assistant") == "assistant" and raw.get("type") != "reasoning":
+            return count
+    return len(history) + 1
 
 
 def _is_system_text(raw: Any, format: Format) -> bool:
@@ -117,7 +142,10 @@ def _sets_the_task(message: Message, view: View) -> bool:
 class Turn:
     """One of the client's requests. `id` is known from the start, and names the entry that closes it."""
 
-    def __init__(self, mirror: Mirror, head: Head, hash: bytes, name: str | None, likeness: Likeness) -> None:
+    def __init__(
+        self, mirror: Mirror, head: Head, hash: bytes, name: str | None, likeness: Likeness, opening: bool
+    ) -> None:
+        self._opening = opening  # it is the first request of a chat with no name, and so may be anyone's
         self.id = new_id()
         self.head = head
         self._mirror = mirror
@@ -126,7 +154,7 @@ class Turn:
         self._roll = partial(roll, likeness=likeness)
         self._asked = head.entry  # where that history ends
 
-    def take(self, message: Message, *, thinking: bool) -> None:
+    def take(self, message: Message, *, thinking: bool, mark: bool) -> None:
         head, before = self.head, self._hash
         self._hash = self._roll(before, message)
         said = head.append(message, strays=True, thinking=thinking, pin=_sets_the_task(message, head.view)).body
@@ -135,7 +163,7 @@ class Turn:
                 tools.take_effect(head, said)
             except InvalidInput as error:  # the client has since changed its setup, and must not be left stuck
                 warnings.warn(f"a fold or a table update was not applied: {error}", TimeslipWarning, stacklevel=1)
-        if self._hash != before:
+        if mark and self._hash != before:
             self._mark(self._hash)
 
     def ready(self, *, remind: bool) -> None:
@@ -143,7 +171,8 @@ class Turn:
         last = self.head.view.latest_round[-1:]
         if remind and not (last and last[0].message.role == "assistant"):  # a reply that the client wants carried on
             self.head.remind()
-        self._mark(self._hash)
+        if not self._opening:
+            self._mark(self._hash)
         self._asked = self.head.entry
 
     def answer(self, reply: list[Message], trace: Trace) -> None:
@@ -170,8 +199,8 @@ class Turn:
         calls = any(message.calls for message in reply)
         end = RunEnd("max_tokens" if truncated else "calls" if calls else "answer", self._mirror.door)
         with head.writing():
-            if self._repeats(reply, hash):
-                head.write(end, id=self.id, trace=trace)
+            if repeated := self._repeats(reply, hash, trace):
+                head.write(end, id=self.id, trace=repeated)
             else:
                 self.answer(reply, trace) if answering else replies.record(head, reply, trace)
                 head.write(end, id=self.id)
@@ -179,18 +208,33 @@ class Turn:
                 self._mark(hash)
             self._label()
 
-    def _repeats(self, reply: list[Message], hash: bytes) -> bool:
-        """If a retry has had the same reply as before, go to where that one ended."""
+    def _repeats(self, reply: list[Message], hash: bytes, trace: Trace) -> Trace | None:
+        """If a retry has had the same reply as before, go to where that one ended, and return the trace for there."""
         forest = self._mirror.forest
         plain_retry = (
             self.head.entry.id == self._asked.id and reduce(self._roll, reply, self._hash) == hash != self._hash
         )
-        if plain_retry and (found := marks.last(forest.database, [hash])):
-            earlier = forest.tree.at_key(found[1])
-            if earlier.number == self._asked.number + len(reply) and forest.tree.holds(earlier, self._asked):
-                self.head.point = forest.point(earlier)
-                return True
-        return False
+        if not plain_retry or not (found := marks.last(forest.database, [hash])):
+            return None
+        earlier = forest.tree.at_key(found[1])
+        if earlier.number != self._asked.number + len(reply):
+            return None
+        if not forest.tree.holds(earlier, self._asked):
+            first = forest.tree.message(earlier, self._asked.number + 1).trace
+            if not (first and first.digest == trace.digest and self._can_merge_with(earlier)):
+                return None
+            index.remove(forest.database, self._asked.conversation, forest.tree.segments(self._asked.conversation))
+            forest.tree.remove(self._asked.conversation)
+            trace = replace(trace, at=first.at)
+        self.head.point = forest.point(earlier)
+        return trace
+
+    def _can_merge_with(self, earlier: Entry) -> bool:
+        """Whether that chat has got no further than this one, and this one has nothing of its own to lose."""
+        tree = self._mirror.forest.tree
+        if not self._opening or self.head.view.setup.workspace or tree.latest(self._asked, "run"):
+            return False
+        return tree.newest(earlier.conversation).id == earlier.id
 
     def fail(self, error: str | None, trace: Trace | None) -> None:
         """Close a turn that had no answer or, without an `error`, whose client left."""
@@ -200,7 +244,7 @@ class Turn:
                 end = RunEnd("error" if error else "cancelled", self._mirror.door, error=error)
                 head.write(end, id=self.id, trace=trace)
                 if head.entry.number == self._asked.number:  # a retry need not be a branch, and keeps any eviction
-                    self._mark(self._hash)
+                    self._mark(self._mirror.keyed(["retry", self._hash.hex()]) if self._opening else self._hash)
                 self._label()
 
     def _mark(self, hash: bytes) -> None:

@@ -31,6 +31,10 @@ def last(database: Database, hashes: Sequence[bytes]) -> tuple[bytes, int] | Non
     return None
 
 
+def drop(database: Database, hash: bytes) -> None:
+    database.rows("DELETE FROM marks WHERE hash = ?", [hash])
+
+
 def put(database: Database, hash: bytes, entry: Entry) -> None:
     sql = "INSERT INTO marks VALUES (?, ?) ON CONFLICT (hash) DO UPDATE SET entry = excluded.entry"
     database.rows(sql, [hash, key_of(entry)])

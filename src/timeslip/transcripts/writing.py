@@ -14,7 +14,7 @@ from timeslip.core import wording
 from timeslip.core.entries import Entry, Fold, Setup, Trace
 from timeslip.core.eviction import fit
 from timeslip.core.items import insert
-from timeslip.core.message import Format, Message
+from timeslip.core.message import Format, Message, Role
 from timeslip.core.view import Tail
 from timeslip.errors import InvalidInput
 from timeslip.formats import accept
@@ -50,7 +50,7 @@ class Writer:
         if not any(contents.values()):
             return None
         time = next((step.time for step in transcript.steps if step.time), 0)
-        root = self.root(transcript.key or _opening(contents), setup, time)
+        root = self.root(transcript.key or self._key(contents, setup), setup, time)
         entries: dict[Step | None, Entry] = {None: root}
         children = Counter(step.parent for step in contents)
         for step, content in contents.items():
@@ -62,6 +62,28 @@ class Writer:
         self._forks.clear()
         return entries[transcript.live]
 
+    def _key(self, contents: dict[Step, Message | Compaction | None], setup: Setup) -> str:
+        """With no id, a chat is known by its first prompt or, if another has opened so, by its first reply too."""
+        opening = _through_first("user", contents)
+        exchange = _through_first("assistant", contents, after=len(opening))
+        by_prompt = derived_id(*(message.raw for _, message in opening))
+        by_reply = derived_id("replied", *(message.raw for _, message in exchange))
+        if self.known(_root_id(by_reply, setup)):
+            return by_reply
+        reached = self.known(_root_id(by_prompt, setup))
+        if reached is None:
+            return by_prompt
+        for step, message in exchange:
+            following = self.known(derived_id(reached.id, step.key, message.raw))
+            if following is None:
+                break
+            reached = following
+        else:
+            if len(exchange) > len(opening):
+                return by_prompt
+        has_grown = self.forest.tree.tip(reached).id == reached.id
+        return by_prompt if has_grown else by_reply
+
     def checked(self, step: Step, format: Format) -> Message | Compaction | None:
         try:
             return step.content if isinstance(step.content, Compaction) else accept(step.content, format)
@@ -70,7 +92,7 @@ class Writer:
             return None
 
     def root(self, key: str, setup: Setup, time: float) -> Entry:
-        id = derived_id(key, setup.format, setup.system, setup.tools)
+        id = _root_id(key, setup)
         return self.known(id) or Head.start(self.forest, setup, id=id, time=time).entry
 
     def add(
@@ -93,15 +115,21 @@ class Writer:
         return head.append(content, trace=trace, strays=True, id=id, time=step.time)
 
 
-def _opening(contents: dict[Step, Message | Compaction | None]) -> str:
-    """With no id, a conversation is known by its first prompt and what precedes it. Many share their system text."""
-    opening = []
-    for content in contents.values():
+def _root_id(key: str, setup: Setup) -> str:
+    return derived_id(key, setup.format, setup.system, setup.tools)
+
+
+def _through_first(
+    role: Role, contents: dict[Step, Message | Compaction | None], *, after: int = 0
+) -> list[tuple[Step, Message]]:
+    """The messages up to the first in this role, not counting the first `after` of them, or thinking alone."""
+    messages = []
+    for step, content in contents.items():
         if isinstance(content, Message):
-            opening.append(content.raw)
-            if content.role == "user":
+            messages.append((step, content))
+            if content.role == role and len(messages) > after and (content.text or role == "user"):
                 break
-    return derived_id(*opening)
+    return messages
 
 
 def _compact(head: Head, compaction: Compaction, id: str, time: float) -> Entry:
