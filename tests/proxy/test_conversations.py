@@ -370,3 +370,16 @@ def test_a_chat_that_gets_the_reply_that_an_older_one_got_does_not_join_it(proxy
         client.say("Hi")
         client.say(f"I am {name}.")
     assert [(one.branches, one.messages) for one in outline.conversations(forest_of(store), None)] == [(1, 4)] * 2
+
+
+def test_delete_refuses_a_chat_that_cannot_be_told_from_another(proxy, store):
+    p = proxy()
+    ann, bob = Client("chat", p.url), Client("chat", p.url)
+    for client, prompt in ((ann, "Hi"), (bob, "Hi"), (ann, "I am Ann."), (bob, "I am Bob.")):
+        client.say(prompt)
+    [conversation] = outline.conversations(forest_of(store), None)
+    with pytest.raises(ValueError, match=f"several chats.*delete {conversation.id}"):
+        store.delete(ann.headers["x-timeslip-entry"])
+    assert store.at(bob.headers["x-timeslip-entry"]).recall("Bob")
+    store.delete(conversation.id)
+    assert everything(store) == []

@@ -26,7 +26,8 @@ from timeslip.timeline.secret import MASK, Secret
 def delete(references: tuple[str, ...], dry_run: bool, yes: bool, location: str | None) -> None:
     """Delete the conversation that holds ID for good, with every branch and snapshot. The workspace is not touched."""
     with options.existing_store(location) as forest:
-        _delete(forest, list(dict.fromkeys(forest.find(one).conversation for one in references)), dry_run, yes)
+        numbers = [erasure.conversation_to_delete(forest, forest.find(one)) for one in references]
+        _delete(forest, list(dict.fromkeys(numbers)), dry_run, yes)
 
 
 def _seconds(_context: click.Context, _parameter: click.Parameter, age: str) -> float:

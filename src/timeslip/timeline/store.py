@@ -97,7 +97,8 @@ class Store:
     def delete(self, id: str) -> None:
         """Delete for good the conversation that holds an entry, a run or a name, with every branch and snapshot."""
         tree = self._forest.tree
-        erasure.delete(self._forest, [((isinstance(id, str) and tree.named(id)) or tree.get(id)).conversation])
+        entry = (isinstance(id, str) and tree.named(id)) or tree.get(id)
+        erasure.delete(self._forest, [erasure.conversation_to_delete(self._forest, entry)])
 
 
 def check_name(name: str) -> None:

@@ -97,6 +97,7 @@ def _restore_tree(writer: Writer, header: Json, records: list[Record]) -> Entry 
             Rendering(writer.forest.point(places[id]).view).request()
     for name, id in field(header, dict, "names").items():
         _name(writer, name, places.get(str(id)))
+    writer.forest.tree.note_import(places.values())
     return places.get(field(header, str, "head"), last)
 
 
