@@ -98,10 +98,32 @@ def test_no_provider_is_sent_what_was_meant_for_another(provider, store, monkeyp
     monkeypatch.setenv("OPENAI_PROJECT_ID", mark)
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"X-Gateway: {mark}\nauthorization: Bearer {mark}")
     with StandIn() as server:
-        Agent(model=f"{provider}/x", base_url=server.url, store=store).run_sync("Go")
+        monkeypatch.setenv(next(url for owner, url, _ in VARIABLES if owner == provider), server.url)
+        Agent(model=f"{provider}/x", store=store).run_sync("Go")
     headers = server.requests[0].headers
     assert "foreign" not in flat(headers)
     assert ("openai-organization" in headers) == (provider == "openai")
+
+
+@pytest.mark.parametrize("api_key", [None, "passed"])
+@pytest.mark.parametrize("provider", sorted({row[0] for row in VARIABLES}))
+def test_a_base_url_is_sent_only_what_was_passed_with_it(provider, api_key, store, monkeypatch):
+    for name in [*(key for *_, key in VARIABLES), "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"]:
+        monkeypatch.setenv(name, "ambient")
+    custom = ["X-Gateway", "X-Team", "authorization", "Authorization", "x-api-key", "X-API-KEY", "openai-project"]
+    for name in ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS"):
+        monkeypatch.setenv(name, "\n".join(f"{header}: ambient" for header in custom))
+    with StandIn(key=api_key) as server:
+        options = {"base_url": server.url, "api_key": api_key, "model_params": {"extra_headers": {"x-team": "given"}}}
+        assert Agent(model=f"{provider}/x", store=store, **options).run_sync("Go").text == "ok"
+    assert "ambient" not in flat(server.requests[0].headers)
+    assert server.requests[0].headers["x-team"] == "given"
+
+
+def test_the_usual_url_as_base_url_asks_for_a_key_to_be_passed(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "ambient")
+    with pytest.raises(timeslip.ModelError, match="pass it as api_key"):
+        Endpoint.of("openai", "https://api.openai.com/v1", None)
 
 
 def test_no_sdk_is_imported_before_the_first_request():

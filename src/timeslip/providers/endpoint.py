@@ -37,23 +37,30 @@ class Endpoint:
     url: str = field(repr=False)
     key: str = field(repr=False)
     official: bool
+    from_environment: bool  # whether what the environment holds for this provider is meant for this URL
     is_token: bool = False  # Anthropic's SDK takes a token apart from a key
 
     @classmethod
     def of(cls, provider: str, base_url: str | None, api_key: str | None) -> "Endpoint":
+        """A `base_url` gets `api_key` or no key: those in the environment are meant for the provider's usual URL."""
         service = SERVICES[provider]
+        base_url = (base_url or "").strip()
         try:
-            url = _base(provider, (base_url or "").strip() or _variable(service.url_variable) or service.url)
+            url = _base(provider, base_url or _variable(service.url_variable) or service.url)
         except ValueError:  # not quoted, since it may hold a password
             source = "base_url" if base_url else service.url_variable
             raise InvalidInput(f"{source} must begin with http:// or https://, then a host and any port") from None
-        variable = None if api_key else next(filter(_variable, service.key_variables), None)
+        variable = None
+        if not api_key and not base_url:
+            variable = next(filter(_variable, service.key_variables), None)
         key = _variable(variable) if variable else (api_key or "").strip()
         if not key and url == service.url and provider != "ollama":
+            if base_url:
+                raise ModelError(f"{provider} needs a key: with base_url, pass it as api_key")
             raise ModelError(f"{provider} needs a key: set {' or '.join(service.key_variables)}")
         if not (key.isascii() and key.isprintable()):  # the HTTP library's own complaint would quote it
             raise InvalidInput(f"{variable or 'api_key'} holds a character that no key has: copy the key again")
-        return cls(url, key or _NO_KEY, url == service.url, variable == _TOKEN_VARIABLE)
+        return cls(url, key or _NO_KEY, url == service.url, not base_url, variable == _TOKEN_VARIABLE)
 
     @property
     def host(self) -> str:

@@ -55,19 +55,24 @@ class Connection:
         sdk, url, key = self._sdk, self._endpoint.url, self._endpoint.key
         where = {"base_url": url, "http_client": sdk.DefaultAsyncHttpxClient(verify=_certificates())}
         if self._provider == "anthropic":
-            return sdk.AsyncAnthropic(**where, **{"auth_token" if self._endpoint.is_token else "api_key": key})
-        headers = {}
-        if self._provider not in ("openai", "openai-responses"):
-            # The SDK reads these from the environment, where they are meant for OpenAI alone.
-            custom = [
-                line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
-            ]
-            names = ("OpenAI-Organization", "OpenAI-Project", *custom)
-            headers = {name: sdk.Omit() for name in names if name.lower() not in ("", "authorization", "content-type")}
-            headers["Authorization"] = f"Bearer {key}"
-        client = sdk.AsyncOpenAI(**where, api_key=key, default_headers=headers)
+            credential = "auth_token" if self._endpoint.is_token else "api_key"
+            return sdk.AsyncAnthropic(**where, **{credential: key}, default_headers=self._headers())
+        client = sdk.AsyncOpenAI(**where, api_key=key, default_headers=self._headers())
         client.admin_api_key = None  # also from the environment, and no model needs it
         return client
+
+    def _headers(self) -> dict[str, Any]:
+        """Cancel the headers that the SDK takes from the environment, unless they are meant for this server."""
+        if self._endpoint.from_environment and self._provider in ("anthropic", "openai", "openai-responses"):
+            return {}
+        key = self._endpoint.key
+        if self._provider == "anthropic":
+            names = _custom_headers("ANTHROPIC_CUSTOM_HEADERS")
+            ours = {"x-api-key": key}
+        else:
+            names = ["OpenAI-Organization", "OpenAI-Project", *_custom_headers("OPENAI_CUSTOM_HEADERS")]
+            ours = {"authorization": f"Bearer {key}"}
+        return {name: ours.get(name.lower(), self._sdk.Omit()) for name in names}
 
     async def stream(self, path: str, arguments: Json, into: Stream, on_text: Callable[[str], None]) -> Reply:
         """Post SDK arguments, and return the reply that `into` makes of the events."""
@@ -102,6 +107,12 @@ class Connection:
             yield
         except MALFORMED as error:
             raise _garbled(self._name, self._endpoint) from error
+
+
+def _custom_headers(variable: str) -> list[str]:
+    """The names in a variable that has one header on each line, but for those that every request needs."""
+    names = [line.partition(":")[0].strip() for line in os.environ.get(variable, "").split("\n")]
+    return [name for name in names if name.lower() not in ("", "content-type", "anthropic-version")]
 
 
 @functools.cache
