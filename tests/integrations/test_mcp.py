@@ -1,12 +1,26 @@
 """The real command, with the official SDK's client."""
 
+import asyncio
 import json
 import os
 import re
+import shutil
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
 
+import httpx2
+import pytest
 from samples import SHARED, assistant, cli, needs_data, prose, user
+from servers import serving
+from standin import StandIn
+
+import timeslip
+from timeslip.integrations.mcp import server
+from timeslip.proxy.app import Policy, application
+from timeslip.proxy.upstream import Upstream
+from timeslip.testing import ScriptedModel
+from timeslip.timeline.store import forest_of, open_forest
 
 
 @asynccontextmanager
@@ -64,6 +78,65 @@ async def test_it_follows_a_growing_folder_and_serves_nothing_else(tmp_path, sto
         assert pages > 1
         assert (await call("read_message", conversation=id, message=2, page=pages)).endswith("The end.")
         assert re.match("error: .*there is no message 9", await call("read_message", conversation=id, message=9))
+
+
+async def test_a_proxys_tenants_are_served_only_on_request(store, tmp_path):
+    store.timeline("notes").append(user("My own okapi."))
+    with StandIn() as provider, serving(application(forest_of(store), Upstream(provider.url), Policy(), None)) as url:
+        body = {"model": "m", "messages": [user("A tenant's okapi.")]}
+        reply = httpx2.post(f"{url}/v1/chat/completions", json=body, headers={"x-timeslip-conversation": "acme"})
+        assert reply.status_code == 200
+    [name] = forest_of(store).tree.names_like("acme", 2)
+    id = store.timeline(name).head
+    async with connected("--store", tmp_path / "store.db") as call:
+        for found in (await call("list_conversations", limit=1), await call("search", query="okapi")):
+            assert "My own okapi" in found
+            assert "tenant" not in found
+        for reference in (name, id, id[:8], "acme"):
+            for refusal in (
+                await call("read_message", conversation=reference, message=1),
+                await call("search", query="okapi", conversation=reference),
+            ):
+                assert "no entry, run or name matches" in refusal
+                assert "did you mean" not in refusal
+        assert "did you mean 'notes'" in await call("read_message", conversation="e", message=1)
+    async with connected("--store", tmp_path / "store.db", "--tenants") as call:
+        assert "A tenant's okapi" in await call("read_message", conversation=name, message=1)
+
+
+async def listed(forest, **options):
+    return (await server(forest, lambda: None, **options).call_tool("list_conversations", {})).content[0].text
+
+
+@pytest.mark.parametrize("policy", [Policy(), Policy(memory_tools=False), Policy(record_only=True)])
+@pytest.mark.parametrize("headers", [{}, {"x-timeslip-conversation": "acme"}])
+def test_a_tenant_is_left_out_while_its_first_request_is_under_way(store, policy, headers):
+    forest = forest_of(store)
+
+    def reply(_):
+        return f"Plain: {asyncio.run(listed(forest))} Asked: {asyncio.run(listed(forest, tenants=True))}"
+
+    with StandIn(reply) as provider, serving(application(forest, Upstream(provider.url), policy, None)) as url:
+        body = {"model": "m", "messages": [user("Private.")]}
+        seen = httpx2.post(f"{url}/v1/chat/completions", json=body, headers=headers).text
+    assert re.search("Plain: There are no more conversations. Asked: .*Private", seen)
+
+
+async def test_a_tenant_in_a_released_store_is_left_out(tmp_path):
+    forest = open_forest(shutil.copy(Path(__file__).parents[1] / "fixtures" / "format-2.db", tmp_path))
+    with closing(forest.database):
+        own, everyone = await listed(forest), await listed(forest, tenants=True)
+    [tenant] = set(everyone.splitlines()) - set(own.splitlines())
+    assert "Hello." in tenant
+
+
+async def test_agents_and_adapters_are_not_taken_for_tenants(store):
+    from timeslip.integrations.openai_agents import TimeslipSession
+
+    await timeslip.Agent(name="proxy", model=ScriptedModel(["Hi."]), store=store)("From an agent.")
+    await timeslip.Agent(model=ScriptedModel(["Hi."]), store=store, memory_tools=False)("From a plain agent.")
+    await TimeslipSession("mine", store=store, prefix="timeslip_").add_items([user("From a session.")])
+    assert (await listed(forest_of(store))).count("From a") == 3
 
 
 def test_a_wrong_path_is_an_error_and_not_an_empty_server(tmp_path):

@@ -11,6 +11,7 @@ from timeslip.errors import TimeslipError, needs_extra
 from timeslip.formats.wire import for_sending
 from timeslip.timeline import archive, everywhere, outline
 from timeslip.timeline.forest import Forest
+from timeslip.timeline.tenants import without_tenants
 
 with needs_extra("timeslip mcp", "mcp"):
     from mcp.server import MCPServer
@@ -26,23 +27,26 @@ _Conversation = Annotated[str, Field(description="An id from another of these to
 _Limit = Annotated[int, Field(ge=1, le=50)]
 
 
-def server(forest: Forest, catch_up: Callable[[], None]) -> MCPServer:
-    """`catch_up` is called before each answer."""
+def server(store: Forest, catch_up: Callable[[], None], *, tenants: bool = False) -> MCPServer:
+    """`catch_up` is called before each answer. What came through the proxy is served only with `tenants`."""
     mcp = MCPServer("timeslip", instructions=_INSTRUCTIONS, log_level="WARNING")
     tool = mcp.tool(annotations=ToolAnnotations(read_only_hint=True, open_world_hint=False), structured_output=False)
 
     @contextmanager
-    def answering() -> Iterator[None]:
+    def answering() -> Iterator[Forest]:
         try:
             catch_up()
-            yield
+            if tenants:
+                yield store
+            else:
+                yield without_tenants(store)
         except TimeslipError as error:
             raise ToolError(for_sending(str(error))) from None
 
     @tool
     def list_conversations(limit: _Limit = 20, offset: Annotated[int, Field(ge=0)] = 0) -> str:
         """List stored conversations, newest first, each with its id, size and first prompt."""
-        with answering():
+        with answering() as forest:
             found = outline.conversations(forest, limit, offset)
         lines = (f"{c.head} {_when(c.updated)}, {c.messages} messages {c.names or ''} {c.title}" for c in found)
         return _joined(list(lines), "\n") or "There are no more conversations."
@@ -50,7 +54,7 @@ def server(forest: Forest, catch_up: Callable[[], None]) -> MCPServer:
     @tool
     def search(query: str, conversation: _Conversation = "", limit: _Limit = 10) -> str:
         """Find passages by their words, in one conversation or in all. Use "quotes" for an exact phrase."""
-        with answering():
+        with answering() as forest:
             if conversation:
                 head = forest.find(conversation)
                 hits = [everywhere.Hit(head.id, p) for p in islice(archive.Search(forest, head, query), limit)]
@@ -66,7 +70,7 @@ def server(forest: Forest, catch_up: Callable[[], None]) -> MCPServer:
     @tool
     def read_message(conversation: _Conversation, message: int, page: int = 1) -> str:
         """Read one page of a message, word for word. Messages are numbered from 1."""
-        with answering():
+        with answering() as forest:
             head = forest.find(conversation)
             entry = forest.tree.message(head, message)
             found = archive.read(entry, page, forest.point(head).view)

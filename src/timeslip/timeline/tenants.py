@@ -1,0 +1,68 @@
+"""Telling the conversations of a proxy's tenants from those of the store's owner."""
+
+from itertools import islice
+
+from timeslip.core.entries import Entry, RunEnd, Setup
+from timeslip.store.tree import DEPTH_BITS, Tree
+from timeslip.timeline.forest import Forest
+
+# The names under which these doors close a turn. Stores hold them, so they cannot change.
+_PROXY = "proxy"
+_ADAPTERS = {"langchain", "pydantic-ai", "openai-agents"}
+_EVERY_NAME = 2**31 - 1
+
+
+def without_tenants(forest: Forest) -> Forest:
+    """The same store, for reading. No list, name, id or hint leads to a conversation that came through the proxy."""
+    own = Forest(forest.database, forest.count)
+    own.tree = _OwnTree(forest.database)
+    return own
+
+
+class _OwnTree(Tree):
+    """Filters the ways of finding a conversation, so that a tenant's looks just like one that does not exist."""
+
+    def conversations(self) -> list[tuple[int, int]]:
+        return [(number, key) for number, key in super().conversations() if not self._is_tenants(number)]
+
+    def named(self, name: str) -> Entry | None:
+        entry = super().named(name)
+        if entry is None or self._is_tenants(entry.conversation):
+            return None
+        return entry
+
+    def names_like(self, part: str, limit: int) -> list[str]:
+        return list(islice(filter(self.named, super().names_like(part, _EVERY_NAME)), limit))
+
+    def starting_with(self, prefix: str) -> list[str]:
+        entries = self.many(super().starting_with(prefix))
+        return [id for id, entry in entries.items() if not self._is_tenants(entry.conversation)]
+
+    def _is_tenants(self, conversation: int) -> bool:
+        """Nothing names the door until a turn is closed. Before that, a doubtful conversation counts as a tenant's."""
+        setup = self.at(conversation, 0).body
+        assert isinstance(setup, Setup)
+        if setup.memory == "":  # the proxy always puts a prefix before its tools' names
+            return False
+        # Read first: the proxy writes a name only as it closes a turn, which the loop below will then see.
+        named = bool(self.names(conversation))
+        closed_by = set()
+        for entry in self.everything(conversation, kinds=["run"]):
+            assert isinstance(entry.body, RunEnd)
+            if entry.body.agent == _PROXY:
+                return True
+            closed_by.add(entry.body.agent)
+        if named or closed_by & _ADAPTERS:
+            return False
+        if not closed_by and (setup.model or setup.memory):  # a first request, which may have left no mark yet
+            return True
+        return self._has_marks(conversation)
+
+    def _has_marks(self, conversation: int) -> bool:
+        """Only the proxy and the adapters leave marks."""
+        sql = f"""
+            SELECT 1 FROM segments s
+            JOIN marks m ON m.entry >= (s.id << {DEPTH_BITS}) AND m.entry < ((s.id + 1) << {DEPTH_BITS})
+            WHERE s.conversation = ? LIMIT 1
+        """
+        return bool(self._db.rows(sql, [conversation]))
