@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from markdown_it import MarkdownIt
 from samples import assistant, calling, chatter, cli, flat, prose, result, user
 
 import timeslip
@@ -128,6 +129,53 @@ def test_no_export_sends_escape_codes_to_a_terminal(lived, tmp_path, form):
     assert "zebra" in printed
     assert not {"\x1b", "\x9b", "\0"} & set(printed)
     assert form != "markdown" or "````\n```\n" in printed
+
+
+@pytest.mark.parametrize(
+    "text", ["a\n\n## 9. User\n\nYes", "a`\r## 9. User\rYes", "User\n---", "```", "~~~", "<!--", "`<h2>", "![a](b.png)"]
+)
+def test_no_text_or_name_is_markup_in_a_markdown_export(store, text):
+    timeline = store.timeline(text.replace("\n", "").replace("\r", ""), format="anthropic", system_prompt=text)
+    first = timeline.append(user(text))
+    blocks = [
+        {"type": "thinking", "thinking": text, "signature": "s"},
+        {"type": text},
+        {"type": "tool_use", "id": "c", "name": text, "input": {}},
+    ]
+    timeline.append(assistant(blocks))
+    last = timeline.append(user([{"type": "tool_result", "tool_use_id": "c", "content": text + prose(80)}]))
+    timeline.append(assistant("A dead end"))
+    timeline.rewind(last, note=text)
+    timeline.fold(after=first, note=text)
+    forest = forest_of(store)
+    tokens = MarkdownIt().parse("\n\n".join(exporting.markdown(forest, forest.find(timeline.head))))
+    assert [tokens[i + 1].content for i, token in enumerate(tokens) if token.type == "heading_open"][1:] == [
+        "System text",
+        "1. User",
+        "2. Assistant",
+        "3. Tool",
+        "Note from an abandoned branch",
+        "Note in place of messages 2-3",
+    ]
+    assert {child.type for token in tokens for child in token.children or []} <= {"text", "code_inline"}
+    assert [token.content for token in tokens].count(text.replace("\r", "\n") + "\n") == 7
+
+
+def test_a_page_has_the_lines_of_files_only_on_request(store, tmp_path):
+    (work := tmp_path / "work").mkdir()
+    timeline = store.timeline("work", workspace=work)
+    first = timeline.append(user("Set it up"))
+    timeline.append(assistant("One way"))
+    timeline.rewind(first)
+    timeline.append(calling("c"))
+    (work / ".env").write_text("PASSWORD=swordfish\n")
+    timeline.append(result("c", "Done"))
+    export = ("export", "work", "--store", tmp_path / "store.db")
+    plain = cli(*export, "--html").stdout
+    assert '".env"' in plain
+    assert "swordfish" not in plain
+    assert "+PASSWORD=swordfish" in cli(*export, "--html", "--patch").stdout
+    assert "needs --html" in cli(*export, "--patch").stderr
 
 
 def test_an_export_never_overwrites_its_store(lived, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import stories
 from playwright.sync_api import expect
 from samples import SHARED, assistant, calling, chatter, cli, needs_data, prose, result, rows_read, user
-from servers import serving
+from servers import command, serving
 
 import timeslip
 from timeslip.testing import ScriptedModel
@@ -26,10 +26,8 @@ def address(request, viewer, tmp_path):
     """Gives the address of an entry."""
 
     def exported(id):
-        assert (
-            cli("export", id, "--html", "--output", tmp_path / "a.html", "--store", tmp_path / "store.db").returncode
-            == 0
-        )
+        output = ("--output", tmp_path / "a.html", "--store", tmp_path / "store.db")
+        assert cli("export", id, "--html", "--patch", *output).returncode == 0
         return f"{(tmp_path / 'a.html').as_uri()}#/{id}"
 
     return exported if request.param == "exported" else lambda id: f"{viewer}/#/{id}"
@@ -217,6 +215,52 @@ def test_a_token_is_asked_for_and_errors_say_what_is_wrong(page, store):
         page.close()
     assert [re.search(r"status of (\d+)", complaint)[1] for complaint in page.complaints] == ["401", "404"]
     page.complaints.clear()
+
+
+def printed_address(log):
+    return re.search(r"http://\S+/\?token=\S+", log.read_text())[0]
+
+
+def test_each_start_has_a_new_token_without_which_nothing_is_read(store, tmp_path):
+    store.start().append(user("Private."))
+    log, tokens = tmp_path / "log", []
+    for _ in range(2):
+        with command(log, "ui", "--store", tmp_path / "store.db") as ui, httpx2.Client(base_url=ui.url) as client:
+            assert client.get("/api/conversations").status_code == 401
+            tokens.append(token := printed_address(log).partition("=")[2])
+            assert token not in client.get("/").text + client.get(printed_address(log)).text
+            assert "Private." in client.get("/api/conversations", headers={"x-timeslip-token": token}).text
+        assert log.read_text().count(token) == 1
+    assert tokens[0] != tokens[1]
+
+
+def test_the_printed_address_opens_every_tab_and_its_token_is_not_passed_on(page, store, tmp_path):
+    id = store.start().append(user("Private."))
+    referrers = []
+    page.on("request", lambda request: referrers.append(request.headers.get("referer")))
+    with command(
+        tmp_path / "log", "ui", "--store", tmp_path / "store.db", TIMESLIP_TOKEN="a token & #more+of%20it"
+    ) as ui:
+        page.goto(f"{printed_address(tmp_path / 'log')}#/{id}")
+        at(page, "Private.")
+        assert page.url == f"{ui.url}/#/{id}"
+        page.reload()
+        at(page, "Private.")
+        other = page.context.new_page()
+        other.goto(page.url)
+        at(other, "Private.")
+        other.close()
+        page.close()
+    assert not any(referrers)
+
+
+@pytest.mark.slow
+def test_a_page_without_the_lines_of_files_says_how_to_get_them(page, store, tmp_path):
+    (tmp_path / "work").mkdir()
+    story = stories.incident(store, tmp_path / "work")
+    cli("export", story.last, "--html", "--output", tmp_path / "a.html", "--store", tmp_path / "store.db")
+    page.goto((tmp_path / "a.html").as_uri())
+    expect(tab(page, "Compare")).to_contain_text("Export with --patch")
 
 
 def test_it_only_reads_and_only_for_its_own_page(viewer):

@@ -87,17 +87,20 @@ def _import(forest: Forest, path: Path) -> list["Imported"]:
     help="Default: messages. jsonl is the whole tree, which `timeslip import` reads back unchanged.",
 )
 @click.option("--html", is_flag=True, help="Write the viewer, with the whole tree inside, as one page.")
+@click.option("--patch", is_flag=True, help="With --html, include the lines in which the branches' files differ.")
 @click.option("--as", "target", type=click.Choice(list(WIRES)), help="Convert the messages for another provider.")
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Default: print it.")
 @options.store_option
 def export(
-    reference: str, form: str, html: bool, target: Format | None, output: Path | None, location: str | None
+    reference: str, form: str, html: bool, patch: bool, target: Format | None, output: Path | None, location: str | None
 ) -> None:
     """Write out the whole history of the timeline that ends at ID, in view or archived."""
     from timeslip.transcripts import exporting, tree
 
     if html and (target or form != "messages"):
         raise click.UsageError("--html is a format of its own, so it cannot go with --format or --as")
+    if patch and not html:
+        raise click.UsageError("--patch puts files' lines into a page, so it needs --html")
     if target and form != "messages":
         raise click.UsageError(f"--as converts messages, so it cannot go with --format {form}")
     with options.existing_store(location) as forest:
@@ -108,7 +111,7 @@ def export(
         if html:
             from timeslip.web import page
 
-            text = page.export(forest, head)
+            text = page.export(forest, head, with_patch=patch)
         elif form == "jsonl":
             text = "".join(tree.lines(forest, head))
         elif form == "messages":

@@ -1,7 +1,8 @@
 """Who may talk to our servers.
 
 On loopback, the danger is a web page in the user's own browser: `Origin` gives away one that calls us, and `Host` one
-whose name was pointed at 127.0.0.1. Anywhere else, there must be an access token.
+whose name was pointed at 127.0.0.1. Anywhere else, there must be an access token. The viewer always has one, since it
+would give the store to any account on the machine.
 """
 
 import hmac

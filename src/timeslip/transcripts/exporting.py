@@ -54,7 +54,7 @@ def _whole_history(forest: Forest, head: Entry) -> View:
 
 
 def markdown(forest: Forest, head: Entry) -> Iterator[str]:
-    """Its paragraphs, with each note where it was written."""
+    """Its paragraphs, with each note where it was written. Stored text is always code, so none of it is markup."""
     yield f"# Conversation {head.id}"
     shown = Setup()
     for entry in forest.tree.walk(head):
@@ -64,14 +64,14 @@ def markdown(forest: Forest, head: Entry) -> Iterator[str]:
                 yield from filter(None, map(_paragraph, message.parts))
             case Setup() as setup:
                 if setup.system_text and setup.system_text != shown.system_text:
-                    yield f"## System text\n\n{setup.system_text}"
+                    yield f"## System text\n\n{_fenced(setup.system_text)}"
                 if setup.tools and setup.tools != shown.tools:
                     yield "## Tools\n\n" + _fenced("\n".join(map(dumps, setup.tools)))
                 shown = setup
             case Fold(note, first, last):
-                yield f"## Note in place of {wording.numbers(first, last)}\n\n{note}"
+                yield f"## Note in place of {wording.numbers(first, last)}\n\n{_fenced(note)}"
             case Rewind(note):
-                yield f"## Note from an abandoned branch\n\n{note}"
+                yield f"## Note from an abandoned branch\n\n{_fenced(note)}"
             case TableWrite(rows):
                 yield f"## Table update\n\n{_fenced(wording.rows(rows))}"
 
@@ -79,17 +79,27 @@ def markdown(forest: Forest, head: Entry) -> Iterator[str]:
 def _paragraph(part: Part) -> str:
     match part:
         case Text(text):
-            return text
+            return text and _fenced(text)
         case Thinking(text):
-            return text and "> " + f"*Thinking:* {text}".replace("\n", "\n> ")
+            return text and f"Thinking:\n\n{_fenced(text)}"
         case Call(_, name, arguments):
-            return f"Call to `{name}`:\n\n{_fenced(arguments)}"
+            return f"Call to {_name(name)}:\n\n{_fenced(arguments)}"
         case Result(_, inner, error):
             media = [wording.left_out(piece.kind) for piece in inner if isinstance(piece, Media)]
-            return "Error:\n\n" * error + _fenced("\n".join([text_of(inner), *media]))
+            block = _fenced("\n".join([text_of(inner), *media]))
+            if error:
+                return f"Error:\n\n{block}"
+            return block
         case Opaque(kind, text) if text:
-            return f"`{kind}`:\n\n{_fenced(text)}"
-    return wording.left_out(part.kind)
+            return f"{_name(kind)}:\n\n{_fenced(text)}"
+    return wording.left_out(_name(part.kind))
+
+
+def _name(name: str) -> str:
+    """Code within a line. A name that could end the code or the line gets a block of its own."""
+    if re.fullmatch(r"[\w ./:-]+", name):
+        return f"`{name}`"
+    return f"\n\n{_fenced(name)}\n\n"
 
 
 def _fenced(text: str) -> str:

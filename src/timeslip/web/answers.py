@@ -207,8 +207,8 @@ def recall(forest: Forest, entry: Entry, query: str) -> Json:
     return {"hits": hits, "total": len(search), "answer": answer}
 
 
-def compare(forest: Forest, a: Entry, b: Entry) -> Json:
-    """Without the entries of each side, which the page loads as it needs them."""
+def compare(forest: Forest, a: Entry, b: Entry, *, with_patch: bool) -> Json:
+    """Without the entries of each side, which the page loads as it needs them. Only a patch holds files' contents."""
     fork, first, second = forest.tree.fork(a, b), forest.point(a).view, forest.point(b).view
     table = {
         key: [None if v is None else wording.cell(v) for v in values]
@@ -217,12 +217,10 @@ def compare(forest: Forest, a: Entry, b: Entry) -> Json:
     found: dict[str, Any] = {"a": row(a), "b": row(b), "fork": fork and row(fork), "table": table, "files": None}
     try:
         if (changes := files.changes(forest, a, b)) is not None:
-            patch = files.patch(forest, a, b)
-            found |= {
-                "files": [asdict(change) for change in changes],
-                "patch": patch[:_PATCH],
-                "cut": len(patch) > _PATCH,
-            }
+            found["files"] = [asdict(change) for change in changes]
+            if with_patch:
+                patch = files.patch(forest, a, b)
+                found |= {"patch": patch[:_PATCH], "cut": len(patch) > _PATCH}
     except WorkspaceError as error:
         found["trouble"] = str(error)
     return found

@@ -51,7 +51,7 @@ def application(forest: Forest, token: str | None) -> ASGIApp:
         "text": lambda q: q.entry().text,
         "messages": lambda q: answers.messages(forest, q.entry(), q.number("first"), q.number("last")),
         "recall": lambda q: answers.recall(forest, q.entry(), q.text("query")),
-        "compare": lambda q: answers.compare(forest, q.entry("a"), q.entry("b")),
+        "compare": lambda q: answers.compare(forest, q.entry("a"), q.entry("b"), with_patch=True),
     }
 
     def answer(request: Request) -> Response:

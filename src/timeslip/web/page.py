@@ -41,8 +41,8 @@ def page(data: Any = None) -> tuple[str, str]:
     return Template(_static("index.html")).substitute(policy=policy, style=style, script=script, data=embedded), policy
 
 
-def export(forest: Forest, head: Entry) -> str:
-    """Every branch of the conversation, opening at `head`."""
+def export(forest: Forest, head: Entry, *, with_patch: bool = False) -> str:
+    """Every branch of the conversation, opening at `head`. `with_patch` adds the lines in which their files differ."""
     shape = answers.shape(forest, head)
     if (count := sum(run[2] for run in shape["runs"])) > LARGEST_EXPORT:
         raise InvalidInput(f"a page holds {LARGEST_EXPORT:,} entries, and this has {count:,}: use --format jsonl")
@@ -69,7 +69,10 @@ def export(forest: Forest, head: Entry) -> str:
             tip.id: pool.packed((chart := answers.chart(forest, tip))["points"]) | {"budget": chart["budget"]}
             for tip in tips
         },
-        "compared": {a.id + b.id: answers.compare(forest, a, b) for a, b in permutations(tips[:_COMPARED], 2)},
+        "compared": {
+            a.id + b.id: answers.compare(forest, a, b, with_patch=with_patch)
+            for a, b in permutations(tips[:_COMPARED], 2)
+        },
     }
     return page(data)[0]
 

@@ -172,12 +172,12 @@ class ConversationPage {
 
 function askForToken() {
   const input = h("input", { type: "password", "aria-label": "Access token", autocomplete: "off" });
-  const submit = (event) => (event.preventDefault(), sessionStorage.setItem("token", input.value.trim()), route());
-  const wrong = sessionStorage.getItem("token") ? "That was not it. " : "";
+  const submit = (event) => (event.preventDefault(), localStorage.setItem("token", input.value.trim()), route());
+  const wrong = localStorage.getItem("token") ? "That was not it. " : "";
   const form = h("form.search", { onsubmit: submit }, input, h("button.primary", "Open"));
   return empty(
     "This viewer needs its access token",
-    `${wrong}It is the TIMESLIP_TOKEN that the server was started with.`,
+    `${wrong}Open the address that timeslip ui printed when it last started, or paste the token from it.`,
     form,
   );
 }

@@ -119,11 +119,9 @@ function compared({ a, b, fork, table, files, patch, cut, trouble }) {
         ["File", "Change"],
         files.slice(0, 200).map((file) => [file.path, file.change]),
       ),
-      h(
-        "article.card.patch",
-        h("pre", lines),
-        (cut || files.length > 200) && h("p.quiet", "timeslip diff --patch shows the rest."),
-      ),
+      patch === undefined && h("p.quiet", "Their lines are not in this page. Export with --patch to include them."),
+      patch !== undefined && h("article.card.patch", h("pre", lines)),
+      (cut || files.length > 200) && h("p.quiet", "timeslip diff --patch shows the rest."),
     ],
     h(".beside.always", side("This branch", a), side("The other", b)),
   ];

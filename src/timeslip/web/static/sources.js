@@ -2,10 +2,19 @@
 
 const PAGE = 50;
 
+// The token is kept for this origin, so that every tab has it, and leaves the address, so that a copied link does not.
+// A cookie would be sent to every other port of this host too.
+function takeTokenFromAddress() {
+  const token = new URLSearchParams(location.search).get("token");
+  if (!token) return;
+  localStorage.setItem("token", token);
+  history.replaceState(null, "", location.pathname + location.hash);
+}
+
 const server = {
   live: true,
   async ask(question, given = {}) {
-    const token = sessionStorage.getItem("token");
+    const token = localStorage.getItem("token");
     const headers = token ? { "x-timeslip-token": token } : {};
     const response = await fetch(`api/${question}?${new URLSearchParams(given)}`, { headers }).catch(() => {
       throw new Error("The viewer's server does not answer. Is `timeslip ui` still running?");
@@ -59,3 +68,4 @@ function embedded(data) {
 
 const exported = JSON.parse(document.getElementById("data").textContent);
 const source = exported ? embedded(exported) : server;
+if (source.live) takeTokenFromAddress();
