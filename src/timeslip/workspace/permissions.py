@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,10 +18,11 @@ class Access(NamedTuple):
     group: int
 
     @classmethod
-    def of(cls, status: os.stat_result) -> "Access":
-        if stat.S_ISDIR(status.st_mode):
-            return cls(stat.S_IMODE(status.st_mode), status.st_gid)
-        return cls(status.st_mode & 0o777, status.st_gid)  # a program never gets its set-user-id bit back
+    def of(cls, mode: int, group: int) -> "Access":
+        """From what `stat` gives."""
+        if stat.S_ISDIR(mode):
+            return cls(stat.S_IMODE(mode), group)
+        return cls(mode & 0o777, group)  # a program never gets its set-user-id bit back
 
     def no_wider_than(self, other: "Access") -> "Access":
         """Without whatever `other` denies to anyone but the owner."""
@@ -70,29 +71,38 @@ def folders_of(paths: Iterable[str]) -> list[str]:
 
 def read(workspace: Path, files: list[str]) -> Permissions:
     """Each is looked at every time, since git does not report a `chmod`."""
-    found: dict[Kind, dict[str, Access]] = {"file": {}, "program": {}, "folder": {}}
-    root = str(workspace)
-    for path in (*folders_of(files), *files):
-        try:
-            status = os.lstat(f"{root}/{path}")
-        except OSError:  # it has just gone, so nothing says that it was not private
-            found["folder"][f"{path}/"] = Access(0o700, os.getegid())
-            found["file"][path] = Access(0o600, os.getegid())
+    folders = [f"{folder}/" for folder in folders_of(files)]
+    alike, gone = _grouped(workspace, folders + files)
+    permissions = Permissions(unusual=dict.fromkeys(gone, Access(0o600, os.getegid())))  # they may have been private
+    for (mode, group), paths in sorted(alike.items(), key=lambda item: len(item[1]), reverse=True):
+        if stat.S_ISLNK(mode):
             continue
-        if stat.S_ISDIR(status.st_mode):
-            found["folder"][f"{path}/"] = Access.of(status)
-        elif stat.S_ISLNK(status.st_mode):
-            continue
-        elif status.st_mode & stat.S_IXUSR:
-            found["program"][path] = Access.of(status)
+        kind: Kind = "file"
+        if stat.S_ISDIR(mode):
+            kind = "folder"
+        elif mode & stat.S_IXUSR:
+            kind = "program"
+        if kind in permissions.usual:
+            permissions.unusual.update(dict.fromkeys(paths, Access.of(mode, group)))
         else:
-            found["file"][path] = Access.of(status)
-    permissions = Permissions()
-    for kind, paths in found.items():
-        for usual, _ in Counter(paths.values()).most_common(1):
-            permissions.usual[kind] = usual
-            permissions.unusual.update({path: access for path, access in paths.items() if access != usual})
+            permissions.usual[kind] = Access.of(mode, group)
     return permissions
+
+
+def _grouped(workspace: Path, paths: list[str]) -> tuple[dict[tuple[int, int], list[str]], list[str]]:
+    """The paths by mode and group, and those that have just gone."""
+    alike, gone = defaultdict(list), []
+    root = os.open(workspace, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for path in paths:
+            try:
+                status = os.lstat(path.lstrip("/") or ".", dir_fd=root)
+                alike[status.st_mode, status.st_gid].append(path)
+            except OSError:
+                gone.append(path)
+    finally:
+        os.close(root)
+    return alike, gone
 
 
 def for_folder(saved: Permissions, path: str) -> Access:
@@ -105,13 +115,13 @@ def for_file(saved: Permissions, workspace: Path, path: str, kind: Kind, present
     """For one that a restore writes: open to nobody who was shut out then, or is shut out of the file there now."""
     access = saved.of(path, kind)
     if present is not None and stat.S_ISREG(present.st_mode):
-        now = _as_kind(Access.of(present), kind)
+        now = _as_kind(Access.of(present.st_mode, present.st_gid), kind)
         access = (access or now).no_wider_than(now)
     elif access is None:
         access = _as_kind(Access(0o600, os.getegid()), kind)
     for folder in folders_of([path]):
-        then = saved.of(folder, "folder")
-        if then and _lets_more_in(Access.of(os.lstat(workspace / folder)), then):
+        then, status = saved.of(folder, "folder"), os.lstat(workspace / folder)
+        if then and _lets_more_in(Access.of(status.st_mode, status.st_gid), then):
             return access.private()  # it may have relied on that folder
     return access
 
