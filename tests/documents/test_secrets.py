@@ -6,6 +6,7 @@ import pytest
 from samples import cli, flat
 from standin import Say, StandIn
 
+import timeslip
 from timeslip.documents import Library
 from timeslip.documents.library import documents_of
 from timeslip.errors import InvalidInput
@@ -127,3 +128,26 @@ def test_a_list_that_git_settings_name_applies_and_without_git_the_folder_is_ref
 def test_naming_an_ignored_folder_does_not_lift_the_other_rules(project):
     make(project, {".git/HEAD": "", ".gitignore": "build/\n*.log", "build/a.txt": "words", "build/a.log": "words"})
     assert read(project / "build") == {"a.txt"}
+
+
+@pytest.mark.parametrize(
+    "erase",
+    [
+        lambda store, path: store.redact("Mara does the deploy"),
+        lambda store, path: store.redact("a text that only the cache might hold"),
+        lambda store, path: store.delete("chat"),
+        lambda store, path: cli("redact", "Mara does the deploy", "--yes", "--store", path),
+        lambda store, path: cli("delete", "chat", "--yes", "--store", path),
+        lambda store, path: cli("prune", "--older-than", "0h", "--yes", "--store", path),
+    ],
+    ids=["redact", "redact nothing", "delete", "redact command", "delete command", "prune command"],
+)
+def test_erasing_leaves_no_text_in_the_cache_and_a_dry_run_leaves_it_all(project, cache, tmp_path, erase):
+    page = Library(project).read_document("notes.txt")
+    make(cache, {"mine.txt": "not an entry"})
+    with timeslip.open(tmp_path / "store.db") as store:
+        store.timeline("chat").append({"role": "user", "content": page})
+        store.redact("Mara does the deploy", dry_run=True)
+        assert len(list(cache.iterdir())) == 2
+        erase(store, tmp_path / "store.db")
+    assert [entry.name for entry in cache.iterdir()] == ["mine.txt"]

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from timeslip.core.entries import Entry, RunEnd
 from timeslip.errors import InvalidInput
-from timeslip.store import index
+from timeslip.store import document_cache, index
 from timeslip.store.database import SEVERAL
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
@@ -40,7 +40,7 @@ def _may_hold_several_chats(forest: Forest, conversation: int) -> bool:
     branches = tree.branches(conversation)
     if len(branches) < 2 or tree.names(conversation):
         return False
-    first_answers = set()
+    first_answers: set[str] = set()
     for branch in branches:
         answers = filter(_is_a_proxied_answer, tree.walk(tree.get(branch.id), kinds=["run"]))
         for _, same_request in islice(groupby(answers, key=attrgetter("number")), 1):
@@ -73,4 +73,5 @@ def delete(forest: Forest, conversations: Collection[int], *, before: float = ma
     for workspace, roots in workspaces.items():
         files.free(forest, workspace, roots)
     forest.database.scrub()
+    document_cache.empty()
     return len(doomed)

@@ -8,7 +8,7 @@ from typing import Any
 from timeslip.core.entries import REDACTED, Entry, Said, Setup
 from timeslip.core.message import Json, Thinking
 from timeslip.errors import InvalidInput, NotFound
-from timeslip.store import codec, index
+from timeslip.store import codec, document_cache, index
 from timeslip.store.database import SEVERAL
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.secret import Secret
@@ -60,7 +60,10 @@ def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted
     if alike:
         ids = ", ".join(alike)
         beyond.append(f"text that it shares with what seems to be another secret, left in these conversations: {ids}")
-    return Redacted(entries, heads, beyond if dry_run else database.scrub(thorough=True) + beyond)
+    if not dry_run:
+        beyond = database.scrub(thorough=True) + beyond
+        document_cache.empty()
+    return Redacted(entries, heads, beyond)
 
 
 def _search(forest: Forest, secret: Secret) -> tuple[list[int], list[str]]:
