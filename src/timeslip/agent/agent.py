@@ -278,7 +278,7 @@ def _require_unfinished(head: Head) -> None:
         return
     last = head.locate(head.view.number)
     cut_off = any(isinstance(entry.body, RunEnd) and entry.body.stop == "max_tokens" for entry in head.since(last))
-    if last.speaker == "assistant" and not cut_off:
+    if last.speaker == "assistant" and last.text.strip() and not cut_off:
         raise InvalidInput("that run ended with its answer, so there is nothing to carry on: give a prompt")
 
 

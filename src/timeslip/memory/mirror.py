@@ -82,8 +82,8 @@ class Mirror:
             if opening_turn:
                 found = self._failed_opening(hashes[len(history)], len(history))
             head, count = found or (Head.start(self.forest, setup), 0)
-            if name and not found:  # so that even an edit of its first message is a branch
-                marks.put(self.forest.database, seed, head.entry)
+            if not found:  # so that it is known for a client's, and even an edit of a named one's opening is a branch
+                marks.put(self.forest.database, seed if name else self.keyed(head.entry.id), head.entry)
             turn = Turn(self, head, hashes[count], name, likeness, opening_turn)
             with head.writing():
                 head.configure(setup if configure else replace(head.view.setup, opening=setup.opening))

@@ -54,8 +54,6 @@ class _OwnTree(Tree):
             closed_by.add(entry.body.agent)
         if named or closed_by & _ADAPTERS:
             return False
-        if not closed_by and (setup.model or setup.memory):  # a first request, which may have left no mark yet
-            return True
         return self._has_marks(conversation)
 
     def _has_marks(self, conversation: int) -> bool:
