@@ -9,7 +9,7 @@ import timeslip
 from benchmarks import harness
 from benchmarks.proxy_cost import prose
 from timeslip.timeline.store import forest_of
-from timeslip.web import answers
+from timeslip.viewer import answers
 
 
 def measure(case):

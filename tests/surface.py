@@ -53,7 +53,7 @@ def _all_lines():
     from timeslip.agent.events import Output
     from timeslip.cli import command
     from timeslip.integrations.mcp import server
-    from timeslip.memory.tools import specs
+    from timeslip.turn.specs import specs
 
     for module in map(importlib.import_module, MODULES):
         for short in module.__all__:

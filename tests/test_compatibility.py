@@ -11,11 +11,11 @@ from samples import cli
 import timeslip
 from timeslip.core import wording
 from timeslip.core.entries import Setup
-from timeslip.memory import tools
-from timeslip.memory.mirror import Mirror
-from timeslip.store import codec, postgres, sqlite
-from timeslip.timeline.checking import check
+from timeslip.database import codec, postgres, sqlite
 from timeslip.timeline.store import forest_of
+from timeslip.turn import specs
+from timeslip.turn.mirror import Client, Mirror
+from timeslip.upkeep.checking import check
 from timeslip.workspace import repository
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -45,8 +45,8 @@ def test_a_store_of_format_2_opens_whole_and_knows_its_clients(location, tmp_pat
         forest = forest_of(store)
         kinds = {codec.kind_of(entry) for n, _ in forest.tree.conversations() for entry in forest.tree.everything(n)}
         assert kinds == set(EXPECTED["kinds"])
-        turn = Mirror(forest, "proxy").follow(tools.offer(Setup(), "timeslip_"), EXPECTED["client"], owner="tenant")
-        assert turn.head.view.table == {"hidden": "from the client"}
+        run = Mirror(forest, "proxy").follow(Client("tenant"), specs.offer(Setup(), "timeslip_"), EXPECTED["client"])
+        assert run.head.view.table == {"hidden": "from the client"}
         holds_all_that_it_did(store)
 
 

@@ -5,7 +5,7 @@ if TYPE_CHECKING:
     from timeslip.agent.agent import Agent
     from timeslip.agent.events import Event, Evicted, Folded, RunResult, TextDelta, ToolCalled, ToolReturned
     from timeslip.agent.run import Run
-    from timeslip.core.message import Call, Usage
+    from timeslip.core.message import Call, Reply, Usage
     from timeslip.errors import (
         BudgetTooSmall,
         ContextOverflow,
@@ -20,14 +20,14 @@ if TYPE_CHECKING:
         TimeslipWarning,
         WorkspaceError,
     )
-    from timeslip.memory.own_loop import Memory
-    from timeslip.providers.model import Model, Reply
+    from timeslip.integrations.own_loop import Memory
+    from timeslip.providers.model import Model
     from timeslip.timeline.archive import Page, Passage, RowValue
     from timeslip.timeline.files import Restored
     from timeslip.timeline.going_back import Rewound
-    from timeslip.timeline.redaction import Redacted
     from timeslip.timeline.store import Store, open
     from timeslip.timeline.timeline import Timeline
+    from timeslip.upkeep.redaction import Redacted
     from timeslip.workspace.snapshots import FileChange
 
 __all__ = [
@@ -77,7 +77,7 @@ _HOMES = (
     "timeline.store",
     "timeline.timeline",
     "timeline.files",
-    "memory.own_loop",
+    "integrations.own_loop",
     "agent.events",
     "agent.agent",
 )

@@ -5,11 +5,10 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from timeslip.core.message import Call, Format, Json, Part, Text
+from timeslip.core.message import Call, Format, Json, Part, Reply, Text
 from timeslip.errors import InvalidInput, ModelError
-from timeslip.formats import wire
+from timeslip.formats import protocol
 from timeslip.formats.wire import dumps
-from timeslip.providers.model import Reply
 
 __all__ = ["ScriptedModel", "call"]
 
@@ -43,7 +42,7 @@ class ScriptedModel:
         self.window = window
         self.requests: list[Json] = []
         self._script = replies if callable(replies) else iter(replies)
-        self._wire = wire(format)
+        self._wire = protocol(format).messages
 
     async def complete(self, request: Json, *, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
         self.requests.append(request)

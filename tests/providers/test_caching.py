@@ -4,12 +4,11 @@ import pytest
 from samples import prose
 from standin import Say, answer
 from standin.cache import Cache
-from standin.protocols import WIRES
+from standin.protocols import PROTOCOLS
 
 import timeslip
 from timeslip import Agent
-from timeslip.core.message import Usage
-from timeslip.providers.model import Reply
+from timeslip.core.message import Reply, Usage
 from timeslip.testing import ScriptedModel
 
 
@@ -19,7 +18,7 @@ def read(name: int):
 
 def measure(format, budget, turns=500):
     """The share of input that repeats the previous request's start, the largest request, and the cost."""
-    wire, cache = WIRES[format], Cache(1.0)
+    wire, cache = PROTOCOLS[format], Cache(1.0)
     previous, sizes, repeated, costs = [], [], [], []
 
     def play(request):
@@ -49,6 +48,6 @@ def test_over_500_turns_at_32k_nine_tenths_of_the_input_repeats_the_previous_req
 
 
 if __name__ == "__main__":
-    for format in WIRES:
+    for format in PROTOCOLS:
         for budget in (32_000, None):
             print(format, budget, "prefix {:.1%}, peak {:,}, cost {:,.0f}".format(*measure(format, budget)))

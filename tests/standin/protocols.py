@@ -6,7 +6,7 @@ from .turn import generate
 from .violation import check_json
 
 RULES = {"chat": chat_rules, "anthropic": anthropic_rules, "responses": responses_rules}
-WIRES = {"chat": chat_wire, "anthropic": anthropic_wire, "responses": responses_wire}
+PROTOCOLS = {"chat": chat_wire, "anthropic": anthropic_wire, "responses": responses_wire}
 
 _NOT_IN_BODY = ("betas", "extra_body", "extra_headers", "extra_query", "timeout", "user_profile_id", "workspace_id")
 
@@ -40,12 +40,12 @@ def admit(protocol, body, headers, *, gemini, complete, foreign):
 
 def count(protocol, body):
     """The size of the prompt, in the stand-in's tokens."""
-    return sum(piece.tokens for piece in WIRES[protocol].pieces(body))
+    return sum(piece.tokens for piece in PROTOCOLS[protocol].pieces(body))
 
 
 def answer(protocol, body, step, *, gemini=False):
     """The messages or items that the server would add to this conversation. The body is not checked."""
-    say, wire = as_step(step), WIRES[protocol]
+    say, wire = as_step(step), PROTOCOLS[protocol]
     if not isinstance(say, Say):
         raise TypeError(f"{step!r} gives no messages; play it through a StandIn")
     return wire.compose(body, generate(say, wire.output_cap(body)), gemini=gemini)

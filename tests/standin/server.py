@@ -5,7 +5,7 @@ import threading
 from dataclasses import dataclass
 
 from .cache import Cache, Usage
-from .protocols import WIRES, admit
+from .protocols import PROTOCOLS, admit
 from .script import Fail, Hangup, Say, as_step
 from .transport import Listener, Reply
 from .turn import generate
@@ -83,7 +83,7 @@ class StandIn:
             body = request.body = json.loads(raw.decode())
         except ValueError as error:
             raise Violation(f"The request body is not valid JSON: {error}") from None
-        wire, headers, gemini = WIRES[request.protocol], request.headers, self._is_gemini(request)
+        wire, headers, gemini = PROTOCOLS[request.protocol], request.headers, self._is_gemini(request)
         key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
         if self.key is not None and key != self.key:
             return self._error(request, 401, f"Incorrect API key provided: {key}.", "invalid_api_key")
@@ -114,7 +114,7 @@ class StandIn:
         return self._play(request, body, step, usage, dropped)
 
     def _play(self, request, body, step, usage, dropped):
-        wire, gemini = WIRES[request.protocol], self._is_gemini(request)
+        wire, gemini = PROTOCOLS[request.protocol], self._is_gemini(request)
         room = self.window - usage.total if self.window and request.protocol == "anthropic" else None
         turn = generate(step if isinstance(step, Say) else _INTERRUPTED, wire.output_cap(body), self.token_factor, room)
         whole = wire.response(body, turn, wire.compose(body, turn, gemini=gemini), usage)
@@ -142,4 +142,4 @@ class StandIn:
         return self.gemini and request.protocol == "chat"
 
     def _error(self, request, status, message, code=None):
-        return Reply(status, WIRES[request.protocol].error(status, message, code, self._is_gemini(request)))
+        return Reply(status, PROTOCOLS[request.protocol].error(status, message, code, self._is_gemini(request)))

@@ -16,11 +16,12 @@ import timeslip
 from timeslip.cli import command
 from timeslip.core import wording
 from timeslip.testing import ScriptedModel, call
-from timeslip.timeline import erasure, outline
-from timeslip.timeline.checking import check
-from timeslip.timeline.secret import Secret
+from timeslip.timeline import outline
 from timeslip.timeline.store import forest_of
 from timeslip.transcripts.importing import import_file
+from timeslip.upkeep import erasure
+from timeslip.upkeep.checking import check
+from timeslip.upkeep.secret import Secret
 
 SECRET = 'zq7vkx9wjm/p4"t8hgy2c-rb5nfd3xs6'
 PIECES = ["zq7vkx9wjm", "t8hgy2c", "rb5nfd3xs6"]

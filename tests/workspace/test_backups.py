@@ -10,7 +10,7 @@ from trees import put, size
 import timeslip
 from timeslip import FileChange
 from timeslip.cli.upkeep import copy
-from timeslip.store import upkeep
+from timeslip.upkeep import copying as upkeep
 from timeslip.workspace import repository
 
 pytestmark = pytest.mark.slow

@@ -9,20 +9,20 @@ from dataclasses import replace
 from typing import Any
 
 from timeslip import state
+from timeslip.agent.asker import Asker
 from timeslip.agent.events import Event, Evicted, Folded, Output, RunResult, ToolCalled
-from timeslip.agent.exchange import Exchange
 from timeslip.agent.loop import Loop, Rules
 from timeslip.agent.run import Run
 from timeslip.agent.tools import Tool
 from timeslip.core import wording
-from timeslip.core.entries import Eviction, Fold, RunEnd, Said, Setup, Stop, new_id
+from timeslip.core.entries import Eviction, Fold, Reminder, RunEnd, Said, Setup, Stop, new_id
+from timeslip.core.eviction import fit
 from timeslip.core.fold import check_note
+from timeslip.core.items import insert, role
 from timeslip.core.message import Json, Message, Text
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import HeadMoved, InvalidInput, ModelError, NotFound, RunFailed, TimeslipError
-from timeslip.formats import accept, wire
-from timeslip.memory import notes
-from timeslip.memory import tools as memory
+from timeslip.formats import accept, protocol
 from timeslip.providers import default_model, resolve
 from timeslip.providers.model import Model
 from timeslip.timeline import files, going_back
@@ -31,6 +31,8 @@ from timeslip.timeline.going_back import Rewound
 from timeslip.timeline.head import Head
 from timeslip.timeline.store import Store, forest_of, given_or_default, open_named
 from timeslip.timeline.timeline import KEEP, Keep, amended
+from timeslip.turn import notes, specs
+from timeslip.turn.cycle import Answer, RunLog
 
 _BUDGET = 32_000
 _MAX_TOKENS = 8_192
@@ -76,12 +78,15 @@ class Agent:
         self._rules = _rules(tools, fold_over, max_iter)
         self._system = system_prompt
         self._budget = budget if budget is KEEP else parse_budget(budget)
-        self._max_tokens = max_tokens if max_tokens is None else _at_least(1, "max_tokens", max_tokens)
+        if max_tokens is not None:
+            _at_least(1, "max_tokens", max_tokens)
+        self._max_tokens = max_tokens
         self._memory_tools = memory_tools
         self._parameters = _parameters(model_params, temperature)
+        self._note_parameters = notes.for_a_note(self._parameters)
         self.store = given_or_default(store)
         self._forest = forest_of(self.store)
-        self._files = memory.with_files(Setup(), files.adopt(self._forest, workspace), fold_restores_files)
+        self._files = specs.with_files(Setup(), files.adopt(self._forest, workspace), fold_restores_files)
 
     def __call__(
         self,
@@ -149,7 +154,7 @@ class Agent:
             raise InvalidInput(f"nothing has happened since {since}")
         head.configure(self._setup)
         instruction = wording.ask_for_reflection(sum(said.message.role == "user" for said in later))
-        note = await self._exchange(head).note(functools.partial(notes.asking, head.view, instruction))
+        note = await self._asker(RunLog(head, self.name)).note(notes.asking(head.view, instruction))
         try:
             check_note(note, head.view)
         except InvalidInput as error:
@@ -169,9 +174,12 @@ class Agent:
         return accept({"role": "user", "content": prompt}, self.model.format)
 
     def _existing(self, parent_id: str | None, timeline: str | None) -> Head:
-        tree = self._forest.tree
+        tree, entry = self._forest.tree, None
         try:
-            entry = tree.named(timeline) if timeline is not None else None if parent_id is None else tree.get(parent_id)
+            if timeline is not None:
+                entry = tree.named(timeline)
+            elif parent_id is not None:
+                entry = tree.get(parent_id)
         except NotFound as error:
             raise NotFound(f"{error} (if the run to follow has been deleted, parent_id=None starts afresh)") from None
         if entry is None:
@@ -180,8 +188,9 @@ class Agent:
 
     @functools.cached_property
     def _reply_cap(self) -> int:
-        window = self.model.window
-        return self._max_tokens or (min(_MAX_TOKENS, window // 8) if window else _MAX_TOKENS)
+        if self._max_tokens is None and (window := self.model.window):
+            return min(_MAX_TOKENS, window // 8)
+        return self._max_tokens or _MAX_TOKENS
 
     @functools.cached_property
     def _setup(self) -> Setup:
@@ -197,12 +206,14 @@ class Agent:
             )
         if self._rules.tools and not model.calls_tools:
             raise InvalidInput(f"{model.name} cannot call tools: choose another model, or give it none")
-        tools = [wire(model.format).write_tool(tool.spec) for tool in self._rules.tools.values()]
+        tools = [protocol(model.format).messages.write_tool(tool.spec) for tool in self._rules.tools.values()]
         setup = amended(replace(self._files, format=model.format, model=model.name), budget, self._system, tools)
-        return memory.offer(setup) if self._memory_tools and model.calls_tools else setup
+        if self._memory_tools and model.calls_tools:
+            return specs.offer(setup)
+        return setup
 
-    def _exchange(self, head: Head) -> Exchange:
-        return Exchange(head, self.model, self._reply_cap, self._parameters)
+    def _asker(self, run: RunLog) -> Asker:
+        return Asker(run, self.model, self._reply_cap, self._parameters, self._note_parameters)
 
     async def _run(
         self,
@@ -214,29 +225,8 @@ class Agent:
         emit: Callable[[Event], None],
     ) -> RunResult:
         t0 = time.time()
-        if prompt is None or parent_id is not None:
-            head = self._existing(parent_id, timeline)
-        elif timeline is None:
-            head = Head.start(self._forest, self._setup)
-        else:
-            head = open_named(self._forest, timeline, lambda _: self._setup)
-        head.observer = functools.partial(announce, emit)
-        previous = self._forest.tree.latest(head.entry, "run")
-        parent_run = previous.id if previous else None
-        if prompt is None:
-            _require_unfinished(head)
-        with head.writing():
-            head.configure(self._setup)
-            if prompt is not None:
-                head.append(prompt)
-            else:
-                head.prompt_to_go_on()
-        link.reached = lambda: head.entry.id
-        head.forks = True  # from here on there is work to lose
-        exchange = self._exchange(head)
-
-        def close(stop: Stop, error: str | None = None) -> None:
-            head.write(RunEnd(stop, self.name, parent_run, error), id=run_id, trace=exchange.failure)
+        run = self._begin(run_id, prompt, parent_id, timeline, emit)
+        link.reached = lambda: run.head.entry.id
 
         def emit_unless_rewound(event: Event) -> None:
             if link.rewound and isinstance(event, ToolCalled):
@@ -244,42 +234,69 @@ class Agent:
             emit(event)
 
         try:
-            context = state.RunContext(run_id=run_id, parent_id=parent_run)
-            said, stop = await self._work(exchange, context, emit_unless_rewound, close)
+            answer = await self._work(self._asker(run), emit_unless_rewound)
         except BaseException as error:
             failure = _as_ours(error)
-            if head.entry.id != run_id:
-                with suppress(HeadMoved):  # the entry is written all the same, and the first error says more
-                    close("error" if isinstance(error, Exception) else "cancelled", str(failure) or None)
+            with suppress(HeadMoved):  # the entry is written all the same, and the first error says more
+                run.close("error" if isinstance(error, Exception) else "cancelled", str(failure) or None)
             failure.run_id = run_id  # type: ignore[attr-defined]
-            link.ended(run_id)
             raise failure  # noqa: B904 - its cause is already set
-        link.ended(run_id)
-        text = "".join(message.speech for message in said)
-        output = Output([Text(text), *(call for message in said for call in message.calls)])
-        return RunResult(
-            run_id, parent_run, output, text, exchange.usage, stop, head.view.tokens, exchange.peak, t0, time.time()
-        )
+        finally:
+            link.ended(run_id)
+        output = Output([Text(answer.text), *answer.calls])
+        stop: Stop = "max_iter" if answer.stop == "calls" else answer.stop
+        tokens = run.head.view.tokens
+        return RunResult(run_id, run.parent, output, answer.text, run.usage, stop, tokens, run.peak, t0, time.time())
 
-    async def _work(
+    def _begin(
         self,
-        exchange: Exchange,
-        context: state.RunContext,
+        run_id: str,
+        prompt: Message | None,
+        parent_id: str | None,
+        timeline: str | None,
         emit: Callable[[Event], None],
-        close: Callable[[Stop], None],
-    ) -> tuple[list[Message], Stop]:
+    ) -> RunLog:
+        """Store the prompt. If this fails, there is no run to record."""
+        if prompt is None or parent_id is not None:
+            head = self._existing(parent_id, timeline)
+        elif timeline is None:
+            head = Head.start(self._forest, self._setup)
+        else:
+            head = open_named(self._forest, timeline, lambda _: self._setup)
+        head.observer = functools.partial(announce, emit)
+        run = RunLog(head, self.name, id=run_id)
+        if previous := self._forest.tree.latest(head.entry, "run"):
+            run.parent = previous.id
+        with head.writing():
+            head.configure(self._setup)
+            if prompt is None:
+                _carry_on(head)
+            else:
+                head.append(prompt)
+        head.forks = True  # from here on there is work to lose
+        return run
+
+    async def _work(self, asker: Asker, emit: Callable[[Event], None]) -> Answer:
         """Everything between the prompt and the end of the run. Returns the last reply."""
-        return await Loop(exchange, self._rules, context, emit).run(close)
+        return await Loop(asker, self._rules, emit).run()
 
 
-def _require_unfinished(head: Head) -> None:
-    """After an answer the next word is the user's. Any of ours could be taken for a yes."""
-    if not head.view.number or head.view.tail.open:
+def _carry_on(head: Head) -> None:
+    """Providers do not answer a request that ends with the assistant, so a reply that was cut off gets a user line.
+
+    After a whole answer the next word is the user's. Any of ours could be taken for a yes.
+    """
+    view = head.view
+    if not view.items:
+        raise InvalidInput("there is nothing to carry on from: give a prompt")
+    if view.tail.open or not view.number or (last := head.locate(view.number)).speaker != "assistant":
         return
-    last = head.locate(head.view.number)
     cut_off = any(isinstance(entry.body, RunEnd) and entry.body.stop == "max_tokens" for entry in head.since(last))
-    if last.speaker == "assistant" and last.text.strip() and not cut_off:
+    if last.text.strip() and not cut_off:
         raise InvalidInput("that run ended with its answer, so there is nothing to carry on: give a prompt")
+    if role(view.items[-1]) == "assistant":
+        nudged = view.inserting(insert("instruction", wording.GO_ON, view.number, view.count))
+        head.write(Reminder(), fit(nudged, view))
 
 
 def announce(emit: Callable[[Event], None], point: Point) -> None:
@@ -327,6 +344,8 @@ _OURS_TO_SET |= {"max_tokens", "max_completion_tokens", "max_output_tokens", "pr
 
 def _parameters(model_params: Json | None, temperature: float | None) -> Json:
     parameters = dict(model_params or {})
+    if temperature is not None:
+        parameters["temperature"] = temperature
     if taken := _OURS_TO_SET & parameters.keys():
         raise InvalidInput(f"model_params cannot set {min(taken)!r}: the agent does, from its own options")
-    return parameters if temperature is None else parameters | {"temperature": temperature}
+    return parameters

@@ -7,19 +7,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from timeslip import state
+from timeslip.agent.asker import Asker
 from timeslip.agent.events import Event, TextDelta, ToolCalled, ToolReturned
-from timeslip.agent.exchange import Exchange
 from timeslip.agent.tools import Tool
 from timeslip.core import wording
-from timeslip.core.entries import Stop
 from timeslip.core.fold import check_note
 from timeslip.core.items import Shown
-from timeslip.core.message import Call, Message
+from timeslip.core.message import Call
 from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
 from timeslip.formats.wire import parse_arguments
-from timeslip.memory import tools as memory
-from timeslip.memory.notes import Reading
-from timeslip.memory.tools import Outcome
+from timeslip.turn import tools
+from timeslip.turn.cycle import Answer
+from timeslip.turn.notes import Reading
+from timeslip.turn.tools import Outcome
 
 
 @dataclass(frozen=True)
@@ -30,45 +30,37 @@ class Rules:
 
 
 class Loop:
-    def __init__(self, exchange: Exchange, rules: Rules, context: state.RunContext, emit: Callable[[Event], None]):
-        self._exchange = exchange
-        self._head = exchange.head
+    def __init__(self, asker: Asker, rules: Rules, emit: Callable[[Event], None]):
+        self._asker = asker
+        self._head = asker.run.head
         self._rules = rules
-        self._context = context
         self._emit = emit
         self._made: dict[str, tuple[int, int]] = {}  # each call so far: its message's number, and its result's hash
         self._one_at_a_time = asyncio.Lock()
 
-    async def run(self, close: Callable[[Stop], None]) -> tuple[list[Message], Stop]:
-        """`close` writes the run's last entry, in the same commit as its answer."""
-        for step in range(1, self._rules.max_iter + 1):
-            answer = await self._exchange.ask(lambda text: self._emit(TextDelta(text)))
-            calls = [call for message in answer.messages for call in message.calls]
-            stop: Stop | None = "max_tokens" if answer.truncated else None if calls else "answer"
-            with self._head.writing():
-                self._exchange.record(answer)
-                if stop:  # calls that were cut off are not run
-                    close(stop)
-                    return answer.messages, stop
-            await self._round(calls)
-            if step == self._rules.max_iter:
-                close("max_iter")
-        return answer.messages, "max_iter"
+    async def run(self) -> Answer:
+        for _ in range(self._rules.max_iter):
+            answer = await self._asker.ask(lambda text: self._emit(TextDelta(text)))
+            if answer.stop != "calls":
+                return answer
+            await self._round(answer.calls)
+        self._asker.run.close("max_iter")
+        return answer
 
     async def _round(self, calls: list[Call]) -> None:
         head, setup = self._head, self._head.view.setup
         for call in calls:
             self._emit(ToolCalled(call))
-        tasks = [None if call.name in setup.memory_tools else asyncio.create_task(self._call(call)) for call in calls]
+        tasks = [None if setup.our_tool(call.name) else asyncio.create_task(self._call(call)) for call in calls]
         waiting = list(zip(calls, tasks, strict=True))
         large: dict[str, str] = {}
         try:
             while waiting:
                 call, task = waiting[0]
-                outcome = await task if task else memory.answer(head, call)
+                outcome = await task if task else tools.answer(head, call)
                 waiting.pop(0)
                 notice = self._notice(call, outcome)
-                id = self._record(call, replace(outcome, text=f"{notice}\n{outcome.text}") if notice else outcome)
+                id = self._record(call, replace(outcome, text=notice + outcome.text))
                 limit = self._rules.fold_over.get(call.name)
                 if limit is not None and not outcome.error and head.view.count(outcome.text) > limit:
                     large[id] = notice
@@ -80,32 +72,35 @@ class Loop:
         finally:
             for task in filter(None, tasks):
                 task.cancel()
-        memory.close_round(head)
+        tools.close_round(head)
         await self._fold(large)
 
     async def _call(self, call: Call) -> Outcome:
         if (tool := self._rules.tools.get(call.name)) is None:
-            return memory.failure(f"there is no tool named {call.name!r}")
-        state.enter_tool(self._context)
+            return tools.failure(f"there is no tool named {call.name!r}")
+        state.enter_tool(state.RunContext(run_id=self._asker.run.id, parent_id=self._asker.run.parent))
         if tool.is_async:
             return await tool.run(call)
         async with self._one_at_a_time:  # plain functions were not written to run beside each other
             return await tool.run(call)
 
     def _record(self, call: Call, outcome: Outcome) -> str:
-        entry = self._head.append(outcome.message(call, self._head.view.setup))
+        entry = tools.add_result(self._head, call, outcome)
         self._emit(ToolReturned(call, outcome.text, outcome.error, self._head.view.tokens))
         return entry.id
 
     def _notice(self, call: Call, outcome: Outcome) -> str:
         """A repeated call still runs, since the world may have changed, but the model is told."""
-        if outcome.text == wording.FOLDED:
+        if self._head.view.setup.our_tool(call.name) == "fold" and not outcome.error:
             return ""
         arguments = parse_arguments(call.arguments)
         key = f"{call.name} {call.arguments if arguments is None else sorted(arguments.items())}"
         earlier = self._made.get(key)
         self._made[key] = self._head.view.tail.round, hash(outcome.text)
-        return wording.repeated(earlier[0], same=earlier[1] == hash(outcome.text)) if earlier else ""
+        if earlier is None:
+            return ""
+        number, result = earlier
+        return wording.repeated(number, same=result == hash(outcome.text)) + "\n"
 
     async def _fold(self, large: dict[str, str]) -> None:
         """Replace each of these results, by id, with the model's note on it and any notice that it opened with."""
@@ -119,9 +114,9 @@ class Loop:
                 reading, note = Reading(head, result, set(large)), ""
                 try:
                     while not reading.done:
-                        note = await self._exchange.note(partial(reading.next, note)) or note  # a page may add nothing
+                        note = await self._asker.note(partial(reading.next, note)) or note  # a page may add nothing
                     check_note(note, head.view)
-                    notes.append((result, f"{large[result.id]}\n{note}".strip()))
+                    notes.append((result, large[result.id] + note))
                 except (InvalidInput, BudgetTooSmall) as error:
                     _not_folded(result.number, error)
         finally:

@@ -9,8 +9,9 @@ from typing import Any
 from timeslip.core.message import Call, ToolSpec
 from timeslip.errors import InvalidInput
 from timeslip.formats import check_size
-from timeslip.formats.wire import dumps, parse_arguments
-from timeslip.memory.tools import Outcome, failure
+from timeslip.formats.wire import dumps
+from timeslip.turn.specs import checked_arguments
+from timeslip.turn.tools import Outcome, failure
 
 
 class Tool:
@@ -50,17 +51,13 @@ class Tool:
 
     async def run(self, call: Call) -> Outcome:
         """Whatever goes wrong is told to the model in a line, so that it can try again."""
-        import pydantic
         import pydantic_core
 
-        given = parse_arguments(call.arguments)
-        if given is None:
-            return failure("the arguments are not a JSON object")
         try:
-            checked = self._arguments.model_validate(given)
-        except pydantic.ValidationError as error:
-            return failure("; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()))
-        arguments = {name.removeprefix("field_"): getattr(checked, name) for name in checked.model_fields_set}
+            checked = checked_arguments(call, self._arguments)
+        except InvalidInput as error:
+            return failure(error)
+        arguments = {name.removeprefix("field_"): value for name, value in checked.items()}
         try:
             value = self._function(**arguments) if self.is_async else await self._in_thread(arguments)
             if inspect.isawaitable(value):

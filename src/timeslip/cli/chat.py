@@ -6,10 +6,10 @@ import click
 
 from timeslip.cli import options
 from timeslip.cli.terminal import notice
+from timeslip.database.location import shown
 from timeslip.documents import ask as asking
 from timeslip.documents.library import Library
 from timeslip.errors import InvalidInput
-from timeslip.store.location import shown
 from timeslip.timeline.files import snapshots_of
 from timeslip.timeline.store import forest_of, open
 from timeslip.timeline.timeline import KEEP, Keep

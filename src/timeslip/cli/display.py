@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from timeslip.cli.terminal import console, say, styled
 from timeslip.core.message import Media, Message, Opaque, Thinking
 from timeslip.core.text import one_line
-from timeslip.formats import wire
+from timeslip.database.tree import SHORT_ID
+from timeslip.formats import protocol
 from timeslip.formats.wire import readable
-from timeslip.store.tree import SHORT_ID
 from timeslip.timeline.archive import Passage
 from timeslip.timeline.files import Restored
 from timeslip.timeline.outline import Conversation, Node, Request
@@ -90,7 +90,7 @@ def _drawn(children: dict[str | None, list[Node]], here: str) -> Iterator[tuple[
 
 
 def request(found: Request) -> None:
-    form, body = wire(found.format), found.request
+    form, body = protocol(found.format).messages, found.request
     if system := body.get("system") or body.get("instructions"):
         _section("system", readable(system) if isinstance(system, list) else system)
     if tools := body.get("tools"):

@@ -13,9 +13,10 @@ from timeslip.cli import display, options
 from timeslip.cli.display import counted
 from timeslip.cli.terminal import confirm, say
 from timeslip.errors import InvalidInput
-from timeslip.timeline import erasure, outline, redaction
+from timeslip.timeline import outline
 from timeslip.timeline.forest import Forest
-from timeslip.timeline.secret import MASK, Secret
+from timeslip.upkeep import erasure, redaction
+from timeslip.upkeep.secret import MASK, Secret
 
 
 @click.command()

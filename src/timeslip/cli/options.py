@@ -10,9 +10,9 @@ import click
 from click.shell_completion import CompletionItem
 
 from timeslip.core.tokens import parse_budget
+from timeslip.database.location import shown
 from timeslip.providers import default_model, resolve
 from timeslip.providers.model import Model
-from timeslip.store.location import shown
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.store import open_forest
 from timeslip.timeline.timeline import KEEP, Keep

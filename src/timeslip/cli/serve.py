@@ -10,10 +10,10 @@ from timeslip.cli import options
 from timeslip.cli.terminal import notice
 from timeslip.core.entries import Setup
 from timeslip.errors import needs_extra
-from timeslip.memory.tools import with_files
 from timeslip.timeline import files
 from timeslip.timeline.store import open_forest
 from timeslip.timeline.timeline import KEEP, Keep
+from timeslip.turn.specs import with_files
 
 
 @click.command()

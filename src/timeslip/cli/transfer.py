@@ -15,7 +15,7 @@ from timeslip.cli.display import counted, short
 from timeslip.cli.terminal import notice, print_json, safe, say
 from timeslip.core.message import Format
 from timeslip.errors import InvalidInput
-from timeslip.formats import WIRES
+from timeslip.formats import PROTOCOLS
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.store import open_forest
 
@@ -88,7 +88,7 @@ def _import(forest: Forest, path: Path) -> list["Imported"]:
 )
 @click.option("--html", is_flag=True, help="Write the viewer, with the whole tree inside, as one page.")
 @click.option("--patch", is_flag=True, help="With --html, include the lines in which the branches' files differ.")
-@click.option("--as", "target", type=click.Choice(list(WIRES)), help="Convert the messages for another provider.")
+@click.option("--as", "target", type=click.Choice(list(PROTOCOLS)), help="Convert the messages for another provider.")
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Default: print it.")
 @options.store_option
 def export(
@@ -109,7 +109,7 @@ def export(
             raise InvalidInput(f"{output} is the store itself: give --output another file")
         # JSON is written in ASCII, so that no stored text can act on a terminal.
         if html:
-            from timeslip.web import page
+            from timeslip.viewer import page
 
             text = page.export(forest, head, with_patch=patch)
         elif form == "jsonl":

@@ -24,7 +24,7 @@ def ui(host: str, port: int, location: str | None) -> None:
     with needs_extra("timeslip ui", "server"):
         from timeslip.serving.guard import TOKEN_VARIABLE, check_exposure
         from timeslip.serving.run import run
-        from timeslip.web.app import application
+        from timeslip.viewer.app import application
 
     chosen = os.environ.get(TOKEN_VARIABLE) or None
     check_exposure(host, chosen)

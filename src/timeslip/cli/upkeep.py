@@ -10,9 +10,10 @@ from timeslip.cli import options
 from timeslip.cli.display import counted
 from timeslip.cli.terminal import print_json, say
 from timeslip.errors import InvalidInput
-from timeslip.store import upkeep
-from timeslip.timeline import checking, files
+from timeslip.timeline import files
 from timeslip.timeline.store import open_forest
+from timeslip.upkeep import checking
+from timeslip.upkeep import copying as upkeep
 
 
 @click.command()

@@ -2,14 +2,18 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from timeslip.core import wording
-from timeslip.core.message import Format, Json, Message, Usage
+from timeslip.core.message import Format, Json, Message, Usage, joined_text
 from timeslip.core.tokens import Meter
 
-# Call ids repeat in real transcripts, so a call is known by its message's number and its place in that message.
-CallKey = tuple[int, int]
+
+class CallKey(NamedTuple):
+    """Call ids repeat in real transcripts, so a call is known by its message's number and its place in that message."""
+
+    message: int
+    place: int
 
 
 REDACTED = "redacted"  # in place of the digest of a request that can no longer be rebuilt as it was
@@ -70,18 +74,22 @@ class Setup:
     @property
     def system_text(self) -> str:
         texts = [self.system or "", *(message["content"] for message in self.opening if "content" in message)]
-        lines = (text if isinstance(text, str) else "\n".join(block["text"] for block in text) for text in texts)
-        return "\n".join(filter(None, lines))
+        return "\n".join(filter(None, map(joined_text, texts)))
 
     @property
     def own_tools(self) -> list[Json]:
         """Without ours."""
-        ours = self.memory_tools
-        return [tool for tool in self.tools if (tool.get("function") or tool).get("name") not in ours]
+        return [tool for tool in self.tools if (tool.get("function") or tool).get("name") not in self.memory_tools]
 
     @property
     def memory_tools(self) -> tuple[str, ...]:
-        return () if self.memory is None else tuple(self.memory + name for name in ("fold", "recall", "update_table"))
+        if self.memory is None:
+            return ()
+        return tuple(self.memory + name for name in ("fold", "recall", "update_table"))
+
+    def our_tool(self, name: str) -> str | None:
+        """The name without its prefix, if it is that of one of our three tools."""
+        return name.removeprefix(self.memory or "") if name in self.memory_tools else None
 
 
 @dataclass(frozen=True)
@@ -137,14 +145,15 @@ class Snapshot:
     touched: list[str] = field(default_factory=list)  # the files that it was about to change
 
 
-Stop = Literal["answer", "max_iter", "max_tokens", "error", "cancelled"]
+# "calls" closes a run only where a client runs the tools, and each request is a run.
+Stop = Literal["answer", "calls", "max_iter", "max_tokens", "error", "cancelled"]
 
 
 @dataclass(frozen=True)
 class RunEnd:
     """Closes a run, and carries the run's id."""
 
-    stop: Stop | Literal["calls"]  # the latter where a client runs the tools, and each request is a run
+    stop: Stop
     agent: str
     parent_run: str | None = None
     error: str | None = None
@@ -174,10 +183,12 @@ class Entry:
 
     def follows(self, parent: "Entry | None") -> bool:
         """Whether its place is that of a child of `parent` or, with none, of a root."""
-        id, depth, number, base = (
-            (parent.id, parent.depth + 1, parent.number, parent.base) if parent else (None, 0, 0, 0)
-        )
-        in_place = (self.parent, self.depth, self.number) == (id, depth, number + isinstance(self.body, Said))
+        id, depth, number, base = None, 0, 0, 0
+        if parent:
+            id, depth, number, base = parent.id, parent.depth + 1, parent.number, parent.base
+        if isinstance(self.body, Said):
+            number += 1
+        in_place = (self.parent, self.depth, self.number) == (id, depth, number)
         return in_place and self.base in (base, depth) and (self.base != depth or bool(self.view))
 
     @property

@@ -1,6 +1,7 @@
 """What a view is made of: stored messages, each shown in some way, and text that we inserted."""
 
 import json
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -12,6 +13,8 @@ from timeslip.core.tokens import PER_MESSAGE, Counter, part_tokens
 
 @dataclass(frozen=True)
 class Shown:
+    """A stored message in a view. `parts` and `tokens` are those of what its `look` leaves of it."""
+
     id: str
     number: int
     look: Look
@@ -32,10 +35,15 @@ class Shown:
     def calls(self) -> list[tuple[CallKey, Call]]:
         places = (i for i in range(len(self.message.calls)) if i not in self.look.hidden_calls)
         shown = (part for part in self.parts if isinstance(part, Call))
-        return [((self.number, i), call) for i, call in zip(places, shown, strict=True)]
+        return [(CallKey(self.number, i), call) for i, call in zip(places, shown, strict=True)]
+
+    @property
+    def content(self) -> list[Part]:
+        """Its parts, and those inside its results."""
+        return [*self.parts, *(inner for part in self.parts if isinstance(part, Result) for inner in part.parts)]
 
     def looking(self, look: Look, count: Counter) -> "Shown":
-        parts = self.message.parts if look == WHOLE else _parts(self.message, self.number, look)
+        parts = _parts(self.message, self.number, look)
         tokens = PER_MESSAGE + sum(part_tokens(part, count) for part in parts)
         if any(isinstance(part, Thinking) and part.sealed for part in parts):
             tokens = max(tokens, self.written)
@@ -56,6 +64,8 @@ OUR_WORDS: tuple[Kind, ...] = ("warning", "instruction")  # they quote nobody, s
 
 @dataclass(frozen=True)
 class Inserted:
+    """Text that is no message of the conversation: a note, the table, or words of ours."""
+
     kind: Kind
     text: str
     number: int  # the last message that it speaks of
@@ -66,20 +76,27 @@ class Inserted:
 
 
 def insert(kind: Kind, text: str, number: int, count: Counter) -> Inserted:
-    user_line = 0 if kind in OUR_WORDS else PER_MESSAGE + count(wording.GO_ON)
-    return Inserted(kind, text, number, PER_MESSAGE + count(text) + user_line)
+    tokens = PER_MESSAGE + count(text)
+    if kind not in OUR_WORDS:
+        tokens += PER_MESSAGE + count(wording.GO_ON)  # the user line that follows it
+    return Inserted(kind, text, number, tokens)
 
 
 Item = Shown | Inserted
+Round = list[Item]
 
 
 def role(item: Item) -> str:
     return item.message.role if isinstance(item, Shown) else item.kind
 
 
-def rounds(items: tuple[Item, ...]) -> list[list[Item]]:
+def size(items: Sequence[Item]) -> int:
+    return sum([item.tokens for item in items])
+
+
+def rounds(items: Sequence[Item]) -> list[Round]:
     """The smallest groups that may not be split. A prompt or a piece of inserted text is a group by itself."""
-    groups: list[list[Item]] = []
+    groups: list[Round] = []
     last = None
     for item in items:
         if (number := item.round) is not None and number == last:
@@ -88,6 +105,36 @@ def rounds(items: tuple[Item, ...]) -> list[list[Item]]:
             groups.append([item])
         last = number
     return groups
+
+
+def squeeze(items: Round, allowance: int, count: Counter, *, spared: Collection[str] = ()) -> Round:
+    """Clip the largest messages to one common cap, the highest at which all of `items` fit, or else the lowest."""
+
+    def capped(cap: int) -> Round:
+        return [item if item.id in spared else _capped(item, cap, count) for item in items]
+
+    if size(items) <= allowance:
+        return items
+    low, high = 0, 2 * max(allowance, 0)
+    while high - low > max(1, low // 50):
+        middle = (low + high) // 2
+        if size(capped(middle)) <= allowance:
+            low = middle
+        else:
+            high = middle
+    return capped(low)
+
+
+def _capped(item: Item, cap: int, count: Counter) -> Item:
+    if not isinstance(item, Shown) or item.tokens <= cap:
+        return item
+    thinking = sum(part_tokens(part, count) for part in item.parts if isinstance(part, Thinking))
+    costly = thinking and max(thinking, item.written) > cap // 2
+    clip = 3 * cap
+    if item.look.clip is not None:
+        clip = min(clip, item.look.clip)
+    clipped = item.changed(count, clip=clip, thinking=item.look.thinking and not costly)
+    return min(item, clipped, key=lambda one: one.tokens)
 
 
 def kept_ends(length: int, clip: int) -> tuple[int, int]:
@@ -110,6 +157,8 @@ def _flatten(parts: tuple[Part, ...], number: int, clip: int) -> Text:
 
 
 def _parts(message: Message, number: int, look: Look) -> tuple[Part, ...]:
+    if look == WHOLE:
+        return message.parts
     hidden = [message.calls[i] for i in look.hidden_calls]
     parts: list[Part] = []
     content: list[Part] = []

@@ -25,6 +25,15 @@ class Usage:
         return Usage(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
+@dataclass(frozen=True)
+class Reply:
+    """One answer, as the provider's own JSON. The Responses API answers with several items, the others with one."""
+
+    messages: list[dict[str, Any]]
+    usage: Usage | None = None
+    truncated: bool = False  # it stopped at the cap on output
+
+
 def counts(*reported: Any) -> list[int]:
     """Another program's token counts, with 0 for whatever cannot be one. A wrong count should not cost us a reply."""
     return [int(n) if isinstance(n, int | float) and 0 < n <= _LARGEST_COUNT else 0 for n in reported]
@@ -92,6 +101,11 @@ class ToolSpec:
     name: str
     description: str
     parameters: Json
+
+
+def joined_text(content: str | list[Json]) -> str:
+    """System text, which is a string or a list of text blocks."""
+    return content if isinstance(content, str) else "\n".join(block["text"] for block in content)
 
 
 def text_of(parts: tuple[Part, ...]) -> str:

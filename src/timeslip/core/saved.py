@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import astuple, replace
 from typing import Any
 
-from timeslip.core.entries import WHOLE, Entry, Look, Said, Setup
+from timeslip.core.entries import WHOLE, CallKey, Entry, Look, Said, Setup
 from timeslip.core.items import Inserted, Item, Shown, insert, show
 from timeslip.core.message import Json
 from timeslip.core.tokens import Counter, Meter
@@ -56,7 +56,7 @@ def _load_item(saved: Any, entries: Mapping[str, Entry], count: Counter) -> Item
         return show(id, entry.number, entry.body, entry.trace, load_look(rest[0]), count)
     kind, number, round, calls = rest
     text = insert(kind, entry.inserted[kind], number, count)
-    return replace(text, id=id, round=round, calls=tuple((n, i) for n, i in calls))
+    return replace(text, id=id, round=round, calls=tuple(CallKey(*key) for key in calls))
 
 
 def load(saved: Json, number: int, entries: Mapping[str, Entry], count: Counter) -> View:
@@ -69,7 +69,7 @@ def load(saved: Json, number: int, entries: Mapping[str, Entry], count: Counter)
         empty_view(setup, saved["setup"], count),
         items=tuple(_load_item(item, entries, count) for item in saved["items"]),
         number=number,
-        tail=Tail(round, tuple(((n, i), id) for (n, i), id in open_calls), last),
+        tail=Tail(round, tuple((CallKey(*key), id) for key, id in open_calls), last),
         pins=frozenset(saved["pins"]),
         table=saved["table"],
         archived_calls=tuple(saved["calls"]),

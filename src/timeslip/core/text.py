@@ -1,6 +1,7 @@
 """Cutting text into pieces that join back into the original."""
 
 import re
+import time
 import unicodedata
 from collections.abc import Iterator
 
@@ -56,6 +57,11 @@ def pages(text: str, tokens: int, count: Counter) -> Iterator[Span]:
         if end >= len(text):
             return
         start = end
+
+
+def minute(seconds: float, *, local: bool = False) -> str:
+    """A time as people and models are shown it, in UTC unless `local`."""
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds) if local else time.gmtime(seconds))
 
 
 def one_line(text: str, width: int) -> str:

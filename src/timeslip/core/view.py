@@ -7,7 +7,7 @@ from typing import Any
 
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Said, Setup, Trace
-from timeslip.core.items import Inserted, Item, Shown, role, show
+from timeslip.core.items import Inserted, Item, Shown, role, show, size
 from timeslip.core.message import Message, Text, Thinking
 from timeslip.core.tokens import PER_MESSAGE, Counter, Meter, json_tokens
 
@@ -25,30 +25,46 @@ class Tail:
     def admit(self, message: Message, number: int) -> Said:
         """Find the message's round, and pair each of its results with the nearest open call."""
         if message.role == "tool":
-            waiting: dict[str, list[CallKey]] = {result.call_id: [] for result in message.results}
-            for key, id in reversed(self.open):
-                if id in waiting:
-                    waiting[id].append(key)
-            answers = [keys.pop() if (keys := waiting[result.call_id]) else None for result in message.results]
+            answers = self._pair(message)
             if any(answers):
-                return Said(message, self.round, tuple(answers))
-            return Said(message, number, tuple(answers), look=None)
-        piece = _piece(message)
-        joins = piece and ((self.last and not piece == self.last == "text") or (message.calls and self.open))
-        return Said(message, self.round if joins else number)
+                return Said(message, self.round, answers)
+            return Said(message, number, answers, look=None)
+        if self._goes_on_with(message):
+            return Said(message, self.round)
+        return Said(message, number)
+
+    def _pair(self, message: Message) -> tuple[CallKey | None, ...]:
+        waiting: dict[str, list[CallKey]] = {result.call_id: [] for result in message.results}
+        for key, id in self.open:
+            if id in waiting:
+                waiting[id].append(key)
+        unanswered = {id: iter(keys) for id, keys in waiting.items()}
+        return tuple(next(unanswered[result.call_id], None) for result in message.results)
+
+    def _goes_on_with(self, message: Message) -> bool:
+        """Whether it is one more piece of the latest reply. Two plain texts can each stand alone."""
+        if not (piece := _piece(message)):
+            return False
+        if message.calls and self.open:
+            return True
+        return bool(self.last) and (self.last, piece) != ("text", "text")
 
     def after(self, said: Said, number: int) -> "Tail":
         if answered := set(said.answers):
             return Tail(self.round, tuple(call for call in self.open if call[0] not in answered))
-        calls = tuple(((number, i), call.id) for i, call in enumerate(said.message.calls))
-        return Tail(said.round, (self.open if said.round == self.round else ()) + calls, _piece(said.message))
+        calls = tuple((CallKey(number, i), call.id) for i, call in enumerate(said.message.calls))
+        if said.round == self.round:
+            calls = self.open + calls
+        return Tail(said.round, calls, _piece(said.message))
 
 
 def _piece(message: Message) -> str:
-    """Responses spreads a reply over several items, and Anthropic merges neighbours. Plain texts can stand alone."""
+    """Responses spreads a reply over several items, and Anthropic merges neighbours."""
     if message.format == "chat" or message.role != "assistant":
         return ""
-    return "text" if all(isinstance(part, Text) for part in message.parts) and "id" not in message.raw else "other"
+    if all(isinstance(part, Text) for part in message.parts) and "id" not in message.raw:
+        return "text"
+    return "other"
 
 
 def setup_tokens(setup: Setup, count: Counter) -> dict[str, int]:
@@ -63,6 +79,13 @@ def setup_tokens(setup: Setup, count: Counter) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class View:
+    """Everything that the next request is made of: the setup, and the messages and inserted texts that are shown.
+
+    A view is immutable and pure. A message gives the next one by `push`; an edit makes a new one, and stores it, so
+    that a later change of policy cannot change the past. Sizes are our estimates, which `meter` turns into the
+    provider's count.
+    """
+
     count: Counter
     setup: Setup
     setup_id: str
@@ -78,7 +101,7 @@ class View:
 
     @cached_property
     def estimate(self) -> int:
-        return self.overhead + sum([item.tokens for item in self.items])
+        return self.overhead + size(self.items)
 
     @property
     def tokens(self) -> int:
@@ -104,10 +127,8 @@ class View:
         return found[::-1]
 
     @property
-    def hides_latest_thinking(self) -> bool:
-        """Whether the model is to go on from calls whose thinking an edit has made invalid."""
-        last = next((item for item in reversed(self.items) if role(item) in ("user", "assistant")), None)
-        return isinstance(last, Shown) and bool(last.message.calls) and not last.look.thinking
+    def ends_with_reply(self) -> bool:
+        return [item.message.role for item in self.latest_round[-1:]] == ["assistant"]
 
     @property
     def room(self) -> int | None:
@@ -119,24 +140,27 @@ class View:
 
     def push(self, id: str, said: Said, trace: Trace | None) -> "View":
         """The view after one more message, whether or not it fits."""
-        number, items, added = self.number + 1, self.items, 0
-        if said.look is not None:
+        number, items, estimate = self.number + 1, self.items, self.estimate
+        if said.look is not None and (at := self._place_for(said)) is not None:
             item = show(id, number, said, trace, said.look, self.count)
-            if said.round == number:
-                items, added = items + (item,), item.tokens  # noqa: RUF005  (unpacking would copy them twice)
-            elif end := next((i for i in range(len(items), 0, -1) if items[i - 1].round == said.round), 0):
-                # Ahead of any text inserted while the round was open.
-                items, added = items[:end] + (item, *items[end:]), item.tokens  # noqa: RUF005
-        pushed = replace(
-            self,
-            items=items,
-            number=number,
-            tail=self.tail.after(said, number),
-            pins=self.pins | {id} if said.pinned else self.pins,
-            meter=said.meter or self.meter,
-        )
-        vars(pushed)["estimate"] = self.estimate + added  # with no budget, a fresh sum would cover the whole past
+            items = items[:at] + (item, *items[at:])  # noqa: RUF005  (unpacking would copy them twice)
+            estimate += item.tokens
+        pins = self.pins
+        if said.pinned:
+            pins |= {id}
+        tail, meter = self.tail.after(said, number), said.meter or self.meter
+        pushed = replace(self, items=items, number=number, tail=tail, pins=pins, meter=meter)
+        vars(pushed)["estimate"] = estimate  # with no budget, a fresh sum would cover the whole past
         return pushed
+
+    def _place_for(self, said: Said) -> int | None:
+        """At the end of its round, ahead of any text inserted while that was open. None if the round has left."""
+        if said.round > self.number:
+            return len(self.items)
+        for at in range(len(self.items), 0, -1):
+            if self.items[at - 1].round == said.round:
+                return at
+        return None
 
     def inserting(self, text: Inserted) -> "View":
         """Put text at the end, but ahead of a prompt that awaits its answer: the model replies to what comes last."""
@@ -155,32 +179,34 @@ class View:
 
     def settled(self, before: "View") -> "View":
         """Drop the thinking that is bound to text which has changed since `before`."""
-        same = 0
-        if self.setup is before.setup or _prefix(self.setup) == _prefix(before.setup):
-            pairs = zip(self.items, before.items, strict=False)
-            same = next((i for i, (a, b) in enumerate(pairs) if a is not b and a != b), len(before.items))
-        rest = [item.changed(self.count, thinking=False) if _bound(item) else item for item in self.items[same:]]  # type: ignore[union-attr]
-        return replace(self, items=(*self.items[:same], *rest))
+        items = list(self.items)
+        for at in range(self.shared_with(before), len(items)):
+            item = items[at]
+            if isinstance(item, Shown) and any(isinstance(part, Thinking) and part.bound for part in item.parts):
+                items[at] = item.changed(self.count, thinking=False)
+        return replace(self, items=tuple(items))
+
+    def shared_with(self, other: "View") -> int:
+        """How many items the two begin with in common, under the same system text and tools."""
+        if self.setup is not other.setup and _prefix(self.setup) != _prefix(other.setup):
+            return 0
+        for at, (mine, theirs) in enumerate(zip(self.items, other.items, strict=False)):
+            if mine is not theirs and mine != theirs:
+                return at
+        return min(len(self.items), len(other.items))
 
     def with_setup(self, setup: Setup, id: str) -> "View":
-        same_model = (setup.format, setup.model) == (self.setup.format, self.setup.model)
-        return replace(
-            self,
-            setup=setup,
-            setup_id=id,
-            overhead=sum(setup_tokens(setup, self.count).values()),
-            meter=self.meter.unanchored() if same_model else Meter(),
-        )
+        meter = Meter()
+        if (setup.format, setup.model) == (self.setup.format, self.setup.model):
+            meter = self.meter.unanchored()
+        overhead = sum(setup_tokens(setup, self.count).values())
+        return replace(self, setup=setup, setup_id=id, overhead=overhead, meter=meter)
 
 
 def _prefix(setup: Setup) -> object:
     """What a signature covers of the setup. Cache marks, outer spaces and the order of tools are not part of it."""
     tools = (json.dumps({**tool, "cache_control": None}, sort_keys=True) for tool in setup.tools)
     return setup.format, setup.system_text.strip(), sorted(tools)
-
-
-def _bound(item: Item) -> bool:
-    return isinstance(item, Shown) and any(isinstance(part, Thinking) and part.bound for part in item.parts)
 
 
 def empty_view(setup: Setup, id: str, count: Counter) -> View:

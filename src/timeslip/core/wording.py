@@ -68,10 +68,15 @@ def pointer(first: int, last: int, now: int, calls: Sequence[str], table: Mappin
 def fold_note(
     note: str, first: int, last: int, tools: Sequence[str], changes: Mapping[str, Any], *, restored: bool = False
 ) -> str:
-    ran = f"; {'other ' * restored}effects remain from {', '.join(tools)}" if tools else ""
-    ran = "; the workspace's files were put back" * restored + ran
-    text = f"[Note in place of {numbers(first, last)}{ran}]\n{note}"
-    return f"{text}\n{table_update(changes)}" if changes else text
+    heading, effects = f"Note in place of {numbers(first, last)}", "effects"
+    if restored:
+        heading, effects = f"{heading}; the workspace's files were put back", "other effects"
+    if tools:
+        heading += f"; {effects} remain from {', '.join(tools)}"
+    lines = [f"[{heading}]", note]
+    if changes:
+        lines.append(table_update(changes))
+    return "\n".join(lines)
 
 
 def rewind_note(note: str) -> str:

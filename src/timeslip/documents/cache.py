@@ -14,7 +14,7 @@ from timeslip.documents import credentials, readers
 from timeslip.documents.content import Content
 from timeslip.documents.index import Index
 from timeslip.search import analysis
-from timeslip.store import document_cache
+from timeslip.upkeep import document_cache
 
 _LAYOUT = "1"
 _KEPT_SECONDS = 30 * 24 * 3600

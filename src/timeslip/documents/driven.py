@@ -2,24 +2,23 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from timeslip import state
 from timeslip.agent.agent import Agent
+from timeslip.agent.asker import Asker
 from timeslip.agent.events import Event, TextDelta, ToolCalled, ToolReturned
-from timeslip.agent.exchange import Exchange
-from timeslip.core.entries import Entry, Stop
-from timeslip.core.message import Call, Message, Role, Text
+from timeslip.core.entries import Entry
+from timeslip.core.message import Call, Role, Text
 from timeslip.documents import wording
 from timeslip.documents.catalogue import Match
 from timeslip.documents.library import Reading
 from timeslip.errors import InvalidInput
 from timeslip.formats import compose
 from timeslip.formats.wire import dumps
-from timeslip.memory import notes
 from timeslip.providers.model import Model
 from timeslip.timeline.head import Head
+from timeslip.turn import notes
+from timeslip.turn.cycle import Answer
 
 _MOST_PAGES = 3
 _WORTH_READING = 0.6  # of the best page's score
@@ -35,6 +34,7 @@ class DrivenReader(Agent):
         super().__init__(
             model=model, system_prompt=wording.SMALL_READER, memory_tools=False, max_tokens=_REPLY_TOKENS, **options
         )
+        self._note_parameters = self._parameters  # its notes are answers too
         self._reading = reading
         self._question = question
 
@@ -44,14 +44,8 @@ class DrivenReader(Agent):
             return []
         return [match for match in best if match.score >= best[0].score * _WORTH_READING]
 
-    async def _work(
-        self,
-        exchange: Exchange,
-        context: state.RunContext,
-        emit: Callable[[Event], None],
-        close: Callable[[Stop], None],
-    ) -> tuple[list[Message], Stop]:
-        head, asking = exchange.head, wording.question(self._question)
+    async def _work(self, asker: Asker, emit: Callable[[Event], None]) -> Answer:
+        head, asking = asker.run.head, wording.question(self._question)
         read: list[Entry] = []
         for match in self._choose():
             name, before = self._reading.catalogue.name(match.excerpt.document), head.entry
@@ -60,23 +54,20 @@ class DrivenReader(Agent):
             self._reading.opened.append(match.excerpt)
             read.append(_say(head, "assistant", wording.page(name, match.excerpt.text)))
             emit(ToolReturned(call, read[-1].text, False, head.view.tokens))
-            note = await exchange.note(partial(notes.asking, head.view, asking))
+            note = await asker.note(notes.asking(head.view, asking))
             with suppress(InvalidInput):  # a page that is no longer than its note may as well stay
                 head.fold(head.span(before), note)
         if not read:
-            close("answer")
-            return [], "answer"
+            asker.run.close("answer")
+            return Answer([], None, truncated=False)
 
         if head.view.items[-1].id != read[0].id:
             emit(ToolCalled(Call("", "recall", dumps({"message": read[0].number}))))
             _say(head, "assistant", head.locate(read[0].number).text)
         _say(head, "user", asking)
-        answer = await exchange.ask(lambda text: emit(TextDelta(text)))
-        stop: Stop = "max_tokens" if answer.truncated else "answer"
-        with head.writing():
-            exchange.record(answer)
-            close(stop)
-        return answer.messages, stop
+        answer = await asker.ask(lambda text: emit(TextDelta(text)))
+        asker.run.close("answer")  # if it made a call all the same
+        return answer
 
 
 def _say(head: Head, role: Role, text: str) -> Entry:

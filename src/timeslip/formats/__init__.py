@@ -5,20 +5,33 @@ from typing import Any
 
 from timeslip.core.message import Format, Message, Part, Role
 from timeslip.errors import InvalidInput
-from timeslip.formats import anthropic, chat, responses
-from timeslip.formats.wire import Wire, plain_json
+from timeslip.formats.anthropic import dialect as anthropic_dialect
+from timeslip.formats.anthropic import messages as anthropic_messages
+from timeslip.formats.anthropic.stream import MessageStream
+from timeslip.formats.chat import dialect as chat_dialect
+from timeslip.formats.chat import messages as chat_messages
+from timeslip.formats.chat.stream import ChatStream
+from timeslip.formats.contract import Provided
+from timeslip.formats.responses import dialect as responses_dialect
+from timeslip.formats.responses import messages as responses_messages
+from timeslip.formats.responses.stream import ResponseStream
+from timeslip.formats.wire import plain_json
 
-WIRES: dict[Format, Wire] = {"chat": chat, "anthropic": anthropic, "responses": responses}
+PROTOCOLS: dict[Format, Provided] = {
+    "chat": Provided(chat_messages, ChatStream, chat_dialect.DIALECT),
+    "anthropic": Provided(anthropic_messages, MessageStream, anthropic_dialect.DIALECT),
+    "responses": Provided(responses_messages, ResponseStream, responses_dialect.DIALECT),
+}
 LARGEST_MESSAGE = 64 * 2**20  # bytes of JSON
 MOST_PARTS = 10_000  # blocks, calls and results in one message
 
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
-def wire(format: Format) -> Wire:
-    if not isinstance(format, str) or format not in WIRES:
-        raise InvalidInput(f"unknown format {format!r}: use one of {', '.join(WIRES)}")
-    return WIRES[format]
+def protocol(format: Format) -> Provided:
+    if not isinstance(format, str) or format not in PROTOCOLS:
+        raise InvalidInput(f"unknown format {format!r}: use one of {', '.join(PROTOCOLS)}")
+    return PROTOCOLS[format]
 
 
 def accept(message: Any, format: Format) -> Message:
@@ -27,7 +40,7 @@ def accept(message: Any, format: Format) -> Message:
     if not isinstance(raw, dict):
         raise InvalidInput(f'a message is a dict such as {{"role": "user", "content": "Hi"}}, not {type(raw).__name__}')
     check_size(raw)
-    described = wire(format).describe(raw)
+    described = protocol(format).messages.describe(raw)
     if len(described.parts) > MOST_PARTS:
         raise InvalidInput(f"message of {len(described.parts):,} parts, over the limit of {MOST_PARTS:,}: split it")
     return described
@@ -45,6 +58,6 @@ def check_size(value: Any) -> None:
 
 def compose(format: Format, role: Role, part: Part) -> Message:
     """A message of our own making, as if its provider had written it."""
-    form = wire(format)
+    form = protocol(format).messages
     [raw] = form.write(role, [part], None)
     return form.describe(raw)

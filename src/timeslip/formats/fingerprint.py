@@ -14,12 +14,12 @@ from typing import Any, Literal
 
 from timeslip.core.message import Call, Format, Json, Media, Message, Opaque, Part
 from timeslip.formats import accept
+from timeslip.formats.cache_marks import CACHE_MARKS
 from timeslip.formats.wire import parse_arguments
 
 # What makes two messages the same. "call ids" is for a client that tidies a call's arguments, and never edits them.
 Likeness = Literal["usual", "call ids", "exact"]
 
-CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 _BOOKKEEPING = ("id", "status")
 _DEFAULTS = [("type", "message"), ("type", "text"), ("type", "input_text"), ("is_error", False)]
 _RECENT = 16  # how far from a history's end an earlier request's end is looked for

@@ -16,8 +16,8 @@ from timeslip.core.items import OUR_WORDS, Inserted, Item, Shown, rounds
 from timeslip.core.message import Call, Format, Json, Media, Message, Opaque, Part, Result, Role, Text, Thinking
 from timeslip.core.view import View
 from timeslip.errors import TimeslipWarning
-from timeslip.formats import wire
-from timeslip.formats.chat import for_gemini
+from timeslip.formats import protocol
+from timeslip.formats.chat.messages import for_gemini
 from timeslip.formats.wire import for_sending
 
 _compact = json.JSONEncoder(separators=(",", ":")).encode
@@ -26,19 +26,26 @@ _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
 
 class Rendering:
-    """`messages` and `request()` are fresh copies. `dropped` names what a conversion had to leave out."""
+    """One view, written out for one provider, with the digest by which a trace knows that request again.
+
+    It fills in missing results, renames what the provider would refuse, and converts between protocols. It is part of
+    the stored format: a past request is rebuilt by rendering its view again. `messages` and `request()` are fresh
+    copies, and `dropped` names what a conversion had to leave out.
+    """
 
     def __init__(self, view: View, format: Format | None = None) -> None:
         self.dropped: set[str] = set()
         self._setup = view.setup
         self._format = format or view.setup.format
-        self._wire = wire(self._format)
+        self._wire = protocol(self._format).messages
         self._service = _service(view.setup.model or "") if self._format == "chat" else ""
         self._out: list[Json] = []
         self._nested: list[int] = []  # the messages that a shallow copy would not protect
         self._hash = hashlib.sha256()  # of the messages so far
         self._ids: set[str] = set()
         self._last: Role | None = None  # who spoke last
+        self._turn_thinks: bool | None = None  # whether the turn under way opened with thinking; None if there is none
+        self._calls_think = True  # False if the latest reply has calls, and its thinking is hidden
         self._number = 0  # of the last stored message
         self._opening: list[str] = []  # system messages, where they cannot open the list
         self._items: tuple[Item, ...] = ()  # what has been rendered
@@ -116,7 +123,7 @@ class Rendering:
         system, tools = setup.system, setup.tools
         if self._format != setup.format:
             system = setup.system_text
-            specs = [wire(setup.format).read_tool(tool) for tool in tools]
+            specs = [protocol(setup.format).messages.read_tool(tool) for tool in tools]
             self.dropped |= {f"tool {t.get('type')}" for t, spec in zip(tools, specs, strict=True) if not spec}
             tools = [self._wire.write_tool(spec) for spec in specs if spec]
         if self._opening:
@@ -129,12 +136,21 @@ class Rendering:
             dropped = ", ".join(sorted(self.dropped))
             warnings.warn(f"converting to {self._format} dropped: {dropped}", TimeslipWarning, stacklevel=3)
 
-    def _emit(self, role: Role, messages: list[Json]) -> None:
-        if messages:
-            self._out += messages
-            # A reply may follow a system message that itself follows a prompt: that is how it was asked for.
-            if role != "system" or self._last not in ("user", "tool") or self._service == "google":
-                self._last = role
+    @property
+    def lost_thinking(self) -> bool:
+        return self._turn_thinks is False or not self._calls_think
+
+    def _emit(self, role: Role, messages: list[Json], *, thinks: bool = False) -> None:
+        if not messages:
+            return
+        self._out += messages
+        if role == "user" and self._last == "assistant":  # one straight after results is merged with them
+            self._turn_thinks = None
+        elif role == "assistant" and self._turn_thinks is None:
+            self._turn_thinks = thinks
+        # A reply may follow a system message that itself follows a prompt: that is how it was asked for.
+        if role != "system" or self._last not in ("user", "tool") or self._service == "google":
+            self._last = role
 
     def _say(self, role: Role, text: str) -> None:
         self._emit(role, self._wire.write(role, [Text(text)], None))
@@ -150,31 +166,36 @@ class Rendering:
 
     def _turn(self, items: list[Shown], ids: dict[CallKey, str]) -> None:
         """A prompt, or the assistant's side of a round."""
-        first = items[0]
+        first, last = items[0], items[-1]
         role = first.message.role
-        if role == "assistant":
-            # Some providers want a user to open, and a call to follow a user or a result.
-            opens = self._last in (None, "system") and (ids or self._format == "anthropic")
-            adjacent = first.number == self._number + 1 and self._service != "google"
-            if opens or (ids and self._last == "assistant" and not adjacent):
-                self._say("user", wording.GO_ON)
-        self._number = items[-1].number
-        own = first.message.format == self._format
-        if own and len(items) == 1 and first.look == WHOLE and self._wire.sendable(first.message):  # noqa: SIM102
-            if not ids or all((ids[key], _name(call)) == (call.id, call.name) for key, call in first.calls):
-                self._emit(role, [first.message.raw])
-                return
-        parts: list[Part] = []
-        for item in items:
-            keys = iter(item.calls)
-            for part in item.parts:
-                if isinstance(part, Call) and (id := ids[next(keys)[0]], _name(part)) != (part.id, part.name):
-                    part = replace(part, id=id, name=_name(part), edited=True)
-                parts += self._converted([part], item)
-        if self._format == "responses" and role == "assistant":
-            # Its reasoning is valid only with the very items that followed it.
-            own = own and all(item.look == WHOLE for item in items)
-        self._emit(role, self._wire.write(role, parts, first.message.raw if own else None))
+        if role == "assistant" and self._needs_user_line(first, calls=bool(ids)):
+            self._say("user", wording.GO_ON)
+        self._number = last.number
+        if role != "system":
+            self._calls_think = last.look.thinking or not last.message.calls
+        original = None
+        if first.message.format == self._format:
+            original = first.message.raw
+        thinks = bool(original) and any(isinstance(part, Thinking) for item in items for part in item.parts)
+        if original and len(items) == 1 and self._goes_as_stored(first, ids):
+            self._emit(role, [original], thinks=thinks)
+            return
+        if self._format == "responses" and role == "assistant" and any(item.look != WHOLE for item in items):
+            original = None  # its reasoning is valid only with the very items that followed it
+        parts = [part for item in items for part in self._converted(_renamed(item, ids), item)]
+        self._emit(role, self._wire.write(role, parts, original), thinks=thinks)
+
+    def _needs_user_line(self, reply: Shown, *, calls: bool) -> bool:
+        """Some providers want a user to open, and a call to follow a user or a result."""
+        if self._last in (None, "system"):
+            return calls or self._format == "anthropic"
+        adjacent = reply.number == self._number + 1 and self._service != "google"
+        return calls and self._last == "assistant" and not adjacent
+
+    def _goes_as_stored(self, item: Shown, ids: dict[CallKey, str]) -> bool:
+        if item.look != WHOLE or not self._wire.sendable(item.message):
+            return False
+        return not ids or _renamed(item, ids) == list(item.parts)
 
     def _round(self, group: list[Item]) -> None:
         shown = [item for item in group if isinstance(item, Shown)]
@@ -186,8 +207,29 @@ class Rendering:
         if turn:
             self._turn(turn, ids)
 
+        results, beside = self._results(replies, ids)
+        in_order_of_calls = len(results) < len(ids) or self._service == "google"
+        loose = []
+        for note in (item for item in group if isinstance(item, Inserted)):
+            waiting = [key for key in note.calls if key in ids and key not in results]
+            for key in waiting:
+                results[key] = Result(ids[key], (Text(note.text if key == waiting[0] else wording.SEE_NOTE),))
+            if not waiting:
+                loose.append(note)
+        if in_order_of_calls:
+            results = {key: results.get(key) or Result(id, (Text(wording.INTERRUPTED),)) for key, id in ids.items()}
+        original = None
+        if len(replies) == 1 and replies[0].message.format == self._format:
+            original = replies[0].message.raw
+        if results or beside:
+            self._emit("tool", self._wire.write("tool", [*results.values(), *beside], original))
+        for note in loose:
+            self._inserted(note)
+
+    def _results(self, replies: list[Shown], ids: dict[CallKey, str]) -> tuple[dict[CallKey, Result], list[Part]]:
+        """Each result by its call, and whatever a user said in the same messages."""
         results: dict[CallKey, Result] = {}
-        beside: list[Part] = []  # what a user said in the same message as the results
+        beside: list[Part] = []
         for item in replies:
             answers = iter(item.said.answers)
             for part in self._converted(item.parts, item):
@@ -195,22 +237,7 @@ class Rendering:
                     beside.append(part)
                 elif (key := next(answers)) in ids:
                     results[key] = part if part.call_id == ids[key] else replace(part, call_id=ids[key], edited=True)
-        untouched = len(results) == len(ids) and self._service != "google"  # it wants them in the order of the calls
-        loose = []
-        for note in (item for item in group if isinstance(item, Inserted)):
-            waiting = [key for key in note.calls if key in ids and key not in results]
-            for i, key in enumerate(waiting):
-                results[key] = Result(ids[key], (Text(wording.SEE_NOTE if i else note.text),))
-            loose += [] if waiting else [note]
-        if not untouched:
-            results = {key: results.get(key) or Result(id, (Text(wording.INTERRUPTED),)) for key, id in ids.items()}
-        if results or beside:
-            own = len(replies) == 1 and replies[0].message.format == self._format
-            self._emit(
-                "tool", self._wire.write("tool", [*results.values(), *beside], replies[0].message.raw if own else None)
-            )
-        for note in loose:
-            self._inserted(note)
+        return results, beside
 
     def _call_id(self, key: CallKey, call: Call, item: Shown) -> str:
         """The call's own id, unless this provider would refuse it."""
@@ -218,7 +245,7 @@ class Rendering:
         # Compatible servers have ids of their own, some with a signature inside, and want them back as they were.
         trusted = item.message.format == self._format == "chat" and not (self._service in _SHORT_IDS and len(id) > 40)
         if not id or not (trusted or self._wire.CALL_ID.fullmatch(id)) or id in self._ids:
-            id = f"call_{key[0]}_{key[1]}"
+            id = f"call_{key.message}_{key.place}"
         while id in self._ids:
             id += "_"
         self._ids.add(id)
@@ -232,9 +259,11 @@ class Rendering:
             match part:
                 case Thinking():
                     self.dropped.add("thinking")
+                case Opaque(kind, ""):
+                    self.dropped.add(f"{kind} block")
                 case Opaque(kind, text):
-                    self.dropped.add(f"{kind} block (its text is kept)" if text else f"{kind} block")
-                    kept += [Text(text)] if text else []
+                    self.dropped.add(f"{kind} block (its text is kept)")
+                    kept.append(Text(text))
                 case Media(kind) if not self._wire.can_show(part, item.message.role):
                     self.dropped.add(kind)
                     kept.append(Text(wording.left_out(kind)))
@@ -251,6 +280,15 @@ def _service(model: str) -> str:
     return "google" if model.removeprefix("models/").startswith("gemini") else model.partition("/")[0]
 
 
-def _name(call: Call) -> str:
-    """Models make up names, such as `multi_tool_use.parallel`, that their own provider then refuses."""
-    return _NOT_IN_A_NAME.sub("_", call.name)[:64] or "tool"
+def _renamed(item: Shown, ids: dict[CallKey, str]) -> list[Part]:
+    """Its parts, with the ids that its calls are sent under."""
+    keys, parts = iter(item.calls), []
+    for part in item.parts:
+        if isinstance(part, Call):
+            key, _ = next(keys)
+            # Models make up names, such as `multi_tool_use.parallel`, that their own provider then refuses.
+            name = _NOT_IN_A_NAME.sub("_", part.name)[:64] or "tool"
+            if (ids[key], name) != (part.id, part.name):
+                part = replace(part, id=ids[key], name=name, edited=True)
+        parts.append(part)
+    return parts

@@ -3,45 +3,15 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from timeslip.core import wording
-from timeslip.core.message import MAX_NESTING, Json, Message, Part, Role, ToolSpec
+from timeslip.core.message import MAX_NESTING, Json
 from timeslip.errors import InvalidInput
 
 # What code raises when it is given another program's JSON, and that is not of the shape that it expects.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
-
-
-class Wire(Protocol):
-    """One module for each format."""
-
-    CALL_ID: re.Pattern[str]
-    IDS_MAY_REPEAT: bool  # from one round to another
-
-    def describe(self, raw: Json) -> Message:
-        """Raises `InvalidInput`, naming the field, if `raw` is malformed."""
-
-    def sendable(self, message: Message) -> bool:
-        """Whether the provider takes this message, which is in its format, as it is stored."""
-
-    def write(self, role: Role, parts: Sequence[Part], original: Json | None) -> list[Json]:
-        """Messages that hold `parts`, with the other fields of `original`; none if there is nothing to send."""
-
-    def finish(self, messages: list[Json]) -> list[Json]:
-        """Mend whatever only shows in a whole round."""
-
-    def can_show(self, part: Part, role: Role) -> bool:
-        """Whether another format's media has a form here."""
-
-    def read_tool(self, tool: Json) -> ToolSpec | None:
-        """None for a tool that only this provider has."""
-
-    def write_tool(self, tool: ToolSpec) -> Json: ...
-
-    def request(self, system: str | list[Json] | None, tools: list[Json], messages: list[Json]) -> Json:
-        """Arguments for the provider's SDK."""
 
 
 def plain_json(value: Any, where: str, depth: int = 0) -> Any:

@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from timeslip.core.message import Json, ToolSpec, Usage
+from timeslip.core.message import Json, Reply, ToolSpec, Usage
 from timeslip.errors import InvalidInput, needs_extra
 from timeslip.formats import accept
 from timeslip.integrations import chat
 from timeslip.integrations.adapter import Adapter, Step, StoreOption, output_spec
-from timeslip.memory.tools import failure
+from timeslip.turn.tools import failure
 
 with needs_extra("timeslip.integrations.langchain", "langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
@@ -41,28 +41,28 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
         self.tools = [_tool(spec) for spec in self._adapter.specs]
 
     def wrap_model_call(self, request: _Request, handler: Callable[[_Request], _Response]) -> _Response:
-        for first_try in (True, False):
-            step, fitted = self._begin(request)
+        step = self._begin(request)
+        while True:
             try:
-                response = handler(fitted)
-                break
+                response = handler(self._fitted(request, step))
             except Exception as error:
-                if not step.failed(error, first_try=first_try):
+                if not step.failed(error):
                     raise
-        return _finished(step, response)
+            else:
+                return _finished(step, response)
 
     async def awrap_model_call(
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
     ) -> _Response:
-        for first_try in (True, False):
-            step, fitted = await asyncio.to_thread(self._begin, request)
+        step = await asyncio.to_thread(self._begin, request)
+        while True:
             try:
-                response = await handler(fitted)
-                break
+                response = await handler(await asyncio.to_thread(self._fitted, request, step))
             except Exception as error:
-                if not await asyncio.to_thread(step.failed, error, first_try=first_try):
+                if not await asyncio.to_thread(step.failed, error):
                     raise
-        return await asyncio.to_thread(_finished, step, response)
+            else:
+                return await asyncio.to_thread(_finished, step, response)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolResult]
@@ -74,22 +74,24 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> _ToolResult:
         return _recordable(await handler(self._bound(request)))
 
-    def _begin(self, request: _Request) -> tuple[Step, _Request]:
-        history = [(_recorded(message), message) for message in request.messages]
-        step = self._adapter.begin(
-            [raw for raw, _ in history],
+    def _begin(self, request: _Request) -> Step:
+        return self._adapter.begin(
+            list(map(_recorded, request.messages)),
             self._name(),
             system=request.system_prompt,
             offered=[_spec(tool) if isinstance(tool, BaseTool) else tool for tool in request.tools] + _outputs(request),
             model=str(getattr(request.model, "model_name", None) or getattr(request.model, "model", "")),
         )
+
+    def _fitted(self, request: _Request, step: Step) -> _Request:
+        history = [(_recorded(message), message) for message in request.messages]
         request = request.override(messages=step.messages(history, _built))
-        if step.lost_thinking and (getattr(request.model, "thinking", None) or {}).get("type") == "enabled":
+        if step.turn.lost_thinking and (getattr(request.model, "thinking", None) or {}).get("type") == "enabled":
             request = request.override(model=request.model.model_copy(update={"thinking": {"type": "disabled"}}))
         if request.response_format is not None:  # LangChain may then make every tool strict
             strict = {spec.name: _tool(_fit_for_strict(spec)) for spec in self._adapter.specs}
             request = request.override(tools=[strict.get(getattr(t, "name", ""), t) for t in request.tools])
-        return step, request
+        return request
 
     def _bound(self, request: ToolCallRequest) -> ToolCallRequest:
         """Give one of our tools the history that it is called in. Other middleware still sees the call."""
@@ -146,7 +148,7 @@ def _finished(step: Step, response: _Response) -> _Response:
             cache = counts.get("input_token_details") or {}
             read, written = cache.get("cache_read") or 0, cache.get("cache_creation") or 0
             usage = Usage(counts["input_tokens"], counts["output_tokens"], read, written)
-        step.finish(_recorded(reply), usage)
+        step.finish(Reply([_recorded(reply)], usage))
     return response
 
 

@@ -9,7 +9,7 @@ from timeslip.core.message import Json, ToolSpec
 from timeslip.errors import InvalidInput, needs_extra
 from timeslip.formats.wire import plain_json
 from timeslip.integrations.adapter import Adapter, StoreOption, output_spec
-from timeslip.memory.tools import specs
+from timeslip.turn.specs import specs
 
 with needs_extra("timeslip.integrations.openai_agents", "openai-agents"):
     from agents import (
@@ -112,12 +112,11 @@ class TimeslipSession:
 
     def _splice(self, kept: slice, added: list[Json]) -> list[Json]:
         """Make the history some of what it is, and more. Returns what it was."""
-        with self._forest.database.transaction():
-            self._forest.database.lock(f"name {self._name}")
+        with self._forest.transaction(f"name {self._name}"):
             before = self._items()
             if (items := before[kept] + added) != before:
                 head = self._adapter.follow(items, self._name).head.entry
-                self._forest.tree.put(self._name, head)
+                self._forest.put_name(self._name, head)
                 self._known = (head.id, self._forest.revision), items
         return before
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, cast
 
-from timeslip.core.message import Json, ToolSpec, Usage
+from timeslip.core.message import Json, Reply, ToolSpec, Usage
 from timeslip.errors import needs_extra
 from timeslip.formats.wire import readable
 from timeslip.integrations import chat
@@ -52,7 +52,8 @@ class TimeslipCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         history = list(_recorded(request_context.messages))
-        self._step = await asyncio.to_thread(self._begin, ctx, request_context, [raw for raw, _ in history])
+        if self._step is None:  # or else it was refused, and is to be tried again
+            self._step = await asyncio.to_thread(self._begin, ctx, request_context, [raw for raw, _ in history])
         return _fitted(request_context, self._step, history)
 
     async def after_model_request(
@@ -62,17 +63,18 @@ class TimeslipCapability(AbstractCapability[Any]):
         counts = response.usage
         usage = Usage(counts.input_tokens, counts.output_tokens, counts.cache_read_tokens, counts.cache_write_tokens)
         if step:
-            await asyncio.to_thread(step.finish, _reply(response), usage if usage.input_tokens else None)
+            await asyncio.to_thread(step.finish, Reply([_reply(response)], usage if usage.input_tokens else None))
         return response
 
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> m.ModelResponse:
         step, self._step = self._step, None
-        if step:
-            shorter = await asyncio.to_thread(step.failed, error, first_try=request_context.attempt == 1)
-            if shorter:
-                raise RetryModelRequest from error
+        if step is None:
+            raise error
+        if await asyncio.to_thread(step.failed, error):
+            self._step = step
+            raise RetryModelRequest from error
         raise error
 
     def _begin(self, context: RunContext[Any], request: ModelRequestContext, history: list[Json]) -> Step:
@@ -100,7 +102,7 @@ def _fitted(request: ModelRequestContext, step: Step, history: list[tuple[Json, 
     profile: Any = request.model.profile
     budgeted = request.model.system == "anthropic" and not profile.get("anthropic_supports_adaptive_thinking")
     usual = "enabled" if budgeted and (settings.get("thinking") or request.model_request_parameters.thinking) else None
-    if step.lost_thinking and (settings.get("anthropic_thinking") or {}).get("type", usual) == "enabled":
+    if step.turn.lost_thinking and (settings.get("anthropic_thinking") or {}).get("type", usual) == "enabled":
         settings = settings | {"anthropic_thinking": {"type": "disabled"}}
     return replace(request, messages=messages, model_settings=settings or None)
 

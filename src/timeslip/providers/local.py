@@ -15,11 +15,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from timeslip.core.message import Format
+from timeslip.core.message import Format, Reply
 from timeslip.errors import ContextOverflow, InvalidInput, ModelError, needs_extra
+from timeslip.formats.chat.stream import ChatStream
 from timeslip.providers import weights
-from timeslip.providers.chat_stream import ChatStream
-from timeslip.providers.model import Reply
 
 DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 

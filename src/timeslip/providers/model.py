@@ -1,19 +1,9 @@
 """What the agent needs from a model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Protocol
 
-from timeslip.core.message import Format, Usage
-
-
-@dataclass(frozen=True)
-class Reply:
-    """One answer, as the provider's own JSON. The Responses API answers with several items, the others with one."""
-
-    messages: list[dict[str, Any]]
-    usage: Usage | None = None
-    truncated: bool = False  # it stopped at the cap on output
+from timeslip.core.message import Format, Reply
 
 
 class Model(Protocol):

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Callable
 
-from timeslip.core.message import Format, Json
-from timeslip.providers.chat_stream import ChatStream
+from timeslip.core.message import Format, Json, Reply
+from timeslip.formats.chat.stream import ChatStream
 from timeslip.providers.endpoint import Endpoint
-from timeslip.providers.model import Reply
 from timeslip.providers.sdk import Connection
 
 

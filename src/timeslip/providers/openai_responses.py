@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from timeslip.core.message import Format, Json, Usage, counts
+from timeslip.core.message import Format, Json, Reply
+from timeslip.formats.responses.stream import ResponseStream
 from timeslip.providers.endpoint import Endpoint
-from timeslip.providers.model import Reply
-from timeslip.providers.sdk import Connection, Failed
+from timeslip.providers.sdk import Connection
 
 _REASONING = "reasoning.encrypted_content"
 
@@ -25,45 +25,3 @@ class ResponsesModel:
         if not self.name.partition("/")[2].startswith(("gpt-3", "gpt-4")):
             arguments["include"] = list(dict.fromkeys([*(request.get("include") or ()), _REASONING]))
         return await self._connection.stream("/responses", arguments, ResponseStream(), on_text)
-
-
-class ResponseStream:
-    def __init__(self) -> None:
-        self._items: dict[int, Json] = {}
-        self._response: Json | None = None
-        self._incomplete = False
-
-    def add(self, event: Json) -> str:
-        match event.get("type"):
-            case "response.output_text.delta" | "response.refusal.delta":
-                return event.get("delta") or ""
-            case "response.output_item.done":  # the copy in `added` may have only part of its encrypted reasoning
-                self._items[event.get("output_index", len(self._items))] = event["item"]
-            case "response.completed" | "response.incomplete" as kind:
-                self._response, self._incomplete = event["response"], kind == "response.incomplete"
-            case "response.failed":
-                raise Failed(event["response"].get("error") or "it gave no reason")
-            case "error":
-                raise Failed(event)
-        return ""
-
-    def whole(self, response: Json) -> None:
-        self.add({"type": f"response.{response.get('status') or 'completed'}", "response": response})
-
-    def reply(self) -> Reply | None:
-        if (response := self._response) is None:
-            return None
-        if (response.get("incomplete_details") or {}).get("reason") == "content_filter":
-            raise Failed("it stopped with content_filter")
-        # An item that was cut off may never be announced as done.
-        items = dict(enumerate(response.get("output") or [])) | self._items
-        messages = [items[index] for index in sorted(items)] or [{"role": "assistant", "content": ""}]
-        return Reply(messages, _usage(response.get("usage") or {}), truncated=self._incomplete)
-
-
-def _usage(usage: Json) -> Usage | None:
-    if not usage.get("input_tokens"):
-        return None
-    details = usage.get("input_tokens_details") or {}
-    cached, written = details.get("cached_tokens"), details.get("cache_write_tokens")
-    return Usage(*counts(usage["input_tokens"], usage.get("output_tokens"), cached, written))

@@ -8,34 +8,17 @@ import re
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any
 
-from timeslip.core.message import Json
+from timeslip.core.message import Json, Reply
 from timeslip.core.text import one_line
 from timeslip.errors import ContextOverflow, ModelError
+from timeslip.formats.contract import OVERFLOW, Failed, Stream
 from timeslip.formats.wire import MALFORMED
 from timeslip.providers.endpoint import Endpoint
-from timeslip.providers.model import Reply
 
 # What `model_params` may hold that the SDKs take as options, and do not put in the body.
 _OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
-
-
-class Stream(Protocol):
-    """Puts one protocol's events back together."""
-
-    def add(self, event: Json, /) -> str:
-        """Take an event, and return the answer's text in it. Raises `Failed`."""
-
-    def whole(self, response: Json, /) -> None:
-        """Take a response that was not streamed. Raises `Failed`."""
-
-    def reply(self) -> Reply | None:
-        """None if the stream ended before the reply did. Raises `Failed`."""
-
-
-class Failed(ModelError):
-    """The provider's own account of why a stream that began well gave no answer."""
 
 
 class Connection:
@@ -145,13 +128,6 @@ class _Clients:
         finally:
             self._open.pop(loop, None)
             await client.close()
-
-
-OVERFLOW = re.compile(
-    "context_length_exceeded|maximum context length|exceeds the context window|prompt is too long"
-    "|exceeds the maximum number of tokens allowed|exceed_context_size_error|exceed context limit"
-    "|exceeds the context length|request_too_large|model_context_window_exceeded"
-)
 
 
 def _refusal(model: str, endpoint: Endpoint, detail: Any, status: int | None = None) -> ModelError:

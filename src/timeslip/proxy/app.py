@@ -20,11 +20,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from timeslip.core.entries import Setup
 from timeslip.core.message import Json
 from timeslip.errors import BudgetTooSmall, InvalidInput, StoreError
-from timeslip.memory import tools
-from timeslip.memory.mirror import Mirror, Turn
-from timeslip.proxy import anthropic, chat, clients, responses
+from timeslip.formats import PROTOCOLS
+from timeslip.formats.contract import Dialect
+from timeslip.proxy import clients
 from timeslip.proxy.body import parse
-from timeslip.proxy.dialect import Dialect
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.relay import Relay, overflow
 from timeslip.proxy.report import Report
@@ -32,10 +31,12 @@ from timeslip.proxy.upstream import Upstream, passed_on, trouble
 from timeslip.serving.guard import Guard
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.timeline import amended
+from timeslip.turn import specs
+from timeslip.turn.mirror import Client, ClientRun, Mirror
 
 LARGEST_BODY = 64 * 2**20
 PREFIX = "timeslip_"
-_DIALECTS = {"/chat/completions": chat.DIALECT, "/messages": anthropic.DIALECT, "/responses": responses.DIALECT}
+_USUAL = PROTOCOLS["chat"].dialect  # for errors on any other path
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def application(forest: Forest, upstream: Upstream, policy: Policy, token: str |
 
     def health(_: Request) -> Response:
         try:
-            forest.database.rows("SELECT 1 FROM settings")
+            forest.refresh()
         except StoreError:
             return JSONResponse({"status": "the store is failing"}, 503)
         return JSONResponse({"status": "ok"})
@@ -81,8 +82,9 @@ class _Proxy:
         request, out, started = Request(scope, receive), Downstream(send), time.monotonic()
         path = scope["raw_path"].decode("latin-1")
         route = re.sub("^(/+v1)*/+", "/", path).rstrip("/")  # base URLs are given with /v1 and without
-        dialect = _DIALECTS.get(route) if request.method == "POST" else None
-        errors = (dialect or chat.DIALECT).error
+        dialects = (one.dialect for one in PROTOCOLS.values())
+        dialect = next((one for one in dialects if (request.method, route) == ("POST", one.route)), None)
+        errors = (dialect or _USUAL).error
         try:
             with self._report.active.track_inprogress():
                 url = self._upstream.target(f"/v1{route}" if dialect else path, scope["query_string"])
@@ -108,7 +110,7 @@ class _Proxy:
             return await self._pass(request, url, raw, out)
         out.mode = "recorded" if self._policy.record_only else "managed"
         try:
-            turn, body = await asyncio.to_thread(self._follow, request, dialect, raw)
+            run, body = await asyncio.to_thread(self._follow, request, dialect, raw)
         except InvalidInput as error:  # the provider may understand what we do not
             out.mode, out.reason = "passed", _without_values(str(error))
             return await self._pass(request, url, raw, out, dialect)
@@ -116,11 +118,11 @@ class _Proxy:
             return await out.refuse(400, overflow(dialect, error))
         except StoreError as error:
             return await out.refuse(500, dialect.error(500, f"timeslip: {error}"))
-        out.entry = turn.id
+        out.entry = run.id
         send = partial(self._upstream.open, request, url, read=True)
-        return await Relay(turn, dialect, body, raw if self._policy.record_only else None, send, out).run()
+        return await Relay(run, dialect, body, raw if self._policy.record_only else None, send, out).run()
 
-    def _follow(self, request: Request, dialect: Dialect, raw: bytes) -> tuple[Turn, Json]:
+    def _follow(self, request: Request, dialect: Dialect, raw: bytes) -> tuple[ClientRun, Json]:
         """Raises `InvalidInput` if the request cannot be managed."""
         if request.headers.get("content-encoding", "identity") != "identity":
             raise InvalidInput("its body is compressed")
@@ -141,14 +143,13 @@ class _Proxy:
         )
         setup = amended(setup, None if policy.record_only else policy.budget, dialect.system(body), dialect.tools(body))
         if policy.memory_tools and not policy.record_only:
-            setup = tools.offer(setup, PREFIX)
+            setup = specs.offer(setup, PREFIX)
         tenant, name = clients.identify(request, self._mirror)
-        return self._mirror.follow(
-            setup, history, owner=tenant, name=name, likeness=clients.likeness(request), trusted=policy.record_only
-        ), body
+        client = Client(tenant, name, clients.likeness(request), trusted=policy.record_only)
+        return self._mirror.follow(client, setup, history), body
 
     async def _pass(
-        self, request: Request, url: httpx2.URL, body: bytes, out: Downstream, dialect: Dialect = chat.DIALECT
+        self, request: Request, url: httpx2.URL, body: bytes, out: Downstream, dialect: Dialect = _USUAL
     ) -> None:
         try:
             async with self._upstream.open(request, url, body, read=False) as response:

@@ -5,7 +5,7 @@ import re
 from starlette.requests import Request
 
 from timeslip.formats.fingerprint import Likeness
-from timeslip.memory.mirror import Mirror
+from timeslip.turn.mirror import Mirror
 
 # Gateways have headers of their own, and one too many only makes a conversation look new.
 _CREDENTIAL = re.compile(r".*(key|token|authorization|secret)|openai-(organization|project)|x-timeslip-user")

@@ -4,26 +4,21 @@ import asyncio
 import json
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import httpx2
 
-from timeslip.core.entries import Trace
-from timeslip.core.message import Json, Message, Usage
-from timeslip.errors import BudgetTooSmall, ModelError, StoreError
-from timeslip.formats import accept
-from timeslip.formats.render import Rendering
+from timeslip.core.message import Json, Usage
+from timeslip.errors import BudgetTooSmall, ContextOverflow, ModelError, StoreError
+from timeslip.formats import accept, protocol
+from timeslip.formats.contract import OVERFLOW, Dialect, Failed, Stream
 from timeslip.formats.wire import MALFORMED
-from timeslip.memory import replies, tools
-from timeslip.memory.mirror import Turn
-from timeslip.providers.model import Reply
-from timeslip.providers.sdk import OVERFLOW, Failed, Stream
-from timeslip.providers.streams import STREAMS
 from timeslip.proxy import sse
 from timeslip.proxy.body import serialise
-from timeslip.proxy.dialect import Dialect
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.upstream import RawHeaders, passed_on, trouble
+from timeslip.turn.cycle import Answer, Turn
+from timeslip.turn.mirror import ClientRun
 
 HIDDEN_ROUNDS = 8  # then the model is asked once more, without our tools
 _GARBLED = "the provider sent something that is not its API's JSON"
@@ -38,119 +33,109 @@ class _Round:
     body: bytes | None = None  # None if it was a stream
     held: list[sse.Event] = field(default_factory=list)
     ending: list[sse.Event] = field(default_factory=list)
-    reply: Reply | None = None  # None if it failed, or is not one that we can record
-    messages: list[Message] = field(default_factory=list)
+    answer: Answer | None = None  # None if it failed, or is not one that we can record
 
 
 class Relay:
+    """Drives the turns of one client request against the upstream, and gives the client one response for them all.
+
+    Rounds that call only our tools are answered here and hidden. A stream is passed on as it arrives, but its ending
+    waits until the round is on disk. With `verbatim`, those bytes go upstream and the response comes back as it is.
+    """
+
     def __init__(
         self,
-        turn: Turn,
+        run: ClientRun,
         dialect: Dialect,
         body: Json,
         verbatim: bytes | None,
         send: Callable[[bytes], AbstractAsyncContextManager[httpx2.Response]],
         out: Downstream,
     ) -> None:
-        """With `verbatim`, those bytes go upstream and the response comes back as it is: we only record."""
-        self._turn = turn
+        self._run = run
         self._dialect = dialect
         self._body = body
         self._verbatim = verbatim
         self._send = send
         self._out = out
-        self._ours = turn.head.view.setup.memory_tools
+        self._ours = run.head.view.setup.memory_tools
         self._splice = dialect.splice(body, self._ours)
         # JSON cannot follow other text, so the client gets nothing of a round until it is known to be the last.
         self._holds = bool(self._ours) and dialect.structured(body)
         self._said: list[list[Json]] = []  # the replies that the client gets
-        self._pending: replies.Pending | None = None  # a request that has had no answer
 
     async def run(self) -> None:
         try:
             await self._rounds()
         except asyncio.CancelledError:
-            await self._record_failure(None)
+            await asyncio.to_thread(self._run.close, "cancelled")
             raise
         except httpx2.HTTPError as error:
             await self._fail(*trouble(error))
         except ModelError as error:
             await self._fail(502, str(error), retry=not isinstance(error, _Endless))
         except BudgetTooSmall as error:
-            await self._record_failure(str(error))
+            await asyncio.to_thread(self._run.close, "error", str(error))
             await self._refuse(400, overflow(self._dialect, error))
         except StoreError as error:
             await self._refuse(500, self._dialect.error(500, f"timeslip: {error}"))
 
     async def _rounds(self) -> None:
-        turn, head = self._turn, self._turn.head
+        head = self._run.head
         for number in range(HIDDEN_ROUNDS + 1):
             if number == HIDDEN_ROUNDS:
-                await asyncio.to_thread(tools.withdraw, head)
-            round = await self._ask()
-            if self._overflowed(round) and await asyncio.to_thread(head.shrink, self._failed("it was too long")):
-                round = await self._ask()
-            if round.reply is None:
-                self._out.error = (
-                    f"the provider gave no usable reply (HTTP {round.status})"  # its own words may quote a key
-                )
-                rest = self._rest(round)
-                await self._record_failure(self._out.error)
-                return await self._finish(round, rest)
-            messages, trace = round.messages, self._answered(round.reply.usage)
-            calls = [call for message in messages for call in message.calls]
-            if round.reply.truncated or not calls or any(call.name not in self._ours for call in calls):
-                self._said.append(round.reply.messages)
-                with _reading():
-                    shown = self._dialect.shown(self._said, self._ours)
-                    seen = [accept(message, self._dialect.format) for message in shown]
-                rest = self._rest(round)  # first, so that a run which cannot be sent is not recorded as answered
-                await asyncio.to_thread(
-                    turn.finish,
-                    messages,
-                    trace,
-                    seen,
-                    answering=not round.reply.truncated,
-                    truncated=round.reply.truncated,
-                )
-                return await self._finish(round, rest, shown)
-            await asyncio.to_thread(turn.answer, messages, trace)
-            if not self._holds:
-                self._said.append(round.reply.messages)
-                if round.body is None:
-                    with _reading():
-                        ending = self._ending(round, last=False)
-                    await self._write(round, ending)
+                await asyncio.to_thread(head.configure, replace(head.view.setup, tools=head.view.setup.own_tools))
+            turn = Turn(self._run, verbatim=self._verbatim is not None)
+            round = await self._ask(turn)
+            while not round.answer and await asyncio.to_thread(turn.refused, self._error(round)):
+                round = await self._ask(turn)
+            if not (answer := round.answer):
+                return await self._pass_on_failure(round)
+            self._out.billed += answer.usage or Usage()
+            if answer.stop != "calls" or any(call.name not in self._ours for call in answer.calls):
+                return await self._last_round(turn, round, answer)
+            await self._hidden_round(turn, round, answer)
         raise _Endless(f"the model made {HIDDEN_ROUNDS + 1} rounds of calls to timeslip's tools, and gave no answer")
 
-    def _overflowed(self, round: _Round) -> bool:
-        said = round.body if round.body is not None else b"".join(event.raw for event in round.ending)
-        unseen = round.body is not None or not self._out.status
-        return (
-            not round.reply and not self._verbatim and unseen and bool(OVERFLOW.search(said.decode(errors="replace")))
-        )
+    async def _hidden_round(self, turn: Turn, round: _Round, answer: Answer) -> None:
+        await asyncio.to_thread(self._run.answer, turn, answer)
+        if not self._holds:
+            self._said.append([message.raw for message in answer.messages])
+            if round.body is None:
+                with _reading():
+                    ending = self._ending(round, last=False)
+                await self._write(round, ending)
 
-    def _answered(self, usage: Usage | None) -> Trace:
-        assert self._pending
-        trace, self._pending = self._pending.trace(usage=usage), None
-        self._out.billed += usage or Usage()
-        return trace
+    async def _last_round(self, turn: Turn, round: _Round, answer: Answer) -> None:
+        self._said.append([message.raw for message in answer.messages])
+        with _reading():
+            shown = self._dialect.shown(self._said, self._ours)
+            seen = [accept(message, self._dialect.format) for message in shown]
+        rest = self._rest(round)  # first, so that a run which cannot be sent is not recorded as answered
+        await asyncio.to_thread(self._run.finish, turn, answer, seen)
+        await self._finish(round, rest, shown)
 
-    def _failed(self, error: str) -> Trace | None:
-        return self._pending.trace(error=error) if self._pending else None
+    async def _pass_on_failure(self, round: _Round) -> None:
+        self._out.error = str(self._error(round))
+        rest = self._rest(round)
+        await asyncio.to_thread(self._run.close, "error", self._out.error)
+        await self._finish(round, rest)
 
-    async def _ask(self) -> _Round:
-        head, payload, digest = self._turn.head, self._verbatim, ""
-        if payload is None:
-            rendering = Rendering(head.view)
-            payload = serialise(self._dialect.outgoing(self._body, rendering.request(), head.view))
-            digest = rendering.digest
-        self._pending = replies.Pending(head.entry.id, digest, head.view.setup.model or "")
-        self._out.tokens = head.view.tokens
+    def _error(self, round: _Round) -> ModelError:
+        """In our words, since the provider's may quote a key."""
+        said = round.body or b"".join(event.raw for event in round.ending)
+        half_sent = round.body is None and self._out.status
+        if not half_sent and OVERFLOW.search(said.decode(errors="replace")):
+            return ContextOverflow(f"the provider found the request too long (HTTP {round.status})")
+        return ModelError(f"the provider gave no usable reply (HTTP {round.status})")
+
+    async def _ask(self, turn: Turn) -> _Round:
+        payload = self._verbatim or serialise(self._dialect.outgoing(turn.allowed(self._body), turn.request()))
+        self._out.tokens = turn.view.tokens
         self._out.rounds += 1
         async with self._send(payload) as response:
             round = _Round(response.status_code, passed_on(response.headers.raw, same_body=False))
-            stream = STREAMS[self._dialect.format]()
+            stream = protocol(self._dialect.format).stream()
             try:
                 if response.is_success and "text/event-stream" in response.headers.get("content-type", ""):
                     await self._read_events(response, round, stream)
@@ -159,16 +144,15 @@ class Relay:
                     if not response.is_success:
                         return round
                     stream.whole(json.loads(round.body))
-                reply = stream.reply()
-                round.messages = replies.checked(reply.messages, self._dialect.format, "it") if reply else []
-                round.reply = reply
+                if reply := stream.reply():
+                    round.answer = Answer.of(reply, self._dialect.format, "it")
             except ModelError:  # the client may make more of it than we can
                 return round
             except MALFORMED as error:
                 if round.body is not None and not self._out.status:
                     return round  # perhaps an error with a status of 200, which the client may know how to read
                 raise ModelError(_GARBLED) from error
-        if round.reply is None and round.body is None:
+        if round.answer is None and round.body is None:
             raise ModelError("the provider closed the stream before its answer was complete")
         return round
 
@@ -187,7 +171,12 @@ class Relay:
                     except Failed:
                         round.ending = [event]
                         raise
-                    (round.ending if is_ending else round.held if self._holds and data else ready).append(event)
+                    if is_ending:
+                        round.ending.append(event)
+                    elif self._holds and data:
+                        round.held.append(event)
+                    else:
+                        ready.append(event)
             finally:
                 await self._write(round, b"".join(map(self._spliced, ready)))
 
@@ -238,7 +227,7 @@ class Relay:
             return body
 
     async def _fail(self, status: int, cause: str, *, retry: bool = True) -> None:
-        await self._record_failure(cause)
+        await asyncio.to_thread(self._run.close, "error", cause)
         await self._refuse(status, self._dialect.error(status, f"timeslip: {cause}"), retry=retry)
 
     async def _refuse(self, status: int, body: Json, *, retry: bool = True) -> None:
@@ -247,9 +236,6 @@ class Relay:
             await self._out.write(self._encoded([self._splice.failure(body["error"])]), last=True)
         else:
             await self._out.refuse(status, body, retry=retry)
-
-    async def _record_failure(self, cause: str | None) -> None:
-        await asyncio.to_thread(self._turn.fail, cause, self._failed(cause or "the client left"))
 
 
 class _Endless(ModelError):

@@ -11,10 +11,10 @@ from timeslip.core.entries import Entry, Said, TableWrite
 from timeslip.core.items import Inserted, kept_ends
 from timeslip.core.text import cut, pages
 from timeslip.core.view import View
+from timeslip.database.index import TimelineIndex
 from timeslip.errors import InvalidInput, NotFound
 from timeslip.search.analysis import phrases, query_terms, required_terms, unescaped
 from timeslip.search.ranking import LENGTH_BITS, Postings, Ranking
-from timeslip.store.index import TimelineIndex
 from timeslip.timeline.forest import Forest
 
 LONGEST_QUERY = 10_000  # characters

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from timeslip.core.entries import Entry, Setup, Snapshot
+from timeslip.database.sqlite import SQLite
 from timeslip.errors import InvalidInput, NotFound, TimeslipError, TimeslipWarning, WorkspaceError
-from timeslip.store.sqlite import SQLite
 from timeslip.timeline.forest import Forest
 from timeslip.workspace import restoring, temporary
 from timeslip.workspace.repository import Repository, home

@@ -2,6 +2,8 @@
 
 import threading
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from timeslip.core import saved
@@ -9,10 +11,12 @@ from timeslip.core.entries import Aside, Entry, Said
 from timeslip.core.items import Item
 from timeslip.core.tokens import Counter
 from timeslip.core.view import View
+from timeslip.database import index
+from timeslip.database.database import Database
+from timeslip.database.tree import SHORT_ID, Tree
 from timeslip.errors import NotFound, StoreError
-from timeslip.store.database import Database
-from timeslip.store.tree import SHORT_ID, Tree
 
+LONGEST_NAME = 200
 _REMEMBERED_HEADS = 64
 _LONGEST_COPY = 256  # items
 
@@ -28,7 +32,19 @@ def _opens_a_round(entry: Entry) -> bool:
     return isinstance(entry.body, Said) and entry.body.round == entry.number and not entry.body.answers
 
 
+def is_name(name: object) -> bool:
+    """Whether it can be a timeline's name."""
+    return isinstance(name, str) and bool(name.strip()) and len(name) <= LONGEST_NAME and name.isprintable()
+
+
 class Forest:
+    """One database of conversations: any entry, and the view at it.
+
+    A `Store` is its public face, and a `Head` writes to it. It rebuilds a view from the latest edit and the messages
+    since, so the cost follows the budget and not the past, and it remembers the views at recent heads. Code above this
+    layer may read `tree`, but writes only through a head or the methods here. Threads may share it.
+    """
+
     def __init__(self, database: Database, count: Counter) -> None:
         self.database = database
         self.tree = Tree(database)
@@ -37,6 +53,27 @@ class Forest:
         self._lock = threading.Lock()
         self.revision = b""  # changes when entries do, which only a redaction makes them
         self.refresh()
+
+    @contextmanager
+    def transaction(self, lock: str | None = None, *, keep: bool = True) -> Iterator[None]:
+        """All or nothing, and one at a time for each `lock`. Without `keep`, it is undone."""
+        with self.database.transaction(keep=keep):
+            if lock is not None:
+                self.database.lock(lock)
+            yield
+
+    def add(self, entry: Entry, parent: Entry | None) -> Entry:
+        """Write an entry and index its text. This, `put_name` and `remove` go inside a transaction."""
+        entry = self.tree.add(entry, parent)
+        index.add(self.database, entry)
+        return entry
+
+    def put_name(self, name: str, entry: Entry) -> None:
+        self.tree.put(name, entry)
+
+    def remove(self, conversation: int) -> None:
+        index.remove(self.database, conversation, self.tree.segments(conversation))
+        self.tree.remove(conversation)
 
     def point(self, entry: Entry) -> Point:
         """The latest edit's stored view, and the messages since: rows in proportion to the budget, not the past."""

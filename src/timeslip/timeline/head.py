@@ -1,7 +1,4 @@
-"""A movable end of a timeline, and every write that can be made there.
-
-`Timeline` is this class with only what users need; the agent and the other doors work on it directly.
-"""
+"""A movable end of a timeline, and every write that can be made there."""
 
 import threading
 import warnings
@@ -23,7 +20,6 @@ from timeslip.core.entries import (
     Fold,
     Look,
     Pin,
-    Reminder,
     Rewind,
     RunEnd,
     Said,
@@ -31,21 +27,25 @@ from timeslip.core.entries import (
     Trace,
     new_id,
 )
-from timeslip.core.eviction import evict, fit, require_working_room
+from timeslip.core.eviction import fit, require_working_room
 from timeslip.core.fold import Span, check_note, fold
-from timeslip.core.items import Inserted, Shown, insert, role, show
+from timeslip.core.items import Shown, insert, role, show
 from timeslip.core.message import Call, Message, Thinking
 from timeslip.core.tokens import Meter
 from timeslip.core.view import Tail, View, empty_view
 from timeslip.errors import BudgetTooSmall, HeadMoved, InvalidInput, NotFound, TimeslipWarning
-from timeslip.store import index
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest, Point
 
-_WARN_AT = 0.75  # of the budget
-
 
 class Head:
+    """The end of one timeline, and the only way to add to it. `Timeline` is its public face; doors use it directly.
+
+    Each write makes room first, so the view at every entry fits its budget, and is on disk when it returns. Writes
+    inside one `writing()` are one commit. A named head moves by compare-and-swap, and any other simply branches if
+    someone else has written there. Threads may share one.
+    """
+
     def __init__(self, forest: Forest, point: Point, name: str | None = None) -> None:
         self.forest = forest
         self.point = point
@@ -142,34 +142,24 @@ class Head:
         """Add one entry. `view` is what follows from it, if that is known, or the view that an aside was asked in."""
         with self.writing():
             parent, id = self.entry, id or new_id()
-            trace = replace(trace, digest=REDACTED) if trace and self._overtaken else trace
+            if trace and self._overtaken:
+                trace = replace(trace, digest=REDACTED)
             place = id, parent.id, parent.depth + 1, parent.number, parent.base, time or now()
-            entry = Entry(*place, body, trace=trace, total=parent.total)
-            following = self.view
+            entry, following = Entry(*place, body, trace=trace, total=parent.total), self.view
             if isinstance(body, Said):
                 following = view or following.push(id, body, trace)
-                last = following.items[-1] if following.items else None
-                whole = (
-                    last
-                    if last and last.id == id and body.look == WHOLE
-                    else show(id, 0, body, trace, WHOLE, following.count)
-                )
-                entry = replace(entry, number=following.number, total=parent.total + whole.tokens)
+                total = parent.total + _whole_tokens(entry, body, following)
+                entry = replace(entry, number=following.number, total=total)
             elif view is not None:
-                if not isinstance(body, Eviction):  # which alone may fall between the pieces of one reply
-                    view = replace(view, tail=replace(view.tail, last=""))
-                view, texts = saved.adopt(view, id)
-                entry = replace(entry, view=saved.save(view), inserted=texts)
+                entry, view = _holding(entry, view)
                 if not isinstance(body, Aside):
                     entry, following = replace(entry, base=entry.depth), view
             if (workspace := following.setup.workspace) and (snapshot or self._is_a_moment(body, following)):
                 entry = replace(entry, files=snapshot or self._snapshot(workspace))
-            entry = self.forest.tree.add(replace(entry, tokens=following.tokens), parent)
-            index.add(self.forest.database, entry)
-            self.point = Point(entry, following)
+            self.point = Point(self.forest.add(replace(entry, tokens=following.tokens), parent), following)
             assert self._written is not None
             self._written.append(self.point)
-            return entry
+            return self.entry
 
     def _is_a_moment(self, body: Body, following: View) -> bool:
         """Whether the files are saved: at a prompt, after a round of tools, at an answer or the end of a run."""
@@ -246,22 +236,26 @@ class Head:
                 return entry
 
     def _add(self, said: Said, trace: Trace | None, id: str, time: float) -> Entry:
-        before = self.view
-        view = before.push(id, said, trace)
+        view = self.view.push(id, said, trace)
         if said.pinned:
             require_working_room(view)
-        if not (fits := view.fits):
-            view = fit(view, view)
-            look = next((item.look for item in view.shown if item.id == id), None)
-            said = replace(said, look=look, meter=view.meter)
-            rest = tuple(item for item in view.items if item.id != id)
-            if rest != before.items:
-                evicted = replace(before, items=rest, archived_calls=view.archived_calls, meter=view.meter)
-                self.write(Eviction(max(0, before.tokens - evicted.tokens)), evicted)
-        entry = self.write(said, view if fits else None, id=id, time=time, trace=trace)
+        if view.fits:
+            entry = self.write(said, view, id=id, time=time, trace=trace)
+        else:
+            entry = self.write(self._make_room(said, id, view), id=id, time=time, trace=trace)
         if said.pinned and all(item.id != id for item in self.view.items):
             self.pin(entry)  # its round had already left the view
         return entry
+
+    def _make_room(self, said: Said, id: str, overfull: View) -> Said:
+        """Write the eviction that goes before a message, and return the message as that leaves it."""
+        before, view = self.view, fit(overfull, overfull)
+        rest = tuple(item for item in view.items if item.id != id)
+        if rest != before.items:
+            evicted = replace(before, items=rest, archived_calls=view.archived_calls, meter=view.meter)
+            self.write(Eviction(max(0, before.tokens - evicted.tokens)), evicted)
+        look = next((item.look for item in view.shown if item.id == id), None)
+        return replace(said, look=look, meter=view.meter)
 
     def configure(self, setup: Setup) -> None:
         with self.writing():
@@ -296,20 +290,14 @@ class Head:
         """What a fold from `after` would replace. If it takes any of a reply, it takes the rest of that round."""
         if through and through.number <= after.number:
             raise InvalidInput("there is nothing to fold: through= must be a message that comes later than after=")
-        start, tail = after, self.view.tail
-        last_number = through.number if through else self.entry.number
-        if tail.open and after.number < tail.round <= last_number:
-            last_number = tail.round - 1  # its results are yet to come, and must find their calls in view
-        messages: list[Said] = []
-        full, replying = False, None
-        for entry in self.since(after):
-            match entry.body:
-                case Said() as said if not full:
-                    full = entry.number > last_number and said.round != replying
-                    messages += [] if full else [said]
-                    replying = said.round if said.message.role == "assistant" else replying
-                case Fold(last=last) if last <= after.number:
-                    start = entry  # a later fold of earlier text still holds
+        last, tail = (through or self.entry).number, self.view.tail
+        if tail.open and after.number < tail.round <= last:
+            last = tail.round - 1  # its results are yet to come, and must find their calls in view
+        later, start = list(self.since(after)), after
+        for entry in later:
+            if isinstance(entry.body, Fold) and entry.body.last <= after.number:
+                start = entry  # a later fold of earlier text still holds
+        messages = _through_round(later, last)
         if not messages:
             raise InvalidInput(f"there is nothing to fold: no finished round follows entry {after.id}")
         before = self.forest.point(start).view
@@ -319,8 +307,10 @@ class Head:
     def fold(self, span: Span, note: str, *, by_call: CallKey | None = None, restored: bool = False) -> Entry:
         """`restored` says that the files have just been put back as they were before the span."""
         with self.writing():
-            workspace, self._files = self.view.setup.workspace, None if restored else self._files
-            snapshot = self._snapshot(workspace) if restored and workspace else None
+            snapshot = None
+            if restored and (workspace := self.view.setup.workspace):
+                self._files = None
+                snapshot = self._snapshot(workspace)
             return self.write(*fold(self.view, span, note, by_call=by_call, restored=restored), snapshot=snapshot)
 
     def rewind(self, to: Entry, note: str | None) -> list[Call]:
@@ -341,48 +331,44 @@ class Head:
                 self.write(Rewind(note, source.id), fit(noted, view))
             return [call for call in calls if call.name not in ours]
 
-    def remind(self) -> None:
-        """Tell a model that has our tools, once, that an eviction is near."""
-        view = self.fresh()
-        budget, prefix = view.setup.budget, view.setup.memory
-        if budget is None or prefix is None or view.tokens < budget * _WARN_AT or view.tail.open:
-            return
-        if not any(isinstance(item, Inserted) and item.kind == "warning" for item in view.items):
-            warned = view.inserting(insert("warning", wording.warning(prefix), view.number, view.count))
-            if warned.fits:
-                self.write(Reminder(), warned)
-
-    def prompt_to_go_on(self) -> None:
-        """Providers do not answer a request that ends with the assistant, so give a cut-off reply a user line."""
-        view = self.fresh()
-        if not view.items:
-            raise InvalidInput("there is nothing to carry on from: give a prompt")
-        last = view.items[-1]
-        if isinstance(last, Shown) and last.message.role == "assistant" and not view.tail.open:
-            nudged = view.inserting(insert("instruction", wording.GO_ON, view.number, view.count))
-            self.write(Reminder(), fit(nudged, view))
-
-    def shrink(self, refused: Trace | None) -> bool:
-        """Evict because the provider refused a view that fits the budget. False if nothing can leave."""
-        with self.writing():
-            view = self.view
-            try:
-                smaller = evict(view, view.tokens * 3 // 4)
-            except BudgetTooSmall:
-                return False
-            self.write(Eviction(max(0, view.tokens - smaller.tokens)), smaller, trace=refused)
-            return True
-
 
 def _words(view: View) -> object:
     return view.setup, [item.parts if isinstance(item, Shown) else item.text for item in view.items]
 
 
+def _whole_tokens(entry: Entry, said: Said, view: View) -> int:
+    if said.look == WHOLE and view.items and view.items[-1].id == entry.id:
+        return view.items[-1].tokens  # counted already
+    return show(entry.id, 0, said, entry.trace, WHOLE, view.count).tokens
+
+
+def _holding(entry: Entry, view: View) -> tuple[Entry, View]:
+    """The entry with the view saved in it, and the view as it will be loaded again."""
+    if not isinstance(entry.body, Eviction):  # which alone may fall between the pieces of one reply
+        view = replace(view, tail=replace(view.tail, last=""))
+    view, texts = saved.adopt(view, entry.id)
+    return replace(entry, view=saved.save(view), inserted=texts), view
+
+
+def _through_round(entries: list[Entry], last: int) -> list[Said]:
+    """Their messages up to the number `last`, and on to the end of any reply's round that this would split."""
+    messages, replying = [], None
+    for entry in entries:
+        if isinstance(said := entry.body, Said):
+            if entry.number > last and said.round != replying:
+                break
+            messages.append(said)
+            if said.message.role == "assistant":
+                replying = said.round
+    return messages
+
+
 def _only_recall(said: Said, view: View) -> bool:
+    """Whether a message only asks for archived text, or repeats it."""
     if view.setup.memory is None:
         return False
     name, message = view.setup.memory + "recall", said.message
     if message.role == "tool":
-        calls = {key: call for item in view.latest_round for key, call in item.calls}
-        return all(key in calls and calls[key].name == name for key in said.answers)
+        recalls = {key for item in view.latest_round for key, call in item.calls if call.name == name}
+        return recalls.issuperset(said.answers)
     return bool(message.calls) and not message.speech.strip() and all(call.name == name for call in message.calls)

@@ -10,8 +10,8 @@ from timeslip.core.entries import Entry, RunEnd, Said, Trace
 from timeslip.core.message import Format, Json
 from timeslip.core.text import one_line
 from timeslip.core.view import View
+from timeslip.database.codec import kind_of
 from timeslip.formats.render import Rendering
-from timeslip.store.codec import kind_of
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
 from timeslip.workspace.snapshots import FileChange

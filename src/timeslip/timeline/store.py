@@ -9,15 +9,16 @@ from typing import Self
 from timeslip.core.entries import Setup
 from timeslip.core.message import Format, Json
 from timeslip.core.tokens import estimate
+from timeslip.database.location import connect
 from timeslip.errors import InvalidInput
-from timeslip.store.location import connect
-from timeslip.timeline import erasure, files, going_back, redaction
+from timeslip.timeline import files, going_back
 from timeslip.timeline.files import Restore, Restored
-from timeslip.timeline.forest import Forest
+from timeslip.timeline.forest import LONGEST_NAME, Forest, is_name
 from timeslip.timeline.head import Head
-from timeslip.timeline.redaction import Redacted
-from timeslip.timeline.secret import Secret
 from timeslip.timeline.timeline import KEEP, Keep, Timeline, amended
+from timeslip.upkeep import erasure, redaction
+from timeslip.upkeep.redaction import Redacted
+from timeslip.upkeep.secret import Secret
 
 
 class Store:
@@ -102,15 +103,14 @@ class Store:
 
 
 def check_name(name: str) -> None:
-    if not isinstance(name, str) or not name.strip() or len(name) > 200 or not name.isprintable():
-        raise InvalidInput(f"a timeline's name is 1 to 200 printable characters, not {name!r:.60}")
+    if not is_name(name):
+        raise InvalidInput(f"a timeline's name is 1 to {LONGEST_NAME} printable characters, not {name!r:.60}")
 
 
 def open_named(forest: Forest, name: str, setup: Callable[[Setup], Setup]) -> Head:
     check_name(name)
     if (entry := forest.tree.named(name)) is None:
-        with forest.database.transaction():
-            forest.database.lock(f"name {name}")
+        with forest.transaction(f"name {name}"):
             if (entry := forest.tree.named(name)) is None:  # still, now that no other writer can create it
                 return Head.start(forest, setup(Setup()), name)
     head = Head(forest, forest.point(entry), name)

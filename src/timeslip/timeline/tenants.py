@@ -3,7 +3,7 @@
 from itertools import islice
 
 from timeslip.core.entries import Entry, RunEnd, Setup
-from timeslip.store.tree import DEPTH_BITS, Tree
+from timeslip.database.tree import DEPTH_BITS, Tree
 from timeslip.timeline.forest import Forest
 
 # The names under which these doors close a turn. Stores hold them, so they cannot change.

@@ -7,11 +7,11 @@ from enum import Enum
 from itertools import islice
 from typing import Any
 
-from timeslip.core.entries import Said, Setup
+from timeslip.core.entries import Entry, RunEnd, Said, Setup
 from timeslip.core.message import Format, Json
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import InvalidInput
-from timeslip.formats import accept, wire
+from timeslip.formats import accept, protocol
 from timeslip.formats.render import Rendering
 from timeslip.formats.wire import plain_json
 from timeslip.timeline import archive, going_back
@@ -111,7 +111,7 @@ class Timeline:
     def pin(self, id: str | int) -> None:
         """Keep a message in view, whole, from now on. If it has left, it comes back."""
         with self._head.writing():
-            self._head.pin(self._head.locate(id))
+            self._head.pin(self._message(id))
 
     def update_table(self, rows: Mapping[str, Any]) -> None:
         """Set rows to JSON values; `None` deletes a row. Raises `InvalidInput` past the table's cap."""
@@ -151,7 +151,14 @@ class Timeline:
     def read(self, id: str | int, *, page: int = 1) -> Page:
         """One page of a message's text, of at most a quarter of the budget. The pages join to the original."""
         view = self._head.fresh()
-        return archive.read(self._head.locate(id), page, view)
+        return archive.read(self._message(id), page, view)
+
+    def _message(self, id: str | int) -> Entry:
+        """A run stands for its last message."""
+        entry = self._head.locate(id)
+        if isinstance(entry.body, RunEnd) and entry.number:
+            return self._head.locate(entry.number)
+        return entry
 
 
 def head_of(timeline: Timeline) -> Head:
@@ -168,7 +175,7 @@ def amended(
 ) -> Setup:
     """`setup` with a caller's options, checked."""
     if format is not KEEP and format != setup.format:
-        old, new = wire(setup.format), wire(format)
+        old, new = protocol(setup.format).messages, protocol(format).messages
         specs = [old.read_tool(tool) for tool in setup.tools] if tools is KEEP else []
         if None in specs:
             raise InvalidInput(f"a tool in the setup has no form in the {format} format: give tools= as well")
@@ -188,7 +195,7 @@ def amended(
         if not isinstance(definitions, list) or not all(isinstance(tool, dict) for tool in definitions):
             raise InvalidInput("tools is a list of the provider's tool definitions")
         for tool in definitions:
-            wire(setup.format).read_tool(tool)
+            protocol(setup.format).messages.read_tool(tool)
         if definitions not in (setup.tools, setup.own_tools):
             setup = replace(setup, tools=definitions, memory=None)
     return setup

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from timeslip.core.entries import Entry
+from timeslip.database.database import SEVERAL
 from timeslip.errors import InvalidInput
-from timeslip.store.database import SEVERAL
 from timeslip.timeline.forest import Forest
 from timeslip.transcripts import chatgpt, claude_code, codex, provider, swe_agent, tree
 from timeslip.transcripts.records import Record, read_records

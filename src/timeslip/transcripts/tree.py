@@ -13,11 +13,11 @@ from contextlib import contextmanager
 
 from timeslip.core.entries import Entry, Said, Setup
 from timeslip.core.message import Format, Json
+from timeslip.database import codec, index
 from timeslip.errors import BudgetTooSmall, InvalidInput
-from timeslip.formats import WIRES
+from timeslip.formats import PROTOCOLS
 from timeslip.formats.render import Rendering
 from timeslip.formats.wire import MALFORMED
-from timeslip.store import codec, index
 from timeslip.timeline.forest import Forest
 from timeslip.transcripts.records import Record, field
 from timeslip.transcripts.transcript import Step, gap, parents_first, seconds
@@ -139,7 +139,7 @@ def _well_formed(entry: Entry) -> bool:
 def _afresh(writer: Writer, record: Record, parent: Entry | None) -> Entry | None:
     """Add the record's message, if it has one. Returns the entry that its children follow."""
     body = field(record.data, dict, "body")
-    format: Format | None = next((name for name in WIRES if name in body), None)
+    format: Format | None = next((name for name in PROTOCOLS if name in body), None)
     if format is None:
         return parent
     step = Step(None, body[format], record.where, seconds(record.data.get("time")), field(record.data, str, "id"))

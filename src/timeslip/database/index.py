@@ -1,0 +1,134 @@
+"""The search index. It can be rebuilt from the entries, and holds no text.
+
+The database keeps postings and does no ranking: its statistics would let other conversations reorder our hits.
+A passage's key is its segment and its place in that segment, so a timeline's passages are a few ranges too.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+
+from timeslip.core.entries import Entry, Said
+from timeslip.database.database import Database
+from timeslip.database.tree import DEPTH_BITS, Range, key_of
+from timeslip.search.analysis import passages
+from timeslip.search.ranking import LENGTH_BITS, LEVELS, Corpus, Postings, length_code, level
+
+_PLACE_BITS = 28
+_SUFFIXES = {count: f"_{level(count)}" for count in range(1, LEVELS[-1] + 1)}
+
+
+def _tokens(conversation: int, counts: Mapping[str, int]) -> str:
+    """Each term as `conversation_term_level`."""
+    prefix, most = f"{conversation:x}_", _SUFFIXES[LEVELS[-1]]
+    return " ".join([prefix + term + _SUFFIXES.get(count, most) for term, count in counts.items()])
+
+
+def _last(database: Database, entry_key: int) -> tuple[int, int]:
+    """The key that follows the segment's passages up to this entry, and how many terms they hold."""
+    segment = entry_key >> DEPTH_BITS
+    sql = "SELECT key, terms FROM passages WHERE entry BETWEEN ? AND ? ORDER BY entry DESC, key DESC LIMIT 1"
+    rows = database.rows(sql, [segment << DEPTH_BITS, entry_key])
+    return (rows[0][0] + 1, rows[0][1]) if rows else (segment << _PLACE_BITS, 0)
+
+
+def _rows(entry: Entry, first: int, terms: int) -> tuple[list[tuple[int, ...]], list[tuple[int, str]]]:
+    """An entry's passages and postings, after `terms` terms in its segment. Recall's own results have none."""
+    places: list[tuple[int, ...]] = []
+    postings = []
+    for key, passage in enumerate(passages(entry.text) if _indexed(entry) else (), first):
+        terms += passage.length
+        places.append((key, key_of(entry), passage.start, passage.end, terms))
+        postings.append((key << LENGTH_BITS | length_code(passage.length), _tokens(entry.conversation, passage.counts)))
+    return places, postings
+
+
+def _indexed(entry: Entry) -> bool:
+    return bool(entry.text) and not (isinstance(entry.body, Said) and entry.body.recalled)
+
+
+def add(database: Database, entry: Entry) -> None:
+    if _indexed(entry):
+        places, postings = _rows(entry, *_last(database, key_of(entry)))
+        database.add_postings(postings)
+        database.write_many("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", places)
+
+
+def _keys(segment: int) -> tuple[int, int]:
+    return segment << _PLACE_BITS, (segment + 1 << _PLACE_BITS) - 1
+
+
+def remove(database: Database, conversation: int, segments: list[int]) -> None:
+    database.remove_postings(f"{conversation:x}_")
+    database.write_many("DELETE FROM passages WHERE key BETWEEN ? AND ?", map(_keys, segments))
+
+
+def is_sound(database: Database, conversation: int, entries: Iterable[Entry]) -> bool:
+    """Whether a conversation's part of the index is just what its entries, in their order, would give."""
+    stored = {key: set(terms.split(" ")) for key, terms in database.postings(f"{conversation:x}_")}
+    for segment, group in groupby(entries, key=lambda entry: entry.segment):
+        expected: list[tuple[int, ...]] = []
+        for entry in group:
+            places, postings = _rows(entry, _keys(segment)[0] + len(expected), expected[-1][-1] if expected else 0)
+            expected += places
+            if any(stored.pop(key, {""}) != set(terms.split(" ")) for key, terms in postings):
+                return False
+        if database.rows("SELECT * FROM passages WHERE key BETWEEN ? AND ? ORDER BY key", _keys(segment)) != expected:
+            return False
+    return not stored
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    first: int  # passage keys
+    stop: int
+    position: int  # of the first, on the timeline
+
+
+class TimelineIndex:
+    """One timeline's part of the index, with its passages numbered from zero in the order they were written."""
+
+    def __init__(self, database: Database, conversation: int, lineage: list[Range]) -> None:
+        self._db = database
+        self._conversation = conversation
+        self._stretches: dict[int, _Stretch] = {}  # by segment, which only ever grows along a timeline
+        position = total = 0
+        for _, last in lineage:
+            first = last >> DEPTH_BITS << _PLACE_BITS
+            stop, terms = _last(database, last)
+            self._stretches[last >> DEPTH_BITS] = _Stretch(first, stop, position)
+            position, total = position + stop - first, total + terms
+        self._ordered = list(self._stretches.values())
+        self.corpus = Corpus(position, total)
+
+    def postings(self, term: str) -> Postings:
+        found = {count: self._matching(_tokens(self._conversation, {term: count})) for count in LEVELS}
+        return {count: postings for count, postings in found.items() if postings}
+
+    def beginning_with(self, prefix: str) -> Postings:
+        return {1: self._matching(f"{self._conversation:x}_{prefix}", prefix=True)}
+
+    def _matching(self, term: str, *, prefix: bool = False) -> list[int]:
+        """A term holds only letters and digits, so nothing that a user types is ever read as syntax."""
+        bounds = self._ordered[0].first << LENGTH_BITS, self._ordered[-1].stop << LENGTH_BITS
+        keys = self._db.matching(term, *bounds, prefix=prefix)
+        positions: list[int] = []
+        for stretch in self._ordered if keys else ():
+            start, stop = (bisect_left(keys, key << LENGTH_BITS) for key in (stretch.first, stretch.stop))
+            shift = (stretch.first - stretch.position) << LENGTH_BITS
+            positions += [key - shift for key in keys[start:stop]]
+        return positions
+
+    def place(self, position: int) -> tuple[int, int, int]:
+        """The key of the passage's entry, and its offsets in that entry's text."""
+        stretch = self._ordered[bisect_right(self._ordered, position, key=lambda s: s.position) - 1]
+        sql = "SELECT entry, start, stop FROM passages WHERE key = ?"
+        [(entry, start, stop)] = self._db.rows(sql, [stretch.first + position - stretch.position])
+        return entry, start, stop
+
+    def positions(self, entry: Entry) -> range:
+        """Those of an entry's passages."""
+        stretch = self._stretches[entry.segment]
+        shift = stretch.position - stretch.first
+        return range(_last(self._db, key_of(entry) - 1)[0] + shift, _last(self._db, key_of(entry))[0] + shift)

@@ -1,0 +1,38 @@
+"""Opening the database that a location names."""
+
+import os
+import re
+
+from timeslip.database.database import Database
+from timeslip.database.sqlite import SQLite
+from timeslip.errors import InvalidInput
+
+_POSTGRES = ("postgresql://", "postgres://")
+_KEYWORDS = re.compile(r"(?i)(^|[\s;])(host|hostaddr|dbname|password|service)\s*=")
+
+
+def connect(location: str | os.PathLike[str], *, create: bool) -> Database:
+    written = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
+    if written.startswith(_POSTGRES) and "\0" not in written:
+        if written.count("@") > 1 or re.match(r"[^@]*://[^@]*[/?#][^@]*@", written):  # it would be split wrongly
+            raise InvalidInput(
+                "in a postgresql:// URL, write each @ / ? or # of the user or password as %40 %2F %3F or %23"
+            )
+        from timeslip.database.postgres import Postgres
+
+        return Postgres(written, shown(written), create=create)
+    # As a path, it would put the password in a file's name.
+    if isinstance(location, str) and _KEYWORDS.search(location):
+        raise InvalidInput("a PostgreSQL store is named by a postgresql:// URL, not by keywords such as host=")
+    if not written or "\0" in written or "://" in written:
+        what = f"a {written.partition('://')[0]}:// URL" if "://" in written else repr(location)
+        raise InvalidInput(f'a store is a path, ":memory:" or a postgresql:// URL, not {what}')
+    return SQLite(os.path.expanduser(written), create=create)
+
+
+def shown(location: str) -> str:
+    """Without any password."""
+    if not location.startswith(_POSTGRES):
+        return location
+    location = re.sub(r"(?<=[?&])(ssl)?password=[^&]*&?", "", location).rstrip("?&")
+    return re.sub(r"(://[^:/@]*):.*@", r"\1@", location, flags=re.S)

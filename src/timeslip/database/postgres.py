@@ -1,0 +1,161 @@
+"""A store in the `timeslip` schema of a PostgreSQL database."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from timeslip.database.database import WAIT_SECONDS, require_known
+from timeslip.errors import StoreError, needs_extra
+
+with needs_extra("a PostgreSQL store", "postgres"):
+    import psycopg
+
+    from timeslip.database.postgres_session import Session, cause
+
+# A server may be set to acknowledge a commit before it is on disk. One that waits for a standby is left to.
+_SETTINGS = f"""
+    SET search_path = timeslip; SET lock_timeout = '{WAIT_SECONDS}s'; SET client_encoding = 'UTF8';
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
+
+# A store's format version is the number of these that it has run. Add a step to change the format; never edit one.
+MIGRATIONS: list[tuple[str, ...]] = [
+    (
+        "CREATE SEQUENCE segment_numbers",
+        "CREATE TABLE segments (id bigint PRIMARY KEY, conversation bigint NOT NULL, fork bigint)",
+        "CREATE INDEX segments_by_conversation ON segments (conversation)",
+        """CREATE TABLE entries (
+            key bigint PRIMARY KEY, id bytea NOT NULL UNIQUE, parent bytea, conversation bigint NOT NULL,
+            kind text NOT NULL, number integer NOT NULL, base integer NOT NULL, time double precision NOT NULL,
+            tokens bigint NOT NULL, total bigint NOT NULL, body bytea NOT NULL
+        )""",
+        'CREATE TABLE heads (name text COLLATE "C" PRIMARY KEY, entry bigint NOT NULL)',
+        "CREATE INDEX heads_by_entry ON heads (entry)",
+        "CREATE TABLE marks (hash bytea PRIMARY KEY, entry bigint NOT NULL)",
+        "CREATE INDEX marks_by_entry ON marks (entry)",
+        "CREATE TABLE settings (name text PRIMARY KEY, value bytea NOT NULL)",
+        """CREATE TABLE passages (
+            key bigint PRIMARY KEY, entry bigint NOT NULL,
+            start integer NOT NULL, stop integer NOT NULL, terms bigint NOT NULL
+        )""",
+        "CREATE INDEX passages_by_entry ON passages (entry, key)",
+        "CREATE TABLE postings (key bigint PRIMARY KEY, terms tsvector NOT NULL)",
+        # Every query reads the whole list of pending terms, so it is kept short.
+        "CREATE INDEX postings_by_term ON postings USING gin (terms) WITH (gin_pending_list_limit = 256)",
+        # The planner's statistics quote rows, and would keep what has been redacted or deleted.
+        "ALTER TABLE entries ALTER body SET STATISTICS 0",
+        "ALTER TABLE heads ALTER name SET STATISTICS 0",
+        "ALTER TABLE settings ALTER value SET STATISTICS 0",
+        "ALTER TABLE postings ALTER terms SET STATISTICS 0",
+    ),
+]
+
+
+class Postgres:
+    def __init__(self, url: str, location: str, *, create: bool = True) -> None:
+        self.location = location
+        try:
+            psycopg.conninfo.conninfo_to_dict(url)
+        except psycopg.Error:  # its message quotes the URL
+            raise StoreError(
+                f"{location} is not a URL that PostgreSQL can read: percent-encode any odd characters"
+            ) from None
+        try:
+            with psycopg.connect(url, **({} if "connect_timeout" in url else {"connect_timeout": 10})) as connection:  # type: ignore[arg-type]
+                self._prepare(connection, create=create)
+                [(self.identity,)] = connection.execute("SELECT id FROM format")
+        except psycopg.Error as error:
+            raise StoreError(f"cannot use the store {location}: {cause(error)}") from None
+        self._session = Session(url, location, _SETTINGS)
+
+    def _version(self, connection: "psycopg.Connection[Any]") -> int:
+        sql = "SELECT tablename FROM pg_tables WHERE schemaname = 'timeslip'"
+        tables = [name for (name,) in connection.execute(sql)]
+        if tables and "format" not in tables:
+            raise StoreError(f"{self.location} is not a timeslip store: its timeslip schema is another program's")
+        [(version,)] = connection.execute("SELECT version FROM format") if tables else [(0,)]
+        require_known(self.location, version, len(MIGRATIONS))
+        return int(version)
+
+    def _prepare(self, connection: "psycopg.Connection[Any]", *, create: bool) -> None:
+        connection.execute(f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_SETTINGS}")
+        if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+            raise StoreError(f"{self.location} has the encoding {encoding}, and a store needs UTF8")
+        if (version := self._version(connection)) == len(MIGRATIONS):
+            return
+        if not version and not create:
+            raise StoreError(f"there is no store at {self.location}")
+        connection.rollback()  # so that it holds no table while it waits
+        connection.execute(f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_SETTINGS}")
+        connection.execute("SELECT pg_advisory_xact_lock(%s)", [_lock_key("migration")])
+        if not (version := self._version(connection)):  # again: another replica may have been quicker
+            if not connection.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'timeslip'").fetchall():
+                connection.execute("CREATE SCHEMA timeslip")
+            connection.execute("CREATE TABLE timeslip.format AS SELECT 0 AS version, gen_random_uuid()::text AS id")
+        for statement in (statement for step in MIGRATIONS[version:] for statement in step):
+            connection.execute(statement)
+        connection.execute("UPDATE format SET version = %s", [len(MIGRATIONS)])
+
+    def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        return list(self._session.run((sql.replace("?", "%s"), parameters, False)))
+
+    def write_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> int:
+        return int(self._session.run((sql.replace("?", "%s"), list(rows), True)))
+
+    def transaction(self, *, keep: bool = True) -> AbstractContextManager[None]:
+        return self._session.transaction("BEGIN ISOLATION LEVEL READ COMMITTED", keep=keep, repeatable=True)
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        return self._session.transaction(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", keep=False, repeatable=False
+        )
+
+    def lock(self, key: int | str) -> None:
+        if isinstance(key, int):  # a row's lock, since the server has room for only so many advisory ones
+            self._session.lock("SELECT 1 FROM segments WHERE id = %s FOR UPDATE", key)
+        else:
+            self._session.lock("SELECT pg_advisory_xact_lock(%s)", _lock_key(key))
+
+    def wrote(self, id: bytes) -> None:
+        self._session.wrote(id)
+
+    def new_segment(self) -> int:
+        return int(self._session.run(("SELECT nextval('segment_numbers')", (), False), logged=False)[0][0])
+
+    def segments_were_copied(self) -> None:
+        self.rows("SELECT setval('segment_numbers', greatest(max(id), nextval('segment_numbers'))) FROM segments")
+
+    def add_postings(self, rows: Sequence[tuple[int, str]]) -> None:
+        self.write_many("INSERT INTO postings VALUES (?, array_to_tsvector(string_to_array(?, ' ')))", rows)
+
+    def matching(self, term: str, first: int, stop: int, *, prefix: bool = False) -> list[int]:
+        sql = (
+            "SELECT array_agg(key ORDER BY key) FROM postings WHERE terms @@ ?::text::tsquery AND key >= ? AND key < ?"
+        )
+        return self.rows(sql, [f"'{term}'{':*' * prefix}", first, stop])[0][0] or []
+
+    def postings(self, prefix: str) -> list[tuple[int, str]]:
+        sql = "SELECT key, array_to_string(tsvector_to_array(terms), ' ') FROM postings WHERE terms @@ ?::text::tsquery"
+        return self.rows(sql, [f"'{prefix}':*"])
+
+    def remove_postings(self, prefix: str | None) -> None:
+        if prefix is None:
+            self.rows("TRUNCATE postings")
+        else:
+            self.rows("DELETE FROM postings WHERE terms @@ ?::text::tsquery", [f"'{prefix}':*"])
+
+    def damage(self) -> list[str]:
+        return []  # the server's files are its administrator's to check
+
+    def scrub(self, *, thorough: bool = False) -> list[str]:
+        self.rows("VACUUM entries, passages, postings, marks, heads")
+        return ["PostgreSQL's write-ahead log and replicas, and its files until VACUUM FULL rewrites them"]
+
+    def close(self) -> None:
+        self._session.close()
+
+
+def _lock_key(key: str) -> int:
+    """Advisory locks are shared by all who use the database, so ours are spread over the whole range."""
+    return int.from_bytes(hashlib.sha256(f"timeslip {key!a}".encode()).digest()[:8], signed=True)

@@ -1,0 +1,358 @@
+"""Entries, their ancestry and named heads.
+
+An entry's key is `segment << 32 | depth`. A first child continues its parent's segment and a later child opens a new
+one, so a timeline is a few ranges of keys, and the primary key settles any race for a place.
+"""
+
+import os
+import re
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from time import time as now
+from typing import Any
+
+from timeslip.core.entries import Entry
+from timeslip.database import codec
+from timeslip.database.database import Database
+from timeslip.errors import HeadMoved, NotFound, StoreError
+
+SHORT_ID = 8  # characters: as much of an id as we print, and the least that stands for one
+DEPTH_BITS = 32
+_DEPTH = (1 << DEPTH_BITS) - 1
+COLUMNS = "key, id, parent, conversation, kind, number, base, time, tokens, total, body"
+_SEGMENTS = 1 << 29  # the index needs the other 34 bits of its keys
+_BATCH = 200
+_TIPS = f"""segments s JOIN entries e ON e.key = (
+    SELECT max(key) FROM entries WHERE key BETWEEN (s.id << {DEPTH_BITS}) AND ((s.id << {DEPTH_BITS}) | {_DEPTH})
+)"""
+
+Range = tuple[int, int]  # the first and last key of a timeline's stay in one segment
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A segment, which ends at a leaf."""
+
+    segment: int
+    fork: tuple[int, int] | None  # the segment and depth of the entry that it follows
+    last: int  # the leaf's depth, id, number and time
+    id: str
+    number: int
+    time: float
+
+    @property
+    def size(self) -> int:
+        return self.last - (self.fork[1] if self.fork else -1)
+
+
+def key_of(entry: Entry) -> int:
+    return entry.segment << DEPTH_BITS | entry.depth
+
+
+def _imported(conversation: int) -> str:
+    return f"imported {conversation}"
+
+
+class Tree:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def _select(self, where: str, parameters: Sequence[Any]) -> list[Entry]:
+        return [self._entry(*row) for row in self._db.rows(f"SELECT {COLUMNS} FROM entries WHERE {where}", parameters)]
+
+    def _entry(self, key: int, id: bytes, parent: bytes | None, conversation: int, kind: str, *rest: Any) -> Entry:
+        number, base, time, tokens, total, body = rest
+        try:
+            return codec.entry_from(
+                kind,
+                codec.unpack(body),
+                id=id.hex(),
+                parent=parent.hex() if parent else None,
+                segment=key >> DEPTH_BITS,
+                depth=key & _DEPTH,
+                conversation=conversation,
+                number=number,
+                base=base,
+                time=time,
+                tokens=tokens,
+                total=total,
+            )
+        except (ValueError, LookupError, TypeError, AttributeError, StopIteration, zlib.error) as error:
+            raise StoreError(f"{self._db.location} is damaged: entry {id.hex()} cannot be read ({error})") from error
+
+    def get(self, id: str) -> Entry:
+        if isinstance(id, str) and re.fullmatch("[0-9a-f]{16}", id) and (found := self.many([id])):
+            return found[id]
+        meant = self.starting_with(id) if isinstance(id, str) else []
+        hint = f"; did you mean {meant[0]!r}?" if meant else ""
+        raise NotFound(f"no entry or run has the id {id!r} in {self._db.location}{hint}")
+
+    def many(self, ids: Collection[str]) -> dict[str, Entry]:
+        wanted = [bytes.fromhex(id) for id in ids]
+        batches = (wanted[i : i + _BATCH] for i in range(0, len(wanted), _BATCH))
+        return {e.id: e for batch in batches for e in self._select(f"id IN ({','.join('?' * len(batch))})", batch)}
+
+    def at_key(self, key: int) -> Entry:
+        if found := self._select("key = ?", [key]):
+            return found[0]
+        raise self._missing(key)
+
+    def _missing(self, key: int) -> StoreError:
+        self.require(key >> DEPTH_BITS)
+        return StoreError(f"{self._db.location} is damaged: an entry is missing from segment {key >> DEPTH_BITS}")
+
+    def at(self, segment: int, depth: int) -> Entry:
+        return self.at_key(segment << DEPTH_BITS | depth)
+
+    def _fork_of(self, segment: int) -> int | None:
+        """The key that a segment branches from."""
+        if not (rows := self._db.rows("SELECT fork FROM segments WHERE id = ?", [segment])):
+            raise self._deleted()
+        fork: int | None = rows[0][0]
+        return fork
+
+    def require(self, segment: int) -> None:
+        """Raises `NotFound` if the segment's conversation has been deleted."""
+        self._fork_of(segment)
+
+    def revision(self, segment: int | None = None) -> bytes:
+        """A value that changes when entries do. With `segment`, the same query does the work of `require`."""
+        sql = "SELECT (SELECT value FROM settings WHERE name = 'revision')"
+        parameters = []
+        if segment is not None:
+            sql += " FROM segments WHERE id = ?"
+            parameters.append(segment)
+        if not (rows := self._db.rows(sql, parameters)):
+            raise self._deleted()
+        return bytes(rows[0][0] or b"")
+
+    def revise(self) -> None:
+        self._set("revision", os.urandom(8))
+
+    def _set(self, name: str, value: bytes) -> None:
+        sql = "INSERT INTO settings VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+        self._db.rows(sql, [name, value])
+
+    def _deleted(self) -> NotFound:
+        return NotFound(f"that conversation has been deleted from {self._db.location}")
+
+    def number_at(self, key: int) -> int:
+        if rows := self._db.rows("SELECT number FROM entries WHERE key = ?", [key]):
+            return int(rows[0][0])
+        raise self._missing(key)
+
+    def starting_with(self, prefix: str) -> list[str]:
+        """Two ids at most: enough to tell a unique prefix from an ambiguous one.
+
+        A prefix shorter than we print matches nothing: it is more likely a name, such as a customer's number.
+        """
+        if not re.fullmatch(f"[0-9a-f]{{{SHORT_ID},16}}", prefix):
+            return []
+        bounds = [bytes.fromhex(prefix.ljust(16, digit)) for digit in "0f"]
+        return [id.hex() for (id,) in self._db.rows("SELECT id FROM entries WHERE id BETWEEN ? AND ? LIMIT 2", bounds)]
+
+    def add(self, entry: Entry, parent: Entry | None) -> Entry:
+        """Write `entry`, inside a transaction, and return it with its place."""
+        if parent is None:
+            segment = conversation = self._new_segment()
+            self._db.rows("INSERT INTO segments VALUES (?, ?, NULL)", [segment, conversation])
+        else:
+            segment, conversation = parent.segment, parent.conversation
+            self._db.lock(conversation)
+            there = self._db.rows("SELECT key FROM entries WHERE key IN (?, ?)", [key_of(parent), key_of(parent) + 1])
+            if not there:
+                raise self._deleted()
+            if len(there) > 1:
+                segment = self._new_segment()
+                self._db.rows("INSERT INTO segments VALUES (?, ?, ?)", [segment, conversation, key_of(parent)])
+        entry = replace(entry, segment=segment, conversation=conversation)
+        ids = bytes.fromhex(entry.id), bytes.fromhex(parent.id) if parent else None
+        content = (
+            codec.kind_of(entry),
+            entry.number,
+            entry.base,
+            entry.time,
+            entry.tokens,
+            entry.total,
+            codec.pack(codec.content_of(entry)),
+        )
+        sql = f"INSERT INTO entries ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        self._db.rows(sql, [key_of(entry), *ids, conversation, *content])
+        self._db.wrote(ids[0])
+        return entry
+
+    def _new_segment(self) -> int:
+        if (segment := self._db.new_segment()) >= _SEGMENTS:
+            raise StoreError(f"{self._db.location} has had {_SEGMENTS - 1:,} branches, its limit: start another store")
+        return segment
+
+    def overwrite(self, entry: Entry) -> None:
+        self._db.rows("UPDATE entries SET body = ? WHERE key = ?", [codec.pack(codec.content_of(entry)), key_of(entry)])
+
+    def lineage(self, head: Entry, *, since: int = 0) -> list[Range]:
+        """The timeline that ends at `head`, from the depth `since`, oldest first."""
+        ranges: list[Range] = []
+        last: int | None = key_of(head)
+        while last is not None and last & _DEPTH >= since:
+            fork = self._fork_of(last >> DEPTH_BITS)
+            first_depth = max(since, 0 if fork is None else (fork & _DEPTH) + 1)
+            ranges.append((last & ~_DEPTH | first_depth, last))
+            last = fork
+        return ranges[::-1]
+
+    def walk(self, head: Entry, *, since: int = 0, kinds: Sequence[str] = ()) -> Iterator[Entry]:
+        for first, last in self.lineage(head, since=since):
+            yield from self.scan(first, last, kinds)
+
+    def scan(self, first: int, last: int, kinds: Sequence[str] = ()) -> Iterator[Entry]:
+        """Entries of one segment. They are read in batches, so it raises `NotFound` if a deletion came in between."""
+        segment = first >> DEPTH_BITS
+        only = f"AND kind IN ({','.join('?' * len(kinds))})" if kinds else ""
+        while first <= last:
+            batch = self._select(f"key BETWEEN ? AND ? {only} ORDER BY key LIMIT {_BATCH}", [first, last, *kinds])
+            yield from batch
+            first = key_of(batch[-1]) + 1 if len(batch) == _BATCH else last + 1
+        self.require(segment)
+
+    def tip(self, entry: Entry) -> Entry:
+        """Where the branch that first went on from `entry` ends."""
+        sql = "SELECT max(key) FROM entries WHERE key BETWEEN ? AND ?"
+        [(key,)] = self._db.rows(sql, [key_of(entry), key_of(entry) | _DEPTH])
+        if key is None:
+            raise self._missing(key_of(entry))
+        return self.at_key(key)
+
+    def latest(self, head: Entry, kind: str) -> Entry | None:
+        if codec.kind_of(head) == kind:
+            return head
+        for first, last in reversed(self.lineage(head)):
+            if found := self._select("key BETWEEN ? AND ? AND kind = ? ORDER BY key DESC LIMIT 1", [first, last, kind]):
+                return found[0]
+        return None
+
+    def holds(self, head: Entry, entry: Entry) -> bool:
+        ranges = self.lineage(head, since=entry.depth)
+        return bool(ranges) and ranges[0][0] == key_of(entry)
+
+    def fork(self, a: Entry, b: Entry) -> Entry | None:
+        """The last entry that two timelines share."""
+        shared = None
+        for (first, last), (other_first, other_last) in zip(self.lineage(a), self.lineage(b), strict=False):
+            if first == other_first:
+                shared = min(last, other_last)
+        return None if shared is None else self.at_key(shared)
+
+    def message(self, head: Entry, number: int) -> Entry:
+        """The timeline's message with this number, found by bisection: numbers never fall along a timeline."""
+        if isinstance(number, bool) or not 1 <= number <= head.number:
+            raise NotFound(f"there is no message {number}: this timeline has {head.number}")
+        low, high = next(span for span in self.lineage(head, since=number) if self.number_at(span[1]) >= number)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (low, middle) if self.number_at(middle) >= number else (middle + 1, high)
+        return self.at_key(low)
+
+    def conversations(self) -> list[tuple[int, int]]:
+        """Each conversation's number and the key of its newest entry, newest first."""
+        sql = f"SELECT s.conversation, e.key FROM {_TIPS} ORDER BY e.time DESC, e.key DESC"
+        newest: dict[int, int] = {}
+        for conversation, key in self._db.rows(sql):
+            newest.setdefault(conversation, key)
+        return list(newest.items())
+
+    def note_import(self, entries: Iterable[Entry]) -> None:
+        """Record that these entries' conversations were imported now, since the entries keep their own times."""
+        for conversation in {entry.conversation for entry in entries}:
+            self._set(_imported(conversation), str(now()).encode())
+
+    def last_active(self, conversation: int) -> float | None:
+        """When it was last written to or imported. None if it has been deleted."""
+        times = [branch.time for branch in self.branches(conversation)]
+        for (value,) in self._db.rows("SELECT value FROM settings WHERE name = ?", [_imported(conversation)]):
+            times.append(float(value))
+        return max(times, default=None)
+
+    def segments(self, conversation: int) -> list[int]:
+        return [
+            id for (id,) in self._db.rows("SELECT id FROM segments WHERE conversation = ? ORDER BY id", [conversation])
+        ]
+
+    def everything(self, conversation: int, *, kinds: Sequence[str] = ()) -> Iterator[Entry]:
+        """The whole tree, parents before their children."""
+        for segment in self.segments(conversation):
+            yield from self.segment(segment, kinds)
+
+    def segment(self, segment: int, kinds: Sequence[str] = ()) -> Iterator[Entry]:
+        return self.scan(segment << DEPTH_BITS, segment << DEPTH_BITS | _DEPTH, kinds)
+
+    def branches(self, conversation: int) -> list[Branch]:
+        sql = f"SELECT s.id, s.fork, e.key, e.id, e.number, e.time FROM {_TIPS} WHERE s.conversation = ? ORDER BY s.id"
+        return [
+            Branch(segment, fork and (fork >> DEPTH_BITS, fork & _DEPTH), key & _DEPTH, id.hex(), number, time)
+            for segment, fork, key, id, number, time in self._db.rows(sql, [conversation])
+        ]
+
+    def sizes(self, head: Entry, step: int) -> Iterator[tuple[str, int, str, int, int, int]]:
+        """For every `step` entries: the last one's id, depth and kind, the least and most in view, and the total."""
+        sql = """
+            SELECT e.id, e.key, e.kind, low, high, e.total FROM entries e JOIN (
+                SELECT max(key) AS last, min(tokens) AS low, max(tokens) AS high FROM entries
+                WHERE key BETWEEN ? AND ? GROUP BY key / ?
+            ) AS groups ON e.key = last ORDER BY e.key
+        """
+        for first, last in self.lineage(head):
+            for id, key, *rest in self._db.rows(sql, [first, last, step]):
+                yield id.hex(), key & _DEPTH, *rest
+
+    def newest(self, conversation: int) -> Entry:
+        sql = f"SELECT e.key FROM {_TIPS} WHERE s.conversation = ? ORDER BY e.time DESC, e.key DESC LIMIT 1"
+        if not (rows := self._db.rows(sql, [conversation])):
+            raise self._deleted()
+        return self.at_key(rows[0][0])
+
+    def remove(self, conversation: int) -> None:
+        """Inside a transaction. Segments' numbers are never used again."""
+        for segment in self.segments(conversation):
+            keys = [segment << DEPTH_BITS, segment << DEPTH_BITS | _DEPTH]
+            self._db.rows("DELETE FROM entries WHERE key BETWEEN ? AND ?", keys)
+            self._db.rows("DELETE FROM marks WHERE entry BETWEEN ? AND ?", keys)
+            self._db.rows("DELETE FROM heads WHERE entry BETWEEN ? AND ?", keys)
+        self._db.rows("DELETE FROM segments WHERE conversation = ?", [conversation])
+        self._db.rows("DELETE FROM settings WHERE name = ?", [_imported(conversation)])
+
+    def names(self, conversation: int) -> dict[str, str]:
+        """Each of its names, with the id of that head."""
+        sql = f"""
+            SELECT h.name, e.id FROM segments s
+            JOIN heads h ON h.entry BETWEEN (s.id << {DEPTH_BITS}) AND ((s.id << {DEPTH_BITS}) | {_DEPTH})
+            JOIN entries e ON e.key = h.entry WHERE s.conversation = ?
+        """
+        return {name: id.hex() for name, id in sorted(self._db.rows(sql, [conversation]))}
+
+    def names_like(self, part: str, limit: int) -> list[str]:
+        sql = "SELECT name FROM heads WHERE replace(lower(name), lower(?), '') != lower(name) ORDER BY name LIMIT ?"
+        return [name for (name,) in self._db.rows(sql, [part, limit])] if part.isprintable() else []
+
+    def named(self, name: str) -> Entry | None:
+        rows = self._db.rows("SELECT entry FROM heads WHERE name = ?", [name]) if name.isprintable() else []
+        return self.at_key(rows[0][0]) if rows else None
+
+    def put(self, name: str, entry: Entry) -> None:
+        """Point a name at an entry, wherever it was."""
+        sql = "INSERT INTO heads (name, entry) VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET entry = excluded.entry"
+        self._db.rows(sql, [name, key_of(entry)])
+
+    def rename(self, old: str, new: str) -> None:
+        self._db.rows("UPDATE heads SET name = ? WHERE name = ?", [new, old])
+
+    def move(self, name: str, old: Entry | None, new: Entry) -> None:
+        """Compare and swap, inside a transaction."""
+        if old is None:
+            sql, values = "INSERT INTO heads (entry, name) VALUES (?, ?) ON CONFLICT DO NOTHING", [key_of(new), name]
+        else:
+            # It may be there already, if a commit is being repeated after a dropped connection.
+            sql = "UPDATE heads SET entry = ? WHERE name = ? AND entry IN (?, ?)"
+            values = [key_of(new), name, key_of(old), key_of(new)]
+        if not self._db.write_many(sql, [values]):
+            raise HeadMoved(f"another writer moved the timeline {name!r}; open it again to go on from its new head")

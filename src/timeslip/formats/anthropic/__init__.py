@@ -1,0 +1,1 @@
+"""Anthropic Messages: its messages, its stream, and its dialect through the proxy."""

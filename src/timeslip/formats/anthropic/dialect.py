@@ -1,0 +1,118 @@
+"""Anthropic Messages through the proxy."""
+
+from typing import Any
+
+from timeslip.core.message import Json
+from timeslip.formats.anthropic.messages import remarked
+from timeslip.formats.contract import Dialect
+
+_BILLING = "x-anthropic-billing-header:"  # opens a system block that Claude Code changes with every request
+_ERRORS = {400: "invalid_request_error", 413: "request_too_large"}
+
+
+def _billing(body: Json) -> list[Json]:
+    match body.get("system"):
+        case [{"text": str(text)} as block, *_] if text.startswith(_BILLING):
+            return [block]
+    return []
+
+
+def _system(body: Json) -> Any:
+    return body["system"][1:] if _billing(body) else body.get("system")
+
+
+def _structured(body: Json) -> bool:
+    match body:
+        case (
+            {"output_format": dict()}
+            | {"output_config": {"format": dict()}}
+            | {"messages": [*_, {"role": "assistant"}]}
+        ):
+            return True
+    return False
+
+
+def _caches(body: Json) -> bool:
+    """Cache writes cost more, so we place marks only for a client that does."""
+    lists = [body.get("tools"), body.get("system"), *(message["content"] for message in reversed(body["messages"]))]
+    return any(block.get("cache_control") for blocks in lists if isinstance(blocks, list) for block in blocks)
+
+
+def _outgoing(body: Json, request: Json) -> Json:
+    if body.get("cache_control") or not _caches(body):
+        request = remarked(request, body.get("cache_control"))
+    if billing := _billing(body):
+        request["system"] = billing + request.get("system", [])
+    elif isinstance(body.get("system"), str) and [len(block) for block in request.get("system", [])] == [2]:
+        request["system"] = body["system"]
+    others = {key: value for key, value in body.items() if key not in ("system", "tools")}
+    return others | request
+
+
+def _is_ours(block: Json, ours: tuple[str, ...]) -> bool:
+    return block.get("type") == "tool_use" and block.get("name") in ours
+
+
+class _Splice:
+    def __init__(self, body: Json, ours: tuple[str, ...]) -> None:
+        self._ours = ours
+        self._places: dict[int, int] = {}  # this round's blocks, with the index that the client knows each by
+        self._blocks = 0
+        self._started = False
+        self._usage: Json = {}  # of a later round, whose start the client is not sent
+
+    def take(self, event: Json) -> list[Json]:
+        match event:
+            case {"type": "message_start", "message": message}:
+                self._places = {}
+                if self._started:
+                    self._usage = message.get("usage") or {}
+                    return []
+                self._started, self._blocks = True, len(message.get("content") or [])
+            case {"type": "content_block_start", "index": index, "content_block": block}:
+                if not _is_ours(block, self._ours):
+                    self._places[index], self._blocks = self._blocks, self._blocks + 1
+        if "index" not in event:
+            return [event]
+        return [event | {"index": self._places[event["index"]]}] if event["index"] in self._places else []
+
+    def end(self, ending: list[Json], *, last: bool) -> list[Json]:
+        for event in ending:
+            if self._usage and event.get("type") == "message_delta":
+                reported = {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
+                event["usage"] = self._usage | reported
+        return [sent for event in ending for sent in self.take(event)] if last else []
+
+    def failure(self, error: Json) -> Json:
+        return {"type": "error", "error": error}
+
+
+def _shown(rounds: list[list[Json]], ours: tuple[str, ...]) -> list[Json]:
+    blocks = [block for [message] in rounds for block in message["content"] if not _is_ours(block, ours)]
+    return [{"role": "assistant", "content": blocks}]
+
+
+def _error(status: int, message: str) -> Json:
+    return {"type": "error", "error": {"type": _ERRORS.get(status, "api_error"), "message": message}}
+
+
+DIALECT = Dialect(
+    format="anthropic",
+    route="/messages",
+    history="messages",
+    named_events=True,
+    unmanageable=lambda _: None,
+    system=_system,
+    tools=lambda body: body.get("tools"),
+    structured=_structured,
+    outgoing=_outgoing,
+    replies=lambda response: [response],
+    ends=lambda event: event.get("type") == "message_delta",
+    splice=_Splice,
+    shown=_shown,
+    response=lambda last, shown, _: last | {"content": shown[0]["content"]},
+    error=_error,
+    overflow=lambda tokens, limit, items: _error(
+        400, f"prompt is too long: {tokens} tokens > {limit} maximum. {items}"
+    ),
+)

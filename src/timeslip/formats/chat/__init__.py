@@ -1,0 +1,1 @@
+"""OpenAI Chat Completions: its messages, its stream, and its dialect through the proxy."""

@@ -1,0 +1,1 @@
+"""OpenAI Responses: its messages, its stream, and its dialect through the proxy."""

@@ -1,0 +1,134 @@
+"""OpenAI Responses through the proxy."""
+
+from typing import Any
+
+from timeslip.core.message import Json
+from timeslip.formats import cache_marks
+from timeslip.formats.chat import dialect as chat
+from timeslip.formats.contract import Dialect
+
+_SECRET = ("authorization", "headers", "server_url")
+_OPENINGS = ("response.created", "response.in_progress", "response.queued")
+
+
+def _unmanageable(body: Json) -> str | None:
+    for field in ("previous_response_id", "conversation", "background"):
+        if body.get(field):
+            return f"the provider holds the history ({field})"
+    items = body.get("input")
+    if isinstance(items, list) and any(isinstance(i, dict) and i.get("type") == "item_reference" for i in items):
+        return "the provider holds the history (item_reference)"
+    return None
+
+
+def _tools(body: Json) -> Any:
+    """A remote MCP server's definition holds its credentials."""
+    if not isinstance(tools := body.get("tools"), list):
+        return tools
+    return [{k: v for k, v in tool.items() if k not in _SECRET} if isinstance(tool, dict) else tool for tool in tools]
+
+
+def _outgoing(body: Json, request: Json) -> Json:
+    if theirs := body.get("tools"):
+        request["tools"][: len(theirs)] = theirs
+    if isinstance(body["input"], list):
+        request["input"] = cache_marks.moved(body["input"], request["input"], "input_text")
+    return {key: value for key, value in body.items() if key != "tools"} | request
+
+
+def _structured(body: Json) -> bool:
+    match body:
+        case {"text": {"format": {"type": "json_schema" | "json_object"}}}:
+            return True
+    return False
+
+
+def _is_ours(item: Json, ours: tuple[str, ...]) -> bool:
+    return item.get("type") in ("function", "function_call") and item.get("name") in ours
+
+
+def _response(last: Json, shown: list[Json], ours: tuple[str, ...]) -> Json:
+    """A response repeats the request's tools."""
+    tools = {"tools": [tool for tool in last["tools"] if not _is_ours(tool, ours)]} if last.get("tools") else {}
+    return last | tools | {"output": shown}
+
+
+class _Splice:
+    def __init__(self, body: Json, ours: tuple[str, ...]) -> None:
+        self._ours = ours
+        # A client may go on from a stored response by its id, and only the last round's holds the whole turn.
+        self._same_id = body.get("store") is False
+        self._id: Any = None
+        self._earlier: list[Json] = []  # the items of earlier rounds
+        self._done: list[Json] = []
+        self._places: dict[Any, int] = {}  # this round's items, with the index that the client knows each by
+        self._current: Any = None  # some servers give no index, and mean the latest item
+        self._items = self._sent = 0
+        self._later_round = False
+
+    def take(self, event: Json) -> list[Json]:
+        kind = event.get("type")
+        if kind in _OPENINGS and self._later_round:
+            return []
+        if kind == "response.output_item.added":
+            self._current = event.get("output_index", object())
+        place = event.get("output_index", self._current)
+        if isinstance(item := event.get("item"), dict) and not _is_ours(item, self._ours):
+            if place not in self._places:
+                self._places[place], self._items = self._items, self._items + 1
+            self._done += [item] if kind == "response.output_item.done" else []
+        if {"output_index", "item", "item_id"} & event.keys():
+            if place not in self._places or (item and _is_ours(item, self._ours)):
+                return []
+            event["output_index"] = self._places[place]
+        if isinstance(response := event.get("response"), dict):
+            self._id = self._id or response.get("id")
+            output = self._earlier + _shown([response.get("output") or []], self._ours)
+            event["response"] = _response(response, output, self._ours) | ({"id": self._id} if self._same_id else {})
+        return [self._numbered(event) if "sequence_number" in event else event]
+
+    def _numbered(self, event: Json) -> Json:
+        self._sent += 1
+        return event | {"sequence_number": self._sent - 1}
+
+    def end(self, ending: list[Json], *, last: bool) -> list[Json]:
+        if last:
+            return [sent for event in ending for sent in self.take(event)]
+        self._earlier += self._done
+        self._done, self._places, self._later_round = [], {}, True
+        return []
+
+    def failure(self, error: Json) -> Json:
+        # The API documents these fields at the top, and the SDK raises only if they are under `error`.
+        return self._numbered(
+            {key: error.get(key) for key in ("code", "message", "param")} | {"type": "error", "error": error}
+        )
+
+
+def _shown(rounds: list[list[Json]], ours: tuple[str, ...]) -> list[Json]:
+    """An item with no type is our own record of an empty output."""
+    return [item for items in rounds for item in items if item.get("type") and not _is_ours(item, ours)]
+
+
+def _overflow(tokens: int, limit: int, items: str) -> Json:
+    return chat.error(400, f"Your input exceeds the context window of this model. {items}", "context_length_exceeded")
+
+
+DIALECT = Dialect(
+    format="responses",
+    route="/responses",
+    history="input",
+    named_events=True,
+    unmanageable=_unmanageable,
+    system=lambda body: body.get("instructions"),
+    tools=_tools,
+    structured=_structured,
+    outgoing=_outgoing,
+    replies=lambda response: response["output"],
+    ends=lambda event: event.get("type") in ("response.completed", "response.incomplete"),
+    splice=_Splice,
+    shown=_shown,
+    response=_response,
+    error=chat.error,
+    overflow=_overflow,
+)

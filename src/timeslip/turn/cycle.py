@@ -1,0 +1,179 @@
+"""The request cycle: prepare, begin a turn, and record that it was answered or refused.
+
+Nothing here knows the network or `async`. A door sends `turn.request()` in its own way, and decides when tools run.
+"""
+
+import time
+from dataclasses import dataclass
+
+from timeslip.core import wording
+from timeslip.core.entries import Eviction, Reminder, RunEnd, Stop, Trace, new_id
+from timeslip.core.eviction import evict
+from timeslip.core.items import insert, role
+from timeslip.core.message import Call, Format, Json, Message, Reply, Usage
+from timeslip.core.view import View
+from timeslip.errors import BudgetTooSmall, ContextOverflow, InvalidInput, ModelError
+from timeslip.formats import accept
+from timeslip.formats.anthropic.messages import without_thinking_mode
+from timeslip.formats.render import Rendering
+from timeslip.timeline.head import Head
+from timeslip.turn import calibration
+
+_REMIND_AT = 0.75  # of the budget
+
+
+def prepare(head: Head) -> None:
+    """Every policy that writes before a request. So far there is one: tell the model, once, that a cut is near."""
+    view = head.fresh()
+    budget, prefix = view.setup.budget, view.setup.memory
+    if budget is None or prefix is None or view.tokens < budget * _REMIND_AT:
+        return
+    if view.tail.open or view.ends_with_reply or any(role(item) == "warning" for item in view.items):
+        return
+    reminded = view.inserting(insert("warning", wording.warning(prefix), view.number, view.count))
+    if reminded.fits:
+        head.write(Reminder(), reminded)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A model's reply, checked."""
+
+    messages: list[Message]
+    usage: Usage | None
+    truncated: bool
+
+    @classmethod
+    def of(cls, reply: Reply, format: Format, model: str) -> "Answer":
+        """Raises `ModelError` if it is not a reply that we can store."""
+        try:
+            messages = [accept(piece, format) for piece in reply.messages]
+        except InvalidInput as error:
+            raise ModelError(f"{model} sent a {error}") from None
+        if {message.role for message in messages} != {"assistant"}:
+            raise ModelError(f"{model} did not answer as the assistant")
+        return cls(messages, reply.usage, reply.truncated)
+
+    @property
+    def text(self) -> str:
+        return "".join(message.speech for message in self.messages)
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for message in self.messages for call in message.calls]
+
+    @property
+    def stop(self) -> Stop:
+        """Calls are to be run only if this is "calls": those of a reply that was cut off may be half written."""
+        if self.truncated:
+            return "max_tokens"
+        if self.calls:
+            return "calls"
+        return "answer"
+
+
+class RunLog:
+    """What the turns of one run add up to, and the entry that closes it.
+
+    A run is a prompt and all that leads to its answer or, where a client runs the tools, one of its requests. `id` is
+    known from the start. However a run ends, `close` writes one entry, with the trace of any request left unanswered.
+    """
+
+    def __init__(self, head: Head, door: str, *, id: str = "", parent: str | None = None) -> None:
+        self.head = head
+        self.id = id or new_id()
+        self.door = door
+        self.parent = parent
+        self.usage = Usage()
+        self.peak = 0  # the largest request, by the provider's count where it gives one
+        self.waiting: Turn | None = None  # the latest request, until it is answered
+
+    def close(self, stop: Stop, error: str | None = None) -> None:
+        if self.head.entry.id == self.id:
+            return
+        trace = None
+        if self.waiting:
+            trace = self.waiting.trace(error=error or stop)
+        self.head.write(RunEnd(stop, self.door, self.parent, error), id=self.id, trace=trace)
+
+
+class Turn:
+    """One request to a model: what to send, and the record of what came of it.
+
+    `Agent`, the proxy, the adapters and `Memory` all drive this, so they calibrate, stop and retry alike. The request
+    fits the budget and can be rebuilt later from its trace. With `verbatim` the door sends a request of its own, so
+    there is no digest to check that against, and nothing that we could shorten.
+    """
+
+    def __init__(self, run: RunLog, *, view: View | None = None, verbatim: bool = False) -> None:
+        self.run = run
+        self.model = run.head.view.setup.model or ""
+        self._verbatim = verbatim
+        self._may_retry = not verbatim
+        self._begin(view or run.head.view)
+
+    def _begin(self, view: View) -> None:
+        self.view = view
+        self._at = self.run.head.entry.id
+        self._digest = ""
+        if not self._verbatim:
+            self.rendering = Rendering(view)
+            self._digest = self.rendering.digest
+        self._started = time.monotonic()
+        self.run.waiting = self
+
+    def request(self) -> Json:
+        """The system text, tools and messages, as arguments for the provider's SDK."""
+        request = self.rendering.request()
+        self.rendering.report()
+        return request
+
+    @property
+    def lost_thinking(self) -> bool:
+        """Whether the model is to go on with a turn that does not open with its thinking, as after a cut."""
+        return self.rendering.lost_thinking
+
+    def allowed(self, parameters: Json) -> Json:
+        """The caller's other parameters, less any that this request may not carry."""
+        if self.view.setup.format == "anthropic" and self.lost_thinking:
+            return without_thinking_mode(parameters)
+        return parameters
+
+    def answered(self, answer: Answer, *, end: bool = False) -> None:
+        """One commit: the reply with its trace, what its usage teaches, and with `end` the run's last entry."""
+        head = self.run.head
+        meter = calibration.meter_after(self.view, self.count(answer), self.model)
+        with head.writing():
+            head.append(answer.messages[0], trace=self.trace(usage=answer.usage), meter=meter)
+            for message in answer.messages[1:]:
+                head.append(message)
+            if end:
+                self.run.close(answer.stop)
+
+    def refused(self, error: BaseException) -> bool:
+        """Whether this is now a shorter request, worth sending. Otherwise the error goes into the run's last entry.
+
+        Errors are stored, so a door takes out any words that may quote a key.
+        """
+        if not (self._may_retry and isinstance(error, ContextOverflow)):
+            return False
+        self._may_retry = False
+        try:
+            shorter = evict(self.view, self.view.tokens * 3 // 4)
+        except BudgetTooSmall:
+            return False
+        head = self.run.head
+        head.write(Eviction(max(0, self.view.tokens - shorter.tokens)), shorter, trace=self.trace(error=str(error)))
+        self._begin(head.view)
+        return True
+
+    def count(self, answer: Answer) -> int:
+        """Add an answer to the run's totals. Returns the size of its request by the provider's count, or 0."""
+        reported = calibration.prompt_size(answer.messages, answer.usage)
+        self.run.usage += answer.usage or Usage()
+        self.run.peak = max(self.run.peak, reported or self.view.tokens)
+        self.run.waiting = None
+        return reported
+
+    def trace(self, *, usage: Usage | None = None, error: str | None = None) -> Trace:
+        return Trace(self._at, self._digest, self.model, round(time.monotonic() - self._started, 3), usage, error)

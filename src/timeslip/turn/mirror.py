@@ -1,0 +1,271 @@
+"""Keeping a tree in step with a client that has its own history, and sends all of it every time."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any
+
+from timeslip.core.entries import Entry, RunEnd, Said, Setup, Stop, Trace
+from timeslip.core.message import Format, Json, Message, Text, Thinking
+from timeslip.core.tokens import part_tokens
+from timeslip.core.view import View
+from timeslip.errors import InvalidInput, TimeslipWarning
+from timeslip.formats import accept
+from timeslip.formats.fingerprint import Likeness, Shortcuts, digest, plain, roll
+from timeslip.timeline.forest import Forest, is_name
+from timeslip.timeline.head import Head
+from timeslip.timeline.marks import Marks
+from timeslip.turn import tools
+from timeslip.turn.cycle import Answer, RunLog, Turn, prepare
+
+_TASK_MESSAGES = 3
+_LONGEST_NAME = 180  # which leaves room for a tenant
+
+
+@dataclass(frozen=True)
+class Client:
+    """Whose history it is, and how to recognise it."""
+
+    owner: str = ""  # no two owners share a conversation
+    name: str | None = None  # of the conversation, if the client gives one
+    likeness: Likeness = "usual"
+    any_system: bool = False  # whether a conversation with no name stays the same one when its system text changes
+    # Signed thinking that we did not see written was signed for some other context than ours, so it is hidden.
+    trusted: bool = False
+
+
+class Mirror:
+    """One store, as the clients of one door see it. The proxy and each adapter have one, which threads may share.
+
+    A history is known by a rolling hash, under which a mark files the entry that it led to. The longest part that has
+    a mark is the parent, so an edit is a branch and a retry adds nothing. What the client never sees, such as cuts and
+    rounds of our own tools, lies on the timeline between its messages. A match is exact: a false one would leak.
+    Many chats open alike, so one with no name is known only from its first reply on.
+    """
+
+    def __init__(self, forest: Forest, door: str) -> None:
+        self.forest = forest
+        self.door = door
+        self.marks = Marks(forest)
+        self._shortcuts = Shortcuts()
+
+    def keyed(self, value: Any) -> bytes:
+        """A hash that only this store can make."""
+        return digest(value, self.marks.secret)
+
+    def storable(self, name: str) -> str:
+        """A client's name for a conversation, or a hash of it if it cannot be a timeline's."""
+        if is_name(name) and len(name) <= _LONGEST_NAME:
+            return name
+        return self.keyed(name).hex()
+
+    def follow(self, client: Client, setup: Setup, history: list[Json], *, asking: bool = True) -> "ClientRun":
+        """Record what is new in `history`, and return the run that answers it.
+
+        Without `asking`, no request is to follow, so `setup` is only for a conversation that is new.
+        Raises `InvalidInput` or `BudgetTooSmall`, storing nothing.
+        """
+        opening = list(takewhile(lambda raw: _is_system_text(raw, setup.format), history))
+        setup, history = replace(setup, opening=plain(opening)), history[len(opening) :]
+        system = ""
+        if not (client.name or client.any_system):
+            system = setup.system_text.strip()
+            if not history:
+                raise InvalidInput("it has no messages")
+        seed = self.keyed([self.door, client.owner, client.likeness, setup.format, client.name, system])
+        hashes = self._shortcuts.chain(seed, history, setup.format, client.likeness)
+        lock = seed
+        if not client.name:
+            lock = self.keyed([seed.hex(), history[:1]])
+        with self.forest.transaction(lock.hex()):
+            run, known = self._find(client, setup, history, seed, hashes)
+            with run.head.writing():
+                if not asking:
+                    setup = replace(run.head.view.setup, opening=setup.opening)
+                run.head.configure(setup)
+                for raw in history[known:]:
+                    run.take(accept(raw, setup.format))
+                if asking:
+                    prepare(run.head)
+                run.ready()
+        return run
+
+    def _find(
+        self, client: Client, setup: Setup, history: list[Json], seed: bytes, hashes: dict[int, bytes]
+    ) -> tuple["ClientRun", int]:
+        """A run at the end of the longest known part of `history`, and how many messages that is."""
+        least = 0
+        if not client.name:
+            least = _through_first_reply(history)
+        first_request = least > len(history)
+        if first_request:
+            found = self._claim_failed(hashes[len(history)], len(history))
+        else:
+            found = self._longest(hashes, least)
+            if not found and 0 not in hashes:  # the shortcuts covered only its end
+                hashes = self._shortcuts.chain(seed, history, setup.format, client.likeness, whole=True)
+                found = self._longest(hashes, least)
+        if found:
+            entry, known = found
+            head = Head(self.forest, self.forest.point(entry))
+            return ClientRun(self, client, head, hashes[known], first_request, recognised=True), known
+        head = Head.start(self.forest, setup)
+        # Marked at once, so that it is known for a client's. With a name, even an edit of its opening is a branch.
+        self.marks.put(seed if client.name else self.keyed(head.entry.id), head.entry)
+        return ClientRun(self, client, head, seed, first_request, recognised=bool(client.name)), 0
+
+    def _longest(self, hashes: dict[int, bytes], least: int) -> tuple[Entry, int] | None:
+        hashes = {count: hash for count, hash in hashes.items() if count >= least}
+        if not (found := self.marks.last(list(hashes.values()))):
+            return None
+        marked, entry = found
+        return entry, min(count for count, hash in hashes.items() if hash == marked)  # thinking adds nothing to a hash
+
+    def _claim_failed(self, hash: bytes, count: int) -> tuple[Entry, int] | None:
+        """The conversation of a first request that had no answer. Only one retry gets it."""
+        if not (entry := self.marks.get(self.retry_of(hash))):
+            return None
+        self.marks.drop(self.retry_of(hash))
+        return entry, count
+
+    def retry_of(self, hash: bytes) -> bytes:
+        return self.keyed(["retry", hash.hex()])
+
+
+def _through_first_reply(history: list[Json]) -> int:
+    """How many messages it takes to reach the first reply to a prompt: one more than there are, if there is none."""
+    prompted = False
+    for count, raw in enumerate(history, 1):
+        if raw.get("role") == "user":
+            prompted = True
+        elif prompted and raw.get("role", "assistant") == "assistant" and raw.get("type") != "reasoning":
+            return count
+    return len(history) + 1
+
+
+def _is_system_text(raw: Any, format: Format) -> bool:
+    if format == "anthropic" or not isinstance(raw, dict) or raw.get("role") not in ("system", "developer"):
+        return False
+    if format == "responses" and raw.get("type") == "additional_tools":  # Codex opens its input with its tools
+        return isinstance(raw.get("tools"), list) and "content" not in raw
+    return "content" in raw and all(isinstance(part, Text) for part in accept(raw, format).parts)
+
+
+def _signed(message: Message) -> bool:
+    return any(isinstance(part, Thinking) and (part.bound or message.format == "responses") for part in message.parts)
+
+
+def _sets_the_task(message: Message, view: View) -> bool:
+    """An eviction keeps the first prompt. Coding agents spread theirs over a few messages, in either order."""
+    if not 0 < view.number < _TASK_MESSAGES or any(item.message.role == "assistant" for item in view.shown):
+        return False
+    small = view.room is not None and sum(part_tokens(part, view.count) for part in message.parts) <= view.room // 3
+    return small and message.role in ("user", "system")
+
+
+class ClientRun(RunLog):
+    """One of a client's requests. As it closes, it leaves the mark by which the client's next one will be known."""
+
+    def __init__(
+        self, mirror: Mirror, client: Client, head: Head, hash: bytes, first_request: bool, *, recognised: bool
+    ) -> None:
+        super().__init__(head, mirror.door)
+        self._mirror = mirror
+        self._client = client
+        self._hash = hash  # of the client's history so far
+        self._first_request = first_request  # of a chat with no name, and so perhaps the same as another's
+        self._recognised = recognised  # if not, its history may open with examples that other chats have too
+        self._asked = head.entry  # where that history ends
+
+    def take(self, message: Message) -> None:
+        """Append one of the client's messages."""
+        head, before = self.head, self._hash
+        self._hash = self._after([message])
+        thinking = self._client.trusted or not _signed(message)
+        said = head.append(message, strays=True, thinking=thinking, pin=_sets_the_task(message, head.view)).body
+        if isinstance(said, Said) and any(said.answers):
+            try:
+                tools.take_effect(head, said)
+            except InvalidInput as error:  # the client has since changed its setup, and must not be left stuck
+                warnings.warn(f"a fold or a table update was not applied: {error}", TimeslipWarning, stacklevel=1)
+        if self._recognised and self._hash != before:
+            self._mirror.marks.put(self._hash, head.entry)
+
+    def ready(self) -> None:
+        """A retry starts from here, past any new setup and reminder."""
+        self._asked = self.head.entry
+        if not self._first_request:
+            self._mirror.marks.put(self._hash, self._asked)
+
+    def answer(self, turn: Turn, answer: Answer) -> None:
+        """Record a reply whose calls to our tools the client will not see, and answer those."""
+        head = self.head
+        with head.writing():
+            turn.answered(answer)
+            for call in answer.calls:
+                if head.view.setup.our_tool(call.name):
+                    tools.add_result(head, call, tools.answer(head, call))
+        if answer.calls and not head.view.tail.open:  # a fold may touch files, and so only once all this is on disk
+            tools.close_round(head)
+            prepare(head)
+
+    def finish(self, turn: Turn, answer: Answer, shown: Sequence[Message] | None = None) -> None:
+        """Record the last reply.
+
+        A door that hides our tools gives `shown`: the whole run as its client is given it, and will send it back.
+        """
+        hash = self._after(answer.messages if shown is None else shown)
+        with self.head.writing():
+            if trace := self._join_earlier(turn, answer, hash):
+                turn.count(answer)
+                self.head.write(RunEnd(answer.stop, self.door), id=self.id, trace=trace)
+            elif shown is not None and answer.stop == "calls":
+                self.answer(turn, answer)
+            else:
+                turn.answered(answer)
+            self.close(answer.stop)
+            if hash != self._hash:
+                self._mirror.marks.put(hash, self.head.entry)
+
+    def close(self, stop: Stop, error: str | None = None) -> None:
+        head = self.head
+        with head.writing():
+            super().close(stop, error)
+            if head.entry.number == self._asked.number:  # a retry need not be a branch, and keeps any eviction
+                hash = self._mirror.retry_of(self._hash) if self._first_request else self._hash
+                self._mirror.marks.put(hash, head.entry)
+            if self._client.name:
+                head.forest.put_name(self._client.name, head.entry)
+
+    def _after(self, messages: Sequence[Message]) -> bytes:
+        hash = self._hash
+        for message in messages:
+            hash = roll(hash, message, self._client.likeness)
+        return hash
+
+    def _join_earlier(self, turn: Turn, answer: Answer, hash: bytes) -> Trace | None:
+        """If a retry has had the same reply as before, move to where that one ended, and return the trace for there."""
+        forest, asked = self.head.forest, self._asked
+        had_hidden_rounds = self.head.entry.id != asked.id
+        if had_hidden_rounds or hash == self._hash or hash != self._after(answer.messages):
+            return None
+        earlier = self._mirror.marks.get(hash)
+        if earlier is None or earlier.number != asked.number + len(answer.messages):
+            return None
+        trace = turn.trace(usage=answer.usage)
+        if not forest.tree.holds(earlier, asked):
+            first = forest.tree.message(earlier, asked.number + 1).trace
+            if not (first and first.digest == trace.digest and self._can_merge_with(earlier)):
+                return None
+            forest.remove(asked.conversation)
+            trace = replace(trace, at=first.at)
+        self.head.point = forest.point(earlier)
+        return trace
+
+    def _can_merge_with(self, earlier: Entry) -> bool:
+        """Whether that chat has got no further than this one, and this one has nothing of its own to lose."""
+        tree = self.head.forest.tree
+        if not self._first_request or self.head.view.setup.workspace or tree.latest(self._asked, "run"):
+            return False
+        return tree.newest(earlier.conversation).id == earlier.id

@@ -1,0 +1,149 @@
+"""Asking a model for a note, in a view that is sent once and never becomes the timeline's."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+
+from timeslip.core import wording
+from timeslip.core.entries import WHOLE, Aside, Look
+from timeslip.core.eviction import fit
+from timeslip.core.fold import resume
+from timeslip.core.items import Item, Shown, insert
+from timeslip.core.message import Json
+from timeslip.core.text import page_end
+from timeslip.core.view import View
+from timeslip.errors import BudgetTooSmall, ContextOverflow, TimeslipWarning
+from timeslip.formats.wire import parse_arguments
+from timeslip.timeline.head import Head
+from timeslip.turn import calibration
+from timeslip.turn.cycle import Answer, RunLog, Turn
+
+_SMALLEST_PAGE = 40
+_GLIMPSE = Look(clip=200)
+# Parameters that shape an answer, in the providers' and the local servers' spellings. A note is plain text.
+_FOR_THE_ANSWER = {"response_format", "output_format", "tool_choice", "prediction", "stop", "stop_sequences"}
+_FOR_THE_ANSWER |= {"grammar", "json_schema", "structured_outputs", "logit_bias", "modalities", "audio", "format"}
+_HOLDERS = ("text", "output_config", "extra_body")  # which may have such parameters inside
+
+# Makes the view to ask in. It is given None, or a lower budget once the provider has refused the first.
+ViewWithin = Callable[[int | None], View]
+
+
+def for_a_note(parameters: Json) -> Json:
+    """The caller's parameters, less those that are meant for the answer."""
+    kept = {}
+    for name, value in parameters.items():
+        if name in _HOLDERS and isinstance(value, dict):
+            if rest := for_a_note(value):
+                kept[name] = rest
+        elif name not in _FOR_THE_ANSWER and not name.startswith("guided_"):
+            kept[name] = value
+    return kept
+
+
+class NoteTurn(Turn):
+    """A request for a note. Whatever comes of it is stored as an aside, and the head's view stays as it was."""
+
+    def __init__(self, run: RunLog, view_within: ViewWithin) -> None:
+        self._view_within = view_within
+        super().__init__(run, view=view_within(None))
+
+    def noted(self, answer: Answer) -> str:
+        calibration.meter_after(self.view, self.count(answer), self.model)  # for its warning alone
+        note = answer.text
+        for call in answer.calls:
+            if self.view.setup.our_tool(call.name) == "fold":  # a model may well hand in its note that way
+                note = str((parse_arguments(call.arguments) or {}).get("note", ""))
+                break
+        self.run.head.write(Aside(note), self.view, trace=self.trace(usage=answer.usage))
+        if answer.truncated and note.strip():
+            warnings.warn("a note was cut off by the cap on output", TimeslipWarning, stacklevel=1)
+            note += wording.CUT_OFF
+        return note.strip()
+
+    def refused(self, error: BaseException) -> bool:
+        self.run.waiting = None
+        self.run.head.write(Aside(""), self.view, trace=self.trace(error=str(error) or type(error).__name__))
+        if not (self._may_retry and isinstance(error, ContextOverflow)):
+            return False
+        self._may_retry = False
+        self._begin(self._view_within(self.view.tokens // 2))
+        return True
+
+
+def asking(view: View, instruction: str) -> ViewWithin:
+    """The whole view, and then the instruction."""
+
+    def within(budget: int | None) -> View:
+        before = _within(view, budget)
+        question = insert("instruction", instruction, view.number, view.count)
+        return fit(replace(before, items=(*view.items, question)), before)
+
+    return within
+
+
+def _within(view: View, budget: int | None) -> View:
+    if budget is None:
+        return view
+    return replace(view, setup=replace(view.setup, budget=budget))
+
+
+class Reading:
+    """A result of the latest round, read in one request or page by page."""
+
+    def __init__(self, head: Head, result: Shown, others: set[str]) -> None:
+        """`others` are results that will be folded too, and need no more than a glimpse here."""
+        self._view = view = head.view
+        self._result = result
+        reply, self._results = [], []
+        for item in view.latest_round:
+            if item.message.role == "assistant":
+                reply.append(item)
+            elif item.id in others:
+                self._results.append(item.looking(_GLIMPSE, view.count))
+            else:
+                self._results.append(item)
+        # From the view at the call: an eviction that only made room for this result is about to be undone.
+        self._before = head.span(head.locate(reply[-1].id)).before
+        calls = [key for item in reply for key, _ in item.calls]
+        self._call = None  # which call of the round it answers, if there are several
+        if len(calls) > 1:
+            self._call = next(i for i, key in enumerate(calls, 1) if key in result.said.answers)
+        self._start = self._end = 0
+        self.done = False
+
+    def next(self, note: str, budget: int | None) -> View:
+        """The request for the next page, given the note on those before it; with `budget`, for the same page."""
+        if budget is None:
+            self._start = self._end
+        self._view = _within(self._view, budget)
+        if (limit := self._view.setup.budget) is None:
+            return self._page(note, len(self._result.message.text))
+        bare = self._showing(Look(page=(self._start, self._start)), note)
+        free = bare.meter.allows(limit) - bare.estimate - 8  # the page's heading may gain some digits
+        tokens = max(free, (bare.room or 0) // 3)
+        while True:
+            try:
+                return self._page(note, page_end(self._result.message.text, self._start, tokens, self._view.count))
+            except BudgetTooSmall:
+                if (tokens := tokens * 2 // 3) < _SMALLEST_PAGE:
+                    raise
+
+    def _page(self, note: str, end: int) -> View:
+        self._end, self.done = end, end == len(self._result.message.text)
+        look = Look(page=(self._start, end))
+        if self.done and not self._start:
+            look = WHOLE
+        view = self._showing(look, note)
+        # Pinned, because a page that was clipped to fit would go unread.
+        return fit(replace(view, pins=view.pins | {self._result.id}), self._before)
+
+    def _showing(self, look: Look, note: str) -> View:
+        view, result = self._view, self._result
+        items: list[Item] = list(self._before.items)
+        at = 1 + max(i for i, item in enumerate(items) if item.round == result.round)
+        items[at:at] = [result.looking(look, view.count) if item.id == result.id else item for item in self._results]
+        if note:
+            items.append(insert("note", wording.note_so_far(note), view.number, view.count))
+        items.append(insert("instruction", wording.ask_for_note(self._call, paged=bool(note)), view.number, view.count))
+        return resume(view, self._before, items)

@@ -1,0 +1,62 @@
+"""The text of the model's `recall` tool, which never exceeds its allowance of tokens."""
+
+from timeslip.core import wording
+from timeslip.core.text import minute, page_end
+from timeslip.errors import InvalidInput
+from timeslip.timeline import archive
+from timeslip.timeline.head import Head
+
+
+def answer(
+    head: Head, *, query: str = "", message: int = 0, page: int = 1, before: int = 0, after: int = 0, row: str = ""
+) -> str:
+    """Some models fill in every argument, so zero and the empty string mean that it was not given."""
+    if message:
+        entry = head.locate(message)
+        found = archive.read(entry, page or 1, head.view)
+        return wording.page(message, entry.speaker, found.page, found.pages, found.text)
+    if row:
+        return _row(head, row, before, after)
+    if not query.strip():
+        raise InvalidInput("recall needs a query, the number of a message, or a table row")
+    prompts = [item for item in head.view.shown if item.message.role == "user"]
+    asker = head.forest.tree.get(prompts[-1].id) if prompts else None
+    search = archive.Search(head.forest, head.entry, query, before=before or None, after=after or None, asker=asker)
+    return _passages(head, search) if len(search) else wording.NO_MATCH
+
+
+class _Allowance:
+    def __init__(self, head: Head) -> None:
+        self.pieces: list[str] = []
+        self._count, self._left = head.view.count, archive.allowance(head.view)
+
+    def take(self, piece: str) -> bool:
+        """False once it is spent. The first piece is cut to fit, since part of it is better than nothing."""
+        if (tokens := self._count(piece) + 2) > self._left:
+            self.pieces = self.pieces or [piece[: page_end(piece, 0, self._left, self._count)]]
+            return False
+        self.pieces.append(piece)
+        self._left -= tokens
+        return True
+
+
+def _passages(head: Head, search: archive.Search) -> str:
+    allowance, in_view = _Allowance(head), 0
+    for passage in search:
+        hit = wording.hit(passage.message, passage.speaker, minute(passage.time), passage.later, passage.text.strip())
+        if passage.in_view:
+            in_view += 1
+        elif not allowance.take(hit):
+            break
+    heading = wording.matches(len(search), len(allowance.pieces), in_view, inexact=search.inexact)
+    return "\n\n".join([heading, *allowance.pieces])
+
+
+def _row(head: Head, row: str, before: int, after: int) -> str:
+    values = archive.row_history(head.forest, head.entry, row)
+    values = [value for value in values if value.message >= after and (not before or value.message < before)]
+    allowance = _Allowance(head)
+    for value in reversed(values):
+        if not allowance.take(wording.row_value(value.message, value.value)):
+            break
+    return "\n".join([wording.row_values(row, len(values), len(allowance.pieces)), *reversed(allowance.pieces)])

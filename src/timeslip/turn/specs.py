@@ -1,0 +1,90 @@
+"""What the model is offered: `fold`, `recall` and `update_table`. And checking the arguments of any tool."""
+
+import functools
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from timeslip.core import wording
+from timeslip.core.entries import Setup
+from timeslip.core.message import Call, Json, ToolSpec
+from timeslip.errors import InvalidInput
+from timeslip.formats import protocol
+from timeslip.formats.wire import parse_arguments
+
+if TYPE_CHECKING:
+    import pydantic
+
+
+def specs(prefix: str = "", *, restores: bool = False) -> list[ToolSpec]:
+    """Made afresh, since frameworks change the schemas that they are given."""
+    fold = {
+        "note": {"type": "string", "description": wording.FOLD_NOTE},
+        "steps": {"type": "integer", "description": wording.FOLD_STEPS},
+    }
+    if restores:
+        fold["restore_files"] = {"type": "boolean", "description": wording.FOLD_RESTORE}
+    numbers = {name: {"type": "integer"} for name in ("message", "page", "before", "after")}
+    recall = {"query": {"type": "string"}, **numbers, "row": {"type": "string"}}
+    table = {"rows": {"type": "object", "description": wording.TABLE_ROWS}}
+    return [
+        _spec(prefix + "fold", wording.FOLD_TOOL, fold, required=["note"]),
+        _spec(prefix + "recall", wording.RECALL_TOOL, recall, required=[]),
+        _spec(prefix + "update_table", wording.TABLE_TOOL, table, required=["rows"]),
+    ]
+
+
+def _spec(name: str, description: str, properties: Json, required: list[str]) -> ToolSpec:
+    return ToolSpec(name, description, {"type": "object", "properties": properties, "required": required})
+
+
+def offer(setup: Setup, prefix: str = "") -> Setup:
+    """`setup` with the three tools after its own."""
+    form, offered = protocol(setup.format).messages, replace(setup, memory=prefix)
+    for spec in filter(None, map(form.read_tool, setup.tools)):
+        if offered.our_tool(spec.name):
+            raise InvalidInput(f"a tool is named {spec.name!r}, as one of timeslip's own is: rename it, or prefix ours")
+    ours = [form.write_tool(spec) for spec in specs(prefix, restores=setup.fold_restores)]
+    return replace(offered, tools=setup.tools + ours)
+
+
+def with_files(setup: Setup, workspace: str | None, fold_restores: bool) -> Setup:
+    if fold_restores and not workspace:
+        raise InvalidInput("a fold can restore files only if there is a workspace")
+    return replace(setup, workspace=workspace, fold_restores=fold_restores)
+
+
+def checked_arguments(call: Call, model: "type[pydantic.BaseModel]") -> Json:
+    """Those that were given, by the names of the model's fields. Raises `InvalidInput` with a line for the caller."""
+    import pydantic
+
+    given = parse_arguments(call.arguments)
+    if given is None:
+        raise InvalidInput("the arguments are not a JSON object")
+    try:
+        checked = model.model_validate(given)
+    except pydantic.ValidationError as error:
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+        raise InvalidInput("; ".join(faults)) from None
+    return {name: getattr(checked, name) for name in checked.model_fields_set}
+
+
+def our_arguments(call: Call, setup: Setup) -> Json:
+    """Forgiving of how models spell things: null for an absent argument, and numbers or objects in quotes."""
+    arguments = checked_arguments(call, _model(setup.our_tool(call.name), setup.fold_restores))
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+@functools.cache
+def _model(tool: str | None, restores: bool) -> "type[pydantic.BaseModel]":
+    import pydantic
+
+    types: dict[str, Any] = {"string": str, "integer": int, "boolean": bool, "object": Json | pydantic.Json[Json]}
+    [schema] = [spec.parameters for spec in specs(restores=restores) if spec.name == tool]
+    fields: dict[str, Any] = {}
+    for name, field in schema["properties"].items():
+        if name in schema["required"]:
+            fields[name] = (types[field["type"]], ...)
+        else:
+            fields[name] = (types[field["type"]] | None, None)
+    config = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    return pydantic.create_model("Arguments", __config__=config, **fields)

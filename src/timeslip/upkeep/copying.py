@@ -1,0 +1,55 @@
+"""Copying a whole store, and building its index afresh."""
+
+from contextlib import AbstractContextManager
+
+from timeslip.database import index
+from timeslip.database.database import Database
+from timeslip.database.tree import COLUMNS, Tree
+from timeslip.errors import InvalidInput
+
+_BATCH = 200
+# Each with its key first, and a value below every key.
+_TABLES: dict[str, tuple[str, int | str | bytes]] = {
+    "segments": ("id, conversation, fork", 0),
+    "entries": (COLUMNS, 0),
+    "heads": ("name, entry", ""),
+    "marks": ("hash, entry", b""),
+    "settings": ("name, value", ""),
+}
+
+
+def copy(source: Database, target: Database, *, within: AbstractContextManager[None]) -> int:
+    """Copy the source as it is at one moment, all or nothing. Returns the number of entries.
+
+    `within` is entered once the target is known to be empty, before that moment, and left before the commit.
+    """
+    with target.transaction():
+        target.lock("copy")
+        if target.rows("SELECT 1 FROM segments LIMIT 1"):
+            raise InvalidInput(f"{target.location} already has conversations: copy into a new store")
+        with within, source.snapshot():
+            _copy_rows(source, target)
+            rebuild_index(target)
+        return int(target.rows("SELECT count(*) FROM entries")[0][0])
+
+
+def _copy_rows(source: Database, target: Database) -> None:
+    target.rows("DELETE FROM settings")
+    for table, (columns, last) in _TABLES.items():
+        key, places = columns.partition(",")[0], ", ".join("?" for _ in columns.split(","))
+        while rows := source.rows(
+            f"SELECT {columns} FROM {table} WHERE {key} > ? ORDER BY {key} LIMIT {_BATCH}", [last]
+        ):
+            target.write_many(f"INSERT INTO {table} ({columns}) VALUES ({places})", rows)
+            last = rows[-1][0]
+    target.segments_were_copied()
+
+
+def rebuild_index(database: Database) -> None:
+    tree = Tree(database)
+    with database.transaction():
+        database.remove_postings(None)  # first: it waits for every writer to the index, and then keeps them out
+        database.rows("DELETE FROM passages")
+        for conversation, _ in tree.conversations():
+            for entry in tree.everything(conversation):
+                index.add(database, entry)

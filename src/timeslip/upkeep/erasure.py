@@ -1,0 +1,76 @@
+"""Removing things for good. Everything else only ever moves text out of view."""
+
+import math
+from collections.abc import Collection
+from itertools import groupby, islice
+from operator import attrgetter
+
+from timeslip.core.entries import Entry, RunEnd
+from timeslip.database.database import SEVERAL
+from timeslip.errors import InvalidInput
+from timeslip.timeline import files
+from timeslip.timeline.forest import Forest
+from timeslip.upkeep import document_cache
+
+
+def idle(forest: Forest, before: float) -> list[int]:
+    """The conversations that were last written to, and last imported, before that time."""
+    return [number for number, _ in forest.tree.conversations() if _is_idle(forest, number, before)]
+
+
+def _is_idle(forest: Forest, conversation: int, before: float) -> bool:
+    last = forest.tree.last_active(conversation)
+    return last is not None and last < before
+
+
+def conversation_to_delete(forest: Forest, entry: Entry) -> int:
+    """Raises `InvalidInput` if it may hold other chats than the entry's, unless the entry is its root."""
+    if entry.parent and _may_hold_several_chats(forest, entry.conversation):
+        root = files.root_id(forest, entry)
+        raise InvalidInput(
+            f"{entry.id} is in a conversation that may hold several chats, which opened with the same words: "
+            f"see them with `timeslip log {root}`, and delete {root} to delete them all"
+        )
+    return entry.conversation
+
+
+def _may_hold_several_chats(forest: Forest, conversation: int) -> bool:
+    """Whether it has no name, and branches, and the proxy answered its first request more than once."""
+    tree = forest.tree
+    branches = tree.branches(conversation)
+    if len(branches) < 2 or tree.names(conversation):
+        return False
+    first_answers: set[str] = set()
+    for branch in branches:
+        answers = filter(_is_a_proxied_answer, tree.walk(tree.get(branch.id), kinds=["run"]))
+        for _, same_request in islice(groupby(answers, key=attrgetter("number")), 1):
+            first_answers.update(answer.id for answer in same_request)
+    return len(first_answers) > 1
+
+
+def _is_a_proxied_answer(entry: Entry) -> bool:
+    end = entry.body
+    return isinstance(end, RunEnd) and end.agent == "proxy" and end.stop not in ("error", "cancelled")
+
+
+def delete(forest: Forest, conversations: Collection[int], *, before: float = math.inf) -> int:
+    """With every branch, name and snapshot. The store goes first: a snapshot too many harms nobody.
+
+    Any that was written to or imported at `before` or later is spared. Returns the number deleted.
+    """
+    with forest.database.transaction():
+        forest.database.lock(SEVERAL)
+        doomed = []
+        for conversation in sorted(set(conversations)):
+            forest.database.lock(conversation)
+            if _is_idle(forest, conversation, before):
+                doomed.append(conversation)
+        workspaces = files.roots_by_workspace(forest, doomed)
+        for conversation in doomed:
+            forest.remove(conversation)
+    forest.forget()
+    for workspace, roots in workspaces.items():
+        files.free(forest, workspace, roots)
+    forest.database.scrub()
+    document_cache.empty()
+    return len(doomed)

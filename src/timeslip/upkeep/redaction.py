@@ -1,0 +1,160 @@
+"""Taking a leaked secret out of every entry. This is the one thing that ever changes an entry."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from timeslip.core.entries import REDACTED, Entry, Said, Setup
+from timeslip.core.message import Json, Thinking
+from timeslip.database import codec, index
+from timeslip.database.database import SEVERAL
+from timeslip.errors import InvalidInput, NotFound
+from timeslip.timeline.forest import Forest
+from timeslip.upkeep import document_cache
+from timeslip.upkeep.secret import Secret
+
+_THEIRS = ("chat", "anthropic", "responses", "rows", "old", "table")  # fields in which a number may be the secret
+_IDS = ("files", "source", "before", "parent_run", "view", "trace")  # fields of ours, whose ids must stay as they are
+_PATHS = ("workspace", "paths", "touched")  # without which its snapshots could be neither restored nor freed
+
+
+@dataclass(frozen=True)
+class Redacted:
+    entries: int
+    conversations: list[str]  # the newest entry of each that had the text
+    out_of_reach: list[str]  # where it may still be
+
+
+def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted:
+    database, tree = forest.database, forest.tree
+    found, alike = _search(forest, secret)
+    entries, heads, workspaces = 0, [], set()
+    with database.transaction(keep=not dry_run):
+        database.lock(SEVERAL)
+        for number in sorted(filter(tree.segments, found)):  # unless it has just been deleted
+            database.lock(number)
+            heads.append(tree.newest(number).id)
+            for entry, held in _rewritten(forest, number, secret):
+                tree.overwrite(entry)
+                entries += held
+            for name, id in tree.names(number).items():
+                tree.rename(name, f"{secret.masked(name)[:180]} {id}" if secret.masked(name) != name else name)
+            index.remove(database, number, tree.segments(number))
+            for entry in tree.everything(number):
+                index.add(database, entry)
+                workspaces |= {entry.body.workspace} if isinstance(entry.body, Setup) else set()
+        if found:
+            tree.revise()
+    forest.refresh()
+    beyond = [
+        "the model's provider, and any reasoning that it encrypted: revoke the secret",
+        "backups, exports, imported logs, and a client's or a framework's own history",
+        "other spellings of it, such as in another case, in base64 or in a picture",
+        "short pieces that a tool or a model cut from it",
+        *(
+            f"the path, files and snapshots of {secret.masked(workspace)}: to free the snapshots, "
+            "delete the conversation here and in any copy of the store"
+            for workspace in sorted(filter(None, workspaces))
+        ),
+    ]
+    if alike:
+        ids = ", ".join(alike)
+        beyond.append(f"text that it shares with what seems to be another secret, left in these conversations: {ids}")
+    if not dry_run:
+        beyond = database.scrub(thorough=True) + beyond
+        document_cache.empty()
+    return Redacted(entries, heads, beyond)
+
+
+def _search(forest: Forest, secret: Secret) -> tuple[list[int], list[str]]:
+    """The conversations that hold the secret, and the newest entry of each that only has text in common with it."""
+    holders, alike = [], []
+    for number, _ in forest.tree.conversations():
+        with suppress(NotFound):  # it has just been deleted
+            suspects = list(_suspects(forest, number, secret))
+            if secret.is_in(suspects):
+                holders.append(number)
+            elif suspects:
+                alike.append(forest.tree.newest(number).id)
+    return holders, alike
+
+
+def _suspects(forest: Forest, conversation: int, secret: Secret) -> Iterator[Json | str]:
+    """Each entry's content and each name that has the secret or a long stretch. A short piece proves nothing."""
+    for content in map(codec.content_of, forest.tree.everything(conversation)):
+        paths = [content.get(name) for name in _PATHS]
+        if _masked(content, secret, pieces=False) != content or secret.masked(paths) != paths:
+            yield content
+    for name in forest.tree.names(conversation):
+        if secret.masked(name) != name:
+            yield name
+
+
+def _masked(content: Json, secret: Secret, *, pieces: bool = True) -> Json:
+    def field(name: str, value: Any) -> Any:
+        cut = pieces and (name in ("calls", "pointer", "trace") or bool(content.get("recalled")))
+        return secret.masked(value, cut=cut, numbers=name in _THEIRS)
+
+    new = {name: value if name in _IDS + _PATHS else field(name, value) for name, value in content.items()}
+    if view := content.get("view"):
+        new["view"] = view | {name: field(name, view[name]) for name in ("table", "calls", "tail")}
+    if inserted := content.get("inserted"):
+        new["inserted"] = {kind: field(kind, text) for kind, text in inserted.items()}
+    if trace := content.get("trace"):
+        new["trace"] = [*trace[:2], *field("trace", trace[2:])]
+    return new
+
+
+def _rewritten(forest: Forest, conversation: int, secret: Secret) -> Iterator[tuple[Entry, bool]]:
+    """Each entry that has to change, and whether it held the secret.
+
+    A request after a changed entry is no longer the one that was sent, so its digest goes, and thinking that was signed
+    for it is no longer shown: the provider would refuse it.
+    """
+    later: set[str] = set()
+    unsigned: set[str] = set()
+    for entry in forest.tree.everything(conversation):
+        old = codec.content_of(entry)
+        content = _masked(old, secret)
+        if not (held := content != old) and entry.parent not in later:
+            continue
+        later.add(entry.id)
+        if content.get("trace") and content["trace"][1] and (entry.parent in later or entry.view):
+            content["trace"][1] = REDACTED
+        if isinstance(said := entry.body, Said) and said.look:
+            thinking = [part for part in said.message.parts if isinstance(part, Thinking)]
+            if any(part.bound or (part.sealed and secret.masked(part.text) != part.text) for part in thinking):
+                content["look"] = content.get("look", {}) | {"thinking": False}
+                unsigned.add(entry.id)
+        if view := content.get("view"):
+            view["items"] = [_without_thinking(item, unsigned) for item in view["items"]]
+        if content != old:
+            yield _decoded(entry, content), held
+
+
+def _without_thinking(item: Any, unsigned: set[str]) -> Any:
+    id, look = (item, {}) if isinstance(item, str) else item[:2]
+    return [id, look | {"thinking": False}] if id in unsigned else item
+
+
+def _decoded(entry: Entry, content: Json) -> Entry:
+    """Raises `InvalidInput` if the text was part of the entry's structure, as a role or a type is."""
+    try:
+        new = codec.entry_from(
+            codec.kind_of(entry), content, id="", parent=None, depth=0, number=entry.number, base=0, time=0
+        )
+    except (ValueError, LookupError, TypeError):
+        new = None
+    if new is None or _structure(new) != _structure(entry):
+        raise InvalidInput(f"that text is part of how entry {entry.id} is built, so nothing was redacted")
+    return replace(entry, body=new.body, view=new.view, inserted=new.inserted, trace=new.trace)
+
+
+def _structure(entry: Entry) -> object:
+    match entry.body:
+        case Said(message):
+            return message.role, list(map(type, message.parts))
+        case Setup(format):
+            return format
+    return None

@@ -1,0 +1,232 @@
+"""What the page asks for, as JSON. Each answer is about a screenful, however long the conversation."""
+
+import json
+import re
+import shlex
+from dataclasses import asdict, astuple
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from timeslip.core import wording
+from timeslip.core.entries import Entry, Eviction, Fold, Rewind, RunEnd, Said
+from timeslip.core.items import Inserted, Item, Shown
+from timeslip.core.message import Json, Media, Opaque, Part, Result, Thinking, text_of
+from timeslip.core.text import one_line
+from timeslip.core.view import View, setup_tokens
+from timeslip.database.tree import DEPTH_BITS
+from timeslip.errors import WorkspaceError
+from timeslip.formats import protocol
+from timeslip.timeline import everywhere, files, outline
+from timeslip.timeline.archive import Search
+from timeslip.timeline.forest import Forest
+from timeslip.timeline.head import Head
+from timeslip.turn import recall as recall_tool
+from timeslip.viewer import layout
+
+PAGE = 50
+_PREVIEW = 3_000  # characters of a text
+_ITEMS = 300  # of a view
+_TABLE = re.compile(r"(?m)^\[Table (update|as of message \d+)\]$")
+_POINTS = 400
+_PATCH = 200_000
+
+
+def conversations(forest: Forest, query: str, limit: int) -> Json:
+    if not query.strip():
+        found = outline.conversations(forest, limit + 1)
+        return {"conversations": [asdict(c) for c in found[:limit]], "more": len(found) > limit}
+    tree = forest.tree
+    heads = [
+        *filter(None, map(tree.named, tree.names_like(query.strip(), limit + 1))),
+        *map(tree.get, tree.starting_with(query.strip()) if len(query.strip()) >= 6 else []),
+    ]
+    listed = {head.conversation: asdict(outline.conversation(forest, head)) for head in heads}
+    for hit in everywhere.search(forest, query, limit + 1, each=1):
+        head, match = tree.get(hit.head), {"match": hit.passage.text.strip(), "head": hit.passage.entry_id}
+        listed.setdefault(head.conversation, asdict(outline.conversation(forest, head)) | match)
+    return {"conversations": list(listed.values())[:limit], "more": len(listed) > limit}
+
+
+def pulse(forest: Forest, entry: Entry) -> str:
+    """Changes whenever `shape` would."""
+    size, names = sum(b.size for b in forest.tree.branches(entry.conversation)), forest.tree.names(entry.conversation)
+    return " ".join([str(size), *names.values()])
+
+
+def shape(forest: Forest, entry: Entry) -> Json:
+    """The conversation that holds an entry: its branches, and how they lie in rows."""
+    before, branches = pulse(forest, entry), forest.tree.branches(entry.conversation)
+    about = outline.conversation(forest, forest.tree.newest(entry.conversation))
+    runs = [astuple(run) for run in layout.runs(branches)]
+    return asdict(about) | {
+        "branches": [asdict(branch) for branch in branches],
+        "runs": runs,
+        "pulse": before,
+        "named": forest.tree.names(entry.conversation),
+    }
+
+
+def row(entry: Entry) -> Json:
+    place = {name: getattr(entry, name) for name in ("id", "parent", "segment", "depth", "number", "time", "tokens")}
+    failed = bool(entry.trace and entry.trace.error)
+    return place | {"kind": outline.kind(entry), "summary": one_line(outline.summary(entry), 160), "failed": failed}
+
+
+def rows(forest: Forest, segment: int, depth: int) -> list[Json]:
+    """A page of one segment."""
+    return [
+        row(entry)
+        for entry in forest.tree.scan(segment << DEPTH_BITS | depth, (segment << DEPTH_BITS | depth) + PAGE - 1)
+    ]
+
+
+def chart(forest: Forest, tip: Entry) -> Json:
+    """Each point is an entry, with the least and the most that was in view since the point before."""
+    view = forest.point(tip).view
+    scale = view.tokens / view.estimate  # the provider's count, where it is known, over ours
+    points = [
+        {
+            "id": id,
+            "depth": depth,
+            "kind": kind,
+            "low": low,
+            "high": high,
+            "everything": round((total + view.overhead) * scale),
+        }
+        for id, depth, kind, low, high, total in forest.tree.sizes(tip, tip.depth // _POINTS + 1)
+    ]
+    return {"points": points, "budget": view.setup.budget}
+
+
+def _text(entry: Entry) -> Json:
+    """`rest` is the entry to ask for the whole text, if this is not all of it."""
+    text = entry.text
+    return {"text": text[:_PREVIEW], "length": len(text), "rest": entry.id if len(text) > _PREVIEW else None}
+
+
+def _extras(parts: tuple[Part, ...]) -> list[str]:
+    inner = (p for part in parts for p in (part.parts if isinstance(part, Result) else (part,)))
+    return [getattr(part, "kind", "thinking") for part in inner if isinstance(part, Thinking | Media | Opaque)]
+
+
+def message(entry: Entry) -> Json:
+    marks = _extras(entry.body.message.parts) if isinstance(entry.body, Said) else []
+    return {"id": entry.id, "number": entry.number, "kind": entry.speaker, "marks": marks} | _text(entry)
+
+
+def messages(forest: Forest, head: Entry, first: int, last: int) -> list[Json]:
+    entries = forest.tree.walk(head, since=forest.tree.message(head, first).depth, kinds=["message"])
+    return [message(entry) for entry in islice(entries, max(0, min(PAGE, last - first + 1)))]
+
+
+def _item(item: Item, view: View, edits: dict[str, Entry]) -> Json:
+    if isinstance(item, Shown):
+        looks = {
+            "pinned": item.id in view.pins,
+            "clipped": item.look.clip is not None or item.look.page,
+            "thinking dropped": not item.look.thinking,
+        }
+        marks = [*(name for name, true in looks.items() if true), *_extras(item.parts)]
+        about = {"id": item.id, "number": item.number, "kind": item.message.role, "tokens": item.tokens, "marks": marks}
+        text = text_of(item.parts)
+        cut = len(text) > _PREVIEW and text == item.message.text  # a clip is found nowhere else, so it goes whole
+        return about | {"text": text[:_PREVIEW] if cut else text, "length": len(text), "rest": item.id if cut else None}
+    about = {"edit": item.id, "kind": item.kind, "tokens": item.tokens, "text": item.text}
+    match edits[item.id].body if item.id in edits else None:
+        case Fold(first=first, last=last):
+            return about | {"replaces": [first, last]}
+    return about
+
+
+def _fill(view: View) -> dict[str, int]:
+    """The estimate for each thing that fills a request, scaled so that they add up to its size."""
+    setup = setup_tokens(view.setup, view.count)
+    fill = {"system": setup["system text"], "tools": setup["tool definitions"], "table": 0, "notes": 0, "messages": 0}
+    for item in view.items:
+        if isinstance(item, Inserted):
+            rows = _TABLE.search(item.text)
+            table = view.count(item.text[rows.start() :]) if rows else 0
+            fill["table"], fill["notes"] = fill["table"] + table, fill["notes"] + item.tokens - table
+    fill = {name: tokens * view.tokens // view.estimate for name, tokens in fill.items()}
+    return fill | {"messages": view.tokens - sum(fill.values())}
+
+
+def step(forest: Forest, entry: Entry) -> Json:
+    """An entry, and the request at it: the one that it answers, or else the one that would follow it."""
+    view, trace = outline.view_at(forest, entry)
+    after, setup = forest.point(entry).view, view.setup
+    shown = view.items[-_ITEMS:]
+    edits = forest.tree.many(
+        {item.id for item in shown if isinstance(item, Inserted) and item.kind == "note" and item.id}
+    )
+    names = [
+        spec.name if (spec := protocol(setup.format).messages.read_tool(tool)) else str(tool.get("type"))
+        for tool in setup.tools
+    ]
+    details: Json = {
+        "entry": row(entry) | (_text(entry) if entry.text else {"text": outline.summary(entry)}),
+        "trace": trace and asdict(trace),
+    }
+    match entry.body:
+        case Fold(first=first, last=last):
+            details["replaces"] = [first, last]
+        case Eviction() if entry.parent:
+            kept = {item.id for item in after.items}
+            before = forest.point(forest.tree.get(entry.parent)).view
+            details["evicted"] = [item.number for item in before.shown if item.id not in kept]
+        case RunEnd() if entry.parent and (reply := forest.tree.get(entry.parent)).speaker == "assistant":
+            details["answer"] = message(reply)
+        case Rewind(source=source):
+            details["source"] = source
+    return details | {
+        "tokens": view.tokens,
+        "budget": setup.budget,
+        "fill": _fill(view),
+        "setup": {"system": setup.system_text, "tools": names, "workspace": bool(setup.workspace)},
+        "items": [_item(item, view, edits) for item in shown],
+        "unlisted": [item.number for item in view.items[:-_ITEMS][-1:]],  # messages up to this one may be in view too
+        "number": view.number,
+        "table": {name: wording.cell(value) for name, value in after.table.items()},
+    }
+
+
+def request(forest: Forest, entry: Entry) -> Json:
+    """Each value, or each item of a list, is already JSON: a browser would round large numbers."""
+    found, dumps = outline.request_at(forest, entry), partial(json.dumps, indent=2, ensure_ascii=False)
+    written = {key: list(map(dumps, v)) if isinstance(v, list) else dumps(v) for key, v in found.request.items()}
+    return {"request": written, "format": found.format, "exact": found.exact, "redacted": found.redacted}
+
+
+def recall(forest: Forest, entry: Entry, query: str) -> Json:
+    """As of the same moment as the step's request."""
+    if trace := outline.view_at(forest, entry)[1]:
+        entry = forest.tree.get(trace.at)
+    answer = recall_tool.answer(Head(forest, forest.point(entry)), query=query)
+    search = Search(forest, entry, query)
+    hits = [asdict(p) | {"given": not p.in_view and p.text.strip()[:200] in answer} for p in islice(search, 20)]
+    return {"hits": hits, "total": len(search), "answer": answer}
+
+
+def compare(forest: Forest, a: Entry, b: Entry, *, with_patch: bool) -> Json:
+    """Without the entries of each side, which the page loads as it needs them. Only a patch holds files' contents."""
+    fork, first, second = forest.tree.fork(a, b), forest.point(a).view, forest.point(b).view
+    table = {
+        key: [None if v is None else wording.cell(v) for v in values]
+        for key, values in outline.differing(first.table, second.table).items()
+    }
+    found: dict[str, Any] = {"a": row(a), "b": row(b), "fork": fork and row(fork), "table": table, "files": None}
+    try:
+        if (changes := files.changes(forest, a, b)) is not None:
+            found["files"] = [asdict(change) for change in changes]
+            if with_patch:
+                patch = files.patch(forest, a, b)
+                found |= {"patch": patch[:_PATCH], "cut": len(patch) > _PATCH}
+    except WorkspaceError as error:
+        found["trouble"] = str(error)
+    return found
+
+
+def store(location: str | None) -> Json:
+    """How to name the store in a shell and in Python. An export does not say where it came from."""
+    return {"shell": f" --store {shlex.quote(location)}" if location else "", "python": repr(location or "store.db")}

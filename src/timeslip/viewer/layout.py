@@ -1,0 +1,49 @@
+"""A conversation's tree as rows, worked out from its branches alone, so that no entry has to be read."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from timeslip.database.tree import Branch
+
+
+@dataclass(frozen=True)
+class Run:
+    """Entries of one segment, in rows one after another."""
+
+    segment: int
+    depth: int  # of the first
+    count: int
+    lane: int
+    opens: bool  # it leaves the lane before
+    closes: bool  # it ends at a leaf
+
+
+def runs(branches: list[Branch]) -> list[Run]:
+    """At each fork the way to the newest entry keeps its lane, so that many rewinds do not march off to the right."""
+    by_segment = {branch.segment: branch for branch in branches}
+    forks: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for branch in branches:
+        if branch.fork:
+            forks[branch.fork[0]][branch.fork[1]].append(branch.segment)
+
+    # For each stretch between forks, by where it begins: where it ends, and the newest time in all that follows.
+    stretches: dict[tuple[int, int], tuple[int, float]] = {}
+    for branch in reversed(branches):  # a segment is younger than the one it forks from
+        end, newest = branch.last, branch.time
+        for depth in sorted(forks[branch.segment], reverse=True):
+            stretches[branch.segment, depth + 1] = end, newest
+            end, newest = (
+                depth,
+                max(newest, *(stretches[child, depth + 1][1] for child in forks[branch.segment][depth])),
+            )
+        stretches[branch.segment, branch.fork[1] + 1 if branch.fork else 0] = end, newest
+
+    found, stack = [], [(branches[0].segment, 0, 0, False)]
+    while stack:
+        segment, depth, lane, opens = stack.pop()
+        end = stretches[segment, depth][0]
+        found.append(Run(segment, depth, end - depth + 1, lane, opens, end == by_segment[segment].last))
+        if not found[-1].closes:
+            *older, last = sorted([segment, *forks[segment][end]], key=lambda way: stretches[way, end + 1][1])
+            stack += [(last, end + 1, lane, False), *((way, end + 1, lane + 1, True) for way in reversed(older))]
+    return found
