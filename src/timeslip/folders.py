@@ -1,0 +1,33 @@
+"""Where timeslip keeps things on this machine. Nothing here creates a folder.
+
+`platformdirs` is imported on first use, to keep `import timeslip` quick.
+"""
+
+import os
+from pathlib import Path
+
+
+def cache() -> Path:
+    """For what can be made again, such as models and the text of documents. `TIMESLIP_CACHE` moves it."""
+    import platformdirs
+
+    folder = os.environ.get("TIMESLIP_CACHE") or platformdirs.user_cache_dir("timeslip", appauthor=False)
+    return Path(os.path.expanduser(folder))
+
+
+def data() -> Path:
+    """For what cannot be made again: the default store and, unless they are moved, the snapshots."""
+    import platformdirs
+
+    return Path(platformdirs.user_data_dir("timeslip"))
+
+
+def default_store() -> Path:
+    """The store of a command that is given neither `--store` nor `TIMESLIP_STORE`."""
+    return data() / "store.db"
+
+
+def snapshots() -> Path:
+    """For the saved files of every workspace, with links resolved. `TIMESLIP_SNAPSHOTS` moves it."""
+    folder = os.environ.get("TIMESLIP_SNAPSHOTS") or data() / "snapshots"
+    return Path(folder).expanduser().resolve()
