@@ -9,7 +9,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, ref
 
@@ -59,20 +59,21 @@ class _Choice:
 
     context: RunContext
     chooser: _Owner | None
-    spent: bool = False
-    spent_by: WeakSet[_Owner] = field(default_factory=WeakSet)
+    heirs: WeakSet[_Owner] | None = None  # once a run has ended: the tasks that were under way, and may still use it
 
     def spend(self, caller: _Owner | None) -> None:
-        """A task of a `gather` spends it for itself alone, so one that starts late is still a sibling of the rest."""
-        if self.chooser is None or caller is self.chooser:
-            self.spent = True
-        elif caller is not None:
-            self.spent_by.add(caller)
+        """A task of a `gather` that calls late is still a sibling of the rest. A task made later may be anyone's."""
+        if self.heirs is None:
+            self.heirs = WeakSet()
+            if asyncio._get_running_loop() is not None:
+                self.heirs.update(asyncio.all_tasks())
+        if caller is not None:
+            self.heirs.discard(caller)
 
     def holds_for(self, caller: _Owner | None) -> bool:
         if isinstance(self.chooser, asyncio.Task) and self.chooser.done():
             return False
-        return not self.spent and caller not in self.spent_by
+        return self.heirs is None or caller in self.heirs
 
 
 @dataclass(frozen=True)
@@ -148,13 +149,14 @@ def leave(agent: object) -> str | None:
     return implicit_parent(agent)
 
 
-def link(agent: object) -> Link:
+def link(agent: object, *, named: bool = False) -> Link:
+    """Note a call. One on a `named` timeline is somebody's conversation, which no later call may join by accident."""
     made, caller = Link(_latest(agent)), _caller()
-    if choice := _pending():
-        made.on_end = lambda: choice.spend(caller)
     if caller is None:
         _choice.set(None)  # now, since a call that is refused never ends, and the thread's next work is another's
-    else:
+    elif not named:
+        if choice := _pending():
+            made.on_end = lambda: choice.spend(caller)
         by_agent = _own_calls().copy()  # a copy, since a copy of this context holds the same mapping
         by_agent[agent] = made
         _last_calls.set(_LastCalls(ref(caller), by_agent))

@@ -1,6 +1,7 @@
 """The implicit last run, where one program serves many people."""
 
 import asyncio
+import contextvars
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -82,3 +83,15 @@ def test_nobody_says_yes_for_the_user(store, table):
     with pytest.raises(timeslip.InvalidInput, match="nothing to carry on"):
         agent.run_sync(timeline="customer")
     assert (len(agent.model.requests), store.timeline("customer").head) == (1, head)
+
+
+async def test_a_chosen_parent_does_not_reach_a_task_made_after_its_runs_have_ended(store):
+    agent = Agent(model=ScriptedModel(echo), store=store)
+
+    async def say(prompt):
+        return (await agent(prompt)).text
+
+    set_run_context(RunContext(parent_id=(await agent("Private")).run_id))
+    inherited = contextvars.copy_context()  # as a server's connection does
+    assert await asyncio.gather(say("A"), say("B")) == ["Private|A", "Private|B"]
+    assert await asyncio.create_task(say("Next caller"), context=inherited) == "Next caller"

@@ -2,10 +2,12 @@
 
 import functools
 import os
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from timeslip import state
@@ -69,8 +71,10 @@ class Agent:
         base_url: str | None = None,
         api_key: str | None = None,
     ) -> None:
-        if model is None or isinstance(model, str):
-            model = resolve(default_model() if model is None else model, base_url=base_url, api_key=api_key)
+        if model is None:
+            model = default_model()
+        if isinstance(model, str):
+            model = resolve(model, base_url=base_url, api_key=api_key)
         elif base_url or api_key:
             raise InvalidInput("base_url and api_key go with a model's name, not with a model object")
         self.name = name
@@ -101,8 +105,7 @@ class Agent:
         Nothing happens until it is collected or iterated.
         """
         parent_id = self._parent(parent_id, timeline)
-        # A named timeline is somebody's conversation, which a later call must not join by accident.
-        link = state.link(self) if timeline is None else state.Link()
+        link = state.link(self, named=timeline is not None)
         message = None if prompt is None else self._prompt(prompt)
         run_id = new_id()
         return Run(run_id, functools.partial(self._run, run_id, message, parent_id, timeline, link), link.left)
@@ -135,7 +138,11 @@ class Agent:
         target = self._forest.tree.get(to)
         restore = files.Restore(self._forest, target) if restore_files else None
         implicit = parent_id is KEEP and timeline is None
-        head = self._existing((state.leave(self) if implicit else self._parent(parent_id, timeline)) or to, timeline)
+        if implicit:
+            leaving = state.leave(self)
+        else:
+            leaving = self._parent(parent_id, timeline)
+        head = self._existing(leaving or to, timeline)
         if implicit and (head.entry.id == to or head.entry.conversation != target.conversation):
             head = self._existing(self._forest.tree.tip(target).id, None)  # the last run was not in this conversation
         left = head.entry
@@ -162,11 +169,11 @@ class Agent:
         return note
 
     def _parent(self, parent_id: str | Keep | None, timeline: str | None) -> str | None:
-        if timeline is None:
-            return state.implicit_parent(self) if parent_id is KEEP else parent_id
-        if parent_id is not KEEP and parent_id is not None:
+        if parent_id is KEEP:
+            return state.implicit_parent(self) if timeline is None else None
+        if parent_id is not None and timeline is not None:
             raise InvalidInput("give parent_id or timeline, not both; to move a named timeline, rewind it")
-        return None
+        return parent_id
 
     def _prompt(self, prompt: str | list[Json]) -> Message:
         if not prompt or (isinstance(prompt, str) and not prompt.strip()):
@@ -196,10 +203,10 @@ class Agent:
     def _setup(self) -> Setup:
         """Worked out at the first run, since asking the embedded model for its window may download it."""
         model, budget = self.model, self._budget
-        room = model.window - self._reply_cap if model.window else None
+        room = (model.window or sys.maxsize) - self._reply_cap
         if budget is KEEP:
-            budget = _BUDGET if room is None else max(1, min(_BUDGET, room))
-        if room is not None and (budget or 1) > room:
+            budget = max(1, min(_BUDGET, room))
+        if (budget or 1) > room:
             raise InvalidInput(
                 f"a budget of {budget or 0:,} and a reply of {self._reply_cap:,} tokens do not fit the "
                 f"{model.window:,}-token window of {model.name}: lower budget or max_tokens"
@@ -291,7 +298,9 @@ def _carry_on(head: Head) -> None:
         raise InvalidInput("there is nothing to carry on from: give a prompt")
     if view.tail.open or not view.number or (last := head.locate(view.number)).speaker != "assistant":
         return
-    cut_off = any(isinstance(entry.body, RunEnd) and entry.body.stop == "max_tokens" for entry in head.since(last))
+    tree = head.forest.tree
+    since = takewhile(lambda entry: entry.number == last.number, tree.walk(tree.tip(head.entry), since=last.depth))
+    cut_off = any(isinstance(entry.body, RunEnd) and entry.body.stop == "max_tokens" for entry in since)
     if last.text.strip() and not cut_off:
         raise InvalidInput("that run ended with its answer, so there is nothing to carry on: give a prompt")
     if role(view.items[-1]) == "assistant":

@@ -15,7 +15,7 @@ from timeslip.core.fold import check_note
 from timeslip.core.items import Shown
 from timeslip.core.message import Call
 from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
-from timeslip.formats.wire import parse_arguments
+from timeslip.formats.wire import arguments_object
 from timeslip.turn import tools
 from timeslip.turn.cycle import Answer
 from timeslip.turn.notes import Reading
@@ -93,8 +93,7 @@ class Loop:
         """A repeated call still runs, since the world may have changed, but the model is told."""
         if self._head.view.setup.our_tool(call.name) == "fold" and not outcome.error:
             return ""
-        arguments = parse_arguments(call.arguments)
-        key = f"{call.name} {call.arguments if arguments is None else sorted(arguments.items())}"
+        key = f"{call.name} {sorted(arguments_object(call.arguments).items())}"
         earlier = self._made.get(key)
         self._made[key] = self._head.view.tail.round, hash(outcome.text)
         if earlier is None:

@@ -28,7 +28,9 @@ def write(view: View, rows: Mapping[str, Any], *, announce: bool) -> tuple[Table
         raise InvalidInput(f"a table value is nested more than {MAX_NESTING} deep")
     table = {key: value for key, value in (view.table | changes).items() if value is not None}
     # The table always stays in view, so it is capped. A write that shrinks it is welcome at any size.
-    cap = _MOST_TOKENS if view.room is None else min(_MOST_TOKENS, view.room // 3)
+    cap = _MOST_TOKENS
+    if view.room is not None:
+        cap = min(cap, view.room // 3)
     tokens = view.count(wording.rows(table))
     if tokens > cap and tokens > view.count(wording.rows(view.table)):
         raise InvalidInput(f"the table would have {tokens:,} tokens, over its cap of {cap:,}: delete or shorten rows")

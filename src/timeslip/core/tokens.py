@@ -60,8 +60,10 @@ _WEIGHTS = {
 
 def estimate(text: str) -> int:
     """Tokens in `text`, on the safe side."""
+    if not text:
+        return 0
     kinds = (b" " + text.encode("utf-8", "replace")).translate(_KINDS)
-    return math.ceil(sum(map(operator.mul, _WEIGHTS.values(), map(kinds.count, _WEIGHTS)))) if text else 0
+    return math.ceil(sum(map(operator.mul, _WEIGHTS.values(), map(kinds.count, _WEIGHTS))))
 
 
 _SEALED = re.compile(r"[\w+/=-]{200,}", re.ASCII)
@@ -141,7 +143,7 @@ def parse_budget(budget: int | str | None) -> int | None:
     if spelt == "none":
         return None
     if match := re.fullmatch(r"(\d{1,12})|(\d{1,6}(?:\.\d+)?)([km])", spelt):
-        tokens = int(match[1]) if match[1] else round(float(match[2]) * {"k": 1e3, "m": 1e6}[match[3]])
+        tokens = round(float(match[1] or match[2]) * {None: 1, "k": 1e3, "m": 1e6}[match[3]])
         if tokens > 0:
             return tokens
     raise InvalidInput(f"a budget is a positive number of tokens, such as 8000 or 32k, or none; got {budget!r}")

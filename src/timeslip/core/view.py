@@ -68,10 +68,12 @@ def _piece(message: Message) -> str:
 
 
 def setup_tokens(setup: Setup, count: Counter) -> dict[str, int]:
-    text = setup.system_text
+    system = 0
+    if text := setup.system_text:
+        system = count(text) + PER_MESSAGE * max(1, len(setup.opening))
     tools = [*setup.tools, *(tool for item in setup.opening for tool in item.get("tools", ()))]
     return {
-        "system text": count(text) + PER_MESSAGE * (len(setup.opening) or 1) if text else 0,
+        "system text": system,
         "tool definitions": sum(json_tokens(tool, count) + _PER_TOOL for tool in tools),
         "framing": PER_MESSAGE + count(wording.GO_ON),  # the reply's header, or a user line to open with
     }

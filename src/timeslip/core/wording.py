@@ -40,10 +40,12 @@ def numbers(first: int, last: int) -> str:
 
 
 def rows(table: Mapping[str, Any]) -> str:
-    return "\n".join(f"{key}: {'(deleted)' if value is None else cell(value)}" for key, value in table.items())
+    return "\n".join(f"{key}: {cell(value)}" for key, value in table.items())
 
 
 def cell(value: Any) -> str:
+    if value is None:
+        return "(deleted)"
     return value if isinstance(value, str) and "\n" not in value else json.dumps(value, ensure_ascii=False)
 
 
@@ -139,25 +141,32 @@ NO_MATCH = "0 passages match. Try other words."
 
 
 def matches(total: int, shown: int, in_view: int, *, inexact: bool) -> str:
-    seen = f" {in_view} more are still in view above." if in_view else ""
-    more = " Narrow the query to see others." if total > shown + in_view else ""
-    how = " its words, but none the exact phrase" if inexact else ""
-    return f"{total} passages match{how}; the best {shown} from the archive follow.{seen}{more}"
+    text = f"{total} passages match"
+    if inexact:
+        text += " its words, but none the exact phrase"
+    text += f"; the best {shown} from the archive follow."
+    if in_view:
+        text += f" {in_view} more are still in view above."
+    if total > shown + in_view:
+        text += " Narrow the query to see others."
+    return text
 
 
 def hit(number: int, speaker: str, when: str, later: int | None, text: str) -> str:
     place = f"{speaker} after message {number}" if speaker in ("note", "table") else f"message {number}, {speaker}"
-    newer = f"; a later match is in message {later}" if later else ""
-    return f"[{place}, {when}{newer}]\n{text}"
+    if later:
+        when += f"; a later match is in message {later}"
+    return f"[{place}, {when}]\n{text}"
 
 
 def row_value(number: int, value: Any) -> str:
-    return f"after message {number}: {'(deleted)' if value is None else cell(value)}"
+    return f"after message {number}: {cell(value)}"
 
 
 def row_values(row: str, total: int, shown: int) -> str:
-    more = f"; the last {shown} follow, and before= gives earlier ones" if shown < total else ""
-    return f"{total} values of the row {row!r}{more}."
+    if shown < total:
+        return f"{total} values of the row {row!r}; the last {shown} follow, and before= gives earlier ones."
+    return f"{total} values of the row {row!r}."
 
 
 def page(number: int, speaker: str, page: int, pages: int, text: str) -> str:

@@ -22,7 +22,7 @@ def answer(
     prompts = [item for item in head.view.shown if item.message.role == "user"]
     asker = head.forest.tree.get(prompts[-1].id) if prompts else None
     search = archive.Search(head.forest, head.entry, query, before=before or None, after=after or None, asker=asker)
-    return _passages(head, search) if len(search) else wording.NO_MATCH
+    return _passages(head, search)
 
 
 class _Allowance:
@@ -41,6 +41,8 @@ class _Allowance:
 
 
 def _passages(head: Head, search: archive.Search) -> str:
+    if not len(search):
+        return wording.NO_MATCH
     allowance, in_view = _Allowance(head), 0
     for passage in search:
         hit = wording.hit(passage.message, passage.speaker, minute(passage.time), passage.later, passage.text.strip())
