@@ -6,12 +6,11 @@ import click
 
 from timeslip.cli import options
 from timeslip.cli.terminal import notice
-from timeslip.database.location import shown
 from timeslip.documents import ask as asking
 from timeslip.documents.library import Library
 from timeslip.errors import InvalidInput
 from timeslip.timeline.files import snapshots_of
-from timeslip.timeline.store import forest_of, open
+from timeslip.timeline.store import forest_of, open, shown_location
 from timeslip.timeline.timeline import KEEP, Keep
 
 
@@ -61,6 +60,6 @@ def chat(
         if library:
             progress.skipped(library.skipped)
             library.page_tokens = asking.page_tokens(model.window if budget is KEEP else budget)
-        flags = {"--store": location and shown(location), "--model": model_name}
+        flags = {"--store": location and shown_location(location), "--model": model_name}
         again = [*(word for flag, value in flags.items() if value for word in (flag, value)), *paths]
         Session(store, model, budget, workspace, system, library, head, name).run(again)

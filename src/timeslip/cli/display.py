@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from timeslip.cli.terminal import console, say, styled
+from timeslip.core.entries import SHORT_ID
 from timeslip.core.message import Media, Message, Opaque, Thinking
 from timeslip.core.text import one_line
-from timeslip.database.tree import SHORT_ID
 from timeslip.formats import protocol
 from timeslip.formats.wire import readable
 from timeslip.timeline.archive import Passage

@@ -10,11 +10,10 @@ import click
 from click.shell_completion import CompletionItem
 
 from timeslip.core.tokens import parse_budget
-from timeslip.database.location import shown
 from timeslip.providers import default_model, resolve
 from timeslip.providers.model import Model
 from timeslip.timeline.forest import Forest
-from timeslip.timeline.store import open_forest
+from timeslip.timeline.store import open_forest, shown_location
 from timeslip.timeline.timeline import KEEP, Keep
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -73,7 +72,7 @@ def store_location(location: str | None) -> str:
 
 def again(location: str | None, *words: str) -> str:
     """A command on the same store, to copy."""
-    return shlex.join(["timeslip", *words, *(["--store", shown(location)] if location else [])])
+    return shlex.join(["timeslip", *words, *(["--store", shown_location(location)] if location else [])])
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """The nodes of a conversation's tree."""
 
+import hashlib
+import json
 import os
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -16,11 +18,17 @@ class CallKey(NamedTuple):
     place: int
 
 
+SHORT_ID = 8  # characters: as much of an id as we print, and the least that stands for one
 REDACTED = "redacted"  # in place of the digest of a request that can no longer be rebuilt as it was
 
 
 def new_id() -> str:
     return os.urandom(8).hex()
+
+
+def derived_id(*content: Any) -> str:
+    """An id that the same content always gets, as an import needs. Stores hold these, so the hash cannot change."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)

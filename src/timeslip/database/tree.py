@@ -12,12 +12,11 @@ from dataclasses import dataclass, replace
 from time import time as now
 from typing import Any
 
-from timeslip.core.entries import Entry
+from timeslip.core.entries import SHORT_ID, Entry
 from timeslip.database import codec
 from timeslip.database.database import Database
 from timeslip.errors import HeadMoved, NotFound, StoreError
 
-SHORT_ID = 8  # characters: as much of an id as we print, and the least that stands for one
 DEPTH_BITS = 32
 _DEPTH = (1 << DEPTH_BITS) - 1
 COLUMNS = "key, id, parent, conversation, kind, number, base, time, tokens, total, body"
@@ -214,6 +213,11 @@ class Tree:
             yield from batch
             first = key_of(batch[-1]) + 1 if len(batch) == _BATCH else last + 1
         self.require(segment)
+
+    def page(self, segment: int, depth: int, size: int) -> Iterator[Entry]:
+        """At most `size` of a segment's entries, from this depth on."""
+        first = segment << DEPTH_BITS | depth
+        return self.scan(first, first + size - 1)
 
     def tip(self, entry: Entry) -> Entry:
         """Where the branch that first went on from `entry` ends."""

@@ -7,14 +7,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from timeslip.core import saved
-from timeslip.core.entries import Aside, Entry, Said
+from timeslip.core.entries import SHORT_ID, Aside, Entry, Said
 from timeslip.core.items import Item
 from timeslip.core.tokens import Counter
 from timeslip.core.view import View
 from timeslip.database import index
-from timeslip.database.database import Database
-from timeslip.database.tree import SHORT_ID, Tree
+from timeslip.database.codec import content_of, entry_from, kind_of
+from timeslip.database.database import SEVERAL, Database
+from timeslip.database.tree import Branch, Tree
 from timeslip.errors import NotFound, StoreError
+
+# With what the layers above need from `database/`, which they may not import.
+__all__ = ["LONGEST_NAME", "SEVERAL", "Branch", "Forest", "Point", "content_of", "entry_from", "is_name", "kind_of"]
 
 LONGEST_NAME = 200
 _REMEMBERED_HEADS = 64

@@ -9,7 +9,7 @@ from typing import Self
 from timeslip.core.entries import Setup
 from timeslip.core.message import Format, Json
 from timeslip.core.tokens import estimate
-from timeslip.database.location import connect
+from timeslip.database.location import connect, shown
 from timeslip.errors import InvalidInput
 from timeslip.timeline import files, going_back
 from timeslip.timeline.files import Restore, Restored
@@ -100,6 +100,11 @@ class Store:
         tree = self._forest.tree
         entry = (isinstance(id, str) and tree.named(id)) or tree.get(id)
         erasure.delete(self._forest, [erasure.conversation_to_delete(self._forest, entry)])
+
+
+def shown_location(location: str) -> str:
+    """A store's path or URL, without any password."""
+    return shown(location)
 
 
 def check_name(name: str) -> None:

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from timeslip.core.entries import Entry
-from timeslip.database.database import SEVERAL
 from timeslip.errors import InvalidInput
-from timeslip.timeline.forest import Forest
+from timeslip.timeline.forest import SEVERAL, Forest
 from timeslip.transcripts import chatgpt, claude_code, codex, provider, swe_agent, tree
 from timeslip.transcripts.records import Record, read_records
 from timeslip.transcripts.writing import Writer
@@ -52,8 +51,7 @@ def import_file(forest: Forest, path: str | os.PathLike[str]) -> Imported:
     writer = Writer(Forest(forest.database, forest.count), warnings)
     try:
         records = read_records(_bytes(Path(path)), warnings)
-        with forest.database.transaction():
-            forest.database.lock(SEVERAL)  # and two imports of one file would give their entries the same ids
+        with forest.transaction(SEVERAL):  # and two imports of one file would give their entries the same ids
             source, heads = _write(writer, records)
             if not heads:
                 raise InvalidInput(f"it has no readable messages{_first(warnings)}")

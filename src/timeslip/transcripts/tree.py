@@ -11,17 +11,16 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from timeslip.core.entries import Entry, Said, Setup
+from timeslip.core.entries import Entry, Said, Setup, derived_id
 from timeslip.core.message import Format, Json
-from timeslip.database import codec, index
 from timeslip.errors import BudgetTooSmall, InvalidInput
 from timeslip.formats import PROTOCOLS
 from timeslip.formats.render import Rendering
 from timeslip.formats.wire import MALFORMED
-from timeslip.timeline.forest import Forest
+from timeslip.timeline.forest import Forest, content_of, entry_from, kind_of
 from timeslip.transcripts.records import Record, field
 from timeslip.transcripts.transcript import Step, gap, parents_first, seconds
-from timeslip.transcripts.writing import Writer, derived_id
+from timeslip.transcripts.writing import Writer
 
 VERSION = 1
 _PLACE = ("id", "parent", "depth", "number", "base", "time")
@@ -36,8 +35,8 @@ def lines(forest: Forest, head: Entry) -> Iterator[str]:
         data |= {
             "tokens": entry.tokens,
             "total": entry.total,
-            "kind": codec.kind_of(entry),
-            "body": codec.content_of(entry),
+            "kind": kind_of(entry),
+            "body": content_of(entry),
         }
         yield _line(data | {"check": _checksum(data)})
 
@@ -112,15 +111,14 @@ def _reading(record: Record) -> Iterator[None]:
 def _exactly(writer: Writer, record: Record, parent: Entry | None) -> Entry:
     forest, data = writer.forest, record.data
     sizes = {name: field(data, int, name) for name in ("tokens", "total")}
-    entry = codec.entry_from(data["kind"], data["body"], **{name: data[name] for name in _PLACE}, **sizes)
+    entry = entry_from(data["kind"], data["body"], **{name: data[name] for name in _PLACE}, **sizes)
     if not (_well_formed(entry) and entry.follows(parent)):
         raise ValueError("it is out of place")
     if known := writer.known(entry.id):
         if known.parent != entry.parent:
             raise ValueError(f"the store has another entry with the id {entry.id}")
         return known
-    entry = forest.tree.add(entry, parent)
-    index.add(forest.database, entry)
+    entry = forest.add(entry, parent)
     if entry.view:
         forest.point(entry)  # only to see that it loads
     writer.added += isinstance(entry.body, Said)

@@ -4,14 +4,11 @@ Each id is a hash of the parent's id and the content. So whatever was imported b
 file has been since, and whatever differs becomes a branch. Changing the hash would make old imports look new.
 """
 
-import hashlib
-import json
 from collections import Counter
 from dataclasses import replace
-from typing import Any
 
 from timeslip.core import wording
-from timeslip.core.entries import Entry, Fold, Setup, Trace
+from timeslip.core.entries import Entry, Fold, Setup, Trace, derived_id
 from timeslip.core.eviction import fit
 from timeslip.core.items import insert
 from timeslip.core.message import Format, Message, Role
@@ -23,10 +20,6 @@ from timeslip.timeline.head import Head
 from timeslip.transcripts.transcript import Compaction, Step, Transcript
 
 MOST_MESSAGES = 100_000  # in one conversation: each copies the list of those in view, and an import has no budget
-
-
-def derived_id(*content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
 class Writer:

@@ -14,7 +14,6 @@ from timeslip.core.items import Inserted, Item, Shown
 from timeslip.core.message import Json, Media, Opaque, Part, Result, Thinking, text_of
 from timeslip.core.text import one_line
 from timeslip.core.view import View, setup_tokens
-from timeslip.database.tree import DEPTH_BITS
 from timeslip.errors import WorkspaceError
 from timeslip.formats import protocol
 from timeslip.timeline import everywhere, files, outline
@@ -75,10 +74,7 @@ def row(entry: Entry) -> Json:
 
 def rows(forest: Forest, segment: int, depth: int) -> list[Json]:
     """A page of one segment."""
-    return [
-        row(entry)
-        for entry in forest.tree.scan(segment << DEPTH_BITS | depth, (segment << DEPTH_BITS | depth) + PAGE - 1)
-    ]
+    return [row(entry) for entry in forest.tree.page(segment, depth, PAGE)]
 
 
 def chart(forest: Forest, tip: Entry) -> Json:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from timeslip.database.tree import Branch
+from timeslip.timeline.forest import Branch
 
 
 @dataclass(frozen=True)
