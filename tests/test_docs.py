@@ -85,3 +85,22 @@ def test_a_pages_commands_run_in_order(page, sandbox):
         assert done.returncode == 0, (arguments, done.stderr)
         if target:
             Path(target).write_text(done.stdout)
+
+
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_a_pages_links_lead_to_files_and_headings_that_exist(page):
+    for link in re.findall(r"\]\((?!https://)([^)]+)\)", prose(page)):
+        name, _, anchor = link.partition("#")
+        target = page.parent / (name or page.name)
+        assert target.exists(), link
+        if anchor:
+            assert anchor in anchors(target), link
