@@ -58,6 +58,21 @@ def project(tmp_path):
         ("settings.py", f'SECRET_KEY = "{RANDOM}"'),
         ("db.py", 'connect("postgresql://app:walrus@db/app")'),
         ("app.yaml", "db:\n  password: walrus\n"),
+        ("wp-config.php", f"<?php define('DB_PASSWORD', '{RANDOM}');"),
+        ("config.php", "<?php define( 'DB_PASSWORD', 'walrus' );"),
+        ("Db.java", f'settings.setProperty("password", "{RANDOM}");'),
+        ("local.py", "DATABASES = {'PASSWORD': 'Summer2024!'}"),
+        ("app.py", f"app.config['SECRET_KEY'] = '{RANDOM}'"),
+        ("appsettings.json", '{"Main": "Server=db;Pwd=walrus;User Id=sa"}'),
+        ("Db.cs", f'Open("Server=db;Pwd={RANDOM};");'),
+        ("web.config", '<add key="DbPassword" value="walrus" />'),
+        ("pod.yaml", "- name: DB_PASSWORD\n  value: walrus\n"),
+        ("deploy.sh", "export DB_PASSWORD=correcthorsebattery\n"),
+        ("start.sh", "PGPASSWORD=walrus psql app\n"),
+        ("noted.yaml", "password: walrus  # for now\n"),
+        ("phrase.toml", 'passphrase = "correct horse battery"'),
+        ("locales/en.json", f'{{"api_key": "{RANDOM}"}}'),
+        *(("db.yaml", f"password: {sign}2kXq9!fjq0Pzz81\n") for sign in "$%@!*~/."),
     ],
     ids=lambda value: value[:20],
 )
@@ -78,9 +93,20 @@ def test_files_that_only_speak_of_credentials_are_read(project):
         "id_rsa.pub": "ssh-rsa AAAAB3NzaC1yc2E",
         "app.env.example": "PASSWORD=",
         "compose.yaml": "password: ${PASSWORD}\nmax_tokens: 4096",
+        "ci.yaml": 'password: $DB_PASSWORD_2\nsecret: !vault |\napi_key: /run/keys/api\npasswd: "Enter it here"',
+        "run.sh": 'PASSWORD="$1"\nDB_PASS=$db_pass\nSECRET=$(cat key)\nPWD=`pwd`\nread -p "Password: " password',
+        "events.py": 'RESET_PASSWORD = "reset_password"\nFIELDS = ["PASSWORD", "email"]\nlogin(password="walrus")',
+        "package.json": '{"generate-password": "1.7.1", "a-secret": "^2.0.0-beta.12a", "b-secret": "workspace:*"}',
+        "labels.json": '{"password": "Forgotten your password?"}',
+        "de.json": '{"password": "Passwort"}',
     }
     make(project, files)
     assert read(project) == {"notes.txt", *files}
+
+
+def test_text_that_was_read_as_a_translation_is_still_credentials_as_settings(project):
+    make(project, dict.fromkeys(["locales/nl/login.json", "settings.json"], '{"password": "Wachtwoord"}'))
+    assert read(project) == read(project) == {"notes.txt", "login.json"}
 
 
 def test_ask_sends_no_credential_even_in_a_search_preview(project):

@@ -71,7 +71,7 @@ async def ask(
     timeline: str | None = None,
     **options: Any,
 ) -> Findings:
-    """`options` are the agent's."""
+    """Have the model read what it needs, and check its answer against the files. `options` are the agent's."""
     folds = 0
     reading = Reading(library)
 
@@ -79,7 +79,8 @@ async def ask(
         nonlocal folds
         running = agent(prompt, parent_id=parent_id, timeline=timeline)
         async for event in running:
-            folds += isinstance(event, Folded)
+            if isinstance(event, Folded):
+                folds += 1
             on_event(event)
         return await running
 
@@ -100,7 +101,7 @@ async def ask(
     answer = result.text.strip()
     if not answer and not reading.opened and result.stop == "answer":
         answer = wording.NOTHING_RELEVANT
-    sources, unverified = evidence(reading, question, answer) if answer else ([], [])
+    sources, unverified = evidence(reading, question, answer)
     read = sum(estimate(page.text) for page in reading.opened)
     return Findings(
         answer, result.run_id, sources, unverified, library.skipped, read, result.peak_tokens, folds, result.stop

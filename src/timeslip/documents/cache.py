@@ -31,19 +31,41 @@ class Cache:
         self._versions = [_LAYOUT, readers.VERSION, analysis.VERSION, credentials.VERSION]
         self._versions += map(_version, readers.LIBRARIES)
 
-    def key(self, data: bytes, suffix: str) -> str:
-        digest = hashlib.sha256(json.dumps([*self._versions, suffix]).encode())
+    def key(self, data: bytes, suffix: str, in_settings: bool) -> str:
+        """A hash of all that decides how a file is read, and whether it seems to hold credentials."""
+        digest = hashlib.sha256(json.dumps([*self._versions, suffix, in_settings]).encode())
         digest.update(data)
         return digest.hexdigest()
 
     def load(self, key: str) -> tuple[Content, Index] | None:
-        with suppress(OSError, ValueError):
-            return self._load(key)
-        return None
+        path = self._folder / (key + document_cache.SUFFIX)
+        try:
+            with open(path, "rb") as file:
+                checksum, body = file.read(8), file.read()
+        except OSError:
+            return None
+        if checksum != _checksum(key, body):
+            return None
+        with suppress(OSError):
+            os.utime(path)
+        header, _, rest = body.partition(b"\n")
+        size, marks, missing, spans = json.loads(header)
+        return Content(rest[:size].decode(errors="surrogatepass"), marks, missing), Index(spans, rest[size:])
 
     def save(self, key: str, content: Content, index: Index) -> None:
-        with suppress(OSError):
-            self._save(key, content, index)
+        text = content.text.encode(errors="surrogatepass")
+        header = json.dumps([len(text), content.marks, content.missing, index.spans])
+        body = b"".join([header.encode(), b"\n", text, index.lines])
+        with suppress(OSError):  # a cache that cannot be written only costs time
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            # Only its owner can read a temporary file, and the rename shows another process all of it or none.
+            descriptor, draft = tempfile.mkstemp(document_cache.SUFFIX, dir=self._folder)
+            try:
+                with open(descriptor, "wb") as file:
+                    file.write(_checksum(key, body) + body)
+                os.replace(draft, self._folder / (key + document_cache.SUFFIX))
+            finally:
+                Path(draft).unlink(missing_ok=True)
 
     def owns(self, path: Path) -> bool:
         return path.suffix == document_cache.SUFFIX and path.parent == self._folder
@@ -56,32 +78,6 @@ class Cache:
                 with suppress(OSError):
                     if entry.stat().st_mtime < oldest:
                         entry.unlink()
-
-    def _load(self, key: str) -> tuple[Content, Index]:
-        path = self._folder / (key + document_cache.SUFFIX)
-        with open(path, "rb") as file:
-            checksum, body = file.read(8), file.read()
-        if checksum != _checksum(key, body):
-            raise ValueError("a damaged entry")
-        with suppress(OSError):
-            os.utime(path)
-        header, _, rest = body.partition(b"\n")
-        size, marks, missing, spans = json.loads(header)
-        return Content(rest[:size].decode(errors="surrogatepass"), marks, missing), Index(spans, rest[size:])
-
-    def _save(self, key: str, content: Content, index: Index) -> None:
-        text = content.text.encode(errors="surrogatepass")
-        header = json.dumps([len(text), content.marks, content.missing, index.spans])
-        body = b"".join([header.encode(), b"\n", text, index.lines])
-        self._folder.mkdir(0o700, parents=True, exist_ok=True)
-        # Only its owner can read a temporary file, and the rename shows another process all of it or none.
-        descriptor, draft = tempfile.mkstemp(document_cache.SUFFIX, dir=self._folder)
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(_checksum(key, body) + body)
-            os.replace(draft, self._folder / (key + document_cache.SUFFIX))
-        finally:
-            Path(draft).unlink(missing_ok=True)
 
 
 def _checksum(key: str, body: bytes) -> bytes:

@@ -4,7 +4,7 @@ import heapq
 import os
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
@@ -40,11 +40,15 @@ class Match:
 
 
 class Catalogue:
+    """The documents of one `Library`, as a model meets them: by short names, in pages, and ranked for a query.
+
+    It ranks as recall does, over the passages of all the documents at once. It holds their text and never opens a
+    file, so nothing that a model asks of it can reach beyond them.
+    """
+
     def __init__(self, documents: Sequence[Document]) -> None:
         self.documents = documents
-        folders = {os.path.dirname(os.path.abspath(d.path)) for d in documents if d.path != STDIN}
-        shared = os.path.commonpath(list(folders)) if folders else ""
-        self._names = {d: d.path if d.path == STDIN else os.path.relpath(d.path, shared) for d in documents}
+        self._names = _short_names(documents)
         self._by_name = {d.path: d for d in documents} | {name: d for d, name in self._names.items()}
         self._titles = [Counter(terms(os.path.splitext(name)[0])) for name in self._names.values()]
         # A passage's position counts through all the documents.
@@ -62,8 +66,10 @@ class Catalogue:
         postings = defaultdict(list)
         for document, title, first in zip(self.documents, self._titles, self._firsts, strict=False):
             spans, counts = document.index.spans, document.index.counts(term)
-            # A file's name counts as part of each of its passages.
-            for number in range(len(spans)) if term in title else counts:
+            holders: Iterable[int] = counts
+            if term in title:  # a file's name counts as part of each of its passages
+                holders = range(len(spans))
+            for number in holders:
                 posting = (first + number) << ranking.LENGTH_BITS | ranking.length_code(spans[number][2])
                 postings[ranking.level(counts.get(number, 0) + title[term])].append(posting)
         return dict(postings)
@@ -93,9 +99,11 @@ class Catalogue:
         lines: dict[tuple[str, int], str] = {}
         for match in self.rank(query):
             name, pages = self.name(match.excerpt.document), self._pages(match.excerpt.document, page_tokens)
-            number = sum(page.start <= match.excerpt.start for page in pages)
-            preview = one_line(match.excerpt.text, 100) if previews else ""
-            lines.setdefault((name, number), wording.listed(name, number, len(pages), preview))
+            number = bisect_right(pages, match.excerpt.start, key=lambda page: page.start)
+            line = wording.listed(name, number, len(pages))
+            if previews and (preview := one_line(match.excerpt.text, 100)):
+                line += f": {preview}"
+            lines.setdefault((name, number), line)
             if len(lines) == _LISTED:
                 break
         return "\n".join(lines.values()) or wording.no_pages(list(self._names.values()))
@@ -106,6 +114,14 @@ class Catalogue:
         if document is None:
             raise NotFound(f"{name!r} is not one of the files: search for one")
         return self._pages(document, page_tokens)
+
+
+def _short_names(documents: Sequence[Document]) -> dict[Document, str]:
+    names = {document: document.path for document in documents}
+    if files := [document for document in documents if document.path != STDIN]:
+        shared = os.path.commonpath([os.path.dirname(os.path.abspath(file.path)) for file in files])
+        names |= {file: os.path.relpath(file.path, shared) for file in files}
+    return names
 
 
 def _pages(document: Document, page_tokens: int) -> list[Excerpt]:

@@ -24,13 +24,16 @@ class Content:
     missing: str = ""  # what was left unread, if the file was read only in part
 
     def place(self, offset: int) -> str:
+        """Where a person would look for the text at an offset: a page, a slide, a sheet's row or a line."""
         start, label, number = self.marks[bisect_right(self.marks, offset, key=lambda mark: mark[0]) - 1]
+        if not number:
+            return label
         lines = self.text.count("\n", start, offset)
-        return f"{label} {number + lines}" if number else label
+        return f"{label} {number + lines}"
 
 
 class Draft:
-    """Content in the making."""
+    """Content in the making: a reader adds each piece of text with its place, and is stopped at the size limit."""
 
     def __init__(self) -> None:
         self._pieces: list[str] = []

@@ -3,11 +3,19 @@
 import re
 from pathlib import Path
 
-VERSION = "1"  # part of the cache's key: raise it when `in_text` changes
+VERSION = "2"  # part of the cache's key: raise it when `in_text` changes
 
-# Files of settings, in which any value given to a password is one. Code and prose also hold variables and examples.
 _SETTINGS = ("", ".cfg", ".cnf", ".conf", ".config", ".ini", ".json", ".properties", ".toml", ".xml", ".yaml", ".yml")
+_SCRIPTS = (".bash", ".bat", ".cmd", ".ps1", ".sh", ".zsh")
 _DATA = (*_SETTINGS, ".bak", ".csv", ".txt")
+# Translations are kept as settings are, but their "password" is the word on a form.
+_TRANSLATION = re.compile(
+    r"""
+      (.*/)?(locales?|i18n|l10n|lang|translations?)/([^/]+/)?[^/]+
+    | (.*/)?(messages[._])?(ar|cs|da|de|en|es|fi|fr|he|it|ja|ko|nl|pl|pt|ru|sv|tr|zh)([-_][a-z]{2})?\.\w+
+    """,
+    re.VERBOSE,
+)
 
 _NAME = re.compile(
     r"""
@@ -60,19 +68,29 @@ _IN_ADDRESS = re.compile(r"://[^\s:/@]*+:([^\s/@]++)@")
 _IN_HEADER = re.compile(r"Authorization[\"']?: *[\"']?(?:Bearer|Basic) ([\w.+/=-]+)")
 _ASSIGNED = re.compile(
     r"""
-    (?P<name>pass(?:word|wd|phrase)|_pass|_pwd|secret|token|"auth"
+    (?P<name>pass(?:word|wd|phrase)|_pass|pwd|secret|token|"auth"
       |(?:api|access|secret|private|account|signing|encryption|master|client)[-_]?key(?:[-_](?:base|data))?)
-    ["']?[ \t]*(?P<sign>=>|[:=>])[ \t]*(?P<quote>["']?)(?P<value>[^\s"'<,;]{4,200})(?P<ends>["']?[ \t,;]*$)?
-    """,
-    re.VERBOSE | re.MULTILINE,
-)
-_PLACEHOLDER = re.compile(
-    r"""
-      ^[$%@!*~/.\\] | [{<\[(] | \.\.\. | … | xxx | \*\*\* | your | example | change[-_]?me | placeholder | redacted
-    | ^(my|the)?[-_]?(pass(word|wd)?|pwd?|secret|token)$
-    | ^(true|false|null|none|string|required|optional|inherit|read|write)$
+    (?P<sign>
+        ["']?\]?[ \t]*(?:=>|[:=>])[ \t]*             # password = x, "password": x, <password>x
+      | ["'],[ \t]*(?=["'][^"'\n]{4,200}["'][ \t]*\))  # define("password", "x")
+      | ["']?\s{1,40}value[=:][ ]?                   # key="password" value="x", and the like in YAML
+    )
+    (?P<quote>["'])?(?P<value>(?(quote)[^\s"']|[^\s"'<,;]){4,200})(?P<next_word>,?[ ]\w)?
     """,
     re.VERBOSE | re.IGNORECASE,
+)
+# A password may open with any sign, so each of these has to have the whole form of what it stands for.
+_NO_SECRET = re.compile(
+    r"""
+      ^[$%@!*&]+([A-Z\d_]+|[A-Za-z_:-]+\d?)([%@]?$|[/.$]|->)             # a variable, or a tag or alias in YAML
+    | ^[$%@#]?[{<\[(`] | [$#{]\{ | \{\w*\} | ^[$\w.:>-]+[(\[]            # a template, or a call
+    | ^[~.]*[/\\][A-Za-z_.-]+\d*([/\\]|$)                                # a path
+    | ^[~^<>=v]*\d{1,3}(\.[\dx*]+)+([-+]|$) | ^(workspace|file|link|npm|github):  # the version of a package
+    | (?i: \.\.\. | … | xxx | \*\*\* | your | example | change[-_]?me | placeholder | redacted
+         | ^(my|the)?[-_]?(pass(word|wd)?|pwd?|secret|token)$
+         | ^(true|false|null|none|string|required|optional|inherit|read|write|latest)$ )
+    """,
+    re.VERBOSE,
 )
 _SHORTEST_RANDOM = 12
 
@@ -84,29 +102,46 @@ def by_name(path: Path) -> bool:
     return name.suffix in _DATA and (path.parent.name == "secrets" or bool(_DATA_STEM.fullmatch(name.stem)))
 
 
-def in_text(text: str, suffix: str) -> str | None:
-    """What kind of credential the text of a file with this lower-case suffix seems to hold, if any."""
+def is_settings(path: Path) -> bool:
+    """Whether any value given to a password in this file is one. Code and prose also hold variables and examples."""
+    return path.suffix.lower() in _SETTINGS + _SCRIPTS and not _TRANSLATION.fullmatch(path.as_posix().lower())
+
+
+def in_text(text: str, *, in_settings: bool) -> str | None:
+    """What kind of credential the text of a file seems to hold, if any."""
     for kind, shapes in _SHAPES.items():
         if any(re.search(shape, text) for shape in shapes):
             return kind
-    if not all(_PLACEHOLDER.search(password) for password in _IN_ADDRESS.findall(text)):
+    if not all(_NO_SECRET.search(password) for password in _IN_ADDRESS.findall(text)):
         return "an address with a password"
-    if any(_looks_random(token) and not _PLACEHOLDER.search(token) for token in _IN_HEADER.findall(text)):
+    if any(_looks_random(token) and not _NO_SECRET.search(token) for token in _IN_HEADER.findall(text)):
         return "an access token"
-    if any(_is_secret(setting, suffix) for setting in _ASSIGNED.finditer(text.lower())):
+    if any(_is_secret(assigned, in_settings) for assigned in _ASSIGNED.finditer(text)):
         return "a password or a key"
     return None
 
 
-def _is_secret(setting: re.Match[str], suffix: str) -> bool:
-    value = setting["value"]
-    if _PLACEHOLDER.search(value):
+def _is_secret(assigned: re.Match[str], in_settings: bool) -> bool:
+    name, value = assigned["name"], assigned["value"]
+    if _NO_SECRET.search(value):
         return False
-    is_whole = setting["quote"] or setting["ends"] is not None or setting["sign"] == ">"  # not the start of a sentence
-    is_ambiguous = setting["name"] in ("token", '"auth"')  # a tokenizer has tokens too
-    if suffix in _SETTINGS and is_whole and not is_ambiguous:
+    if _looks_random(value):
         return True
-    return _looks_random(value)
+    if name.lower() in ("token", '"auth"') or _opens_a_sentence(assigned):  # a tokenizer has tokens too
+        return False
+    if in_settings:
+        return True
+    # In code, a constant is a setting too, unless it only names something, as RESET_PASSWORD = "reset_password" does.
+    is_constant = name.isupper() and assigned["quote"] is not None
+    return is_constant and name.lower() not in value.lower()
+
+
+def _opens_a_sentence(assigned: re.Match[str]) -> bool:
+    """More words may also follow in a quoted passphrase, or in a command such as `PASSWORD=walrus ./run`."""
+    if not assigned["next_word"]:
+        return False
+    is_capitalised = assigned["value"].isalpha() and assigned["value"].istitle()
+    return is_capitalised or (assigned["sign"].endswith(" ") and not assigned["quote"])
 
 
 def _looks_random(value: str) -> bool:

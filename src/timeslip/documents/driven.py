@@ -28,6 +28,11 @@ _REPLY_TOKENS = 120
 
 
 class DrivenReader(Agent):
+    """An agent for one question, whose steps are fixed because its model cannot choose them.
+
+    It opens the best few pages, folds each into the model's note on it, recalls the best, and asks again.
+    """
+
     def __init__(self, reading: Reading, question: str, *, model: Model, **options: Any) -> None:
         if model.name.startswith("local/"):
             options["model_params"] = {"grammar": wording.NO_IMITATION, "stop": ["\n"]}

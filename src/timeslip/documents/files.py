@@ -19,6 +19,8 @@ STDIN = "<stdin>"
 
 @dataclass(frozen=True, eq=False)
 class Document:
+    """A file that was read: its text, and the index by which a `Catalogue` finds its passages."""
+
     path: str  # as the user would write it
     content: Content
     index: Index
@@ -28,7 +30,6 @@ class Document:
         return self.content.text
 
     def place(self, offset: int) -> str:
-        """Where a person would look for the text at an offset: a page, a slide, a sheet's row or a line."""
         return self.content.place(offset)
 
 
@@ -96,7 +97,10 @@ def _walk(folder: Path, real: Path, root: Path, rules: Rules) -> Iterator[tuple[
 def _read(path: Path | None, cache: Cache, *, named: bool) -> Iterator[Document | Skipped]:
     name = str(path or STDIN)
     try:
-        content, index = _file(path, cache, named) if path else _piped()
+        if path is None:
+            content, index = _piped()
+        else:
+            content, index = _file(path, cache, named)
     except OSError as error:
         yield Skipped(name, error.strerror or str(error))
     except Unreadable as error:
@@ -113,11 +117,12 @@ def _file(path: Path, cache: Cache, named: bool) -> tuple[Content, Index]:
     if secret_name and not named:
         raise Unreadable("credentials, by its name: name the file to have it read")
     data, suffix = _bytes(path), path.suffix.lower()
-    key = cache.key(data, suffix)
+    in_settings = credentials.is_settings(path)
+    key = cache.key(data, suffix, in_settings)
     if cached := cache.load(key):
         return cached
     content = readers.read(data, suffix)
-    secret = credentials.in_text(content.text, suffix)
+    secret = credentials.in_text(content.text, in_settings=in_settings)
     if secret and not named:
         raise Unreadable(f"credentials, as it seems to hold {secret}: name the file to have it read")
     index = Index.of(content.text)

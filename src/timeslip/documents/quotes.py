@@ -42,6 +42,8 @@ def evidence(reading: Reading, question: str, answer: str) -> tuple[list[Source]
 
     For an answer that quotes nothing, the sentences that were read and come closest to it.
     """
+    if not answer:
+        return [], []
     found, unverified = [], []
     for quote in dict.fromkeys(match[1] or match[2] for match in _QUOTED.finditer(answer)):
         if len(quote) >= _SHORTEST_QUOTE and quote not in question:
@@ -70,7 +72,9 @@ def _sentences(page: Excerpt) -> Iterator[Excerpt]:
     text, start = page.document.text, page.start
     for end in [*(match.end() for match in _SENTENCE_END.finditer(text, page.start, page.end)), page.end]:
         while start < end:
-            stop = end if end - start <= _LONGEST_QUOTE else cut(text, start, _LONGEST_QUOTE)
+            stop = end
+            if end - start > _LONGEST_QUOTE:
+                stop = cut(text, start, _LONGEST_QUOTE)
             piece = text[start:stop]
             if piece.strip():
                 yield Excerpt(page.document, stop - len(piece.lstrip()), start + len(piece.rstrip()))

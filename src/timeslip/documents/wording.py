@@ -1,6 +1,19 @@
-"""What `ask` says to a model."""
+"""What `ask` says, most of it to a model."""
 
 NOTHING_RELEVANT = "Nothing relevant to the question was found in these files."
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {plural or noun + 's'}"
+
+
+def first_ten(names: list[str], joint: str = " and") -> str:
+    if len(names) <= 10:
+        return ", ".join(names)
+    return f"{', '.join(names[:10])}{joint} {len(names) - 10} more"
+
 
 # To a model that calls tools.
 
@@ -16,13 +29,12 @@ def question_with_leads(question: str, leads: str) -> str:
     return f"{question}\n\nThe most promising pages:\n{leads}"
 
 
-def listed(name: str, page: int, pages: int, preview: str = "") -> str:
-    return f"{name}, page {page} of {pages}" + (f": {preview}" if preview else "")
+def listed(name: str, page: int, pages: int) -> str:
+    return f"{name}, page {page} of {pages}"
 
 
 def no_pages(names: list[str]) -> str:
-    more = f", and {len(names) - 10} more" if len(names) > 10 else ""
-    return f"No page has those words. The files are: {', '.join(names[:10])}{more}"
+    return f"No page has those words. The files are: {first_ten(names, ', and')}"
 
 
 # To a model that does not. It is likely to be small, and does best with an example and few words.

@@ -7,12 +7,12 @@ import zipfile
 from dataclasses import replace
 
 from timeslip.documents.content import LIMIT, MAX_BYTES, Content, Unreadable
-from timeslip.documents.readers import html, notebook
+from timeslip.documents.readers import html, notebook, office
 from timeslip.documents.readers.encoding import decode
 from timeslip.errors import MissingExtra
 
 # Both are part of the cache's key. Raise the version when any reader's output changes.
-VERSION = "2"
+VERSION = "3"
 LIBRARIES = ("chardet", "lxml", "openpyxl", "pypdfium2", "python-docx", "python-pptx")
 
 _PACKED = (".docx", ".pptx", ".xlsx", ".epub")
@@ -77,15 +77,16 @@ def _unpack(data: bytes) -> Content:
         from timeslip.documents.readers import epub
 
         return epub.read(data)
-    folders = {name.partition("/")[0] for name in names} if "[Content_Types].xml" in names else set()
-    if "xl" in folders:
-        from timeslip.documents.readers import workbook
+    if "[Content_Types].xml" in names:
+        folders = {name.partition("/")[0] for name in names}
+        if "xl" in folders:
+            from timeslip.documents.readers import workbook
 
-        return workbook.read(data)
-    if folders & {"word", "ppt"}:
-        from timeslip.documents.readers import office
-
-        return office.read_docx(data) if "word" in folders else office.read_pptx(data)
+            return workbook.read(data)
+        if "word" in folders:
+            return office.read_docx(data)
+        if "ppt" in folders:
+            return office.read_pptx(data)
     raise Unreadable("a binary file: an archive that is not DOCX, PPTX, XLSX or EPUB")
 
 

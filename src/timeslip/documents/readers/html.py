@@ -43,7 +43,9 @@ def write(source: str, draft: Draft, label: str = "") -> bool:
 
 def _span(value: str | None, most: int) -> int:
     digits = re.match(r"\s*([0-9]{1,9})", value or "")
-    return min(int(digits[1]), most) if digits else 1
+    if not digits:
+        return 1
+    return min(int(digits[1]), most)
 
 
 class _Grid:
@@ -70,6 +72,8 @@ class _Grid:
 
 
 class _Page(HTMLParser):
+    """Writes a page's text to a draft. White space and cell borders are owed until text follows, so none is doubled."""
+
     def __init__(self, draft: Draft, label: str) -> None:
         super().__init__()
         self.started = False
@@ -87,8 +91,10 @@ class _Page(HTMLParser):
         return self._open[-1][1] if self._open else Style.PLAIN
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self._unseen += tag in _UNSEEN
-        self._preformatted += tag == "pre"
+        if tag in _UNSEEN:
+            self._unseen += 1
+        elif tag == "pre":
+            self._preformatted += 1
         if tag in ("td", "th"):
             self._bars += self._grids[-1].place(dict(attrs))
             self._cells += 1
@@ -110,9 +116,11 @@ class _Page(HTMLParser):
             self._grids[-1] = _Grid()
 
     def handle_endtag(self, tag: str) -> None:
-        self._unseen = max(0, self._unseen - (tag in _UNSEEN))
-        self._preformatted = max(0, self._preformatted - (tag == "pre"))
-        if tag == "table" and len(self._grids) > 1:
+        if tag in _UNSEEN and self._unseen:
+            self._unseen -= 1
+        elif tag == "pre" and self._preformatted:
+            self._preformatted -= 1
+        elif tag == "table" and len(self._grids) > 1:
             self._grids.pop()
         if tag in _INLINE:
             while self._open and self._open.pop()[0] != tag:  # it also ends any left open inside it
@@ -129,9 +137,11 @@ class _Page(HTMLParser):
             if self._preformatted and line.strip():
                 self._put(line, number)
                 continue
-            self._owe(" " * line[:1].isspace())
+            if line[:1].isspace():
+                self._owe(" ")
             self._put(_SPACE.sub(" ", line).strip(), number)
-            self._owe(" " * line[-1:].isspace())
+            if line[-1:].isspace():
+                self._owe(" ")
 
     def _break(self, tag: str) -> None:
         if tag in ("tr", "table"):
@@ -143,9 +153,11 @@ class _Page(HTMLParser):
         self._gap = max(self._gap, gap, key=_GAPS.index)
 
     def _put(self, text: str, line: int) -> None:
-        if not text or self._unseen:
+        if not text:
             return
-        gap, bars = self._gap.strip(" " * bool(self._bars)), " | " * self._bars
+        gap, bars = self._gap, " | " * self._bars
+        if bars:  # which bring their own spaces
+            gap = gap.strip(" ")
         closing, opening = signs(self.last, (text, self._style), gap + bars)
         if self.started:
             self._draft.extend(closing + gap)

@@ -30,11 +30,13 @@ def read_docx(data: bytes) -> Content:
     # A document has pages only once it is laid out. Word records where they broke; other writers do not.
     paged, page = body.find(_PAGE_BREAK) is not None, 1
     for number, (text, end) in enumerate(_blocks(body), 1):
-        first, *later = text.split("\f")
-        for turn, piece in enumerate([first, *later]):
-            page += turn > 0
-            draft.add(piece, f"page {page}" if paged else f"paragraph {number}", end="")
-            draft.extend(piece if piece.isspace() else "")
+        for position, piece in enumerate(text.split("\f")):
+            if position > 0:
+                page += 1
+            if piece.isspace():
+                draft.extend(piece)
+            else:
+                draft.add(piece, f"page {page}" if paged else f"paragraph {number}", end="")
         draft.extend(end)
     for kind in _ASIDES:
         for part in _related(main, kind):
@@ -96,7 +98,9 @@ def _cells(row: Any) -> Iterator[str]:
 
 
 def _columns(setting: Any) -> int:
-    return 0 if setting is None else min(int(_value(setting) or 0), _MOST_COLUMNS)
+    if setting is None:
+        return 0
+    return min(int(_value(setting) or 0), _MOST_COLUMNS)
 
 
 def _value(setting: Any) -> str:
@@ -126,7 +130,9 @@ def _runs(element: Any, style: Style) -> Iterator[Run]:
 
 def _style(properties: Any) -> Style:
     """Slides give it in attributes, and Word in elements."""
-    style = Style.STRUCK if properties.get("strike", "noStrike") != "noStrike" else Style.PLAIN
+    style = Style.PLAIN
+    if properties.get("strike", "noStrike") != "noStrike":
+        style |= Style.STRUCK
     if shift := float(properties.get("baseline", "0").rstrip("%")):
         style |= Style.RAISED if shift > 0 else Style.LOWERED
     for setting in properties:

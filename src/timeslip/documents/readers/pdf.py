@@ -7,10 +7,10 @@ import pypdfium2
 from pypdfium2 import raw
 
 from timeslip.documents.content import Content, Draft, Unreadable
+from timeslip.documents.wording import first_ten
 
 _lock = threading.Lock()  # PDFium is not thread-safe, even across documents
 _STAMP = 60  # characters: a scanner may add a page number or its own name as real text
-_MOST_NAMED = 10
 
 
 def read(data: bytes) -> Content:
@@ -25,7 +25,7 @@ def read(data: bytes) -> Content:
                 # PDFium joins a word that was split at the end of a line, and marks where the hyphen was.
                 text = page.get_textpage().get_text_range().replace("\ufffe", "").strip()
                 if _is_picture(page, text):
-                    scanned.append(number)
+                    scanned.append(str(number))
             draft.add(text, f"page {number}")
     content = draft.finish(_missing(scanned, pages))
     if scanned and not content.text:
@@ -52,9 +52,8 @@ def _is_picture(page: pypdfium2.PdfPage, text: str) -> bool:
     return bool(covered > page.get_width() * page.get_height() / 2)
 
 
-def _missing(scanned: list[int], pages: int) -> str:
+def _missing(scanned: list[str], pages: int) -> str:
     if not scanned:
         return ""
-    named = ", ".join(map(str, scanned[:_MOST_NAMED]))
-    more = f" and {len(scanned) - _MOST_NAMED} more" if len(scanned) > _MOST_NAMED else ""
-    return f"no text on scanned page{'s' * (len(scanned) > 1)} {named}{more} (of {pages}); the rest was read"
+    noun = "page" if len(scanned) == 1 else "pages"
+    return f"no text on scanned {noun} {first_ten(scanned)} (of {pages}); the rest was read"

@@ -21,8 +21,13 @@ def signs(before: Run, after: Run, gap: str = "") -> tuple[str, str]:
     (left, old), (right, new) = before, after
     ended, begun = old & ~new, new & ~old
     digits_meet = not gap and left[-1:].isdigit() and right[:1].isdigit()
-    closing = "~~" if Style.STRUCK in ended else " " * (bool(ended) and digits_meet)
-    opening = "~~" * (Style.STRUCK in begun)
+    closing = opening = ""
+    if Style.STRUCK in ended:
+        closing = "~~"
+    elif ended and digits_meet:
+        closing = " "
+    if Style.STRUCK in begun:
+        opening = "~~"
     if Style.RAISED in begun and right not in _ORDINALS:
         opening += "^"
     elif Style.LOWERED in begun and digits_meet:  # so that H2O stays one word

@@ -13,7 +13,9 @@ from openpyxl.cell.read_only import EMPTY_CELL
 from timeslip.documents.content import Content, Draft
 
 # In a number format: quoted text, an escaped character, a currency, padding or a colour, and digits.
-_TOKEN = re.compile(r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|[_*].|\[[^\]]*\]|([#0?][#0?,]*(?:\.[#0?]*,*)?)|(.)')
+_TOKEN = re.compile(
+    r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|[_*].|\[[^\]]*\]|(?P<digits>[#0?][#0?,]*(?:\.[#0?]*,*)?)|(?P<sign>.)'
+)
 _DECIMALS = Context(prec=400, rounding=ROUND_HALF_UP)
 
 
@@ -35,7 +37,8 @@ def read(data: bytes) -> Content:
                     draft.add(heading, f"sheet {sheet.title}", end="")
                     draft.add(" | ".join(cells), f"sheet {sheet.title}, row {number}", end="\n")
                     heading = ""
-            draft.extend("" if heading else "\n")
+            if not heading:  # the sheet had rows
+                draft.extend("\n")
     return draft.finish()
 
 
@@ -46,15 +49,18 @@ def _rows(sheet: Any) -> Any:
 
 def _shown(cell: Any, source: Any) -> str:
     match value := cell.value:
+        case None if cell.data_type == "n":  # no result was saved, so the formula stands for it
+            return str(getattr(source.value, "text", source.value) or "")
         case None:
-            return str(getattr(source.value, "text", source.value) or "") if cell.data_type == "n" else ""
+            return ""
         case bool():
             return str(value).upper()
         case datetime.datetime():  # year first, since 01/02 depends on the computer that shows it
             return value.isoformat(" ", "seconds").removesuffix(" 00:00:00")
         case datetime.timedelta():
             minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
-            return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+            sign = "-" if value.days < 0 else ""
+            return f"{sign}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
         case int() | float():
             return _number(value, cell.number_format or "General")
     return " ".join(str(value).split())
@@ -64,19 +70,29 @@ def _number(value: float, form: str) -> str:
     """In its format if that is one run of digits with text around it; in full otherwise."""
     plain = str(value) if isinstance(value, int) else f"{value:.15g}"
     sections = form.split(";")
-    own_sign = value < 0 and len(sections) > 1
-    tokens = _TOKEN.findall(sections[own_sign])
-    runs = [token[3] for token in tokens if token[3]]
-    if len(runs) != 1 or re.search(r"\[[<>=]", form) or any(t[4] == "/" for t in tokens):
+    has_own_section = value < 0 and len(sections) > 1  # the second is for negative numbers
+    tokens = list(_TOKEN.finditer(sections[1] if has_own_section else sections[0]))
+    runs = [token["digits"] for token in tokens if token["digits"]]
+    signs = [token["sign"] for token in tokens]
+    if len(runs) != 1 or re.search(r"\[[<>=]", form) or "/" in signs:
         return plain
-    whole, _, fraction = runs[0].partition(".")
+    digits = _digits(abs(Decimal(plain)).scaleb(2 * signs.count("%")), runs[0])
+    text = ""
+    for token in tokens:
+        text += digits if token["digits"] else "".join(token.groups(""))
+    text = text.strip()
+    # A format may show a negative number by its colour alone.
+    if value < 0 and not (has_own_section and re.search(r"[-(]", text)):
+        return f"-{text}"
+    return text
+
+
+def _digits(number: Decimal, run: str) -> str:
+    """The number as a run such as `#,##0.00` shows it."""
+    whole, _, fraction = run.partition(".")
     # Each comma after the last digit, on either side of the point, divides by a thousand.
     thousands = len(whole) - len(whole.rstrip(",")) + fraction.count(",")
     whole, fraction = whole.rstrip(","), fraction.rstrip(",")
-    number = abs(Decimal(plain)).scaleb(2 * sum(token[4] == "%" for token in tokens) - 3 * thousands)
-    number = number.quantize(Decimal(10) ** -len(fraction), context=_DECIMALS)
-    left, _, right = f"{number:{',' * (',' in whole)}f}".partition(".")
-    digits = f"{left.zfill(whole.count('0'))}.{right.rstrip('0').ljust(fraction.count('0'), '0')}".rstrip(".")
-    text = "".join(digits if token[3] else "".join(token) for token in tokens).strip()
-    # A format may show a negative number by its colour alone.
-    return f"-{text}" if value < 0 and not (own_sign and re.search(r"[-(]", text)) else text
+    number = number.scaleb(-3 * thousands).quantize(Decimal(10) ** -len(fraction), context=_DECIMALS)
+    left, _, right = format(number, ",f" if "," in whole else "f").partition(".")
+    return f"{left.zfill(whole.count('0'))}.{right.rstrip('0').ljust(fraction.count('0'), '0')}".rstrip(".")
