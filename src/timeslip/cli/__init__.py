@@ -6,41 +6,31 @@ from typing import NoReturn
 
 import click
 
-from timeslip.cli.ask import ask
-from timeslip.cli.chat import chat
-from timeslip.cli.erase import delete, prune, redact
-from timeslip.cli.inspect import diff, log, recall, show
-from timeslip.cli.mcp import mcp
-from timeslip.cli.replay import replay
-from timeslip.cli.restore import restore
-from timeslip.cli.serve import serve
+from timeslip.cli import erase, inspect, servers, talk, transfer, upkeep
 from timeslip.cli.terminal import notice
-from timeslip.cli.transfer import export, import_
-from timeslip.cli.ui import ui
-from timeslip.cli.upkeep import check, copy
 from timeslip.errors import TimeslipError, TimeslipWarning
 
 
 @click.group(
     commands=[
-        ask,
-        chat,
-        log,
-        show,
-        diff,
-        recall,
-        import_,
-        export,
-        replay,
-        restore,
-        delete,
-        prune,
-        redact,
-        check,
-        copy,
-        serve,
-        ui,
-        mcp,
+        talk.ask,
+        talk.chat,
+        inspect.log,
+        inspect.show,
+        inspect.diff,
+        inspect.recall,
+        inspect.replay,
+        transfer.import_,
+        transfer.export,
+        erase.delete,
+        erase.prune,
+        erase.redact,
+        upkeep.check,
+        upkeep.copy,
+        upkeep.restore,
+        servers.serve,
+        servers.ui,
+        servers.mcp,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -65,7 +55,9 @@ def main() -> NoReturn:
     except TimeslipError as error:
         _fail(str(error), 1)
     except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+        if error.filename:
+            _fail(f"{error.filename}: {error.strerror}", 1)
+        _fail(str(error), 1)
 
 
 def _fail(cause: str, status: int) -> NoReturn:

@@ -1,13 +1,13 @@
 """Trees, requests and search hits, as the chat and the inspection commands print them."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 
 from timeslip.cli.terminal import console, say, styled
 from timeslip.core.entries import SHORT_ID
 from timeslip.core.message import Media, Message, Opaque, Thinking
-from timeslip.core.text import one_line
+from timeslip.core.text import minute, one_line
+from timeslip.documents.wording import counted
 from timeslip.formats import protocol
 from timeslip.formats.wire import readable
 from timeslip.timeline.archive import Passage
@@ -25,20 +25,12 @@ def short(id: str) -> str:
     return id[:SHORT_ID]
 
 
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {plural or noun + 's'}"
-
-
-def when(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
-
-
 def conversations(found: list[Conversation]) -> None:
     for c in found:
         size = f"{counted(c.messages, 'message'):>14}, {counted(c.branches, 'branch', 'branches'):<11}"
         names = "".join(f"[{name}] " for name in c.names)
         title = one_line(c.title, max(20, console().width - 58 - len(names)))
-        say((short(c.head), "cyan"), (f"  {when(c.updated)} {size}  ", "dim"), (names, "bold"), title)
+        say((short(c.head), "cyan"), (f"  {minute(c.updated, local=True)} {size}  ", "dim"), (names, "bold"), title)
 
 
 def file_changes(changes: list[FileChange]) -> None:
@@ -47,7 +39,10 @@ def file_changes(changes: list[FileChange]) -> None:
 
 
 def restoration(workspace: str, preview: Restored) -> None:
-    say(f"In {workspace}, these files will be:" if preview.changes else f"No file in {workspace} has to change.")
+    if preview.changes:
+        say(f"In {workspace}, these files will be:")
+    else:
+        say(f"No file in {workspace} has to change.")
     file_changes(preview.changes)
     left = sorted(preview.left_alone.items(), key=lambda item: item[1] == "ignored")
     for path, reason in left[:_LISTED]:
@@ -68,10 +63,12 @@ def tree(nodes: list[Node], here: str) -> None:
     for rails, node in _drawn(children, here):
         if node.kind in _DETAIL and len(children[node.id]) == 1 and "├" not in rails[-2:] and node.id != here:
             continue
-        marks = "".join(f"  [{name}]" for name in node.names) + ("  ◀ here" if node.id == here else "")
-        tokens = (
-            f"  {node.tokens:,} tokens" if node.kind in ("run", "fold", "eviction") or not children[node.id] else ""
-        )
+        marks = "".join(f"  [{name}]" for name in node.names)
+        if node.id == here:
+            marks += "  ◀ here"
+        tokens = ""
+        if node.kind in ("run", "fold", "eviction") or not children[node.id]:
+            tokens = f"  {node.tokens:,} tokens"
         text = one_line(node.text, max(30, console().width - len(rails + marks + tokens) - 21))
         kind = f" {node.kind:<9} ", COLOURS[node.kind]
         say((rails + short(node.id), "dim"), kind, text, (tokens, "dim"), (marks, "bold"))
@@ -83,8 +80,9 @@ def _drawn(children: dict[str | None, list[Node]], here: str) -> Iterator[tuple[
     while stack:
         rails, below, node = stack.pop()
         yield rails, node
-        aside = len(children[node.id]) if node.id == here else -1  # what follows "here" is not on its timeline
-        older, newest = children[node.id][:aside], children[node.id][aside:]
+        older, newest = children[node.id][:-1], children[node.id][-1:]
+        if node.id == here:  # what follows "here" is not on its timeline
+            older, newest = children[node.id], []
         stack += [(below, below, child) for child in newest]
         stack += [(f"{below}├ ", f"{below}│ ", child) for child in reversed(older)]
 
@@ -94,19 +92,23 @@ def request(found: Request) -> None:
     if system := body.get("system") or body.get("instructions"):
         _section("system", readable(system) if isinstance(system, list) else system)
     if tools := body.get("tools"):
-        specs = [form.read_tool(tool) for tool in tools]
-        _section(
-            "tools", ", ".join(spec.name if spec else str(t.get("type")) for t, spec in zip(tools, specs, strict=True))
-        )
+        names = []
+        for tool in tools:
+            spec = form.read_tool(tool)
+            names.append(spec.name if spec else str(tool.get("type")))
+        _section("tools", ", ".join(names))
     for message in map(form.describe, body.get("messages") or body.get("input") or []):
         _section(message.role, _body(message))
-    size = f"about {found.tokens:,} tokens" + (f" of {found.budget:,}" if found.budget else "")
+    size = f"about {found.tokens:,} tokens"
+    if found.budget:
+        size += f" of {found.budget:,}"
     if (trace := found.trace) is None:
         say((f"This is what would be sent next: {size}.", "dim"))
         return
-    counted = f", counted as {trace.usage.input_tokens:,}" if trace.usage else ""
+    if trace.usage:
+        size += f", counted as {trace.usage.input_tokens:,}"
     outcome = f"failed: {trace.error}" if trace.error else "answered"
-    say((f"Sent to {trace.model}: {size}{counted}. After {trace.seconds:.1f} s it {outcome}.", "dim"))
+    say((f"Sent to {trace.model}: {size}. After {trace.seconds:.1f} s it {outcome}.", "dim"))
     if found.redacted:
         say(("Text has since been redacted, so this may differ from what was sent.", "yellow"))
     if found.exact is False:
@@ -114,8 +116,12 @@ def request(found: Request) -> None:
 
 
 def _body(message: Message) -> str:
-    others = [part for part in message.parts if isinstance(part, Thinking | Media | Opaque)]
-    labels = "".join(f"[{'thinking' if isinstance(part, Thinking) else part.kind}] " for part in others)
+    labels = ""
+    for part in message.parts:
+        if isinstance(part, Thinking):
+            labels += "[thinking] "
+        elif isinstance(part, Media | Opaque):
+            labels += f"[{part.kind}] "
     return labels + message.text
 
 
@@ -128,8 +134,10 @@ def hits(passages: list[Passage]) -> None:
     for passage in passages:
         place = f"{passage.speaker}, message {passage.message}"
         state = "in view" if passage.in_view else "archived"
-        state += f"; a later match is in message {passage.later}" if passage.later else ""
-        say((place, COLOURS[passage.speaker]), (f"  {when(passage.time)}  {short(passage.entry_id)}  {state}", "dim"))
+        if passage.later:
+            state += f"; a later match is in message {passage.later}"
+        when = minute(passage.time, local=True)
+        say((place, COLOURS[passage.speaker]), (f"  {when}  {short(passage.entry_id)}  {state}", "dim"))
         say(passage.text.strip(), "\n")
     if not passages:
         say("Nothing on this timeline matches.")

@@ -10,13 +10,15 @@ from dataclasses import replace
 import click
 
 from timeslip.cli import display, options
-from timeslip.cli.display import counted
 from timeslip.cli.terminal import confirm, say
+from timeslip.documents.wording import counted
 from timeslip.errors import InvalidInput
 from timeslip.timeline import outline
 from timeslip.timeline.forest import Forest
 from timeslip.upkeep import erasure, redaction
 from timeslip.upkeep.secret import MASK, Secret
+
+_HOURS = {"h": 1, "d": 24, "w": 24 * 7, "y": 24 * 365}
 
 
 @click.command()
@@ -34,7 +36,8 @@ def delete(references: tuple[str, ...], dry_run: bool, yes: bool, location: str 
 def _seconds(_context: click.Context, _parameter: click.Parameter, age: str) -> float:
     if not (found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?)([hdwy])", age.strip().lower())):
         raise click.BadParameter("give a number and h, d, w or y, such as 30d")
-    return float(found[1]) * 3_600 * {"h": 1, "d": 24, "w": 24 * 7, "y": 24 * 365}[found[2]]
+    number, unit = found.groups()
+    return float(number) * _HOURS[unit] * 3_600
 
 
 @click.command()
@@ -98,5 +101,6 @@ def _delete(forest: Forest, numbers: list[int], dry_run: bool, yes: bool, before
         return say(f"That is {many}. Nothing was deleted.")
     if not yes:
         confirm(f"Delete {many}, with every branch and snapshot? This cannot be undone.")
-    spared = len(numbers) - erasure.delete(forest, numbers, before=before)
-    return say(f"Deleted {many}", f", less {spared:,} written to meanwhile." if spared else ".")
+    if spared := len(numbers) - erasure.delete(forest, numbers, before=before):
+        return say(f"Deleted {many}, less {spared:,} written to meanwhile.")
+    return say(f"Deleted {many}.")

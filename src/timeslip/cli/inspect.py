@@ -1,16 +1,19 @@
-"""`timeslip log`, `show`, `diff` and `recall`: looking into a store, with no model."""
+"""`timeslip log`, `show`, `diff`, `recall` and `replay`: looking into a store, with no model."""
 
-from dataclasses import asdict
+from types import SimpleNamespace
 
 import click
 
-from timeslip.cli import display, options
+from timeslip.cli import display, json_output, options
 from timeslip.cli.display import COLOURS, short
-from timeslip.cli.terminal import print_json, say
+from timeslip.cli.terminal import say
 from timeslip.core.text import one_line
+from timeslip.core.tokens import parse_budget
+from timeslip.documents.wording import counted
 from timeslip.formats.wire import dumps
 from timeslip.timeline import files, outline
 from timeslip.timeline.store import Store
+from timeslip.transcripts import replay as replaying
 
 
 @click.command()
@@ -24,15 +27,24 @@ def log(reference: str | None, limit: int | None, location: str | None, as_json:
     ID, here and in every command, is a name, or at least the first 8 characters of an id.
     """
     with options.existing_store(location) as forest:
-        if reference is not None:
-            entry = forest.find(reference)
-            nodes = outline.outline(forest, entry.conversation)
-            return print_json({"entries": [asdict(n) for n in nodes]}) if as_json else display.tree(nodes, entry.id)
-        conversations = outline.conversations(forest, limit)
+        if reference is None:
+            _list_conversations(outline.conversations(forest, limit), as_json)
+            return
+        entry = forest.find(reference)
+        nodes = outline.outline(forest, entry.conversation)
     if as_json:
-        return print_json({"conversations": [asdict(conversation) for conversation in conversations]})
-    display.conversations(conversations)
-    return None if conversations else say("No conversations yet. Try: timeslip chat")
+        json_output.write(json_output.LOG_TREE, SimpleNamespace(entries=nodes))
+    else:
+        display.tree(nodes, entry.id)
+
+
+def _list_conversations(found: list[outline.Conversation], as_json: bool) -> None:
+    if as_json:
+        json_output.write(json_output.LOG, SimpleNamespace(conversations=found))
+    elif found:
+        display.conversations(found)
+    else:
+        say("No conversations yet. Try: timeslip chat")
 
 
 @click.command()
@@ -47,7 +59,10 @@ def show(reference: str, upcoming: bool, location: str | None, as_json: bool) ->
     """
     with options.existing_store(location) as forest:
         found = outline.request_at(forest, forest.find(reference), sent=not upcoming)
-    print_json(asdict(found)) if as_json else display.request(found)
+    if as_json:
+        json_output.write(json_output.SHOW, found)
+    else:
+        display.request(found)
 
 
 @click.command()
@@ -60,12 +75,19 @@ def diff(a: str, b: str, patch: bool, location: str | None, as_json: bool) -> No
     """Show where the branches that end at A and B part, and how they and their files differ."""
     with options.existing_store(location) as forest:
         first, second = forest.find(a), forest.find(b)
-        difference, lines = outline.compare(forest, first, second), files.patch(forest, first, second) if patch else ""
-    if as_json:
-        print_json(asdict(difference) | ({"patch": lines} if patch else {}))
-        return
+        difference = outline.compare(forest, first, second)
+        lines = files.patch(forest, first, second) if patch else ""
+    if as_json and patch:
+        json_output.write(json_output.DIFF_WITH_PATCH, SimpleNamespace(**vars(difference), patch=lines))
+    elif as_json:
+        json_output.write(json_output.DIFF, difference)
+    else:
+        _print_difference(difference, lines)
+
+
+def _print_difference(difference: outline.Difference, patch: str) -> None:
     if difference.fork:
-        shared = display.counted(difference.shared_messages, "message")
+        shared = counted(difference.shared_messages, "message")
         say(f"They part at {short(difference.fork)}, with {shared} in common.")
     else:
         say("They are different conversations.")
@@ -77,10 +99,12 @@ def diff(a: str, b: str, patch: bool, location: str | None, as_json: bool) -> No
         for key, (old, new) in changes.items():
             say((f"\n{part} {key}", "bold"))
             say((f"- {one_line(dumps(old), 400)}\n", "red"), (f"+ {one_line(dumps(new), 400)}", "green"))
-    if difference.files is not None:
-        say(("\nfiles", "bold"), "" if difference.files else ": the same")
+    if difference.files:
+        say(("\nfiles", "bold"))
         display.file_changes(difference.files)
-    for text in lines.split("\n")[:-1]:
+    elif difference.files is not None:
+        say(("\nfiles", "bold"), ": the same")
+    for text in patch.split("\n")[:-1]:
         say((text, {"+": "green", "-": "red", "@": "cyan"}.get(text[:1], "none")))
 
 
@@ -105,4 +129,43 @@ def recall(
     with options.existing_store(location) as forest:
         timeline = Store(forest).at(forest.find(reference).id)
         passages = timeline.recall(" ".join(query), limit=limit, before=before, after=after)
-    print_json({"passages": [asdict(passage) for passage in passages]}) if as_json else display.hits(passages)
+    if as_json:
+        json_output.write(json_output.RECALL, SimpleNamespace(passages=passages))
+    else:
+        display.hits(passages)
+
+
+@click.command()
+@click.argument("reference", metavar="ID")
+@click.option("--budget", default="32k", metavar="N", help="The budget to try. Default: 32k.")
+@click.option("--model", metavar="M", help="Whose prices to use. Default: the conversation's own model.")
+@options.store_option
+@options.json_option
+def replay(reference: str, budget: str, model: str | None, location: str | None, as_json: bool) -> None:
+    """Compare what the timeline at ID sent with what it would have sent under a budget. No model is called."""
+    with options.existing_store(location) as forest:
+        found = replaying.replay(forest, forest.find(reference), parse_budget(budget), model)
+    if as_json:
+        json_output.write(json_output.REPLAY, found)
+        return
+    bills = found.original, found.replayed
+    say((f"{'':<16}{'as sent':>16}{f'under {budget}':>16}", "bold"))
+    for label, cells in {
+        "requests": [f"{bill.requests:,}" for bill in bills],
+        "peak context": [f"{bill.peak_tokens:,}" for bill in bills],
+        "total input": [f"{bill.input_tokens:,}" for bill in bills],
+        "cache hits": [f"{bill.cached_tokens / bill.input_tokens:.0%}" for bill in bills],
+        "cost": [f"${bill.cost:,.4f}" for bill in bills],
+    }.items():
+        say(f"{label:<16}", *(f"{cell:>16}" for cell in cells))
+    verdict = _compared(found.replayed.cost, found.original.cost)
+    say(f"\nUnder this budget it would cost {verdict}, at the prices of {found.priced_as}.")
+    say(("Both sides are estimates, and assume the same replies: a model with less in view may need to recall.", "dim"))
+
+
+def _compared(cost: float, original: float) -> str:
+    if not original or abs(cost / original - 1) < 0.005:
+        return "about the same"
+    if cost > original:
+        return f"{cost / original - 1:.0%} more"
+    return f"{1 - cost / original:.0%} less"

@@ -36,7 +36,9 @@ class Keyboard:
             )
 
     def line(self, draft: str) -> str:
-        return self._session.prompt(default=safe(draft)) if self._session else input()
+        if self._session is None:
+            return input()
+        return self._session.prompt(default=safe(draft))
 
     def pick(self, title: str, options: Sequence[tuple[T, str]], default: T) -> T:
         if self._session is None:

@@ -3,12 +3,13 @@
 import os
 import shlex
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import AbstractContextManager, closing, contextmanager
 
 import click
 from click.shell_completion import CompletionItem
 
+from timeslip import folders
+from timeslip.cli.terminal import notice
 from timeslip.core.tokens import parse_budget
 from timeslip.providers import default_model, resolve
 from timeslip.providers.model import Model
@@ -62,38 +63,46 @@ def address_options(*, port: int) -> Decorator:
     return lambda command: host(number(command))
 
 
-def store_location(location: str | None) -> str:
-    import platformdirs
+def is_default(location: str | None) -> bool:
+    """Whether the user has named no store, by `--store` or by `TIMESLIP_STORE`."""
+    return location is None and not os.environ.get("TIMESLIP_STORE")
 
+
+def store_location(location: str | None) -> str:
     if location is not None:
         return location
-    return os.environ.get("TIMESLIP_STORE") or str(Path(platformdirs.user_data_dir("timeslip"), "store.db"))
+    return os.environ.get("TIMESLIP_STORE") or str(folders.default_store())
 
 
 def again(location: str | None, *words: str) -> str:
     """A command on the same store, to copy."""
-    return shlex.join(["timeslip", *words, *(["--store", shown_location(location)] if location else [])])
+    if location:
+        words += ("--store", shown_location(location))
+    return shlex.join(["timeslip", *words])
 
 
 @contextmanager
-def existing_store(location: str | None) -> Iterator[Forest]:
-    """For commands that add no conversation: a mistyped path is an error, and not a new store."""
-    path = store_location(location)
-    unused = location is None and not os.environ.get("TIMESLIP_STORE") and not os.path.exists(path)
-    forest = open_forest(":memory:" if unused else path, create=False)
-    try:
+def opened_store(location: str | None, *, create: bool = True) -> Iterator[Forest]:
+    forest = open_forest(store_location(location), create=create)
+    with closing(forest.database):
         yield forest
-    finally:
-        forest.database.close()
+
+
+def existing_store(location: str | None) -> AbstractContextManager[Forest]:
+    """For commands that add no conversation: a mistyped path is an error, and not a new store."""
+    if is_default(location) and not os.path.exists(folders.default_store()):
+        location = ":memory:"
+    return opened_store(location, create=False)
 
 
 def model_named(name: str | None) -> Model:
-    return resolve(default_model() if name is None else name)
+    if name is None:
+        name = default_model()
+    return resolve(name)
 
 
 def make_ready(model: Model, budget: int | Keep | None) -> int | Keep | None:
     """Load an embedded model while Ctrl-C can still stop the download. Returns a budget that its window can hold."""
-    from timeslip.cli.terminal import notice
     from timeslip.providers.local import LocalModel
 
     if isinstance(model, LocalModel):

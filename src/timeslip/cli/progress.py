@@ -35,8 +35,9 @@ def _line(verb: str, what: str, figures: str) -> list[str | tuple[str, str]]:
 
 
 def _arguments(call: Call) -> str:
-    arguments = parse_arguments(call.arguments) or {}
-    words = (str(value) if isinstance(value, str) else f"{name} {value}" for name, value in arguments.items())
+    words = []
+    for name, value in (parse_arguments(call.arguments) or {}).items():
+        words.append(value if isinstance(value, str) else f"{name} {value}")
     return one_line(", ".join(words), 80)
 
 
@@ -52,11 +53,8 @@ def guard(stop: Stop) -> None:
 
 def sources(findings: Findings) -> None:
     for source in findings.sources:
-        say(
-            "\n",
-            *(f"  > {line}\n" for line in source.quote.splitlines()),
-            (f"    {source.path}, {source.place}", "cyan"),
-        )
+        quoted = "".join(f"  > {line}\n" for line in source.quote.splitlines())
+        say("\n", quoted, (f"    {source.path}, {source.place}", "cyan"))
     for quote in findings.unverified:
         say("\n", ("Not found in the files: ", "yellow"), f'"{quote}"')
     if not findings.sources and findings.answer != NOTHING_RELEVANT:

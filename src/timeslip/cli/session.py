@@ -41,6 +41,12 @@ _METER_CELLS = 20
 
 
 class Session:
+    """The loop behind `timeslip chat`: it reads a line, and runs it as a slash command or as a turn of an `Agent`.
+
+    It keeps only its place in the conversation: a name if there is one, and otherwise the id of the head. All else
+    is in the store, so an error or Ctrl-C ends the step and loses nothing.
+    """
+
     def __init__(
         self,
         store: Store,
@@ -113,7 +119,9 @@ class Session:
 
     @property
     def _place(self) -> dict[str, Any]:
-        return {"timeline": self._name} if self._name else {"parent_id": self._head}
+        if self._name:
+            return {"timeline": self._name}
+        return {"parent_id": self._head}
 
     def _point(self) -> Point:
         if self._name and (entry := self._forest.tree.named(self._name)):
@@ -123,9 +131,10 @@ class Session:
         return self._forest.point(self._forest.tree.get(self._head))
 
     def _change(self, edit: Callable[[Timeline], object]) -> None:
-        timeline = (
-            self._store.timeline(self._name) if self._name and self._head else self._store.at(self._point().entry.id)
-        )
+        if self._name and self._head:
+            timeline = self._store.timeline(self._name)
+        else:
+            timeline = self._store.at(self._point().entry.id)
         edit(timeline)
         self._head = timeline.head
 
@@ -192,11 +201,18 @@ class Session:
             raise InvalidInput("there is no earlier prompt on this branch; /tree shows the others")
         labels = [(i, one_line(entry.text, max(20, console().width - 12))) for i, entry in enumerate(prompts)]
         prompt = prompts[self._keyboard.pick("Back to before which prompt?", labels, len(prompts) - 1)]
-        what = self._keyboard.pick("Take back what?", _WHAT, "conversation") if prompt.files else "conversation"
-        # The prompt's own snapshot has whatever the user changed before sending it.
-        restore = None if what == "conversation" else self._agreed(Restore(self._forest, prompt))
+        what, restore = "conversation", None
+        if prompt.files:
+            what = self._keyboard.pick("Take back what?", _WHAT, what)
+        if what != "conversation":  # the prompt's own snapshot has whatever the user changed before sending it
+            restore = self._agreed(Restore(self._forest, prompt))
         if what == "files":
-            return self._restore(restore)
+            self._restore(restore)
+        else:
+            self._take_back(prompt, restore)
+
+    def _take_back(self, prompt: Entry, restore: Restore | None) -> None:
+        """Rewind or fold the conversation to before a prompt, and then restore the files if that was agreed."""
         way, before = self._keyboard.pick("And then?", _WAYS_BACK, "back"), prompt.parent
         assert before is not None
         note = "" if way == "back" else self._note(before)
@@ -252,11 +268,14 @@ class Session:
         say(wording.rows(self._point().view.table) or "The table is empty.")
 
     def _pin(self, which: str) -> None:
-        numbers = [int(which)] if which.isdecimal() else [] if which else [entry.number for entry in self._prompts()]
-        if not numbers:
+        if which.isdecimal():
+            number = int(which)
+        elif not which and (prompts := self._prompts()):
+            number = prompts[-1].number
+        else:
             raise InvalidInput("/pin takes a message's number, as /recall shows it")
-        self._change(lambda timeline: timeline.pin(numbers[-1]))
-        say((f"Message {numbers[-1]} will stay in view.", "dim"))
+        self._change(lambda timeline: timeline.pin(number))
+        say((f"Message {number} will stay in view.", "dim"))
 
     def _help(self, _: str) -> None:
         for usage, effect in _HELP.items():

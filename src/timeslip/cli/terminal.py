@@ -1,10 +1,9 @@
 """Writing to a terminal. Text from a store, a file or a model is only ever text there."""
 
 import functools
-import json
 import re
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -34,7 +33,14 @@ def styled(*pieces: str | tuple[str, str]) -> "Text":
     """Pieces of text, each alone or with a style."""
     from rich.text import Text
 
-    return Text.assemble(*(safe(p) if isinstance(p, str) else (safe(p[0]), p[1]) for p in pieces))
+    text = Text()
+    for piece in pieces:
+        match piece:
+            case str():
+                text.append(safe(piece))
+            case (words, style):
+                text.append(safe(words), style)
+    return text
 
 
 def say(*pieces: str | tuple[str, str], end: str = "\n") -> None:
@@ -50,10 +56,6 @@ def confirm(question: str) -> None:
     console(errors=True).print(styled((f"{question} [y/N] ", "bold")), end="")
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise click.ClickException("nothing was changed; --yes goes ahead without asking")
-
-
-def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
 
 
 class AnswerPrinter:
@@ -81,7 +83,10 @@ class AnswerPrinter:
         if self._column and self._column + width > console().width and console().is_terminal:
             word, self._column = f"\n{word}", 0
         say(word, end="")
-        self._column = 0 if word.endswith("\n") else (self._column or 0) + width
+        if word.endswith("\n"):
+            self._column = 0
+        else:
+            self._column = (self._column or 0) + width
 
     def end(self) -> None:
         self._spinner.stop()

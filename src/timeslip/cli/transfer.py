@@ -3,21 +3,20 @@
 import json
 import os
 import sys
-from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 import click
 
-from timeslip.cli import options
-from timeslip.cli.display import counted, short
-from timeslip.cli.terminal import notice, print_json, safe, say
+from timeslip.cli import json_output, options
+from timeslip.cli.display import short
+from timeslip.cli.terminal import notice, safe, say
 from timeslip.core.message import Format
+from timeslip.documents.wording import counted
 from timeslip.errors import InvalidInput
 from timeslip.formats import PROTOCOLS
 from timeslip.timeline.forest import Forest
-from timeslip.timeline.store import open_forest
 
 if TYPE_CHECKING:
     from timeslip.transcripts.importing import Imported
@@ -35,8 +34,7 @@ def import_(paths: tuple[Path, ...], location: str | None, as_json: bool) -> Non
     """
     results: list[Imported] = []
     errors: list[str] = []
-    forest = open_forest(options.store_location(location))
-    with closing(forest.database):
+    with options.opened_store(location) as forest:
         for path in paths:
             try:
                 results += _import(forest, path)
@@ -46,8 +44,8 @@ def import_(paths: tuple[Path, ...], location: str | None, as_json: bool) -> Non
     warnings = [warning for result in results for warning in result.warnings]
     added = sum(result.added for result in results)
     if as_json:
-        found = [asdict(conversation) for conversation in conversations]
-        print_json({"conversations": found, "added": added, "warnings": warnings, "errors": errors})
+        result = SimpleNamespace(conversations=conversations, added=added, warnings=warnings, errors=errors)
+        json_output.write(json_output.IMPORT, result)
     else:
         for c in conversations:
             say((short(c.head), "cyan"), (f"  {counted(c.messages, 'message'):>14}  {c.source:<17}  ", "dim"), c.file)

@@ -1,17 +1,17 @@
-"""`timeslip check` and `copy`."""
+"""`timeslip check`, `copy` and `restore`: keeping a store and its workspace safe."""
 
+import os
 import sys
-from contextlib import closing
-from dataclasses import asdict
 
 import click
 
-from timeslip.cli import options
-from timeslip.cli.display import counted
-from timeslip.cli.terminal import print_json, say
+from timeslip.cli import display, json_output, options
+from timeslip.cli.terminal import confirm, notice, say
+from timeslip.documents.wording import counted
 from timeslip.errors import InvalidInput
 from timeslip.timeline import files
-from timeslip.timeline.store import open_forest
+from timeslip.timeline.files import Restore
+from timeslip.timeline.going_back import save_present
 from timeslip.upkeep import checking
 from timeslip.upkeep import copying as upkeep
 
@@ -27,16 +27,18 @@ def check(rebuild_index: bool, location: str | None, as_json: bool) -> None:
             upkeep.rebuild_index(forest.database)
         found = checking.check(forest)
     if as_json:
-        print_json(asdict(found))
+        json_output.write(json_output.CHECK, found)
     else:
         for problem in found.problems:
             say((problem, "red"))
         for workspace in found.elsewhere:
             say(f"Not checked: the snapshots of {workspace}, since neither they nor that folder are on this machine.")
-        redacted = f" ({found.redacted:,} more redacted)" if found.redacted else ""
         size = f"{counted(found.conversations, 'conversation')}, {counted(found.entries, 'entry', 'entries')}"
         size += f" and {counted(found.requests, 'request')}"
-        say(f"Checked {size}{redacted}: {'the store is damaged' if found.problems else 'all is well'}.")
+        if found.redacted:
+            size += f" ({found.redacted:,} more redacted)"
+        verdict = "the store is damaged" if found.problems else "all is well"
+        say(f"Checked {size}: {verdict}.")
     if found.problems:
         sys.exit(1)
 
@@ -49,9 +51,45 @@ def copy(source: str, target: str) -> None:
 
     SOURCE may be in use: the copy is of one moment, which makes it a safe backup.
     """
-    old = open_forest(source, create=False)
-    with closing(old.database), closing((new := open_forest(target)).database):
+    with options.opened_store(source, create=False) as old, options.opened_store(target) as new:
         if old.database.identity == new.database.identity:
             raise InvalidInput("the source and the target are the same store")
         entries = upkeep.copy(old.database, new.database, within=files.sharing(old, new))
         say(f"Copied {counted(entries, 'entry', 'entries')} to {new.database.location}.")
+
+
+@click.command()
+@click.argument("reference", metavar="ID")
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False))
+@options.dry_run_option
+@options.yes_option
+@options.store_option
+@options.json_option
+def restore(
+    reference: str, paths: tuple[str, ...], dry_run: bool, yes: bool, location: str | None, as_json: bool
+) -> None:
+    """Put the workspace's files back as they were at ID, or only those under PATH. The present is saved first.
+
+    PATH is relative to the current folder if that is in the workspace, and otherwise to the workspace.
+    """
+    if as_json and not (yes or dry_run):
+        raise click.UsageError("--json cannot ask, so it needs --yes or --dry-run")
+    with options.existing_store(location) as forest:
+        to = forest.find(reference)
+        workspace = forest.point(to).view.setup.workspace or ""
+        if f"{os.getcwd()}/".startswith(f"{workspace}/"):
+            paths = tuple(map(os.path.abspath, paths))
+        plan = Restore(forest, to, list(paths), keep=not dry_run)
+        result = plan.preview
+        if not as_json:
+            display.restoration(workspace, result)
+        if not dry_run:
+            if result.changes and not yes:
+                confirm("Restore these files?")
+            result = plan.apply(save_present(forest, plan))
+    if as_json:
+        json_output.write(json_output.RESTORE, result)
+    elif result.undo:
+        say(f"Restored. To undo: {options.again(location, 'restore', display.short(result.undo))}")
+    elif dry_run:
+        notice(("Nothing was changed.", "dim"))

@@ -1,0 +1,57 @@
+"""The keys that `--json` prints. Users' programs rely on them: add keys, and never rename or remove one.
+
+Each is read from the attribute of that name, and an attribute that is not listed here is not printed.
+"""
+
+import json
+from typing import Any
+
+# A key, or a key with the shape of the object that it holds (or of each object, if it holds a list).
+Shape = list["str | tuple[str, Shape]"]
+
+_USAGE: Shape = ["input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens"]
+_TRACE: Shape = ["at", "digest", "model", "seconds", ("usage", _USAGE), "error"]
+_SIDE: Shape = ["id", "tokens", ("entries", ["id", "kind", "number", "text"])]
+_CHANGE: Shape = ["path", "change"]
+_BILL: Shape = ["requests", "peak_tokens", "input_tokens", "cached_tokens", "cost"]
+
+ASK: Shape = [
+    "answer",
+    "run_id",
+    ("sources", ["path", "quote", "place"]),
+    "unverified",
+    ("skipped", ["path", "reason"]),
+    "tokens_read",
+    "peak_tokens",
+    "folds",
+    "stop",
+]
+CHECK: Shape = ["conversations", "entries", "requests", "redacted", "problems", "elsewhere"]
+DIFF: Shape = ["fork", "shared_messages", ("a", _SIDE), ("b", _SIDE), "setup", "table", ("files", _CHANGE)]
+DIFF_WITH_PATCH: Shape = [*DIFF, "patch"]
+IMPORT: Shape = [("conversations", ["head", "messages", "source", "file"]), "added", "warnings", "errors"]
+LOG: Shape = [("conversations", ["id", "head", "names", "title", "messages", "branches", "updated"])]
+LOG_TREE: Shape = [("entries", ["id", "parent", "kind", "number", "text", "tokens", "names", ("trace", _TRACE)])]
+RECALL: Shape = [("passages", ["text", "entry_id", "in_view", "message", "speaker", "time", "later"])]
+REPLAY: Shape = ["budget", "priced_as", ("original", _BILL), ("replayed", _BILL)]
+RESTORE: Shape = [("changes", _CHANGE), "left_alone", "undo"]
+SHOW: Shape = ["id", "format", "request", "tokens", "budget", ("trace", _TRACE), "exact", "redacted"]
+
+
+def write(shape: Shape, result: object) -> None:
+    print(json.dumps(_pick(shape, result), indent=2))
+
+
+def _pick(shape: Shape, value: object) -> Any:
+    if value is None:
+        return None
+    if isinstance(value, list):
+        return [_pick(shape, item) for item in value]
+    picked = {}
+    for field in shape:
+        match field:
+            case str(key):
+                picked[key] = getattr(value, key)
+            case (key, inner):
+                picked[key] = _pick(inner, getattr(value, key))
+    return picked
