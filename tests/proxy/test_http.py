@@ -20,7 +20,7 @@ from starlette.routing import Route
 from timeslip import InvalidInput
 from timeslip.proxy import sse
 from timeslip.proxy.app import LARGEST_BODY
-from timeslip.proxy.body import serialise
+from timeslip.proxy.relay import serialise
 from timeslip.proxy.upstream import Upstream
 from timeslip.timeline.store import forest_of
 

@@ -18,9 +18,9 @@ from timeslip.formats.responses.stream import ResponseStream
 from timeslip.formats.wire import plain_json
 
 PROTOCOLS: dict[Format, Provided] = {
-    "chat": Provided(chat_messages, ChatStream, chat_dialect.DIALECT),
-    "anthropic": Provided(anthropic_messages, MessageStream, anthropic_dialect.DIALECT),
-    "responses": Provided(responses_messages, ResponseStream, responses_dialect.DIALECT),
+    "chat": Provided(chat_messages, ChatStream, chat_dialect, chat_dialect.Splice),
+    "anthropic": Provided(anthropic_messages, MessageStream, anthropic_dialect, anthropic_dialect.Splice),
+    "responses": Provided(responses_messages, ResponseStream, responses_dialect, responses_dialect.Splice),
 }
 LARGEST_MESSAGE = 64 * 2**20  # bytes of JSON
 MOST_PARTS = 10_000  # blocks, calls and results in one message
@@ -52,7 +52,8 @@ def check_size(value: Any) -> None:
         text = _compact(value)
     except ValueError:  # Python will not write an integer of thousands of digits
         raise InvalidInput("malformed message: it holds a number too long to store") from None
-    if (size := len(text if text.isascii() else text.encode(errors="surrogatepass"))) > LARGEST_MESSAGE:
+    size = len(text if text.isascii() else text.encode(errors="surrogatepass"))
+    if size > LARGEST_MESSAGE:
         raise InvalidInput(f"message of {size:,} bytes, over the limit of {LARGEST_MESSAGE >> 20} MB: split it")
 
 

@@ -75,30 +75,52 @@ class Splice(Protocol):
         """The event that ends the stream with this error."""
 
 
-@dataclass(frozen=True)
-class Dialect:
-    """What the proxy needs to know of it. `ours`, wherever it is a parameter, holds the names of our tools."""
+class Dialect(Protocol):
+    """What the proxy needs to know of a protocol, which its `dialect` module provides.
 
-    format: Format
-    route: str  # under the base URL
-    history: str  # the field that holds it
-    named_events: bool
-    unmanageable: Callable[[Json], str | None]  # why a request must pass through, if it must
-    system: Callable[[Json], Any]  # the system text that is not among the messages
-    tools: Callable[[Json], Any]  # the client's, as they may be stored
-    structured: Callable[[Json], bool]  # whether the answer must be JSON, and so cannot follow other text
-    outgoing: Callable[[Json, Json], Json]  # the client's body with our request in it
-    replies: Callable[[Json], list[Json]]  # in a response that was not streamed
-    ends: Callable[[Json], bool]  # whether an event begins its round's ending
-    splice: Callable[[Json, tuple[str, ...]], Splice]  # for the client's body
-    shown: Callable[[list[list[Json]], tuple[str, ...]], list[Json]]  # the rounds' replies, as the client's one
-    response: Callable[[Json, list[Json], tuple[str, ...]], Json]  # the last round's, with that reply in it
-    error: Callable[[int, str], Json]  # a body for this status
-    overflow: Callable[[int, int, str], Json]  # the provider's own error, for these tokens and this limit
+    `body` is always the client's request, and `ours` holds the names of our tools, which the client must never see.
+    """
+
+    FORMAT: Format
+    ROUTE: str  # under the base URL
+    HISTORY: str  # the field that holds it
+    NAMED_EVENTS: bool
+
+    def unmanageable(self, body: Json) -> str | None:
+        """Why the request must pass through, if it must."""
+
+    def system_and_tools(self, body: Json) -> tuple[Any, Any]:
+        """The system text that is not among the messages, and the client's tools as they may be stored."""
+
+    def structured(self, body: Json) -> bool:
+        """Whether the answer must be JSON, and so cannot follow other text."""
+
+    def outgoing(self, body: Json, request: Json) -> Json:
+        """The client's body with our request in it."""
+
+    def replies(self, response: Json) -> list[Json]:
+        """The messages in a response that was not streamed."""
+
+    def begins_ending(self, event: Json) -> bool: ...
+
+    def as_one_reply(self, rounds: list[list[Json]], ours: tuple[str, ...]) -> list[Json]: ...
+
+    def with_reply(self, response: Json, reply: list[Json], ours: tuple[str, ...]) -> Json: ...
+
+    def error_body(self, status: int, message: str) -> Json: ...
+
+    def overflow_body(self, tokens: int, limit: int, detail: str) -> Json:
+        """The provider's own error for a request that is too long, which its clients recognise."""
 
 
 @dataclass(frozen=True)
 class Provided:
+    """Everything that differs from one protocol to the next, so that the code above it is written once.
+
+    `formats.protocol` finds it by a format's name. A provider's quirk belongs in the member that it affects.
+    """
+
     messages: Messages
     stream: Callable[[], Stream]
     dialect: Dialect
+    splice: Callable[[Json, tuple[str, ...]], Splice]  # given the client's body and the names of our tools

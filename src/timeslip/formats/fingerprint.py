@@ -15,7 +15,7 @@ from typing import Any, Literal
 from timeslip.core.message import Call, Format, Json, Media, Message, Opaque, Part
 from timeslip.formats import accept
 from timeslip.formats.cache_marks import CACHE_MARKS
-from timeslip.formats.wire import parse_arguments
+from timeslip.formats.wire import parse_arguments, without
 
 # What makes two messages the same. "call ids" is for a client that tidies a call's arguments, and never edits them.
 Likeness = Literal["usual", "call ids", "exact"]
@@ -37,7 +37,7 @@ def roll(hash: bytes, message: Message, likeness: Likeness) -> bytes:
     if likeness == "exact":
         return digest(message.raw, hash)
     if message.role != "assistant":
-        return digest(_canonical({key: value for key, value in message.raw.items() if key not in _BOOKKEEPING}), hash)
+        return digest(_canonical(without(message.raw, *_BOOKKEEPING)), hash)
     if message.raw.get("type") == "reasoning":
         return hash
     # Some clients send a reply's texts back as one.
@@ -50,8 +50,11 @@ def _canonical(holder: Any) -> Any:
         return holder
     holder = plain(holder)
     for field in ("content", "output"):
-        if isinstance(content := holder.get(field), str | list):
-            holder[field] = [{"text": content}] if isinstance(content, str) else list(map(_canonical, content))
+        content = holder.get(field)
+        if isinstance(content, str):
+            holder[field] = [{"text": content}]
+        elif isinstance(content, list):
+            holder[field] = list(map(_canonical, content))
     return {key: value for key, value in holder.items() if (key, value) not in _DEFAULTS}
 
 
@@ -64,7 +67,7 @@ def _done(part: Part, likeness: Likeness) -> Any:
             parsed = parse_arguments(arguments)
             return [id, name, arguments if parsed is None else parsed]
         case Media() | Opaque():
-            return plain({key: value for key, value in (part.raw or {}).items() if key not in _BOOKKEEPING})
+            return plain(without(part.raw or {}, *_BOOKKEEPING))
     return None
 
 
@@ -72,7 +75,9 @@ def plain(value: Any) -> Any:
     """Without nulls or cache marks."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items() if item is not None and key not in CACHE_MARKS}
-    return list(map(plain, value)) if isinstance(value, list) else value
+    if isinstance(value, list):
+        return list(map(plain, value))
+    return value
 
 
 class Shortcuts:

@@ -1,25 +1,55 @@
-"""What each format provides, and the JSON handling that they share."""
+"""The JSON handling that the protocols share."""
 
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from timeslip.core import wording
-from timeslip.core.message import MAX_NESTING, Json
-from timeslip.errors import InvalidInput
+from timeslip.core.message import MAX_NESTING, Json, Text
+from timeslip.errors import InvalidInput, ModelError
 
 # What code raises when it is given another program's JSON, and that is not of the shape that it expects.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
+_TYPES: dict[type, str] = {str: "a string", list: "a list", dict: "an object", type(None): "null"}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_NOT_WORDS = re.compile(r"type|status|data|signature|encrypted.*|cache_control|(.*_)?id")
+_ENCODED = re.compile(r"data:|[A-Za-z0-9+/_-]{200}")
+
+
+@contextmanager
+def reading(complaint: str) -> Iterator[None]:
+    """For code that looks into what a provider sent, and so can fail only by its fault. Raises `ModelError`."""
+    try:
+        yield
+    except MALFORMED as error:
+        raise ModelError(complaint) from error
+
+
+def without(holder: Json, *keys: str) -> Json:
+    return {key: value for key, value in holder.items() if key not in keys}
+
+
+def filled(**fields: Any) -> Json:
+    """Those of `fields` that are not empty."""
+    return {key: value for key, value in fields.items() if value}
+
+
+def as_blocks(content: str | list[Json], text_type: str = "text") -> list[Json]:
+    if isinstance(content, str):
+        return [{"type": text_type, "text": content}]
+    return content
+
 
 def plain_json(value: Any, where: str, depth: int = 0) -> Any:
     """A deep copy made of JSON's types alone."""
-    if isinstance(value, str):
-        return value if type(value) is str else "".join(value)  # an enum's member becomes its text
-    if value is None or type(value) in (bool, int):
+    if value is None or type(value) in (str, bool, int):
         return value
+    if isinstance(value, str):
+        return "".join(value)  # an enum's member becomes its text
     if isinstance(value, int | float) and math.isfinite(value):
         return float(value) if isinstance(value, float) else int(value)
     if depth > MAX_NESTING:
@@ -39,9 +69,6 @@ def plain_json(value: Any, where: str, depth: int = 0) -> Any:
     raise InvalidInput(f"{where} is not JSON: {type(value).__name__} {value!r:.40}")
 
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
 def for_sending(value: Any) -> Any:
     """A deep copy without lone surrogates, which no SDK can encode."""
     if isinstance(value, str):
@@ -51,9 +78,6 @@ def for_sending(value: Any) -> Any:
     if isinstance(value, list):
         return [for_sending(item) for item in value]
     return value
-
-
-_TYPES: dict[type, str] = {str: "a string", list: "a list", dict: "an object", type(None): "null"}
 
 
 def need(raw: Json, key: str, *types: type, at: str = "") -> Any:
@@ -80,6 +104,13 @@ def objects(items: list[Any], at: str) -> Iterator[tuple[Json, str]]:
         yield item, f"{at}[{i}]."
 
 
+def content_parts(content: str | list[Any], at: str, read: Callable[..., Any], *context: str) -> tuple[Any, ...]:
+    """The parts of a string, or of a list of blocks, each made by `read(block, its path, *context)`."""
+    if isinstance(content, str):
+        return (Text(content),)
+    return tuple(read(block, where, *context) for block, where in objects(content, at))
+
+
 def parse_arguments(arguments: str) -> Json | None:
     """None unless the model wrote a JSON object, or nothing at all."""
     try:
@@ -101,9 +132,10 @@ def dumps(value: Any) -> str:
 def readable(value: Any) -> str:
     """The words inside a block of unknown shape, without its ids and encrypted fields."""
     if isinstance(value, dict):
-        skipped = re.compile(r"type|status|data|signature|encrypted.*|cache_control|(.*_)?id")
-        plain = "data" if value.get("type") == "text" else None  # a document's own text
-        value = [item for key, item in value.items() if key == plain or not skipped.fullmatch(key)]
+        is_text = value.get("type") == "text"  # then `data` is a document's own text
+        value = [item for key, item in value.items() if (is_text and key == "data") or not _NOT_WORDS.fullmatch(key)]
     if isinstance(value, list):
         return "\n".join(filter(None, map(readable, value)))
-    return value if isinstance(value, str) and not re.match(r"data:|[A-Za-z0-9+/_-]{200}", value) else ""
+    if isinstance(value, str) and not _ENCODED.match(value):
+        return value
+    return ""

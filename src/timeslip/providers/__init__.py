@@ -3,11 +3,9 @@
 import os
 
 from timeslip.errors import InvalidInput
-from timeslip.providers.anthropic_messages import MessagesModel
 from timeslip.providers.endpoint import SERVICES, Endpoint
+from timeslip.providers.hosted import ChatModel, MessagesModel, ResponsesModel
 from timeslip.providers.model import Model
-from timeslip.providers.openai_chat import ChatModel
-from timeslip.providers.openai_responses import ResponsesModel
 
 
 def default_model() -> str:
@@ -33,4 +31,6 @@ def resolve(name: str, *, base_url: str | None = None, api_key: str | None = Non
     endpoint = Endpoint.of(provider, base_url, api_key)
     if provider == "anthropic":
         return MessagesModel(name, endpoint)
-    return ResponsesModel(name, endpoint) if provider == "openai-responses" else ChatModel(name, endpoint)
+    if provider == "openai-responses":
+        return ResponsesModel(name, endpoint)
+    return ChatModel(name, endpoint)

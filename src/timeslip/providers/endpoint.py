@@ -74,7 +74,9 @@ def _variable(name: str) -> str:
 
 def _base(provider: str, written: str) -> str:
     """The URL as the provider's SDK wants it. Raises `ValueError` if it is not one."""
-    url = urlsplit(_ollama_url(written) if provider == "ollama" else written)
+    if provider == "ollama":
+        written = _ollama_url(written)
+    url = urlsplit(written)
     if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
         raise ValueError
     given, usual = url.path.rstrip("/"), urlsplit(SERVICES[provider].url)

@@ -15,7 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from timeslip.core.message import Format, Reply
+from timeslip.core.message import Format, Json, Reply
 from timeslip.errors import ContextOverflow, InvalidInput, ModelError, needs_extra
 from timeslip.formats.chat.stream import ChatStream
 from timeslip.providers import weights
@@ -25,8 +25,6 @@ DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 # llama.cpp reserves memory for the whole window when it loads, at up to 200 kB a token.
 _WINDOW_CAP = 16_384
 _CONTROL_TOKEN = re.compile(r"<(?=\|\w+\|>|(?:start|end)_of_turn>)")
-
-_Chunk = dict[str, Any]
 
 
 class LocalModel:
@@ -61,13 +59,13 @@ class LocalModel:
         """Download and load the model now, in this thread, where Ctrl-C can interrupt it."""
         _engine(self._weights.path, self.window)
 
-    async def complete(self, request: dict[str, Any], *, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
+    async def complete(self, request: Json, *, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
         """Answer Chat Completions arguments; llama.cpp's own, such as `grammar`, pass through. Greedy by default."""
         loop = asyncio.get_running_loop()
-        inbox: asyncio.Queue[_Chunk | Exception | None] = asyncio.Queue()
+        inbox: asyncio.Queue[Json | Exception | None] = asyncio.Queue()
         abandoned = threading.Event()
 
-        def post(item: _Chunk | Exception | None) -> None:
+        def post(item: Json | Exception | None) -> None:
             with suppress(RuntimeError):  # the caller's loop has closed
                 loop.call_soon_threadsafe(inbox.put_nowait, item)
 
@@ -100,7 +98,7 @@ class LocalModel:
         return reply
 
 
-def _body(request: dict[str, Any], max_tokens: int) -> dict[str, Any]:
+def _body(request: Json, max_tokens: int) -> Json:
     # llama.cpp reads control tokens anywhere in the prompt, so a document could otherwise open a system turn.
     messages = _CONTROL_TOKEN.sub("<\u200b", json.dumps(request.get("messages")))
     body = {
@@ -125,8 +123,8 @@ class _Engine:
         self._server = _start(path, window)
         atexit.register(self._close)
 
-    def stream(self, body: dict[str, Any], post: Callable[[_Chunk], None], abandoned: threading.Event) -> None:
-        def forward(chunk: _Chunk) -> bool:
+    def stream(self, body: Json, post: Callable[[Json], None], abandoned: threading.Event) -> None:
+        def forward(chunk: Json) -> bool:
             post(chunk)
             return abandoned.is_set() or self._closing  # true stops llama.cpp
 
@@ -184,8 +182,10 @@ def _start(path: Path, window: int) -> Any:
     params.ui = params.endpoint_slots = False
     params.n_threads_http = 1
     with tempfile.TemporaryDirectory() as folder:
-        socket = os.path.join(folder, "s.sock")
-        params.hostnames = [socket if os.name == "posix" and len(os.fsencode(socket)) < 100 else "127.0.0.1"]
+        address = os.path.join(folder, "s.sock")
+        if os.name != "posix" or len(os.fsencode(address)) >= 100:
+            address = "127.0.0.1"
+        params.hostnames = [address]
         try:
             return llama.Server(params)
         except RuntimeError as error:
@@ -196,7 +196,9 @@ def _start(path: Path, window: int) -> Any:
 
 def _cores() -> int:
     """The cores that we may use. Threads beyond a container's quota slow llama.cpp down badly."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
     with suppress(OSError, ValueError):  # no cgroup, or no limit
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores, math.ceil(int(quota) / int(period)))

@@ -14,7 +14,7 @@ from timeslip.core.message import Json, Reply
 from timeslip.core.text import one_line
 from timeslip.errors import ContextOverflow, ModelError
 from timeslip.formats.contract import OVERFLOW, Failed, Stream
-from timeslip.formats.wire import MALFORMED
+from timeslip.formats.wire import reading, without
 from timeslip.providers.endpoint import Endpoint
 
 # What `model_params` may hold that the SDKs take as options, and do not put in the body.
@@ -22,13 +22,18 @@ _OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeout": "tim
 
 
 class Connection:
-    """Requests go through the SDK, for its retries and credentials, but past its types: JSON in and out as it is."""
+    """One model's way to its server, through the provider's official SDK.
+
+    Requests go through the SDK, for its retries and credentials, but past its types: JSON in and out as it is.
+    The server's failures are raised as `ModelError` or `ContextOverflow`, in words that never hold the key.
+    """
 
     def __init__(self, name: str, endpoint: Endpoint) -> None:
         self._name = name
         self._provider = name.partition("/")[0]
         self._endpoint = endpoint
         self._clients = _Clients(self._connect)
+        self.garbled = f"{name} at {endpoint.host} sent something that is not its API's JSON"
 
     @property
     def _sdk(self) -> Any:
@@ -61,9 +66,9 @@ class Connection:
         """Post SDK arguments, and return the reply that `into` makes of the events."""
         sdk = self._sdk
         options = {_OPTIONS[key]: value for key, value in arguments.items() if key in _OPTIONS and value is not None}
-        body = {key: value for key, value in arguments.items() if key not in (*_OPTIONS, "extra_body")}
+        body = without(arguments, *_OPTIONS, "extra_body")
         body = (arguments.get("extra_body") or {}) | body | {"model": self._name.partition("/")[2], "stream": True}
-        with _translated(sdk, self._name, self._endpoint):
+        with self._translated(sdk):
             client = await self._clients.get()
             events = await client.post(
                 path, cast_to=object, body=body, options=options, stream=True, stream_cls=sdk.AsyncStream[object]
@@ -72,24 +77,54 @@ class Connection:
                 async for event in events:
                     if not isinstance(event, dict):  # Gemini wraps its errors in a list
                         raise Failed(event)
-                    with self.reading():
+                    with reading(self.garbled):
                         if not isinstance(text := into.add(event), str):
                             raise TypeError("its text is not a string")
                     if text:
                         on_text(text)
-            with self.reading():
+            with reading(self.garbled):
                 reply = into.reply()
         if reply is None:
             raise ModelError(f"{self._name} at {self._endpoint.host} closed the stream before its answer was complete")
         return reply
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
-        """For code that looks into what the provider sent, and so can fail only by the provider's fault."""
+    def _translated(self, sdk: Any) -> Iterator[None]:
+        """Both SDKs name their errors alike."""
+        import httpx2
+
+        unreachable = f"cannot reach {self._name} at {self._endpoint.host}"
         try:
             yield
-        except MALFORMED as error:
-            raise _garbled(self._name, self._endpoint) from error
+        except (sdk.APITimeoutError, httpx2.TimeoutException) as error:
+            raise ModelError(f"{unreachable}: it timed out") from error
+        except (sdk.APIConnectionError, httpx2.TransportError) as error:
+            raise ModelError(f"{unreachable}: the connection failed; is the server running?") from error
+        except sdk.APIError as error:
+            raise self._refusal(error.body or error.message, getattr(error, "status_code", None)) from None
+        except Failed as error:
+            raise self._refusal(error.args[0]) from None
+        except (ValueError, LookupError, RecursionError) as error:
+            raise ModelError(self.garbled) from error
+
+    def _refusal(self, detail: Any, status: int | None = None) -> ModelError:
+        """An error that the provider sent, as a response or in the middle of a stream."""
+        failed = f"{self._name} failed"
+        if status:
+            failed += f" with HTTP {status}"
+        # Servers quote a wrong key back, and errors are stored in traces.
+        text = re.sub(rf"(?<!\w){re.escape(self._endpoint.key)}(?!\w)|\b[\w-]+\*{{3,}}\w*", "[key]", _words(detail))
+        kind = ContextOverflow if OVERFLOW.search(str(detail)) else ModelError
+        return kind(f"{failed}: {one_line(text, 400)}")
+
+
+def _words(error: Any) -> str:
+    """The message in an error, however deeply the provider has wrapped it."""
+    if isinstance(error, list) and error:
+        return _words(error[0] or str(error))
+    if isinstance(error, dict):
+        return _words(error.get("error") or error.get("message") or str(error))
+    return str(error)
 
 
 def _custom_headers(variable: str) -> list[str]:
@@ -128,37 +163,3 @@ class _Clients:
         finally:
             self._open.pop(loop, None)
             await client.close()
-
-
-def _refusal(model: str, endpoint: Endpoint, detail: Any, status: int | None = None) -> ModelError:
-    """An error that the provider sent, as a response or in the middle of a stream."""
-    kind = ContextOverflow if OVERFLOW.search(str(detail)) else ModelError
-    while isinstance(detail, dict | list) and detail:
-        inner = detail[0] if isinstance(detail, list) else detail.get("error") or detail.get("message")
-        detail = inner or str(detail)
-    # Servers quote a wrong key back, and errors are stored in traces.
-    text = re.sub(rf"(?<!\w){re.escape(endpoint.key)}(?!\w)|\b[\w-]+\*{{3,}}\w*", "[key]", str(detail))
-    return kind(f"{model} failed{f' with HTTP {status}' if status else ''}: {one_line(text, 400)}")
-
-
-@contextmanager
-def _translated(sdk: Any, model: str, endpoint: Endpoint) -> Iterator[None]:
-    """Both SDKs name their errors alike."""
-    import httpx2
-
-    try:
-        yield
-    except (sdk.APIConnectionError, httpx2.TransportError) as error:
-        timeout = isinstance(error, sdk.APITimeoutError | httpx2.TimeoutException)
-        cause = "it timed out" if timeout else "the connection failed; is the server running?"
-        raise ModelError(f"cannot reach {model} at {endpoint.host}: {cause}") from error
-    except sdk.APIError as error:
-        raise _refusal(model, endpoint, error.body or error.message, getattr(error, "status_code", None)) from None
-    except Failed as error:
-        raise _refusal(model, endpoint, error.args[0]) from None
-    except (ValueError, LookupError, RecursionError) as error:
-        raise _garbled(model, endpoint) from error
-
-
-def _garbled(model: str, endpoint: Endpoint) -> ModelError:
-    return ModelError(f"{model} at {endpoint.host} sent something that is not its API's JSON")

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-import platformdirs
-
+from timeslip import folders
 from timeslip.errors import ModelError, needs_extra
 
 _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -43,8 +42,7 @@ def find(source: str) -> Weights:
 
 
 def _folder(repo: str) -> Path:
-    cache = os.environ.get("TIMESLIP_CACHE") or platformdirs.user_cache_dir("timeslip", appauthor=False)
-    return Path(cache).expanduser() / "models" / repo
+    return folders.cache() / "models" / repo
 
 
 def _is_cached(source: str) -> bool:
@@ -106,13 +104,18 @@ def _fetch(repo: str, download: Path, result: Path) -> None:
     try:
         conversion.check(download)
     except ModelError as error:
-        raise ModelError(f"cannot convert {repo}: {error}; name a GGUF build of it instead") from error
+        raise _unconvertible(repo, error) from error
     get(shards)
     try:
         conversion.convert(download, result / "model.gguf")
-    except (ModelError, KeyError, ValueError) as error:
-        cause = f"it does not define {error}" if isinstance(error, KeyError) else error
-        raise ModelError(f"cannot convert {repo}: {cause}; name a GGUF build of it instead") from error
+    except KeyError as error:
+        raise _unconvertible(repo, f"it does not define {error}") from error
+    except (ModelError, ValueError) as error:
+        raise _unconvertible(repo, error) from error
+
+
+def _unconvertible(repo: str, cause: object) -> ModelError:
+    return ModelError(f"cannot convert {repo}: {cause}; name a GGUF build of it instead")
 
 
 def _choose_gguf(files: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """The proxy's routes, and what becomes of each request."""
 
 import asyncio
+import json
 import re
 import time
 from collections.abc import AsyncIterator, Coroutine
@@ -10,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import httpx2
+import pydantic_core
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
@@ -23,12 +25,11 @@ from timeslip.errors import BudgetTooSmall, InvalidInput, StoreError
 from timeslip.formats import PROTOCOLS
 from timeslip.formats.contract import Dialect
 from timeslip.proxy import clients
-from timeslip.proxy.body import parse
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.relay import Relay, overflow
 from timeslip.proxy.report import Report
 from timeslip.proxy.upstream import Upstream, passed_on, trouble
-from timeslip.serving.guard import Guard
+from timeslip.serving import Guard
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.timeline import amended
 from timeslip.turn import specs
@@ -36,6 +37,7 @@ from timeslip.turn.mirror import Client, ClientRun, Mirror
 
 LARGEST_BODY = 64 * 2**20
 PREFIX = "timeslip_"
+_DIALECTS = {("POST", one.dialect.ROUTE): one.dialect for one in PROTOCOLS.values()}
 _USUAL = PROTOCOLS["chat"].dialect  # for errors on any other path
 
 
@@ -72,6 +74,12 @@ def application(forest: Forest, upstream: Upstream, policy: Policy, token: str |
 
 
 class _Proxy:
+    """The ASGI application that decides what becomes of each request, and reports it once.
+
+    A request for a reply is matched to its conversation and handed to a `Relay`. Any other request, and one that we
+    cannot manage, goes upstream as it came.
+    """
+
     def __init__(self, mirror: Mirror, upstream: Upstream, policy: Policy, report: Report) -> None:
         self._mirror = mirror
         self._upstream = upstream
@@ -82,12 +90,14 @@ class _Proxy:
         request, out, started = Request(scope, receive), Downstream(send), time.monotonic()
         path = scope["raw_path"].decode("latin-1")
         route = re.sub("^(/+v1)*/+", "/", path).rstrip("/")  # base URLs are given with /v1 and without
-        dialects = (one.dialect for one in PROTOCOLS.values())
-        dialect = next((one for one in dialects if (request.method, route) == ("POST", one.route)), None)
-        errors = (dialect or _USUAL).error
+        dialect = _DIALECTS.get((request.method, route))
+        protocol, upstream_path = "other", path
+        if dialect:
+            protocol, upstream_path = dialect.FORMAT, f"/v1{route}"
+        errors = (dialect or _USUAL).error_body
         try:
             with self._report.active.track_inprogress():
-                url = self._upstream.target(f"/v1{route}" if dialect else path, scope["query_string"])
+                url = self._upstream.target(upstream_path, scope["query_string"])
                 if (body := await _read(request)) is None:
                     out.mode = "refused"
                     await out.refuse(413, errors(413, f"timeslip: a request may have {LARGEST_BODY >> 20} MB at most"))
@@ -99,7 +109,6 @@ class _Proxy:
         except ClientDisconnect:
             pass
         finally:
-            protocol = dialect.format if dialect else "other"
             self._report.add(request.method, path, protocol, out, time.monotonic() - started)
 
     async def _serve(
@@ -117,7 +126,7 @@ class _Proxy:
         except BudgetTooSmall as error:
             return await out.refuse(400, overflow(dialect, error))
         except StoreError as error:
-            return await out.refuse(500, dialect.error(500, f"timeslip: {error}"))
+            return await out.refuse(500, dialect.error_body(500, f"timeslip: {error}"))
         out.entry = run.id
         send = partial(self._upstream.open, request, url, read=True)
         return await Relay(run, dialect, body, raw if self._policy.record_only else None, send, out).run()
@@ -126,24 +135,28 @@ class _Proxy:
         """Raises `InvalidInput` if the request cannot be managed."""
         if request.headers.get("content-encoding", "identity") != "identity":
             raise InvalidInput("its body is compressed")
-        body = parse(raw)
-        if reason := dialect.unmanageable(body) if isinstance(body, dict) else "its body is not a JSON object":
+        body = _parse(raw)
+        if reason := dialect.unmanageable(body):
             raise InvalidInput(reason)
-        history = body.get(dialect.history)
-        if isinstance(history, str) and dialect.format == "responses":
+        history = body.get(dialect.HISTORY)
+        if isinstance(history, str) and dialect.FORMAT == "responses":
             history = [{"role": "user", "content": history}]
         if not isinstance(history, list) or not isinstance(body.get("stream_options") or {}, dict):
-            raise InvalidInput(f"its {dialect.history} or its stream_options are malformed")
+            raise InvalidInput(f"its {dialect.HISTORY} or its stream_options are malformed")
         policy, model = self._policy, body.get("model")
         setup = Setup(
-            dialect.format,
+            dialect.FORMAT,
             model=model if isinstance(model, str) else None,
             workspace=policy.workspace,
             fold_restores=policy.fold_restores,
         )
-        setup = amended(setup, None if policy.record_only else policy.budget, dialect.system(body), dialect.tools(body))
-        if policy.memory_tools and not policy.record_only:
-            setup = specs.offer(setup, PREFIX)
+        system, tools = dialect.system_and_tools(body)
+        if policy.record_only:
+            setup = amended(setup, None, system, tools)
+        else:
+            setup = amended(setup, policy.budget, system, tools)
+            if policy.memory_tools:
+                setup = specs.offer(setup, PREFIX)
         tenant, name = clients.identify(request, self._mirror)
         client = Client(tenant, name, clients.likeness(request), trusted=policy.record_only)
         return self._mirror.follow(client, setup, history), body
@@ -160,7 +173,21 @@ class _Proxy:
         except httpx2.HTTPError as error:
             status, out.error = trouble(error)
             if not out.status:  # or else the response is left unfinished, and the client's connection breaks too
-                await out.refuse(status, dialect.error(status, f"timeslip: {out.error}"))
+                await out.refuse(status, dialect.error_body(status, f"timeslip: {out.error}"))
+
+
+def _parse(raw: bytes) -> Json:
+    """Bodies are long, and pydantic's parser is several times quicker than the standard one."""
+    try:
+        body = pydantic_core.from_json(raw, cache_strings="keys")
+    except ValueError:  # it refuses a lone surrogate, which a client makes by cutting text between UTF-16 units
+        try:
+            body = json.loads(raw)
+        except (ValueError, RecursionError):
+            raise InvalidInput("its body is not JSON") from None
+    if not isinstance(body, dict):
+        raise InvalidInput("its body is not a JSON object")
+    return body
 
 
 def _without_values(cause: str) -> str:

@@ -1,4 +1,4 @@
-"""The response to one client, and what the log will say of it."""
+"""The response to one client."""
 
 import json
 from dataclasses import dataclass, field
@@ -11,6 +11,8 @@ from timeslip.proxy.upstream import RawHeaders
 
 @dataclass
 class Downstream:
+    """Writes one client's response, and gathers what its `x-timeslip-` headers and the log will say of it."""
+
     send: Send
     mode: str = "passed"  # or "managed", "recorded" or "refused"
     reason: str = ""  # why it passed through
@@ -42,5 +44,7 @@ class Downstream:
     async def refuse(self, status: int, body: Json, *, retry: bool = True) -> None:
         """An error of our own."""
         self.error = body["error"]["message"]
-        headers = [(b"content-type", b"application/json")] + [(b"x-should-retry", b"false")] * (not retry)
+        headers = [(b"content-type", b"application/json")]
+        if not retry:
+            headers.append((b"x-should-retry", b"false"))
         await self.whole(status, headers, json.dumps(body).encode())

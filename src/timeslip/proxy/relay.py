@@ -2,19 +2,19 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 
 import httpx2
+import pydantic_core
 
 from timeslip.core.message import Json, Usage
 from timeslip.errors import BudgetTooSmall, ContextOverflow, ModelError, StoreError
 from timeslip.formats import accept, protocol
 from timeslip.formats.contract import OVERFLOW, Dialect, Failed, Stream
-from timeslip.formats.wire import MALFORMED
+from timeslip.formats.wire import MALFORMED, reading
 from timeslip.proxy import sse
-from timeslip.proxy.body import serialise
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.upstream import RawHeaders, passed_on, trouble
 from timeslip.turn.cycle import Answer, Turn
@@ -31,8 +31,8 @@ class _Round:
     status: int
     headers: RawHeaders
     body: bytes | None = None  # None if it was a stream
-    held: list[sse.Event] = field(default_factory=list)
-    ending: list[sse.Event] = field(default_factory=list)
+    held: list[sse.Event] = field(default_factory=list)  # events that are sent only if this round is the last
+    ending: list[sse.Event] = field(default_factory=list)  # those that wait until the round is on disk
     answer: Answer | None = None  # None if it failed, or is not one that we can record
 
 
@@ -59,7 +59,7 @@ class Relay:
         self._send = send
         self._out = out
         self._ours = run.head.view.setup.memory_tools
-        self._splice = dialect.splice(body, self._ours)
+        self._splice = protocol(dialect.FORMAT).splice(body, self._ours)
         # JSON cannot follow other text, so the client gets nothing of a round until it is known to be the last.
         self._holds = bool(self._ours) and dialect.structured(body)
         self._said: list[list[Json]] = []  # the replies that the client gets
@@ -78,7 +78,7 @@ class Relay:
             await asyncio.to_thread(self._run.close, "error", str(error))
             await self._refuse(400, overflow(self._dialect, error))
         except StoreError as error:
-            await self._refuse(500, self._dialect.error(500, f"timeslip: {error}"))
+            await self._refuse(500, self._dialect.error_body(500, f"timeslip: {error}"))
 
     async def _rounds(self) -> None:
         head = self._run.head
@@ -102,15 +102,15 @@ class Relay:
         if not self._holds:
             self._said.append([message.raw for message in answer.messages])
             if round.body is None:
-                with _reading():
+                with reading(_GARBLED):
                     ending = self._ending(round, last=False)
                 await self._write(round, ending)
 
     async def _last_round(self, turn: Turn, round: _Round, answer: Answer) -> None:
         self._said.append([message.raw for message in answer.messages])
-        with _reading():
-            shown = self._dialect.shown(self._said, self._ours)
-            seen = [accept(message, self._dialect.format) for message in shown]
+        with reading(_GARBLED):
+            shown = self._dialect.as_one_reply(self._said, self._ours)
+            seen = [accept(message, self._dialect.FORMAT) for message in shown]
         rest = self._rest(round)  # first, so that a run which cannot be sent is not recorded as answered
         await asyncio.to_thread(self._run.finish, turn, answer, seen)
         await self._finish(round, rest, shown)
@@ -135,65 +135,77 @@ class Relay:
         self._out.rounds += 1
         async with self._send(payload) as response:
             round = _Round(response.status_code, passed_on(response.headers.raw, same_body=False))
-            stream = protocol(self._dialect.format).stream()
-            try:
-                if response.is_success and "text/event-stream" in response.headers.get("content-type", ""):
-                    await self._read_events(response, round, stream)
-                else:
-                    round.body = await response.aread()
-                    if not response.is_success:
-                        return round
-                    stream.whole(json.loads(round.body))
-                if reply := stream.reply():
-                    round.answer = Answer.of(reply, self._dialect.format, "it")
-            except ModelError:  # the client may make more of it than we can
-                return round
-            except MALFORMED as error:
-                if round.body is not None and not self._out.status:
-                    return round  # perhaps an error with a status of 200, which the client may know how to read
-                raise ModelError(_GARBLED) from error
-        if round.answer is None and round.body is None:
-            raise ModelError("the provider closed the stream before its answer was complete")
+            stream = protocol(self._dialect.FORMAT).stream()
+            if response.is_success and "text/event-stream" in response.headers.get("content-type", ""):
+                await self._read_stream(response, round, stream)
+            else:
+                round.body = await response.aread()
+                if response.is_success:
+                    self._read_whole(round.body, round, stream)
         return round
 
-    async def _read_events(self, response: httpx2.Response, round: _Round, stream: Stream) -> None:
-        """Pass on all but the round's ending, which must wait until the round is on disk."""
-        async for events in sse.events(response.aiter_bytes()):
-            ready: list[sse.Event] = []
+    def _read_whole(self, body: bytes, round: _Round, stream: Stream) -> None:
+        try:
+            stream.whole(json.loads(body))
+            round.answer = self._answer_in(stream)
+        except ModelError:  # the client may make more of it than we can
+            pass
+        except MALFORMED as error:  # perhaps an error with a status of 200, which the client may know how to read
+            if self._out.status:  # too late to pass it on
+                raise ModelError(_GARBLED) from error
+
+    async def _read_stream(self, response: httpx2.Response, round: _Round, stream: Stream) -> None:
+        with reading(_GARBLED):
             try:
-                for event in events:
-                    data = event.json()
-                    is_ending = round.ending or (isinstance(data, dict) and self._dialect.ends(data))
-                    try:
-                        if isinstance(data, list):  # Gemini wraps its errors so
-                            raise Failed(data)
-                        stream.add(data or {})
-                    except Failed:
-                        round.ending = [event]
-                        raise
-                    if is_ending:
-                        round.ending.append(event)
-                    elif self._holds and data:
-                        round.held.append(event)
-                    else:
-                        ready.append(event)
-            finally:
-                await self._write(round, b"".join(map(self._spliced, ready)))
+                async for events in sse.events(response.aiter_bytes()):
+                    await self._take_events(events, round, stream)
+                round.answer = self._answer_in(stream)
+            except ModelError:  # the client may make more of it than we can
+                return
+        if round.answer is None:
+            raise ModelError("the provider closed the stream before its answer was complete")
+
+    async def _take_events(self, events: list[sse.Event], round: _Round, stream: Stream) -> None:
+        """Add each event to the reply, and send the client those that need not wait."""
+        ready = []
+        try:
+            for event in events:
+                data = event.json()
+                is_ending = round.ending or (isinstance(data, dict) and self._dialect.begins_ending(data))
+                if isinstance(data, list):  # Gemini wraps its errors so
+                    raise Failed(data)
+                stream.add(data or {})
+                if is_ending:
+                    round.ending.append(event)
+                elif self._holds and data:
+                    round.held.append(event)
+                else:
+                    ready.append(event)
+        except Failed:
+            round.ending = [event]  # the provider's error is all the ending that there is
+            raise
+        finally:
+            await self._write(round, b"".join(map(self._spliced, ready)))
+
+    def _answer_in(self, stream: Stream) -> Answer | None:
+        if reply := stream.reply():
+            return Answer.of(reply, self._dialect.FORMAT, "it")
+        return None
 
     def _spliced(self, event: sse.Event) -> bytes:
-        data = None if self._verbatim else event.json()
-        return event.raw if data is None else self._encoded(self._splice.take(data))
+        if self._verbatim or (data := event.json()) is None:
+            return event.raw
+        return self._encoded(self._splice.take(data))
 
     def _ending(self, round: _Round, *, last: bool) -> bytes:
-        ending = round.ending
-        data = [event.json() for event in ending]
+        data = [event.json() for event in round.ending]
         if self._verbatim or any(isinstance(one, list) for one in data):
-            return b"".join(event.raw for event in ending)
-        done = b"".join(event.raw for event in ending if last and event.data == sse.DONE)
+            return b"".join(event.raw for event in round.ending)
+        done = b"".join(event.raw for event in round.ending if last and event.data == sse.DONE)
         return self._encoded(self._splice.end(list(filter(None, data)), last=last)) + done
 
     def _encoded(self, events: list[Json]) -> bytes:
-        return b"".join(sse.encode(event, named=self._dialect.named_events) for event in events)
+        return b"".join(sse.encode(event, named=self._dialect.NAMED_EVENTS) for event in events)
 
     async def _write(self, round: _Round, data: bytes, *, last: bool = False) -> None:
         if (data or last) and not self._out.status:
@@ -204,7 +216,7 @@ class Relay:
         """What the client has not been sent of the last round's stream."""
         if round.body is not None:
             return b""
-        with _reading():
+        with reading(_GARBLED):
             return b"".join(map(self._spliced, round.held)) + self._ending(round, last=True)
 
     async def _finish(self, round: _Round, rest: bytes, shown: list[Json] | None = None) -> None:
@@ -221,14 +233,15 @@ class Relay:
             return body
         try:
             response, dialect = json.loads(body), self._dialect
-            shown = dialect.shown([dialect.replies(response)], self._ours) if shown is None else shown
-            return json.dumps(dialect.response(response, shown, self._ours)).encode()
+            if shown is None:
+                shown = dialect.as_one_reply([dialect.replies(response)], self._ours)
+            return json.dumps(dialect.with_reply(response, shown, self._ours)).encode()
         except MALFORMED:  # an error, which has no reply in it
             return body
 
     async def _fail(self, status: int, cause: str, *, retry: bool = True) -> None:
         await asyncio.to_thread(self._run.close, "error", cause)
-        await self._refuse(status, self._dialect.error(status, f"timeslip: {cause}"), retry=retry)
+        await self._refuse(status, self._dialect.error_body(status, f"timeslip: {cause}"), retry=retry)
 
     async def _refuse(self, status: int, body: Json, *, retry: bool = True) -> None:
         if self._out.status:
@@ -242,16 +255,16 @@ class _Endless(ModelError):
     """Asking again would only pay for the same rounds again."""
 
 
-@contextmanager
-def _reading() -> Iterator[None]:
+def serialise(body: Json) -> bytes:
+    """By pydantic, which is several times quicker than the standard library but refuses a lone surrogate."""
     try:
-        yield
-    except MALFORMED as error:
-        raise ModelError(_GARBLED) from error
+        return pydantic_core.to_json(body)
+    except ValueError:
+        return json.dumps(body).encode()
 
 
 def overflow(dialect: Dialect, error: BudgetTooSmall) -> Json:
-    return dialect.overflow(sum(error.items.values()), error.budget, f"timeslip: {error}")
+    return dialect.overflow_body(sum(error.items.values()), error.budget, f"timeslip: {error}")
 
 
 def _error_in(round: _Round) -> Json:

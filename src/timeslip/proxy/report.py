@@ -5,6 +5,7 @@ import logging
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
+from timeslip.formats.wire import filled
 from timeslip.proxy.downstream import Downstream
 
 log = logging.getLogger("timeslip.proxy")
@@ -24,8 +25,12 @@ class Report:
         self._seconds = Histogram("timeslip_request_seconds", "To the last byte.", registry=registry, buckets=_SECONDS)
 
     def add(self, method: str, path: str, protocol: str, out: Downstream, seconds: float) -> None:
-        failed = out.error or out.status >= 400
-        outcome = "error" if failed else "ok" if out.ended else "cancelled"
+        if out.error or out.status >= 400:
+            outcome = "error"
+        elif out.ended:
+            outcome = "ok"
+        else:
+            outcome = "cancelled"
         billed = {kind.removesuffix("_tokens"): count for kind, count in vars(out.billed).items()}
         self._requests.labels(protocol, out.mode, out.status, outcome).inc()
         self._rounds.inc(out.rounds)
@@ -33,8 +38,9 @@ class Report:
         for kind, count in billed.items():
             self._tokens.labels(kind).inc(max(0, count))
         line = {"method": method, "path": path[:200], "status": out.status, "outcome": outcome, "mode": out.mode}
-        details = {name: getattr(out, name) for name in ("reason", "entry", "tokens", "rounds", "error")}
-        line |= {name: value for name, value in details.items() if value} | ({"billed": billed} if out.rounds else {})
+        line |= filled(reason=out.reason, entry=out.entry, tokens=out.tokens, rounds=out.rounds, error=out.error)
+        if out.rounds:
+            line["billed"] = billed
         log.info(json.dumps(line | {"seconds": round(seconds, 3)}))
 
     def metrics(self) -> bytes:

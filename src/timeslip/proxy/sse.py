@@ -43,5 +43,7 @@ async def events(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[Event]]:
 
 
 def encode(event: Json, *, named: bool) -> bytes:
-    name = f"event: {event['type']}\n" if named and str(event.get("type", "\n")).isprintable() else ""
-    return f"{name}data: {json.dumps(event, separators=(',', ':'))}\n\n".encode()
+    text = f"data: {json.dumps(event, separators=(',', ':'))}\n\n"
+    if named and "type" in event and str(event["type"]).isprintable():
+        text = f"event: {event['type']}\n{text}"
+    return text.encode()

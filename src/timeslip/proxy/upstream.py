@@ -36,6 +36,8 @@ def trouble(error: httpx2.HTTPError) -> tuple[int, str]:
 
 
 class Upstream:
+    """The provider behind the proxy. Every client shares its connections, and none can make it reach another host."""
+
     def __init__(self, written: str) -> None:
         try:
             url = httpx2.URL(written.strip())
@@ -54,9 +56,13 @@ class Upstream:
         """Only the path and the query are the client's to choose, and the path stays under ours."""
         if not path.startswith("/") or ".." in re.split(r"[/\\]", unquote(path)):
             raise InvalidInput("that is not a path of the API")
-        path = path.removeprefix("/v1") if _OWN_VERSION.search(self._root) and path.startswith("/v1/") else path
+        if _OWN_VERSION.search(self._root) and path.startswith("/v1/"):
+            path = path.removeprefix("/v1")
         try:
-            return self._url.copy_with(raw_path=(self._root + path).encode("ascii") + (b"?" + query if query else b""))
+            raw_path = (self._root + path).encode("ascii")
+            if query:
+                raw_path += b"?" + query
+            return self._url.copy_with(raw_path=raw_path)
         except (httpx2.InvalidURL, ValueError):
             raise InvalidInput("that is not a path of the API") from None
 
@@ -68,7 +74,9 @@ class Upstream:
 
         With `read`, we mean to read the response ourselves.
         """
-        headers = passed_on(request.headers.raw, same_body=not read) + [(b"accept-encoding", b"gzip")] * read
+        headers = passed_on(request.headers.raw, same_body=not read)
+        if read:
+            headers.append((b"accept-encoding", b"gzip"))
         outgoing = httpx2.Request(
             request.method, url, headers=headers, content=body, extensions={"timeout": _TIMEOUT.as_dict()}
         )

@@ -2,9 +2,14 @@
 
 from typing import Any
 
-from timeslip.core.message import Json
+from timeslip.core.message import Format, Json
 from timeslip.formats.anthropic.messages import remarked
-from timeslip.formats.contract import Dialect
+from timeslip.formats.wire import without
+
+FORMAT: Format = "anthropic"
+ROUTE = "/messages"
+HISTORY = "messages"
+NAMED_EVENTS = True
 
 _BILLING = "x-anthropic-billing-header:"  # opens a system block that Claude Code changes with every request
 _ERRORS = {400: "invalid_request_error", 413: "request_too_large"}
@@ -17,11 +22,17 @@ def _billing(body: Json) -> list[Json]:
     return []
 
 
-def _system(body: Json) -> Any:
-    return body["system"][1:] if _billing(body) else body.get("system")
+def unmanageable(body: Json) -> str | None:
+    return None
 
 
-def _structured(body: Json) -> bool:
+def system_and_tools(body: Json) -> tuple[Any, Any]:
+    if _billing(body):
+        return body["system"][1:], body.get("tools")
+    return body.get("system"), body.get("tools")
+
+
+def structured(body: Json) -> bool:
     match body:
         case (
             {"output_format": dict()}
@@ -38,22 +49,23 @@ def _caches(body: Json) -> bool:
     return any(block.get("cache_control") for blocks in lists if isinstance(blocks, list) for block in blocks)
 
 
-def _outgoing(body: Json, request: Json) -> Json:
+def outgoing(body: Json, request: Json) -> Json:
     if body.get("cache_control") or not _caches(body):
         request = remarked(request, body.get("cache_control"))
     if billing := _billing(body):
         request["system"] = billing + request.get("system", [])
     elif isinstance(body.get("system"), str) and [len(block) for block in request.get("system", [])] == [2]:
-        request["system"] = body["system"]
-    others = {key: value for key, value in body.items() if key not in ("system", "tools")}
-    return others | request
+        request["system"] = body["system"]  # one block with no mark goes as the string that it came as
+    return without(body, "system", "tools") | request
 
 
 def _is_ours(block: Json, ours: tuple[str, ...]) -> bool:
     return block.get("type") == "tool_use" and block.get("name") in ours
 
 
-class _Splice:
+class Splice:
+    """Sends one `message_start`, and numbers the blocks of all rounds as those of one message."""
+
     def __init__(self, body: Json, ours: tuple[str, ...]) -> None:
         self._ours = ours
         self._places: dict[int, int] = {}  # this round's blocks, with the index that the client knows each by
@@ -74,45 +86,43 @@ class _Splice:
                     self._places[index], self._blocks = self._blocks, self._blocks + 1
         if "index" not in event:
             return [event]
-        return [event | {"index": self._places[event["index"]]}] if event["index"] in self._places else []
+        if event["index"] not in self._places:
+            return []
+        return [event | {"index": self._places[event["index"]]}]
 
     def end(self, ending: list[Json], *, last: bool) -> list[Json]:
+        if not last:
+            return []
         for event in ending:
             if self._usage and event.get("type") == "message_delta":
                 reported = {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
                 event["usage"] = self._usage | reported
-        return [sent for event in ending for sent in self.take(event)] if last else []
+        return [sent for event in ending for sent in self.take(event)]
 
     def failure(self, error: Json) -> Json:
         return {"type": "error", "error": error}
 
 
-def _shown(rounds: list[list[Json]], ours: tuple[str, ...]) -> list[Json]:
+def as_one_reply(rounds: list[list[Json]], ours: tuple[str, ...]) -> list[Json]:
     blocks = [block for [message] in rounds for block in message["content"] if not _is_ours(block, ours)]
     return [{"role": "assistant", "content": blocks}]
 
 
-def _error(status: int, message: str) -> Json:
+def replies(response: Json) -> list[Json]:
+    return [response]
+
+
+def begins_ending(event: Json) -> bool:
+    return event.get("type") == "message_delta"
+
+
+def with_reply(response: Json, reply: list[Json], ours: tuple[str, ...]) -> Json:
+    return response | {"content": reply[0]["content"]}
+
+
+def error_body(status: int, message: str) -> Json:
     return {"type": "error", "error": {"type": _ERRORS.get(status, "api_error"), "message": message}}
 
 
-DIALECT = Dialect(
-    format="anthropic",
-    route="/messages",
-    history="messages",
-    named_events=True,
-    unmanageable=lambda _: None,
-    system=_system,
-    tools=lambda body: body.get("tools"),
-    structured=_structured,
-    outgoing=_outgoing,
-    replies=lambda response: [response],
-    ends=lambda event: event.get("type") == "message_delta",
-    splice=_Splice,
-    shown=_shown,
-    response=lambda last, shown, _: last | {"content": shown[0]["content"]},
-    error=_error,
-    overflow=lambda tokens, limit, items: _error(
-        400, f"prompt is too long: {tokens} tokens > {limit} maximum. {items}"
-    ),
-)
+def overflow_body(tokens: int, limit: int, detail: str) -> Json:
+    return error_body(400, f"prompt is too long: {tokens} tokens > {limit} maximum. {detail}")

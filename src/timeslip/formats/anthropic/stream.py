@@ -2,7 +2,7 @@
 
 from timeslip.core.message import Json, Reply, Usage, counts
 from timeslip.formats.contract import Failed
-from timeslip.formats.wire import arguments_object
+from timeslip.formats.wire import arguments_object, without
 
 _WINDOW_FULL = "model_context_window_exceeded"
 _STREAMED_TEXT = {"text_delta": "text", "thinking_delta": "thinking"}
@@ -25,13 +25,14 @@ class MessageStream:
                 self._usage = self._message.get("usage") or {}
             case "content_block_start":
                 block = self._blocks[event["index"]] = event["content_block"]
-                return block.get("text") or "" if block["type"] == "text" else ""
+                if block["type"] == "text":
+                    return block.get("text") or ""
             case "content_block_delta":
                 return self._add_delta(event["index"], event["delta"])
             case "error":
                 raise Failed(event)
             case "message_delta":
-                self._message |= {key: value for key, value in event.items() if key not in ("type", "delta", "usage")}
+                self._message |= without(event, "type", "delta", "usage")
                 self._message |= event["delta"]
                 self._usage |= {key: count for key, count in (event.get("usage") or {}).items() if count}
         return ""
@@ -45,7 +46,7 @@ class MessageStream:
         elif kind == "citations_delta":
             block["citations"] = [*(block.get("citations") or []), delta["citation"]]
         else:  # a signature or a compaction comes whole, and so, we assume, does a kind that is new to us
-            block |= {key: value for key, value in delta.items() if key != "type"}
+            block |= without(delta, "type")
         return delta["text"] if kind == "text_delta" else ""
 
     def whole(self, response: Json) -> None:

@@ -1,58 +1,73 @@
 """Chat Completions through the proxy."""
 
 import copy
+from typing import Any
 
-from timeslip.core.message import Json
+from timeslip.core.message import Format, Json
 from timeslip.formats import cache_marks
-from timeslip.formats.chat.stream import Calls
-from timeslip.formats.contract import Dialect
+from timeslip.formats.chat.stream import Calls, first_choice
+from timeslip.formats.wire import without
+
+FORMAT: Format = "chat"
+ROUTE = "/chat/completions"
+HISTORY = "messages"
+NAMED_EVENTS = False
 
 _BETWEEN_ROUNDS = "\n\n"
 
 
-def _unmanageable(body: Json) -> str | None:
+def unmanageable(body: Json) -> str | None:
     if body.get("n") not in (None, 1):
         return "n is above 1"
-    return "it uses the legacy functions field" if body.get("functions") else None
+    if body.get("functions"):
+        return "it uses the legacy functions field"
+    return None
 
 
-def _structured(body: Json) -> bool:
+def system_and_tools(body: Json) -> tuple[Any, Any]:
+    return None, body.get("tools")
+
+
+def structured(body: Json) -> bool:
     return isinstance(form := body.get("response_format"), dict) and form.get("type") != "text"
 
 
-def _outgoing(body: Json, request: Json) -> Json:
+def outgoing(body: Json, request: Json) -> Json:
     request["messages"] = cache_marks.moved(body["messages"], request["messages"], "text")
-    body = {key: value for key, value in body.items() if key != "tools"} | request
+    body = without(body, "tools") | request
     if body.get("stream"):  # the budget is kept by the provider's count
         body["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}
     return body
-
-
-def _choice(chunk: Json) -> Json:
-    return next(iter(chunk.get("choices") or []), {})
 
 
 def _name(call: Json) -> str | None:
     return (call.get("function") or call.get("custom") or {}).get("name")
 
 
-class _Splice:
+class Splice:
+    """Gives every chunk the first round's id, parts the rounds' texts, and renumbers the client's calls."""
+
     def __init__(self, body: Json, ours: tuple[str, ...]) -> None:
         self._ours = ours
         self._wants_usage = bool((body.get("stream_options") or {}).get("include_usage"))
         self._identity: Json = {}
         self._calls = Calls()
         self._places: list[Json] = []  # the client's calls, by the index that it knows them by
-        self._spoken = self._resumed = self._later_round = False
+        self._spoken = False
+        self._resumed = False  # whether the next text follows that of an earlier round
+        self._later_round = False
 
     def take(self, chunk: Json) -> list[Json]:
-        if not (choice := _choice(chunk)):
-            return [] if chunk.get("usage") and not self._wants_usage else [self._same_reply(chunk)]
+        if not (choice := first_choice(chunk)):
+            if chunk.get("usage") and not self._wants_usage:
+                return []
+            return [self._same_reply(chunk)]
         delta = choice.get("delta") or {}
         if self._later_round:
             delta.pop("role", None)  # clients would append it to the first
         if isinstance(text := delta.get("content"), str) and text:
-            delta["content"] = _BETWEEN_ROUNDS + text if self._resumed else text
+            if self._resumed:
+                delta["content"] = _BETWEEN_ROUNDS + text
             self._spoken, self._resumed = True, False
         if fragments := delta.get("tool_calls"):
             delta["tool_calls"] = list(filter(None, map(self._fragment, fragments)))
@@ -65,7 +80,9 @@ class _Splice:
     def _same_reply(self, chunk: Json) -> Json:
         if not self._identity and chunk.get("id"):
             self._identity = {key: chunk[key] for key in ("id", "created") if key in chunk}
-        return chunk | self._identity if self._later_round else chunk
+        if self._later_round:
+            return chunk | self._identity
+        return chunk
 
     def _fragment(self, fragment: Json) -> Json | None:
         call = self._calls.add(copy.deepcopy(fragment))
@@ -80,11 +97,11 @@ class _Splice:
     def end(self, ending: list[Json], *, last: bool) -> list[Json]:
         if last:
             return [sent for chunk in ending for sent in self.take(chunk)]
-        # Some servers send their last words in the chunk that finishes.
-        unfinished = (
-            c | {"choices": [_choice(c) | {"finish_reason": None}]} for c in ending if _choice(c).get("delta")
-        )
-        chunks = [sent for chunk in unfinished for sent in self.take({k: v for k, v in chunk.items() if k != "usage"})]
+        chunks = []
+        for chunk in ending:
+            choice = first_choice(chunk)
+            if choice.get("delta"):  # some servers send their last words in the chunk that finishes
+                chunks += self.take(without(chunk, "usage") | {"choices": [choice | {"finish_reason": None}]})
         self._calls, self._resumed, self._later_round = Calls(), self._spoken, True
         return chunks
 
@@ -92,7 +109,7 @@ class _Splice:
         return {"error": error}
 
 
-def _shown(rounds: list[list[Json]], ours: tuple[str, ...]) -> list[Json]:
+def as_one_reply(rounds: list[list[Json]], ours: tuple[str, ...]) -> list[Json]:
     message = dict(rounds[-1][0])
     texts = [text for [earlier] in rounds if isinstance(text := earlier.get("content"), str) and text]
     if texts and not isinstance(message.get("content"), list):
@@ -104,37 +121,24 @@ def _shown(rounds: list[list[Json]], ours: tuple[str, ...]) -> list[Json]:
     return [message]
 
 
-def _response(last: Json, shown: list[Json], ours: tuple[str, ...]) -> Json:
-    return last | {"choices": [_choice(last) | {"message": shown[0]}]}
+def replies(response: Json) -> list[Json]:
+    return [first_choice(response)["message"]]
 
 
-def error(status: int, message: str, code: str | None = None) -> Json:
+def begins_ending(event: Json) -> bool:
+    return bool(first_choice(event).get("finish_reason"))
+
+
+def with_reply(response: Json, reply: list[Json], ours: tuple[str, ...]) -> Json:
+    return response | {"choices": [first_choice(response) | {"message": reply[0]}]}
+
+
+def error_body(status: int, message: str, code: str | None = None) -> Json:
     kind = "invalid_request_error" if status < 500 else "server_error"
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
 
-def _overflow(tokens: int, limit: int, items: str) -> Json:
-    message = (
-        f"This model's maximum context length is {limit} tokens. However, your messages resulted in {tokens} tokens."
-    )
-    return error(400, f"{message} {items}", "context_length_exceeded")
-
-
-DIALECT = Dialect(
-    format="chat",
-    route="/chat/completions",
-    history="messages",
-    named_events=False,
-    unmanageable=_unmanageable,
-    system=lambda _: None,
-    tools=lambda body: body.get("tools"),
-    structured=_structured,
-    outgoing=_outgoing,
-    replies=lambda response: [_choice(response)["message"]],
-    ends=lambda chunk: bool(_choice(chunk).get("finish_reason")),
-    splice=_Splice,
-    shown=_shown,
-    response=_response,
-    error=error,
-    overflow=_overflow,
-)
+def overflow_body(tokens: int, limit: int, detail: str) -> Json:
+    maximum = f"This model's maximum context length is {limit} tokens."
+    message = f"{maximum} However, your messages resulted in {tokens} tokens. {detail}"
+    return error_body(400, message, "context_length_exceeded")

@@ -20,7 +20,8 @@ from timeslip.core.message import (
     text_of,
 )
 from timeslip.errors import InvalidInput
-from timeslip.formats.wire import arguments_object, dumps, need, need_role, objects, parse_arguments, readable
+from timeslip.formats import wire
+from timeslip.formats.wire import dumps, filled, need, need_role, objects, parse_arguments, readable, without
 
 CALL_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
 IDS_MAY_REPEAT = True
@@ -45,16 +46,16 @@ def describe(raw: Json) -> Message:
 
 
 def _thinking(key: str, value: Any) -> Thinking:
-    details = [detail for detail in value if isinstance(detail, dict)] if isinstance(value, list) else []
+    if not isinstance(value, list):
+        return Thinking(readable(value), 0, False, raw={key: value})
+    details = [detail for detail in value if isinstance(detail, dict)]
     sealed = sum(len(str(detail.get("data") or detail.get("signature") or "")) for detail in details)
     bound = any(str(detail.get("format")).startswith("anthropic") for detail in details)
     return Thinking(readable(value), sealed, bound, raw={key: value})
 
 
 def _content(content: str | list[Any]) -> tuple[Text | Media | Opaque, ...]:
-    if isinstance(content, str):
-        return (Text(content),)
-    return tuple(_part(part, at) for part, at in objects(content, "content"))
+    return wire.content_parts(content, "content", _part)
 
 
 def _part(part: Json, at: str) -> Text | Media | Opaque:
@@ -77,7 +78,9 @@ def _part(part: Json, at: str) -> Text | Media | Opaque:
 
 
 def _call(call: Json, at: str) -> Call:
-    key, arguments = ("custom", "input") if call.get("type") == "custom" else ("function", "arguments")
+    key, arguments = "function", "arguments"
+    if call.get("type") == "custom":
+        key, arguments = "custom", "input"
     inner, inside = need(call, key, dict, at=at), f"{at}{key}."
     name = need(inner, "name", str, at=inside)
     return Call(need(call, "id", str, at=at), name, need(inner, arguments, str, at=inside), raw=call)
@@ -103,9 +106,11 @@ def write(role: Role, parts: Sequence[Part], original: Json | None) -> list[Json
     if role == "tool":
         # Results hold text only, so their media follow in a user message, with any words of the user's.
         media = [inner for result in results for inner in result.parts if isinstance(inner, Media)]
-        return [*map(_write_result, results), *(write("user", media + content, None) if media or content else [])]
-    dropped = ("content", "tool_calls", "refusal", *_THINKING_FIELDS)
-    extras = {key: value for key, value in (original or {}).items() if key not in dropped}
+        written = list(map(_write_result, results))
+        if media or content:
+            written += write("user", media + content, None)
+        return written
+    extras = without(original or {}, "content", "tool_calls", "refusal", *_THINKING_FIELDS)
     message: Json = {"role": role, "content": _write_content(content), **extras}
     if role != "assistant":
         return [message | {"content": message["content"] or wording.EMPTY}]
@@ -117,7 +122,9 @@ def write(role: Role, parts: Sequence[Part], original: Json | None) -> list[Json
     if message["content"]:
         return [message]
     # An empty turn is refused by some servers, but one with a field of its own may be carrying a signature.
-    return [message | {"content": ""}] if any(value for key, value in extras.items() if key != "role") else []
+    if any(without(extras, "role").values()):
+        return [message | {"content": ""}]
+    return []
 
 
 def _write_content(parts: Sequence[Text | Media | Opaque]) -> str | list[Json]:
@@ -139,7 +146,9 @@ def _write_call(call: Call) -> Json:
         return call.stored
     if call.raw and call.raw.get("type") == "custom":
         return call.raw | {"id": call.id, "custom": {"name": call.name, "input": call.arguments}}
-    arguments = call.arguments if call.arguments and not _broken(call) else dumps(arguments_object(call.arguments))
+    arguments = call.arguments
+    if not arguments or _broken(call):
+        arguments = dumps(wire.arguments_object(arguments))
     function = {"name": call.name, "arguments": arguments}
     return (call.raw or {}) | {"id": call.id, "type": "function", "function": function}
 
@@ -148,8 +157,10 @@ def _write_result(result: Result) -> Json:
     media = any(isinstance(part, Media) for part in result.parts)
     if result.stored and result.parts and not media:
         return result.stored
-    text = text_of((*result.parts, Text(wording.MEDIA_FOLLOWS if media else "")))
-    return (result.raw or {}) | {"role": "tool", "tool_call_id": result.call_id, "content": text}
+    parts = result.parts
+    if media:
+        parts += (Text(wording.MEDIA_FOLLOWS),)
+    return (result.raw or {}) | {"role": "tool", "tool_call_id": result.call_id, "content": text_of(parts)}
 
 
 def can_show(part: Part, role: Role) -> bool:
@@ -171,8 +182,9 @@ def write_tool(tool: ToolSpec) -> Json:
 
 
 def request(system: str | list[Json] | None, tools: list[Json], messages: list[Json]) -> Json:
-    opening = [{"role": "system", "content": system}] if system else []
-    return {"messages": opening + messages} | ({"tools": tools} if tools else {})
+    if system:
+        messages = [{"role": "system", "content": system}, *messages]
+    return {"messages": list(messages)} | filled(tools=tools)
 
 
 def finish(messages: list[Json]) -> list[Json]:
@@ -185,12 +197,15 @@ def for_gemini(messages: list[Json]) -> list[Json]:
     mended = []
     for message in messages:
         content = message.get("content")
-        if isinstance(content, list):
+        if isinstance(content, list):  # it refuses blank text
             content = [part for part in content if part["type"] != "text" or part["text"].strip()]
-        content = (content if not isinstance(content, str) or content.strip() else None) or None  # it refuses blanks
+        elif isinstance(content, str) and not content.strip():
+            content = None
         if calls := message.get("tool_calls"):
-            first = calls[0] if calls[0].get("extra_content") else calls[0] | placeholder
-            mended.append(message | {"content": content, "tool_calls": [first, *calls[1:]]})
+            first, *rest = calls
+            if not first.get("extra_content"):
+                first = first | placeholder
+            mended.append(message | {"content": content or None, "tool_calls": [first, *rest]})
         else:
             mended.append(message | {"content": content or wording.EMPTY})
     return mended

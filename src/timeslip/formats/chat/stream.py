@@ -4,9 +4,14 @@ from typing import Any
 
 from timeslip.core.message import Json, Reply, Usage, counts
 from timeslip.formats.contract import Failed
+from timeslip.formats.wire import filled
 
 _STREAMED_TEXT = ("content", "refusal", "reasoning_content", "reasoning", "arguments", "input")
 _STREAMED_REASONING = {"reasoning.text": "text", "reasoning.summary": "summary"}
+
+
+def first_choice(chunk: Json) -> Json:
+    return next(iter(chunk.get("choices") or []), {})
 
 
 class Calls:
@@ -38,14 +43,13 @@ class ChatStream:
         self._finish: str | None = None
 
     def add(self, chunk: Json) -> str:
-        """Take a chunk, and return the answer's text in it."""
         if chunk.get("error"):
             raise Failed(chunk)
         if (usage := chunk.get("usage")) and usage.get("prompt_tokens"):
             details = usage.get("prompt_tokens_details") or {}
             cached, written = details.get("cached_tokens"), details.get("cache_write_tokens")
             self._usage = Usage(*counts(usage["prompt_tokens"], usage.get("completion_tokens"), cached, written))
-        choice: Json = next(iter(chunk.get("choices") or []), {})
+        choice = first_choice(chunk)
         self._finish = choice.get("finish_reason") or self._finish
         delta = dict(choice.get("delta") or {})
         for fragment in delta.pop("tool_calls", None) or []:
@@ -72,7 +76,6 @@ class ChatStream:
             details.append(fragment)
 
     def reply(self) -> Reply | None:
-        """None if the stream ended before the reply did."""
         if self._finish is None:
             return None
         if self._finish.startswith(("content_filter", "error")):
@@ -80,8 +83,8 @@ class ChatStream:
         for call in self._calls.all:
             if call["type"] == "function":
                 call["function"] = {"name": "", "arguments": ""} | call.get("function", {})
-        calls = {"tool_calls": self._calls.all} if self._calls.all else {}
-        return Reply([self._message | calls], self._usage, truncated=self._finish == "length")
+        message = self._message | filled(tool_calls=self._calls.all)
+        return Reply([message], self._usage, truncated=self._finish == "length")
 
 
 def _merge(into: Json, delta: Json) -> None:

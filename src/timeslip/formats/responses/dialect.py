@@ -2,16 +2,21 @@
 
 from typing import Any
 
-from timeslip.core.message import Json
+from timeslip.core.message import Format, Json
 from timeslip.formats import cache_marks
-from timeslip.formats.chat import dialect as chat
-from timeslip.formats.contract import Dialect
+from timeslip.formats.chat.dialect import error_body as error_body
+from timeslip.formats.wire import without
+
+FORMAT: Format = "responses"
+ROUTE = "/responses"
+HISTORY = "input"
+NAMED_EVENTS = True
 
 _SECRET = ("authorization", "headers", "server_url")
 _OPENINGS = ("response.created", "response.in_progress", "response.queued")
 
 
-def _unmanageable(body: Json) -> str | None:
+def unmanageable(body: Json) -> str | None:
     for field in ("previous_response_id", "conversation", "background"):
         if body.get(field):
             return f"the provider holds the history ({field})"
@@ -21,22 +26,22 @@ def _unmanageable(body: Json) -> str | None:
     return None
 
 
-def _tools(body: Json) -> Any:
-    """A remote MCP server's definition holds its credentials."""
-    if not isinstance(tools := body.get("tools"), list):
-        return tools
-    return [{k: v for k, v in tool.items() if k not in _SECRET} if isinstance(tool, dict) else tool for tool in tools]
+def system_and_tools(body: Json) -> tuple[Any, Any]:
+    tools = body.get("tools")
+    if isinstance(tools, list):  # a remote MCP server's definition holds its credentials
+        tools = [without(tool, *_SECRET) if isinstance(tool, dict) else tool for tool in tools]
+    return body.get("instructions"), tools
 
 
-def _outgoing(body: Json, request: Json) -> Json:
+def outgoing(body: Json, request: Json) -> Json:
     if theirs := body.get("tools"):
         request["tools"][: len(theirs)] = theirs
     if isinstance(body["input"], list):
         request["input"] = cache_marks.moved(body["input"], request["input"], "input_text")
-    return {key: value for key, value in body.items() if key != "tools"} | request
+    return without(body, "tools") | request
 
 
-def _structured(body: Json) -> bool:
+def structured(body: Json) -> bool:
     match body:
         case {"text": {"format": {"type": "json_schema" | "json_object"}}}:
             return True
@@ -47,13 +52,9 @@ def _is_ours(item: Json, ours: tuple[str, ...]) -> bool:
     return item.get("type") in ("function", "function_call") and item.get("name") in ours
 
 
-def _response(last: Json, shown: list[Json], ours: tuple[str, ...]) -> Json:
-    """A response repeats the request's tools."""
-    tools = {"tools": [tool for tool in last["tools"] if not _is_ours(tool, ours)]} if last.get("tools") else {}
-    return last | tools | {"output": shown}
+class Splice:
+    """Sends one opening, renumbers the items and events, and puts every round's items in the closing response."""
 
-
-class _Splice:
     def __init__(self, body: Json, ours: tuple[str, ...]) -> None:
         self._ours = ours
         # A client may go on from a stored response by its id, and only the last round's holds the whole turn.
@@ -73,19 +74,26 @@ class _Splice:
         if kind == "response.output_item.added":
             self._current = event.get("output_index", object())
         place = event.get("output_index", self._current)
-        if isinstance(item := event.get("item"), dict) and not _is_ours(item, self._ours):
+        item = event.get("item")
+        if isinstance(item, dict) and not _is_ours(item, self._ours):
             if place not in self._places:
-                self._places[place], self._items = self._items, self._items + 1
-            self._done += [item] if kind == "response.output_item.done" else []
+                self._places[place] = self._items
+                self._items += 1
+            if kind == "response.output_item.done":
+                self._done.append(item)
         if {"output_index", "item", "item_id"} & event.keys():
             if place not in self._places or (item and _is_ours(item, self._ours)):
                 return []
             event["output_index"] = self._places[place]
         if isinstance(response := event.get("response"), dict):
             self._id = self._id or response.get("id")
-            output = self._earlier + _shown([response.get("output") or []], self._ours)
-            event["response"] = _response(response, output, self._ours) | ({"id": self._id} if self._same_id else {})
-        return [self._numbered(event) if "sequence_number" in event else event]
+            output = self._earlier + as_one_reply([response.get("output") or []], self._ours)
+            event["response"] = with_reply(response, output, self._ours)
+            if self._same_id:
+                event["response"]["id"] = self._id
+        if "sequence_number" in event:
+            event = self._numbered(event)
+        return [event]
 
     def _numbered(self, event: Json) -> Json:
         self._sent += 1
@@ -100,35 +108,29 @@ class _Splice:
 
     def failure(self, error: Json) -> Json:
         # The API documents these fields at the top, and the SDK raises only if they are under `error`.
-        return self._numbered(
-            {key: error.get(key) for key in ("code", "message", "param")} | {"type": "error", "error": error}
-        )
+        fields = {key: error.get(key) for key in ("code", "message", "param")}
+        return self._numbered(fields | {"type": "error", "error": error})
 
 
-def _shown(rounds: list[list[Json]], ours: tuple[str, ...]) -> list[Json]:
+def as_one_reply(rounds: list[list[Json]], ours: tuple[str, ...]) -> list[Json]:
     """An item with no type is our own record of an empty output."""
     return [item for items in rounds for item in items if item.get("type") and not _is_ours(item, ours)]
 
 
-def _overflow(tokens: int, limit: int, items: str) -> Json:
-    return chat.error(400, f"Your input exceeds the context window of this model. {items}", "context_length_exceeded")
+def replies(response: Json) -> list[Json]:
+    return list(response["output"])
 
 
-DIALECT = Dialect(
-    format="responses",
-    route="/responses",
-    history="input",
-    named_events=True,
-    unmanageable=_unmanageable,
-    system=lambda body: body.get("instructions"),
-    tools=_tools,
-    structured=_structured,
-    outgoing=_outgoing,
-    replies=lambda response: response["output"],
-    ends=lambda event: event.get("type") in ("response.completed", "response.incomplete"),
-    splice=_Splice,
-    shown=_shown,
-    response=_response,
-    error=chat.error,
-    overflow=_overflow,
-)
+def begins_ending(event: Json) -> bool:
+    return event.get("type") in ("response.completed", "response.incomplete")
+
+
+def with_reply(response: Json, reply: list[Json], ours: tuple[str, ...]) -> Json:
+    response = response | {"output": reply}
+    if response.get("tools"):  # it repeats the request's
+        response["tools"] = [tool for tool in response["tools"] if not _is_ours(tool, ours)]
+    return response
+
+
+def overflow_body(tokens: int, limit: int, detail: str) -> Json:
+    return error_body(400, f"Your input exceeds the context window of this model. {detail}", "context_length_exceeded")

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any
 
 from timeslip.core import wording
 from timeslip.core.message import (
@@ -18,10 +17,11 @@ from timeslip.core.message import (
     Text,
     Thinking,
     ToolSpec,
+    joined_text,
     text_of,
 )
 from timeslip.errors import InvalidInput
-from timeslip.formats.wire import dumps, need, need_role, objects, readable
+from timeslip.formats.wire import content_parts, dumps, filled, need, need_role, readable, without
 
 CALL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 IDS_MAY_REPEAT = False
@@ -39,7 +39,7 @@ def describe(raw: Json) -> Message:
         role = need_role(raw, "system", "developer", "user", "assistant")
         if raw.get("tool_calls"):
             raise InvalidInput('malformed message: tool_calls needs format="chat"')
-        parts = _content(need(raw, "content", str, list), "content", role)
+        parts = content_parts(need(raw, "content", str, list), "content", _part, role)
         if role != "assistant":
             return Message("responses", "user" if role == "user" else "system", parts, raw)
         # Only text may come back in the assistant's name.
@@ -50,7 +50,8 @@ def describe(raw: Json) -> Message:
     elif kind in _ARGUMENTS:
         part = Call(need(raw, "call_id", str), need(raw, "name", str), need(raw, _ARGUMENTS[kind], str), raw=raw)
     elif kind in _OUTPUTS:
-        part = Result(need(raw, "call_id", str), _content(need(raw, "output", str, list), "output", "tool"), raw=raw)
+        call_id = need(raw, "call_id", str)
+        part = Result(call_id, content_parts(need(raw, "output", str, list), "output", _part, "tool"), raw=raw)
     else:
         part = _other(kind, raw)
     return Message("responses", "tool" if isinstance(part, Result) else "assistant", (part,), raw)
@@ -60,7 +61,9 @@ def _pairing_id(item: Json) -> str | None:
     """Built-in tools that the client runs pair up as functions do, whatever they are called."""
     key = {"mcp_approval_request": "id", "mcp_approval_response": "approval_request_id"}.get(item["type"], "call_id")
     id = item.get(key)
-    return id if isinstance(id, str) and item.get("execution") != "server" else None
+    if isinstance(id, str) and item.get("execution") != "server":
+        return id
+    return None
 
 
 def _is_output(item: Json) -> bool:
@@ -71,18 +74,11 @@ def _other(kind: str, raw: Json) -> Part:
     if (id := _pairing_id(raw)) is None:
         return Opaque(kind, readable(raw), raw=raw)
     if not _is_output(raw):
-        details = {key: value for key, value in raw.items() if key not in ("type", "id", "call_id", "status")}
-        return Call(id, kind, dumps(details), raw=raw)
+        return Call(id, kind, dumps(without(raw, "type", "id", "call_id", "status")), raw=raw)
     output = raw.get("output")
     if isinstance(output, dict) and "image_url" in output:
         return Result(id, (Media("image", str(output["image_url"])),), raw=raw)
     return Result(id, (Opaque(kind, readable(raw), raw=raw),), raw=raw)
-
-
-def _content(content: str | list[Any], at: str, role: str) -> tuple[Text | Media | Opaque, ...]:
-    if isinstance(content, str):
-        return (Text(content),)
-    return tuple(_part(part, where, role) for part, where in objects(content, at))
 
 
 def _part(part: Json, at: str, role: str) -> Text | Media | Opaque:
@@ -126,13 +122,16 @@ def write(role: Role, parts: Sequence[Part], original: Json | None) -> list[Json
         while items and items[-1].get("type") == "reasoning":
             items.pop()  # it is refused without the item that followed it
         intact = original and not any(part.edited for part in parts) and not any(map(_foreign_id, items))
-        return items if intact else _without_reasoning(items)
+        if intact:
+            return items
+        return _without_reasoning(items)
     outputs = [_output(part) for part in parts if isinstance(part, Result)]
     content = [part for part in parts if isinstance(part, Text | Media | Opaque)]
     if role == "tool":
-        return outputs + (write("user", content, None) if content else [])
-    extras = {key: value for key, value in (original or {}).items() if key != "id"}
-    return [{"role": role} | extras | {"content": _write_content(content)}]
+        if content:
+            outputs += write("user", content, None)
+        return outputs
+    return [{"role": role} | without(original or {}, "id") | {"content": _write_content(content)}]
 
 
 def _without_reasoning(items: list[Json]) -> list[Json]:
@@ -157,9 +156,10 @@ def _item(part: Part) -> Json | None:
 def _output(result: Result) -> Json:
     if result.stored and not any(map(_lost, result.parts)):
         return result.stored
-    ours = result.raw and result.raw["type"] in _OUTPUTS
-    content = _write_content(result.parts) if ours or not result.raw else text_of(result.parts)
-    return {"type": "function_call_output", "call_id": result.call_id, "output": content}
+    output = {"type": "function_call_output", "call_id": result.call_id}
+    if result.raw and result.raw["type"] not in _OUTPUTS:  # a built-in tool's blocks have no form in a function's
+        return output | {"output": text_of(result.parts)}
+    return output | {"output": _write_content(result.parts)}
 
 
 def _write_content(parts: Sequence[Text | Media | Opaque]) -> str | list[Json]:
@@ -190,7 +190,9 @@ def finish(messages: list[Json]) -> list[Json]:
             return item
         call, output = kinds.get((id, False)), kinds.get((id, True))
         if call == "custom_tool_call":
-            return item | {"type": "custom_tool_call_output"} if _is_output(item) else item
+            if _is_output(item):
+                return item | {"type": "custom_tool_call_output"}
+            return item
         if (call == "function_call") == (output == "function_call_output") or item["type"].startswith("function_call"):
             return item
         part = describe(item).parts[0]
@@ -202,7 +204,9 @@ def finish(messages: list[Json]) -> list[Json]:
     for _, run in groupby(messages, key=lambda item: _is_output(item) or item.get("role", "assistant") != "assistant"):
         before = list(run)
         after = list(map(mended, before))
-        result += _without_reasoning(after) if after != before and not any(map(_is_output, before)) else after
+        if after != before and not any(map(_is_output, before)):
+            after = _without_reasoning(after)
+        result += after
     return result
 
 
@@ -222,5 +226,4 @@ def write_tool(tool: ToolSpec) -> Json:
 
 
 def request(system: str | list[Json] | None, tools: list[Json], messages: list[Json]) -> Json:
-    text = "\n".join(block["text"] for block in system) if isinstance(system, list) else system
-    return ({"instructions": text} if text else {}) | ({"tools": tools} if tools else {}) | {"input": messages}
+    return filled(instructions=joined_text(system or ""), tools=tools) | {"input": messages}

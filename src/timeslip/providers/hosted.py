@@ -1,23 +1,61 @@
-"""Messages on the official `anthropic` SDK."""
+"""The models that a server runs: one class for each protocol, holding what its requests need besides the view."""
 
+import re
 from collections.abc import Callable
 
 from timeslip.core.message import Format, Json, Reply, Usage
 from timeslip.formats.anthropic.stream import MessageStream
+from timeslip.formats.chat.stream import ChatStream
+from timeslip.formats.responses.stream import ResponseStream
+from timeslip.formats.wire import reading
 from timeslip.providers.endpoint import Endpoint
 from timeslip.providers.sdk import Connection
 
+_REASONING = "reasoning.encrypted_content"
 _MOST_PARTS = 10  # of one paused turn; each is a request that is paid for
 
 
-class MessagesModel:
-    format: Format = "anthropic"
+class _Hosted:
     calls_tools = True
     window = None
 
     def __init__(self, name: str, endpoint: Endpoint) -> None:
         self.name = name
+        self._official = endpoint.official
         self._connection = Connection(name, endpoint)
+
+
+class ChatModel(_Hosted):
+    """Chat Completions, for OpenAI and every server that speaks its protocol."""
+
+    format: Format = "chat"
+
+    async def complete(self, request: Json, *, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
+        # OpenAI's reasoning models refuse `max_tokens`, and some local servers ignore its successor.
+        cap = "max_tokens"
+        if self.name.startswith("openai/") and (self._official or re.match(r"openai/(gpt-\d|o\d)", self.name)):
+            cap = "max_completion_tokens"
+        arguments = {cap: max_tokens, "stream_options": {"include_usage": True}, **request}
+        return await self._connection.stream("/chat/completions", arguments, ChatStream(), on_text)
+
+
+class ResponsesModel(_Hosted):
+    """OpenAI Responses. The conversation is ours, so the server is asked to keep none of it."""
+
+    format: Format = "responses"
+
+    async def complete(self, request: Json, *, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
+        arguments = {"max_output_tokens": max_tokens, "store": False, **request}
+        # Reasoning that the server does not keep can only go back encrypted. Models with none may refuse the request.
+        if not self.name.partition("/")[2].startswith(("gpt-3", "gpt-4")):
+            arguments["include"] = list(dict.fromkeys([*(request.get("include") or ()), _REASONING]))
+        return await self._connection.stream("/responses", arguments, ResponseStream(), on_text)
+
+
+class MessagesModel(_Hosted):
+    """Anthropic Messages. A turn that the server pauses is continued, and comes back as one reply."""
+
+    format: Format = "anthropic"
 
     async def complete(self, request: Json, *, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
         arguments = {"max_tokens": max_tokens, **_with_beta_header(request)}
@@ -31,13 +69,13 @@ class MessagesModel:
             if message["stop_reason"] != "pause_turn":
                 break
             # The server paused its own tools, and goes on when it is sent the turn so far.
-            with self._connection.reading():
+            with reading(self._connection.garbled):
                 so_far = [block for block in content if block["type"] != "text" or block["text"].strip()]
                 if container := message.get("container"):
                     arguments.setdefault("container", container["id"])
             arguments["messages"] = [*request["messages"], {"role": "assistant", "content": so_far}]
         if part.truncated:
-            with self._connection.reading():
+            with reading(self._connection.garbled):
                 content = _without_unanswered_server_calls(content)
         return Reply([message | {"content": content}], usage if usage.input_tokens else None, part.truncated)
 
@@ -46,7 +84,9 @@ def _with_beta_header(request: Json) -> Json:
     arguments = dict(request)
     if betas := arguments.pop("betas", None):
         headers = {name.lower(): value for name, value in (request.get("extra_headers") or {}).items()}
-        names = [headers.get("anthropic-beta"), *([betas] if isinstance(betas, str) else betas)]
+        if isinstance(betas, str):
+            betas = [betas]
+        names = [headers.get("anthropic-beta"), *betas]
         arguments["extra_headers"] = headers | {"anthropic-beta": ",".join(filter(None, names))}
     return arguments
 
