@@ -6,6 +6,7 @@ and follows it through forks, edits and approvals without being told of them.
 
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -29,9 +30,19 @@ from timeslip.turn.tools import Outcome
 
 T = TypeVar("T")
 StoreOption = Store | str | os.PathLike[str] | None
+# Why a reply stopped short, as each provider spells it. A stream's pieces may be joined, as in "lengthlength".
+_CUT_OFF = re.compile("length|max_(output_)?tokens|token_limit|context_window|pause_turn|incomplete", re.IGNORECASE)
+_STOP_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 
 
 class Adapter:
+    """One framework's way into a store.
+
+    Each integration turns its framework's messages into wire messages, and leaves the rest to this: `begin` before a
+    request to the model, and `answer` for a call to one of our tools. It holds nothing of any one run, so concurrent
+    runs may share it.
+    """
+
     def __init__(
         self,
         door: str,
@@ -70,17 +81,18 @@ class Adapter:
         model: str,
     ) -> "Step":
         """`offered` is every tool that the model will be sent. Raises `BudgetTooSmall`."""
-        form, left = protocol(self._bare.format).messages, {spec.name: spec.description for spec in self.specs}
+        form = protocol(self._bare.format).messages
+        ours = {(spec.name, spec.description) for spec in self.specs}
         theirs: list[Json] = []
         for tool in offered:
-            if isinstance(tool, ToolSpec) and left.get(tool.name) == tool.description:
-                del left[tool.name]
-            else:
-                theirs.append(jsonable(form.write_tool(tool) if isinstance(tool, ToolSpec) else tool))
+            if not isinstance(tool, ToolSpec):
+                theirs.append(jsonable(tool))
+            elif (tool.name, tool.description) not in ours:
+                theirs.append(jsonable(form.write_tool(tool)))
         setup = replace(self._bare, system=system or None, tools=theirs, model=model)
-        return Step(
-            self.follow(history, name, setup if len(left) == len(self.specs) else specs.offer(setup, self._prefix))
-        )
+        if len(theirs) < len(offered):
+            setup = specs.offer(setup, self._prefix)
+        return Step(self.follow(history, name, setup))
 
     def answer(self, history: list[Json], name: str | None, call_id: str) -> Outcome:
         """For a call in the history's last reply. Its effect comes when its result does, so nothing is written."""
@@ -101,8 +113,12 @@ class Step:
         originals = defaultdict(list)
         for raw, original in history[opening:]:
             originals[_key(raw)].append(original)
-        context = self.turn.rendering.messages
-        chosen = [same.pop() if (same := originals[_key(raw)]) else build(raw) for raw in reversed(context)]
+        chosen = []
+        for raw in reversed(self.turn.rendering.messages):  # of messages that are alike, the newest are in view
+            if same := originals[_key(raw)]:
+                chosen.append(same.pop())
+            else:
+                chosen.append(build(raw))
         return [original for _, original in history[:opening]] + chosen[::-1]
 
     def finish(self, reply: Reply) -> None:
@@ -110,12 +126,18 @@ class Step:
 
     def failed(self, error: Exception) -> bool:
         """True if the provider found the request too long, and `messages` now gives a shorter one."""
-        kind = ContextOverflow if OVERFLOW.search(str(error)) else ModelError
-        ours = kind(type(error).__name__)  # its words may quote a key
+        ours = ModelError(type(error).__name__)  # its words may quote a key
+        if OVERFLOW.search(str(error)):
+            ours = ContextOverflow(str(ours))
         if self.turn.refused(ours):
             return True
         self._run.close("error", str(ours))
         return False
+
+
+def was_cut_off(details: Json) -> bool:
+    """Whether a reply stopped short, by the provider's own fields, which frameworks pass on as they come."""
+    return any(_CUT_OFF.search(str(details.get(field))) for field in _STOP_FIELDS)
 
 
 def _key(raw: Json) -> str:

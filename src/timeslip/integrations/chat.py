@@ -20,11 +20,9 @@ def media(kind: str, url: str) -> Json:
     """A text file costs what its text does, however it is attached."""
     if inline := _TEXT_FILE.match(url):
         return text(base64.urlsafe_b64decode(url[inline.end() :] + "==").decode(errors="replace"))
-    return (
-        {"type": "image_url", "image_url": {"url": url}}
-        if kind == "image"
-        else {"type": "file", "file": {"file_data": url}}
-    )
+    if kind == "image":
+        return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "file", "file": {"file_data": url}}
 
 
 def opaque(value: Any) -> Json:
@@ -32,18 +30,23 @@ def opaque(value: Any) -> Json:
 
 
 def content(parts: list[Json]) -> str | list[Json]:
-    return "\n".join(part["text"] for part in parts) if all(part["type"] == "text" for part in parts) else parts
+    if all(part["type"] == "text" for part in parts):
+        return "\n".join(part["text"] for part in parts)
+    return parts
 
 
 def reasoning(words: str, sealed: str | None, *, bound: bool) -> Json:
     """In OpenRouter's form. `bound` is for Claude's, which is valid only while all before it is unchanged."""
     detail = {"type": "reasoning.text", "text": words, "signature": sealed}
-    return detail | {"format": "anthropic-claude-v1"} if bound else detail
+    if bound:
+        detail["format"] = "anthropic-claude-v1"
+    return detail
 
 
 def call(id: str | None, name: str | None, arguments: Any) -> Json:
-    written = arguments if isinstance(arguments, str) else json.dumps(jsonable(arguments or {}), ensure_ascii=False)
-    return {"id": id or "", "type": "function", "function": {"name": name or "", "arguments": written}}
+    if not isinstance(arguments, str):
+        arguments = json.dumps(jsonable(arguments or {}), ensure_ascii=False)
+    return {"id": id or "", "type": "function", "function": {"name": name or "", "arguments": arguments}}
 
 
 def reply(parts: list[Json], thinking: list[Json], calls: list[Json]) -> Json:
@@ -54,7 +57,9 @@ def reply(parts: list[Json], thinking: list[Json], calls: list[Json]) -> Json:
 def parts_of(message: Json) -> list[Json]:
     """The text and media of a message that we made or changed."""
     found = message.get("content") or []
-    return [text(found)] if isinstance(found, str) else [part for part in found if part["type"] != "other"]
+    if isinstance(found, str):
+        return [text(found)]
+    return [part for part in found if part["type"] != "other"]
 
 
 def text_of(message: Json) -> str:

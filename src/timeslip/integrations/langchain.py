@@ -9,13 +9,13 @@ from timeslip.core.message import Json, Reply, ToolSpec, Usage
 from timeslip.errors import InvalidInput, needs_extra
 from timeslip.formats import accept
 from timeslip.integrations import chat
-from timeslip.integrations.adapter import Adapter, Step, StoreOption, output_spec
+from timeslip.integrations.adapter import Adapter, Step, StoreOption, output_spec, was_cut_off
 from timeslip.turn.tools import failure
 
 with needs_extra("timeslip.integrations.langchain", "langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
     from langchain.agents.structured_output import ToolStrategy
-    from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
+    from langchain_core.messages import AIMessage, AnyMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
     from langchain_core.tools import BaseTool, StructuredTool, ToolException
     from langchain_core.utils.function_calling import convert_to_openai_function
     from langgraph.config import get_config
@@ -79,7 +79,7 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
             list(map(_recorded, request.messages)),
             self._name(),
             system=request.system_prompt,
-            offered=[_spec(tool) if isinstance(tool, BaseTool) else tool for tool in request.tools] + _outputs(request),
+            offered=[*map(_spec, request.tools), *_outputs(request)],
             model=str(getattr(request.model, "model_name", None) or getattr(request.model, "model", "")),
         )
 
@@ -112,7 +112,9 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _name(self) -> str | None:
         thread = get_config().get("configurable", {}).get("thread_id")
-        return None if thread is None else self._adapter.mirror.storable(str(thread))
+        if thread is None:
+            return None
+        return self._adapter.mirror.storable(str(thread))
 
 
 def _tool(spec: ToolSpec) -> BaseTool:
@@ -124,17 +126,21 @@ def _tool(spec: ToolSpec) -> BaseTool:
 
 def _fit_for_strict(spec: ToolSpec) -> ToolSpec:
     """A strict schema cannot have an object with free keys, and we take one in a string as well."""
-    fields = spec.parameters["properties"].items()
-    strings = {name: field | {"type": "string"} if field["type"] == "object" else field for name, field in fields}
-    return replace(spec, parameters=spec.parameters | {"properties": strings})
+    fields = dict(spec.parameters["properties"])
+    for name, field in fields.items():
+        if field["type"] == "object":
+            fields[name] = field | {"type": "string"}
+    return replace(spec, parameters=spec.parameters | {"properties": fields})
 
 
-def _spec(tool: BaseTool) -> ToolSpec:
+def _spec(tool: BaseTool | Json) -> ToolSpec | Json:
+    if not isinstance(tool, BaseTool):  # one of the provider's own
+        return tool
     function = convert_to_openai_function(tool)
     return ToolSpec(function["name"], function.get("description", ""), function.get("parameters", {}))
 
 
-def _outputs(request: _Request) -> list[ToolSpec | Json]:
+def _outputs(request: _Request) -> list[ToolSpec]:
     strategy: Any = request.response_format
     if strategy is None:
         return []
@@ -148,7 +154,7 @@ def _finished(step: Step, response: _Response) -> _Response:
             cache = counts.get("input_token_details") or {}
             read, written = cache.get("cache_read") or 0, cache.get("cache_creation") or 0
             usage = Usage(counts["input_tokens"], counts["output_tokens"], read, written)
-        step.finish(Reply([_recorded(reply)], usage))
+        step.finish(Reply([_recorded(reply)], usage, was_cut_off(reply.response_metadata)))
     return response
 
 
@@ -175,9 +181,10 @@ def _recorded(message: AnyMessage) -> Json:
                 thinking.append(chat.reasoning(block.get("reasoning", ""), sealed, bound="signature" in extras))
             case {"type": "non_standard", "value": {"type": "redacted_thinking", "data": sealed}}:
                 thinking.append(chat.reasoning("", sealed, bound=True))
+            case {"type": "image" | "file" | "audio" | "video" as kind, "base64": data}:
+                parts.append(chat.media(kind, f"data:{block.get('mime_type')};base64,{data}"))
             case {"type": "image" | "file" | "audio" | "video" as kind}:
-                inline = f"data:{block.get('mime_type')};base64,{block['base64']}" if "base64" in block else None
-                parts.append(chat.media(kind, inline or block.get("url") or block.get("file_id") or ""))
+                parts.append(chat.media(kind, block.get("url") or block.get("file_id") or ""))
             case {"type": "tool_call" | "invalid_tool_call"}:
                 pass
             case _:
@@ -188,8 +195,11 @@ def _recorded(message: AnyMessage) -> Json:
             return chat.reply(parts, thinking, [chat.call(c["id"], c["name"], c["args"]) for c in asked])
         case ToolMessage():
             return {"role": "tool", "tool_call_id": message.tool_call_id, "content": chat.content(parts)}
-    role = "system" if isinstance(message, SystemMessage) else getattr(message, "role", "user")
-    return {"role": role if role in ("system", "assistant") else "user", "content": chat.content(parts)}
+        case SystemMessage():
+            return {"role": "system", "content": chat.content(parts)}
+        case ChatMessage(role="system" | "assistant" as role):
+            return {"role": role, "content": chat.content(parts)}
+    return {"role": "user", "content": chat.content(parts)}
 
 
 def _built(raw: Json) -> AnyMessage:
@@ -201,4 +211,6 @@ def _built(raw: Json) -> AnyMessage:
             return ToolMessage(chat.text_of(raw), tool_call_id=raw["tool_call_id"])
         case "system":
             return SystemMessage(chat.text_of(raw))
-    return HumanMessage(raw["content"] if isinstance(raw["content"], str) else [*chat.parts_of(raw)])
+    if isinstance(raw["content"], str):
+        return HumanMessage(raw["content"])
+    return HumanMessage([*chat.parts_of(raw)])

@@ -1,12 +1,12 @@
 """An MCP server that reads one store. It cannot edit its host's context, so it offers the archive and nothing else."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Annotated
 
 from timeslip.core import wording
+from timeslip.core.text import minute
 from timeslip.errors import TimeslipError, needs_extra
 from timeslip.formats.wire import for_sending
 from timeslip.timeline import archive, everywhere, outline
@@ -48,8 +48,8 @@ def server(store: Forest, catch_up: Callable[[], None], *, tenants: bool = False
         """List stored conversations, newest first, each with its id, size and first prompt."""
         with answering() as forest:
             found = outline.conversations(forest, limit, offset)
-        lines = (f"{c.head} {_when(c.updated)}, {c.messages} messages {c.names or ''} {c.title}" for c in found)
-        return _joined(list(lines), "\n") or "There are no more conversations."
+        lines = [f"{c.head} {minute(c.updated)}, {c.messages} messages {c.names or ''} {c.title}" for c in found]
+        return _sendable("\n".join(lines)) or "There are no more conversations."
 
     @tool
     def search(query: str, conversation: _Conversation = "", limit: _Limit = 10) -> str:
@@ -60,12 +60,7 @@ def server(store: Forest, catch_up: Callable[[], None], *, tenants: bool = False
                 hits = [everywhere.Hit(head.id, p) for p in islice(archive.Search(forest, head, query), limit)]
             else:
                 hits = everywhere.search(forest, query, limit)
-        found = [
-            f"[conversation {hit.head}] " + wording.hit(p.message, p.speaker, _when(p.time), p.later, p.text.strip())
-            for hit in hits
-            for p in [hit.passage]
-        ]
-        return _joined(found, "\n\n") or wording.NO_MATCH
+        return _sendable("\n\n".join(map(_hit, hits))) or wording.NO_MATCH
 
     @tool
     def read_message(conversation: _Conversation, message: int, page: int = 1) -> str:
@@ -74,14 +69,16 @@ def server(store: Forest, catch_up: Callable[[], None], *, tenants: bool = False
             head = forest.find(conversation)
             entry = forest.tree.message(head, message)
             found = archive.read(entry, page, forest.point(head).view)
-        return _joined([wording.page(message, entry.speaker, found.page, found.pages, found.text)], "")
+        return _sendable(wording.page(message, entry.speaker, found.page, found.pages, found.text))
 
     return mcp
 
 
-def _joined(pieces: list[str], between: str) -> str:
-    return str(for_sending(between.join(pieces)))
+def _hit(hit: everywhere.Hit) -> str:
+    found = hit.passage
+    passage = wording.hit(found.message, found.speaker, minute(found.time), found.later, found.text.strip())
+    return f"[conversation {hit.head}] {passage}"
 
 
-def _when(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.gmtime(seconds))
+def _sendable(text: str) -> str:
+    return str(for_sending(text))

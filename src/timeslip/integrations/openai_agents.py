@@ -2,17 +2,21 @@
 
 import asyncio
 from contextvars import ContextVar
+from dataclasses import dataclass
+from itertools import dropwhile, takewhile
 from typing import Any, cast
 
 from timeslip.core.entries import Said
-from timeslip.core.message import Json, ToolSpec
+from timeslip.core.message import Json, Reply, ToolSpec, Usage
 from timeslip.errors import InvalidInput, needs_extra
+from timeslip.formats import accept
 from timeslip.formats.wire import plain_json
-from timeslip.integrations.adapter import Adapter, StoreOption, output_spec
+from timeslip.integrations.adapter import Adapter, Step, StoreOption, output_spec
 from timeslip.turn.specs import specs
 
 with needs_extra("timeslip.integrations.openai_agents", "openai-agents"):
     from agents import (
+        Agent,
         AgentOutputSchema,
         AgentOutputSchemaBase,
         FunctionTool,
@@ -31,6 +35,47 @@ __all__ = ["TimeslipSession", "memory_tools"]
 
 # This run's latest input, and then its calls to our tools. Runs may overlap, as when an agent is another's tool.
 _asked: ContextVar[tuple[object, object, list[Json]]] = ContextVar("timeslip_asked")
+_Wrapper = RunContextWrapper[Any] | None
+
+
+@dataclass
+class _Run:
+    """A run's request, from the input filter that makes it until the session is given its reply.
+
+    The SDK tells neither of the other, and shows usage only to a session all of whose methods take `wrapper`.
+    """
+
+    session: "TimeslipSession"
+    wrapper: RunContextWrapper[Any]
+    step: Step | None = None
+    counted: int = 0  # the requests in the run's usage before this one
+    cap: int | None = None  # on the reply's tokens
+
+    def begin(self, step: Step, cap: int | None) -> None:
+        if self.step is None:  # or else this is an agent run as a tool, whose replies the session is never given
+            self.step, self.cap = step, cap
+            self.counted = len(self.wrapper.usage.request_usage_entries)
+
+    def finish(self, added: list[Json]) -> None:
+        """Record the reply in what the session is given: a prompt, or a reply and then the results of its calls."""
+        messages = (accept(item, "responses") for item in added)
+        rest = list(dropwhile(lambda message: message.role in ("user", "system"), messages))
+        if self.step is None or not rest:
+            return
+        step, self.step = self.step, None
+        if reply := [message.raw for message in takewhile(lambda message: message.role == "assistant", rest)]:
+            usage = self._usage()
+            # The SDK drops the provider's reason for stopping, so the only sign is a reply that used its whole cap.
+            step.finish(Reply(reply, usage, truncated=usage is not None and usage.output_tokens == self.cap))
+
+    def _usage(self) -> Usage | None:
+        for request in self.wrapper.usage.request_usage_entries[self.counted :]:
+            if request.input_tokens:  # an attempt that failed has none
+                return Usage(request.input_tokens, request.output_tokens, request.input_tokens_details.cached_tokens)
+        return None
+
+
+_run: ContextVar[_Run | None] = ContextVar("timeslip_run", default=None)
 
 
 class TimeslipSession:
@@ -50,10 +95,8 @@ class TimeslipSession:
         self.store = self._adapter.store
         self._forest = self._adapter.mirror.forest
         self._name = self._adapter.mirror.storable(session_id)
-        self._known: tuple[object, list[Json]] = (
-            None,
-            [],
-        )  # a head in one revision of the store, and the items that lead to it
+        # A head in one revision of the store, and the items that lead to it.
+        self._known: tuple[object, list[Json]] = (None, [])
 
     def run_config(self, **options: Any) -> RunConfig:
         """A `RunConfig` with these options, and `input_filter` as its `call_model_input_filter`."""
@@ -64,37 +107,40 @@ class TimeslipSession:
         agent, given = data.agent, data.model_data
         items = plain_json(given.input, "the input")
         _asked.set((self, agent, list(items)))
-        offered = [_spec(tool) for tool in await agent.get_all_tools(RunContextWrapper(data.context))]
-        for target in (h if isinstance(h, Handoff) else handoff(h) for h in agent.handoffs):
-            offered.append(ToolSpec(target.tool_name, target.tool_description, target.input_json_schema))
-        if agent.output_type not in (None, str):
-            output = agent.output_type
-            schema = output if isinstance(output, AgentOutputSchemaBase) else AgentOutputSchema(output, False)
-            offered += [] if schema.is_plain_text() else [output_spec(schema.json_schema())]
+        offered = await _offered(agent, data.context)
         model = str(getattr(agent.model, "model", agent.model) or "")
         step = await asyncio.to_thread(
             self._adapter.begin, items, self._name, system=given.instructions, offered=offered, model=model
         )
+        if (run := _run.get()) and run.session is self:
+            run.begin(step, agent.model_settings.max_tokens)
         context = step.messages(list(zip(items, given.input, strict=True)), lambda raw: cast(TResponseInputItem, raw))
         return ModelInputData(context, given.instructions)
 
-    async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
+    async def get_items(self, limit: int | None = None, *, wrapper: _Wrapper = None) -> list[TResponseInputItem]:
         """The whole history, or its last `limit` items."""
+        if wrapper:  # a run begins by reading its session
+            _run.set(_Run(self, wrapper))
         items = await asyncio.to_thread(self._items)
-        return cast(
-            list[TResponseInputItem],
-            plain_json(items[max(0, len(items) - limit) if limit is not None else 0 :], "items"),
-        )
+        if limit is not None:
+            items = items[max(0, len(items) - limit) :]
+        return cast(list[TResponseInputItem], plain_json(items, "items"))
 
-    async def add_items(self, items: list[TResponseInputItem]) -> None:
-        await asyncio.to_thread(self._splice, slice(None), plain_json(items, "the items"))
+    async def add_items(self, items: list[TResponseInputItem], *, wrapper: _Wrapper = None) -> None:
+        run = _run.get()
+        if wrapper is None:
+            run = None
+        elif run is None or run.wrapper is not wrapper:  # it was resumed, and did not read its session
+            _run.set(run := _Run(self, wrapper))
+        await asyncio.to_thread(self._splice, slice(None), plain_json(items, "the items"), run)
 
-    async def pop_item(self) -> TResponseInputItem | None:
+    async def pop_item(self, *, wrapper: _Wrapper = None) -> TResponseInputItem | None:
         """Rewind by one item: the table and the archive go back too. The old branch stays in the store."""
-        before = await asyncio.to_thread(self._splice, slice(-1), [])
-        return cast(TResponseInputItem, before[-1]) if before else None
+        if before := await asyncio.to_thread(self._splice, slice(-1), []):
+            return cast(TResponseInputItem, before[-1])
+        return None
 
-    async def clear_session(self) -> None:
+    async def clear_session(self, *, wrapper: _Wrapper = None) -> None:
         """Rewind to the beginning. The old branch stays in the store."""
         await asyncio.to_thread(self._splice, slice(0), [])
 
@@ -110,10 +156,12 @@ class TimeslipSession:
             self._known = key, [*setup.opening, *(one.message.raw for one in said)]
         return self._known[1]
 
-    def _splice(self, kept: slice, added: list[Json]) -> list[Json]:
+    def _splice(self, kept: slice, added: list[Json], run: _Run | None = None) -> list[Json]:
         """Make the history some of what it is, and more. Returns what it was."""
         with self._forest.transaction(f"name {self._name}"):
             before = self._items()
+            if run:
+                run.finish(added)
             if (items := before[kept] + added) != before:
                 head = self._adapter.follow(items, self._name).head.entry
                 self._forest.put_name(self._name, head)
@@ -143,6 +191,21 @@ def memory_tools(*, prefix: str = "") -> list[FunctionTool]:
         return await session._answer(context)
 
     return [FunctionTool(s.name, s.description, s.parameters, invoke, strict_json_schema=False) for s in specs(prefix)]
+
+
+async def _offered(agent: Agent[Any], context: Any) -> list[ToolSpec | Json]:
+    """All that the model is sent as a tool or a schema."""
+    offered = [_spec(tool) for tool in await agent.get_all_tools(RunContextWrapper(context))]
+    for target in agent.handoffs:
+        if not isinstance(target, Handoff):
+            target = handoff(target)
+        offered.append(ToolSpec(target.tool_name, target.tool_description, target.input_json_schema))
+    output = agent.output_type
+    if output is not None and not isinstance(output, AgentOutputSchemaBase):
+        output = AgentOutputSchema(output, strict_json_schema=False)
+    if output is not None and not output.is_plain_text():
+        offered.append(output_spec(output.json_schema()))
+    return offered
 
 
 def _spec(tool: Tool) -> ToolSpec | Json:

@@ -68,7 +68,9 @@ class Memory:
         answer = Answer.of(replace(reply, messages=_as_sent(reply.messages)), format, turn.model)
         self._turn = None
         turn.answered(answer, end=answer.stop != "calls")
-        return answer.calls if answer.stop == "calls" else []
+        if answer.stop != "calls":
+            return []
+        return answer.calls
 
     def handle(self, call: Call) -> bool:
         """If the call is to one of our tools, run it and append its result. False if it is yours to run."""

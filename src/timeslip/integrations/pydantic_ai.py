@@ -11,7 +11,7 @@ from timeslip.core.message import Json, Reply, ToolSpec, Usage
 from timeslip.errors import needs_extra
 from timeslip.formats.wire import readable
 from timeslip.integrations import chat
-from timeslip.integrations.adapter import Adapter, Step, StoreOption, jsonable, output_spec
+from timeslip.integrations.adapter import Adapter, Step, StoreOption, jsonable, output_spec, was_cut_off
 
 with needs_extra("timeslip.integrations.pydantic_ai", "pydantic-ai"):
     from pydantic_ai import FunctionToolset, RetryModelRequest, RunContext, Tool
@@ -60,19 +60,16 @@ class TimeslipCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: m.ModelResponse
     ) -> m.ModelResponse:
         step, self._step = self._step, None
-        counts = response.usage
-        usage = Usage(counts.input_tokens, counts.output_tokens, counts.cache_read_tokens, counts.cache_write_tokens)
         if step:
-            await asyncio.to_thread(step.finish, Reply([_reply(response)], usage if usage.input_tokens else None))
+            cut_off = response.finish_reason == "length" or was_cut_off(response.provider_details or {})
+            await asyncio.to_thread(step.finish, Reply([_reply(response)], _usage(response), cut_off))
         return response
 
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> m.ModelResponse:
         step, self._step = self._step, None
-        if step is None:
-            raise error
-        if await asyncio.to_thread(step.failed, error):
+        if step is not None and await asyncio.to_thread(step.failed, error):
             self._step = step
             raise RetryModelRequest from error
         raise error
@@ -92,19 +89,36 @@ class TimeslipCapability(AbstractCapability[Any]):
         )
 
     def _name(self, context: RunContext[Any]) -> str | None:
-        return self._adapter.mirror.storable(context.conversation_id) if context.conversation_id else None
+        if not context.conversation_id:
+            return None
+        return self._adapter.mirror.storable(context.conversation_id)
+
+
+def _usage(response: m.ModelResponse) -> Usage | None:
+    counts = response.usage
+    if not counts.input_tokens:
+        return None
+    return Usage(counts.input_tokens, counts.output_tokens, counts.cache_read_tokens, counts.cache_write_tokens)
 
 
 def _fitted(request: ModelRequestContext, step: Step, history: list[tuple[Json, _Piece]]) -> ModelRequestContext:
     names = {id: name for raw, _ in history for id, name, _ in chat.calls_of(raw)}
     messages = _joined(step.messages(history, lambda raw: _built(raw, names)), request.messages[-1])
     settings: Any = request.model_settings or {}
-    profile: Any = request.model.profile
-    budgeted = request.model.system == "anthropic" and not profile.get("anthropic_supports_adaptive_thinking")
-    usual = "enabled" if budgeted and (settings.get("thinking") or request.model_request_parameters.thinking) else None
-    if step.turn.lost_thinking and (settings.get("anthropic_thinking") or {}).get("type", usual) == "enabled":
+    if step.turn.lost_thinking and _has_a_thinking_budget(request):
         settings = settings | {"anthropic_thinking": {"type": "disabled"}}
     return replace(request, messages=messages, model_settings=settings or None)
+
+
+def _has_a_thinking_budget(request: ModelRequestContext) -> bool:
+    """Whether Claude is to be sent `enabled` thinking, by its own setting or by the one for any model."""
+    settings: Any = request.model_settings or {}
+    profile: Any = request.model.profile
+    if mode := (settings.get("anthropic_thinking") or {}).get("type"):
+        return bool(mode == "enabled")
+    if request.model.system != "anthropic" or profile.get("anthropic_supports_adaptive_thinking"):
+        return False
+    return bool(settings.get("thinking") or request.model_request_parameters.thinking)
 
 
 def _recorded(messages: Sequence[m.ModelMessage]) -> Iterator[tuple[Json, _Piece]]:
@@ -119,12 +133,12 @@ def _recorded(messages: Sequence[m.ModelMessage]) -> Iterator[tuple[Json, _Piece
 
 def _said(part: m.ModelRequestPart) -> Json:
     match part:
-        case m.UserPromptPart(content):
-            items = [content] if isinstance(content, str) else content
-            return {"role": "user", "content": chat.content([p for item in items if (p := _content(item))])}
+        case m.UserPromptPart(str(text)):
+            return {"role": "user", "content": text}
+        case m.UserPromptPart(items):
+            return {"role": "user", "content": chat.content(_parts(items))}
         case m.BaseToolReturnPart():
-            files = [p for file in part.files if (p := _content(file))]
-            returned = chat.content([chat.text(part.model_response_str()), *files])
+            returned = chat.content(_parts([part.model_response_str(), *part.files]))
             return {"role": "tool", "tool_call_id": part.tool_call_id, "content": returned}
         case m.RetryFeedbackPart():
             return {"role": "user", "content": part.model_response()}
@@ -134,17 +148,25 @@ def _said(part: m.ModelRequestPart) -> Json:
     return {"role": "system", "content": readable(details)}
 
 
-def _content(item: Any) -> Json | None:
+def _parts(items: Sequence[Any]) -> list[Json]:
+    return [_content(item) for item in items if not isinstance(item, m.CachePoint)]
+
+
+def _content(item: Any) -> Json:
     match item:
         case str():
             return chat.text(item)
         case m.TextContent():
             return chat.text(item.content)
+        case m.BinaryContent(is_image=True):
+            return chat.media("image", item.data_uri)
         case m.BinaryContent():
-            return chat.media("image" if item.is_image else "file", item.data_uri)
+            return chat.media("file", item.data_uri)
+        case m.ImageUrl():
+            return chat.media("image", item.url)
         case m.FileUrl():
-            return chat.media("image" if isinstance(item, m.ImageUrl) else "file", item.url)
-    return None if isinstance(item, m.CachePoint) else chat.opaque(item)
+            return chat.media("file", item.url)
+    return chat.opaque(item)
 
 
 def _reply(response: m.ModelResponse) -> Json:
@@ -154,9 +176,8 @@ def _reply(response: m.ModelResponse) -> Json:
             case m.TextPart(text):
                 parts.append(chat.text(text))
             case m.ThinkingPart(text):
-                bound = (
-                    bool(part.signature) and "claude" in (response.model_name or "")
-                ) or part.provider_name == "anthropic"
+                signed_by_claude = bool(part.signature) and "claude" in (response.model_name or "")
+                bound = signed_by_claude or part.provider_name == "anthropic"
                 thinking.append(chat.reasoning(text, part.signature, bound=bound))
             case m.ToolCallPart():
                 calls.append(chat.call(part.tool_call_id, part.tool_name, part.args))
@@ -195,9 +216,12 @@ def _joined(pieces: list[_Piece], latest: m.ModelMessage) -> list[m.ModelMessage
         if isinstance(group[0], m.ModelResponse):
             messages.append(group[0])
             continue
-        original, parts = group[0][0], [part for piece in group if isinstance(piece, tuple) for part in piece[1]]
-        whole = original is not None and len(parts) == len(original.parts)
-        messages.append(original if original and whole else replace(original or m.ModelRequest([]), parts=parts))
+        original = group[0][0]
+        parts = [part for piece in group if isinstance(piece, tuple) for part in piece[1]]
+        if original and len(parts) == len(original.parts):
+            messages.append(original)
+        else:
+            messages.append(replace(original or m.ModelRequest([]), parts=parts))
     if not messages:  # a run with instructions and no prompt
         return [latest]
     if isinstance(last := messages[-1], m.ModelRequest) and isinstance(latest, m.ModelRequest) and last is not latest:
