@@ -22,7 +22,7 @@ from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
 from benchmarks import harness
-from timeslip.serving.run import run
+from timeslip.serving import run
 
 PATH = "/v1/chat/completions"
 WORDS = "river stone morning paper window garden engine market silver letter bridge cloud harbour lantern".split()  # noqa: SIM905

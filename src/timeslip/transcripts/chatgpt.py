@@ -31,49 +31,58 @@ def _conversation(record: Record, warnings: list[str]) -> Transcript:
     listed_by = {str(child): id for id, node in nodes.items() for child in field(node, list, "children")}
     places: dict[str, Step | None] = {}
     # A node that is lost is still listed by its parent, so the two sides can be joined where they belong.
-    for id in parents_first({id: p if p in nodes else listed_by.get(p, p) for id, p in parents.items()}):
+    lost = {id: listed_by.get(parent, parent) for id, parent in parents.items() if parent not in nodes}
+    for id in parents_first(parents | lost):
         where, parent = f"{record.where}, node {id:.60}", parents[id]
         at = places.get(parent)
         if parent and parent not in places:
             at = places.get(listed_by.get(parent, ""), transcript.live)
             warnings.append(gap(where, parent, joined=at is not None))
         node = field(nodes[id], dict, "message")
-        message = _message(node, id, at)
-        before = at.content if at and isinstance(at.content, dict) else {}
+        before: Json = {}
+        if at and isinstance(at.content, dict):
+            before = at.content
+        message = _message(node, id, before)
         if message and message["role"] == before.get("role") == "tool" and children[parent] == 1:
             before["content"] += "\n\n" + message["content"]  # one call has one result, however many pages it quotes
         elif message:
-            time = seconds(node.get("create_time")) or (0 if at else seconds(data.get("create_time")))
-            model = field(node, str, "metadata", "model_slug") if message["role"] == "assistant" else ""
-            at = transcript.add(Step(at, message, where, time, id, model))
+            at = transcript.add(Step(at, message, where, seconds(node.get("create_time")), id))
+            if not (at.time or at.parent):
+                at.time = seconds(data.get("create_time"))
+            if message["role"] == "assistant":
+                at.model = field(node, str, "metadata", "model_slug")
         places[id] = at
     transcript.live = places.get(field(data, str, "current_node")) or transcript.live
     return transcript
 
 
-def _message(node: Json, id: str, after: Step | None) -> Json | None:
+def _message(node: Json, id: str, before: Json) -> Json | None:
     role, text = field(node, str, "author", "role"), _text(field(node, dict, "content"))
     recipient = field(node, str, "recipient")
     if role == "assistant" and recipient not in ("", "all"):
         function = {"name": re.sub(r"[^a-zA-Z0-9_-]", "_", recipient)[:64], "arguments": dumps({"input": text})}
         call = {"id": id[:40], "type": "function", "function": function}
         return {"role": role, "content": None, "tool_calls": [call]}
-    if role == "tool":
-        calls = field(after.content if after else None, list, "tool_calls")
-        return (
-            {"role": role, "tool_call_id": calls[0]["id"] if calls else id, "content": text} if calls or text else None
-        )
-    if thoughts := readable(field(node, list, "content", "thoughts")):
+    if role == "tool" and (calls := before.get("tool_calls")):
+        return {"role": role, "tool_call_id": calls[0]["id"], "content": text}
+    if role == "tool" and text:
+        return {"role": role, "tool_call_id": id, "content": text}
+    if role != "tool" and (thoughts := readable(field(node, list, "content", "thoughts"))):
         return {"role": role, "content": text, "reasoning_content": thoughts}
-    return {"role": role, "content": text} if text else None
+    if text:
+        return {"role": role, "content": text}
+    return None
 
 
 def _text(content: Json) -> str:
     pieces = [field(content, str, name) for name in _TEXT_FIELDS]
     for part in field(content, list, "parts"):
-        kind = "image" if "image" in field(part, str, "content_type") else "attachment"
-        # An export holds only a pointer to each picture and recording.
-        pieces.append(
-            field(part, str, "text") or wording.left_out(kind) if isinstance(part, dict) else field(part, str)
-        )
+        if not isinstance(part, dict):
+            pieces.append(field(part, str))
+        elif text := field(part, str, "text"):
+            pieces.append(text)
+        elif "image" in field(part, str, "content_type"):  # an export holds only a pointer to each picture
+            pieces.append(wording.left_out("image"))
+        else:
+            pieces.append(wording.left_out("attachment"))
     return "\n".join(filter(None, pieces))

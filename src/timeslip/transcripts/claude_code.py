@@ -52,22 +52,24 @@ def read(records: list[Record], warnings: list[str]) -> list[Transcript]:
         at = places.get(parents[uuid])
         if at is None and (parents[uuid] or data.get("subtype") == "compact_boundary"):
             at = previous.get(thread)
-            warnings += [gap(record.where, parents[uuid], joined=at is not None)] if parents[uuid] else []
+            if parents[uuid]:
+                warnings.append(gap(record.where, parents[uuid], joined=at is not None))
         if at is None:
-            # A sidechain shares its session's id, though it is a conversation of its own.
-            session = field(data, str, "sessionId") or uuid
-            key = f"claude-code {session} {(agent or uuid) if sidechain else ''}"
+            key = f"claude-code {field(data, str, 'sessionId') or uuid} "
+            if sidechain:  # it shares its session's id, though it is a conversation of its own
+                key += agent or uuid
             at = roots.setdefault(key, _Turn(Transcript(key, Setup("anthropic", None)), None, []))
         turn = places[uuid] = previous[thread] = _place(record, at, warnings)
         turns[turn] = None
         if data.get("type") in ("user", "assistant"):
             live[turn.transcript.key] = turn
+    ends: dict[_Turn | None, Step] = {}  # the last step of each turn
     for turn in turns:
-        last = turn.parent.steps[-1] if turn.parent and turn.parent.steps else None
         for step in turn.steps:
-            step.parent, last = last, turn.transcript.add(step)
+            step.parent = ends.get(turn, ends.get(turn.parent))
+            ends[turn] = turn.transcript.add(step)
     for turn in live.values():
-        turn.transcript.live = turn.steps[-1] if turn.steps else None
+        turn.transcript.live = ends.get(turn)
     return [root.transcript for root in roots.values()]
 
 
@@ -91,25 +93,28 @@ def _place(record: Record, at: _Turn, warnings: list[str]) -> _Turn:
     elif at.reply and _ids(content, "tool_use_id") & _ids(at.reply.blocks, "id"):
         at.reply.steps.append(step)
         return at
-    # The client's own remarks, such as a skill's text, can come between the results of one reply.
-    return _Turn(at.transcript, at, [step], at.reply if data.get("isMeta") else None)
+    if data.get("isMeta"):  # the client's own remarks, such as a skill's text, can come between one reply's results
+        return _Turn(at.transcript, at, [step], at.reply)
+    return _Turn(at.transcript, at, [step])
 
 
 def _reply(step: Step, content: str | list[Any], message: Json, at: _Turn) -> _Turn:
     id = field(message, str, "id")
-    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    if isinstance(content, str):
+        content = [{"type": "text", "text": content}]
     if id and at.reply and at.reply.reply_id == id:
         reply = at.reply
-        reply.blocks = [*(reply.blocks or []), *blocks]
+        reply.blocks = [*(reply.blocks or []), *content]
         reply.steps[0].content = {"role": "assistant", "content": reply.blocks}
     else:
-        at = reply = _Turn(at.transcript, at, [step], None, id, blocks)
+        at = reply = _Turn(at.transcript, at, [step], None, id, content)
         reply.reply = reply
     whole = reply.steps[0]
     whole.time = step.time or whole.time
     if (model := field(message, str, "model")) != "<synthetic>":  # the client's own words, which cost nothing
-        # Every line repeats the usage, and only the last has the final count.
-        whole.model, whole.usage = model or whole.model, _usage(field(message, dict, "usage")) or whole.usage
+        whole.model = model or whole.model
+        if usage := field(message, dict, "usage"):  # every line repeats it, and only the last has the final count
+            whole.usage = _usage(usage)
     return at
 
 
@@ -117,7 +122,7 @@ def _ids(content: Any, key: str) -> set[str]:
     return {field(block, str, key) for block in field(content, list)} - {""}
 
 
-def _usage(usage: Json) -> Usage | None:
+def _usage(usage: Json) -> Usage:
     names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     fresh, output, read, written = counts(*map(usage.get, names))
-    return Usage(fresh + read + written, output, read, written) if usage else None
+    return Usage(fresh + read + written, output, read, written)

@@ -60,7 +60,9 @@ def _as_sent(item: Json) -> Json:
         return item | {"arguments": "{}"}
     if item.get("type") in ("function_call_output", "custom_tool_call_output") and field(item, dict, "output"):
         output = item["output"]
-        return item | {"output": [output] if "type" in output else field(output, str, "content") or dumps(output)}
+        if "type" in output:
+            return item | {"output": [output]}
+        return item | {"output": field(output, str, "content") or dumps(output)}
     return item
 
 

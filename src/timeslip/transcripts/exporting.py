@@ -28,7 +28,10 @@ def messages(forest: Forest, head: Entry, format: Format | None = None) -> list[
         request["messages"] = rendering.messages
         if isinstance(view.setup.system, str) and len(request.get("system", ())) == 1:
             request["system"] = request["system"][0]["text"]
-    return next(iter(request.values())) if len(request) == 1 else request
+    if len(request) > 1:
+        return request
+    only: list[Json] = request.popitem()[1]
+    return only
 
 
 def _whole_history(forest: Forest, head: Entry) -> View:
@@ -38,10 +41,13 @@ def _whole_history(forest: Forest, head: Entry) -> View:
     for entry in forest.tree.walk(head):
         if isinstance(said := entry.body, Said):
             signed = any(isinstance(part, Thinking) and part.bound for part in said.message.parts)
-            stray = bool(said.answers) and not any(said.answers)
-            look = None if stray else Look(thinking=as_sent or not signed)
+            look = None
+            if said.answers and not any(said.answers):
+                strays += 1
+            else:
+                look = Look(thinking=as_sent or not signed)
+                as_sent = as_sent and said.look == WHOLE
             view = view.push(entry.id, replace(said, look=look), entry.trace)
-            as_sent, strays = as_sent and (stray or said.look == WHOLE), strays + stray
         elif isinstance(setup := entry.body, Setup):
             same = (setup.system, setup.tools) == (final.setup.system, final.setup.tools)
             as_sent = same and (as_sent or not view.number)

@@ -27,7 +27,10 @@ class Follower:
 
     def catch_up(self) -> None:
         with self._lock:
-            for file in files_under(self._path) if self._path.is_dir() else [self._path]:
+            files = [self._path]
+            if self._path.is_dir():
+                files = files_under(self._path)
+            for file in files:
                 if file.resolve().is_relative_to(self._path):  # and not a link to something that we were not given
                     self._import(file)
 

@@ -68,14 +68,12 @@ def import_file(forest: Forest, path: str | os.PathLike[str]) -> Imported:
 
 def _bytes(path: Path) -> bytes:
     with path.open("rb") as file:
-        size = 0
-        chunks: list[bytes] = []
         if os.fstat(file.fileno()).st_size <= LARGEST_FILE:
-            # A pipe has no size until it has been read.
-            while (size := size + len(chunk := file.read(2**20))) <= LARGEST_FILE:
-                if not chunk:
-                    return b"".join(chunks)
-                chunks.append(chunk)
+            data = bytearray()
+            while len(data) <= LARGEST_FILE:  # a pipe has no size until it has been read
+                if not (chunk := file.read(2**20)):
+                    return bytes(data)
+                data += chunk
     raise InvalidInput(f"it is larger than the limit of {LARGEST_FILE >> 30} GB: split it")
 
 
@@ -91,4 +89,6 @@ def _write(writer: Writer, records: list[Record]) -> tuple[str, list[Entry]]:
 
 
 def _first(warnings: list[str]) -> str:
-    return f" ({warnings[0].replace('skipped: ', '')})" if warnings else ""
+    if not warnings:
+        return ""
+    return f" ({warnings[0].replace('skipped: ', '')})"

@@ -34,7 +34,9 @@ def read(records: list[Record], warnings: list[str]) -> list[Transcript]:
     transcripts = []
     for record in records:
         if messages := _messages(record.data):
-            noun = f"{record.where}, message" if len(records) > 1 else "message"
+            noun = "message"
+            if len(records) > 1:
+                noun = f"{record.where}, message"
             transcripts.append(_transcript(record.data, numbered(messages, noun, warnings), warnings))
         else:
             warnings.append(f"{record.where}: skipped: it has no messages")
@@ -45,15 +47,18 @@ def _transcript(body: Json, records: list[Record], warnings: list[str]) -> Trans
     setup = Setup(_format(body, [record.data for record in records]), None)
     for name, option in (("system", "system"), ("instructions", "system"), ("tools", "tools")):
         try:
-            setup = amended(setup, **{option: body[name]}) if body.get(name) else setup
+            if body.get(name):
+                setup = amended(setup, **{option: body[name]})
         except InvalidInput as error:
             warnings.append(f"{name}: skipped: {error}")
-    id = body.get("conversation_id") or body.get("session_id") or body.get("id")
-    transcript, replying = Transcript(f"request {id}" if id else "", setup), False
+    transcript, replying = Transcript("", setup), False
+    if id := body.get("conversation_id") or body.get("session_id") or body.get("id"):
+        transcript.key = f"request {id}"
     for record in records:
         step = transcript.add(Step(transcript.live, record.data, record.where))
         by_model = is_reply(record.data)
-        step.model = field(body, str, "model") if by_model and not replying else ""
+        if by_model and not replying:
+            step.model = field(body, str, "model")
         replying = by_model and setup.format != "chat"
     return transcript
 
@@ -70,6 +75,8 @@ def _format(body: Json, messages: list[Json]) -> Format:
     if any("role" not in message and "type" in message for message in messages):
         return "responses"
     tools = field(body, list, "tools")
-    if tools:
-        return "chat" if any(field(tool, dict, "function") for tool in tools) else "anthropic"
-    return "anthropic" if field(body, str, "model").startswith("claude") else "chat"
+    if any(field(tool, dict, "function") for tool in tools):
+        return "chat"
+    if tools or field(body, str, "model").startswith("claude"):
+        return "anthropic"
+    return "chat"

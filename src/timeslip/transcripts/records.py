@@ -10,6 +10,7 @@ from timeslip.core.message import Json
 _T = TypeVar("_T")
 _DECODER = json.JSONDecoder()
 _VALUE = re.compile(r"[^\s\ufeff]")  # files that were joined keep their byte order marks
+_CLOSER = {"[": "]", "{": "}"}
 _NEXT_RECORD = re.compile(r"\n\ufeff?(?=[{[])|\Z")
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]')
 
@@ -65,21 +66,26 @@ def _values(text: str, warnings: list[str]) -> list[tuple[int, Any]]:
                 warnings.append(f"line {last}: the JSON breaks off at column {error.colno}; the rest is lost")
                 return [(line, value)]
             last = line + text[start:end].rstrip().count("\n")
-            warnings.append((f"line {line}" if last == line else f"lines {line}-{last}") + ": skipped: not valid JSON")
+            where = f"line {line}"
+            if last > line:
+                where = f"lines {line}-{last}"
+            warnings.append(f"{where}: skipped: not valid JSON")
     return values
 
 
 def _closed(beginning: str) -> Any:
     """The start of a document, up to its last whole object, with its brackets closed."""
-    closers, best = "", (0, "")
+    closers = ""
+    end, closers_at_end = 0, ""
     for token in _TOKEN.finditer(beginning):
-        if token[0] in "[{":
-            closers = ("]" if token[0] == "[" else "}") + closers
+        if token[0] in _CLOSER:
+            closers = _CLOSER[token[0]] + closers
         elif token[0] in "]}":
             closers = closers[1:]
-            best = (token.end(), closers) if token[0] == "}" else best
+        if token[0] == "}":
+            end, closers_at_end = token.end(), closers
     try:
-        return json.loads(beginning[: best[0]] + best[1])
+        return json.loads(beginning[:end] + closers_at_end)
     except (ValueError, RecursionError):
         return None
 
@@ -87,5 +93,9 @@ def _closed(beginning: str) -> Any:
 def field(data: Any, kind: type[_T], *path: str) -> _T:
     """The value at `path`, or an empty one of its kind: no field of another program's file can be relied on."""
     for key in path:
-        data = data.get(key) if isinstance(data, dict) else None
-    return data if isinstance(data, kind) else kind()
+        if not isinstance(data, dict):
+            return kind()
+        data = data.get(key)
+    if isinstance(data, kind):
+        return data
+    return kind()

@@ -49,7 +49,9 @@ class _Tally:
                 if old != new:
                     break
                 shared += new.tokens
-        self.sent.append((view.estimate, shared if shared >= _SMALLEST_CACHED else 0))
+        if shared < _SMALLEST_CACHED:
+            shared = 0
+        self.sent.append((view.estimate, shared))
         self.last = view
 
     def bill(self, written: list[int], model: str) -> Bill:
@@ -65,7 +67,8 @@ def replay(forest: Forest, end: Entry, budget: int | None, model: str | None = N
     head = Head.start(open_forest(":memory:"), replace(view.setup, budget=budget, workspace=None))
     original, replayed, written, own = _Tally(), _Tally(), [], None
     for entry in entries:
-        own = entry.trace.model if entry.trace else own
+        if entry.trace:
+            own = entry.trace.model
         if isinstance(said := entry.body, Said) and said.message.role == "assistant":
             if said.round == entry.number:
                 original.send(view)
@@ -78,7 +81,9 @@ def replay(forest: Forest, end: Entry, budget: int | None, model: str | None = N
     if not written:
         raise InvalidInput("there is nothing to replay: this timeline has no reply")
     if model is None:
-        model = own if own and _has_prices(own) else _USUAL_MODEL[view.setup.format]
+        model = _USUAL_MODEL[view.setup.format]
+        if own and _has_prices(own):
+            model = own
     elif not _has_prices(model):
         raise InvalidInput(f"no prices are known for the model {model!r}")
     return Replay(budget, model, original.bill(written, model), replayed.bill(written, model))
@@ -96,7 +101,9 @@ def _repeat(head: Head, entry: Entry, budget: int | None) -> None:
         case TableWrite(rows):
             head.update_table(rows, announce="table" in entry.inserted)
         case Fold(note, first, last):
-            after = head.locate(first - 1) if first > 1 else next(head.forest.tree.walk(head.entry))
+            after = next(head.forest.tree.walk(head.entry))  # the root
+            if first > 1:
+                after = head.locate(first - 1)
             with suppress(InvalidInput):  # a note that is too long for this budget: eviction does its work instead
                 head.fold(head.span(after, head.locate(last)), note)
 
@@ -112,7 +119,8 @@ def _has_prices(model: str) -> bool:
 def _price(model: str, tokens: int, cached: int, output: int) -> float:
     import genai_prices
 
+    counts = {"input_tokens": tokens, "cache_read_tokens": cached, "output_tokens": output}
     # Anthropic charges extra for writing the cache, and we ask it to write everything new.
-    fresh = {"cache_write_tokens": tokens - cached} if "claude" in model and tokens >= _SMALLEST_CACHED else {}
-    usage = genai_prices.Usage(input_tokens=tokens, cache_read_tokens=cached, output_tokens=output, **fresh)
-    return float(genai_prices.calc_price(usage, model.rpartition("/")[2]).total_price)
+    if "claude" in model and tokens >= _SMALLEST_CACHED:
+        counts["cache_write_tokens"] = tokens - cached
+    return float(genai_prices.calc_price(genai_prices.Usage(**counts), model.rpartition("/")[2]).total_price)

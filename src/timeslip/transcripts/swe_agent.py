@@ -23,8 +23,9 @@ def _trajectory(data: Json, warnings: list[str]) -> Transcript:
         if calls := record.data.get("tool_calls"):
             message["tool_calls"] = calls
         if message["role"] == "tool":
-            message["tool_call_id"] = next(
-                iter(field(record.data, list, "tool_call_ids")), record.data.get("tool_call_id")
-            )
-        transcript.add(Step(transcript.live, message, record.where, model=model * (message["role"] == "assistant")))
+            ids = field(record.data, list, "tool_call_ids") or [record.data.get("tool_call_id")]
+            message["tool_call_id"] = ids[0]
+        step = transcript.add(Step(transcript.live, message, record.where))
+        if message["role"] == "assistant":
+            step.model = model
     return transcript

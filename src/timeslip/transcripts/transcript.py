@@ -56,7 +56,9 @@ def seconds(stamp: Any) -> float:
         except ValueError:
             return 0
         stamp = date.replace(tzinfo=date.tzinfo or UTC).timestamp()
-    return float(stamp) if isinstance(stamp, int | float) and 0 < stamp < _LAST_TIME else 0
+    if isinstance(stamp, int | float) and 0 < stamp < _LAST_TIME:
+        return float(stamp)
+    return 0
 
 
 def parents_first(parents: Mapping[str, str]) -> Iterator[str]:
@@ -72,5 +74,7 @@ def parents_first(parents: Mapping[str, str]) -> Iterator[str]:
 
 
 def gap(where: str, parent: str, *, joined: bool) -> str:
-    outcome = "it now follows the record before it" if joined else "the conversation starts here"
-    return f"{where}: a gap: its parent {parent:.60} is missing, so {outcome}"
+    missing = f"{where}: a gap: its parent {parent:.60} is missing"
+    if joined:
+        return f"{missing}, so it now follows the record before it"
+    return f"{missing}, so the conversation starts here"

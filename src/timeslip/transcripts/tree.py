@@ -17,7 +17,7 @@ from timeslip.errors import BudgetTooSmall, InvalidInput
 from timeslip.formats import PROTOCOLS
 from timeslip.formats.render import Rendering
 from timeslip.formats.wire import MALFORMED
-from timeslip.timeline.forest import Forest, content_of, entry_from, kind_of
+from timeslip.timeline.forest import Forest, content_of, entry_from, is_name, kind_of
 from timeslip.transcripts.records import Record, field
 from timeslip.transcripts.transcript import Step, gap, parents_first, seconds
 from timeslip.transcripts.writing import Writer
@@ -32,12 +32,7 @@ def lines(forest: Forest, head: Entry) -> Iterator[str]:
     yield _line({"timeslip": VERSION, "head": head.id, "entries": len(entries), "names": names})
     for entry in entries:
         data = {name: getattr(entry, name) for name in _PLACE} | {"time": float(entry.time)}
-        data |= {
-            "tokens": entry.tokens,
-            "total": entry.total,
-            "kind": kind_of(entry),
-            "body": content_of(entry),
-        }
+        data |= {"tokens": entry.tokens, "total": entry.total, "kind": kind_of(entry), "body": content_of(entry)}
         yield _line(data | {"check": _checksum(data)})
 
 
@@ -121,7 +116,8 @@ def _exactly(writer: Writer, record: Record, parent: Entry | None) -> Entry:
     entry = forest.add(entry, parent)
     if entry.view:
         forest.point(entry)  # only to see that it loads
-    writer.added += isinstance(entry.body, Said)
+    if isinstance(entry.body, Said):
+        writer.added += 1
     return entry
 
 
@@ -154,7 +150,7 @@ def _afresh(writer: Writer, record: Record, parent: Entry | None) -> Entry | Non
 def _name(writer: Writer, name: str, entry: Entry | None) -> None:
     """A name that is in use only ever moves forwards."""
     tree = writer.forest.tree
-    if entry is None or not (name.strip() and name.isprintable() and len(name) <= 200):
+    if entry is None or not is_name(name):
         writer.warnings.append(f"the name {name!r:.60} could not be restored")
     elif (old := tree.named(name)) is None or tree.holds(entry, old):
         tree.move(name, old, entry)

@@ -23,7 +23,11 @@ MOST_MESSAGES = 100_000  # in one conversation: each copies the list of those in
 
 
 class Writer:
-    """Adds the entries that the store does not have yet, and counts the messages among them."""
+    """Puts one file's transcripts into a store, inside the importer's transaction.
+
+    It adds only the entries that the store does not have yet, and counts the messages among them in `added`. A message
+    that cannot be stored is left out with a line in `warnings`, and what follows it is kept.
+    """
 
     def __init__(self, forest: Forest, warnings: list[str]) -> None:
         self.forest = forest
@@ -48,10 +52,12 @@ class Writer:
         children = Counter(step.parent for step in contents)
         for step, content in contents.items():
             parent = entries[step.parent]
-            step.time = step.time or (time and parent.time)
+            if time and not step.time:
+                step.time = parent.time
             children[step.parent] -= 1
-            forks = children[step.parent] > 0
-            entries[step] = self.add(parent, step, content, setup.format, forks=forks) if content else parent
+            entries[step] = parent
+            if content:
+                entries[step] = self.add(parent, step, content, setup.format, forks=children[step.parent] > 0)
         self._forks.clear()
         return entries[transcript.live]
 
@@ -74,12 +80,15 @@ class Writer:
         else:
             if len(exchange) > len(opening):
                 return by_prompt
-        has_grown = self.forest.tree.tip(reached).id == reached.id
-        return by_prompt if has_grown else by_reply
+        if self.forest.tree.tip(reached).id == reached.id:  # the same chat, which has grown since
+            return by_prompt
+        return by_reply
 
     def checked(self, step: Step, format: Format) -> Message | Compaction | None:
+        if isinstance(step.content, Compaction):
+            return step.content
         try:
-            return step.content if isinstance(step.content, Compaction) else accept(step.content, format)
+            return accept(step.content, format)
         except InvalidInput as error:
             self.warnings.append(f"{step.where}: skipped: {error}")
             return None
@@ -104,7 +113,9 @@ class Writer:
         if isinstance(content, Compaction):
             return _compact(head, content, id, step.time)
         self.added += 1
-        trace = Trace(parent.id, "", step.model, 0, step.usage) if step.model or step.usage else None
+        trace = None
+        if step.model or step.usage:
+            trace = Trace(parent.id, "", step.model, 0, step.usage)
         return head.append(content, trace=trace, strays=True, id=id, time=step.time)
 
 

@@ -3,15 +3,15 @@
 import json
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import asdict, astuple
-from functools import partial
 from itertools import islice
 from typing import Any
 
 from timeslip.core import wording
 from timeslip.core.entries import Entry, Eviction, Fold, Rewind, RunEnd, Said
 from timeslip.core.items import Inserted, Item, Shown
-from timeslip.core.message import Json, Media, Opaque, Part, Result, Thinking, text_of
+from timeslip.core.message import Format, Json, Media, Opaque, Part, Result, Thinking, text_of
 from timeslip.core.text import one_line
 from timeslip.core.view import View, setup_tokens
 from timeslip.errors import WorkspaceError
@@ -32,14 +32,14 @@ _PATCH = 200_000
 
 
 def conversations(forest: Forest, query: str, limit: int) -> Json:
-    if not query.strip():
+    name = query.strip()
+    if not name:
         found = outline.conversations(forest, limit + 1)
         return {"conversations": [asdict(c) for c in found[:limit]], "more": len(found) > limit}
     tree = forest.tree
-    heads = [
-        *filter(None, map(tree.named, tree.names_like(query.strip(), limit + 1))),
-        *map(tree.get, tree.starting_with(query.strip()) if len(query.strip()) >= 6 else []),
-    ]
+    heads = list(filter(None, map(tree.named, tree.names_like(name, limit + 1))))
+    if len(name) >= 6:  # it may be the start of an id
+        heads += map(tree.get, tree.starting_with(name))
     listed = {head.conversation: asdict(outline.conversation(forest, head)) for head in heads}
     for hit in everywhere.search(forest, query, limit + 1, each=1):
         head, match = tree.get(hit.head), {"match": hit.passage.text.strip(), "head": hit.passage.entry_id}
@@ -49,8 +49,8 @@ def conversations(forest: Forest, query: str, limit: int) -> Json:
 
 def pulse(forest: Forest, entry: Entry) -> str:
     """Changes whenever `shape` would."""
-    size, names = sum(b.size for b in forest.tree.branches(entry.conversation)), forest.tree.names(entry.conversation)
-    return " ".join([str(size), *names.values()])
+    size = sum(branch.size for branch in forest.tree.branches(entry.conversation))
+    return " ".join([str(size), *forest.tree.names(entry.conversation).values()])
 
 
 def shape(forest: Forest, entry: Entry) -> Json:
@@ -81,34 +81,36 @@ def chart(forest: Forest, tip: Entry) -> Json:
     """Each point is an entry, with the least and the most that was in view since the point before."""
     view = forest.point(tip).view
     scale = view.tokens / view.estimate  # the provider's count, where it is known, over ours
-    points = [
-        {
-            "id": id,
-            "depth": depth,
-            "kind": kind,
-            "low": low,
-            "high": high,
-            "everything": round((total + view.overhead) * scale),
-        }
-        for id, depth, kind, low, high, total in forest.tree.sizes(tip, tip.depth // _POINTS + 1)
-    ]
+    points = []
+    for id, depth, kind, low, high, total in forest.tree.sizes(tip, tip.depth // _POINTS + 1):
+        everything = round((total + view.overhead) * scale)
+        points.append({"id": id, "depth": depth, "kind": kind, "low": low, "high": high, "everything": everything})
     return {"points": points, "budget": view.setup.budget}
 
 
-def _text(entry: Entry) -> Json:
-    """`rest` is the entry to ask for the whole text, if this is not all of it."""
-    text = entry.text
-    return {"text": text[:_PREVIEW], "length": len(text), "rest": entry.id if len(text) > _PREVIEW else None}
+def _preview(text: str, entry_id: str | None) -> Json:
+    """`rest` is the entry to ask for the whole text, if this is not all of it. A text that is in none goes whole."""
+    if entry_id and len(text) > _PREVIEW:
+        return {"text": text[:_PREVIEW], "length": len(text), "rest": entry_id}
+    return {"text": text, "length": len(text), "rest": None}
 
 
-def _extras(parts: tuple[Part, ...]) -> list[str]:
-    inner = (p for part in parts for p in (part.parts if isinstance(part, Result) else (part,)))
-    return [getattr(part, "kind", "thinking") for part in inner if isinstance(part, Thinking | Media | Opaque)]
+def _extras(parts: tuple[Part, ...]) -> Iterator[str]:
+    for part in parts:
+        match part:
+            case Result():
+                yield from _extras(part.parts)
+            case Thinking():
+                yield "thinking"
+            case Media() | Opaque():
+                yield part.kind
 
 
 def message(entry: Entry) -> Json:
-    marks = _extras(entry.body.message.parts) if isinstance(entry.body, Said) else []
-    return {"id": entry.id, "number": entry.number, "kind": entry.speaker, "marks": marks} | _text(entry)
+    about: Json = {"id": entry.id, "number": entry.number, "kind": entry.speaker, "marks": []}
+    if isinstance(entry.body, Said):
+        about["marks"] += _extras(entry.body.message.parts)
+    return about | _preview(entry.text, entry.id)
 
 
 def messages(forest: Forest, head: Entry, first: int, last: int) -> list[Json]:
@@ -126,12 +128,12 @@ def _item(item: Item, view: View, edits: dict[str, Entry]) -> Json:
         marks = [*(name for name, true in looks.items() if true), *_extras(item.parts)]
         about = {"id": item.id, "number": item.number, "kind": item.message.role, "tokens": item.tokens, "marks": marks}
         text = text_of(item.parts)
-        cut = len(text) > _PREVIEW and text == item.message.text  # a clip is found nowhere else, so it goes whole
-        return about | {"text": text[:_PREVIEW] if cut else text, "length": len(text), "rest": item.id if cut else None}
+        if text == item.message.text:
+            return about | _preview(text, item.id)
+        return about | _preview(text, None)  # a clip is found nowhere else
     about = {"edit": item.id, "kind": item.kind, "tokens": item.tokens, "text": item.text}
-    match edits[item.id].body if item.id in edits else None:
-        case Fold(first=first, last=last):
-            return about | {"replaces": [first, last]}
+    if item.id in edits and isinstance(fold := edits[item.id].body, Fold):
+        about["replaces"] = [fold.first, fold.last]
     return about
 
 
@@ -141,11 +143,19 @@ def _fill(view: View) -> dict[str, int]:
     fill = {"system": setup["system text"], "tools": setup["tool definitions"], "table": 0, "notes": 0, "messages": 0}
     for item in view.items:
         if isinstance(item, Inserted):
-            rows = _TABLE.search(item.text)
-            table = view.count(item.text[rows.start() :]) if rows else 0
-            fill["table"], fill["notes"] = fill["table"] + table, fill["notes"] + item.tokens - table
+            fill["notes"] += item.tokens
+            if rows := _TABLE.search(item.text):
+                table = view.count(item.text[rows.start() :])
+                fill["table"] += table
+                fill["notes"] -= table
     fill = {name: tokens * view.tokens // view.estimate for name, tokens in fill.items()}
     return fill | {"messages": view.tokens - sum(fill.values())}
+
+
+def _tool_name(tool: Json, format: Format) -> str:
+    if spec := protocol(format).messages.read_tool(tool):
+        return spec.name
+    return str(tool.get("type"))
 
 
 def step(forest: Forest, entry: Entry) -> Json:
@@ -153,17 +163,12 @@ def step(forest: Forest, entry: Entry) -> Json:
     view, trace = outline.view_at(forest, entry)
     after, setup = forest.point(entry).view, view.setup
     shown = view.items[-_ITEMS:]
-    edits = forest.tree.many(
-        {item.id for item in shown if isinstance(item, Inserted) and item.kind == "note" and item.id}
-    )
-    names = [
-        spec.name if (spec := protocol(setup.format).messages.read_tool(tool)) else str(tool.get("type"))
-        for tool in setup.tools
-    ]
-    details: Json = {
-        "entry": row(entry) | (_text(entry) if entry.text else {"text": outline.summary(entry)}),
-        "trace": trace and asdict(trace),
-    }
+    notes = {item.id for item in shown if isinstance(item, Inserted) and item.kind == "note" and item.id}
+    edits = forest.tree.many(notes)
+    names = [_tool_name(tool, setup.format) for tool in setup.tools]
+    details: Json = {"entry": row(entry) | {"text": outline.summary(entry)}, "trace": trace and asdict(trace)}
+    if entry.text:
+        details["entry"] |= _preview(entry.text, entry.id)
     match entry.body:
         case Fold(first=first, last=last):
             details["replaces"] = [first, last]
@@ -189,9 +194,15 @@ def step(forest: Forest, entry: Entry) -> Json:
 
 def request(forest: Forest, entry: Entry) -> Json:
     """Each value, or each item of a list, is already JSON: a browser would round large numbers."""
-    found, dumps = outline.request_at(forest, entry), partial(json.dumps, indent=2, ensure_ascii=False)
-    written = {key: list(map(dumps, v)) if isinstance(v, list) else dumps(v) for key, v in found.request.items()}
+    found = outline.request_at(forest, entry)
+    written = {key: _written(value) for key, value in found.request.items()}
     return {"request": written, "format": found.format, "exact": found.exact, "redacted": found.redacted}
+
+
+def _written(value: Any) -> str | list[str]:
+    if isinstance(value, list):
+        return [json.dumps(item, indent=2, ensure_ascii=False) for item in value]
+    return json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def recall(forest: Forest, entry: Entry, query: str) -> Json:
@@ -225,4 +236,6 @@ def compare(forest: Forest, a: Entry, b: Entry, *, with_patch: bool) -> Json:
 
 def store(location: str | None) -> Json:
     """How to name the store in a shell and in Python. An export does not say where it came from."""
-    return {"shell": f" --store {shlex.quote(location)}" if location else "", "python": repr(location or "store.db")}
+    if not location:
+        return {"shell": "", "python": repr("store.db")}
+    return {"shell": f" --store {shlex.quote(location)}", "python": repr(location)}

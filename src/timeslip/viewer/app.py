@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 
 from timeslip.core.entries import Entry
 from timeslip.errors import InvalidInput, NotFound, TimeslipError
-from timeslip.serving.guard import Guard
+from timeslip.serving import Guard
 from timeslip.timeline.forest import Forest
 from timeslip.viewer import answers
 from timeslip.viewer.page import page
@@ -37,6 +37,18 @@ class _Query:
         return self._forest.find(self.text(name))
 
 
+def _json(status: int, body: Any) -> Response:
+    return Response(json.dumps(body), status, _HEADERS, "application/json")
+
+
+def _status(error: TimeslipError) -> int:
+    if isinstance(error, NotFound):
+        return 404
+    if isinstance(error, InvalidInput):
+        return 400
+    return 500
+
+
 def application(forest: Forest, token: str | None) -> ASGIApp:
     html, policy = page()
     questions: dict[str, Callable[[_Query], Any]] = {
@@ -59,11 +71,9 @@ def application(forest: Forest, token: str | None) -> ASGIApp:
             if (question := questions.get(request.path_params["question"])) is None:
                 raise NotFound("there is no such route")
             forest.refresh()
-            status, body = 200, question(_Query(forest, request))
+            return _json(200, question(_Query(forest, request)))
         except TimeslipError as error:
-            status = 404 if isinstance(error, NotFound) else 400 if isinstance(error, InvalidInput) else 500
-            body = {"error": {"message": str(error)}}
-        return Response(json.dumps(body), status, _HEADERS, "application/json")
+            return _json(_status(error), {"error": {"message": str(error)}})
 
     headers = _HEADERS | {"content-security-policy": f"{policy}; frame-ancestors 'none'"}
     routes = [Route("/", lambda _: HTMLResponse(html, headers=headers)), Route("/api/{question}", answer)]

@@ -22,9 +22,12 @@ def runs(branches: list[Branch]) -> list[Run]:
     """At each fork the way to the newest entry keeps its lane, so that many rewinds do not march off to the right."""
     by_segment = {branch.segment: branch for branch in branches}
     forks: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+    first_depth: dict[int, int] = defaultdict(int)
     for branch in branches:
         if branch.fork:
-            forks[branch.fork[0]][branch.fork[1]].append(branch.segment)
+            segment, depth = branch.fork
+            forks[segment][depth].append(branch.segment)
+            first_depth[branch.segment] = depth + 1
 
     # For each stretch between forks, by where it begins: where it ends, and the newest time in all that follows.
     stretches: dict[tuple[int, int], tuple[int, float]] = {}
@@ -32,11 +35,10 @@ def runs(branches: list[Branch]) -> list[Run]:
         end, newest = branch.last, branch.time
         for depth in sorted(forks[branch.segment], reverse=True):
             stretches[branch.segment, depth + 1] = end, newest
-            end, newest = (
-                depth,
-                max(newest, *(stretches[child, depth + 1][1] for child in forks[branch.segment][depth])),
-            )
-        stretches[branch.segment, branch.fork[1] + 1 if branch.fork else 0] = end, newest
+            end = depth
+            for child in forks[branch.segment][depth]:
+                newest = max(newest, stretches[child, depth + 1][1])
+        stretches[branch.segment, first_depth[branch.segment]] = end, newest
 
     found, stack = [], [(branches[0].segment, 0, 0, False)]
     while stack:

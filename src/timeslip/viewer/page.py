@@ -15,7 +15,6 @@ from timeslip.timeline.forest import Forest
 from timeslip.viewer import answers
 
 LARGEST_EXPORT = 5_000  # entries
-_NONE, _SELF = "'none'", "'self'"
 _COMPARED = 8  # the newest branches, each with every other
 _SCRIPTS = ("dom", "sources", "conversation", "tree", "chart", "context", "panels", "app")
 
@@ -32,9 +31,12 @@ def page(data: Any = None) -> tuple[str, str]:
     """The HTML, and its content security policy: our one script and one style sheet, and nothing else."""
     script = "".join(['"use strict";\n', *(_static(f"{name}.js") for name in _SCRIPTS)])
     style = _static("style.css")
+    connect = "'self'"
+    if data:  # an export asks no server for anything
+        connect = "'none'"
     policy = (
         f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; "
-        f"connect-src {_NONE if data else _SELF}; base-uri 'none'; form-action 'none'; "
+        f"connect-src {connect}; base-uri 'none'; form-action 'none'; "
         "require-trusted-types-for 'script'"
     )
     embedded = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")  # so that no text can end its element
@@ -52,10 +54,14 @@ def export(forest: Forest, head: Entry, *, with_patch: bool = False) -> str:
             forest.step(before, entry)
         step, request = answers.step(forest, entry), answers.request(forest, entry)
         request["request"] = {key: pool.packed(value) for key, value in request["request"].items()}
-        steps[entry.id] = (
-            step | {key: pool.packed(step[key]) for key in ("items", "setup", "table")} | {"request": request}
-        )
+        for key in ("items", "setup", "table"):
+            step[key] = pool.packed(step[key])
+        steps[entry.id] = step | {"request": request}
     tips = [forest.tree.get(branch["id"]) for branch in sorted(shape["branches"], key=lambda branch: -branch["time"])]
+    charts = {}
+    for tip in tips:
+        chart = answers.chart(forest, tip)
+        charts[tip.id] = pool.packed(chart["points"]) | {"budget": chart["budget"]}
     data = {
         "head": head.id,
         "shape": shape,
@@ -65,10 +71,7 @@ def export(forest: Forest, head: Entry, *, with_patch: bool = False) -> str:
         },
         "steps": steps,
         "pool": pool.values,
-        "charts": {
-            tip.id: pool.packed((chart := answers.chart(forest, tip))["points"]) | {"budget": chart["budget"]}
-            for tip in tips
-        },
+        "charts": charts,
         "compared": {
             a.id + b.id: answers.compare(forest, a, b, with_patch=with_patch)
             for a, b in permutations(tips[:_COMPARED], 2)

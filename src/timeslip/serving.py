@@ -1,0 +1,108 @@
+"""What the proxy and the viewer share: who may talk to them, and running one until it is told to stop.
+
+On loopback, the danger is a web page in the user's own browser: `Origin` gives away one that calls us, and `Host` one
+whose name was pointed at 127.0.0.1. Anywhere else, there must be an access token. The viewer always has one, since it
+would give the store to any account on the machine.
+"""
+
+import hmac
+import ipaddress
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import uvicorn
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from timeslip.errors import InvalidInput
+
+TOKEN_VARIABLE = "TIMESLIP_TOKEN"
+TOKEN_HEADER = "x-timeslip-token"
+_SHORTEST_TOKEN = 16
+_GRACE_SECONDS = 30
+_IDLE_SECONDS = 75  # longer than clients keep a connection, so that we never close one as they reuse it
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def check_exposure(host: str, token: str | None) -> None:
+    if token is None and not is_loopback(host):
+        raise InvalidInput(f"others could reach {host or 'every address'}, so set an access token in {TOKEN_VARIABLE}")
+    if token is not None and not (len(token) >= _SHORTEST_TOKEN and token.isascii() and token.isprintable()):
+        raise InvalidInput(f"{TOKEN_VARIABLE} must be at least {_SHORTEST_TOKEN} printable ASCII characters")
+
+
+class Guard:
+    """An app that answers only those who may call it. Only `public` paths, which give nothing away, need no token."""
+
+    def __init__(self, app: ASGIApp, token: str | None, public: tuple[str, ...]) -> None:
+        self._app = app
+        self._token = token
+        self._public = public
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] == "http":
+            app = self._refusal(Headers(scope=scope), scope["path"]) or app
+        await app(scope, receive, send)
+
+    def _refusal(self, headers: Headers, path: str) -> JSONResponse | None:
+        host = headers.get("host", "").lower()
+        if "origin" in headers and headers["origin"].lower() not in (f"http://{host}", f"https://{host}"):
+            return _error(403, "permission_error", "pages from another origin may not call this server")
+        if self._token is None:
+            if is_loopback(_hostname(host)):
+                return None
+            return _error(403, "permission_error", "the Host header must name localhost or 127.0.0.1")
+        if path in self._public or hmac.compare_digest(headers.get(TOKEN_HEADER, "").encode(), self._token.encode()):
+            return None
+        return _error(401, "authentication_error", f"send the access token in the {TOKEN_HEADER} header")
+
+
+def _error(status: int, kind: str, cause: str) -> JSONResponse:
+    return JSONResponse({"type": "error", "error": {"type": kind, "message": f"timeslip: {cause}"}}, status)
+
+
+def _hostname(host: str) -> str:
+    with suppress(ValueError):
+        if "@" not in host:
+            return urlsplit(f"//{host}").hostname or ""
+    return ""
+
+
+def run(app: ASGIApp, host: str, port: int, announce: Callable[[str], None]) -> None:
+    """`announce` is given the URL once it can be connected to. On SIGINT or SIGTERM, requests under way may finish."""
+    family, url_host = socket.AF_INET, host
+    if ":" in host:
+        family, url_host = socket.AF_INET6, f"[{host}]"
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        raise InvalidInput(f"cannot listen on {host} port {port}: {error.strerror}") from None
+    # Accepted sockets inherit this. asyncio would not set it for a listener that it did not make.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    config = uvicorn.Config(
+        app,
+        log_level="warning",
+        access_log=False,  # it would show query strings, which may hold keys
+        server_header=False,
+        date_header=False,
+        proxy_headers=False,
+        ws="none",
+        timeout_keep_alive=_IDLE_SECONDS,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again once it has stopped
+        signal.signal(number, server.handle_exit)
+    with listener:
+        announce(f"http://{url_host}:{listener.getsockname()[1]}")
+        server.run(sockets=[listener])
