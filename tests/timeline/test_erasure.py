@@ -10,11 +10,15 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from samples import assistant, calling, chatter, cli, flat, prose, result, user
+from sdk_clients import Client
+from servers import serving
 from standin import Say, StandIn
 
 import timeslip
 from timeslip.cli import command
 from timeslip.core import wording
+from timeslip.proxy.app import Policy, application
+from timeslip.proxy.upstream import Upstream
 from timeslip.testing import ScriptedModel, call
 from timeslip.timeline import outline
 from timeslip.timeline.store import forest_of
@@ -478,3 +482,37 @@ def test_a_long_token_goes_though_it_was_given_under_another_label(store):
     t.append(user(f"SERVICE_TOKEN={opaque_token(1)}"))
     store.redact(f"API_KEY={opaque_token(1)}")
     assert t.read(1).text == "SERVICE_TOKEN[redacted]"
+
+
+def test_delete_refuses_two_proxied_chats_that_still_share_one_branch(store):
+    forest = forest_of(store)
+    with (
+        StandIn(lambda _: Say("Hello.")) as provider,
+        serving(application(forest, Upstream(provider.url), Policy(2_000), None)) as url,
+    ):
+        ann, bob = Client("chat", url), Client("chat", url)
+        for client, prompt in ((ann, "Hi"), (bob, "Hi"), (ann, "I am Ann.")):
+            client.say(prompt)
+    [conversation] = outline.conversations(forest, None)
+    assert conversation.branches == 1
+    with pytest.raises(ValueError, match=f"several chats.*delete {conversation.id}"):
+        store.delete(bob.headers["x-timeslip-entry"])
+    assert store.at(ann.headers["x-timeslip-entry"]).recall("Ann")
+
+
+@pytest.mark.parametrize(("shared_messages", "refused"), [(1, True), (2, True), (3, False)])
+def test_delete_refuses_an_import_without_ids_that_forks_before_its_second_prompt(
+    store, tmp_path, shared_messages, refused
+):
+    forest, log = forest_of(store), tmp_path / "chat.json"
+    log.write_text(json.dumps([user("Hi"), assistant("Hello."), user("I am Ann."), assistant("Hello, Ann.")]))
+    import_file(forest, log)
+    [conversation] = outline.conversations(forest, None)
+    fork = forest.tree.message(forest.tree.get(conversation.head), shared_messages)
+    other = store.at(fork.id).append(user("I am Bob."))
+    if refused:
+        with pytest.raises(ValueError, match=f"several chats.*delete {conversation.id}"):
+            store.delete(other)
+        other = conversation.id
+    store.delete(other)
+    assert outline.conversations(forest, None) == []

@@ -8,7 +8,7 @@ from samples import assistant, cli, user
 from trees import put, size
 
 import timeslip
-from timeslip import FileChange
+from timeslip import FileChange, folders
 from timeslip.cli.upkeep import copy
 from timeslip.upkeep import copying as upkeep
 from timeslip.workspace import repository
@@ -30,7 +30,7 @@ def test_a_store_and_its_copy_each_keep_the_snapshots_until_both_delete_them(sto
         other.restore(id)
         assert (work / "binary").read_bytes() == noise
         other.delete(id)
-    assert size(repository.home()) < 20_000
+    assert size(folders.snapshots()) < 20_000
 
 
 @pytest.mark.parametrize("restored", [False, True])
@@ -45,7 +45,7 @@ def test_what_only_a_backup_kept_is_freed_once_it_has_gone_unless_it_was_restore
     backup.replace(location) if restored else backup.unlink()
     with timeslip.open(location) as store:
         store.delete(store.start(workspace=work).head)
-        assert (size(repository.home()) > 2**18) == restored
+        assert (size(folders.snapshots()) > 2**18) == restored
         if restored:
             assert store.restore(id).changes == [FileChange("binary", "added")]
 
@@ -118,9 +118,9 @@ def test_a_new_backup_under_an_old_name_keeps_nothing_of_the_old_one(saved, work
         store.start(workspace=work)
         store.delete(saved)
     (tmp_path / "b.db").unlink()
-    assert size(repository.home()) > 2**18
+    assert size(folders.snapshots()) > 2**18
     copy.callback("a.db", "b.db")
-    assert size(repository.home()) < 20_000
+    assert size(folders.snapshots()) < 20_000
 
 
 def test_a_deleted_conversation_is_freed_though_the_store_that_deleted_it_has_gone(saved, work, tmp_path):
@@ -129,10 +129,10 @@ def test_a_deleted_conversation_is_freed_though_the_store_that_deleted_it_has_go
     copy.callback("a.db", "c.db")
     (tmp_path / "a.db").unlink()
     delete_another("c.db", work)
-    assert size(repository.home()) > 2**18
+    assert size(folders.snapshots()) > 2**18
     (tmp_path / "b.db").unlink()
     delete_another("c.db", work)
-    assert size(repository.home()) < 20_000
+    assert size(folders.snapshots()) < 20_000
 
 
 def test_a_refused_copy_keeps_no_snapshots(saved):
@@ -140,4 +140,4 @@ def test_a_refused_copy_keeps_no_snapshots(saved):
         other.start()
     assert "already has conversations" in cli("copy", "a.db", "b.db").stderr
     delete("a.db", saved)
-    assert size(repository.home()) < 20_000
+    assert size(folders.snapshots()) < 20_000

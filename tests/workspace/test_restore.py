@@ -9,11 +9,10 @@ from samples import assistant, calling, cli, flat, prose, result, user
 from trees import contents, git, put, size
 
 import timeslip
-from timeslip import Agent, FileChange
+from timeslip import Agent, FileChange, folders
 from timeslip.testing import ScriptedModel, call
 from timeslip.timeline.files import Restore
 from timeslip.timeline.store import forest_of
-from timeslip.workspace import repository
 from timeslip.workspace.survey import LARGEST_FILE
 
 
@@ -163,10 +162,10 @@ def test_a_replay_takes_no_snapshots(store, work, tmp_path):
     t = store.start(workspace=work)
     t.append(user("Go."))
     t.append(assistant("Done."))
-    before = size(repository.home())
+    before = size(folders.snapshots())
     put(work, {"new": "x"})
     assert cli("replay", t.head, "--store", tmp_path / "store.db").returncode == 0
-    assert size(repository.home()) == before
+    assert size(folders.snapshots()) == before
 
 
 def test_a_store_inside_its_workspace_is_not_rewound(work):
@@ -273,10 +272,10 @@ def test_unchanged_content_is_stored_once_and_deleting_frees_it(store, work, tmp
     for turn in range(100):
         put(work, {"small": str(turn // 10)})
         t.append(user("Go."))
-    assert len(noise) < size(repository.home()) < 1.1 * len(noise)
+    assert len(noise) < size(folders.snapshots()) < 1.1 * len(noise)
     assert "nothing was changed" in cli("delete", "doomed", "--store", tmp_path / "store.db", stdin="").stderr
     assert "Deleted 1" in cli("delete", "doomed", "--yes", "--store", tmp_path / "store.db").stdout
-    assert size(repository.home()) < 20_000
+    assert size(folders.snapshots()) < 20_000
     assert (work / "binary").read_bytes() == noise
     (work / "shared").unlink()
     store.restore(other.head, paths=["shared"])

@@ -14,8 +14,9 @@ from samples import user
 from trees import contents, put, size
 
 import timeslip
+from timeslip import folders
 from timeslip.cli.upkeep import check
-from timeslip.workspace import repository, restoring
+from timeslip.workspace import restoring
 from timeslip.workspace.snapshots import Snapshots
 
 
@@ -91,13 +92,13 @@ def test_an_in_memory_stores_snapshots_go_with_it_and_no_others_do(store, work, 
     alive = living.start(workspace=work).head
     put(work, {"a": os.urandom(2**18)})
     memory.start(workspace=work)
-    assert size(repository.home()) > 2**18
+    assert size(folders.snapshots()) > 2**18
     if end == "closed":
         memory.close()
     else:
         del memory
         gc.collect()
-    assert size(repository.home()) < 20_000
+    assert size(folders.snapshots()) < 20_000
     for owner, id in ((store, kept), (living, alive)):
         put(work, {"a": "spoilt"})
         owner.restore(id)
@@ -116,7 +117,7 @@ def test_an_in_memory_stores_snapshots_do_not_outlast_its_process(store, work, t
         store.start(workspace=tmp_path / "another")
     else:
         subprocess.run([sys.executable, "-c", program, work], check=True)
-    assert size(repository.home()) < 20_000
+    assert size(folders.snapshots()) < 20_000
 
 
 def test_an_in_memory_store_does_not_rewind_a_store_in_its_workspace(work):
@@ -151,6 +152,15 @@ def test_an_unsaved_file_that_was_moved_is_not_destroyed(store, work, source, ta
     assert "may have been moved" in restored.left_alone[at]
     assert not (work / "new.py").exists()
     assert not (work / "lib/main.py").exists()
+
+
+def test_a_saved_file_that_was_replaced_by_an_older_copy_goes_back(store, work):
+    put(work, {".gitignore": "__pycache__/\n", "a.py": "good", "__pycache__/a.pyc": "1"})
+    t = store.start(workspace=work)
+    put(work, {"a.py": "an old version", "__pycache__/b.pyc": "2"})
+    os.utime(work / "a.py", (1e9, 1e9))
+    store.restore(t.head)
+    assert (work / "a.py").read_text() == "good"
 
 
 def interrupt(store, id, monkeypatch, *, before, paths=()):

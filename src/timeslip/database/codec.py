@@ -52,8 +52,10 @@ def _said_content(said: Said, number: int) -> Json:
     content: Json = {said.message.format: said.message.raw}
     if said.round != number:
         content["round"] = said.round
-    if said.look != WHOLE:
-        content["look"] = save_look(said.look) if said.look else None
+    if said.look is None:
+        content["look"] = None
+    elif said.look != WHOLE:
+        content["look"] = save_look(said.look)
     meter = said.meter and astuple(said.meter)
     optional = {"answers": said.answers, "pinned": said.pinned, "meter": meter, "recalled": said.recalled}
     return content | {name: value for name, value in optional.items() if value}
@@ -87,9 +89,13 @@ def _said(content: Json, number: int) -> Said:
 def pack(content: Json) -> bytes:
     # Bytes, because real transcripts hold NUL and lone surrogates, which text columns refuse.
     data = json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "surrogatepass")
-    return zlib.compress(data, 3) if len(data) >= _COMPRESS_FROM else data
+    if len(data) < _COMPRESS_FROM:
+        return data
+    return zlib.compress(data, 3)
 
 
 def unpack(data: bytes) -> Json:
-    content: Json = json.loads((data if data[:1] == b"{" else zlib.decompress(data)).decode("utf-8", "surrogatepass"))
+    if not data.startswith(b"{"):
+        data = zlib.decompress(data)
+    content: Json = json.loads(data.decode("utf-8", "surrogatepass"))
     return content

@@ -30,14 +30,17 @@ def _last(database: Database, entry_key: int) -> tuple[int, int]:
     segment = entry_key >> DEPTH_BITS
     sql = "SELECT key, terms FROM passages WHERE entry BETWEEN ? AND ? ORDER BY entry DESC, key DESC LIMIT 1"
     rows = database.rows(sql, [segment << DEPTH_BITS, entry_key])
-    return (rows[0][0] + 1, rows[0][1]) if rows else (segment << _PLACE_BITS, 0)
+    if not rows:
+        return segment << _PLACE_BITS, 0
+    [(key, terms)] = rows
+    return key + 1, terms
 
 
 def _rows(entry: Entry, first: int, terms: int) -> tuple[list[tuple[int, ...]], list[tuple[int, str]]]:
-    """An entry's passages and postings, after `terms` terms in its segment. Recall's own results have none."""
+    """An entry's passages and postings, after `terms` terms in its segment."""
     places: list[tuple[int, ...]] = []
     postings = []
-    for key, passage in enumerate(passages(entry.text) if _indexed(entry) else (), first):
+    for key, passage in enumerate(passages(entry.text), first):
         terms += passage.length
         places.append((key, key_of(entry), passage.start, passage.end, terms))
         postings.append((key << LENGTH_BITS | length_code(passage.length), _tokens(entry.conversation, passage.counts)))
@@ -45,6 +48,7 @@ def _rows(entry: Entry, first: int, terms: int) -> tuple[list[tuple[int, ...]], 
 
 
 def _indexed(entry: Entry) -> bool:
+    """Recall's own results are not."""
     return bool(entry.text) and not (isinstance(entry.body, Said) and entry.body.recalled)
 
 
@@ -69,9 +73,12 @@ def is_sound(database: Database, conversation: int, entries: Iterable[Entry]) ->
     stored = {key: set(terms.split(" ")) for key, terms in database.postings(f"{conversation:x}_")}
     for segment, group in groupby(entries, key=lambda entry: entry.segment):
         expected: list[tuple[int, ...]] = []
-        for entry in group:
-            places, postings = _rows(entry, _keys(segment)[0] + len(expected), expected[-1][-1] if expected else 0)
+        total = 0  # of the terms so far in this segment
+        for entry in filter(_indexed, group):
+            places, postings = _rows(entry, (segment << _PLACE_BITS) + len(expected), total)
             expected += places
+            if places:
+                *_, total = places[-1]
             if any(stored.pop(key, {""}) != set(terms.split(" ")) for key, terms in postings):
                 return False
         if database.rows("SELECT * FROM passages WHERE key BETWEEN ? AND ? ORDER BY key", _keys(segment)) != expected:
@@ -113,8 +120,10 @@ class TimelineIndex:
         """A term holds only letters and digits, so nothing that a user types is ever read as syntax."""
         bounds = self._ordered[0].first << LENGTH_BITS, self._ordered[-1].stop << LENGTH_BITS
         keys = self._db.matching(term, *bounds, prefix=prefix)
+        if not keys:
+            return []
         positions: list[int] = []
-        for stretch in self._ordered if keys else ():
+        for stretch in self._ordered:
             start, stop = (bisect_left(keys, key << LENGTH_BITS) for key in (stretch.first, stretch.stop))
             shift = (stretch.first - stretch.position) << LENGTH_BITS
             positions += [key - shift for key in keys[start:stop]]

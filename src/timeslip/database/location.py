@@ -24,9 +24,11 @@ def connect(location: str | os.PathLike[str], *, create: bool) -> Database:
     # As a path, it would put the password in a file's name.
     if isinstance(location, str) and _KEYWORDS.search(location):
         raise InvalidInput("a PostgreSQL store is named by a postgresql:// URL, not by keywords such as host=")
-    if not written or "\0" in written or "://" in written:
-        what = f"a {written.partition('://')[0]}:// URL" if "://" in written else repr(location)
-        raise InvalidInput(f'a store is a path, ":memory:" or a postgresql:// URL, not {what}')
+    expected = 'a store is a path, ":memory:" or a postgresql:// URL'
+    if "://" in written:
+        raise InvalidInput(f"{expected}, not a {written.partition('://')[0]}:// URL")
+    if not written or "\0" in written:
+        raise InvalidInput(f"{expected}, not {location!r}")
     return SQLite(os.path.expanduser(written), create=create)
 
 

@@ -11,7 +11,7 @@ from timeslip.errors import StoreError, needs_extra
 with needs_extra("a PostgreSQL store", "postgres"):
     import psycopg
 
-    from timeslip.database.postgres_session import Session, cause
+    from timeslip.database.postgres_session import Session, Statement, cause
 
 # A server may be set to acknowledge a commit before it is on disk. One that waits for a standby is left to.
 _SETTINGS = f"""
@@ -61,24 +61,29 @@ class Postgres:
             raise StoreError(
                 f"{location} is not a URL that PostgreSQL can read: percent-encode any odd characters"
             ) from None
+        options: dict[str, Any] = {}
+        if "connect_timeout" not in url:
+            options["connect_timeout"] = 10
         try:
-            with psycopg.connect(url, **({} if "connect_timeout" in url else {"connect_timeout": 10})) as connection:  # type: ignore[arg-type]
+            with psycopg.connect(url, **options) as connection:
                 self._prepare(connection, create=create)
                 [(self.identity,)] = connection.execute("SELECT id FROM format")
         except psycopg.Error as error:
             raise StoreError(f"cannot use the store {location}: {cause(error)}") from None
         self._session = Session(url, location, _SETTINGS)
 
-    def _version(self, connection: "psycopg.Connection[Any]") -> int:
+    def _version(self, connection: psycopg.Connection[Any]) -> int:
         sql = "SELECT tablename FROM pg_tables WHERE schemaname = 'timeslip'"
         tables = [name for (name,) in connection.execute(sql)]
-        if tables and "format" not in tables:
+        if not tables:
+            return 0
+        if "format" not in tables:
             raise StoreError(f"{self.location} is not a timeslip store: its timeslip schema is another program's")
-        [(version,)] = connection.execute("SELECT version FROM format") if tables else [(0,)]
+        [(version,)] = connection.execute("SELECT version FROM format")
         require_known(self.location, version, len(MIGRATIONS))
         return int(version)
 
-    def _prepare(self, connection: "psycopg.Connection[Any]", *, create: bool) -> None:
+    def _prepare(self, connection: psycopg.Connection[Any], *, create: bool) -> None:
         connection.execute(f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_SETTINGS}")
         if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
             raise StoreError(f"{self.location} has the encoding {encoding}, and a store needs UTF8")
@@ -93,15 +98,16 @@ class Postgres:
             if not connection.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'timeslip'").fetchall():
                 connection.execute("CREATE SCHEMA timeslip")
             connection.execute("CREATE TABLE timeslip.format AS SELECT 0 AS version, gen_random_uuid()::text AS id")
-        for statement in (statement for step in MIGRATIONS[version:] for statement in step):
-            connection.execute(statement)
+        for step in MIGRATIONS[version:]:
+            for statement in step:
+                connection.execute(statement)
         connection.execute("UPDATE format SET version = %s", [len(MIGRATIONS)])
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        return list(self._session.run((sql.replace("?", "%s"), parameters, False)))
+        return list(self._session.run(Statement(sql.replace("?", "%s"), parameters)))
 
     def write_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> int:
-        return int(self._session.run((sql.replace("?", "%s"), list(rows), True)))
+        return int(self._session.run(Statement(sql.replace("?", "%s"), list(rows), many=True)))
 
     def transaction(self, *, keep: bool = True) -> AbstractContextManager[None]:
         return self._session.transaction("BEGIN ISOLATION LEVEL READ COMMITTED", keep=keep, repeatable=True)
@@ -121,7 +127,7 @@ class Postgres:
         self._session.wrote(id)
 
     def new_segment(self) -> int:
-        return int(self._session.run(("SELECT nextval('segment_numbers')", (), False), logged=False)[0][0])
+        return int(self._session.run(Statement("SELECT nextval('segment_numbers')"), logged=False)[0][0])
 
     def segments_were_copied(self) -> None:
         self.rows("SELECT setval('segment_numbers', greatest(max(id), nextval('segment_numbers'))) FROM segments")
@@ -133,7 +139,10 @@ class Postgres:
         sql = (
             "SELECT array_agg(key ORDER BY key) FROM postings WHERE terms @@ ?::text::tsquery AND key >= ? AND key < ?"
         )
-        return self.rows(sql, [f"'{term}'{':*' * prefix}", first, stop])[0][0] or []
+        query = f"'{term}'"
+        if prefix:
+            query += ":*"
+        return self.rows(sql, [query, first, stop])[0][0] or []
 
     def postings(self, prefix: str) -> list[tuple[int, str]]:
         sql = "SELECT key, array_to_string(tsvector_to_array(terms), ' ') FROM postings WHERE terms @@ ?::text::tsquery"

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
 from psycopg_pool import ConnectionPool, PoolTimeout
@@ -24,7 +24,12 @@ _LARGEST_LOG = 32 * 2**20  # bytes, roughly. A transaction that outgrows it is n
 _RECONNECT_SECONDS = 1.0  # the pool's own retries back off for far longer than a restart takes
 
 Connection = psycopg.Connection[Any]
-Statement = tuple[str, Any, bool]  # SQL, its parameters, and whether they are a list of many sets
+
+
+class Statement(NamedTuple):
+    sql: str
+    parameters: Any = ()
+    many: bool = False  # whether the parameters are a list of many sets
 
 
 @dataclass
@@ -46,13 +51,17 @@ def _execute(connection: Connection, statement: Statement) -> Any:
             cursor.executemany(sql, parameters)
             return cursor.rowcount
         cursor.execute(sql, parameters or None)
-        return cursor.fetchall() if cursor.rownumber is not None else []
+        if cursor.rownumber is None:
+            return []
+        return cursor.fetchall()
 
 
 def _size(value: Any) -> int:
     if isinstance(value, list | tuple):
         return 64 + sum(map(_size, value))
-    return 32 + (len(value) if isinstance(value, bytes | str) else 0)
+    if isinstance(value, bytes | str):
+        return 32 + len(value)
+    return 32
 
 
 def cause(error: Exception) -> str:
@@ -105,7 +114,7 @@ class Session:
     def lock(self, sql: str, key: int) -> None:
         assert self._open
         if (sql, key) not in self._open.locks:
-            self.run((sql, [key], False))
+            self.run(Statement(sql, [key]))
             self._open.locks[sql, key] = None
 
     def wrote(self, id: bytes) -> None:
@@ -124,7 +133,7 @@ class Session:
             finally:
                 self._local.transaction = None
             if keep and transaction.connection:
-                self._retrying(transaction, ("COMMIT", (), False))
+                self._retrying(transaction, Statement("COMMIT"))
 
     @contextmanager
     def _holding(self, transaction: _Transaction) -> Iterator[_Transaction]:
@@ -141,7 +150,7 @@ class Session:
             self._pool.putconn(connection)
 
     def _retrying(self, transaction: _Transaction, statement: Statement) -> Any:
-        deadline, committing = time.monotonic() + RETRY_SECONDS, statement[0] == "COMMIT"
+        deadline, committing = time.monotonic() + RETRY_SECONDS, statement.sql == "COMMIT"
         while True:
             try:
                 if transaction.connection is None and self._resume(transaction, committing=committing):
@@ -154,11 +163,12 @@ class Session:
                 dropped = transaction.connection is not None and transaction.connection.broken
                 waiting = isinstance(error, PoolTimeout)
                 if not (waiting or (dropped and transaction.repeatable)) or time.monotonic() > deadline:
-                    what = f"no connection for {RETRY_SECONDS:.0f} s" if waiting else cause(error)
-                    doubt = "; the last write may or may not be stored" * (
-                        committing and (dropped or not transaction.connection)
-                    )
-                    raise StoreError(f"cannot use the store {self._location}: {what}{doubt}") from error
+                    what = cause(error)
+                    if waiting:
+                        what = f"no connection for {RETRY_SECONDS:.0f} s"
+                    if committing and (dropped or not transaction.connection):
+                        what += "; the last write may or may not be stored"
+                    raise StoreError(f"cannot use the store {self._location}: {what}") from error
                 self._release(transaction)
 
     def _resume(self, transaction: _Transaction, *, committing: bool) -> bool:
@@ -172,6 +182,8 @@ class Session:
             if connection.execute("SELECT 1 FROM entries WHERE id = %s", [transaction.proof]).fetchall():
                 return True
         if any(_execute(connection, statement) != result for statement, result in transaction.log):
-            outcome = "it may have been stored" if committing and not transaction.proof else "nothing was stored"
+            outcome = "nothing was stored"
+            if committing and not transaction.proof:
+                outcome = "it may have been stored"
             raise StoreError(f"the connection to {self._location} dropped, and the store changed meanwhile: {outcome}")
         return False

@@ -54,11 +54,13 @@ class SQLite:
 
     def __init__(self, location: str, *, create: bool = True) -> None:
         self.location = location
-        self.identity = f"memory {os.urandom(8).hex()}" if location == ":memory:" else os.path.realpath(location)
         self._lock, self._process = threading.RLock(), os.getpid()
         self.on_close = ExitStack()  # for whatever must not outlive an in-memory store
         with self._translated():
-            if location != ":memory:":
+            if location == ":memory:":
+                self.identity = f"memory {os.urandom(8).hex()}"
+            else:
+                self.identity = os.path.realpath(location)
                 _touch(Path(location), create=create)
             self._connection = sqlite3.connect(
                 location, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
@@ -128,7 +130,6 @@ class SQLite:
                 raise self._error(error) from error
 
     def write_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> int:
-        """Inside a transaction. Returns the number of rows changed."""
         return self._connection.executemany(sql, rows).rowcount
 
     def transaction(self, *, keep: bool = True) -> AbstractContextManager[None]:
@@ -170,7 +171,10 @@ class SQLite:
 
     def matching(self, term: str, first: int, stop: int, *, prefix: bool = False) -> list[int]:
         sql = "SELECT json_group_array(rowid) FROM postings WHERE postings MATCH ? AND rowid >= ? AND rowid < ?"
-        keys: list[int] = json.loads(self.rows(sql, [f'"{term}"{"*" * prefix}', first, stop])[0][0])
+        query = f'"{term}"'
+        if prefix:
+            query += "*"
+        keys: list[int] = json.loads(self.rows(sql, [query, first, stop])[0][0])
         return keys
 
     def postings(self, prefix: str) -> list[tuple[int, str]]:
@@ -192,9 +196,14 @@ class SQLite:
     def scrub(self, *, thorough: bool = False) -> list[str]:
         with self._lock, self._translated():
             self.rows("INSERT INTO postings (postings) VALUES ('optimize')")  # until then, it only notes a deletion
-            self._connection.executescript(_REWRITE if thorough else "PRAGMA incremental_vacuum")
+            if thorough:
+                self._connection.executescript(_REWRITE)
+            else:
+                self._connection.executescript("PRAGMA incremental_vacuum")
             busy = self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
-        return [f"{self.location} and its log, while another process is reading: run this again"] * busy
+        if busy:
+            return [f"{self.location} and its log, while another process is reading: run this again"]
+        return []
 
     def close(self) -> None:
         with self._lock:

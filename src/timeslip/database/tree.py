@@ -7,6 +7,7 @@ one, so a timeline is a few ranges of keys, and the primary key settles any race
 import os
 import re
 import zlib
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from time import time as now
@@ -22,9 +23,8 @@ _DEPTH = (1 << DEPTH_BITS) - 1
 COLUMNS = "key, id, parent, conversation, kind, number, base, time, tokens, total, body"
 _SEGMENTS = 1 << 29  # the index needs the other 34 bits of its keys
 _BATCH = 200
-_TIPS = f"""segments s JOIN entries e ON e.key = (
-    SELECT max(key) FROM entries WHERE key BETWEEN (s.id << {DEPTH_BITS}) AND ((s.id << {DEPTH_BITS}) | {_DEPTH})
-)"""
+IN_SEGMENT = f"BETWEEN (s.id << {DEPTH_BITS}) AND ((s.id << {DEPTH_BITS}) | {_DEPTH})"  # for a key and `segments s`
+_TIPS = f"segments s JOIN entries e ON e.key = (SELECT max(key) FROM entries WHERE key {IN_SEGMENT})"
 
 Range = tuple[int, int]  # the first and last key of a timeline's stay in one segment
 
@@ -42,11 +42,18 @@ class Branch:
 
     @property
     def size(self) -> int:
-        return self.last - (self.fork[1] if self.fork else -1)
+        if self.fork is None:
+            return self.last + 1
+        _, fork_depth = self.fork
+        return self.last - fork_depth
 
 
 def key_of(entry: Entry) -> int:
     return entry.segment << DEPTH_BITS | entry.depth
+
+
+def placeholders(values: Collection[object]) -> str:
+    return ", ".join("?" for _ in values)
 
 
 def _imported(conversation: int) -> str:
@@ -54,6 +61,12 @@ def _imported(conversation: int) -> str:
 
 
 class Tree:
+    """Every conversation's entries, as rows: finding one, walking a timeline, and the names that point at heads.
+
+    It knows nothing of views or of the index, which `Forest` adds. A read of a deleted conversation raises `NotFound`,
+    and of a damaged one `StoreError`. Writes go inside a transaction.
+    """
+
     def __init__(self, database: Database) -> None:
         self._db = database
 
@@ -81,16 +94,21 @@ class Tree:
             raise StoreError(f"{self._db.location} is damaged: entry {id.hex()} cannot be read ({error})") from error
 
     def get(self, id: str) -> Entry:
-        if isinstance(id, str) and re.fullmatch("[0-9a-f]{16}", id) and (found := self.many([id])):
-            return found[id]
-        meant = self.starting_with(id) if isinstance(id, str) else []
-        hint = f"; did you mean {meant[0]!r}?" if meant else ""
-        raise NotFound(f"no entry or run has the id {id!r} in {self._db.location}{hint}")
+        missing = f"no entry or run has the id {id!r} in {self._db.location}"
+        if isinstance(id, str):
+            if re.fullmatch("[0-9a-f]{16}", id) and (found := self.many([id])):
+                return found[id]
+            if meant := self.starting_with(id):
+                missing += f"; did you mean {meant[0]!r}?"
+        raise NotFound(missing)
 
     def many(self, ids: Collection[str]) -> dict[str, Entry]:
         wanted = [bytes.fromhex(id) for id in ids]
-        batches = (wanted[i : i + _BATCH] for i in range(0, len(wanted), _BATCH))
-        return {e.id: e for batch in batches for e in self._select(f"id IN ({','.join('?' * len(batch))})", batch)}
+        found: dict[str, Entry] = {}
+        for start in range(0, len(wanted), _BATCH):
+            batch = wanted[start : start + _BATCH]
+            found |= {entry.id: entry for entry in self._select(f"id IN ({placeholders(batch)})", batch)}
+        return found
 
     def at_key(self, key: int) -> Entry:
         if found := self._select("key = ?", [key]):
@@ -166,19 +184,11 @@ class Tree:
                 segment = self._new_segment()
                 self._db.rows("INSERT INTO segments VALUES (?, ?, ?)", [segment, conversation, key_of(parent)])
         entry = replace(entry, segment=segment, conversation=conversation)
-        ids = bytes.fromhex(entry.id), bytes.fromhex(parent.id) if parent else None
-        content = (
-            codec.kind_of(entry),
-            entry.number,
-            entry.base,
-            entry.time,
-            entry.tokens,
-            entry.total,
-            codec.pack(codec.content_of(entry)),
-        )
-        sql = f"INSERT INTO entries ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-        self._db.rows(sql, [key_of(entry), *ids, conversation, *content])
-        self._db.wrote(ids[0])
+        id, parent_id = bytes.fromhex(entry.id), bytes.fromhex(parent.id) if parent else None
+        row = [key_of(entry), id, parent_id, conversation, codec.kind_of(entry), entry.number, entry.base, entry.time]
+        row += [entry.tokens, entry.total, codec.pack(codec.content_of(entry))]
+        self._db.rows(f"INSERT INTO entries ({COLUMNS}) VALUES ({placeholders(row)})", row)
+        self._db.wrote(id)
         return entry
 
     def _new_segment(self) -> int:
@@ -195,7 +205,9 @@ class Tree:
         last: int | None = key_of(head)
         while last is not None and last & _DEPTH >= since:
             fork = self._fork_of(last >> DEPTH_BITS)
-            first_depth = max(since, 0 if fork is None else (fork & _DEPTH) + 1)
+            first_depth = since
+            if fork is not None:
+                first_depth = max(since, (fork & _DEPTH) + 1)
             ranges.append((last & ~_DEPTH | first_depth, last))
             last = fork
         return ranges[::-1]
@@ -207,11 +219,15 @@ class Tree:
     def scan(self, first: int, last: int, kinds: Sequence[str] = ()) -> Iterator[Entry]:
         """Entries of one segment. They are read in batches, so it raises `NotFound` if a deletion came in between."""
         segment = first >> DEPTH_BITS
-        only = f"AND kind IN ({','.join('?' * len(kinds))})" if kinds else ""
+        only = ""
+        if kinds:
+            only = f"AND kind IN ({placeholders(kinds)})"
         while first <= last:
             batch = self._select(f"key BETWEEN ? AND ? {only} ORDER BY key LIMIT {_BATCH}", [first, last, *kinds])
             yield from batch
-            first = key_of(batch[-1]) + 1 if len(batch) == _BATCH else last + 1
+            if len(batch) < _BATCH:
+                break
+            first = key_of(batch[-1]) + 1
         self.require(segment)
 
     def page(self, segment: int, depth: int, size: int) -> Iterator[Entry]:
@@ -245,17 +261,17 @@ class Tree:
         for (first, last), (other_first, other_last) in zip(self.lineage(a), self.lineage(b), strict=False):
             if first == other_first:
                 shared = min(last, other_last)
-        return None if shared is None else self.at_key(shared)
+        if shared is None:
+            return None
+        return self.at_key(shared)
 
     def message(self, head: Entry, number: int) -> Entry:
         """The timeline's message with this number, found by bisection: numbers never fall along a timeline."""
         if isinstance(number, bool) or not 1 <= number <= head.number:
             raise NotFound(f"there is no message {number}: this timeline has {head.number}")
-        low, high = next(span for span in self.lineage(head, since=number) if self.number_at(span[1]) >= number)
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (low, middle) if self.number_at(middle) >= number else (middle + 1, high)
-        return self.at_key(low)
+        ranges = self.lineage(head, since=number)
+        keys = next(range(first, last + 1) for first, last in ranges if self.number_at(last) >= number)
+        return self.at_key(keys.start + bisect_left(keys, number, hi=len(keys) - 1, key=self.number_at))
 
     def conversations(self) -> list[tuple[int, int]]:
         """Each conversation's number and the key of its newest entry, newest first."""
@@ -278,9 +294,8 @@ class Tree:
         return max(times, default=None)
 
     def segments(self, conversation: int) -> list[int]:
-        return [
-            id for (id,) in self._db.rows("SELECT id FROM segments WHERE conversation = ? ORDER BY id", [conversation])
-        ]
+        rows = self._db.rows("SELECT id FROM segments WHERE conversation = ? ORDER BY id", [conversation])
+        return [id for (id,) in rows]
 
     def everything(self, conversation: int, *, kinds: Sequence[str] = ()) -> Iterator[Entry]:
         """The whole tree, parents before their children."""
@@ -328,19 +343,21 @@ class Tree:
     def names(self, conversation: int) -> dict[str, str]:
         """Each of its names, with the id of that head."""
         sql = f"""
-            SELECT h.name, e.id FROM segments s
-            JOIN heads h ON h.entry BETWEEN (s.id << {DEPTH_BITS}) AND ((s.id << {DEPTH_BITS}) | {_DEPTH})
+            SELECT h.name, e.id FROM segments s JOIN heads h ON h.entry {IN_SEGMENT}
             JOIN entries e ON e.key = h.entry WHERE s.conversation = ?
         """
         return {name: id.hex() for name, id in sorted(self._db.rows(sql, [conversation]))}
 
     def names_like(self, part: str, limit: int) -> list[str]:
         sql = "SELECT name FROM heads WHERE replace(lower(name), lower(?), '') != lower(name) ORDER BY name LIMIT ?"
-        return [name for (name,) in self._db.rows(sql, [part, limit])] if part.isprintable() else []
+        if not part.isprintable():
+            return []
+        return [name for (name,) in self._db.rows(sql, [part, limit])]
 
     def named(self, name: str) -> Entry | None:
-        rows = self._db.rows("SELECT entry FROM heads WHERE name = ?", [name]) if name.isprintable() else []
-        return self.at_key(rows[0][0]) if rows else None
+        if name.isprintable() and (rows := self._db.rows("SELECT entry FROM heads WHERE name = ?", [name])):
+            return self.at_key(rows[0][0])
+        return None
 
     def put(self, name: str, entry: Entry) -> None:
         """Point a name at an entry, wherever it was."""

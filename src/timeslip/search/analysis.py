@@ -91,7 +91,9 @@ def passages(text: str) -> list[Analysed]:
         ahead = text[start : start + _PASSAGE_BYTES]
         size = max(_FEWEST_CHARACTERS, _PASSAGE_BYTES * len(ahead) // len(ahead.encode("utf-8", "replace")))
         left = len(text) - start
-        end = cut(text, start, left * 2 // 3 if size < left < size * 3 // 2 else size)  # leave no scrap at the end
+        if size < left < size * 3 // 2:
+            size = left * 2 // 3  # leave no scrap at the end
+        end = cut(text, start, size)
         parts, forms = _analyse(text[start:end])
         if text[start:end].strip():
             found.append(Analysed(start, end, Counter(parts + forms), max(1, len(parts))))

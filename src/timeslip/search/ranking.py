@@ -107,7 +107,10 @@ class Ranking:
                     if holder - step in own and gain * share > loans.get(holder - step, 0):
                         loans[holder - step] = gain * share
             for position, loan in loans.items():
-                lent[position] += loan * (_IF_HELD if position in gains else 1)
+                if position in gains:
+                    lent[position] += loan * _IF_HELD
+                else:
+                    lent[position] += loan
         for position in positions:
             yield own[position] + lent[position] * min(1, _SHORT / lengths.get(position, _SHORT)) ** 2, position
 

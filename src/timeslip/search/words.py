@@ -70,9 +70,12 @@ def folded(text: str) -> str:
 def whole_words(phrase: str) -> "regex.Pattern[str]":
     """Finds the phrase in `folded` text, but not `80` inside `8080`."""
     wanted = folded(phrase)
-    before = f"(?<!{_LETTER})" if regex.match(f"(?V1){_LETTER}", wanted[:1]) else ""
-    after = f"(?!{_LETTER})" if regex.match(f"(?V1){_LETTER}", wanted[-1:]) else ""
-    return regex.compile(f"(?V1){before}{regex.escape(wanted)}{after}")
+    pattern = regex.escape(wanted)
+    if regex.match(f"(?V1){_LETTER}", wanted[:1]):
+        pattern = f"(?<!{_LETTER}){pattern}"
+    if regex.match(f"(?V1){_LETTER}", wanted[-1:]):
+        pattern += f"(?!{_LETTER})"
+    return regex.compile(f"(?V1){pattern}")
 
 
 def _stem(word: str) -> str:
@@ -105,7 +108,9 @@ def word_terms(word: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
             # `1,234.50` is `1234,5`, and holds `1234`; but `1.5` is not `15`.
             whole = _PUNCTUATION.sub("", number[1])[:_LONGEST_TERM]
             parts += (piece[:_LONGEST_TERM] for piece in _PUNCTUATION.split(name))
-            forms += [f"{whole}d{number[3].rstrip('0')[:_LONGEST_TERM]}", *([whole] if number[2] else [])]
+            forms.append(f"{whole}d{number[3].rstrip('0')[:_LONGEST_TERM]}")
+            if number[2]:  # it has a thousands separator
+                forms.append(whole)
             continue
         if name:
             _take_apart(name, 0, parts, forms)

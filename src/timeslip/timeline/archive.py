@@ -102,7 +102,9 @@ class Search:
         known = any(posting >> LENGTH_BITS not in self._asker for level in found.values() for posting in level)
         if len(term) < _SHORTEST_PREFIX or (known and not _HASH.fullmatch(term)):
             return found
-        return self._index.beginning_with(term[: max(_SHORTEST_PREFIX, len(term) - 2)] if term.isalpha() else term)
+        if term.isalpha():
+            term = term[: max(_SHORTEST_PREFIX, len(term) - 2)]  # without what may be its ending
+        return self._index.beginning_with(term)
 
     def _window(self, before: int | None, after: int | None) -> range:
         head = self._head
@@ -110,27 +112,32 @@ class Search:
         for name, number in (("before", before), ("after", after)):
             if number is not None and (isinstance(number, bool) or not isinstance(number, int) or number < 0):
                 raise InvalidInput(f"{name} is a message's number, not {number!r}")
+        if before == 0 or (after and after > head.number):
+            return range(0)
         if after:
-            start = self._index.positions(self._tree.message(head, after)).stop if after <= head.number else stop
-        if before is not None and before <= head.number:
-            stop = self._index.positions(self._tree.message(head, before)).start if before else 0
+            start = self._index.positions(self._tree.message(head, after)).stop
+        if before and before <= head.number:
+            stop = self._index.positions(self._tree.message(head, before)).start
         return range(start, stop)
 
     def _holding(self, phrase: str) -> set[int]:
         """The index narrows the passages down, and their text decides."""
         from timeslip.search.words import folded, whole_words
 
-        candidates: set[int] | None = None
+        near_each_term = []
         for term in required_terms(phrase):
             holders = {posting >> LENGTH_BITS for found in self._index.postings(term).values() for posting in found}
             holders |= {position - 1 for position in holders if position}  # it may begin in the passage before
-            candidates = holders if candidates is None else candidates & holders
+            near_each_term.append(holders)
+        candidates: Collection[int] = range(self._index.corpus.passages)
+        if near_each_term:
+            candidates = set.intersection(*near_each_term)
         wanted, held = whole_words(phrase), set()
 
         def holds(text: str) -> bool:
             return any(wanted.search(folded(reading)) for reading in {text, unescaped(text)})
 
-        for position in range(self._index.corpus.passages) if candidates is None else candidates:
+        for position in candidates:
             entry, start, stop = self._place(position)
             reach = cut(entry.text, stop, 6 * len(phrase) + 60)
             if holds(entry.text[start:stop]):
@@ -154,8 +161,13 @@ class Search:
             rarest, *others = sorted([self._anywhere, *(gains[term] for term in held)], key=len)
             newest_first = (p for p in sorted(rarest, reverse=True) if p not in self._asker)
             last = next((p for p in newest_first if all(p in other for other in others)), None)
-            self._latest[held] = 0 if last is None else self._tree.number_at(self._index.place(last)[0])
-        return self._latest[held] if self._latest[held] > entry.number else None
+            self._latest[held] = 0
+            if last is not None:
+                key, _, _ = self._index.place(last)
+                self._latest[held] = self._tree.number_at(key)
+        if self._latest[held] > entry.number:
+            return self._latest[held]
+        return None
 
     @cached_property
     def _view(self) -> View:
@@ -200,11 +212,9 @@ def _in_view(view: View, entry: Entry, start: int, stop: int) -> bool:
 
 def allowance(view: View) -> int:
     """The tokens in a page, and in one answer from the model's recall tool."""
-    return (
-        _LARGEST_PAGE
-        if view.setup.budget is None
-        else max(16, min(_LARGEST_PAGE, (view.setup.budget - view.overhead) // 4))
-    )
+    if view.setup.budget is None:
+        return _LARGEST_PAGE
+    return max(16, min(_LARGEST_PAGE, (view.setup.budget - view.overhead) // 4))
 
 
 def read(entry: Entry, page: int, view: View) -> Page:

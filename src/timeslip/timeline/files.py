@@ -12,12 +12,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from timeslip import folders
 from timeslip.core.entries import Entry, Setup, Snapshot
 from timeslip.database.sqlite import SQLite
 from timeslip.errors import InvalidInput, NotFound, TimeslipError, TimeslipWarning, WorkspaceError
 from timeslip.timeline.forest import Forest
 from timeslip.workspace import restoring, temporary
-from timeslip.workspace.repository import Repository, home
+from timeslip.workspace.repository import Repository
 from timeslip.workspace.snapshots import FileChange, Snapshots, checked
 
 FAILED = "failed"  # in place of a snapshot's id, so that an older one is never taken for this moment's
@@ -111,7 +112,7 @@ def is_snapshot(files: str | None) -> bool:
 
 def why_missing(workspace: str | Path, snapshot: str, entry: str) -> str:
     return (
-        f"the snapshot {snapshot} of {workspace}, at entry {entry}, is missing from {home()}: "
+        f"the snapshot {snapshot} of {workspace}, at entry {entry}, is missing from {folders.snapshots()}: "
         "it was freed by another copy of this store, removed, or taken on another machine"
     )
 
@@ -150,7 +151,11 @@ def patch(forest: Forest, a: Entry, b: Entry) -> str:
 
 
 class Restore:
-    """Making one saves the present, and touches nothing. `preview` is what `apply` will do."""
+    """One restore of a workspace to the files at an entry, in two steps, so that a person can be asked between them.
+
+    Making it saves the present and touches nothing; `preview` says what would change. The caller records the present
+    with `going_back.save_present`, and only then calls `apply`, so an interrupted restore can always be undone.
+    """
 
     def __init__(
         self, forest: Forest, to: Entry, paths: Sequence[str | os.PathLike[str]] = (), *, keep: bool = True
@@ -165,7 +170,9 @@ class Restore:
             raise WorkspaceError(f"the workspace {workspace} is gone: make that folder again, and then restore")
         if checked(workspace) != workspace:
             raise WorkspaceError(f"the workspace {workspace} is now a link to another folder")
-        undone = to.body if isinstance(to.body, Snapshot) else Snapshot(to.id)
+        undone = Snapshot(to.id)
+        if isinstance(to.body, Snapshot):  # then this is the undoing of an earlier restore
+            undone = to.body
         given = [os.fspath(path) for path in paths] or undone.paths
         self._conversation, self._database = root_id(forest, to), forest.database
         kept_for = self._conversation if keep else None

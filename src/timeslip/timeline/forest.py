@@ -103,7 +103,9 @@ class Forest:
         """The view at `entry`, given the view at its parent."""
         if isinstance(entry.body, Said):
             return view.push(entry.id, entry.body, entry.trace)
-        return self._stored_view(entry) if entry.base == entry.depth else view
+        if entry.base == entry.depth:  # an edit
+            return self._stored_view(entry)
+        return view
 
     def step(self, parent: Entry, entry: Entry) -> None:
         """For a walk through many entries in order: remember this one's view, made from its parent's."""
@@ -118,7 +120,9 @@ class Forest:
         """What the model saw when it wrote this entry; for any other entry, what it would see next."""
         if isinstance(entry.body, Aside):
             return self._stored_view(entry)
-        return self.point(self.tree.get(entry.trace.at) if entry.trace else entry).view
+        if entry.trace:
+            entry = self.tree.get(entry.trace.at)
+        return self.point(entry).view
 
     def remember(self, point: Point, instead_of: Point | None) -> None:
         with self._lock:

@@ -17,21 +17,22 @@ class Rewound:
 
 
 def rewind(head: Head, to: Entry, note: str | None, restore: Restore | None) -> Rewound:
+    if restore is None:
+        with head.writing():
+            effects = head.rewind(to, note)
+        return Rewound(head.entry.id, effects)
     with head.writing():
-        undo = save_present(head.forest, restore, head.entry) if restore else None
+        undo = save_present(head.forest, restore, head.entry)
         effects = head.rewind(to, note)
-    return Rewound(head.entry.id, effects, restore.apply(undo) if restore else None)
+    return Rewound(head.entry.id, effects, restore.apply(undo))
 
 
 def save_present(forest: Forest, restore: Restore, after: Entry | None = None) -> str | None:
     """Record the files that `restore` will replace, in an entry that follows `after` or else the newest one."""
     if not restore.preview.changes:
         return None
-    for entry in (after or forest.tree.newest(restore.to.conversation), restore.to):
-        head = Head(forest, forest.point(entry))
-        if (
-            head.view.setup.workspace == str(restore.snapshots.workspace)
-            and entry.conversation == restore.to.conversation
-        ):
-            break
+    head = Head(forest, forest.point(after or forest.tree.newest(restore.to.conversation)))
+    same_workspace = head.view.setup.workspace == str(restore.snapshots.workspace)
+    if not same_workspace or head.entry.conversation != restore.to.conversation:
+        head = Head(forest, forest.point(restore.to))
     return head.write(restore.record, snapshot=restore.present).id

@@ -4,13 +4,15 @@ import os
 from collections.abc import Sequence
 
 from timeslip.core.entries import Entry
-from timeslip.database.tree import key_of
+from timeslip.database.tree import key_of, placeholders
 from timeslip.timeline.forest import Forest
 
 _BATCH = 200
 
 
 class Marks:
+    """How a client that resends its whole history finds its place again, in any process that shares the store."""
+
     def __init__(self, forest: Forest) -> None:
         self._tree = forest.tree
         self._database = database = forest.database
@@ -25,7 +27,7 @@ class Marks:
         """The last of `hashes` to have a mark, and its entry."""
         for stop in range(len(hashes), 0, -_BATCH):
             batch = hashes[max(0, stop - _BATCH) : stop]
-            sql = f"SELECT hash, entry FROM marks WHERE hash IN ({','.join('?' * len(batch))})"
+            sql = f"SELECT hash, entry FROM marks WHERE hash IN ({placeholders(batch)})"
             found = dict(self._database.rows(sql, batch))
             for hash in reversed(batch):
                 if hash in found:

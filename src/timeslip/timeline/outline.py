@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from timeslip.core import entries, wording
-from timeslip.core.entries import Entry, RunEnd, Said, Trace
+from timeslip.core.entries import SHORT_ID, Entry, RunEnd, Said, Trace
 from timeslip.core.message import Format, Json
 from timeslip.core.text import one_line
 from timeslip.core.view import View
@@ -68,13 +68,17 @@ def outline(forest: Forest, conversation: int) -> list[Node]:
 
 
 def kind(entry: Entry) -> str:
-    return entry.speaker if isinstance(entry.body, Said) else kind_of(entry)
+    if isinstance(entry.body, Said):
+        return entry.speaker
+    return kind_of(entry)
 
 
 def summary(entry: Entry) -> str:
     match entry.body:
-        case entries.Setup(format, budget, model=model):
-            return f"{model or format}, " + (f"budget {budget:,}" if budget else "no budget")
+        case entries.Setup(format, budget, model=model) if budget:
+            return f"{model or format}, budget {budget:,}"
+        case entries.Setup(format, model=model):
+            return f"{model or format}, no budget"
         case entries.Fold(note, first, last, saved):
             return f"{wording.numbers(first, last)}, {saved:,} tokens won back: {note}"
         case entries.Eviction(saved):
@@ -88,9 +92,11 @@ def summary(entry: Entry) -> str:
         case entries.Aside(reply):
             return reply
         case entries.Snapshot(before):
-            return f"the files before a restore to {before[:8]}"
-        case RunEnd(stop, agent, _, error):
-            return f"{agent}: {stop}" + (f": {error}" if error else "")
+            return f"the files before a restore to {before[:SHORT_ID]}"
+        case RunEnd(stop, agent, _, error) if error:
+            return f"{agent}: {stop}: {error}"
+        case RunEnd(stop, agent):
+            return f"{agent}: {stop}"
     return entry.text
 
 
@@ -114,15 +120,18 @@ def view_at(forest: Forest, entry: Entry, *, sent: bool = True) -> tuple[View, T
         if isinstance(traced.body, RunEnd):
             traced = entry
             break
-    trace = traced.trace if sent else None
-    return forest.seen(traced) if trace else forest.point(entry).view, trace
+    if sent and traced.trace:
+        return forest.seen(traced), traced.trace
+    return forest.point(entry).view, None
 
 
 def request_at(forest: Forest, entry: Entry, *, sent: bool = True) -> Request:
     view, trace = view_at(forest, entry, sent=sent)
     rendering = Rendering(view)
     redacted = trace is not None and trace.digest == entries.REDACTED
-    exact = rendering.digest == trace.digest if trace and trace.digest and not redacted else None  # an import has none
+    exact = None
+    if trace and trace.digest and not redacted:  # an import has no digest
+        exact = rendering.digest == trace.digest
     return Request(
         entry.id, view.setup.format, rendering.request(), view.tokens, view.setup.budget, trace, exact, redacted
     )
@@ -157,14 +166,17 @@ class Difference:
 def compare(forest: Forest, a: Entry, b: Entry) -> Difference:
     fork = forest.tree.fork(a, b)
     first, second = forest.point(a).view, forest.point(b).view
+    fork_id, shared_messages, since = None, 0, 0
+    if fork:
+        fork_id, shared_messages, since = fork.id, fork.number, fork.depth + 1
 
     def side(head: Entry, tokens: int) -> Side:
-        later = forest.tree.walk(head, since=fork.depth + 1 if fork else 0, kinds=["message", "fold", "rewind", "pin"])
+        later = forest.tree.walk(head, since=since, kinds=["message", "fold", "rewind", "pin"])
         return Side(head.id, tokens, [Line(e.id, kind(e), e.number, summary(e)) for e in later])
 
     return Difference(
-        fork.id if fork else None,
-        fork.number if fork else 0,
+        fork_id,
+        shared_messages,
         side(a, first.tokens),
         side(b, second.tokens),
         differing(vars(first.setup), vars(second.setup)),

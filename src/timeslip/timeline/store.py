@@ -71,11 +71,14 @@ class Store:
         workspace: str | os.PathLike[str] | Keep | None = KEEP,
     ) -> Timeline:
         """Open a named head, or create it with the defaults of `start`. Options that are given replace its own."""
-        folder = workspace if workspace is KEEP else files.adopt(self._forest, workspace)
+        if workspace is not KEEP:
+            folder = files.adopt(self._forest, workspace)
 
         def setup(old: Setup) -> Setup:
             new = amended(old, budget, system_prompt, tools, format)
-            return new if folder is KEEP else replace(new, workspace=folder)
+            if workspace is KEEP:
+                return new
+            return replace(new, workspace=folder)
 
         return Timeline(open_named(self._forest, name, setup))
 
@@ -86,7 +89,9 @@ class Store:
         snapshot, and `WorkspaceError`, saying how to finish or undo it, if it had to stop.
         """
         restore = Restore(self._forest, self._forest.tree.get(id), paths, keep=not dry_run)
-        return restore.preview if dry_run else restore.apply(going_back.save_present(self._forest, restore))
+        if dry_run:
+            return restore.preview
+        return restore.apply(going_back.save_present(self._forest, restore))
 
     def redact(self, text: str, *, dry_run: bool = False) -> Redacted:
         """Replace a leaked secret with "[redacted]" in every conversation, and wipe its traces from the store.
@@ -146,8 +151,11 @@ def _process_store() -> Store:
 
 def given_or_default(store: Store | str | os.PathLike[str] | None) -> Store:
     """The default is `TIMESLIP_STORE`, or else one in-memory store for the process."""
-    location = store if store is not None else os.environ.get("TIMESLIP_STORE") or _process_store()
-    return location if isinstance(location, Store) else open(location)
+    if store is None:
+        store = os.environ.get("TIMESLIP_STORE") or _process_store()
+    if isinstance(store, Store):
+        return store
+    return open(store)
 
 
 def forest_of(store: Store) -> Forest:

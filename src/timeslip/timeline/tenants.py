@@ -3,7 +3,7 @@
 from itertools import islice
 
 from timeslip.core.entries import Entry, RunEnd, Setup
-from timeslip.database.tree import DEPTH_BITS, Tree
+from timeslip.database.tree import IN_SEGMENT, Tree
 from timeslip.timeline.forest import Forest
 
 # The names under which these doors close a turn. Stores hold them, so they cannot change.
@@ -58,9 +58,5 @@ class _OwnTree(Tree):
 
     def _has_marks(self, conversation: int) -> bool:
         """Only the proxy and the adapters leave marks."""
-        sql = f"""
-            SELECT 1 FROM segments s
-            JOIN marks m ON m.entry >= (s.id << {DEPTH_BITS}) AND m.entry < ((s.id + 1) << {DEPTH_BITS})
-            WHERE s.conversation = ? LIMIT 1
-        """
+        sql = f"SELECT 1 FROM segments s JOIN marks m ON m.entry {IN_SEGMENT} WHERE s.conversation = ? LIMIT 1"
         return bool(self._db.rows(sql, [conversation]))

@@ -97,7 +97,10 @@ class Timeline:
         """
         head = self._head
         with head.writing():
-            return head.fold(head.span(head.locate(after), None if through is None else head.locate(through)), note).id
+            start, end = head.locate(after), None
+            if through is not None:
+                end = head.locate(through)
+            return head.fold(head.span(start, end), note).id
 
     def rewind(self, to: str | int, *, note: str | None = None, restore_files: bool = False) -> Rewound:
         """Move the head to another entry of this conversation, bringing nothing but `note`. The old branch stays.
@@ -106,7 +109,8 @@ class Timeline:
         """
         head = self._head
         target = head.locate(to) if isinstance(to, int) else head.forest.tree.get(to)
-        return going_back.rewind(head, target, note, Restore(head.forest, target) if restore_files else None)
+        restore = Restore(head.forest, target) if restore_files else None
+        return going_back.rewind(head, target, note, restore)
 
     def pin(self, id: str | int) -> None:
         """Keep a message in view, whole, from now on. If it has left, it comes back."""
@@ -176,7 +180,9 @@ def amended(
     """`setup` with a caller's options, checked."""
     if format is not KEEP and format != setup.format:
         old, new = protocol(setup.format).messages, protocol(format).messages
-        specs = [old.read_tool(tool) for tool in setup.tools] if tools is KEEP else []
+        specs = []
+        if tools is KEEP:
+            specs = [old.read_tool(tool) for tool in setup.tools]
         if None in specs:
             raise InvalidInput(f"a tool in the setup has no form in the {format} format: give tools= as well")
         tool_list = [new.write_tool(spec) for spec in specs if spec]

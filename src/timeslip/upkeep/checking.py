@@ -7,18 +7,15 @@ from dataclasses import dataclass, field
 
 from timeslip.core.entries import REDACTED
 from timeslip.database import index
-from timeslip.database.tree import Branch
+from timeslip.database.tree import DEPTH_BITS, IN_SEGMENT, Branch
 from timeslip.errors import TimeslipError
 from timeslip.formats.render import Rendering
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
 
 _DANGLING = "SELECT count(*) FROM {} WHERE NOT EXISTS (SELECT 1 FROM entries e WHERE e.key = entry)"
-_ORPHANS = "SELECT count(*) FROM entries WHERE (key >> 32) NOT IN (SELECT id FROM segments)"
-_EMPTY = """
-    SELECT count(*) FROM segments s
-    WHERE NOT EXISTS (SELECT 1 FROM entries WHERE key BETWEEN (s.id << 32) AND ((s.id + 1) << 32) - 1)
-"""
+_ORPHANS = f"SELECT count(*) FROM entries WHERE (key >> {DEPTH_BITS}) NOT IN (SELECT id FROM segments)"
+_EMPTY = f"SELECT count(*) FROM segments s WHERE NOT EXISTS (SELECT 1 FROM entries WHERE key {IN_SEGMENT})"
 _COUNTS = {
     "names that lead nowhere": _DANGLING.format("heads"),
     "marks that lead nowhere": _DANGLING.format("marks"),
@@ -74,7 +71,9 @@ def _snapshots(forest: Forest, workspace: str, entries: dict[str, str], found: C
 
 
 def _branch(forest: Forest, branch: Branch, found: Checked, named: _Named) -> Iterator[str]:
-    parent = forest.tree.at(*branch.fork) if branch.fork else None
+    parent = None
+    if branch.fork:
+        parent = forest.tree.at(*branch.fork)
     for entry in forest.tree.segment(branch.segment):
         found.entries += 1
         if not entry.follows(parent):
@@ -87,7 +86,8 @@ def _branch(forest: Forest, branch: Branch, found: Checked, named: _Named) -> It
                 found.requests += 1
                 if Rendering(forest.seen(entry)).digest != entry.trace.digest:
                     yield f"the request at entry {entry.id} does not match its digest"
-            forest.step(parent, entry) if parent else forest.point(entry)
+            if parent:
+                forest.step(parent, entry)
             workspace = forest.point(entry).view.setup.workspace
             if workspace and entry.files and files.is_snapshot(entry.files):
                 named[workspace].setdefault(entry.files, entry.id)

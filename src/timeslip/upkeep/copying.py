@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 
 from timeslip.database import index
 from timeslip.database.database import Database
-from timeslip.database.tree import COLUMNS, Tree
+from timeslip.database.tree import COLUMNS, Tree, placeholders
 from timeslip.errors import InvalidInput
 
 _BATCH = 200
@@ -36,11 +36,11 @@ def copy(source: Database, target: Database, *, within: AbstractContextManager[N
 def _copy_rows(source: Database, target: Database) -> None:
     target.rows("DELETE FROM settings")
     for table, (columns, last) in _TABLES.items():
-        key, places = columns.partition(",")[0], ", ".join("?" for _ in columns.split(","))
-        while rows := source.rows(
-            f"SELECT {columns} FROM {table} WHERE {key} > ? ORDER BY {key} LIMIT {_BATCH}", [last]
-        ):
-            target.write_many(f"INSERT INTO {table} ({columns}) VALUES ({places})", rows)
+        names = columns.split(", ")
+        key = names[0]
+        select = f"SELECT {columns} FROM {table} WHERE {key} > ? ORDER BY {key} LIMIT {_BATCH}"
+        while rows := source.rows(select, [last]):
+            target.write_many(f"INSERT INTO {table} ({columns}) VALUES ({placeholders(names)})", rows)
             last = rows[-1][0]
     target.segments_were_copied()
 

@@ -3,16 +3,14 @@
 import os
 from pathlib import Path
 
+from timeslip import folders
 from timeslip.errors import StoreError
 
 SUFFIX = ".timeslip"
 
 
 def folder() -> Path:
-    import platformdirs
-
-    root = os.environ.get("TIMESLIP_CACHE") or platformdirs.user_cache_dir("timeslip", appauthor=False)
-    return Path(os.path.realpath(os.path.expanduser(root)), "documents")
+    return Path(os.path.realpath(folders.cache()), "documents")
 
 
 def entries() -> list[Path]:

@@ -5,8 +5,9 @@ from collections.abc import Collection
 from itertools import groupby, islice
 from operator import attrgetter
 
-from timeslip.core.entries import Entry, RunEnd
+from timeslip.core.entries import Entry, RunEnd, Said, derived_id
 from timeslip.database.database import SEVERAL
+from timeslip.database.tree import Tree
 from timeslip.errors import InvalidInput
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
@@ -25,7 +26,7 @@ def _is_idle(forest: Forest, conversation: int, before: float) -> bool:
 
 def conversation_to_delete(forest: Forest, entry: Entry) -> int:
     """Raises `InvalidInput` if it may hold other chats than the entry's, unless the entry is its root."""
-    if entry.parent and _may_hold_several_chats(forest, entry.conversation):
+    if entry.parent and _may_hold_several_chats(forest.tree, entry.conversation):
         root = files.root_id(forest, entry)
         raise InvalidInput(
             f"{entry.id} is in a conversation that may hold several chats, which opened with the same words: "
@@ -34,14 +35,17 @@ def conversation_to_delete(forest: Forest, entry: Entry) -> int:
     return entry.conversation
 
 
-def _may_hold_several_chats(forest: Forest, conversation: int) -> bool:
-    """Whether it has no name, and branches, and the proxy answered its first request more than once."""
-    tree = forest.tree
-    branches = tree.branches(conversation)
-    if len(branches) < 2 or tree.names(conversation):
+def _may_hold_several_chats(tree: Tree, conversation: int) -> bool:
+    """With no name and no ids to go by, the proxy and an import know a chat only by how it opens."""
+    if tree.names(conversation):
         return False
+    return _opening_was_answered_twice(tree, conversation) or _is_an_import_that_forks_early(tree, conversation)
+
+
+def _opening_was_answered_twice(tree: Tree, conversation: int) -> bool:
+    """Two chats that got the same answer share one branch, until both have gone on."""
     first_answers: set[str] = set()
-    for branch in branches:
+    for branch in tree.branches(conversation):
         answers = filter(_is_a_proxied_answer, tree.walk(tree.get(branch.id), kinds=["run"]))
         for _, same_request in islice(groupby(answers, key=attrgetter("number")), 1):
             first_answers.update(answer.id for answer in same_request)
@@ -53,13 +57,28 @@ def _is_a_proxied_answer(entry: Entry) -> bool:
     return isinstance(end, RunEnd) and end.agent == "proxy" and end.stop not in ("error", "cancelled")
 
 
+def _is_an_import_that_forks_early(tree: Tree, conversation: int) -> bool:
+    """Whether its source gave the messages no ids, and two branches part before the second prompt."""
+    forks = [branch.fork for branch in tree.branches(conversation) if branch.fork]
+    if not forks:
+        return False
+    root, first = tree.at(conversation, 0), tree.at(conversation, 1)
+    if not isinstance(first.body, Said) or first.id != derived_id(root.id, "", first.body.message.raw):
+        return False
+    for fork in forks:
+        shared = tree.walk(tree.at(*fork), kinds=["message"])
+        prompts = (entry for entry in shared if entry.speaker == "user")
+        if len(list(islice(prompts, 2))) < 2:
+            return True
+    return False
+
+
 def delete(forest: Forest, conversations: Collection[int], *, before: float = math.inf) -> int:
     """With every branch, name and snapshot. The store goes first: a snapshot too many harms nobody.
 
     Any that was written to or imported at `before` or later is spared. Returns the number deleted.
     """
-    with forest.database.transaction():
-        forest.database.lock(SEVERAL)
+    with forest.transaction(SEVERAL):
         doomed = []
         for conversation in sorted(set(conversations)):
             forest.database.lock(conversation)

@@ -30,20 +30,22 @@ def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted
     database, tree = forest.database, forest.tree
     found, alike = _search(forest, secret)
     entries, heads, workspaces = 0, [], set()
-    with database.transaction(keep=not dry_run):
-        database.lock(SEVERAL)
+    with forest.transaction(SEVERAL, keep=not dry_run):
         for number in sorted(filter(tree.segments, found)):  # unless it has just been deleted
             database.lock(number)
             heads.append(tree.newest(number).id)
             for entry, held in _rewritten(forest, number, secret):
                 tree.overwrite(entry)
-                entries += held
+                if held:
+                    entries += 1
             for name, id in tree.names(number).items():
-                tree.rename(name, f"{secret.masked(name)[:180]} {id}" if secret.masked(name) != name else name)
+                if secret.masked(name) != name:
+                    tree.rename(name, f"{secret.masked(name)[:180]} {id}")
             index.remove(database, number, tree.segments(number))
             for entry in tree.everything(number):
                 index.add(database, entry)
-                workspaces |= {entry.body.workspace} if isinstance(entry.body, Setup) else set()
+                if isinstance(entry.body, Setup) and entry.body.workspace:
+                    workspaces.add(entry.body.workspace)
         if found:
             tree.revise()
     forest.refresh()
@@ -55,7 +57,7 @@ def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted
         *(
             f"the path, files and snapshots of {secret.masked(workspace)}: to free the snapshots, "
             "delete the conversation here and in any copy of the store"
-            for workspace in sorted(filter(None, workspaces))
+            for workspace in sorted(workspaces)
         ),
     ]
     if alike:
@@ -96,7 +98,7 @@ def _masked(content: Json, secret: Secret, *, pieces: bool = True) -> Json:
         cut = pieces and (name in ("calls", "pointer", "trace") or bool(content.get("recalled")))
         return secret.masked(value, cut=cut, numbers=name in _THEIRS)
 
-    new = {name: value if name in _IDS + _PATHS else field(name, value) for name, value in content.items()}
+    new = content | {name: field(name, value) for name, value in content.items() if name not in _IDS + _PATHS}
     if view := content.get("view"):
         new["view"] = view | {name: field(name, view[name]) for name in ("table", "calls", "tail")}
     if inserted := content.get("inserted"):
@@ -134,8 +136,14 @@ def _rewritten(forest: Forest, conversation: int, secret: Secret) -> Iterator[tu
 
 
 def _without_thinking(item: Any, unsigned: set[str]) -> Any:
-    id, look = (item, {}) if isinstance(item, str) else item[:2]
-    return [id, look | {"thinking": False}] if id in unsigned else item
+    """A saved view's item is an id, or a list that begins with an id and a look."""
+    if isinstance(item, str):
+        id, look = item, {}
+    else:
+        id, look = item[:2]
+    if id in unsigned:
+        return [id, look | {"thinking": False}]
+    return item
 
 
 def _decoded(entry: Entry, content: Json) -> Entry:

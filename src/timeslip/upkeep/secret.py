@@ -52,6 +52,11 @@ def _rewrapped(text: str) -> re.Pattern[str] | None:
 
 
 class Secret:
+    """A text to redact, in every spelling that JSON, wrapping or paging may have given it.
+
+    A redaction asks `is_in` which conversations hold it, and rewrites those with `masked`.
+    """
+
     def __init__(self, text: str) -> None:
         if isinstance(text, str):
             text = _BYTE_ORDER_MARKS.sub("", text)
@@ -60,7 +65,9 @@ class Secret:
         self._text = text
         self._spellings = _spellings(text)
         self._rewrapped = _rewrapped(text)
-        sliced = self._spellings if len(text) >= LONG or "\n" in text.strip() else []
+        sliced = []
+        if len(text) >= LONG or "\n" in text.strip():
+            sliced = self._spellings
         # Padding and indentation are no part of a secret, nor is the line break before or after it. A stretch that
         # ended in a backslash could split an escape.
         self._stretches = {
@@ -72,7 +79,10 @@ class Secret:
         self._common = [spelling for part in _COMMON.findall(text) for spelling in _spellings(part)]
         self._signatures = _SIGNATURE.findall(text)
         # A view that fitted its budget must still fit, though a number may gain quotes.
-        self._mask = MASK if estimate(dumps(MASK) if text.isdecimal() else MASK) <= estimate(text) else _SHORT_MASK
+        written = dumps(MASK) if text.isdecimal() else MASK
+        self._mask = MASK
+        if estimate(written) > estimate(text):
+            self._mask = _SHORT_MASK
 
     def is_in(self, value: Any) -> bool:
         """Whether the value has this very secret, or a stretch of it, and not just another that is like it."""
@@ -125,9 +135,11 @@ class Secret:
         text = self._without_stretches(self._without_whole(text))
         for signature in self._signatures:
             text = text.replace(signature, mask)
-        # As it was given first: another spelling would take only its first line, and so hide the rest.
-        for spelling in dict.fromkeys([self._text, *self._spellings]) if cut else ():
-            text = _without_ends(_without_ends(text, spelling, mask)[::-1], spelling[::-1], mask[::-1])[::-1]
+        if cut:
+            # As it was given first: another spelling would take only its first line, and so hide the rest.
+            for spelling in dict.fromkeys([self._text, *self._spellings]):
+                text = _without_ends(text, spelling, mask)
+                text = _without_ends(text[::-1], spelling[::-1], mask[::-1])[::-1]  # endings that begin a line
         return text
 
     def _without_whole(self, text: str) -> str:
@@ -167,7 +179,9 @@ class Secret:
             return new
         string_or_number = rf'("(?:[^"\\]|\\.)*+")|[-\d.]*+(?:{re.escape(self._mask)}[-+\d.eE]*+)+'
         quoted = re.sub(string_or_number, lambda found: found[1] or f'"{found[0]}"', new)
-        return new if parse_arguments(quoted) is None else quoted
+        if parse_arguments(quoted) is None:
+            return new
+        return quoted
 
 
 def _without_ends(text: str, secret: str, mask: str) -> str:
@@ -175,8 +189,10 @@ def _without_ends(text: str, secret: str, mask: str) -> str:
     start = text.find(secret[:_SHORTEST_PIECE])
     while start >= 0:
         end = start + len(os.path.commonprefix([text[start : start + len(secret)], secret]))  # noqa: RUF071 - not paths
-        # Where the secret was cut at a line's end, the match may run on into the line after.
-        edge = end if text[end : end + 1] in ("", "\n", "…") else text.rfind("\n", start + _SHORTEST_PIECE, end)
+        edge = end
+        if text[end : end + 1] not in ("", "\n", "…"):
+            # Where the secret was cut at a line's end, the match may run on into the line after.
+            edge = text.rfind("\n", start + _SHORTEST_PIECE, end)
         if edge >= 0:
             text, end = text[:start] + mask + text[edge:], start + len(mask)
         start = text.find(secret[:_SHORTEST_PIECE], end)

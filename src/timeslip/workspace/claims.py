@@ -30,10 +30,11 @@ class Claims:
             self._repository.set_note("stores", stores | {self._store: True})
         for conversation in conversations:
             ours = self._folder(conversation, self._store)
-            for ref in (ref for store in stores for ref in self._folder(conversation, store).glob("?" * 40)):
-                ours.mkdir(parents=True, exist_ok=True)
-                with suppress(FileExistsError):
-                    os.link(ref, ours / ref.name)  # so that a daily backup costs no space
+            for store in stores:
+                for ref in self._folder(conversation, store).glob("?" * 40):
+                    ours.mkdir(parents=True, exist_ok=True)
+                    with suppress(FileExistsError):
+                        os.link(ref, ours / ref.name)  # so that a daily backup costs no space
 
     def settle(self, deleted: Collection[str], holds: Callable[[str], bool]) -> set[str]:
         """Give up what this store has just `deleted`. Returns the conversations for which a claim has gone.
@@ -48,7 +49,10 @@ class Claims:
         self.join(held := set(filter(holds, doubtful)))
         released = set()
         for conversation in doubtful - held:
-            for store in (self._store, *gone) if conversation in ours else (self._store,):
+            claimants = [self._store]
+            if conversation in ours:
+                claimants += gone
+            for store in claimants:
                 if (folder := self._folder(conversation, store)).exists():
                     shutil.rmtree(folder)
                     released.add(conversation)

@@ -17,22 +17,24 @@ def suspects(snapshots: Snapshots, target: str, taken: float, steps: Collection[
     """The paths among `steps` that may hold such a file, with the reason. `target` was `taken` at that time."""
     workspace, unsaved = snapshots.workspace, snapshots.left_alone(target)
     gone = {PurePosixPath(path).name: path for path in unsaved if not os.path.lexists(workspace / path)}
+    deletions = [step for step in steps if not step.new]
     found = {}
-    for step in steps:
-        if step.new:
-            continue
+    for step in deletions:
         for name in PurePosixPath(step.path).parts:
             if name in gone:
                 found[step.path] = f"may have been moved from {gone[name]}, which was not saved"
 
     # Under another name, only its date gives it away: it is older than the snapshot, which lacks its content.
+    # A backup that was copied over a saved file looks the same, so that file is spared only if something has gone.
     taken -= _CLOCK_TICK
-    older = {step.path: step.old[1] for step in steps if step.old and _written_before(workspace / step.path, taken)}
-    if older:
-        saved = {id for _, id in snapshots.listing(target).values()}
-        unexplained = [path for path, id in older.items() if id not in saved]
-        if unexplained and _any_disturbed(workspace, unsaved, taken):
-            for path in unexplained:
+    candidates = steps if gone else deletions
+    older = {
+        step.path: step.old.id for step in candidates if step.old and _written_before(workspace / step.path, taken)
+    }
+    if older and _any_disturbed(workspace, unsaved, taken):
+        saved = {blob.id for blob in snapshots.listing(target).values()}
+        for path, id in older.items():
+            if id not in saved:
                 found.setdefault(path, "may have been moved from a path that was not saved")
     return found
 

@@ -72,8 +72,18 @@ def folders_of(paths: Iterable[str]) -> list[str]:
 def read(workspace: Path, files: list[str]) -> Permissions:
     """Each is looked at every time, since git does not report a `chmod`."""
     folders = [f"{folder}/" for folder in folders_of(files)]
-    alike, gone = _grouped(workspace, folders + files)
-    permissions = Permissions(unusual=dict.fromkeys(gone, Access(0o600, os.getegid())))  # they may have been private
+    alike: dict[tuple[int, int], list[str]] = defaultdict(list)  # by mode and group
+    permissions = Permissions()
+    root = os.open(workspace, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for path in folders + files:
+            try:
+                status = os.lstat(path.lstrip("/") or ".", dir_fd=root)
+                alike[status.st_mode, status.st_gid].append(path)
+            except OSError:  # it has just gone, and may have been private
+                permissions.unusual[path] = Access(0o600, os.getegid())
+    finally:
+        os.close(root)
     for (mode, group), paths in sorted(alike.items(), key=lambda item: len(item[1]), reverse=True):
         if stat.S_ISLNK(mode):
             continue
@@ -87,22 +97,6 @@ def read(workspace: Path, files: list[str]) -> Permissions:
         else:
             permissions.usual[kind] = Access.of(mode, group)
     return permissions
-
-
-def _grouped(workspace: Path, paths: list[str]) -> tuple[dict[tuple[int, int], list[str]], list[str]]:
-    """The paths by mode and group, and those that have just gone."""
-    alike, gone = defaultdict(list), []
-    root = os.open(workspace, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        for path in paths:
-            try:
-                status = os.lstat(path.lstrip("/") or ".", dir_fd=root)
-                alike[status.st_mode, status.st_gid].append(path)
-            except OSError:
-                gone.append(path)
-    finally:
-        os.close(root)
-    return alike, gone
 
 
 def for_folder(saved: Permissions, path: str) -> Access:

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from timeslip import folders
 from timeslip.errors import WorkspaceError
 
 _CONFIG = {
@@ -33,13 +34,6 @@ _CONFIG = {
 # This file outranks any .gitattributes in the workspace.
 _NO_CONVERSIONS = "* -text -eol -crlf -filter -ident -working-tree-encoding\n"
 _NOBODY = {"NAME": "timeslip", "EMAIL": "timeslip", "DATE": "@0 +0000"}  # so that equal snapshots have equal ids
-
-
-def home() -> Path:
-    import platformdirs
-
-    given = os.environ.get("TIMESLIP_SNAPSHOTS")
-    return Path(given or Path(platformdirs.user_data_dir("timeslip"), "snapshots")).expanduser().resolve()
 
 
 def short_hash(text: str) -> str:
@@ -68,7 +62,7 @@ class Repository:
 
     def __init__(self, workspace: Path, under: Path | None = None) -> None:
         self.workspace = workspace
-        self.path = (under or home()) / short_hash(str(workspace))
+        self.path = (under or folders.snapshots()) / short_hash(str(workspace))
         self.warnings = b""  # from the last command
         self._held: list[int] = []
 
@@ -81,7 +75,7 @@ class Repository:
             try:
                 self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             except OSError as error:
-                raise WorkspaceError(f"cannot keep snapshots in {home()}: {error.strerror}") from error
+                raise WorkspaceError(f"cannot keep snapshots in {folders.snapshots()}: {error.strerror}") from error
             with self.locked():
                 self.git("init", "--quiet", "--bare", "--template=", in_workspace=False)
                 self.write("info/attributes", _NO_CONVERSIONS.encode())
@@ -103,7 +97,6 @@ class Repository:
         self, *arguments: str, in_workspace: bool = True, scratch: Path | None = None
     ) -> "subprocess.Popen[bytes]":
         """`scratch` is a folder that stands in for the workspace, with an index of its own that starts empty."""
-        tree = scratch or self.workspace
         environment = without_git_variables() | {
             "GIT_DIR": str(self.path),
             "GIT_CONFIG_GLOBAL": os.devnull,
@@ -112,15 +105,19 @@ class Repository:
             "LC_ALL": "C",
             "GIT_LITERAL_PATHSPECS": "1",
             **{f"GIT_{who}_{key}": value for who in ("AUTHOR", "COMMITTER") for key, value in _NOBODY.items()},
-            **({"GIT_WORK_TREE": str(tree)} if in_workspace else {}),
-            **({"GIT_INDEX_FILE": str(scratch / ".git-index")} if scratch else {}),
         }
+        start_in = self.path
+        if in_workspace:
+            start_in = scratch or self.workspace
+            environment["GIT_WORK_TREE"] = str(start_in)
+        if scratch:
+            environment["GIT_INDEX_FILE"] = str(scratch / ".git-index")
         if (git := shutil.which("git")) is None:
             raise WorkspaceError("a workspace needs git, which is not on the PATH")
         options = [word for setting in _CONFIG.items() for word in ("-c", "=".join(setting))]
         return subprocess.Popen(
             [git, *options, *arguments],
-            cwd=tree if in_workspace else self.path,
+            cwd=start_in,
             env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -4,7 +4,6 @@ A path is changed only if what is there now is, byte for byte, what a snapshot h
 at a time and never through a link, so nothing outside the workspace can be reached.
 """
 
-import errno
 import hashlib
 import os
 import stat
@@ -17,7 +16,7 @@ from typing import Any
 from timeslip.errors import InvalidInput, WorkspaceError
 from timeslip.workspace import moved, permissions
 from timeslip.workspace.permissions import Permissions
-from timeslip.workspace.snapshots import DRAFT, Blob, Difference, Snapshots, kind_of
+from timeslip.workspace.snapshots import DRAFT, Blob, Difference, Snapshots
 from timeslip.workspace.survey import LARGEST_FILE
 
 _LINK = "120000"
@@ -73,18 +72,9 @@ def plan(
     if any(path.endswith(".gitignore") for path in (*begun, *(step.path for step in differing))):
         newer = [step.path for step in steps if not step.new and step.path not in ours]
         left |= dict.fromkeys(snapshots.ignored_at(target, newer), "ignored")
-    steps = [
-        s for s in steps if s.path not in left and _around(s.path, left) <= ({"ignored"} if s.path in ours else set())
-    ]
+    steps = [step for step in steps if not _is_left_alone(step.path, left, ours=step.path in ours)]
     left |= moved.suspects(snapshots, target, taken, [step for step in steps if step.path not in ours])
-    for step in steps:
-        holder = next(f for f in (workspace / step.path).parents if os.path.isdir(f) and not f.is_symlink())
-        if not os.access(holder, os.W_OK | os.X_OK):
-            left[step.path] = "its folder is read-only"
-    deleted = {step.path for step in steps if not step.new and step.path not in left}
-    for step in steps:
-        if not step.old and (obstacle := _obstacle(workspace, step.path, deleted)):
-            left[step.path] = f"{obstacle} is in its way"
+    left |= _blocked(workspace, steps, left)
     steps = sorted((step for step in steps if step.path not in left), key=lambda step: bool(step.new))
     for path in left_then.keys() & left.keys():
         if not os.path.lexists(workspace / path):
@@ -104,9 +94,26 @@ def _within(workspace: Path, path: str) -> PurePosixPath:
     raise InvalidInput(f"{path} is outside the workspace {workspace}")
 
 
-def _around(path: str, left: dict[str, str]) -> set[str]:
-    """The reasons for which the folders that hold a path are left alone."""
-    return {left[f"{folder}/"] for folder in PurePosixPath(path).parents if f"{folder}/" in left}
+def _is_left_alone(path: str, left: dict[str, str], *, ours: bool) -> bool:
+    """Itself, or with a folder that holds it. One of `ours`, which a restore wrote, goes back in an ignored folder."""
+    reasons = {left[f"{folder}/"] for folder in PurePosixPath(path).parents if f"{folder}/" in left}
+    if ours:
+        reasons.discard("ignored")
+    return path in left or bool(reasons)
+
+
+def _blocked(workspace: Path, steps: list[Difference], left: dict[str, str]) -> dict[str, str]:
+    """The paths whose steps cannot be taken, with the reason."""
+    blocked = {}
+    for step in steps:
+        holder = next(f for f in (workspace / step.path).parents if os.path.isdir(f) and not f.is_symlink())
+        if not os.access(holder, os.W_OK | os.X_OK):
+            blocked[step.path] = "its folder is read-only"
+    deleted = {step.path for step in steps if not step.new}.difference(left, blocked)
+    for step in steps:
+        if not step.old and (obstacle := _obstacle(workspace, step.path, deleted)):
+            blocked[step.path] = f"{obstacle} is in its way"
+    return blocked
 
 
 def _obstacle(workspace: Path, path: str, deleted: set[str]) -> str | None:
@@ -123,8 +130,8 @@ def _files_at(workspace: Path, path: str) -> Iterator[str]:
     try:
         if not stat.S_ISDIR(os.lstat(workspace / path).st_mode):
             # Where names ignore case, this may be a file that is about to be deleted under another spelling.
-            names = os.listdir((workspace / path).parent)
-            yield from [path] * (PurePosixPath(path).name in names)
+            if PurePosixPath(path).name in os.listdir((workspace / path).parent):
+                yield path
             return
         for name in os.listdir(workspace / path):
             yield from _files_at(workspace, f"{path}/{name}")
@@ -158,13 +165,14 @@ def apply(snapshots: Snapshots, plan: Plan) -> None:
 
 def _content(git: Any, blob: Blob) -> bytes:
     requests, answers = git.stdin, git.stdout
-    requests.write(f"{blob[1]}\n".encode())
+    requests.write(f"{blob.id}\n".encode())
     requests.flush()
     header = answers.readline().split()
-    data: bytes | None = answers.read(int(header[2]) + 1)[:-1] if len(header) == 3 else None
-    if data is None or _id(data) != blob[1]:
-        raise WorkspaceError(f"the snapshot is damaged: its object {blob[1]} cannot be read")
-    return data
+    if len(header) == 3:  # the id, the type and the size
+        data: bytes = answers.read(int(header[2]) + 1)[:-1]
+        if _id(data) == blob.id:
+            return data
+    raise WorkspaceError(f"the snapshot is damaged: its object {blob.id} cannot be read")
 
 
 def _id(data: bytes) -> str:
@@ -209,7 +217,7 @@ def _require_saved(folder: int, name: str, step: Difference) -> None:
     elif stat.S_ISREG(status.st_mode):
         with open(name, "rb", opener=_opener(folder)) as file:
             data = file.read(LARGEST_FILE + 1)
-    if data is None or step.old is None or _id(data) != step.old[1]:
+    if data is None or step.old is None or _id(data) != step.old.id:
         raise WorkspaceError(f"{step.path} has changed since it was saved a moment ago, so it was not touched")
 
 
@@ -227,11 +235,11 @@ def _write(workspace: Path, step: Difference, data: bytes, saved: Permissions) -
         with suppress(FileNotFoundError):
             old = os.lstat(name, dir_fd=folder)
         try:
-            if step.new[0] == _LINK:
+            if step.new.mode == _LINK:
                 os.symlink(data, draft, dir_fd=folder)
             else:
                 with open(draft, "xb", opener=_opener(folder, 0o600)) as file:
-                    permissions.for_file(saved, workspace, step.path, kind_of(step.new), old).give_to(file.fileno())
+                    permissions.for_file(saved, workspace, step.path, step.new.kind, old).give_to(file.fileno())
                     file.write(data)
             if old is not None and stat.S_ISDIR(old.st_mode):
                 _remove_empty_tree(folder, name)
@@ -257,6 +265,7 @@ def _remove_emptied(workspace: Path, folder: PurePosixPath) -> None:
                 if os.path.samestat(os.lstat(name, dir_fd=parent), os.stat(".")):
                     return
                 os.rmdir(name, dir_fd=parent)
-        except OSError as error:
-            if error.errno != errno.ENOENT:
-                return
+        except FileNotFoundError:
+            continue
+        except OSError:
+            return

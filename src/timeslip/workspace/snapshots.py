@@ -11,22 +11,32 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from timeslip import folders
 from timeslip.errors import InvalidInput, WorkspaceError
 from timeslip.workspace import permissions
 from timeslip.workspace.claims import Claims
 from timeslip.workspace.ignored import outer_rules
 from timeslip.workspace.permissions import Permissions, folders_of
-from timeslip.workspace.repository import Repository, home, short_hash
-from timeslip.workspace.survey import fields, include, is_git_directory, survey_of
+from timeslip.workspace.repository import Repository, short_hash
+from timeslip.workspace.survey import Survey, fields, include, is_git_directory, survey_of
 
 DRAFT = ".timeslip-restoring-"  # begins the name of a file that a restore has not finished writing
 _EMPTY_BLOB = b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 _ATTEMPTS = 3
 _DEEPEST_NESTING = 20  # of repositories
 
-Blob = tuple[str, str]  # git's mode and id
+
+class Blob(NamedTuple):
+    """A file as git keeps it."""
+
+    mode: str
+    id: str
+
+    @property
+    def kind(self) -> permissions.Kind:
+        return "program" if self.mode == "100755" else "file"
 
 
 @dataclass(frozen=True)
@@ -43,7 +53,11 @@ class Difference:
 
     @property
     def summary(self) -> FileChange:
-        return FileChange(self.path, "added" if not self.old else "modified" if self.new else "deleted")
+        if not self.old:
+            return FileChange(self.path, "added")
+        if not self.new:
+            return FileChange(self.path, "deleted")
+        return FileChange(self.path, "modified")
 
 
 def checked(folder: str | os.PathLike[str]) -> Path:
@@ -53,25 +67,22 @@ def checked(folder: str | os.PathLike[str]) -> Path:
     path = Path(os.path.realpath(os.path.expanduser(folder)))
     if not path.is_dir():
         raise InvalidInput(f"the workspace {path} is not a folder")
-    if (
-        Path.home().resolve().is_relative_to(path)
-        or path == path.parent
-        or path.parent in map(Path, ("/home", "/Users"))
-    ):
+    holds_our_home = Path.home().resolve().is_relative_to(path)
+    if holds_our_home or path == path.parent or str(path.parent) in ("/home", "/Users"):
         raise InvalidInput(
             f"{path} is a home or root directory, or holds one: give a project's folder as the workspace"
         )
     if ".git" in path.parts or is_git_directory(os.fsencode(path)):
         raise InvalidInput(f"{path} is a git directory, or inside one: give a project's folder as the workspace")
-    if home().is_relative_to(path) or path.is_relative_to(home()):
-        raise InvalidInput(f"the workspace {path} overlaps the snapshots in {home()}: set TIMESLIP_SNAPSHOTS elsewhere")
+    home = folders.snapshots()
+    if home.is_relative_to(path) or path.is_relative_to(home):
+        raise InvalidInput(f"the workspace {path} overlaps the snapshots in {home}: set TIMESLIP_SNAPSHOTS elsewhere")
     return path
 
 
-def kind_of(blob: Blob) -> permissions.Kind:
-    if blob[0] == "100755":
-        return "program"
-    return "file"
+def _blob(mode: str, id: str) -> Blob | None:
+    """Git writes a mode of zeros for a file that is not there."""
+    return Blob(mode, id) if int(mode) else None
 
 
 def _line(value: object) -> str:
@@ -83,7 +94,11 @@ def _listed(paths: Sequence[bytes]) -> bytes:
 
 
 class Snapshots:
-    """One workspace's, as one store uses them. `store` is a file's real path, or else any name for the store."""
+    """One workspace's snapshots, as one store uses them. `store` is a file's real path, or else any name for it.
+
+    `timeline/files.py` takes them and `restoring` reads them. Nothing here writes in the workspace. Equal files give
+    equal ids, and threads and processes may take snapshots at once, since each locks the repository.
+    """
 
     def __init__(self, workspace: Path, store: str, under: Path | None = None) -> None:
         self.workspace = workspace
@@ -133,19 +148,8 @@ class Snapshots:
             if fingerprint == last.get("permissions"):
                 return str(last["id"])
 
-        newly_ignored = fields(repository.git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard"))
-        if newly_ignored or any(os.path.isdir(self.workspace / os.fsdecode(path)) for path in survey.gone):
-            self._forget(newly_ignored + survey.gone)  # a file in the index hides a repository that took its place
-            survey = survey_of(repository)
-        for _ in range(_DEEPEST_NESTING):
-            if not survey.repositories:
-                break
-            self._set_rules(nested := sorted({*nested, *map(os.fsdecode, survey.repositories)}))
-            # Git looks into a nested repository only if the index has a path in it. This one is then found gone.
-            lines = [b"100644 %s\t%s%s" % (_EMPTY_BLOB, path, DRAFT.encode()) for path in survey.repositories]
-            repository.git("update-index", "--replace", "-z", "--index-info", given=_listed(lines))
-            survey = survey_of(repository)
-        survey.left |= {os.fsdecode(path): "nested too deeply" for path in survey.repositories}
+        survey = self._without_stale_paths(survey)
+        survey, nested = self._with_nested_repositories(survey, nested)
         include(survey, repository, even)
         self._forget(survey.gone + [os.fsencode(path) for path in survey.left if not path.endswith("/")])
         if survey.changed:
@@ -162,6 +166,28 @@ class Snapshots:
         repository.set_note("last", last)
         return id
 
+    def _without_stale_paths(self, survey: Survey) -> Survey:
+        """Drop from the index what is ignored by now, and any file that hides a repository that took its place."""
+        newly_ignored = fields(self.repository.git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard"))
+        if newly_ignored or any(os.path.isdir(self.workspace / os.fsdecode(path)) for path in survey.gone):
+            self._forget(newly_ignored + survey.gone)
+            return survey_of(self.repository)
+        return survey
+
+    def _with_nested_repositories(self, survey: Survey, nested: list[str]) -> tuple[Survey, list[str]]:
+        """Survey their working files too. Returns that survey, and all the nested repositories that are known."""
+        for _ in range(_DEEPEST_NESTING):
+            if not survey.repositories:
+                break
+            nested = sorted({*nested, *map(os.fsdecode, survey.repositories)})
+            self._set_rules(nested)
+            # Git looks into a nested repository only if the index has a path in it. This one is then found gone.
+            lines = [b"100644 %s\t%s%s" % (_EMPTY_BLOB, path, DRAFT.encode()) for path in survey.repositories]
+            self.repository.git("update-index", "--replace", "-z", "--index-info", given=_listed(lines))
+            survey = survey_of(self.repository)
+        survey.left |= {os.fsdecode(path): "nested too deeply" for path in survey.repositories}
+        return survey, nested
+
     def _present_permissions(self) -> Permissions:
         files = os.fsdecode(self.repository.git("ls-files", "-z")).split("\0")[:-1]
         return permissions.read(self.workspace, files)
@@ -173,17 +199,17 @@ class Snapshots:
     def combine(self, base: str, other: str, paths: Collection[str], conversation: str) -> str:
         """Keep a new snapshot: `base`, but with `paths` as they are in `other`, where nothing is in their way."""
         files = {path: blob for path, blob in self.listing(base).items() if path not in paths}
-        folders, access, others_access = set(folders_of(files)), self.permissions(base), self.permissions(other)
+        present_folders, access, others_access = set(folders_of(files)), self.permissions(base), self.permissions(other)
         for path, blob in self.listing(other).items():
             if path not in paths:
                 continue
             above = folders_of([path])
-            if path in folders or any(folder in files for folder in above):
+            if path in present_folders or any(folder in files for folder in above):
                 continue
             files[path] = blob
-            if known := others_access.of(path, kind_of(blob)):
+            if known := others_access.of(path, blob.kind):
                 access.unusual[path] = known
-            for folder in set(above) - folders:
+            for folder in set(above) - present_folders:
                 access.unusual[f"{folder}/"] = permissions.for_folder(others_access, folder)
         left = self.left_alone(other) | self.left_alone(base)
         lines = [os.fsencode(f"{mode} {id}\t{path}") for path, (mode, id) in files.items()]
@@ -199,7 +225,7 @@ class Snapshots:
         for line in fields(self._reading("ls-tree", "-r", "-z", id)):
             description, _, path = line.partition(b"\t")
             mode, _, blob = description.decode().split()
-            files[os.fsdecode(path)] = mode, blob
+            files[os.fsdecode(path)] = Blob(mode, blob)
         return files
 
     def missing(self, ids: Collection[str]) -> list[str]:
@@ -250,8 +276,7 @@ class Snapshots:
         found = []
         for description, path in zip(parts[::2], parts[1::2], strict=True):
             old_mode, new_mode, old_id, new_id, _ = description[1:].decode().split()
-            blobs = [blob if int(blob[0]) else None for blob in ((old_mode, old_id), (new_mode, new_id))]
-            found.append(Difference(os.fsdecode(path), *blobs))
+            found.append(Difference(os.fsdecode(path), _blob(old_mode, old_id), _blob(new_mode, new_id)))
         return found
 
     def patch(self, old: str, new: str) -> str:
@@ -260,7 +285,9 @@ class Snapshots:
 
     def _reading(self, *arguments: str, given: bytes = b"") -> bytes:
         if not self.repository.exists:
-            raise WorkspaceError(f"the snapshots of {self.workspace} are not on this machine, under {home()}")
+            raise WorkspaceError(
+                f"the snapshots of {self.workspace} are not on this machine, under {folders.snapshots()}"
+            )
         with self.repository.locked():
             try:
                 return self.repository.git(*arguments, given=given, in_workspace=False)

@@ -38,9 +38,8 @@ def survey_of(repository: Repository) -> Survey:
     denied = [folder or file for folder, file in _DENIED.findall(repository.warnings)]
     heads = (line[3:-4] for line in lines if line.endswith(b"/HEAD"))
     bare = [folder for folder in heads if is_git_directory(os.path.join(root, folder))]
-    survey.left = {
-        os.fsdecode(p): why for why, paths in (("unreadable", denied), ("a git repository", bare)) for p in paths
-    }
+    survey.left = dict.fromkeys(map(os.fsdecode, denied), "unreadable")
+    survey.left |= dict.fromkeys(map(os.fsdecode, bare), "a git repository")
     if shut := (*denied, *bare):
         survey.gone = [path for path in fields(repository.git("ls-files", "-z")) if _under(path, shut)]
     stores = set(map(os.fsencode, Repository(repository.workspace).note("stores")))
@@ -74,17 +73,25 @@ def _under(path: bytes, shut: tuple[bytes, ...]) -> bool:
 
 
 def _examine(survey: Survey, path: bytes, whole: bytes, stores: set[bytes], *, known: bool) -> None:
+    """Add a file to those to save, or else say why not, and take it out of the index if it is `known` there."""
     try:
         status = os.lstat(whole)
-        reason = "" if stat.S_ISDIR(status.st_mode) else _unfit(whole, status, stores)
-    except OSError as error:
-        reason = "unreadable" if isinstance(error, PermissionError) else ""
-    if reason is None:
-        survey.changed.append(path)
-        survey.fresh += [os.fsdecode(path)] * (status.st_mtime + 1 < status.st_ctime > time.time() - 1)
+    except PermissionError:
+        survey.left[os.fsdecode(path)] = "unreadable"
+    except OSError:
+        pass  # it has just gone
     else:
-        survey.left |= {os.fsdecode(path): reason} if reason else {}
-        survey.gone += [path] * known
+        reason = _unfit(whole, status, stores)
+        if reason is None:
+            survey.changed.append(path)
+            just_written = status.st_ctime > time.time() - 1
+            if just_written and status.st_mtime + 1 < status.st_ctime:
+                survey.fresh.append(os.fsdecode(path))
+            return
+        if not stat.S_ISDIR(status.st_mode):
+            survey.left[os.fsdecode(path)] = reason
+    if known:
+        survey.gone.append(path)
 
 
 def _unfit(path: bytes, status: os.stat_result, stores: set[bytes]) -> str | None:
@@ -100,4 +107,6 @@ def _unfit(path: bytes, status: os.stat_result, stores: set[bytes]) -> str | Non
         return "a database in use"
     if status.st_size > LARGEST_FILE:
         return f"over {LARGEST_FILE >> 20} MB"
-    return None if os.access(path, os.R_OK) else "unreadable"
+    if not os.access(path, os.R_OK):
+        return "unreadable"
+    return None

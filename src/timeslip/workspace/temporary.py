@@ -10,8 +10,9 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from timeslip import folders
 from timeslip.errors import WorkspaceError
-from timeslip.workspace.repository import home, lock_file
+from timeslip.workspace.repository import lock_file
 
 _PREFIX = "in-memory-"
 
@@ -19,16 +20,17 @@ _PREFIX = "in-memory-"
 class TemporaryHome:
     def __init__(self) -> None:
         self._process = os.getpid()
+        home = folders.snapshots()
         try:
-            home().mkdir(parents=True, exist_ok=True)
+            home.mkdir(parents=True, exist_ok=True)
             while True:
-                self._held, name = tempfile.mkstemp(".lock", _PREFIX, home())
+                self._held, name = tempfile.mkstemp(".lock", _PREFIX, home)
                 lock_file(self._held)
                 if os.path.exists(name):
                     break
                 os.close(self._held)  # it was taken for abandoned just before we locked it
         except OSError as error:
-            raise WorkspaceError(f"cannot keep snapshots in {home()}: {error.strerror}") from error
+            raise WorkspaceError(f"cannot keep snapshots in {home}: {error.strerror}") from error
         self._lock = Path(name)
 
     @property
@@ -44,7 +46,7 @@ class TemporaryHome:
 
 
 def remove_abandoned() -> None:
-    for lock in home().glob(f"{_PREFIX}*.lock"):
+    for lock in folders.snapshots().glob(f"{_PREFIX}*.lock"):
         with suppress(OSError), lock.open("r+") as file:  # it is in use, another account's, or just removed
             lock_file(file.fileno(), wait=False)
             _remove(lock)
