@@ -124,8 +124,10 @@ class Secret:
                         new += "'"
                     result[new] = self.masked(item, cut=cut, numbers=numbers)
                 return result
-            case list() | tuple():
-                return type(value)(self.masked(item, cut=cut, numbers=numbers) for item in value)
+            case list():
+                return [self.masked(item, cut=cut, numbers=numbers) for item in value]
+            case tuple():
+                return tuple(self.masked(list(value), cut=cut, numbers=numbers))
             case int() | float() if numbers and (masked := self.masked(str(value))) != str(value):
                 return masked
         return value
