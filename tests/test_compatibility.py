@@ -9,6 +9,7 @@ import pytest
 from samples import cli
 
 import timeslip
+from timeslip import folders
 from timeslip.core import wording
 from timeslip.core.entries import Setup
 from timeslip.database import codec, postgres, sqlite
@@ -16,7 +17,6 @@ from timeslip.timeline.store import forest_of
 from timeslip.turn import specs
 from timeslip.turn.mirror import Client, Mirror
 from timeslip.upkeep.checking import check
-from timeslip.workspace import repository
 
 FIXTURES = Path(__file__).parent / "fixtures"
 EXPECTED = json.loads((FIXTURES / "format-2.json").read_text())
@@ -81,8 +81,8 @@ def test_snapshots_are_where_earlier_versions_left_them(store, location, tmp_pat
 
     (work := tmp_path / "work").mkdir()
     root = forest_of(store).tree.get(store.start(workspace=work).head)
-    assert repository.home() == (tmp_path / "data-home/timeslip/snapshots").resolve()
-    assert (repository.home() / short(work) / "refs" / short(location) / root.id / root.files).is_file()
+    assert folders.snapshots() == (tmp_path / "data-home/timeslip/snapshots").resolve()
+    assert (folders.snapshots() / short(work) / "refs" / short(location) / root.id / root.files).is_file()
 
 
 def keys_in(value, path):

@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -67,13 +67,20 @@ class Forest:
             yield
 
     def add(self, entry: Entry, parent: Entry | None) -> Entry:
-        """Write an entry and index its text. This, `put_name` and `remove` go inside a transaction."""
+        """Write an entry and index its text. This and the next four go inside a transaction."""
         entry = self.tree.add(entry, parent)
         index.add(self.database, entry)
         return entry
 
     def put_name(self, name: str, entry: Entry) -> None:
         self.tree.put(name, entry)
+
+    def move_name(self, name: str, old: Entry | None, new: Entry) -> None:
+        """Raises `HeadMoved` unless the name is still at `old`."""
+        self.tree.move(name, old, new)
+
+    def note_import(self, entries: Iterable[Entry]) -> None:
+        self.tree.note_import(entries)
 
     def remove(self, conversation: int) -> None:
         index.remove(self.database, conversation, self.tree.segments(conversation))

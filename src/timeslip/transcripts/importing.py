@@ -55,7 +55,7 @@ def import_file(forest: Forest, path: str | os.PathLike[str]) -> Imported:
             source, heads = _write(writer, records)
             if not heads:
                 raise InvalidInput(f"it has no readable messages{_first(warnings)}")
-            forest.tree.note_import(heads)
+            forest.note_import(heads)
     except OSError as error:
         raise InvalidInput(f"cannot import {path}: {error.strerror}") from error
     except RecursionError as error:

@@ -91,7 +91,7 @@ def _restore_tree(writer: Writer, header: Json, records: list[Record]) -> Entry 
             Rendering(writer.forest.point(places[id]).view).request()
     for name, id in field(header, dict, "names").items():
         _name(writer, name, places.get(str(id)))
-    writer.forest.tree.note_import(places.values())
+    writer.forest.note_import(places.values())
     return places.get(field(header, str, "head"), last)
 
 
@@ -153,6 +153,6 @@ def _name(writer: Writer, name: str, entry: Entry | None) -> None:
     if entry is None or not is_name(name):
         writer.warnings.append(f"the name {name!r:.60} could not be restored")
     elif (old := tree.named(name)) is None or tree.holds(entry, old):
-        tree.move(name, old, entry)
+        writer.forest.move_name(name, old, entry)
     elif not tree.holds(old, entry):
         writer.warnings.append(f"the name {name!r} is taken, so this timeline is only known as {entry.id}")
