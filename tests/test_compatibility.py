@@ -66,6 +66,7 @@ def test_the_words_that_rendering_adds_are_never_edited():
     words = [getattr(wording, name) for name in (*constants, "MEDIA_FOLLOWS")]
     words += [wording.clipped(1, 2_000), wording.page_of(1, 2_000, 3_000, 4_000), wording.left_out("image")]
     assert hashlib.sha256(repr(words).encode()).hexdigest()[:16] == "5fb5b62acab83875"
+    assert wording.NOTHING_NEW == "[timeslip: nothing new from the user.]"
 
 
 def test_a_transcript_is_imported_under_the_ids_that_it_had_before(location, tmp_path):

@@ -1,4 +1,4 @@
-"""The ten promises, held against a naive model through random appends, edits, rewinds and reopenings."""
+"""The promises, held against a naive model through random appends, edits, rewinds and reopenings."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import pytest
 import standin
-from hypothesis import settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -122,7 +122,8 @@ class Promises(RuleBasedStateMachine):
             kept = messages_of(earlier.request())
             after = messages_of(self.t.request())
             assert after[: len(kept)] == kept, "as if"
-            assert len(after) == len(kept) + 2, "as if"
+            assert note in flat(after[len(kept) :]), "as if"
+            assert not re.search(r"(user|model|tool)\d+q", flat(after[len(kept) :])), "as if"
         self.now = replace(self.now, markers=self.now.markers | {self.made[-1]}, edits=self.now.edits + 1)
 
     @rule(pick=picks, with_note=st.booleans())
@@ -222,6 +223,47 @@ class Promises(RuleBasedStateMachine):
     ],
     indirect=["location"],
 )
-def test_the_ten_promises_hold(format, location, examples):
+def test_the_promises_hold(format, location, examples):
     machine = type("Promises", (Promises,), {"format": format, "location": location})
     run_state_machine_as_test(machine, settings=settings(max_examples=examples, stateful_step_count=40))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@settings(max_examples=8)
+@given(steps=st.lists(st.tuples(st.sampled_from("ppPsrrraatb"), sizes), min_size=20, max_size=45))
+def test_the_thread_is_in_every_request_in_order(format, steps):
+    """Threaded. Prompts, plans and skills are small here, so they always fit their share."""
+    with timeslip.open(":memory:") as store:
+        t, standing, plan = store.start(budget=6_000, format=format), [], None
+
+        def round(name, arguments, result):
+            for message in standin.answer(format, t.request(), standin.Say("", [(name, arguments)], "Hmm.")):
+                t.append(message)
+                for answer, _ in results(format, dict.fromkeys(call_ids(message), result)):
+                    if call_ids(message):
+                        t.append(answer)
+
+        for n, (kind, words) in enumerate([("p", 1), *steps]):
+            if kind in "pa":
+                if kind == "a":
+                    for message in standin.answer(format, t.request(), standin.Say(prose(words, n))):
+                        t.append(message)
+                standing.append(f"user{n}q")
+                t.append({"role": "user", "content": f"{standing[-1]} asks for something."})
+            elif kind == "P":
+                standing = [marker for marker in standing if marker != plan]
+                standing.append(plan := f"plan{n}q")
+                round("write_todos", {"todos": [{"content": plan, "status": "pending"}]}, "Saved.")
+            elif kind == "s" and flat(standing).count("skill") < 4:
+                standing.append(f"skill{n}q")
+                round("load_skill", {"name": n}, f"{standing[-1]} says how.")
+            elif kind == "t":
+                t.update_table({"step": n})
+            elif kind == "b":
+                t = store.at(t.head)
+            else:
+                round("read", {"path": f"{n}.txt"}, prose(words * 4, n))
+            request = t.request()
+            standin.check(format, request, complete=False)
+            assert standin.count(format, request) <= 6_000, "fits"
+            assert [m for m in re.findall(r"(?:user|plan|skill)\d+q", flat(request)) if m in standing] == standing

@@ -126,8 +126,8 @@ def test_the_models_table_is_redrawn_at_an_eviction_after_one_warning(store):
     outcome, requests = run(store, [*script, "Done"], budget=3000)
     assert store.at(outcome.run_id).table == {"owner": "Mara"}
     evicted = next(i for i, request in enumerate(requests) if "[Archived" in flat(request))
-    assert flat(requests[evicted - 1]).count("nearly full") == 1
-    assert "owner: Mara" in requests[evicted]["messages"][1]["content"]
+    assert flat(requests[evicted - 1]).count("tokens used") == 1
+    assert "owner: Mara" in requests[evicted]["messages"][2]["content"]
     for earlier, later in itertools.pairwise(requests[:evicted]):
         assert later["messages"][: len(earlier["messages"])] == earlier["messages"]
 

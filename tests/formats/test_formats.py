@@ -1,4 +1,5 @@
 import itertools
+import re
 import warnings
 
 import anthropic
@@ -261,7 +262,9 @@ def test_a_reply_that_follows_an_edit_is_a_reply_of_its_own(store, format, edit)
     step(t, format, Say("The answer", thinking="Aha."))
     t.append(user("Thanks"))
     standin.check(format, t.request())
-    assert flat(t.context()).index("Continue.") < flat(t.context()).index("The answer")
+    [reply] = [flat(message) for message in t.context() if "The answer" in flat(message)]
+    assert prose(100) not in reply
+    assert re.search(r"\[(Note|Table).*The answer", flat(t.context()))
 
 
 @pytest.mark.parametrize("first", [Say("Part", thinking="Hmm.", cut_off=True), reading()])

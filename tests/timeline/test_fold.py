@@ -4,6 +4,8 @@ from samples import assistant, calling, chatter, flat, prose, result, user
 
 import timeslip
 
+OUR_LINE = user("[timeslip: nothing new from the user.]")
+
 
 def read(t, id, text):
     return t.append(calling(id, path=id)), t.append(result(id, f"{text} {prose(200)}"))
@@ -14,7 +16,7 @@ def test_a_note_takes_the_place_of_a_tangent_which_stays_recallable(store):
     hello = t.append(user("Hello"))
     tangent = t.append(assistant(f"zebras {prose(100)}"))
     t.fold(after=hello, note="What mattered")
-    assert t.context() == [user("Hello"), assistant("[Note in place of message 2]\nWhat mattered"), user("Continue.")]
+    assert t.context() == [user("Hello"), assistant("[Note in place of message 2]\nWhat mattered"), OUR_LINE]
     [hit] = t.recall("zebras")
     assert (hit.entry_id, hit.in_view) == (tangent, False)
     assert t.recall("mattered")[0].in_view
@@ -58,7 +60,7 @@ def test_a_fold_undoes_the_evictions_in_its_span(store):
     before, head = t.context(), t.head
     chatter(t, 60)
     t.fold(after=head, note="A long tangent")
-    assert t.context()[:-2] == before
+    assert t.context()[:-1] == before
 
 
 def test_a_fold_carries_pins_and_the_rows_that_changed(store):
@@ -71,7 +73,8 @@ def test_a_fold_carries_pins_and_the_rows_that_changed(store):
     t.update_table({"owner": "Mara", "old": None})
     t.fold(after=start, note="Done")
     assert user("Never push.") in t.context()
-    assert t.context()[-2]["content"].endswith("Done\n[Table update]\nowner: Mara\nold: (deleted)")
+    assert t.context()[-3]["content"].endswith("Done")
+    assert t.context()[-2]["content"] == "[Table update]\nowner: Mara\nold: (deleted)"
     assert t.table == {"owner": "Mara", "same": 2}
 
 

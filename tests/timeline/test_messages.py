@@ -74,7 +74,7 @@ def test_the_table_survives_evictions_and_overwritten_rows_are_recallable(store)
     t.update_table({"owner": "Mara", "gone": None})
     chatter(t, 40)
     assert t.table == {"owner": "Mara"}
-    assert "owner: Mara" in t.context()[1]["content"]
+    assert flat(t.context()).count("owner: Mara") == 1
     assert "Ida" not in flat(t.context())
     assert "owner was: Ida" in t.recall("Ida")[0].text
 

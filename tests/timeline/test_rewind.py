@@ -40,7 +40,7 @@ def test_only_the_note_comes_along_and_the_calls_left_behind_are_listed(store):
     t.append(result("a", "deleted"))
     rewound = t.rewind(parent, note="Don't try X")
     assert [(call.name, call.arguments) for call in rewound.effects] == [("delete", '{"path": "x"}')]
-    assert t.context()[2:] == [assistant("[Note from an abandoned branch]\nDon't try X"), user("Continue.")]
+    assert t.context()[2:] == [assistant("[Note from an abandoned branch]\nDon't try X")]
     assert list(t.history()) == [user("Hello"), assistant("Hi")]
 
 

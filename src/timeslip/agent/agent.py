@@ -303,9 +303,9 @@ def _carry_on(head: Head) -> None:
     cut_off = any(isinstance(entry.body, RunEnd) and entry.body.stop == "max_tokens" for entry in since)
     if last.text.strip() and not cut_off:
         raise InvalidInput("that run ended with its answer, so there is nothing to carry on: give a prompt")
-    if role(view.items[-1]) == "assistant":
-        nudged = view.inserting(insert("instruction", wording.GO_ON, view.number, view.count))
-        head.write(Reminder(), fit(nudged, view))
+    if role(view.items[-1]) not in ("user", "notice", "line"):
+        notice = wording.REPLY_CUT_OFF if cut_off else wording.NOTHING_NEW
+        head.write(Reminder(), fit(view.inserting(insert("notice", notice, view.number, view.count)), view))
 
 
 def announce(emit: Callable[[Event], None], point: Point) -> None:

@@ -39,6 +39,8 @@ class Look:
     page: tuple[int, int] | None = None  # only these characters of a result
     thinking: bool = True
     hidden_calls: tuple[int, ...] = ()
+    spared: tuple[int, ...] = ()  # the places of the parts that `clip` leaves whole
+    untagged: tuple[str, ...] = ()  # tags that are left out, with what a client put in them
 
 
 WHOLE = Look()
@@ -106,6 +108,7 @@ class Fold:
     first: int
     last: int
     saved: int  # tokens won back
+    in_place: bool = False  # it left the user's words, and did not go back to an earlier view
 
 
 @dataclass(frozen=True)
@@ -134,7 +137,7 @@ class Rewind:
 
 @dataclass(frozen=True)
 class Reminder:
-    """A fixed line of ours: that an eviction is near, or to carry on."""
+    """Words of ours: that a cut is near, where a file that was read has gone, or that a reply was cut off."""
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-from timeslip.core import wording
-from timeslip.core.items import Item, Round, Shown, insert, role, rounds, size, squeeze
-from timeslip.core.text import one_line
-from timeslip.core.view import View, setup_tokens
+from timeslip.core import thread, wording
+from timeslip.core.items import Item, Round, role, rounds, size, squeeze
+from timeslip.core.view import VOICE, View, setup_tokens
 from timeslip.errors import BudgetTooSmall
 
-_REDRAWN = ("pointer", "table", "warning")  # the new pointer supersedes these
-_LISTED_CALLS = 20
+_REDRAWN = ("pointer", "table", "warning", "line")  # a cut writes these afresh
+_THREAD_SHARE = 0.4  # of the room that the table leaves
 # What a pointer and a few of the shortest clips need. Pins may not eat into it, or no message could follow them.
 _WORKING_ROOM = 150
 _SHORTEST_CLIP = 30
@@ -17,7 +16,7 @@ _SHORTEST_CLIP = 30
 
 def fit(view: View, before: View) -> View:
     """`view`, an edit of `before`, made valid and no larger than its budget. Raises `BudgetTooSmall`."""
-    view = view.settled(before)
+    view = replace(view, voice=VOICE).closed().settled(before)
     if view.fits or view.setup.budget is None:
         return view
     return evict(view, view.setup.budget)
@@ -40,145 +39,119 @@ def require_working_room(view: View) -> None:
         raise _too_small(view, view.setup.budget, pinned, needed)
 
 
-def evict(view: View, budget: int, *, point: bool = False) -> View:
-    """Shrink `view` to about half of `budget`. With `point`, draw a pointer even if no round has to leave."""
-    cut = _Cut(replace(view, meter=view.meter.unanchored()), budget, point)
-    cut.clip_oversized_rounds()
+def evict(view: View, budget: int, *, archived: int = 0) -> View:
+    """Shrink `view` to about half of `budget`. `archived` is the last message known to have left it already."""
+    cut = _Cut(replace(view, meter=view.meter.unanchored(), voice=VOICE), budget, archived)
+    cut.clip_latest_round()
     cut.archive_old_rounds()
+    for rule in (cut.clip_prompt, cut.clip_what_stays, cut.archive_latest_round, cut.give_up_the_thread):
+        if not cut.fits:
+            rule()
     if not cut.fits:
-        cut.clip_what_stays()
-    if not cut.fits:
-        cut.archive_latest_round()
-    if not cut.fits:
-        raise _too_small(cut.view, budget, cut.items, {})
-    return replace(cut.view, items=tuple(cut.items), archived_calls=cut.calls()).settled(cut.view)
+        raise _too_small(cut.view, budget, list(cut.view.items), {})
+    return cut.view.settled(view)
 
 
 class _Cut:
     """One eviction under way. Each public method is a rule that gives something up, and `evict` says in what order.
 
-    Rounds are known by their place in `rounds`. `items` is what the view would show if the cut ended now.
+    Rounds are known by their place in the view. Those before `_start` are taken, unless they are held, and the thread
+    stands in for them. `view` is what would be left if the cut ended now.
     """
 
-    def __init__(self, view: View, budget: int, point: bool) -> None:
-        self.view = view
-        self.items = list(view.items)
-        self._point = point
+    def __init__(self, view: View, budget: int, archived: int) -> None:
+        self.view = self._whole = view
         self._limit = view.meter.allows(budget) - view.overhead
-        self._pinned = size([item for item in view.shown if item.id in view.pins])
-        self._half = (self._limit - self._pinned) // 2
-        self._rounds = rounds(view.items)
-        self._leaving: list[int] = []
-        self._prompts = [at for at, round in enumerate(self._rounds) if role(round[0]) == "user"]
-        self._movable = [at for at, round in enumerate(self._rounds) if role(round[0]) not in _REDRAWN]
-        self._latest = [at for at in self._movable if self._rounds[at][0].id][-1:]
+        pinned = size([item for item in view.shown if item.id in view.pins])
+        self._room = self._limit - pinned
+        self._target = pinned + self._room // 2
+        self._share = int((self._room - view.count(wording.rows(view.table))) * _THREAD_SHARE)
+        self._archived = max([archived, *(item.number for item in view.items if role(item) == "pointer")])
+        self._rounds = rounds([item for item in view.items if role(item) not in _REDRAWN])
+        self._wanted = thread.reasons(self._rounds, view.count)
+        places = range(len(self._rounds))
+        self._latest = [at for at in places if self._rounds[at][0].id][-1:]
+        prompts = [at for at, one in self._wanted.items() if one.reason == "words" and role(one.items[0]) == "user"]
+        self._prompt = prompts[-1:]
+        # Pinned, or text that the edit under way is putting in view.
+        self._held = {at for at in places for item in self._rounds[at] if item.id in view.pins or item.id is None}
+        self._start = min(self._latest, default=0)
 
     @property
     def fits(self) -> bool:
-        return size(self.items) <= self._limit
+        return size(self.view.items) <= self._limit
 
-    def clip_oversized_rounds(self) -> None:
-        """The latest round and the first prompt each get half the room. The current prompt is spared."""
-        for at in self._latest + self._prompts[:1]:
-            if at not in self._prompts[-1:]:
-                least = size(self._squeeze(self._rounds[at], 0))  # calls and pins, which no clip can shorten
-                self._rounds[at] = self._squeeze(self._rounds[at], min(self._limit, self._half + least))
+    def clip_latest_round(self) -> None:
+        """It gets half the room, unless it is the prompt."""
+        for at in set(self._latest) - set(self._prompt):
+            least = size(self._squeeze(self._rounds[at], 0))  # calls and pins, which no clip can shorten
+            self._rounds[at] = self._squeeze(self._rounds[at], min(self._limit, self._room // 2 + least))
 
     def archive_old_rounds(self) -> None:
-        """The newest stay while there is room to spare, and notes have the first claim on it."""
-        staying = self._latest + self._prompts[:1] + self._prompts[-1:]
-        self._leaving = [at for at in self._movable if at not in staying and not self._is_held(at)]
-        least = size(self._arranged(point=True))
-        spare = self._pinned + self._half - least
-        for_notes = min(self._pinned + self._half + sum(map(self._size, self._latest)), self._limit) - least
-        notes = [at for at in self._leaving if _is_precious(self._rounds[at])]
-        plain = [at for at in self._leaving if at not in notes]
-        spare -= sum(map(self._size, self._take_newest(notes, for_notes)))
-        if not notes:
-            kept = self._take_newest(plain, spare)
-            if (
-                len(kept) > 1
-                and plain
-                and plain[-1] in self._prompts
-                and role(self._rounds[kept[-1]][-1]) == "assistant"
-            ):
-                plain.append(kept[-1])  # an answer is of little use without its question
-        self._leaving = sorted(plain + notes)
-        self.items = self._arranged(point=self._point)
+        """The thread has the first claim on the room. The newest rounds stay whole in what is left, or in a quarter."""
+        self._draw()
+        latest = sum(size(self._rounds[at]) for at in self._latest)
+        used = size(self.view.items)
+        spare = min(max(self._target - used, self._room // 4 - latest), self._room * 3 // 4 - used)
+        while self._start and (spare := spare - self._cost(self._start - 1)) >= 0:
+            self._start -= 1
+        self._draw()
+
+    def clip_prompt(self) -> None:
+        """A long paste makes room for the thread, down to a third of the room. What the client added goes first."""
+        for at in self._prompt:
+            others = size(self.view.items) - size(self._rounds[at])
+            allowance = max(self._room // 3, self._limit - self._room // 8 - others)
+            if size(self._rounds[at]) > allowance and at not in self._held:
+                self._rounds[at] = self._squeeze([thread.untagged(self._rounds[at][0], self.view.count)], allowance)
+        self._draw()
 
     def clip_what_stays(self) -> None:
-        self.items = self._squeeze(self.items, self._limit - self._half // 4)
+        items = self._squeeze(list(self.view.items), self._limit - self._room // 8)
+        self.view = replace(self.view, items=tuple(items))
 
     def archive_latest_round(self) -> None:
-        self._leaving += [at for at in self._latest if at not in self._prompts and not self._is_held(at)]
-        self.items = self._arranged(point=self._point)
+        self._start = len(self._rounds)
+        self._draw()
         self.clip_what_stays()
 
-    def calls(self) -> tuple[str, ...]:
-        """The latest calls to leave, so that a model does not read again what it has already read."""
-        calls = list(self.view.archived_calls)
-        gone = [item for at in self._leaving for item in self._rounds[at] if isinstance(item, Shown)]
-        for item in gone:
-            for _, call in item.calls:
-                if not self.view.setup.our_tool(call.name):
-                    calls.append(f"{item.number} {one_line(f'{call.name}({call.arguments})', 70)}")
-        calls = calls[-_LISTED_CALLS:]
-        while calls and self.view.count("; ".join(calls)) > self._half // 8:
-            del calls[0]
-        return tuple(calls)
+    def give_up_the_thread(self) -> None:
+        self._wanted, self._share = {}, 0
+        self.archive_latest_round()
 
-    def _size(self, at: int) -> int:
-        return size(self._rounds[at])
+    def _cost(self, at: int) -> int:
+        """Of keeping a round whole that would otherwise be taken."""
+        return 0 if at in self._held or at in self._prompt else size(self._rounds[at])
 
     def _squeeze(self, items: Round, allowance: int) -> Round:
         return squeeze(items, allowance, self.view.count, spared=self.view.pins)
 
-    def _is_held(self, at: int) -> bool:
-        """Pinned, or text that the edit under way is putting in view."""
-        return any(item.id in self.view.pins or item.id is None for item in self._rounds[at])
-
-    def _take_newest(self, places: list[int], room: int) -> list[int]:
-        taken = []
-        while places and self._size(places[-1]) <= room:
-            room -= self._size(places[-1])
-            taken.append(places.pop())
-        return taken
-
-    def _arranged(self, *, point: bool) -> Round:
-        """The items that remain, with a fresh pointer after the first prompt."""
-        view, leaving = self.view, set(self._leaving)
-        if not (leaving or point or view.table):  # a clip may have hidden a row, so a table is always redrawn
-            return [item for round in self._rounds for item in round]
-        items = [item for at in self._movable if at not in leaving for item in self._rounds[at]]
-        roles = [role(item) for item in items]
-        if "user" in roles:
-            at = roles.index("user")
-            if items[at].number < view.number:
-                at += 1
-        else:
-            at = next((i for i, one in enumerate(roles) if one != "system"), len(roles))
-        return [*items[:at], self._pointer(items), *items[at:]]
-
-    def _pointer(self, items: Round) -> Item:
-        view, present = self.view, {item.number for item in items if isinstance(item, Shown)}
-        first = next((n for n in range(1, view.number + 1) if n not in present), None)
-        last = next((n for n in range(view.number, 0, -1) if n not in present), None)
-        if not (first and last):
-            return insert("pointer", wording.table_update(view.table), 0, view.count)
-        if last == view.number:
-            last += len(view.tail.open)  # results will follow their calls to the archive
-        text = wording.pointer(first, last, view.number, self.calls(), view.table, view.setup.memory)
-        return insert("pointer", text, last, view.count)
+    def _draw(self) -> None:
+        view = self._whole
+        taken = {at: self._rounds[at] for at in range(self._start) if self._cost(at)}
+        gone = [item for round in taken.values() for item in round]
+        left = thread.Thread(view, {at: one for at, one in self._wanted.items() if at in taken}, gone, self._share)
+        items: Round = []
+        for at, round in enumerate(self._rounds):
+            if at in left.kept:
+                items += left.kept[at].items
+            elif at not in taken:
+                items += round
+        archived = max([self._archived, *(item.number for item in gone)])
+        if archived == view.number:
+            archived += len(view.tail.open)  # results will follow their calls to the archive
+        items = thread.with_stand_ins(view, items, left.ledger, archived)
+        self.view = replace(view, items=_reused(items, view), ledger=left.ledger).closed()
 
 
-def _is_precious(round: Round) -> bool:
-    """A note, or words that the user sent beside a tool's result."""
-    results = [item.message for item in round if isinstance(item, Shown) and item.message.role == "tool"]
-    return "note" in map(role, round) or any(message.from_user for message in results)
+def _reused(items: Round, view: View) -> tuple[Item, ...]:
+    """A stand-in that reads as it did need not be stored again."""
+    earlier = {item: item for item in view.items if role(item) == "pointer" and item.id}
+    return tuple(earlier.get(item, item) if role(item) == "pointer" else item for item in items)
 
 
 def _too_small(view: View, budget: int, items: Round, more: dict[str, int]) -> BudgetTooSmall:
-    names = {"user": "prompts", "note": "notes", "pointer": "pointer and table"}
+    names = {"user": "prompts", "note": "notes", "pointer": "stand-ins", "table": "table"}
     parts = setup_tokens(view.setup, view.count)
     for item in items:
         name = "pinned messages" if item.id in view.pins else names.get(role(item), "latest round")

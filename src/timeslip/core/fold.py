@@ -4,16 +4,18 @@ import collections
 from dataclasses import dataclass, replace
 from typing import Any
 
-from timeslip.core import wording
+from timeslip.core import ledger, thread, wording
 from timeslip.core.entries import CallKey, Fold, Said
 from timeslip.core.eviction import evict, fit
-from timeslip.core.items import Inserted, Item, Shown, insert, role, rounds
+from timeslip.core.items import Inserted, Item, Round, Shown, insert, numbered, role, rounds
+from timeslip.core.ledger import Deed
 from timeslip.core.tokens import part_tokens
 from timeslip.core.view import View
 from timeslip.errors import InvalidInput
 
 _LONGEST_NOTE = 0.9  # of its source: a fold that frees less would only be followed by another
 _LISTED_TOOLS = 6
+_LISTED_FILES = 10
 _CARRIED = ("system", "user", "assistant", "tool", "note")
 
 
@@ -29,15 +31,18 @@ class Span:
     def last(self) -> int:
         return self.first + len(self.messages) - 1
 
+    @property
+    def tokens(self) -> int:
+        return sum(part_tokens(part, self.before.count) for said in self.messages for part in said.message.parts)
 
-def check_note(note: str, view: View, span: Span | None = None) -> None:
+
+def check_note(note: str, view: View, source: int | None = None) -> None:
+    """`source` is the tokens that it would replace."""
     if not isinstance(note, str) or not note.strip():
         raise InvalidInput("the note is empty: say what mattered, or that nothing did")
     tokens = view.count(note)
-    if span is not None:
-        source = sum(part_tokens(part, view.count) for said in span.messages for part in said.message.parts)
-        if tokens > source * _LONGEST_NOTE:
-            raise InvalidInput(f"the note has {tokens:,} tokens and would replace only {source:,}: shorten it")
+    if source is not None and tokens > source * _LONGEST_NOTE:
+        raise InvalidInput(f"the note has {tokens:,} tokens and would replace only {source:,}: shorten it")
     if (room := view.room) is not None and tokens > room // 2:
         raise InvalidInput(f"the note has {tokens:,} tokens, and this budget allows it {room // 2:,}: shorten it")
 
@@ -47,7 +52,7 @@ def resume(view: View, before: View, items: list[Item]) -> View:
     meter = view.meter.unanchored()
     if before.setup == view.setup:
         meter = replace(before.meter, ratio=view.meter.ratio)
-    resumed = replace(view, items=tuple(items), archived_calls=before.archived_calls, meter=meter)
+    resumed = replace(view, items=tuple(items), ledger=before.ledger, meter=meter)
     whole = {item.id for item in resumed.shown if item.look.clip is None}
     for group in rounds(view.items):
         if any(item.id in view.pins and item.id not in whole for item in group):
@@ -60,27 +65,100 @@ def fold(
 ) -> tuple[Fold, View]:
     """Replace `span` with `note`, and carry what follows it. A call that asked for this leaves with the span."""
     carried = [item for item in view.items if item.number > span.last and role(item) in _CARRIED]
+    standing: list[Item] = []
     if by_call:
         check_note(note, view)  # whether it wins enough room was settled when the model asked
         carried = _without(carried, by_call, view)
+        standing = _essential(view, span.first, span.last)
     else:
-        check_note(note, view, span)
-    changes = _changes(span.before.table, view.table)
-    text = wording.fold_note(note, span.first, span.last, _tools(span, view), changes, restored=restored)
-    items = _noted(span, insert("note", text, span.last, view.count), carried)
+        check_note(note, view, span.tokens)
+    messages = list(enumerate(span.messages, span.first))
+    noted, deeds = _note(view, note, messages, span.first, span.last, restored=restored)
+    resumed = resume(view, span.before, _noted(span, noted, standing, carried))
+    resumed = replace(resumed, ledger=ledger.extended(resumed.ledger, deeds))
+    if changes := _changes(span.before.table, view.table):
+        resumed = resumed.inserting(insert("table", wording.table_update(changes), view.number, view.count))
 
-    folded = fit(resume(view, span.before, items), span.before)
-    archived_since = any(role(item) == "pointer" and item.number > span.last for item in view.items)
-    if archived_since and view.setup.budget and not by_call:
-        # Some of what should have been carried is archived by now, and the earlier pointer does not say so.
-        folded = evict(folded, view.setup.budget, point=True)
+    folded = fit(resumed, span.before)
+    archived = max((item.number for item in view.items if role(item) == "pointer"), default=0)
+    if archived > span.last and view.setup.budget and not by_call:
+        # Some of what should have been carried is archived by now, and the earlier stand-ins do not say so.
+        folded = evict(replace(folded, ledger=view.ledger), view.setup.budget, archived=archived)
     return Fold(note, span.first, span.last, max(0, view.tokens - folded.tokens)), folded
 
 
-def _noted(span: Span, note: Inserted, carried: list[Item]) -> list[Item]:
+def foldable(view: View) -> list[Round]:
+    """The finished rounds and the notes that a model may fold: all but the user's words, what stands, and pins."""
+    groups = rounds([item for item in view.items if role(item) in _CARRIED])
+    kept = thread.essential(groups, view.count)
+    return [group for at, group in enumerate(groups) if at not in kept and not _is_held(group, view)]
+
+
+def _is_held(group: Round, view: View) -> bool:
+    return any(item.id in view.pins for item in group) or (bool(view.tail.open) and group[0].round == view.tail.round)
+
+
+def stretch(view: View, first: int, last: int) -> list[Item]:
+    """What a fold of these messages would take, in whole rounds. Raises `InvalidInput`, saying what would work."""
+    groups = [group for group in foldable(view) if group[0].round != view.tail.round]
+    taken = [item for group in groups if group[0].number <= last and group[-1].number >= first for item in group]
+    if taken and first <= last:
+        return taken
+    if not groups:
+        raise InvalidInput("there is nothing to fold: only the user's words and what must stay are in view")
+    raise InvalidInput(
+        f"nothing that can be folded is in view from message {first} to {last}: "
+        f"give a first and a last between {groups[0][0].number} and {groups[-1][-1].number}"
+    )
+
+
+def fold_in_place(view: View, first: int, last: int, note: str, by_call: CallKey | None) -> tuple[Fold, View]:
+    """Put `note` where the last of a stretch was. The user's words in it, and what stands, stay where they are."""
+    taken = stretch(view, first, last)
+    check_note(note, view)
+    first, last = taken[0].number, taken[-1].number
+    noted, deeds = _note(view, note, numbered(taken), first, last, restored=False)
+    rounds_taken = {item.round for item in taken if item.round}
+    items: list[Item] = []
+    for item in view.items:
+        if item is taken[-1]:
+            items.append(noted)
+        elif item.round not in rounds_taken and item not in taken and role(item) not in ("warning", "line"):
+            items.append(item)
+    if by_call:
+        items = _without(items, by_call, view)
+    folded = replace(
+        view, items=tuple(items), ledger=ledger.extended(view.ledger, deeds), meter=view.meter.unanchored()
+    )
+    if view.table:  # the writes to it may have been among what left
+        without_table = replace(folded, items=tuple(item for item in items if role(item) != "table"))
+        folded = without_table.inserting(
+            insert("table", wording.table(view.table, view.number), view.number, view.count)
+        )
+    folded = fit(folded, view)
+    return Fold(note, first, last, max(0, view.tokens - folded.tokens), in_place=True), folded
+
+
+def _essential(view: View, first: int, last: int) -> list[Item]:
+    groups = rounds([item for item in view.items if role(item) in _CARRIED])
+    kept = thread.essential(groups, view.count).values()
+    return [item for group in kept if first <= group[0].number <= last for item in group]
+
+
+def _note(
+    view: View, note: str, messages: list[tuple[int, Said]], first: int, last: int, *, restored: bool
+) -> tuple[Inserted, list[Deed]]:
+    """The note under its heading, and what the ledger gains."""
+    deeds = [deed for deed in ledger.deeds(messages, view.setup) if deed.verb != "Ran" and not restored]
+    changed = [deed for deed in ledger.extended((), deeds) if deed.verb == "Changed"][-_LISTED_FILES:]
+    text = wording.fold_note(note, first, last, called(messages, view), changed, restored=restored)
+    return insert("note", text, last, view.count), deeds
+
+
+def _noted(span: Span, note: Inserted, standing: list[Item], carried: list[Item]) -> list[Item]:
     """The earlier items, the note, and what is carried."""
     earlier = list(span.before.items)
-    later = [item for item in carried if item.round is None or item.round > span.last]
+    later = standing + [item for item in carried if item.round is None or item.round > span.last]
     open_round = next((said.round for said in span.messages if said.round < span.first), None)
     places = [at for at, item in enumerate(earlier) if open_round and item.round == open_round]
     if not places:
@@ -109,8 +187,9 @@ def _without(items: list[Item], key: CallKey, view: View) -> list[Item]:
     return kept
 
 
-def _tools(span: Span, view: View) -> list[str]:
-    calls = (call.name for said in span.messages for call in said.message.calls)
+def called(messages: list[tuple[int, Said]], view: View) -> list[str]:
+    """The tools that these messages call, other than ours, commonest first."""
+    calls = (call.name for _, said in messages for call in said.message.calls)
     tally = collections.Counter(name for name in calls if name not in view.setup.memory_tools)
     names = [name if times == 1 else f"{name} x{times}" for name, times in tally.most_common()]
     if len(names) > _LISTED_TOOLS:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from timeslip.core import wording
+from timeslip.core import spellings, wording
 from timeslip.core.entries import WHOLE, CallKey, Look, Said, Trace
 from timeslip.core.message import Call, Media, Message, Opaque, Part, Result, Text, Thinking, text_of
 from timeslip.core.tokens import PER_MESSAGE, Counter, part_tokens
@@ -58,8 +58,10 @@ def show(id: str, number: int, said: Said, trace: Trace | None, look: Look, coun
     return Shown(id, number, look, said, written).looking(look, count)
 
 
-Kind = Literal["pointer", "note", "table", "warning", "instruction"]
-OUR_WORDS: tuple[Kind, ...] = ("warning", "instruction")  # they quote nobody, so they may take the user role
+# The first three quote a model or a tool, and so never take the user's or the system's role. A "pointer" is a stand-in
+# for archived messages. The next three are our own words, and an "instruction" is sent as the user's.
+Kind = Literal["pointer", "note", "table", "warning", "notice", "line", "instruction"]
+QUOTING: tuple[Kind, ...] = ("pointer", "note", "table")
 
 
 @dataclass(frozen=True)
@@ -71,15 +73,13 @@ class Inserted:
     number: int  # the last message that it speaks of
     tokens: int = field(compare=False)
     id: str | None = field(default=None, compare=False)  # the edit that holds the text; None until that is written
-    round: int | None = None  # a note may stand in for the results of `calls`, in this round
+    key: str = field(default="", compare=False)  # of the text, in that edit
+    round: int | None = None  # in a round, it stands in for the results of `calls`, or else ends the last result
     calls: tuple[CallKey, ...] = ()
 
 
 def insert(kind: Kind, text: str, number: int, count: Counter) -> Inserted:
-    tokens = PER_MESSAGE + count(text)
-    if kind not in OUR_WORDS:
-        tokens += PER_MESSAGE + count(wording.GO_ON)  # the user line that follows it
-    return Inserted(kind, text, number, tokens)
+    return Inserted(kind, text, number, PER_MESSAGE + count(text))
 
 
 Item = Shown | Inserted
@@ -88,6 +88,11 @@ Round = list[Item]
 
 def role(item: Item) -> str:
     return item.message.role if isinstance(item, Shown) else item.kind
+
+
+def numbered(items: Sequence[Item]) -> list[tuple[int, Said]]:
+    """The stored messages among them, whole, each with its number."""
+    return [(item.number, item.said) for item in items if isinstance(item, Shown)]
 
 
 def size(items: Sequence[Item]) -> int:
@@ -133,7 +138,7 @@ def _capped(item: Item, cap: int, count: Counter) -> Item:
     clip = 3 * cap
     if item.look.clip is not None:
         clip = min(clip, item.look.clip)
-    clipped = item.changed(count, clip=clip, thinking=item.look.thinking and not costly)
+    clipped = item.changed(count, clip=clip, spared=(), thinking=item.look.thinking and not costly)
     return min(item, clipped, key=lambda one: one.tokens)
 
 
@@ -162,7 +167,11 @@ def _parts(message: Message, number: int, look: Look) -> tuple[Part, ...]:
     hidden = [message.calls[i] for i in look.hidden_calls]
     parts: list[Part] = []
     content: list[Part] = []
-    for part in message.parts:
+    for place, part in enumerate(message.parts):
+        if isinstance(part, Text) and (typed := spellings.without_tags(part.text, look.untagged)) != part.text:
+            if not typed.strip():
+                continue
+            part = Text(typed.strip())
         match part:
             case Thinking() if not look.thinking:
                 continue
@@ -172,7 +181,7 @@ def _parts(message: Message, number: int, look: Look) -> tuple[Part, ...]:
                 text, (start, end) = text_of(part.parts), look.page
                 page = wording.page_of(number, start, end, len(text)) + text[start:end]
                 part = replace(part, parts=(Text(page),), edited=True)
-            case _ if look.clip is None:
+            case _ if look.clip is None or place in look.spared:
                 pass
             case Result():
                 part = replace(part, parts=(_flatten(part.parts, number, look.clip),), edited=True)

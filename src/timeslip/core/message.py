@@ -85,6 +85,11 @@ class Call(Block):
     name: str
     arguments: str
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the provider defines the shape of its result, which then has no room for words."""
+        return self.raw is not None and self.raw.get("type") == self.name
+
 
 @dataclass(frozen=True)
 class Result(Block):

@@ -6,6 +6,7 @@ from typing import Any
 
 from timeslip.core.entries import WHOLE, CallKey, Entry, Look, Said, Setup
 from timeslip.core.items import Inserted, Item, Shown, insert, show
+from timeslip.core.ledger import Deed
 from timeslip.core.message import Json
 from timeslip.core.tokens import Counter, Meter
 from timeslip.core.view import Tail, View, empty_view
@@ -13,9 +14,15 @@ from timeslip.errors import StoreError
 
 
 def adopt(view: View, id: str) -> tuple[View, dict[str, str]]:
-    """Hand the view's new text to the entry `id`, which is about to be written."""
-    texts: dict[str, str] = {item.kind: item.text for item in view.items if isinstance(item, Inserted) and not item.id}
-    return replace(view, items=tuple(item if item.id else replace(item, id=id) for item in view.items)), texts
+    """Hand the view's new text to the entry `id`, which is about to be written. A key begins with its text's kind."""
+    texts: dict[str, str] = {}
+    items = list(view.items)
+    for at, item in enumerate(items):
+        if isinstance(item, Inserted) and not item.id:
+            key = f"{item.kind} {at}" if item.kind in texts else item.kind
+            texts[key] = item.text
+            items[at] = replace(item, id=id, key=key)
+    return replace(view, items=tuple(items)), texts
 
 
 def save_look(look: Look) -> Json:
@@ -29,7 +36,7 @@ def load_look(saved: Json) -> Look:
 def _save_item(item: Item) -> Any:
     if isinstance(item, Shown):
         return item.id if item.look == WHOLE else [item.id, save_look(item.look)]
-    return [item.id, item.kind, item.number, item.round, item.calls]
+    return [item.id, item.key, item.number, item.round, item.calls]
 
 
 def save(view: View) -> Json:
@@ -39,7 +46,8 @@ def save(view: View) -> Json:
         "tail": astuple(view.tail),
         "pins": sorted(view.pins),
         "table": view.table,
-        "calls": view.archived_calls,
+        "calls": view.ledger,
+        "voice": view.voice,
         "meter": astuple(view.meter),
     }
 
@@ -54,9 +62,16 @@ def _load_item(saved: Any, entries: Mapping[str, Entry], count: Counter) -> Item
     entry = entries[id]
     if isinstance(entry.body, Said):
         return show(id, entry.number, entry.body, entry.trace, load_look(rest[0]), count)
-    kind, number, round, calls = rest
-    text = insert(kind, entry.inserted[kind], number, count)
-    return replace(text, id=id, round=round, calls=tuple(CallKey(*key) for key in calls))
+    key, number, round, calls = rest
+    text = insert(key.partition(" ")[0], entry.inserted[key], number, count)
+    return replace(text, id=id, key=key, round=round, calls=tuple(CallKey(*key) for key in calls))
+
+
+def _load_deed(saved: Any) -> Deed:
+    if isinstance(saved, str):  # a number and a call, in a view from before the ledger
+        number, _, call = saved.partition(" ")
+        return Deed(int(number), "Ran", call)
+    return Deed(*saved)
 
 
 def load(saved: Json, number: int, entries: Mapping[str, Entry], count: Counter) -> View:
@@ -72,6 +87,7 @@ def load(saved: Json, number: int, entries: Mapping[str, Entry], count: Counter)
         tail=Tail(round, tuple((CallKey(*key), id) for key, id in open_calls), last),
         pins=frozenset(saved["pins"]),
         table=saved["table"],
-        archived_calls=tuple(saved["calls"]),
+        ledger=tuple(map(_load_deed, saved["calls"])),
+        voice=saved.get("voice", 1),
         meter=Meter(*saved["meter"]),
     )

@@ -7,11 +7,14 @@ from typing import Any
 
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Said, Setup, Trace
-from timeslip.core.items import Inserted, Item, Shown, role, show, size
+from timeslip.core.items import QUOTING, Inserted, Item, Shown, insert, role, show, size
+from timeslip.core.ledger import Ledger
 from timeslip.core.message import Message, Text, Thinking
 from timeslip.core.tokens import PER_MESSAGE, Counter, Meter, json_tokens
 
 _PER_TOOL = 8
+# The version of rendering. In 1, which past requests still need, a bare "Continue." follows all inserted text.
+VOICE = 2
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ def setup_tokens(setup: Setup, count: Counter) -> dict[str, int]:
     return {
         "system text": system,
         "tool definitions": sum(json_tokens(tool, count) + _PER_TOOL for tool in tools),
-        "framing": PER_MESSAGE + count(wording.GO_ON),  # the reply's header, or a user line to open with
+        "framing": PER_MESSAGE + count(wording.NOTHING_NEW),  # the reply's header, or a user line to open with
     }
 
 
@@ -97,7 +100,8 @@ class View:
     tail: Tail = field(default_factory=Tail)
     pins: frozenset[str] = frozenset()
     table: dict[str, Any] = field(default_factory=dict)
-    archived_calls: tuple[str, ...] = ()  # as the pointer lists them
+    ledger: Ledger = ()
+    voice: int = VOICE
     meter: Meter = field(default_factory=Meter)
     memo: dict[str, Any] = field(default_factory=dict, compare=False)  # the renderer's; views made from this share it
 
@@ -165,11 +169,30 @@ class View:
         return None
 
     def inserting(self, text: Inserted) -> "View":
-        """Put text at the end, but ahead of a prompt that awaits its answer: the model replies to what comes last."""
+        """Put text at the end, but ahead of a prompt that awaits its answer: the model replies to what comes last.
+
+        The table and our own words go at the end of a tool's result, if that is where the view ends.
+        """
+        if text.kind != "note" and self.items and (round := self.items[-1].round):
+            calls = [call for item in self.shown if item.round == round for call in item.message.calls]
+            if calls and not any(call.is_built_in for call in calls):
+                return replace(self, items=(*self.items, replace(text, round=round)))
         at = len(self.items)
         while at and role(self.items[at - 1]) == "user":
             at -= 1
         return replace(self, items=(*self.items[:at], text, *self.items[at:]))
+
+    def closed(self) -> "View":
+        """With a line of ours at the end, if the model is to go on and the view would end in the assistant's voice.
+
+        After an answer there is no line, since the next word is the user's.
+        """
+        if not self.items or role(self.items[-1]) not in QUOTING or self.items[-1].round:
+            return self
+        last = next((item for item in reversed(self.items) if item.round), None)
+        if last is None or (role(last) == "assistant" and not self.tail.open):
+            return self
+        return replace(self, items=(*self.items, insert("line", wording.NOTHING_NEW, self.number, self.count)))
 
     def with_round(self, messages: list[Shown]) -> "View":
         """Show a round as `messages`, in its place among the others."""
@@ -191,6 +214,8 @@ class View:
     def shared_with(self, other: "View") -> int:
         """How many items the two begin with in common, under the same system text and tools."""
         if self.setup is not other.setup and _prefix(self.setup) != _prefix(other.setup):
+            return 0
+        if self.voice != other.voice and not len(other.items) == len(other.shown) == other.number:
             return 0
         for at, (mine, theirs) in enumerate(zip(self.items, other.items, strict=False)):
             if mine is not theirs and mine != theirs:

@@ -10,7 +10,8 @@ from typing import Any
 
 # Rendered afresh.
 
-GO_ON = "Continue."
+GO_ON = "Continue."  # in the first version of rendering alone: a model can take it for the user's permission
+NOTHING_NEW = "[timeslip: nothing new from the user.]"
 INTERRUPTED = "[interrupted, outcome unknown]"
 SEE_NOTE = "[folded into the note above]"
 EMPTY = "[empty]"
@@ -57,39 +58,71 @@ def overwritten(old: Mapping[str, Any]) -> str:
     return "\n\n".join(f"{key} was: {cell(value)}" for key, value in old.items())
 
 
-def pointer(first: int, last: int, now: int, calls: Sequence[str], table: Mapping[str, Any], prefix: str | None) -> str:
-    how = "" if prefix is None else f" Search or open them with {prefix}recall."
-    lines = [f"[Archived: {numbers(first, last)}, except those shown.{how}]"]
-    if calls:
-        lines.append("[Latest archived calls] " + "; ".join(calls))
-    if table:
-        lines.append(f"[Table as of message {now}]\n{rows(table)}")
-    return "\n".join(lines)
+def table(values: Mapping[str, Any], number: int) -> str:
+    return f"[Table as of message {number}]\n{rows(values)}"
+
+
+def deed(subject: str, number: int) -> str:
+    return f"{subject} ({number})"
+
+
+def deeds(done: Sequence[tuple[int, str, str]]) -> list[str]:
+    """A sentence for each verb of the ledger."""
+    sentences = []
+    for wanted in ("Changed", "Read", "Ran"):
+        if listed := [deed(subject, number) for number, verb, subject in done if verb == wanted]:
+            sentences.append(f"{wanted} {', '.join(listed)}.")
+    return sentences
+
+
+def archived(first: int, last: int, done: Sequence[tuple[int, str, str]], prefix: str | None, mixed: bool) -> str:
+    span = numbers(first, last)
+    if mixed:
+        span += ", except those shown"
+    sentences = [f"Archived: {span}.", *deeds(done)]
+    if prefix is not None:
+        sentences.append(f"{prefix}recall opens any archived message by its number, or searches them all.")
+    return f"[{' '.join(sentences)}]"
 
 
 def fold_note(
-    note: str, first: int, last: int, tools: Sequence[str], changes: Mapping[str, Any], *, restored: bool = False
+    note: str,
+    first: int,
+    last: int,
+    tools: Sequence[str] = (),
+    changed: Sequence[tuple[int, str, str]] = (),
+    *,
+    restored: bool = False,
 ) -> str:
     heading, effects = f"Note in place of {numbers(first, last)}", "effects"
     if restored:
         heading, effects = f"{heading}; the workspace's files were put back", "other effects"
     if tools:
         heading += f"; {effects} remain from {', '.join(tools)}"
-    lines = [f"[{heading}]", note]
-    if changes:
-        lines.append(table_update(changes))
-    return "\n".join(lines)
+    return f"[{'. '.join([heading, *deeds(changed)])}]\n{note}"
 
 
 def rewind_note(note: str) -> str:
     return f"[Note from an abandoned branch]\n{note}"
 
 
-def warning(prefix: str) -> str:
-    return (
-        "[The context is nearly full, and older messages will soon move to the archive. "
-        f"Save current values with {prefix}update_table, {prefix}fold what you have finished with, and carry on.]"
-    )
+def warning(prefix: str, used: int, budget: int, stretches: Sequence[str]) -> str:
+    text = f"timeslip: {used:,} tokens used, {budget - used:,} left; then older messages move to the archive."
+    if stretches:
+        text += f" Largest: {'; '.join(stretches)}."
+    text += f" {prefix}fold(note, first, last) frees what you have finished with; {prefix}update_table keeps values."
+    return f"[{text}]"
+
+
+def stretch(first: int, last: int, tokens: int, tools: Sequence[str]) -> str:
+    return f"{numbers(first, last)} ({', '.join([*tools, f'{tokens:,} tokens'])})"
+
+
+def read_before(path: str, number: int, prefix: str | None) -> str:
+    text = f"timeslip: that earlier read of {path} is no longer in view. Its text is in message {number}"
+    if prefix is None:
+        return f"[{text}, which is archived: read the file in another way.]"
+    return f"[{text}: {prefix}recall(message={number}) opens it.]"
 
 
 def note_so_far(note: str) -> str:
@@ -100,18 +133,19 @@ def ask_for_note(call: int | None, *, paged: bool) -> str:
     which = "the tool result above" if call is None else f"the result of call {call} in the last round"
     keep = " Your note replaces the earlier one, so repeat what still matters." if paged else ""
     return (
-        f"Write a short note of what matters for the task in {which}; only the note will stay in view. "
-        f"Quote key facts exactly. If nothing matters, say so.{keep} Reply with the note alone, and call no tools."
+        f"[timeslip: Write a short note of what matters for the task in {which}; only the note will stay in view. "
+        f"Quote key facts exactly. If nothing matters, say so.{keep} Reply with the note alone, and call no tools.]"
     )
 
 
 def ask_for_reflection(prompts: int) -> str:
-    since = {0: "in your latest steps", 1: "since my last message, inclusive"}.get(
-        prompts, f"over my last {prompts} messages and your answers"
+    since = {0: "in your latest steps", 1: "since the user's last message, inclusive"}.get(
+        prompts, f"over the user's last {prompts} messages and your answers"
     )
     return (
-        f"We are going back in time. You will forget what happened {since}. Write a short note to your earlier self: "
-        "what you learned, what failed and what to do next. Reply with the note alone, and call no tools."
+        f"[timeslip: We are going back in time. You will forget what happened {since}. Write a short note to your "
+        "earlier self: what you learned, what failed and what to do next. Reply with the note alone, and call no "
+        "tools.]"
     )
 
 
@@ -121,12 +155,13 @@ def repeated(number: int, *, same: bool) -> str:
 
 
 FOLD_TOOL = (
-    "Replace the results of your latest tool calls with a note of what mattered, to free context. "
-    "The full text stays in the archive. You may make your next call beside this one."
+    "Replace your latest tool results, or messages first to last, with a note of what mattered. "
+    "The text stays in the archive. You may make your next call beside this one."
 )
 FOLD_NOTE = "What to remember. Quote exact facts."
-FOLD_STEPS = "How many rounds of tool calls to fold, counting back. Default 1."
+FOLD_STEPS = "Rounds of calls to fold. Default 1."
 FOLD_RESTORE = "Also put the workspace's files back as they were before those steps, to abandon a failed attempt."
+REPLY_CUT_OFF = "[timeslip: that reply reached the limit on output, so its end is missing. Nothing new from the user.]"
 CUT_OFF = " [cut off]"
 FOLDED = "Folded."
 RECALL_TOOL = (

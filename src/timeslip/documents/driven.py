@@ -59,7 +59,7 @@ class DrivenReader(Agent):
             self._reading.opened.append(match.excerpt)
             read.append(_say(head, "assistant", wording.page(name, match.excerpt.text)))
             emit(ToolReturned(call, read[-1].text, False, head.view.tokens))
-            note = await asker.note(notes.asking(head.view, asking))
+            note = await asker.note(notes.asking(head.view, asking, "instruction"))
             with suppress(InvalidInput):  # a page that is no longer than its note may as well stay
                 head.fold(head.span(before), note)
         if not read:

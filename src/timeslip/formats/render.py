@@ -12,7 +12,7 @@ from functools import cached_property
 
 from timeslip.core import wording
 from timeslip.core.entries import WHOLE, CallKey, Said
-from timeslip.core.items import OUR_WORDS, Inserted, Item, Shown, rounds
+from timeslip.core.items import QUOTING, Inserted, Item, Shown, rounds
 from timeslip.core.message import Call, Format, Json, Media, Message, Opaque, Part, Result, Role, Text, Thinking
 from timeslip.core.view import View
 from timeslip.errors import TimeslipWarning
@@ -22,6 +22,7 @@ from timeslip.formats.wire import for_sending
 
 _compact = json.JSONEncoder(separators=(",", ":")).encode
 _SHORT_IDS = ("openai", "google")
+_OPENAI_MODEL = re.compile(r"(.*/)?(gpt-\d|o\d)")
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
 
@@ -37,6 +38,8 @@ class Rendering:
         self.dropped: set[str] = set()
         self._setup = view.setup
         self._format = format or view.setup.format
+        self._voice = view.voice
+        self._takes_system_anywhere = self._format != "anthropic" and bool(_OPENAI_MODEL.match(view.setup.model or ""))
         self._wire = protocol(self._format).messages
         self._service = _service(view.setup.model or "") if self._format == "chat" else ""
         self._out: list[Json] = []
@@ -64,7 +67,9 @@ class Rendering:
 
     def _leads_to(self, view: View) -> bool:
         done = len(self._items)
-        if self._setup is not view.setup or len(view.items) <= done or view.items[:done] != self._items:
+        if self._setup is not view.setup or self._voice != view.voice:
+            return False
+        if len(view.items) <= done or view.items[:done] != self._items:
             return False
         return view.items[done].round is None or view.items[done].round != self._items[-1].round
 
@@ -155,21 +160,38 @@ class Rendering:
     def _say(self, role: Role, text: str) -> None:
         self._emit(role, self._wire.write(role, [Text(text)], None))
 
-    def _inserted(self, text: Inserted) -> None:
-        if text.kind in OUR_WORDS:
-            self._say("user", text.text)
-            return
-        if self._last in (None, "system"):
+    def _say_ourselves(self, text: str) -> None:
+        """The user's role is the last resort: only OpenAI's models are known to take a system message anywhere."""
+        if not self._takes_system_anywhere:
+            self._say("user", text)
+        else:
+            self._out.append({"role": "system" if self._format == "chat" else "developer", "content": text})
+            self._last = "user"
+
+    def _user_line(self) -> None:
+        if self._voice == 1:
             self._say("user", wording.GO_ON)
-        self._say("assistant", text.text)
-        self._say("user", wording.GO_ON)
+        else:
+            self._say_ourselves(wording.NOTHING_NEW)
+
+    def _inserted(self, text: Inserted) -> None:
+        if text.kind in QUOTING:
+            if self._last in (None, "system"):
+                self._user_line()
+            self._say("assistant", text.text)
+            if self._voice == 1:
+                self._user_line()
+        elif text.kind == "instruction" or self._voice == 1:
+            self._say("user", text.text)
+        else:
+            self._say_ourselves(text.text)
 
     def _turn(self, items: list[Shown], ids: dict[CallKey, str]) -> None:
         """A prompt, or the assistant's side of a round."""
         first, last = items[0], items[-1]
         role = first.message.role
         if role == "assistant" and self._needs_user_line(first, calls=bool(ids)):
-            self._say("user", wording.GO_ON)
+            self._user_line()
         self._number = last.number
         if role != "system":
             self._calls_think = last.look.thinking or not last.message.calls
@@ -189,6 +211,8 @@ class Rendering:
         """Some providers want a user to open, and a call to follow a user or a result."""
         if self._last in (None, "system"):
             return calls or self._format == "anthropic"
+        if self._voice > 1 and (self._format != "chat" or self._takes_system_anywhere):
+            return False  # these take one assistant message after another
         adjacent = reply.number == self._number + 1 and self._service != "google"
         return calls and self._last == "assistant" and not adjacent
 
@@ -209,8 +233,9 @@ class Rendering:
 
         results, beside = self._results(replies, ids)
         in_order_of_calls = len(results) < len(ids) or self._service == "google"
+        inserted = [item for item in group if isinstance(item, Inserted)]
         loose = []
-        for note in (item for item in group if isinstance(item, Inserted)):
+        for note in (item for item in inserted if item.kind == "note"):
             waiting = [key for key in note.calls if key in ids and key not in results]
             for key in waiting:
                 results[key] = Result(ids[key], (Text(note.text if key == waiting[0] else wording.SEE_NOTE),))
@@ -218,6 +243,9 @@ class Rendering:
                 loose.append(note)
         if in_order_of_calls:
             results = {key: results.get(key) or Result(id, (Text(wording.INTERRUPTED),)) for key, id in ids.items()}
+        if results and (ending := tuple(Text(item.text) for item in inserted if item.kind != "note")):
+            key, last = results.popitem()
+            results[key] = replace(last, parts=last.parts + ending, edited=True)
         original = None
         if len(replies) == 1 and replies[0].message.format == self._format:
             original = replies[0].message.raw

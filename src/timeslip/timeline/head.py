@@ -20,6 +20,7 @@ from timeslip.core.entries import (
     Fold,
     Look,
     Pin,
+    Reminder,
     Rewind,
     RunEnd,
     Said,
@@ -34,7 +35,7 @@ from timeslip.core.message import Call, Message, Thinking
 from timeslip.core.tokens import Meter
 from timeslip.core.view import Tail, View, empty_view
 from timeslip.errors import BudgetTooSmall, HeadMoved, InvalidInput, NotFound, TimeslipWarning
-from timeslip.timeline import files
+from timeslip.timeline import files, notices
 from timeslip.timeline.forest import Forest, Point
 
 
@@ -243,6 +244,8 @@ class Head:
             entry = self.write(said, view, id=id, time=time, trace=trace)
         else:
             entry = self.write(self._make_room(said, id, view), id=id, time=time, trace=trace)
+        if notice := notices.read_before(self.forest, self.point):
+            self.write(Reminder(), fit(self.view.inserting(notice), self.view))
         if said.pinned and all(item.id != id for item in self.view.items):
             self.pin(entry)  # its round had already left the view
         return entry
@@ -252,7 +255,7 @@ class Head:
         before, view = self.view, fit(overfull, overfull)
         rest = tuple(item for item in view.items if item.id != id)
         if rest != before.items:
-            evicted = replace(before, items=rest, archived_calls=view.archived_calls, meter=view.meter)
+            evicted = replace(before, items=rest, ledger=view.ledger, voice=view.voice, meter=view.meter)
             self.write(Eviction(max(0, before.tokens - evicted.tokens)), evicted)
         look = next((item.look for item in view.shown if item.id == id), None)
         return replace(said, look=look, meter=view.meter)

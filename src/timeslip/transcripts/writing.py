@@ -144,7 +144,7 @@ def _compact(head: Head, compaction: Compaction, id: str, time: float) -> Entry:
         for item in view.shown
         if item.id in view.pins or (item.message.role in ("user", "system") and item.message.text in compaction.kept)
     ]
-    note = insert("note", wording.fold_note(compaction.summary, 1, view.number, [], {}), view.number, view.count)
+    note = insert("note", wording.fold_note(compaction.summary, 1, view.number), view.number, view.count)
     # With a new tail, the next reply cannot be taken for a piece of one that has left the view.
     folded = fit(replace(view, items=(*kept, note), tail=Tail()), view)
     fold = Fold(compaction.summary, 1, view.number, max(0, view.tokens - folded.tokens))

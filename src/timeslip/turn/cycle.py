@@ -6,10 +6,9 @@ Nothing here knows the network or `async`. A door sends `turn.request()` in its 
 import time
 from dataclasses import dataclass
 
-from timeslip.core import wording
+from timeslip.core import reminder
 from timeslip.core.entries import Eviction, Reminder, RunEnd, Stop, Trace, new_id
 from timeslip.core.eviction import evict
-from timeslip.core.items import insert, role
 from timeslip.core.message import Call, Format, Json, Message, Reply, Usage
 from timeslip.core.view import View
 from timeslip.errors import BudgetTooSmall, ContextOverflow, InvalidInput, ModelError
@@ -19,19 +18,10 @@ from timeslip.formats.render import Rendering
 from timeslip.timeline.head import Head
 from timeslip.turn import calibration
 
-_REMIND_AT = 0.75  # of the budget
-
 
 def prepare(head: Head) -> None:
-    """Every policy that writes before a request. So far there is one: tell the model, once, that a cut is near."""
-    view = head.fresh()
-    budget, prefix = view.setup.budget, view.setup.memory
-    if budget is None or prefix is None or view.tokens < budget * _REMIND_AT:
-        return
-    if view.tail.open or view.ends_with_reply or any(role(item) == "warning" for item in view.items):
-        return
-    reminded = view.inserting(insert("warning", wording.warning(prefix), view.number, view.count))
-    if reminded.fits:
+    """Every policy that writes before a request."""
+    if reminded := reminder.reminded(head.fresh()):
         head.write(Reminder(), reminded)
 
 

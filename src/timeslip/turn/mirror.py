@@ -8,8 +8,6 @@ from typing import Any
 
 from timeslip.core.entries import Entry, RunEnd, Said, Setup, Stop, Trace
 from timeslip.core.message import Format, Json, Message, Text, Thinking
-from timeslip.core.tokens import part_tokens
-from timeslip.core.view import View
 from timeslip.errors import InvalidInput, TimeslipWarning
 from timeslip.formats import accept
 from timeslip.formats.fingerprint import Likeness, Shortcuts, digest, plain, roll
@@ -19,7 +17,6 @@ from timeslip.timeline.marks import Marks
 from timeslip.turn import tools
 from timeslip.turn.cycle import Answer, RunLog, Turn, prepare
 
-_TASK_MESSAGES = 3
 _LONGEST_NAME = 180  # which leaves room for a tenant
 
 
@@ -156,14 +153,6 @@ def _signed(message: Message) -> bool:
     return any(isinstance(part, Thinking) and (part.bound or message.format == "responses") for part in message.parts)
 
 
-def _sets_the_task(message: Message, view: View) -> bool:
-    """An eviction keeps the first prompt. Coding agents spread theirs over a few messages, in either order."""
-    if not 0 < view.number < _TASK_MESSAGES or any(item.message.role == "assistant" for item in view.shown):
-        return False
-    small = view.room is not None and sum(part_tokens(part, view.count) for part in message.parts) <= view.room // 3
-    return small and message.role in ("user", "system")
-
-
 class ClientRun(RunLog):
     """One of a client's requests. As it closes, it leaves the mark by which the client's next one will be known."""
 
@@ -183,7 +172,7 @@ class ClientRun(RunLog):
         head, before = self.head, self._hash
         self._hash = self._after([message])
         thinking = self._client.trusted or not _signed(message)
-        said = head.append(message, strays=True, thinking=thinking, pin=_sets_the_task(message, head.view)).body
+        said = head.append(message, strays=True, thinking=thinking).body
         if isinstance(said, Said) and any(said.answers):
             try:
                 tools.take_effect(head, said)

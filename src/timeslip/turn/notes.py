@@ -8,7 +8,7 @@ from timeslip.core import wording
 from timeslip.core.entries import WHOLE, Aside, Look
 from timeslip.core.eviction import fit
 from timeslip.core.fold import resume
-from timeslip.core.items import Item, Shown, insert
+from timeslip.core.items import Item, Kind, Shown, insert
 from timeslip.core.message import Json
 from timeslip.core.text import page_end
 from timeslip.core.view import View
@@ -71,12 +71,12 @@ class NoteTurn(Turn):
         return True
 
 
-def asking(view: View, instruction: str) -> ViewWithin:
-    """The whole view, and then the instruction."""
+def asking(view: View, text: str, kind: Kind = "notice") -> ViewWithin:
+    """The whole view, and then our request or, as an "instruction", a question of the user's."""
 
     def within(budget: int | None) -> View:
         before = _within(view, budget)
-        question = insert("instruction", instruction, view.number, view.count)
+        question = insert(kind, text, view.number, view.count)
         return fit(replace(before, items=(*view.items, question)), before)
 
     return within
@@ -145,5 +145,5 @@ class Reading:
         items[at:at] = [result.looking(look, view.count) if item.id == result.id else item for item in self._results]
         if note:
             items.append(insert("note", wording.note_so_far(note), view.number, view.count))
-        items.append(insert("instruction", wording.ask_for_note(self._call, paged=bool(note)), view.number, view.count))
+        items.append(insert("notice", wording.ask_for_note(self._call, paged=bool(note)), view.number, view.count))
         return resume(view, self._before, items)

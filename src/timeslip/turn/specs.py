@@ -20,6 +20,8 @@ def specs(prefix: str = "", *, restores: bool = False) -> list[ToolSpec]:
     fold = {
         "note": {"type": "string", "description": wording.FOLD_NOTE},
         "steps": {"type": "integer", "description": wording.FOLD_STEPS},
+        "first": {"type": "integer"},
+        "last": {"type": "integer"},
     }
     if restores:
         fold["restore_files"] = {"type": "boolean", "description": wording.FOLD_RESTORE}

@@ -1,12 +1,13 @@
 """Answering the model's calls to `fold`, `recall` and `update_table`."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Entry, Eviction, Said
-from timeslip.core.fold import Span, check_note
-from timeslip.core.items import Shown, rounds
+from timeslip.core.fold import Span, check_note, fold_in_place, foldable, stretch
+from timeslip.core.items import Shown, rounds, size
 from timeslip.core.message import Call, Json, Result, Text, text_of
 from timeslip.errors import InvalidInput, NotFound, TimeslipWarning, WorkspaceError
 from timeslip.formats import compose
@@ -80,6 +81,10 @@ def close_round(head: Head, *, touch_files: bool = True) -> None:
     if head.view.tail.open or not (key := _accepted_fold(head)):
         return
     arguments = our_arguments(_call(head, key), head.view.setup)
+    if numbers := _range(head, arguments):
+        with suppress(InvalidInput):  # a cut may have taken the stretch since the fold was accepted
+            head.write(*fold_in_place(head.view, *numbers, arguments["note"], key))
+        return
     span = _span(head, arguments.get("steps", 1))
     restored = False
     if touch_files and arguments.get("restore_files"):
@@ -114,9 +119,12 @@ def _accepted_fold(head: Head) -> CallKey | None:
 def _check_fold(head: Head, arguments: Json) -> None:
     if _accepted_fold(head):
         raise InvalidInput("this round already has a fold")
+    if numbers := _range(head, arguments):
+        check_note(arguments["note"], head.view, size(stretch(head.view, *numbers)))
+        return
     span = _span(head, arguments.get("steps", 1))
     if not arguments.get("restore_files"):
-        check_note(arguments["note"], head.view, span)
+        check_note(arguments["note"], head.view, span.tokens)
         return
     check_note(arguments["note"], head.view)  # abandoning an attempt is worth a fold even if it wins no room
     for _, said in head.round(head.view.tail.round):
@@ -139,12 +147,24 @@ def _restore(head: Head, span: Span) -> bool:
     return True
 
 
+def _range(head: Head, arguments: Json) -> tuple[int, int] | None:
+    """Some models fill in every argument, so zero means that it was not given."""
+    first, last = arguments.get("first"), arguments.get("last")
+    if not (first or last):
+        return None
+    if not first or arguments.get("restore_files"):
+        raise InvalidInput("give first with last, or else steps; only a fold by steps can restore files")
+    return first, last or head.view.tail.round - 1
+
+
 def _span(head: Head, steps: int) -> Span:
     """The last `steps` rounds before the open one, as the model saw them, and never the user's words."""
     opening = head.locate(head.view.tail.round)
     starts = _steps(head, opening)
     if steps < 1 or not starts:
-        raise InvalidInput("there is nothing to fold: a fold covers earlier tool calls since the user's last message")
+        raise InvalidInput(
+            "there is nothing to fold: steps are tool calls since the user's last message; or give first and last"
+        )
     span = head.span(head.locate(starts[-steps:][0].id), head.locate(opening.number - 1))
     if any(said.message.from_user for said in span.messages):
         raise InvalidInput("that fold would cover a message from the user: fold fewer steps")
@@ -157,11 +177,14 @@ def _steps(head: Head, reply: Entry) -> list[Shown]:
     while seen.parent and (seen is reply or isinstance(seen.body, Eviction)):
         seen = head.forest.tree.get(seen.parent)
     steps: list[Shown] = []
-    for group in rounds(head.forest.point(seen).view.items):
+    view = head.forest.point(seen).view
+    may_fold = {group[0].number for group in foldable(view)}
+    for group in rounds(view.items):
         shown = [item for item in group if isinstance(item, Shown)]
         tools = [head.view.setup.our_tool(call.name) for item in shown for _, call in item.calls]
         if any(item.message.from_user for item in shown):
             steps.clear()
-        elif any(tool != "fold" for tool in tools):  # a refused fold is no step, so a second try means the same
+        # A refused fold is no step, so that a second try means the same.
+        elif group[0].number in may_fold and any(tool != "fold" for tool in tools):
             steps.append([item for item in shown if item.message.role == "assistant"][-1])
     return steps

@@ -1,0 +1,62 @@
+"""Which files were changed and read in the messages that have left the view, so that a model need not search."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from timeslip.core import spellings
+from timeslip.core.entries import CallKey, Said, Setup
+from timeslip.core.message import Call, Result
+from timeslip.core.text import one_line
+
+_OTHER_CALLS = 20
+_LONGEST_PATH = 200
+_LONGEST_CALL = 70
+
+
+class Deed(NamedTuple):
+    number: int  # the message that has the change, or the text that was read
+    verb: spellings.Verb
+    subject: str  # a path or, for a call that has none, the call
+
+
+Ledger = tuple[Deed, ...]  # oldest first
+
+
+class Exchange(NamedTuple):
+    key: CallKey
+    call: Call
+    result: Result | None
+    result_number: int
+
+
+def exchanges(messages: Iterable[tuple[int, Said]]) -> list[Exchange]:
+    """Each call in these numbered messages, with its result if that is among them."""
+    found: dict[CallKey, Exchange] = {}
+    for number, said in messages:
+        for place, call in enumerate(said.message.calls):
+            key = CallKey(number, place)
+            found[key] = Exchange(key, call, None, number)
+        for answered, result in zip(said.answers, said.message.results, strict=True):
+            if answered in found:
+                found[answered] = found[answered]._replace(result=result, result_number=number)
+    return list(found.values())
+
+
+def deeds(messages: Iterable[tuple[int, Said]], setup: Setup) -> list[Deed]:
+    found = []
+    for key, call, result, result_number in exchanges(messages):
+        if setup.our_tool(call.name) or (result and (result.error or spellings.says_unchanged(result))):
+            continue
+        files = spellings.files(call)
+        for verb, path in files:
+            found.append(Deed(result_number if verb == "Read" else key.message, verb, one_line(path, _LONGEST_PATH)))
+        if not (files or spellings.writes_the_plan(call) or spellings.amends_the_plan(call)):
+            found.append(Deed(key.message, "Ran", one_line(f"{call.name}({call.arguments})", _LONGEST_CALL)))
+    return found
+
+
+def extended(ledger: Ledger, more: Iterable[Deed]) -> Ledger:
+    """Only the latest of each deed is kept, and only the latest few calls that name no file."""
+    latest = {(deed.verb, deed.subject): deed for deed in sorted([*ledger, *more])}
+    ran = sorted(deed for deed in latest.values() if deed.verb == "Ran")
+    return tuple(sorted(set(latest.values()) - set(ran[:-_OTHER_CALLS])))

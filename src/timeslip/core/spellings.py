@@ -1,0 +1,178 @@
+"""Telling what a message or a call is for, by its shape and the words in its name. Every client has its own.
+
+What is found here is stored with the cut that used it, so these rules are free to improve.
+"""
+
+import json
+import re
+from typing import Literal
+
+from timeslip.core.message import Call, Json, Message, Opaque, Part, Result, Text, text_of
+
+Verb = Literal["Changed", "Read", "Ran"]
+
+# Users write tags of their own, such as <context>, and some clients wrap the real request in one.
+_TAG = re.compile(r"<([a-z]+(?:[-_][a-z]+)+)[ >]")
+_INJECTED = {"reminder", "environment", "notification", "caveat", "stdout", "stderr", "ide", "hook", "aborted"}
+_INJECTED_LINE = re.compile(r"\[Request interrupted by user[^\]]*\]|Caveat: The messages below .*")
+_SKILL_TEXT = re.compile(r"\s*(<skill[ >_]|Base directory for this skill)")
+# How clients hand on what a user typed while a tool ran, or on refusing it.
+_RELAYED = re.compile(r"\b[Tt]he user (said|sent (the following|a new) message[^:\n]{0,40}):")
+_ASSENT = re.compile(r"(yes|yeah|yep|no|nope|ok|okay|sure|go ahead|do it|please do|option)\b", re.IGNORECASE)
+_UNCHANGED = re.compile(r"\b(unchanged|(not|n't) (been )?(changed|modified)) since\b", re.IGNORECASE)
+_TOOL_CHANGE = re.compile(r"tool_(search|reference|addition|removal)|additional_tools|mcp_list_tools")
+
+_PATH_FIELD = re.compile(r"(.*_)?(path|file|filename|filepath)s?")
+_CHANGING = {"write", "edit", "multiedit", "patch", "replace", "create", "insert", "append", "save", "update"}
+_CHANGING |= {"delete", "remove", "move", "rename"}
+_READING = {"read", "view", "open", "cat", "get", "load"}
+_FILE = r"([\w~./@+-]*\w\.[A-Za-z]\w*)"
+_PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
+_SHELL_WRITE = re.compile(rf"(?:(?:^|\s)>>? ?|\btee (?:-a )?|\bsed -i\S* (?:-e )?(?:'[^']*'|\"[^\"]*\") ){_FILE}")
+_SHELL_READ = re.compile(rf"\b(?:cat|head|tail|nl|sed -n \S+)(?: -\w+(?: \d+)?)* {_FILE}")
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def _arguments(call: Call) -> Json:
+    """By names in snake case. Free text, as a custom tool takes, is under "input"."""
+    try:
+        return {"_".join(_words(name)): value for name, value in json.loads(call.arguments).items()}
+    except (ValueError, AttributeError, RecursionError):
+        return {"input": call.arguments}
+
+
+def _texts(value: object) -> list[str]:
+    values = value if isinstance(value, list) else [value]
+    return [one for one in values if isinstance(one, str) and one]
+
+
+# What users and clients say
+
+
+def injected_tags(message: Message) -> tuple[str, ...]:
+    """The tags in which a client has put text of its own into a user's message."""
+    names = dict.fromkeys(_TAG.findall(message.speech))
+    return tuple(name for name in names if _INJECTED.intersection(_words(name)))
+
+
+def without_tags(text: str, tags: tuple[str, ...]) -> str:
+    """Past requests are rendered with this, so unlike the rest it may not change."""
+    for tag in tags:
+        *closed, rest = text.split(f"</{tag}>")
+        opening = re.compile(f"<{tag}[ >]")
+        text = "".join(opening.split(piece, 1)[0] if opening.search(piece) else f"{piece}</{tag}>" for piece in closed)
+        text += rest
+    return text
+
+
+def is_typed(message: Message) -> bool:
+    """Whether it holds anything but results and what a client injected."""
+    if any(not isinstance(part, Text | Result) for part in message.parts) or _RELAYED.search(message.speech):
+        return True
+    return bool(_INJECTED_LINE.sub("", without_tags(message.speech, injected_tags(message))).strip())
+
+
+def relays_the_user(text: str) -> bool:
+    return bool(_RELAYED.search(text))
+
+
+def is_skill_text(message: Message) -> bool:
+    return bool(_SKILL_TEXT.match(message.speech))
+
+
+def answers(prompt: str, reply: str) -> bool:
+    """Whether a prompt means little without the reply before it."""
+    prompt = prompt.strip()
+    if len(prompt) <= 12 or _ASSENT.match(prompt):
+        return True
+    return len(prompt) <= 300 and any(mark in reply[-600:] for mark in "?？؟")
+
+
+# What tools do
+
+
+def asks_the_user(call: Call) -> bool:
+    words = set(_words(call.name))
+    if words & {"question", "questions", "clarify", "clarification"}:
+        return not words & {"get", "search", "list"}
+    return words == {"ask"} or bool(words & {"user", "human"} and words & {"ask", "input", "prompt", "confirm"})
+
+
+def loads_a_skill(call: Call) -> bool:
+    if {"skill", "capability"}.intersection(_words(call.name)):
+        return True
+    return any(verb == "Read" and path.endswith("SKILL.md") for verb, path in files(call))
+
+
+def finds_tools(call: Call) -> bool:
+    words = set(_words(call.name))
+    return bool(words & {"tool", "tools"} and words & {"search", "find", "load", "discover", "enable", "disable"})
+
+
+def changes_tools(part: Part) -> bool:
+    """A block by which a provider learns of a tool that was found, added or withdrawn."""
+    if isinstance(part, Result):
+        return any(map(changes_tools, part.parts))
+    return isinstance(part, Opaque) and bool(_TOOL_CHANGE.search(part.kind))
+
+
+def writes_the_plan(call: Call) -> bool:
+    """Whether it gives a whole plan or to-do list, and so replaces the last call of its name."""
+    named = re.search(r"todo|to_do|plan|task|checklist", call.name.lower())
+    for field, value in _arguments(call).items():
+        if named and isinstance(value, list) and re.search(r"todo|plan|task|step|item", field):
+            return True
+        if named and isinstance(value, str) and field in ("plan", "todo", "todos", "checklist"):
+            return True
+        if field in ("plan", "todos") and isinstance(value, list):
+            return True
+    return False
+
+
+def amends_the_plan(call: Call) -> bool:
+    """Whether it adds or changes some items, and leaves the others as they were."""
+    words, arguments = set(_words(call.name)), _arguments(call)
+    if writes_the_plan(call):
+        return arguments.get("merge") is True
+    return bool(words & {"task", "todo"} and words & {"create", "add", "update"})
+
+
+def plan_item(call: Call, result: Result | None) -> tuple[str, bool]:
+    """The id of the one item that such a call adds or changes, or "", and whether that item is now done with."""
+    arguments = _arguments(call)
+    done = arguments.get("status") in ("completed", "done", "deleted", "cancelled")
+    for field in ("task_id", "todo_id", "id"):
+        if field in arguments:
+            return str(arguments[field]), done
+    if result and (found := re.search(r"#(\w+)", text_of(result.parts))):
+        return found[1], done
+    return "", False
+
+
+def files(call: Call) -> list[tuple[Verb, str]]:
+    """The files that a call changes or reads."""
+    arguments = _arguments(call)
+    words = set(_words(call.name))
+    command = " ".join(_texts(arguments.get("command") or arguments.get("cmd")))
+    if command.isidentifier():  # an editor that is one tool, with "view" or "str_replace" as its command
+        words, command = set(_words(command)), ""
+    paths = [path for field, value in arguments.items() if _PATH_FIELD.fullmatch(field) for path in _texts(value)]
+    if paths and words & _CHANGING:
+        return [("Changed", path) for path in paths]
+    if paths and words & _READING:
+        return [("Read", path) for path in paths]
+    patches = (text for value in arguments.values() for text in _texts(value))
+    if patched := [path.strip() for text in patches for path in _PATCHED.findall(text)]:
+        return [("Changed", path) for path in patched]
+    first_line = command.partition("\n")[0][:1_000]
+    found: list[tuple[Verb, str]] = [("Changed", path) for path in _SHELL_WRITE.findall(first_line)]
+    return found + [("Read", path) for path in _SHELL_READ.findall(first_line)]
+
+
+def says_unchanged(result: Result) -> bool:
+    """Whether a tool withheld a file, since the model has read it before."""
+    text = text_of(result.parts)
+    return len(text) < 500 and bool(_UNCHANGED.search(text))

@@ -1,0 +1,289 @@
+"""The thread: what a cut leaves in place of the rounds that it takes. No model is called.
+
+It is made of the view's own items, in their order: the user's words, what still stands, and notes. A stand-in under
+each prompt says which messages left there, and what they did. Each cut extends the previous thread, so its cost follows
+the budget and not the timeline.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+from timeslip.core import ledger, spellings, wording
+from timeslip.core.entries import CallKey
+from timeslip.core.items import Inserted, Item, Round, Shown, insert, numbered, role, size, squeeze
+from timeslip.core.ledger import Exchange, Ledger
+from timeslip.core.message import Call, Part, Result, Text
+from timeslip.core.tokens import Counter
+from timeslip.core.view import View
+
+# Why a round stays. "words" are the user's. "context" is what a client opened with, and system messages.
+# A "question" is a reply that the next prompt answers, and an "answer" any other that ended a turn.
+Reason = Literal["words", "standing", "context", "note", "question", "answer"]
+
+_SIBLING_CLIP = 120  # characters of whatever stays only for the sake of its round
+_RELAYED_CLIP = 3_000
+_ANSWER_CLIP = 400
+_QUESTION_CLIP = 2_400
+_ANSWERS = 3
+_LONGEST_PASTE = 4_000  # tokens
+_STAND_IN = 14  # tokens in one that lists nothing
+
+
+@dataclass
+class Kept:
+    reason: Reason
+    items: Round
+
+
+def reasons(rounds: Sequence[Round], count: Counter) -> dict[int, Kept]:
+    """By its place, each round that the thread wants, and as much of it as it wants."""
+    kept: dict[int, Kept] = {}
+    standing = _Standing()
+    opening = 0  # how many messages came before the first reply
+    while opening < len(rounds) and _is_prompt_number(rounds[opening][0], opening + 1):
+        opening += 1
+    next_prompt: Shown | None = None
+    for at in reversed(range(len(rounds))):
+        round, first = rounds[at], rounds[at][0]
+        if isinstance(first, Inserted):
+            found = Kept("note", round) if first.kind == "note" else None
+        elif first.message.role in ("user", "system"):
+            found = _prompt(first, rounds[at - 1] if at else [], count, opening=at < opening)
+            if found and found.reason == "words" and isinstance(prompt := found.items[0], Shown):
+                next_prompt = prompt
+        else:
+            found = standing.round(round, count) or _closing(round, next_prompt, count)
+            next_prompt = None
+        if found:
+            kept[at] = found
+    return dict(reversed(kept.items()))
+
+
+def essential(rounds: Sequence[Round], count: Counter) -> dict[int, Round]:
+    """What a model may not fold: the user's words, the questions that they answer, and what stands."""
+    kept = reasons(rounds, count).items()
+    return {at: one.items for at, one in kept if one.reason not in ("note", "answer")}
+
+
+def _is_prompt_number(item: Item, number: int) -> bool:
+    return role(item) in ("user", "system") and item.number == number
+
+
+def _prompt(item: Shown, before: Round, count: Counter, *, opening: bool) -> Kept | None:
+    message = item.message
+    if not spellings.is_typed(message):
+        return Kept("context", [item]) if opening else None
+    if message.role == "system":
+        return Kept("standing" if any(map(spellings.changes_tools, message.parts)) else "context", [item])
+    follows_its_call = before and before[-1].number == item.number - 1 and _calls_a_skill(before)
+    if follows_its_call or spellings.is_skill_text(message):
+        return Kept("standing", [item])
+    return Kept("words", [item if opening else untagged(item, count)])
+
+
+def _calls_a_skill(round: Round) -> bool:
+    return any(spellings.loads_a_skill(call) for _, said in numbered(round) for call in said.message.calls)
+
+
+def untagged(item: Item, count: Counter) -> Item:
+    if not isinstance(item, Shown) or spellings.relays_the_user(item.message.speech):
+        return item
+    return item.changed(count, untagged=spellings.injected_tags(item.message))
+
+
+def _closing(round: Round, prompt: Shown | None, count: Counter) -> Kept | None:
+    messages = [said.message for _, said in numbered(round)]
+    speech = "".join(message.speech for message in messages)
+    if prompt is None or not speech.strip() or any(message.calls for message in messages):
+        return None
+    if spellings.answers("".join(part.text for part in prompt.parts if isinstance(part, Text)), speech):
+        return Kept("question", [_clipped(item, _QUESTION_CLIP, (), count) for item in round])
+    return Kept("answer", [_clipped(item, _ANSWER_CLIP, (), count) for item in round])
+
+
+def _clipped(item: Item, clip: int, spared: tuple[int, ...], count: Counter) -> Item:
+    """A look is only ever tightened, and a short message stays as it is."""
+    if not isinstance(item, Shown) or len(spared) == len(item.message.parts):
+        return item
+    clipped = item.changed(count, clip=clip, spared=spared, thinking=False)
+    return min(item, clipped, key=lambda one: one.tokens)
+
+
+class _Standing:
+    """Is shown rounds newest first, and so knows which plans and skills a later call has replaced."""
+
+    def __init__(self) -> None:
+        self._replaced: set[tuple[str, str]] = set()
+        self._finished_items: set[str] = set()
+
+    def round(self, round: Round, count: Counter) -> Kept | None:
+        """A round with calls stays whole or not at all, so all but the parts that matter are clipped short."""
+        calls = ledger.exchanges(numbered(round))
+        asking = {one.key for one in calls if spellings.asks_the_user(one.call)}
+        wanted = asking | {one.key for one in reversed(calls) if self._stands(one)}
+        items: Round = []
+        spoken = changes_tools = False
+        for item in round:
+            if isinstance(item, Shown):
+                relayed = item.message.role == "tool" and spellings.relays_the_user(item.message.text)
+                spoken = spoken or relayed or (item.message.role == "tool" and spellings.is_typed(item.message))
+                changes_tools = changes_tools or any(map(spellings.changes_tools, item.message.parts))
+                item = _clipped(item, _RELAYED_CLIP if relayed else _SIBLING_CLIP, _spared(item, wanted), count)
+            items.append(item)
+        if wanted - asking or changes_tools:
+            return Kept("standing", items)
+        if asking or spoken:
+            return Kept("words", items)
+        if "note" in map(role, round):
+            return Kept("note", items)
+        return None
+
+    def _stands(self, exchange: Exchange) -> bool:
+        call, result = exchange.call, exchange.result
+        if result and (result.error or spellings.says_unchanged(result)):
+            return False
+        if spellings.amends_the_plan(call):
+            item, finished = spellings.plan_item(call, result)
+            if finished:
+                self._finished_items.add(item)
+            return item not in self._finished_items and (call.name, "") not in self._replaced
+        if spellings.writes_the_plan(call):
+            return self._is_latest(call.name, "")
+        if spellings.loads_a_skill(call) or spellings.finds_tools(call):
+            return self._is_latest(call.name, call.arguments)
+        return False
+
+    def _is_latest(self, name: str, subject: str) -> bool:
+        latest = (name, subject) not in self._replaced
+        self._replaced.add((name, subject))
+        return latest
+
+
+def _spared(item: Shown, wanted: set[CallKey]) -> tuple[int, ...]:
+    """The places of the wanted calls and their results, of changes to the tools, and of the user's words."""
+    message, answers = item.message, iter(item.said.answers)
+    calls = (CallKey(item.number, place) for place in range(len(message.calls)))
+
+    def matters(part: Part) -> bool:
+        if isinstance(part, Call):
+            return next(calls) in wanted
+        if isinstance(part, Result):
+            return next(answers) in wanted
+        return message.role == "tool" and spellings.is_typed(message)
+
+    return tuple(at for at, part in enumerate(message.parts) if matters(part) or spellings.changes_tools(part))
+
+
+class Thread:
+    """What is `kept` of the rounds that a cut takes, by their places, and the `ledger` of what those did.
+
+    It is made to fit `share` tokens. `_fit` says in what order things are given up.
+    """
+
+    def __init__(self, view: View, wanted: dict[int, Kept], taken: Round, share: int) -> None:
+        self.kept = {at: Kept(one.reason, one.items) for at, one in wanted.items()}
+        self.ledger = ledger.extended(view.ledger, ledger.deeds(numbered(taken), view.setup))
+        self._count = view.count
+        self._share = share
+        self._costs = {deed: view.count(wording.deed(deed.subject, deed.number)) + 1 for deed in self.ledger}
+        self._fit()
+
+    def _fit(self) -> None:
+        for at in self._places("answer")[:-_ANSWERS]:
+            del self.kept[at]
+        for at in self._places("words"):
+            self.kept[at].items = squeeze(self.kept[at].items, _LONGEST_PASTE, self._count)
+        self._untag_the_opening()
+        self._clip("words", floor=self._share // 4)
+        self._clip("standing", floor=self._share // 2)
+        self._clip("context", floor=self._share // 4)
+        self._drop("answer")
+        self._forget("Ran", beyond=self._share // 10)
+        self._forget("Read", beyond=self._share // 10)
+        self._clip("question", floor=100)
+        self._drop("note", beyond=self._share // 4)
+        self._drop("context", beyond=self._share // 4)
+        self._clip("words", floor=max(60, min(600, self._share // 8)))
+        self._forget("Ran")
+        self._forget("Read")
+        self._drop("note", beyond=self._share // 8)
+        self._drop("question", beyond=self._share // 8)
+        self._drop("context")
+        self._forget("Changed", beyond=self._share // 8)
+        self._clip("standing", floor=self._share // 4)
+        self._drop("standing", beyond=self._share * 2 // 3)
+        self._drop("words")
+
+    @property
+    def _excess(self) -> int:
+        items = sum(size(one.items) for one in self.kept.values())
+        stand_ins = _STAND_IN * len(self._places("words")) + sum(self._costs[deed] for deed in self.ledger)
+        return items + stand_ins - self._share
+
+    def _places(self, reason: Reason) -> list[int]:
+        return [at for at, one in self.kept.items() if one.reason == reason]
+
+    def _untag_the_opening(self) -> None:
+        """What a client puts around the first prompt, such as a project's rules, stays while there is room."""
+        for at in self._places("words"):
+            items = self.kept[at].items
+            if role(items[0]) == "user" and size(items) > self._share // 4 and self._excess > 0:
+                self.kept[at].items = [untagged(items[0], self._count)]
+
+    def _clip(self, reason: Reason, *, floor: int) -> None:
+        """Clip the largest, by as much as is needed but to no fewer than `floor` tokens each."""
+        excess = self._excess
+        for at in sorted(self._places(reason), key=lambda at: -size(self.kept[at].items)):
+            before = size(self.kept[at].items)
+            if excess > 0 and before > floor:
+                self.kept[at].items = squeeze(self.kept[at].items, max(floor, before - excess), self._count)
+                excess -= before - size(self.kept[at].items)
+
+    def _drop(self, reason: Reason, *, beyond: int = 0) -> None:
+        """Drop the oldest, as many as is needed, but spare the newest `beyond` tokens."""
+        places = self._places(reason)
+        excess, held = self._excess, sum(size(self.kept[at].items) for at in places)
+        for at in places:
+            if excess <= 0 or held <= beyond:
+                break
+            freed = size(self.kept.pop(at).items)
+            excess, held = excess - freed, held - freed
+            if reason == "words":
+                excess -= _STAND_IN + self._drop_questions_before(at)
+
+    def _drop_questions_before(self, place: int) -> int:
+        return sum(size(self.kept.pop(at).items) for at in self._places("question") if at < place)
+
+    def _forget(self, verb: spellings.Verb, *, beyond: int = 0) -> None:
+        deeds = [deed for deed in self.ledger if deed.verb == verb]
+        excess, held = self._excess, sum(self._costs[deed] for deed in deeds)
+        forgotten = set()
+        for deed in deeds:
+            if excess <= 0 or held <= beyond:
+                break
+            forgotten.add(deed)
+            excess, held = excess - self._costs[deed], held - self._costs[deed]
+        self.ledger = tuple(deed for deed in self.ledger if deed not in forgotten)
+
+
+def with_stand_ins(view: View, items: Round, deeds: Ledger, archived: int) -> Round:
+    """Put a stand-in under each prompt that lost messages, up to number `archived`, and the table after the last."""
+    present = {item.number for item in items if isinstance(item, Shown)}
+    prompts = [(at + 1, item.number) for at, item in enumerate(items) if role(item) in ("user", "system")]
+    gaps = []
+    for (at, after), (_, before) in pairwise([(0, 0), *prompts, (0, archived + 1)]):
+        numbers = range(after + 1, min(before, archived + 1))
+        if first := next((number for number in numbers if number not in present), None):
+            gaps.append((at, first, next(number for number in reversed(numbers) if number not in present)))
+    items = list(items)
+    if view.table:
+        at = gaps[-1][0] if gaps else 0
+        items.insert(at, insert("table", wording.table(view.table, view.number), view.number, view.count))
+    for at, first, last in reversed(gaps):
+        done = [deed for deed in deeds if first <= deed.number <= last]
+        mixed = any(first < number < last for number in present)
+        prefix = view.setup.memory if last == gaps[-1][2] else None  # how to get them back is said once
+        items.insert(at, insert("pointer", wording.archived(first, last, done, prefix, mixed), last, view.count))
+    return items
