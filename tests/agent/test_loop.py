@@ -283,3 +283,20 @@ def test_a_note_that_was_cut_off_says_so(store):
     with pytest.warns(timeslip.TimeslipWarning, match="cut off"):
         _, requests = run(store, noting(call("read", name="a"), lambda _: cut), fold_over=0)
     assert results(requests[-1])[0].endswith("12 [cut off]")
+
+
+def test_the_retry_after_an_overflow_does_not_bring_back_what_was_redacted_meanwhile(store, location):
+    def script(request):
+        if len(agent.model.requests) == 1:
+            return call("update_table", rows={"key": "tok-4471-secret"}, unknown=None)
+        if "Again" in flat(request) and "tok-4471" in flat(request):
+            with timeslip.open(location) as other:
+                other.redact("tok-4471-secret")
+            return timeslip.ContextOverflow("too long")
+        return prose(1_500)
+
+    agent = timeslip.Agent(model=ScriptedModel(script), store=store)
+    agent.run_sync("Note it.")
+    done = agent.run_sync("Again")
+    assert store.at(done.run_id).table == {"key": "[redacted]"}
+    assert "tok-4471" not in flat(agent.model.requests[-1])

@@ -148,12 +148,14 @@ class Turn:
         if not (self._may_retry and isinstance(error, ContextOverflow)):
             return False
         self._may_retry = False
-        try:
-            shorter = evict(self.view, self.view.tokens * 3 // 4)
-        except BudgetTooSmall:
-            return False
         head = self.run.head
-        head.write(Eviction(max(0, self.view.tokens - shorter.tokens)), shorter, trace=self.trace(error=str(error)))
+        with head.writing():
+            view = head.view  # and not the one that was sent, which a redaction may have overtaken
+            try:
+                shorter = evict(view, view.tokens * 3 // 4)
+            except BudgetTooSmall:
+                return False
+            head.write(Eviction(max(0, view.tokens - shorter.tokens)), shorter, trace=self.trace(error=str(error)))
         self._begin(head.view)
         return True
 

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from timeslip.core import wording
 from timeslip.core.entries import Setup
@@ -55,13 +55,15 @@ def with_files(setup: Setup, workspace: str | None, fold_restores: bool) -> Setu
     return replace(setup, workspace=workspace, fold_restores=fold_restores)
 
 
-def checked_arguments(call: Call, model: "type[pydantic.BaseModel]") -> Json:
+def checked_arguments(call: Call, model: "type[pydantic.BaseModel]", *, nulls: bool = True) -> Json:
     """Those that were given, by the names of the model's fields. Raises `InvalidInput` with a line for the caller."""
     import pydantic
 
     given = parse_arguments(call.arguments)
     if given is None:
         raise InvalidInput("the arguments are not a JSON object")
+    if not nulls:
+        given = {name: value for name, value in given.items() if value is not None}
     try:
         checked = model.model_validate(given)
     except pydantic.ValidationError as error:
@@ -72,15 +74,19 @@ def checked_arguments(call: Call, model: "type[pydantic.BaseModel]") -> Json:
 
 def our_arguments(call: Call, setup: Setup) -> Json:
     """Forgiving of how models spell things: null for an absent argument, and numbers or objects in quotes."""
-    arguments = checked_arguments(call, _model(setup.our_tool(call.name), setup.fold_restores))
-    return {name: value for name, value in arguments.items() if value is not None}
+    model = _model(setup.our_tool(call.name), setup.fold_restores)
+    try:
+        return checked_arguments(call, model, nulls=False)
+    except InvalidInput as error:
+        raise InvalidInput(f"{error}. {call.name} takes {', '.join(model.model_fields)}") from None
 
 
 @functools.cache
 def _model(tool: str | None, restores: bool) -> "type[pydantic.BaseModel]":
     import pydantic
 
-    types: dict[str, Any] = {"string": str, "integer": int, "boolean": bool, "object": Json | pydantic.Json[Json]}
+    unquoted = pydantic.BeforeValidator(lambda value: parse_arguments(value) if isinstance(value, str) else value)
+    types: dict[str, Any] = {"string": str, "integer": int, "boolean": bool, "object": Annotated[Json, unquoted]}
     [schema] = [spec.parameters for spec in specs(restores=restores) if spec.name == tool]
     fields: dict[str, Any] = {}
     for name, field in schema["properties"].items():
