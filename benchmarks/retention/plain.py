@@ -20,8 +20,8 @@ _COMMANDS = {  # the arguments, their grammar, and what the model is told
     "search_file": (["text"], _TEXT, "search_file TEXT (searches your notes)"),
     "say": (["text"], r"[a-zA-Z0-9]{1,12}", "say WORD (gives your answer)"),
 }
-_IDLE = ("Table updated.", "Saved.", "Continue.", "Done.")
-_WARNING = "[The context is nearly full"
+_IDLE = ("Table updated.", "Saved.", "Done.")
+_OUR_WORDS = re.compile(r"\s*\[timeslip: .*\]$")  # a message of their own, or the end of a tool result
 _WHAT_CHANGED = "Which counter changed, and what is its value now?"
 _PLACES = " | ".join(f'"{place}"' for family in FAMILIES.values() for place in family.places)
 _KINDS = " | ".join(f'"{kind}"' for family in FAMILIES.values() for kind in family.kinds)
@@ -81,8 +81,8 @@ class Guided(_Plain):
         takes_notes = bool(seen.tools & {"update_table", "append_file"}) or prompts.REPLIES in seen.system
         turns = [("system", prompts.TASK)]
         for message in request["messages"][1:]:
-            text = message.get("content") or ""
-            if text in _IDLE or text.startswith((_WARNING, prompts.READ)):  # about calls, which are not its job
+            text = _OUR_WORDS.sub("", message.get("content") or "")
+            if text in _IDLE or text.startswith(prompts.READ):  # about calls, which are not its job
                 continue
             turns.append((_role(message), text))
             if takes_notes and message["role"] == "tool" and re.match(r"Batch \d+ of", text):

@@ -1,0 +1,6 @@
+from benchmarks import cut_time
+
+
+def test_a_cut_is_found_and_measured_on_each_timeline():
+    short, long = cut_time.measure([0, 2], cuts=1)
+    assert min(short, long) > 0
