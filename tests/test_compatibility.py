@@ -6,7 +6,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from samples import cli
+import standin
+from samples import cli, flat, prose, user
 
 import timeslip
 from timeslip import folders
@@ -20,10 +21,11 @@ from timeslip.upkeep.checking import check
 
 FIXTURES = Path(__file__).parent / "fixtures"
 EXPECTED = json.loads((FIXTURES / "format-2.json").read_text())
+THREADED = json.loads((FIXTURES / "format-3.json").read_text())
 
 
-def holds_all_that_it_did(store):
-    for head, expected in EXPECTED["timelines"].items():
+def holds_all_that_it_did(store, held=EXPECTED):
+    for head, expected in held["timelines"].items():
         t = store.at(head)
         assert (list(t.history()), t.request(), t.table) == (
             expected["history"],
@@ -33,7 +35,7 @@ def holds_all_that_it_did(store):
         assert {hit.entry_id for hit in t.recall("quartz")} == set(expected["quartz"])
         t.append({"role": "user", "content": "It can go on."})
     found = check(forest_of(store))
-    assert (found.problems, found.requests) == ([], EXPECTED["requests"])
+    assert (found.problems, found.requests) == ([], held["requests"])
 
 
 @pytest.mark.contract
@@ -55,9 +57,78 @@ def test_an_export_of_version_1_imports_whole(store, location):
     holds_all_that_it_did(store)
 
 
+@pytest.mark.contract
+def test_a_store_of_format_3_opens_whole(location, tmp_path):
+    old = shutil.copy(FIXTURES / "format-3.db", tmp_path / "store.db")
+    if "://" in location:
+        assert cli("copy", old, location).returncode == 0
+    with timeslip.open(location) as store:
+        holds_all_that_it_did(store, THREADED)
+
+
+def test_an_export_of_version_2_imports_whole(store, location):
+    assert cli("import", FIXTURES / "export-2.jsonl", "--store", location).stderr == ""
+    holds_all_that_it_did(store, THREADED)
+
+
+@pytest.mark.contract
+def test_a_version_from_before_the_thread_refuses_a_store_that_we_have_opened(location, monkeypatch):
+    def open_as_released():
+        with monkeypatch.context() as patch:
+            patch.setattr(sqlite, "MIGRATIONS", sqlite.MIGRATIONS[:2])
+            patch.setattr(postgres, "MIGRATIONS", postgres.MIGRATIONS[:1])
+            return timeslip.open(location)
+
+    with open_as_released() as store:
+        head = store.start().append(user("Hello."))
+    with timeslip.open(location) as store:
+        assert store.at(head).context() == [user("Hello.")]
+    with pytest.raises(timeslip.StoreError, match=r"version [23]"):
+        open_as_released()
+
+
+def test_a_released_store_that_is_read_only_still_opens(as_a_user):
+    data = (FIXTURES / "format-2.db").read_bytes()
+
+    def scenario(home):
+        (path := home / "old.db").write_bytes(data)
+        path.chmod(0o400)
+        with timeslip.open(path) as store:
+            for head, expected in EXPECTED["timelines"].items():
+                assert list(store.at(head).history()) == expected["history"]
+        assert path.read_bytes() == data
+
+    as_a_user(scenario)
+
+
+@pytest.mark.parametrize(
+    ("format", "head"),
+    [("anthropic", "5f4a0793b9995d42"), ("responses", "4ac6a1d8c3bed66c"), ("chat", "6e38210bd58a00f5")],
+)
+def test_a_released_conversation_says_continue_until_its_next_cut_and_never_after(tmp_path, format, head):
+    with timeslip.open(shutil.copy(FIXTURES / "format-2.db", tmp_path / "store.db")) as store:
+        t, sent = store.at(head), {}
+        for turn in range(8):
+            t.append(user(f"Question {turn}"))
+            sent[t.head] = request = t.request()
+            standin.check(format, request, complete=False)
+            for message in standin.answer(format, request, standin.Say(prose(120, turn), thinking="Hmm.")):
+                t.append(message)
+        texts = list(map(flat, sent.values()))
+        assert ("Continue." in texts[0], "Archived" in texts[-1]) == (True, True)
+        assert ["Continue." in text for text in texts] == ["Archived" not in text for text in texts]
+        if format == "anthropic":  # thinking is sent both before the cut and after it
+            assert {"Archived" in text for text in texts if '"signature"' in text} == {False, True}
+    with timeslip.open(tmp_path / "store.db") as store:
+        assert {id: store.at(id).request() for id in sent} == sent
+        assert store.at(head).request() == EXPECTED["timelines"][head]["request"]
+        assert check(forest_of(store)).problems == []
+
+
 def test_released_migrations_are_never_edited():
     released = [sqlite.MIGRATIONS[:2], postgres.MIGRATIONS[:1]]
     assert hashlib.sha256(repr(released).encode()).hexdigest()[:16] == "0971518f6a3e93c2"
+    assert [sqlite.MIGRATIONS[2], postgres.MIGRATIONS[1]] == [(), ()]
 
 
 def test_the_words_that_rendering_adds_are_never_edited():

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -97,3 +98,19 @@ def test_the_default_store_is_in_the_data_folder_and_private():
     cli("chat", "--model", "openai/x", stdin="/help\n", OPENAI_API_KEY="unused")
     path = Path(os.environ["XDG_DATA_HOME"], "timeslip", "store.db")
     assert (path.stat().st_mode & 0o777, path.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+
+
+def test_show_prints_the_thread_and_the_words_that_end_a_result(tmp_path):
+    path = shutil.copy(Path(__file__).parents[1] / "fixtures" / "format-3.db", tmp_path)
+    shown = " ".join(cli("show", "responses", "--store", path).stdout.split())
+    pieces = [
+        "Find the quartz.",
+        "[Archived",
+        "Keep to tabs.",
+        "[Archived",
+        "unchanged since",
+        "Its text is in message",
+    ]
+    for piece in pieces:
+        _, found, shown = shown.partition(piece)
+        assert found, piece

@@ -34,7 +34,7 @@ def test_replicas_that_start_together_migrate_once(postgres):
         replica.start()
     assert [replica.join() or replica.exitcode for replica in replicas] == [0] * 8
     assert postgres.run("SELECT (SELECT count(*) FROM timeslip.segments), version FROM timeslip.format", name) == [
-        (8, 1)
+        (8, 2)
     ]
 
 
@@ -195,3 +195,14 @@ def test_connection_keywords_are_not_taken_for_a_files_name(keywords, tmp_path, 
     with pytest.raises(timeslip.InvalidInput, match="postgresql:// URL") as refusal:
         timeslip.open(keywords)
     assert (PASSWORD in str(refusal.value), list(tmp_path.iterdir())) == (False, [])
+
+
+def test_a_session_that_cannot_write_reads_a_store_of_format_1_as_it_is(postgres):
+    name = postgres.new_database()
+    with timeslip.open(postgres.url(name)) as store:
+        head = store.start().append(user("Here."))
+    postgres.run("UPDATE timeslip.format SET version = 1", name)
+    postgres.run(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+    with timeslip.open(postgres.url(name)) as store:
+        assert store.at(head).context() == [user("Here.")]
+    assert postgres.run("SELECT version FROM timeslip.format", name) == [(1,)]

@@ -516,3 +516,60 @@ def test_delete_refuses_an_import_without_ids_that_forks_before_its_second_promp
         other = conversation.id
     store.delete(other)
     assert outline.conversations(forest, None) == []
+
+
+KEY = "zq7vkx9wjm/t8hgy2c.txt-rb5nfd3xs6"
+
+
+def worked(t, name, answer, **arguments):
+    t.append(calling("a", name=name, **arguments))
+    t.append(result("a", answer))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("fetch", {"url": f"{'x' * 35}{KEY}"}),
+        ("write_file", {"path": f"{'d/' * 90}{KEY}"}),
+        ("bash", {"command": f"echo hello > {KEY}"}),
+        ("bash", {"command": f"cat {KEY}"}),
+    ],
+    ids=["short call", "short path", "written", "read"],
+)
+def test_no_piece_of_a_secret_stays_in_a_ledger_a_stand_in_a_heading_or_a_notice(store, location, name, arguments):
+    t = store.start(budget=3_000)
+    t.append(user("First."))
+    worked(t, "grep", prose(300), pattern="a")
+    start = t.append(user("Second."))
+    worked(t, name, prose(200), **arguments)
+    if name != "fetch":
+        t.fold(after=start, note="Done.")
+    for n in range(6):
+        worked(t, "grep", prose(400, n), pattern="b")
+    worked(t, name, "File unchanged since last read.", **arguments)
+    ours = [message["content"] for message in t.context() if (message["content"] or "").startswith("[Archived")]
+    assert [PIECES[0] in text for text in ours] == [False, True]
+    store.redact(KEY)
+    assert traces(store, location) == []
+    assert re.search(r"\[redacted\]…? \(\d+\)", flat(t.request()))
+    assert check(forest_of(store)).problems == []
+
+
+def test_no_piece_of_a_secret_stays_at_the_edges_of_a_shortened_paste(store, location):
+    t = store.start(budget=2_000)
+    t.append(user(f"{KEY} " * 300))
+    chatter(t, 12)
+    assert "more characters are archived" in flat(t.request())
+    store.redact(KEY)
+    assert traces(store, location) == []
+    assert pieces_of(KEY, flat(t.request())) == []
+
+
+def test_a_secret_goes_from_the_name_of_a_tag_that_a_cut_left_out(store):
+    t, secret = store.start(budget=2_000), "zqvkxwjm-thgyc-rbnfdxs"
+    chatter(t, 1)
+    t.append(user(f"<{secret}-hook>Noise.</{secret}-hook>Use tabs."))
+    chatter(t, 20)
+    store.redact(secret)
+    assert secret not in ascii(list(forest_of(store).tree.everything(1)))
+    assert "Use tabs." in flat(t.request())

@@ -178,3 +178,17 @@ def test_the_quality_benchmarks_run_on_a_small_share():
 
 def test_the_speed_benchmark_runs_at_a_tiny_size():
     assert len(recall_speed.measure(passages=50, others=4, queries=3)) == 3
+
+
+def test_what_a_cut_left_out_of_a_kept_message_is_not_in_view_and_what_it_spared_is(store):
+    t = store.start(budget=6_000)
+    chatter(t, 1)
+    t.append(user(f"<system-reminder>{prose(150)} okapi {prose(150)}</system-reminder>\n\n{prose(150)} zebra"))
+    made = calling("a", name="write_todos", todos=[f"{prose(150)} narwhal {prose(150)}"])
+    made["tool_calls"] += calling("b", name="grep", pattern=f"{prose(150)} quokka {prose(150)}")["tool_calls"]
+    for message in (made, result("a", "Saved."), result("b", "Nothing.")):
+        t.append(message)
+    chatter(t, 10, words=400)
+    in_view = {word: t.recall(word)[0].in_view for word in ("okapi", "zebra", "narwhal", "quokka")}
+    assert in_view == {"okapi": False, "zebra": True, "narwhal": True, "quokka": False}
+    assert in_view == {word: word in json.dumps(t.request()) for word in in_view}

@@ -1,6 +1,8 @@
 import json
+from pathlib import Path
 
 import pytest
+import standin
 from markdown_it import MarkdownIt
 from samples import assistant, calling, chatter, cli, flat, prose, result, user
 
@@ -88,7 +90,7 @@ def test_no_lost_or_edited_line_leaves_a_broken_store(store, lived, tmp_path, da
 
 def test_a_newer_export_is_refused_and_nothing_of_the_file_is_kept(store, lived, copy, tmp_path):
     with pytest.raises(InvalidInput, match="upgrade timeslip"):
-        restore(copy, tmp_path, [*exported(store), '{"timeslip": 2}\n'])
+        restore(copy, tmp_path, [*exported(store), '{"timeslip": 3}\n'])
     assert outline.conversations(forest_of(copy), None) == []
 
 
@@ -182,3 +184,14 @@ def test_an_export_never_overwrites_its_store(lived, tmp_path):
     done = cli("export", "work", "--store", tmp_path / "store.db", "--output", tmp_path / "store.db")
     assert done.returncode == 1
     assert "the store itself" in done.stderr
+
+
+@pytest.mark.filterwarnings("ignore:converting to")
+@pytest.mark.parametrize("format", ["chat", "anthropic", "responses"])
+def test_a_conversation_with_a_thread_exports_as_a_valid_request_without_our_words(store, format):
+    forest = forest_of(store)
+    for found in import_file(forest, Path(__file__).parents[1] / "fixtures" / "export-2.jsonl").conversations:
+        request = exporting.messages(forest, forest.find(found.head), format)
+        standin.check(format, request, complete=False)
+        assert not any(words in flat(request) for words in ("[Archived", "[timeslip", "Continue."))
+        assert json.loads(exported(store, found.head)[0])["timeslip"] == 2

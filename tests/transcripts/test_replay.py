@@ -4,6 +4,9 @@ import pytest
 from samples import assistant, cli, prose, user
 
 import timeslip
+from timeslip.testing import ScriptedModel, call
+from timeslip.timeline.store import forest_of
+from timeslip.transcripts.replay import replay
 
 
 def record(path, turns, words):
@@ -41,3 +44,17 @@ def test_it_says_so_when_lost_cache_hits_make_the_cost_go_up(tmp_path):
 def test_what_cannot_be_replayed_is_named(tmp_path, turns, options, cause):
     record(tmp_path / "s.db", turns, words=5)
     assert cause in cli("replay", "main", "--store", tmp_path / "s.db", *options).stderr
+
+
+@pytest.mark.parametrize("which", [{"first": 2, "last": 7}, {"steps": 1}])
+def test_a_models_fold_is_repeated_as_it_was_made(store, which):
+    def read(n: int):
+        return prose(300, n)
+
+    script = [call("read", n=1), "Read.", call("read", n=2), call("fold", note="Dull.", **which), "Done."]
+    agent = timeslip.Agent(model=ScriptedModel(script), tools=[read], store=store, budget=20_000)
+    agent.run_sync("Go.")
+    run = agent.run_sync(prose(200))
+    found = replay(forest_of(store), forest_of(store).find(run.run_id), 20_000)
+    assert prose(300, 2) not in json.dumps(agent.model.requests[-1])
+    assert found.replayed == found.original

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -286,3 +287,20 @@ def test_what_is_loaded_does_not_grow_with_the_conversation(page, store, viewer)
         read.append(tally.count)
         page.goto("about:blank")  # or it would follow the next writes
     assert read[1] < 1.5 * read[0]
+
+
+def test_a_thread_is_shown_with_each_message_either_in_view_or_archived(page, store, viewer):
+    forest = forest_of(store)
+    import_file(forest, Path(__file__).parents[1] / "fixtures" / "export-2.jsonl")
+    head = forest.find("chat")
+    page.goto(f"{viewer}/#/{head.id}")
+    panel = page.locator(".panel")
+    expect(panel.locator(".card[data-kind=notice]")).to_contain_text("ends the result above")
+    expect(panel.locator(".card[data-kind=table]")).to_contain_text("owner: Mara")
+    assert panel.locator(".card[data-kind=pointer]").count() > 1
+    step = answers.step(forest, head)
+    numbers = [item["number"] for item in step["items"] if "number" in item]
+    for label in panel.locator("details.archived summary").all_text_contents():
+        ends = list(map(int, re.findall(r"\d+", label)))
+        numbers += range(ends[0], ends[-1] + 1)
+    assert sorted(numbers) == list(range(1, step["number"] + 1))

@@ -49,6 +49,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "ALTER TABLE settings ALTER value SET STATISTICS 0",
         "ALTER TABLE postings ALTER terms SET STATISTICS 0",
     ),
+    (),  # No table changes, but views hold a thread, which an earlier version would misread.
 ]
 
 
@@ -89,6 +90,8 @@ class Postgres:
             raise StoreError(f"{self.location} has the encoding {encoding}, and a store needs UTF8")
         if (version := self._version(connection)) == len(MIGRATIONS):
             return
+        if not any(MIGRATIONS[version:]) and not _may_write(connection):
+            return  # its tables are today's, and nothing newer can be written to it
         if not version and not create:
             raise StoreError(f"there is no store at {self.location}")
         connection.rollback()  # so that it holds no table while it waits
@@ -163,6 +166,12 @@ class Postgres:
 
     def close(self) -> None:
         self._session.close()
+
+
+def _may_write(connection: psycopg.Connection[Any]) -> bool:
+    sql = "SELECT has_table_privilege('entries', 'INSERT') AND current_setting('transaction_read_only') = 'off'"
+    [(allowed,)] = connection.execute(sql)
+    return bool(allowed)
 
 
 def _lock_key(key: str) -> int:

@@ -46,6 +46,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "ALTER TABLE entries ADD COLUMN total INTEGER NOT NULL DEFAULT 0",
         "CREATE INDEX heads_by_entry ON heads (entry)",
     ),
+    (),  # No table changes, but views hold a thread, which an earlier version would misread.
 ]
 
 
@@ -87,6 +88,8 @@ class SQLite:
         self.rows("PRAGMA secure_delete = ON")
         if version == len(MIGRATIONS):
             return
+        if not any(MIGRATIONS[version:]) and not os.access(self.location, os.W_OK):
+            return  # its tables are today's, and nothing newer can be written to it
         self.rows("PRAGMA auto_vacuum = INCREMENTAL")
         self._use_write_ahead_log()
         with self.transaction():

@@ -7,8 +7,9 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from timeslip.core.entries import Entry, Said, TableWrite
-from timeslip.core.items import Inserted, kept_ends
+from timeslip.core.entries import WHOLE, Entry, TableWrite
+from timeslip.core.items import Inserted
+from timeslip.core.message import text_of
 from timeslip.core.text import cut, pages
 from timeslip.core.view import View
 from timeslip.database.index import TimelineIndex
@@ -202,11 +203,8 @@ def _in_view(view: View, entry: Entry, start: int, stop: int) -> bool:
         if isinstance(item, Inserted):
             if item.kind == "note":
                 return True
-        elif item.look.clip is None:
-            return True
-        elif isinstance(entry.body, Said):
-            head, tail = kept_ends(len(entry.text), item.look.clip)
-            return head >= tail or stop <= head or start >= tail
+        else:
+            return item.look == WHOLE or entry.text[start:stop].strip() in text_of(item.parts)
     return False
 
 

@@ -88,7 +88,8 @@ def summary(entry: Entry) -> str:
         case entries.TableWrite(rows):
             return wording.rows(rows).replace("\n", ", ")
         case entries.Reminder():
-            return " ".join(entry.inserted.values())
+            # It may have caused a cut, whose stand-ins it then holds as well.
+            return " ".join(text for key, text in entry.inserted.items() if key.startswith(("warning", "notice")))
         case entries.Aside(reply):
             return reply
         case entries.Snapshot(before):

@@ -7,7 +7,8 @@ before it; the cache never expires.
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from timeslip.core.entries import WHOLE, Entry, Fold, Pin, Said, Setup, TableWrite
+from timeslip.core.entries import WHOLE, CallKey, Entry, Fold, Pin, Said, Setup, TableWrite
+from timeslip.core.fold import fold_in_place
 from timeslip.core.items import show
 from timeslip.core.view import View
 from timeslip.errors import InvalidInput
@@ -75,8 +76,11 @@ def replay(forest: Forest, end: Entry, budget: int | None, model: str | None = N
                 replayed.send(head.view)
                 written.append(0)
             written[-1] += show(entry.id, entry.number, said, entry.trace, WHOLE, view.count).tokens
-        view = forest.advance(view, entry)
-        _repeat(head, entry, budget)
+        before, view = view, forest.advance(view, entry)
+        if isinstance(entry.body, Fold):
+            _repeat_fold(head, entry.body, _asking_call(before, view, entry.body))
+        else:
+            _repeat(head, entry, budget)
     head.forest.database.close()
     if not written:
         raise InvalidInput("there is nothing to replay: this timeline has no reply")
@@ -100,12 +104,28 @@ def _repeat(head: Head, entry: Entry, budget: int | None) -> None:
             head.pin(head.locate(number))
         case TableWrite(rows):
             head.update_table(rows, announce="table" in entry.inserted)
-        case Fold(note, first, last):
-            after = next(head.forest.tree.walk(head.entry))  # the root
-            if first > 1:
-                after = head.locate(first - 1)
-            with suppress(InvalidInput):  # a note that is too long for this budget: eviction does its work instead
-                head.fold(head.span(after, head.locate(last)), note)
+
+
+def _repeat_fold(head: Head, fold: Fold, by_call: CallKey | None) -> None:
+    # Under this budget the note may be too long, or its stretch gone already: eviction does the work instead.
+    with suppress(InvalidInput):
+        if fold.in_place:
+            head.write(*fold_in_place(head.view, fold.first, fold.last, fold.note, by_call))
+            return
+        after = next(head.forest.tree.walk(head.entry))  # the root
+        if fold.first > 1:
+            after = head.locate(fold.first - 1)
+        head.fold(head.span(after, head.locate(fold.last)), fold.note, by_call=by_call)
+
+
+def _asking_call(before: View, after: View, fold: Fold) -> CallKey | None:
+    """The model's call for this fold, if it made one. It is known by having left the view with the fold."""
+    remaining = {key for item in after.latest_round for key, _ in item.calls}
+    for item in before.latest_round:
+        for key, call in item.calls:
+            if before.setup.our_tool(call.name) == "fold" and key.message > fold.last and key not in remaining:
+                return key
+    return None
 
 
 def _has_prices(model: str) -> bool:

@@ -22,7 +22,7 @@ from timeslip.transcripts.records import Record, field
 from timeslip.transcripts.transcript import Step, gap, parents_first, seconds
 from timeslip.transcripts.writing import Writer
 
-VERSION = 1
+VERSION = 2
 _PLACE = ("id", "parent", "depth", "number", "base", "time")
 
 
@@ -54,10 +54,12 @@ def restore(writer: Writer, records: list[Record]) -> list[Entry]:
     for record in records:
         if "timeslip" not in record.data:
             trees[-1][1].append(record)
-        elif (version := record.data["timeslip"]) == VERSION:
+        elif (version := record.data["timeslip"]) in range(1, VERSION + 1):
             trees.append((record.data, []))
         else:
-            raise InvalidInput(f"this export has version {version!r:.20}, and we read {VERSION}: upgrade timeslip")
+            raise InvalidInput(
+                f"this export has version {version!r:.20}, and we read up to {VERSION}: upgrade timeslip"
+            )
     return [head for header, entries in trees if (head := _restore_tree(writer, header, entries))]
 
 

@@ -1,5 +1,6 @@
 """Taking a leaked secret out of every entry. This is the one thing that ever changes an entry."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,6 +18,8 @@ from timeslip.upkeep.secret import Secret
 _THEIRS = ("chat", "anthropic", "responses", "rows", "old", "table")  # fields in which a number may be the secret
 _IDS = ("files", "source", "before", "parent_run", "view", "trace")  # fields of ours, whose ids must stay as they are
 _PATHS = ("workspace", "paths", "touched")  # without which its snapshots could be neither restored nor freed
+# Our own words on either side of a path or a call, in a stand-in, a note's heading or a notice.
+_AROUND_AN_EXCERPT = re.compile(r"(\b(?:Changed|Read|Ran|earlier read of) | \(\d+\)[,.] ?| is no longer in view)")
 
 
 @dataclass(frozen=True)
@@ -95,17 +98,54 @@ def _suspects(forest: Forest, conversation: int, secret: Secret) -> Iterator[Jso
 
 def _masked(content: Json, secret: Secret, *, pieces: bool = True) -> Json:
     def field(name: str, value: Any) -> Any:
-        cut = pieces and (name in ("calls", "pointer", "trace") or bool(content.get("recalled")))
+        cut = pieces and (name == "trace" or bool(content.get("recalled")))
         return secret.masked(value, cut=cut, numbers=name in _THEIRS)
 
     new = content | {name: field(name, value) for name, value in content.items() if name not in _IDS + _PATHS}
     if view := content.get("view"):
         new["view"] = view | {name: field(name, view[name]) for name in ("table", "calls", "tail")}
+        if pieces:
+            new["view"]["calls"] = [_masked_deed(deed, secret) for deed in view["calls"]]
+            new["view"]["items"] = [_masked_tags(item, secret) for item in view["items"]]
     if inserted := content.get("inserted"):
-        new["inserted"] = {kind: field(kind, text) for kind, text in inserted.items()}
+        new["inserted"] = {key: secret.masked(text) for key, text in inserted.items()}
+        if pieces:
+            new["inserted"] = {key: _masked_inserted(key, text, secret) for key, text in new["inserted"].items()}
     if trace := content.get("trace"):
         new["trace"] = [*trace[:2], *field("trace", trace[2:])]
     return new
+
+
+def _masked_deed(deed: Any, secret: Secret) -> Any:
+    if isinstance(deed, str):  # a number and a call, in a view from before the ledger
+        return secret.masked(deed, cut=True)
+    number, verb, subject = deed
+    return [number, verb, secret.masked_excerpt(subject)]
+
+
+def _masked_tags(item: Any, secret: Secret) -> Any:
+    """A look names the tags that it leaves out, and so must follow what becomes of them in the message."""
+    match item:
+        case [id, {"untagged": tags} as look]:
+            return [id, look | {"untagged": secret.masked(tags)}]
+    return item
+
+
+def _masked_inserted(key: str, text: str, secret: Secret) -> str:
+    """Mask what is left of the secret in the paths and calls that an inserted text quotes."""
+    kind = key.partition(" ")[0]
+    if kind == "note":  # only its heading is ours
+        heading, newline, note = text.partition("\n")
+        return _without_excerpts(heading, secret) + newline + note
+    if kind in ("pointer", "notice"):
+        return _without_excerpts(text, secret)
+    return text
+
+
+def _without_excerpts(text: str, secret: Secret) -> str:
+    pieces = _AROUND_AN_EXCERPT.split(secret.masked(text, cut=True))
+    pieces[::2] = map(secret.masked_excerpt, pieces[::2])
+    return "".join(pieces)
 
 
 def _rewritten(forest: Forest, conversation: int, secret: Secret) -> Iterator[tuple[Entry, bool]]:

@@ -35,7 +35,7 @@ def _spellings(text: str) -> list[str]:
     found |= {re.sub("\r?\n", ending, text) for ending in ("\n", "\r\n")}
     for _ in range(3):
         found |= {json.dumps(one, ensure_ascii=plain)[1:-1] for one in found for plain in (True, False)}
-    found |= {one.replace("/", "\\/") for one in found} | {" ".join(text.split())}
+    found |= {one.replace("/", "\\/") for one in found} | {" ".join(one.split()) for one in found}
     return sorted(found, key=lambda one: (-len(one), one))
 
 
@@ -131,6 +131,13 @@ class Secret:
             case int() | float() if numbers and (masked := self.masked(str(value))) != str(value):
                 return masked
         return value
+
+    def masked_excerpt(self, text: str) -> str:
+        """For a path or a call that we took out of a longer text: it may begin, end or lie inside the secret."""
+        piece = text.removesuffix("…")
+        if len(piece) >= _SHORTEST_PIECE and any(piece in spelling for spelling in self._spellings):
+            return self._mask
+        return self._in_text(text, cut=True)
 
     def _in_text(self, text: str, *, cut: bool) -> str:
         mask = self._mask

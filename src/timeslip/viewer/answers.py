@@ -123,6 +123,7 @@ def _item(item: Item, view: View, edits: dict[str, Entry]) -> Json:
         looks = {
             "pinned": item.id in view.pins,
             "clipped": item.look.clip is not None or item.look.page,
+            "client's text left out": item.look.untagged,
             "thinking dropped": not item.look.thinking,
         }
         marks = [*(name for name, true in looks.items() if true), *_extras(item.parts)]
@@ -132,6 +133,10 @@ def _item(item: Item, view: View, edits: dict[str, Entry]) -> Json:
             return about | _preview(text, item.id)
         return about | _preview(text, None)  # a clip is found nowhere else
     about = {"edit": item.id, "kind": item.kind, "tokens": item.tokens, "text": item.text}
+    if item.calls:
+        about["marks"] = ["sent as the tool's result"]
+    elif item.round and item.kind != "note":
+        about["marks"] = ["ends the result above"]
     if item.id in edits and isinstance(fold := edits[item.id].body, Fold):
         about["replaces"] = [fold.first, fold.last]
     return about
@@ -163,6 +168,7 @@ def step(forest: Forest, entry: Entry) -> Json:
     view, trace = outline.view_at(forest, entry)
     after, setup = forest.point(entry).view, view.setup
     shown = view.items[-_ITEMS:]
+    unlisted = [item.number for item in view.items[:-_ITEMS] if isinstance(item, Shown)]
     notes = {item.id for item in shown if isinstance(item, Inserted) and item.kind == "note" and item.id}
     edits = forest.tree.many(notes)
     names = [_tool_name(tool, setup.format) for tool in setup.tools]
@@ -186,7 +192,7 @@ def step(forest: Forest, entry: Entry) -> Json:
         "fill": _fill(view),
         "setup": {"system": setup.system_text, "tools": names, "workspace": bool(setup.workspace)},
         "items": [_item(item, view, edits) for item in shown],
-        "unlisted": [item.number for item in view.items[:-_ITEMS][-1:]],  # messages up to this one may be in view too
+        "unlisted": unlisted[-1:],  # messages up to this one may be in view too
         "number": view.number,
         "table": {name: wording.cell(value) for name, value in after.table.items()},
     }

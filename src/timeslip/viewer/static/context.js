@@ -1,6 +1,13 @@
 // What the model saw at one step, with the archive dimmed in the places that it left.
 
-const INSERTED = { pointer: "what is archived", warning: "that an eviction is near", instruction: "a request of ours" };
+const INSERTED = {
+  pointer: "what is archived here",
+  table: "the values as they stood",
+  warning: "that an eviction is near",
+  notice: "a word from timeslip",
+  line: "that the user has said nothing new",
+  instruction: "a question asked aside",
+};
 const BEGINNING = { characters: 500, lines: 6 };
 
 /** A text that shows its beginning, and the rest when asked. */
@@ -53,6 +60,16 @@ function archived(id, first, last, label = "in the archive") {
   return lazily("details.archived", `${span(first, last)} ${label}`, () => messagesOf(id, first, last));
 }
 
+/** Rising message numbers as ranges: 2, 3, 4, 7 gives [2, 4] and [7, 7]. */
+function ranges(numbers) {
+  const found = [];
+  for (const number of numbers) {
+    if (found.at(-1)?.[1] === number - 1) found.at(-1)[1] = number;
+    else found.push([number, number]);
+  }
+  return found;
+}
+
 function budgetBar({ fill, tokens, budget }) {
   const parts = Object.entries(fill);
   const bar = parts.map(([name, size]) =>
@@ -81,9 +98,9 @@ function contextPanel(step) {
   let next = (step.unlisted[0] ?? 0) + 1; // the first message not yet accounted for
   const list = [next > 1 && archived(id, 1, next - 1, "come before these, in view or archived")];
   function gapUpTo(last) {
-    while (next <= last && shown.has(next)) next++;
-    if (next <= last) list.push(archived(id, next, last));
-    next = Math.max(next, last + 1);
+    const missing = [];
+    for (; next <= last; next++) if (!shown.has(next)) missing.push(next);
+    list.push(...ranges(missing).map((range) => archived(id, ...range)));
   }
   for (const item of step.items) {
     if (item.number) gapUpTo(item.number - 1);
@@ -124,7 +141,7 @@ function entryHeader(step, names) {
       ? beside(entry.id, card({ ...entry, kind: "note", id: null, number: null, tokens: null }), step.replaces)
       : prose(entry),
     step.answer && card(step.answer),
-    left && [h("p.quiet", left), archived(entry.id, Math.min(...gone), Math.max(...gone), "cover what left")],
+    left && [h("p.quiet", left), ...ranges(gone).map((range) => archived(entry.id, ...range, "left"))],
     step.source && h("p", h("a", { href: link(step.source) }, "Go to the branch that was left")),
     trace?.error && h("p.failed", `The request failed: ${trace.error}`),
     facts.length > 0 &&
