@@ -282,3 +282,61 @@ def test_our_words_take_the_users_role_only_where_no_other_is_allowed(store, nam
     ours = [message for message in messages if not message["content"].startswith("Question")]
     assert {message["role"] for message in ours} == {role}
     assert all(re.fullmatch(r"\[timeslip: .*\]", message["content"]) for message in ours)
+
+
+@pytest.mark.parametrize(
+    ("tool", "text"),
+    [("read", "<feedback>Broken.</feedback>"), ("ask_question", "It depends."), ("load_skill", "Sign the tag.")],
+)
+def test_nothing_that_came_from_a_tool_pushes_out_a_prompt_or_the_plan(tool, text):
+    s = Session()
+    s.user("Never push. <target_environment>staging only</target_environment>")
+    s.round(("TodoWrite", {"todos": ["Oil the hinge"]}, "Saved."))
+    s.user("Strip <system-reminder> tags, and leave vendor/.\n<system-reminder>It is Monday.</system-reminder>")
+    for n in range(25):
+        s.round((tool, {"n": n}, f"{text} {prose(250, n)}"))
+    s.user("Now the next thing, please.")
+    s.work(8)
+    assert in_order(s.sent(), "Never push.", "staging only", "Oil the hinge", "leave vendor/", "the next thing")
+
+
+def test_what_a_user_typed_while_a_tool_ran_stays_whole():
+    s, typed = Session(budget=12_000), f"Stop. {prose(200, 7)} Use tabs."
+    s.user("Go.")
+    s.round(("read", {}, f"{prose(1_500)}<system-reminder>The user sent the following message:\n{typed}"))
+    s.work(20)
+    assert typed in s.sent()
+
+
+def test_an_item_that_was_made_beside_an_open_one_keeps_its_completion():
+    s = Session()
+    s.user("Go.")
+    s.round(*(("TaskCreate", {"subject": f"Job {id}"}, f"Task #{id} created") for id in (1, 2)))
+    s.round(("TaskUpdate", {"taskId": "1", "status": "completed"}, "Updated"))
+    s.work()
+    assert in_order(s.sent(), "Job 1", "Job 2", "completed")
+
+
+def test_one_step_that_wrote_the_plan_beside_a_read_is_folded_alone(store):
+    def write_todos(todos: list[str]):
+        return "Saved."
+
+    def read(n: int):
+        return f"{prose(150)} doc{n}q {prose(150)}"
+
+    both = [call("read", n=2), call("write_todos", todos=["Oil the hinge"])]
+    model = ScriptedModel([call("read", n=1), both, call("fold", note="Dull."), "Done."])
+    timeslip.Agent(model=model, tools=[read, write_todos], store=store).run_sync("Go.")
+    assert in_order(flat(model.requests[-1]), "doc1q", "Oil the hinge", "Dull.")
+    assert "doc2q" not in flat(model.requests[-1])
+
+
+def test_a_small_fold_earns_no_second_reminder(store):
+    def script(request):
+        if found := re.search(r"Largest: messages (\d+)", flat(messages_of(request)[-1])):
+            return call("fold", note="Dull.", first=int(found[1]), last=int(found[1]))
+        return "Done." if "[Archived" in flat(request) else call("read", n=len(agent.model.requests))
+
+    agent = reading_agent(store, script)
+    assert agent.run_sync("Go.").stop == "answer"
+    assert sum("tokens used" in flat(request) for request in agent.model.requests) == 1

@@ -8,6 +8,7 @@ from timeslip.core.view import VOICE, View, setup_tokens
 from timeslip.errors import BudgetTooSmall
 
 _REDRAWN = ("pointer", "table", "warning", "line")  # a cut writes these afresh
+_AS_GOOD_AS_A_CUT = 0.55  # of the room: a fold that leaves less earns another reminder
 _THREAD_SHARE = 0.4  # of the room that the table leaves
 # What a pointer and a few of the shortest clips need. Pins may not eat into it, or no message could follow them.
 _WORKING_ROOM = 150
@@ -16,7 +17,8 @@ _SHORTEST_CLIP = 30
 
 def fit(view: View, before: View) -> View:
     """`view`, an edit of `before`, made valid and no larger than its budget. Raises `BudgetTooSmall`."""
-    view = replace(view, voice=VOICE).closed().settled(before)
+    reminded = view.reminded and view.fullness > _AS_GOOD_AS_A_CUT
+    view = replace(view, voice=VOICE, reminded=reminded).closed().settled(before)
     if view.fits or view.setup.budget is None:
         return view
     return evict(view, view.setup.budget)
@@ -41,7 +43,7 @@ def require_working_room(view: View) -> None:
 
 def evict(view: View, budget: int, *, archived: int = 0) -> View:
     """Shrink `view` to about half of `budget`. `archived` is the last message known to have left it already."""
-    cut = _Cut(replace(view, meter=view.meter.unanchored(), voice=VOICE), budget, archived)
+    cut = _Cut(replace(view, meter=view.meter.unanchored(), voice=VOICE, reminded=False), budget, archived)
     cut.clip_latest_round()
     cut.archive_old_rounds()
     for rule in (cut.clip_prompt, cut.clip_what_stays, cut.archive_latest_round, cut.give_up_the_thread):

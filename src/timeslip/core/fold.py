@@ -2,12 +2,12 @@
 
 import collections
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from timeslip.core import ledger, thread, wording
 from timeslip.core.entries import CallKey, Fold, Said
 from timeslip.core.eviction import evict, fit
-from timeslip.core.items import Inserted, Item, Round, Shown, insert, numbered, role, rounds
+from timeslip.core.items import Inserted, Item, Round, Shown, insert, numbered, role, rounds, size
 from timeslip.core.ledger import Deed
 from timeslip.core.tokens import part_tokens
 from timeslip.core.view import View
@@ -16,6 +16,7 @@ from timeslip.errors import InvalidInput
 _LONGEST_NOTE = 0.9  # of its source: a fold that frees less would only be followed by another
 _LISTED_TOOLS = 6
 _LISTED_FILES = 10
+_WORTH_FOLDING = 100  # tokens
 _CARRIED = ("system", "user", "assistant", "tool", "note")
 
 
@@ -87,54 +88,63 @@ def fold(
     return Fold(note, span.first, span.last, max(0, view.tokens - folded.tokens)), folded
 
 
-def foldable(view: View) -> list[Round]:
+class Foldable(NamedTuple):
+    items: Round
+    kept: Round  # what would stay of a round that also holds something essential, such as a plan beside a large read
+
+    @property
+    def frees(self) -> int:
+        return size(self.items) - size(self.kept)
+
+
+def foldable(view: View) -> list[Foldable]:
     """The finished rounds and the notes that a model may fold: all but the user's words, what stands, and pins."""
     groups = rounds([item for item in view.items if role(item) in _CARRIED])
     kept = thread.essential(groups, view.count)
-    return [group for at, group in enumerate(groups) if at not in kept and not _is_held(group, view)]
+    found = [Foldable(group, kept.get(at, [])) for at, group in enumerate(groups) if not _is_held(group, view)]
+    return [one for one in found if not one.kept or (one.frees > _WORTH_FOLDING and role(one.items[-1]) == "tool")]
 
 
 def _is_held(group: Round, view: View) -> bool:
     return any(item.id in view.pins for item in group) or (bool(view.tail.open) and group[0].round == view.tail.round)
 
 
-def stretch(view: View, first: int, last: int) -> list[Item]:
+def stretch(view: View, first: int, last: int) -> list[Foldable]:
     """What a fold of these messages would take, in whole rounds. Raises `InvalidInput`, saying what would work."""
-    groups = [group for group in foldable(view) if group[0].round != view.tail.round]
-    taken = [item for group in groups if group[0].number <= last and group[-1].number >= first for item in group]
+    earlier = [one for one in foldable(view) if one.items[0].round != view.tail.round]
+    taken = [one for one in earlier if one.items[0].number <= last and one.items[-1].number >= first]
+    if taken and taken[0].items[0].round is None and taken[0].items[0].number == first:
+        del taken[0]  # a note that ends where the stretch begins is about what came before
     if taken and first <= last:
         return taken
-    if not groups:
+    if not earlier:
         raise InvalidInput("there is nothing to fold: only the user's words and what must stay are in view")
     raise InvalidInput(
         f"nothing that can be folded is in view from message {first} to {last}: "
-        f"give a first and a last between {groups[0][0].number} and {groups[-1][-1].number}"
+        f"give a first and a last between {earlier[0].items[0].number} and {earlier[-1].items[-1].number}"
     )
 
 
 def fold_in_place(view: View, first: int, last: int, note: str, by_call: CallKey | None) -> tuple[Fold, View]:
     """Put `note` where the last of a stretch was. The user's words in it, and what stands, stay where they are."""
-    taken = stretch(view, first, last)
     check_note(note, view)
-    first, last = taken[0].number, taken[-1].number
+    groups = stretch(view, first, last)
+    taken = [item for group in groups for item in group.items]
+    if taken[0].round:  # or else it is an earlier note, whose number is that of its last message
+        first = taken[0].number
+    last = taken[-1].number
     noted, deeds = _note(view, note, numbered(taken), first, last, restored=False)
-    rounds_taken = {item.round for item in taken if item.round}
+    instead = {group.items[0]: group.kept for group in groups}
+    instead[groups[-1].items[0]] = [*groups[-1].kept, noted]
     items: list[Item] = []
-    for item in view.items:
-        if item is taken[-1]:
-            items.append(noted)
-        elif item.round not in rounds_taken and item not in taken and role(item) not in ("warning", "line"):
-            items.append(item)
+    for group in rounds([item for item in view.items if role(item) not in ("warning", "line", "table")]):
+        items += instead.get(group[0], group)
     if by_call:
         items = _without(items, by_call, view)
-    folded = replace(
-        view, items=tuple(items), ledger=ledger.extended(view.ledger, deeds), meter=view.meter.unanchored()
-    )
+    entries = ledger.extended(view.ledger, deeds)
+    folded = replace(view, items=tuple(items), ledger=entries, meter=view.meter.unanchored())
     if view.table:  # the writes to it may have been among what left
-        without_table = replace(folded, items=tuple(item for item in items if role(item) != "table"))
-        folded = without_table.inserting(
-            insert("table", wording.table(view.table, view.number), view.number, view.count)
-        )
+        folded = folded.inserting(insert("table", wording.table(view.table, view.number), view.number, view.count))
     folded = fit(folded, view)
     return Fold(note, first, last, max(0, view.tokens - folded.tokens), in_place=True), folded
 

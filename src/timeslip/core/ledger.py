@@ -11,6 +11,7 @@ from timeslip.core.text import one_line
 _OTHER_CALLS = 20
 _LONGEST_PATH = 200
 _LONGEST_CALL = 70
+_IN_THE_THREAD = (spellings.writes_the_plan, spellings.amends_the_plan, spellings.asks_the_user)
 
 
 class Deed(NamedTuple):
@@ -50,7 +51,7 @@ def deeds(messages: Iterable[tuple[int, Said]], setup: Setup) -> list[Deed]:
         files = spellings.files(call)
         for verb, path in files:
             found.append(Deed(result_number if verb == "Read" else key.message, verb, one_line(path, _LONGEST_PATH)))
-        if not (files or spellings.writes_the_plan(call) or spellings.amends_the_plan(call)):
+        if not files and not any(shown_whole(call) for shown_whole in _IN_THE_THREAD):
             found.append(Deed(key.message, "Ran", one_line(f"{call.name}({call.arguments})", _LONGEST_CALL)))
     return found
 

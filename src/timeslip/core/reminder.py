@@ -1,5 +1,7 @@
 """Telling a model that a cut is near, with the figures that it needs to fold first. It is said once for each cut."""
 
+from dataclasses import replace
+
 from timeslip.core import wording
 from timeslip.core.eviction import fit
 from timeslip.core.fold import called, foldable
@@ -13,10 +15,7 @@ _LISTED = 3
 def reminded(view: View) -> View | None:
     """The view with a reminder in it, if one is due and there is room for it."""
     budget, prefix = view.setup.budget, view.setup.memory
-    if budget is None or prefix is None:
-        return None
-    fixed = view.meter.unanchored().tokens(view.overhead)
-    if view.tokens - fixed < (budget - fixed) * _REMIND_AT:
+    if budget is None or prefix is None or view.reminded or view.fullness < _REMIND_AT:
         return None
     if view.tail.open or view.ends_with_reply or any(role(item) == "warning" for item in view.items):
         return None
@@ -25,7 +24,7 @@ def reminded(view: View) -> View | None:
     warned = view.inserting(
         insert("warning", wording.warning(prefix, view.tokens, budget, lines), view.number, view.count)
     )
-    return fit(warned, view) if warned.fits else None
+    return fit(replace(warned, reminded=True), view) if warned.fits else None
 
 
 def _stretches(view: View) -> list[Round]:
@@ -33,7 +32,9 @@ def _stretches(view: View) -> list[Round]:
     prompts = [item.number for item in view.shown if item.message.role == "user"]
     enough = size(view.items) // 5
     stretches: list[Round] = []
-    for round in foldable(view):
+    for round, _ in foldable(view):
+        if "note" in map(role, round):
+            continue  # folding it again would win next to nothing
         latest = stretches[-1] if stretches else []
         if latest and size(latest) < enough and not any(latest[-1].number < n < round[0].number for n in prompts):
             latest += round

@@ -48,6 +48,7 @@ def save(view: View) -> Json:
         "table": view.table,
         "calls": view.ledger,
         "voice": view.voice,
+        "reminded": view.reminded,
         "meter": astuple(view.meter),
     }
 
@@ -89,5 +90,6 @@ def load(saved: Json, number: int, entries: Mapping[str, Entry], count: Counter)
         table=saved["table"],
         ledger=tuple(map(_load_deed, saved["calls"])),
         voice=saved.get("voice", 1),
+        reminded=saved.get("reminded", False),
         meter=Meter(*saved["meter"]),
     )

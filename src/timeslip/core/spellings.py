@@ -12,12 +12,18 @@ from timeslip.core.message import Call, Json, Message, Opaque, Part, Result, Tex
 Verb = Literal["Changed", "Read", "Ran"]
 
 # Users write tags of their own, such as <context>, and some clients wrap the real request in one.
-_TAG = re.compile(r"<([a-z]+(?:[-_][a-z]+)+)[ >]")
-_INJECTED = {"reminder", "environment", "notification", "caveat", "stdout", "stderr", "ide", "hook", "aborted"}
-_INJECTED_LINE = re.compile(r"\[Request interrupted by user[^\]]*\]|Caveat: The messages below .*")
+_INJECTED_TAG = re.compile(
+    r"<([a-z]+[-_](?:reminder|notification)|environment_(?:context|details)|local-command-[a-z]+|bash-std(?:out|err)"
+    r"|ide_[a-z_]+|[a-z-]{1,40}-hook|turn_aborted)[ >]"
+)
+_INJECTED_LINE = re.compile(r"\[Request interrupted by user[^\]]{0,80}\]|Caveat: The messages below .*")
+_RESULT_AS_A_PROMPT = re.compile(r"\[\w+( for [^\n]{0,300})?\] Result:")  # from a client that has no tool role
 _SKILL_TEXT = re.compile(r"\s*(<skill[ >_]|Base directory for this skill)")
 # How clients hand on what a user typed while a tool ran, or on refusing it.
-_RELAYED = re.compile(r"\b[Tt]he user (said|sent (the following|a new) message[^:\n]{0,40}):")
+_RELAYED = re.compile(
+    r"how to proceed, the user said:|The user sent (the following|a new) message|the following feedback:"
+    r"|<feedback>|<user_message>|<answer>"
+)
 _ASSENT = re.compile(r"(yes|yeah|yep|no|nope|ok|okay|sure|go ahead|do it|please do|option)\b", re.IGNORECASE)
 _UNCHANGED = re.compile(r"\b(unchanged|(not|n't) (been )?(changed|modified)) since\b", re.IGNORECASE)
 _TOOL_CHANGE = re.compile(r"tool_(search|reference|addition|removal)|additional_tools|mcp_list_tools")
@@ -26,7 +32,7 @@ _PATH_FIELD = re.compile(r"(.*_)?(path|file|filename|filepath)s?")
 _CHANGING = {"write", "edit", "multiedit", "patch", "replace", "create", "insert", "append", "save", "update"}
 _CHANGING |= {"delete", "remove", "move", "rename"}
 _READING = {"read", "view", "open", "cat", "get", "load"}
-_FILE = r"([\w~./@+-]*\w\.[A-Za-z]\w*)"
+_FILE = r"""['"]?([\w~./@+-]{0,200}(?:\w\.[A-Za-z]\w*|file))\b"""
 _PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
 _SHELL_WRITE = re.compile(rf"(?:(?:^|\s)>>? ?|\btee (?:-a )?|\bsed -i\S* (?:-e )?(?:'[^']*'|\"[^\"]*\") ){_FILE}")
 _SHELL_READ = re.compile(rf"\b(?:cat|head|tail|nl|sed -n \S+)(?: -\w+(?: \d+)?)* {_FILE}")
@@ -54,29 +60,36 @@ def _texts(value: object) -> list[str]:
 
 def injected_tags(message: Message) -> tuple[str, ...]:
     """The tags in which a client has put text of its own into a user's message."""
-    names = dict.fromkeys(_TAG.findall(message.speech))
-    return tuple(name for name in names if _INJECTED.intersection(_words(name)))
+    return tuple(dict.fromkeys(_INJECTED_TAG.findall(message.speech)))
 
 
 def without_tags(text: str, tags: tuple[str, ...]) -> str:
     """Past requests are rendered with this, so unlike the rest it may not change."""
     for tag in tags:
         *closed, rest = text.split(f"</{tag}>")
-        opening = re.compile(f"<{tag}[ >]")
-        text = "".join(opening.split(piece, 1)[0] if opening.search(piece) else f"{piece}</{tag}>" for piece in closed)
-        text += rest
+        kept = []
+        for piece in closed:
+            opening = max(piece.rfind(f"<{tag}>"), piece.rfind(f"<{tag} "))  # an earlier one only mentions it
+            kept.append(piece[:opening] if opening >= 0 else f"{piece}</{tag}>")
+        text = "".join([*kept, rest])
     return text
 
 
 def is_typed(message: Message) -> bool:
     """Whether it holds anything but results and what a client injected."""
-    if any(not isinstance(part, Text | Result) for part in message.parts) or _RELAYED.search(message.speech):
+    if relayed(message.speech):
+        return True
+    if _RESULT_AS_A_PROMPT.match(message.speech):
+        return False
+    if any(not isinstance(part, Text | Result) for part in message.parts):
         return True
     return bool(_INJECTED_LINE.sub("", without_tags(message.speech, injected_tags(message))).strip())
 
 
-def relays_the_user(text: str) -> bool:
-    return bool(_RELAYED.search(text))
+def relayed(text: str) -> str:
+    """The end of the text, from where a client begins to quote its user. Empty if it does not."""
+    found = _RELAYED.search(text)
+    return text[found.start() :] if found else ""
 
 
 def is_skill_text(message: Message) -> bool:
@@ -97,7 +110,7 @@ def answers(prompt: str, reply: str) -> bool:
 def asks_the_user(call: Call) -> bool:
     words = set(_words(call.name))
     if words & {"question", "questions", "clarify", "clarification"}:
-        return not words & {"get", "search", "list"}
+        return "user" in words or not words & {"get", "search", "list", "mcp"}
     return words == {"ask"} or bool(words & {"user", "human"} and words & {"ask", "input", "prompt", "confirm"})
 
 
@@ -167,9 +180,9 @@ def files(call: Call) -> list[tuple[Verb, str]]:
     patches = (text for value in arguments.values() for text in _texts(value))
     if patched := [path.strip() for text in patches for path in _PATCHED.findall(text)]:
         return [("Changed", path) for path in patched]
-    first_line = command.partition("\n")[0][:1_000]
-    found: list[tuple[Verb, str]] = [("Changed", path) for path in _SHELL_WRITE.findall(first_line)]
-    return found + [("Read", path) for path in _SHELL_READ.findall(first_line)]
+    before_heredoc = re.sub(r"(?s)(<<.*?\n).*", r"\1", command[:2_000])
+    found: list[tuple[Verb, str]] = [("Changed", path) for path in _SHELL_WRITE.findall(before_heredoc)]
+    return found + [("Read", path) for path in _SHELL_READ.findall(before_heredoc)]
 
 
 def says_unchanged(result: Result) -> bool:

@@ -5,7 +5,7 @@ each prompt says which messages left there, and what they did. Each cut extends 
 the budget and not the timeline.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
@@ -14,16 +14,18 @@ from timeslip.core import ledger, spellings, wording
 from timeslip.core.entries import CallKey
 from timeslip.core.items import Inserted, Item, Round, Shown, insert, numbered, role, size, squeeze
 from timeslip.core.ledger import Exchange, Ledger
-from timeslip.core.message import Call, Part, Result, Text
+from timeslip.core.message import Call, Message, Part, Result, Text, text_of
 from timeslip.core.tokens import Counter
 from timeslip.core.view import View
 
-# Why a round stays. "words" are the user's. "context" is what a client opened with, and system messages.
-# A "question" is a reply that the next prompt answers, and an "answer" any other that ended a turn.
-Reason = Literal["words", "standing", "context", "note", "question", "answer"]
+# Why a round stays. "words" are the user's, and so are "relayed" ones, which came through a tool. "standing" is a skill
+# or a change to the tools. "context" is what a client opened with, and system messages. A "question" is a reply that
+# the next prompt answers, and an "answer" any other that ended a turn.
+Reason = Literal["words", "relayed", "plan", "standing", "context", "note", "question", "answer"]
 
 _SIBLING_CLIP = 120  # characters of whatever stays only for the sake of its round
-_RELAYED_CLIP = 3_000
+_LONGEST_RELAYED = 4_000
+_LAUNCH_NOTICE = 200  # characters in a result that only says that a skill's text will follow
 _ANSWER_CLIP = 400
 _QUESTION_CLIP = 2_400
 _ANSWERS = 3
@@ -40,7 +42,7 @@ class Kept:
 def reasons(rounds: Sequence[Round], count: Counter) -> dict[int, Kept]:
     """By its place, each round that the thread wants, and as much of it as it wants."""
     kept: dict[int, Kept] = {}
-    standing = _Standing()
+    standing = _Standing(rounds)
     opening = 0  # how many messages came before the first reply
     while opening < len(rounds) and _is_prompt_number(rounds[opening][0], opening + 1):
         opening += 1
@@ -77,18 +79,19 @@ def _prompt(item: Shown, before: Round, count: Counter, *, opening: bool) -> Kep
         return Kept("context", [item]) if opening else None
     if message.role == "system":
         return Kept("standing" if any(map(spellings.changes_tools, message.parts)) else "context", [item])
-    follows_its_call = before and before[-1].number == item.number - 1 and _calls_a_skill(before)
-    if follows_its_call or spellings.is_skill_text(message):
+    follows_its_call = before and before[-1].number == item.number - 1 and _launches_a_skill(before)
+    if (follows_its_call and len(message.speech) > _LAUNCH_NOTICE) or spellings.is_skill_text(message):
         return Kept("standing", [item])
     return Kept("words", [item if opening else untagged(item, count)])
 
 
-def _calls_a_skill(round: Round) -> bool:
-    return any(spellings.loads_a_skill(call) for _, said in numbered(round) for call in said.message.calls)
+def _launches_a_skill(round: Round) -> bool:
+    results = [one.result for one in ledger.exchanges(numbered(round)) if spellings.loads_a_skill(one.call)]
+    return any(result and len(text_of(result.parts)) <= _LAUNCH_NOTICE for result in results)
 
 
 def untagged(item: Item, count: Counter) -> Item:
-    if not isinstance(item, Shown) or spellings.relays_the_user(item.message.speech):
+    if not isinstance(item, Shown) or spellings.relayed(item.message.speech):
         return item
     return item.changed(count, untagged=spellings.injected_tags(item.message))
 
@@ -114,46 +117,46 @@ def _clipped(item: Item, clip: int, spared: tuple[int, ...], count: Counter) -> 
 class _Standing:
     """Is shown rounds newest first, and so knows which plans and skills a later call has replaced."""
 
-    def __init__(self) -> None:
+    def __init__(self, rounds: Sequence[Round]) -> None:
         self._replaced: set[tuple[str, str]] = set()
-        self._finished_items: set[str] = set()
+        self._finished = _finished_items(rounds)
 
     def round(self, round: Round, count: Counter) -> Kept | None:
         """A round with calls stays whole or not at all, so all but the parts that matter are clipped short."""
-        calls = ledger.exchanges(numbered(round))
-        asking = {one.key for one in calls if spellings.asks_the_user(one.call)}
-        wanted = asking | {one.key for one in reversed(calls) if self._stands(one)}
+        wanted: dict[CallKey, Reason] = {}
+        for exchange in reversed(ledger.exchanges(numbered(round))):
+            if reason := self._reason(exchange):
+                wanted[exchange.key] = reason
+        found = set(wanted.values())
         items: Round = []
-        spoken = changes_tools = False
         for item in round:
             if isinstance(item, Shown):
-                relayed = item.message.role == "tool" and spellings.relays_the_user(item.message.text)
-                spoken = spoken or relayed or (item.message.role == "tool" and spellings.is_typed(item.message))
-                changes_tools = changes_tools or any(map(spellings.changes_tools, item.message.parts))
-                item = _clipped(item, _RELAYED_CLIP if relayed else _SIBLING_CLIP, _spared(item, wanted), count)
+                found.update(_reasons_beside_calls(item.message))
+                item = _clipped(item, _clip_for(item.message), _spared(item, wanted), count)
+            elif item.kind == "note":
+                found.add("note")
             items.append(item)
-        if wanted - asking or changes_tools:
-            return Kept("standing", items)
-        if asking or spoken:
-            return Kept("words", items)
-        if "note" in map(role, round):
-            return Kept("note", items)
-        return None
+        weightiest_first: list[Reason] = ["words", "standing", "plan", "relayed", "note"]
+        return next((Kept(reason, items) for reason in weightiest_first if reason in found), None)
 
-    def _stands(self, exchange: Exchange) -> bool:
+    def _reason(self, exchange: Exchange) -> Reason | None:
         call, result = exchange.call, exchange.result
+        if spellings.asks_the_user(call):
+            return "relayed"
         if result and (result.error or spellings.says_unchanged(result)):
-            return False
+            return None
         if spellings.amends_the_plan(call):
-            item, finished = spellings.plan_item(call, result)
-            if finished:
-                self._finished_items.add(item)
-            return item not in self._finished_items and (call.name, "") not in self._replaced
-        if spellings.writes_the_plan(call):
-            return self._is_latest(call.name, "")
-        if spellings.loads_a_skill(call) or spellings.finds_tools(call):
-            return self._is_latest(call.name, call.arguments)
-        return False
+            item, _ = spellings.plan_item(call, result)
+            if item not in self._finished and (call.name, "") not in self._replaced:
+                return "plan"
+        elif spellings.writes_the_plan(call):
+            if self._is_latest(call.name, ""):
+                return "plan"
+        elif (spellings.loads_a_skill(call) or spellings.finds_tools(call)) and self._is_latest(
+            call.name, call.arguments
+        ):
+            return "standing"
+        return None
 
     def _is_latest(self, name: str, subject: str) -> bool:
         latest = (name, subject) not in self._replaced
@@ -161,7 +164,34 @@ class _Standing:
         return latest
 
 
-def _spared(item: Shown, wanted: set[CallKey]) -> tuple[int, ...]:
+def _finished_items(rounds: Sequence[Round]) -> set[str]:
+    """Items of a plan that can be forgotten. One made beside an open item would look open without its end."""
+    by_round, finished = [], set()
+    for round in rounds:
+        amending = [one for one in ledger.exchanges(numbered(round)) if spellings.amends_the_plan(one.call)]
+        states = [spellings.plan_item(one.call, one.result) for one in amending]
+        by_round.append({item for item, done in states if not done})
+        finished.update(item for item, done in states if done)
+    return finished.difference(*(items for items in by_round if items - finished))
+
+
+def _reasons_beside_calls(message: Message) -> Iterator[Reason]:
+    if any(map(spellings.changes_tools, message.parts)):
+        yield "standing"
+    if message.role == "tool" and spellings.is_typed(message):
+        yield "words"
+    if message.role == "tool" and spellings.relayed(message.text):
+        yield "relayed"
+
+
+def _clip_for(message: Message) -> int:
+    """A third of a clip is the text's end, which is where a client puts what the user said."""
+    if message.role != "tool":
+        return _SIBLING_CLIP
+    return max(_SIBLING_CLIP, 3 * min(len(spellings.relayed(message.text)), _LONGEST_RELAYED))
+
+
+def _spared(item: Shown, wanted: Collection[CallKey]) -> tuple[int, ...]:
     """The places of the wanted calls and their results, of changes to the tools, and of the user's words."""
     message, answers = item.message, iter(item.said.answers)
     calls = (CallKey(item.number, place) for place in range(len(message.calls)))
@@ -213,7 +243,11 @@ class Thread:
         self._drop("context")
         self._forget("Changed", beyond=self._share // 8)
         self._clip("standing", floor=self._share // 4)
-        self._drop("standing", beyond=self._share * 2 // 3)
+        self._drop("standing", beyond=self._share // 2)
+        self._clip("plan", floor=self._share // 3)
+        self._drop("plan", beyond=self._share // 3)
+        self._clip("relayed", floor=self._share // 8)
+        self._drop("relayed", beyond=self._share // 8)
         self._drop("words")
 
     @property
@@ -276,13 +310,13 @@ def with_stand_ins(view: View, items: Round, deeds: Ledger, archived: int) -> Ro
     for (at, after), (_, before) in pairwise([(0, 0), *prompts, (0, archived + 1)]):
         numbers = range(after + 1, min(before, archived + 1))
         if first := next((number for number in numbers if number not in present), None):
-            gaps.append((at, first, next(number for number in reversed(numbers) if number not in present)))
+            last = next(number for number in reversed(numbers) if number not in present)
+            gaps.append((at, first, last, [deed for deed in deeds if after < deed.number < before]))
     items = list(items)
     if view.table:
         at = gaps[-1][0] if gaps else 0
         items.insert(at, insert("table", wording.table(view.table, view.number), view.number, view.count))
-    for at, first, last in reversed(gaps):
-        done = [deed for deed in deeds if first <= deed.number <= last]
+    for at, first, last, done in reversed(gaps):
         mixed = any(first < number < last for number in present)
         prefix = view.setup.memory if last == gaps[-1][2] else None  # how to get them back is said once
         items.insert(at, insert("pointer", wording.archived(first, last, done, prefix, mixed), last, view.count))

@@ -102,6 +102,7 @@ class View:
     table: dict[str, Any] = field(default_factory=dict)
     ledger: Ledger = ()
     voice: int = VOICE
+    reminded: bool = False  # that a cut is near
     meter: Meter = field(default_factory=Meter)
     memo: dict[str, Any] = field(default_factory=dict, compare=False)  # the renderer's; views made from this share it
 
@@ -116,6 +117,14 @@ class View:
     @property
     def fits(self) -> bool:
         return self.setup.budget is None or self.tokens <= self.setup.budget
+
+    @property
+    def fullness(self) -> float:
+        """The share that messages take of what the budget leaves beside the system text and tools."""
+        if self.setup.budget is None:
+            return 0
+        fixed = self.meter.unanchored().tokens(self.overhead)
+        return (self.tokens - fixed) / max(1, self.setup.budget - fixed)
 
     @property
     def shown(self) -> list[Shown]:

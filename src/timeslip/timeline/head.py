@@ -255,7 +255,9 @@ class Head:
         before, view = self.view, fit(overfull, overfull)
         rest = tuple(item for item in view.items if item.id != id)
         if rest != before.items:
-            evicted = replace(before, items=rest, ledger=view.ledger, voice=view.voice, meter=view.meter)
+            evicted = replace(
+                before, items=rest, ledger=view.ledger, voice=view.voice, reminded=False, meter=view.meter
+            )
             self.write(Eviction(max(0, before.tokens - evicted.tokens)), evicted)
         look = next((item.look for item in view.shown if item.id == id), None)
         return replace(said, look=look, meter=view.meter)

@@ -4,10 +4,10 @@ import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 
-from timeslip.core import wording
+from timeslip.core import spellings, wording
 from timeslip.core.entries import CallKey, Entry, Eviction, Said
-from timeslip.core.fold import Span, check_note, fold_in_place, foldable, stretch
-from timeslip.core.items import Shown, rounds, size
+from timeslip.core.fold import Foldable, Span, check_note, fold_in_place, foldable, stretch
+from timeslip.core.items import numbered, role
 from timeslip.core.message import Call, Json, Result, Text, text_of
 from timeslip.errors import InvalidInput, NotFound, TimeslipWarning, WorkspaceError
 from timeslip.formats import compose
@@ -120,7 +120,7 @@ def _check_fold(head: Head, arguments: Json) -> None:
     if _accepted_fold(head):
         raise InvalidInput("this round already has a fold")
     if numbers := _range(head, arguments):
-        check_note(arguments["note"], head.view, size(stretch(head.view, *numbers)))
+        check_note(arguments["note"], head.view, sum(group.frees for group in stretch(head.view, *numbers)))
         return
     span = _span(head, arguments.get("steps", 1))
     if not arguments.get("restore_files"):
@@ -148,43 +148,40 @@ def _restore(head: Head, span: Span) -> bool:
 
 
 def _range(head: Head, arguments: Json) -> tuple[int, int] | None:
-    """Some models fill in every argument, so zero means that it was not given."""
-    first, last = arguments.get("first"), arguments.get("last")
-    if not (first or last):
-        return None
-    if not first or arguments.get("restore_files"):
+    """The messages to fold where they are. None for a fold by steps, which goes back to the view before them."""
+    first, last = arguments.get("first"), arguments.get("last")  # some models give zero for what they mean to leave out
+    if first and not arguments.get("restore_files"):
+        return first, last or head.view.tail.round - 1
+    if first or last:
         raise InvalidInput("give first with last, or else steps; only a fold by steps can restore files")
-    return first, last or head.view.tail.round - 1
+    step = _first_step(head, arguments.get("steps", 1))
+    if step.kept and not arguments.get("restore_files"):  # a note may not take the place of all its results
+        return step.items[0].number, head.view.tail.round - 1
+    return None
 
 
 def _span(head: Head, steps: int) -> Span:
-    """The last `steps` rounds before the open one, as the model saw them, and never the user's words."""
-    opening = head.locate(head.view.tail.round)
-    starts = _steps(head, opening)
-    if steps < 1 or not starts:
-        raise InvalidInput(
-            "there is nothing to fold: steps are tool calls since the user's last message; or give first and last"
-        )
-    span = head.span(head.locate(starts[-steps:][0].id), head.locate(opening.number - 1))
-    if any(said.message.from_user for said in span.messages):
-        raise InvalidInput("that fold would cover a message from the user: fold fewer steps")
+    """The last `steps` rounds before the open one, from their first results on, and never the user's words."""
+    reply = [item for item in _first_step(head, steps).items if role(item) == "assistant"]
+    span = head.span(head.locate(reply[-1].number), head.locate(head.view.tail.round - 1))
+    if any(said.message.role == "user" and spellings.is_typed(said.message) for said in span.messages):
+        raise InvalidInput("that fold would cover a message from the user: fold fewer steps, or give first and last")
     return span
 
 
-def _steps(head: Head, reply: Entry) -> list[Shown]:
-    """The end of each reply with calls since the user's last message, in the view that `reply` answered."""
-    seen = reply
+def _first_step(head: Head, count: int) -> Foldable:
+    """A step is a round of calls since the user's last message, in the view that the open round's reply answered."""
+    seen = reply = head.locate(head.view.tail.round)
     while seen.parent and (seen is reply or isinstance(seen.body, Eviction)):
         seen = head.forest.tree.get(seen.parent)
-    steps: list[Shown] = []
     view = head.forest.point(seen).view
-    may_fold = {group[0].number for group in foldable(view)}
-    for group in rounds(view.items):
-        shown = [item for item in group if isinstance(item, Shown)]
-        tools = [head.view.setup.our_tool(call.name) for item in shown for _, call in item.calls]
-        if any(item.message.from_user for item in shown):
-            steps.clear()
+    spoken = [item.number for item in view.shown if item.message.from_user and spellings.is_typed(item.message)]
+    steps = []
+    for group in foldable(view):
+        tools = [view.setup.our_tool(call.name) for _, said in numbered(group.items) for call in said.message.calls]
         # A refused fold is no step, so that a second try means the same.
-        elif group[0].number in may_fold and any(tool != "fold" for tool in tools):
-            steps.append([item for item in shown if item.message.role == "assistant"][-1])
-    return steps
+        if group.items[0].number > max(spoken, default=0) and any(tool != "fold" for tool in tools):
+            steps.append(group)
+    if count < 1 or not steps:
+        raise InvalidInput("there is nothing to fold: steps are calls since the user's last message")
+    return steps[-count:][0]
