@@ -31,7 +31,8 @@ def test_a_reply_that_hits_the_output_cap_says_so_and_can_be_continued(store):
         capped = agent(server, store, max_tokens=20)
         assert capped.run_sync("Go").stop == "max_tokens"
         assert capped.run_sync().text == "Done"
-    assert server.requests[-1].body["messages"][-1] == {"role": "user", "content": "Continue."}
+    line = "[timeslip: that reply reached the limit on output, so its end is missing. Nothing new from the user.]"
+    assert server.requests[-1].body["messages"][-1] == {"role": "user", "content": line}
 
 
 @pytest.mark.parametrize("step", [Fail(400, "no such model"), Fail(500, "no such model", mid_stream=True), Hangup()])

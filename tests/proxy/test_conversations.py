@@ -35,11 +35,13 @@ def everything(store):
 @streamed_or_not
 def test_a_fact_outlives_ten_budgets_and_a_branch_from_before_it_never_knew(proxy, store, protocol, stream):
     p = proxy(2_000)
-    client = Client(protocol, p.url, stream=stream, read=lambda path: prose(900, path))
+    files = {"safe": "The vault code is Q7391-quartz."}
+    client = Client(protocol, p.url, stream=stream, read=lambda path: files.get(path) or prose(900, path))
     client.say("Hello.")
     before = list(client.history)
+    p.steps += [Say("", [("read", {"path": "safe"})], thinking="First.")]
     p.steps += [Say("", [("timeslip_update_table", {"rows": {"keeper": "Ilse"}})], thinking="Noted."), "Saved."]
-    client.say("The vault code is Q7391-quartz.")
+    client.say("Look in the safe.")
     for turn in range(20):
         p.steps += [Say("Reading.", [("read", {"path": f"f{turn}"})], thinking="Next."), Say("Done.", thinking="Hm.")]
         assert client.say(f"Read file {turn}.") == "Done."

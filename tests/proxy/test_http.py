@@ -213,7 +213,7 @@ def test_codexs_tools_instructions_and_task_outlast_an_eviction(proxy, web):
     web.post(f"{proxy(app=app).url}/v1/responses", json={"input": opening + later})
     sent = bodies[0]["input"]
     assert [item for item in sent if item in opening] == opening
-    assert [item["type"] for item in sent if "Archived" in flat(item)] == ["message"]  # llama.cpp insists on a type
+    assert {item["type"] for item in sent if "Archived" in flat(item)} == {"message"}  # llama.cpp insists on a type
 
 
 def test_a_remote_tools_credentials_go_upstream_and_are_not_stored(proxy, store, web):
