@@ -14,7 +14,7 @@ def read(path: str) -> str:
 
 
 class LangChain:
-    def __init__(self, protocol, url, store, budget, *, name="thread", sync=False, tools=(read,), **options):
+    def __init__(self, protocol, url, store, budget, *, name="thread", sync=False, tools=(read,), model="m", **options):
         from langchain.agents import create_agent
         from langgraph.checkpoint.memory import InMemorySaver
 
@@ -28,7 +28,7 @@ class LangChain:
         else:
             from langchain_openai import ChatOpenAI
 
-            model = ChatOpenAI(model="m", base_url=f"{url}/v1", api_key="k", use_responses_api=protocol != "chat")
+            model = ChatOpenAI(model=model, base_url=f"{url}/v1", api_key="k", use_responses_api=protocol != "chat")
         middleware = [TimeslipMiddleware(budget=budget, store=store), *options.pop("middleware", [])]
         options = {"checkpointer": InMemorySaver(), "system_prompt": "Be brief."} | options
         self.agent = create_agent(model, list(tools), middleware=middleware, **options)
@@ -52,7 +52,7 @@ class LangChain:
 
 
 class PydanticAI:
-    def __init__(self, protocol, url, store, budget, *, name=None, tools=(read,), **options):
+    def __init__(self, protocol, url, store, budget, *, name=None, tools=(read,), model="gpt-5", **options):
         from pydantic_ai import Agent
         from pydantic_ai.models import anthropic, openai
         from pydantic_ai.providers.anthropic import AnthropicProvider
@@ -65,7 +65,7 @@ class PydanticAI:
             options["model_settings"] = {"thinking": "low"}
         else:
             kind = openai.OpenAIChatModel if protocol == "chat" else openai.OpenAIResponsesModel
-            model = kind("gpt-5", provider=OpenAIProvider(base_url=f"{url}/v1", api_key="k"))
+            model = kind(model, provider=OpenAIProvider(base_url=f"{url}/v1", api_key="k"))
         capability = TimeslipCapability(budget=budget, store=store)
         self.agent = Agent(model, instructions="Be brief.", tools=tools, capabilities=[capability], **options)
         self.messages = []
@@ -86,14 +86,14 @@ class PydanticAI:
 
 
 class OpenAIAgents:
-    def __init__(self, protocol, url, store, budget, *, name="session", tools=(read,)):
+    def __init__(self, protocol, url, store, budget, *, name="session", tools=(read,), model="m"):
         import agents
         import openai
 
         from timeslip.integrations.openai_agents import TimeslipSession, memory_tools
 
         kind = agents.OpenAIChatCompletionsModel if protocol == "chat" else agents.OpenAIResponsesModel
-        model = kind("m", openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="k"))
+        model = kind(model, openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="k"))
         offered = [*map(agents.function_tool, tools), *memory_tools()]
         self.agent = agents.Agent(name="reader", instructions="Be brief.", model=model, tools=offered)
         self.session = TimeslipSession(name, budget=budget, store=store)

@@ -14,9 +14,12 @@ from typing import Any, TypeVar
 
 import pydantic_core
 
+from timeslip.core import wording
 from timeslip.core.entries import Setup
-from timeslip.core.message import Format, Json, Reply, ToolSpec
+from timeslip.core.items import Inserted, Shown, rounds
+from timeslip.core.message import Format, Json, Media, Message, Reply, Text, ToolSpec, text_of
 from timeslip.core.tokens import parse_budget
+from timeslip.core.view import View
 from timeslip.errors import ContextOverflow, ModelError
 from timeslip.formats import protocol
 from timeslip.formats.contract import OVERFLOW
@@ -107,19 +110,44 @@ class Step:
         self._run = run
         self.turn = Turn(run)
 
-    def messages(self, history: Sequence[tuple[Json, T]], build: Callable[[Json], T]) -> list[T]:
-        """The context, as the framework's own objects wherever a message is unchanged. `build` makes the others."""
+    def messages(
+        self, history: Sequence[tuple[Json, T]], build: Callable[[Json], T], ended: Callable[[T, str], T]
+    ) -> list[T]:
+        """The context, as the framework's own objects wherever a message is whole.
+
+        `ended` copies a tool's result, with our words at its end. `build` makes every other message.
+        """
         opening = len(self.turn.view.setup.opening)
         originals = defaultdict(list)
         for raw, original in history[opening:]:
             originals[_key(raw)].append(original)
-        chosen = []
+        results = _whole_results(self.turn.view)
+        chosen: list[tuple[Json, T | None]] = []
+        carried: list[Json | None] = []  # media that go inside the framework's own results
         for raw in reversed(self.turn.rendering.messages):  # of messages that are alike, the newest are in view
-            if same := originals[_key(raw)]:
-                chosen.append(same.pop())
+            key = _key(raw)
+            if results[key] and originals[_key(results[key][-1][0].raw)]:
+                message, words = results[key].pop()
+                own = originals[_key(message.raw)].pop()
+                if words:
+                    own = ended(own, words)
+                chosen.append((raw, own))
+                carried += (part.raw for part in message.results[0].parts if isinstance(part, Media))
+            elif originals[key]:
+                chosen.append((raw, originals[key].pop()))
             else:
-                chosen.append(build(raw))
-        return [original for _, original in history[:opening]] + chosen[::-1]
+                chosen.append((raw, None))
+        context = [original for _, original in history[:opening]]
+        for raw, found in reversed(chosen):
+            if found is not None:
+                context.append(found)
+            elif not _holds_only(raw, carried):  # the chat format moves results' media to a message of their own
+                context.append(build(raw))
+        return context
+
+    def is_our_line(self, text: str) -> bool:
+        inserted = (item.text for item in self.turn.view.items if isinstance(item, Inserted))
+        return text == wording.NOTHING_NEW or text in inserted
 
     def finish(self, reply: Reply) -> None:
         self._run.finish(self.turn, Answer.of(reply, self.turn.view.setup.format, self.turn.model))
@@ -138,6 +166,28 @@ class Step:
 def was_cut_off(details: Json) -> bool:
     """Whether a reply stopped short, by the provider's own fields, which frameworks pass on as they come."""
     return any(_CUT_OFF.search(str(details.get(field))) for field in _STOP_FIELDS)
+
+
+def _whole_results(view: View) -> defaultdict[str, list[tuple[Message, str]]]:
+    """Each result that is whole in view and any words of ours at its end, by the forms that it may be rendered in."""
+    write = protocol(view.setup.format).messages.write
+    found = defaultdict(list)
+    for round in rounds(view.items):
+        words = tuple(Text(item.text) for item in round if isinstance(item, Inserted) and item.kind != "note")
+        for item in round:
+            if not (isinstance(item, Shown) and item.message.results and item.parts == item.message.parts):
+                continue
+            result = item.message.results[0]
+            found[_key(write("tool", [result], None)[0])].append((item.message, ""))
+            if words:
+                ended = replace(result, parts=result.parts + words, edited=True)
+                found[_key(write("tool", [ended], None)[0])].append((item.message, text_of(words)))
+    return found
+
+
+def _holds_only(raw: Json, media: list[Json | None]) -> bool:
+    content = raw.get("content")
+    return raw.get("role") == "user" and isinstance(content, list) and all(part in media for part in content)
 
 
 def _key(raw: Json) -> str:

@@ -85,7 +85,7 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _fitted(self, request: _Request, step: Step) -> _Request:
         history = [(_recorded(message), message) for message in request.messages]
-        request = request.override(messages=step.messages(history, _built))
+        request = request.override(messages=step.messages(history, _built, _ended))
         if step.turn.lost_thinking and (getattr(request.model, "thinking", None) or {}).get("type") == "enabled":
             request = request.override(model=request.model.model_copy(update={"thinking": {"type": "disabled"}}))
         if request.response_format is not None:  # LangChain may then make every tool strict
@@ -200,6 +200,12 @@ def _recorded(message: AnyMessage) -> Json:
         case ChatMessage(role="system" | "assistant" as role):
             return {"role": role, "content": chat.content(parts)}
     return {"role": "user", "content": chat.content(parts)}
+
+
+def _ended(result: AnyMessage, words: str) -> AnyMessage:
+    if isinstance(result.content, str):
+        return result.model_copy(update={"content": f"{result.content}\n{words}"})
+    return result.model_copy(update={"content": [*result.content, chat.text(words)]})
 
 
 def _built(raw: Json) -> AnyMessage:

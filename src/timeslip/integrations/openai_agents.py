@@ -114,7 +114,8 @@ class TimeslipSession:
         )
         if (run := _run.get()) and run.session is self:
             run.begin(step, agent.model_settings.max_tokens)
-        context = step.messages(list(zip(items, given.input, strict=True)), lambda raw: cast(TResponseInputItem, raw))
+        history = list(zip(items, given.input, strict=True))
+        context = step.messages(history, lambda raw: cast(TResponseInputItem, raw), _ended)
         return ModelInputData(context, given.instructions)
 
     async def get_items(self, limit: int | None = None, *, wrapper: _Wrapper = None) -> list[TResponseInputItem]:
@@ -191,6 +192,12 @@ def memory_tools(*, prefix: str = "") -> list[FunctionTool]:
         return await session._answer(context)
 
     return [FunctionTool(s.name, s.description, s.parameters, invoke, strict_json_schema=False) for s in specs(prefix)]
+
+
+def _ended(result: Any, words: str) -> Any:
+    if isinstance(result["output"], str):
+        return result | {"output": f"{result['output']}\n{words}"}
+    return result | {"output": [*result["output"], {"type": "input_text", "text": words}]}
 
 
 async def _offered(agent: Agent[Any], context: Any) -> list[ToolSpec | Json]:

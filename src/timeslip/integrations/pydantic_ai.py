@@ -103,7 +103,8 @@ def _usage(response: m.ModelResponse) -> Usage | None:
 
 def _fitted(request: ModelRequestContext, step: Step, history: list[tuple[Json, _Piece]]) -> ModelRequestContext:
     names = {id: name for raw, _ in history for id, name, _ in chat.calls_of(raw)}
-    messages = _joined(step.messages(history, lambda raw: _built(raw, names)), request.messages[-1])
+    pieces = step.messages(history, lambda raw: _built(raw, names), _ended)
+    messages = _joined(_unhoisted(pieces, step), request.messages[-1])
     settings: Any = request.model_settings or {}
     if step.turn.lost_thinking and _has_a_thinking_budget(request):
         settings = settings | {"anthropic_thinking": {"type": "disabled"}}
@@ -186,6 +187,28 @@ def _reply(response: m.ModelResponse) -> Json:
     return chat.reply(parts, thinking, calls)
 
 
+def _ended(piece: _Piece, words: str) -> _Piece:
+    request, [result] = cast(tuple[m.ModelRequest, list[m.ToolReturnPart]], piece)
+    if result.tool_kind:  # the framework reads this one itself, as it does a tool search's, so it must keep its shape
+        return piece
+    text = f"{result.model_response_str(wrap_if_error=False)}\n{words}"
+    if result.files:
+        return request, [replace(result, content=[text, *result.files])]
+    return request, [replace(result, content=text)]
+
+
+def _unhoisted(pieces: list[_Piece], step: Step) -> list[_Piece]:
+    """pydantic-ai takes the system parts that open a history for its standing prompt, so there ours is a user line."""
+    for at, piece in enumerate(pieces):
+        match piece:
+            case (None, [m.SystemPromptPart(text)]) if step.is_our_line(text):
+                return [*pieces[:at], (None, [m.UserPromptPart(text)]), *pieces[at + 1 :]]
+            case (_, [m.SystemPromptPart()]):
+                continue
+        break
+    return pieces
+
+
 def _built(raw: Json, names: dict[str, str]) -> _Piece:
     text = chat.text_of(raw)
     match raw["role"]:
@@ -218,7 +241,7 @@ def _joined(pieces: list[_Piece], latest: m.ModelMessage) -> list[m.ModelMessage
             continue
         original = group[0][0]
         parts = [part for piece in group if isinstance(piece, tuple) for part in piece[1]]
-        if original and len(parts) == len(original.parts):
+        if original and set(map(id, parts)) == set(map(id, original.parts)):
             messages.append(original)
         else:
             messages.append(replace(original or m.ModelRequest([]), parts=parts))
