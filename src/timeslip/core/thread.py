@@ -166,7 +166,8 @@ class _Standing:
 
 def _finished_items(rounds: Sequence[Round]) -> set[str]:
     """Items of a plan that can be forgotten. One made beside an open item would look open without its end."""
-    by_round, finished = [], set()
+    by_round = []
+    finished: set[str] = set()
     for round in rounds:
         amending = [one for one in ledger.exchanges(numbered(round)) if spellings.amends_the_plan(one.call)]
         states = [spellings.plan_item(one.call, one.result) for one in amending]
