@@ -158,9 +158,12 @@ def test_a_window_that_fills_during_the_reply_is_an_overflow_unless_text_was_sho
 @pytest.mark.parametrize(
     "steps", [[reading("a", words=6_000)], [reading(name) for name in "abcde"]], ids=["leap", "creep"]
 )
-def test_a_server_that_silently_truncates_gets_a_warning(provider, steps, store):
-    with serving(provider, [*steps, "Done"], truncate_at=1_500) as server, pytest.warns(TimeslipWarning, match="drop"):
-        agent(provider, server, store).run_sync("Go")
+def test_a_server_that_silently_truncates_is_asked_again_with_less(provider, steps, store):
+    with serving(provider, [*steps, *["Done"] * 2], truncate_at=1_500) as server:
+        done = agent(provider, server, store).run_sync("Go")
+    tree = store._forest.tree
+    [error] = [entry.trace.error for entry in tree.walk(tree.get(done.run_id)) if entry.trace and entry.trace.error]
+    assert ("dropping messages" in error, done.text, server.requests[-1].input_tokens < 1_500) == (True, "Done", True)
 
 
 def test_a_server_that_skips_earlier_thinking_gets_no_warning(store):

@@ -16,12 +16,12 @@ def proxy(store):
     providers = []
     with ExitStack() as stack:
 
-        def start(budget=3_000, *, app=None, token=None, record_only=False, memory_tools=True, **options):
+        def start(budget=3_000, *, app=None, token=None, record_only=False, memory_tools=True, policy=(), **options):
             steps = []
             provider = stack.enter_context(StandIn(lambda _: steps.pop(0) if steps else "ok", **options))
             providers.append(provider)
             upstream = Upstream(stack.enter_context(serving(app)) if app else provider.url)
-            policy = Policy(budget, memory_tools, record_only)
+            policy = Policy(budget, memory_tools, record_only, **dict(policy))
             url = stack.enter_context(serving(application(forest_of(store), upstream, policy, token)))
             return SimpleNamespace(url=url, steps=steps, requests=provider.requests, provider=provider)
 

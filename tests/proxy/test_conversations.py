@@ -253,13 +253,13 @@ def test_cache_marks_are_placed_only_for_a_client_that_caches(proxy, asked, mark
 def test_system_text_may_change_only_in_a_named_conversation(proxy, store, header):
     p = proxy()
     for headers, kept in ((None, False), ({header: "mine"}, True)):
-        client = Client("chat", p.url, headers=headers, system="It is Monday.")
+        client = Client("chat", p.url, headers=headers, system="You serve customer 41.")
         p.steps += [Say("", [("timeslip_update_table", {"rows": {"k": "hidden-value"}})]), "Hello."]
         client.say("Hi.")
-        client.system = "It is Tuesday."
+        client.system = "You serve customer 42."
         client.say("Still there?")
         assert ("hidden-value" in flat(p.requests[-1].body)) == kept
-        assert p.requests[-1].body["messages"][0] == {"role": "system", "content": "It is Tuesday."}
+        assert p.requests[-1].body["messages"][0] == {"role": "system", "content": "You serve customer 42."}
     [(name, head)] = forest_of(store).tree.names(forest_of(store).tree.conversations()[0][0]).items()
     assert (name.split("@")[0], head) == ("mine", client.headers["x-timeslip-entry"])
 

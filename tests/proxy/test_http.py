@@ -19,8 +19,7 @@ from starlette.routing import Route
 
 from timeslip import InvalidInput
 from timeslip.proxy import sse
-from timeslip.proxy.app import LARGEST_BODY
-from timeslip.proxy.relay import serialise
+from timeslip.proxy.body import LARGEST_BODY, serialise
 from timeslip.proxy.upstream import Upstream
 from timeslip.timeline.store import forest_of
 
@@ -137,13 +136,13 @@ def test_what_cannot_be_managed_passes_through_untouched_and_says_so(proxy, stor
     ],
 )
 def test_the_upstream_is_given_with_or_without_its_v1(written, expected):
-    assert Upstream(written).target("/v1/messages", b"") == expected
+    assert Upstream(written).targets("/v1/messages", b"", for_a_reply=True) == [expected]
 
 
 @pytest.mark.parametrize("path", ["//other.test/x", "/@other.test", "@other.test", "http://other.test/", "/a/%2e%2E/b"])
 def test_no_path_chooses_the_host_or_leaves_the_upstreams_own(path):
     try:
-        url = Upstream("https://model.test/api").target(path, b"")
+        [url] = Upstream("https://model.test/api").targets(path, b"", for_a_reply=False)
     except InvalidInput:
         assert not path.startswith("/") or "%2e" in path
     else:

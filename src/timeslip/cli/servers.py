@@ -25,6 +25,8 @@ from timeslip.turn.specs import with_files
 @click.option("--no-memory-tools", is_flag=True, help="Keep to the budget, but offer no tools: for models without any.")
 @options.workspace_option
 @click.option("--fold-restores-files", is_flag=True, help="Let the model's fold put the workspace's files back.")
+@click.option("--strict", is_flag=True, help="Never send a client's own request when the provider refuses ours.")
+@click.option("--single-user", is_flag=True, help="Keep a conversation though its key changes. On loopback only.")
 @options.address_options(port=8787)
 @options.store_option
 def serve(
@@ -34,6 +36,8 @@ def serve(
     no_memory_tools: bool,
     workspace: str | None,
     fold_restores_files: bool,
+    strict: bool,
+    single_user: bool,
     host: str,
     port: int,
     location: str | None,
@@ -43,10 +47,12 @@ def serve(
         from timeslip.proxy.app import Policy, application
         from timeslip.proxy.report import log
         from timeslip.proxy.upstream import Upstream
-        from timeslip.serving import TOKEN_VARIABLE, check_exposure, run
+        from timeslip.serving import TOKEN_VARIABLE, check_exposure, is_loopback, run
 
     if record_only and budget is not KEEP:
         raise click.UsageError("--record-only changes no request, so it cannot keep to a --budget")
+    if single_user and not is_loopback(host):
+        raise click.UsageError("--single-user treats every key as one person's, so --host must be loopback")
     if budget is KEEP:
         budget = Policy.budget
     check_exposure(host, token := os.environ.get(TOKEN_VARIABLE) or None)
@@ -55,7 +61,7 @@ def serve(
     log.setLevel(logging.INFO)
     with options.opened_store(location) as forest:
         folder = with_files(Setup(), files.adopt(forest, workspace), fold_restores_files).workspace
-        policy = Policy(budget, not no_memory_tools, record_only, folder, fold_restores_files)
+        policy = Policy(budget, not no_memory_tools, record_only, folder, fold_restores_files, strict, single_user)
         app = application(forest, upstream, policy, token)
 
         def announce(address: str) -> None:

@@ -41,11 +41,17 @@ def require_working_room(view: View) -> None:
         raise _too_small(view, view.setup.budget, pinned, needed)
 
 
-def evict(view: View, budget: int, *, archived: int = 0) -> View:
-    """Shrink `view` to about half of `budget`. `archived` is the last message known to have left it already."""
+def evict(view: View, budget: int, *, archived: int = 0, everything: bool = False) -> View:
+    """Shrink `view` to about half of `budget` or, with `everything`, to the thread.
+
+    `archived` is the last message known to have left it already.
+    """
     cut = _Cut(replace(view, meter=view.meter.unanchored(), voice=VOICE, reminded=False), budget, archived)
     cut.clip_latest_round()
-    cut.archive_old_rounds()
+    if everything:
+        cut.archive_latest_round()
+    else:
+        cut.archive_old_rounds()
     for rule in (cut.clip_prompt, cut.clip_what_stays, cut.archive_latest_round, cut.give_up_the_thread):
         if not cut.fits:
             rule()

@@ -85,10 +85,10 @@ class Call(Block):
     name: str
     arguments: str
 
-    @property
-    def is_built_in(self) -> bool:
-        """Whether the provider defines the shape of its result, which then has no room for words."""
-        return self.raw is not None and self.raw.get("type") == self.name
+
+def is_built_in(call: Call) -> bool:
+    """Whether the provider defines the shape of its result, which then has no room for words."""
+    return call.raw is not None and call.raw.get("type") == call.name
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,10 @@ _INJECTED_TAG = re.compile(
 )
 _INJECTED_LINE = re.compile(r"\[Request interrupted by user[^\]]{0,80}\]|Caveat: The messages below .*")
 _RESULT_AS_A_PROMPT = re.compile(r"\[\w+( for [^\n]{0,300})?\] Result:")  # from a client that has no tool role
+_SUMMARY = re.compile(
+    r"\s*(This session is being continued from a previous conversation|Another language model started to solve this)"
+)
+_ASKS_FOR_A_SUMMARY = re.compile(r"create a detailed summary of (the|this) conversation|CONTEXT CHECKPOINT COMPACTION")
 _SKILL_TEXT = re.compile(r"\s*(<skill[ >_]|Base directory for this skill)")
 # How clients hand on what a user typed while a tool ran, or on refusing it.
 _RELAYED = re.compile(
@@ -79,7 +83,7 @@ def is_typed(message: Message) -> bool:
     """Whether it holds anything but results and what a client injected."""
     if relayed(message.speech):
         return True
-    if _RESULT_AS_A_PROMPT.match(message.speech):
+    if _RESULT_AS_A_PROMPT.match(message.speech) or _ASKS_FOR_A_SUMMARY.search(message.speech):
         return False
     if any(not isinstance(part, Text | Result) for part in message.parts):
         return True
@@ -90,6 +94,17 @@ def relayed(text: str) -> str:
     """The end of the text, from where a client begins to quote its user. Empty if it does not."""
     found = _RELAYED.search(text)
     return text[found.start() :] if found else ""
+
+
+def summary_in(message: Message) -> str:
+    """What Claude Code or Codex has put in place of its own history, by its marker. Empty if there is none."""
+    tags = injected_tags(message)
+    for part in message.parts:
+        if isinstance(part, Text) and message.role == "user" and _SUMMARY.match(text := without_tags(part.text, tags)):
+            return text
+        if isinstance(part, Opaque) and part.kind == "compaction" and message.format == "responses":
+            return str((part.raw or {}).get("encrypted_content"))
+    return ""
 
 
 def is_skill_text(message: Message) -> bool:

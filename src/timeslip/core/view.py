@@ -9,7 +9,7 @@ from timeslip.core import wording
 from timeslip.core.entries import CallKey, Said, Setup, Trace
 from timeslip.core.items import QUOTING, Inserted, Item, Shown, insert, role, show, size
 from timeslip.core.ledger import Ledger
-from timeslip.core.message import Message, Text, Thinking
+from timeslip.core.message import Message, Text, Thinking, is_built_in
 from timeslip.core.tokens import PER_MESSAGE, Counter, Meter, json_tokens
 
 _PER_TOOL = 8
@@ -184,7 +184,7 @@ class View:
         """
         if text.kind != "note" and self.items and (round := self.items[-1].round):
             calls = [call for item in self.shown if item.round == round for call in item.message.calls]
-            if calls and not any(call.is_built_in for call in calls):
+            if calls and not any(map(is_built_in, calls)):
                 return replace(self, items=(*self.items, replace(text, round=round)))
         at = len(self.items)
         while at and role(self.items[at - 1]) == "user":

@@ -27,7 +27,7 @@ from timeslip.formats.fingerprint import Likeness
 from timeslip.formats.wire import for_sending
 from timeslip.timeline.store import Store, forest_of, given_or_default
 from timeslip.turn import specs, tools
-from timeslip.turn.cycle import Answer, Turn
+from timeslip.turn.cycle import Turn
 from timeslip.turn.mirror import Client, ClientRun, Mirror
 from timeslip.turn.tools import Outcome
 
@@ -150,7 +150,14 @@ class Step:
         return text == wording.NOTHING_NEW or text in inserted
 
     def finish(self, reply: Reply) -> None:
-        self._run.finish(self.turn, Answer.of(reply, self.turn.view.setup.format, self.turn.model))
+        """Raises `ContextOverflow` if the server read only part of the request. The next one will then be shorter."""
+        try:
+            answer = self.turn.read(reply)
+        except ContextOverflow as error:
+            self.turn.refused(error)
+            self._run.close("error", str(error))
+            raise
+        self._run.finish(self.turn, answer)
 
     def failed(self, error: Exception) -> bool:
         """True if the provider found the request too long, and `messages` now gives a shorter one."""

@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from timeslip.core.message import Call, Json
-from timeslip.errors import InvalidInput
+from timeslip.errors import ContextOverflow, InvalidInput
 from timeslip.formats import check_size, protocol
 from timeslip.formats.wire import MALFORMED, plain_json
 from timeslip.timeline.timeline import Timeline, head_of
 from timeslip.turn import specs, tools
-from timeslip.turn.cycle import Answer, RunLog, Turn, prepare
+from timeslip.turn.cycle import RunLog, Turn, prepare
 from timeslip.turn.tools import Outcome
 
 _ADDED_BY_SDKS = ("parsed", "parsed_arguments", "parsed_output", "index")
@@ -53,6 +53,7 @@ class Memory:
         """Append the reply in the provider's whole response, an SDK object or a dict, and return its calls.
 
         Raises `ModelError` if the provider stopped without an answer, and `InvalidInput` if it is not a response.
+        Raises `ContextOverflow` if the server read only part of the request: ask again, and it will be shorter.
         """
         format, whole = self._head.view.setup.format, plain_json(response, "the response")
         stream = protocol(format).stream()
@@ -65,8 +66,12 @@ class Memory:
             raise InvalidInput(f"that is not a whole response in the {format} format: pass what the SDK returned")
         turn = self._turn or Turn(RunLog(self._head, "memory"), verbatim=True)
         turn.model = str(whole.get("model") or "the model")
-        answer = Answer.of(replace(reply, messages=_as_sent(reply.messages)), format, turn.model)
         self._turn = None
+        try:
+            answer = turn.read(replace(reply, messages=_as_sent(reply.messages)))
+        except ContextOverflow as error:
+            turn.refused(error)  # so that the next request is shorter
+            raise
         turn.answered(answer, end=answer.stop != "calls")
         if answer.stop != "calls":
             return []

@@ -1,17 +1,15 @@
 """The proxy's routes, and what becomes of each request."""
 
 import asyncio
-import json
 import re
 import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import httpx2
-import pydantic_core
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
@@ -24,7 +22,8 @@ from timeslip.core.message import Json
 from timeslip.errors import BudgetTooSmall, InvalidInput, StoreError
 from timeslip.formats import PROTOCOLS
 from timeslip.formats.contract import Dialect
-from timeslip.proxy import clients
+from timeslip.proxy import body as bodies
+from timeslip.proxy import clients, fallback, stored
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.relay import Relay, overflow
 from timeslip.proxy.report import Report
@@ -33,11 +32,10 @@ from timeslip.serving import Guard
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.timeline import amended
 from timeslip.turn import specs
+from timeslip.turn.cycle import Turn
 from timeslip.turn.mirror import Client, ClientRun, Mirror
 
-LARGEST_BODY = 64 * 2**20
 PREFIX = "timeslip_"
-_DIALECTS = {("POST", one.dialect.ROUTE): one.dialect for one in PROTOCOLS.values()}
 _USUAL = PROTOCOLS["chat"].dialect  # for errors on any other path
 
 
@@ -48,6 +46,33 @@ class Policy:
     record_only: bool = False
     workspace: str | None = None
     fold_restores: bool = False
+    strict: bool = False  # never send the client's own request in place of ours
+    single_user: bool = False  # every key is the same person's
+
+
+@dataclass
+class _Asked:
+    """A client's request. Reading its body raises `InvalidInput` if it is not one that we understand."""
+
+    request: Request
+    urls: list[httpx2.URL]
+    raw: bytes
+
+    @cached_property
+    def unpacked(self) -> bytes:
+        return bodies.unpacked(self.raw, self.request.headers.get("content-encoding", "identity"))
+
+    @cached_property
+    def body(self) -> Json:
+        return bodies.parse(self.unpacked)
+
+    def history(self, dialect: Dialect) -> list[Json]:
+        history = self.body.get(dialect.HISTORY)
+        if isinstance(history, str) and dialect.FORMAT == "responses":
+            return [{"role": "user", "content": history}]
+        if not isinstance(history, list):
+            raise InvalidInput(f"its {dialect.HISTORY} field is malformed")
+        return history
 
 
 def application(forest: Forest, upstream: Upstream, policy: Policy, token: str | None) -> ASGIApp:
@@ -89,61 +114,61 @@ class _Proxy:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, out, started = Request(scope, receive), Downstream(send), time.monotonic()
         path = scope["raw_path"].decode("latin-1")
-        route = re.sub("^(/+v1)*/+", "/", path).rstrip("/")  # base URLs are given with /v1 and without
-        dialect = _DIALECTS.get((request.method, route))
-        protocol, upstream_path = "other", path
-        if dialect:
-            protocol, upstream_path = dialect.FORMAT, f"/v1{route}"
+        dialect, counting = _route(request.method, path)
         errors = (dialect or _USUAL).error_body
         try:
             with self._report.active.track_inprogress():
-                url = self._upstream.target(upstream_path, scope["query_string"])
-                if (body := await _read(request)) is None:
-                    out.mode = "refused"
-                    await out.refuse(413, errors(413, f"timeslip: a request may have {LARGEST_BODY >> 20} MB at most"))
-                else:
-                    await _while_connected(self._serve(request, dialect, url, body, out), receive)
-        except InvalidInput as error:
-            out.mode = "refused"
-            await out.refuse(400, errors(400, f"timeslip: {error}"))
+                urls = self._upstream.targets(path, scope["query_string"], for_a_reply=dialect is not None)
+                asked = _Asked(request, urls, await bodies.read(request))
+                await _while_connected(self._serve(asked, dialect, counting, out), receive)
+        except (InvalidInput, bodies.TooLarge) as error:
+            out.mode, status = "refused", 400 if isinstance(error, InvalidInput) else 413
+            await out.refuse(status, errors(status, f"timeslip: {error}"))
         except ClientDisconnect:
             pass
         finally:
+            protocol = dialect.FORMAT if dialect and not counting else "other"
             self._report.add(request.method, path, protocol, out, time.monotonic() - started)
 
-    async def _serve(
-        self, request: Request, dialect: Dialect | None, url: httpx2.URL, raw: bytes, out: Downstream
-    ) -> None:
-        if dialect is None:
+    async def _serve(self, asked: _Asked, dialect: Dialect | None, counting: bool, out: Downstream) -> None:
+        if dialect is None or (counting and self._policy.record_only):
             out.reason = "it is not a request for a reply"
-            return await self._pass(request, url, raw, out)
+            return await self._pass(asked, out)
         out.mode = "recorded" if self._policy.record_only else "managed"
         try:
-            run, body = await asyncio.to_thread(self._follow, request, dialect, raw)
+            if counting:
+                return await self._pass(asked, out, dialect, await asyncio.to_thread(self._to_count, asked, dialect))
+            run = await asyncio.to_thread(self._follow, asked, dialect, self._policy)
         except InvalidInput as error:  # the provider may understand what we do not
             out.mode, out.reason = "passed", _without_values(str(error))
-            return await self._pass(request, url, raw, out, dialect)
+            return await self._pass(asked, out, dialect, await asyncio.to_thread(self._completed, asked))
         except BudgetTooSmall as error:
             return await out.refuse(400, overflow(dialect, error))
         except StoreError as error:
             return await out.refuse(500, dialect.error_body(500, f"timeslip: {error}"))
         out.entry = run.id
-        send = partial(self._upstream.open, request, url, read=True)
-        return await Relay(run, dialect, body, raw if self._policy.record_only else None, send, out).run()
+        send = partial(self._upstream.open, asked.request, asked.urls, read=True)
+        relay = Relay(run, dialect, asked.body, send, out)
+        if self._policy.record_only:
+            relay.verbatim = asked.unpacked
+        elif not self._policy.strict:
+            relay.own_request = lambda: fallback.own_request(run.head, dialect, asked.body, asked.history(dialect))
+        if dialect.FORMAT == "responses" and asked.body.get("store") is not False:
+            relay.on_mixed_round = partial(stored.remember, self._mirror, self._client(asked).owner)
+        return await relay.run()
 
-    def _follow(self, request: Request, dialect: Dialect, raw: bytes) -> tuple[ClientRun, Json]:
+    def _client(self, asked: _Asked) -> Client:
+        tenant, name = clients.identify(asked.request, self._mirror, single_user=self._policy.single_user)
+        return Client(tenant, name, clients.likeness(asked.request), trusted=self._policy.record_only)
+
+    def _follow(self, asked: _Asked, dialect: Dialect, policy: Policy) -> ClientRun:
         """Raises `InvalidInput` if the request cannot be managed."""
-        if request.headers.get("content-encoding", "identity") != "identity":
-            raise InvalidInput("its body is compressed")
-        body = _parse(raw)
+        body = asked.body
         if reason := dialect.unmanageable(body):
             raise InvalidInput(reason)
-        history = body.get(dialect.HISTORY)
-        if isinstance(history, str) and dialect.FORMAT == "responses":
-            history = [{"role": "user", "content": history}]
-        if not isinstance(history, list) or not isinstance(body.get("stream_options") or {}, dict):
-            raise InvalidInput(f"its {dialect.HISTORY} or its stream_options are malformed")
-        policy, model = self._policy, body.get("model")
+        if not isinstance(body.get("stream_options") or {}, dict):
+            raise InvalidInput("its stream_options are malformed")
+        model = body.get("model")
         setup = Setup(
             dialect.FORMAT,
             model=model if isinstance(model, str) else None,
@@ -157,15 +182,25 @@ class _Proxy:
             setup = amended(setup, policy.budget, system, tools)
             if policy.memory_tools:
                 setup = specs.offer(setup, PREFIX)
-        tenant, name = clients.identify(request, self._mirror)
-        client = Client(tenant, name, clients.likeness(request), trusted=policy.record_only)
-        return self._mirror.follow(client, setup, history), body
+        return self._mirror.follow(self._client(asked), setup, asked.history(dialect))
 
-    async def _pass(
-        self, request: Request, url: httpx2.URL, body: bytes, out: Downstream, dialect: Dialect = _USUAL
-    ) -> None:
+    def _to_count(self, asked: _Asked, dialect: Dialect) -> Json:
+        """The request that we would send, or else the client would compact a history that is no longer sent whole."""
+        with self._mirror.forest.transaction(keep=False):
+            turn = Turn(self._follow(asked, dialect, replace(self._policy, workspace=None)))
+            return dialect.outgoing(turn.allowed(asked.body), turn.request())
+
+    def _completed(self, asked: _Asked) -> Json | None:
         try:
-            async with self._upstream.open(request, url, body, read=False) as response:
+            return stored.with_our_results(self._mirror, self._client(asked).owner, asked.body)
+        except (InvalidInput, StoreError):
+            return None
+
+    async def _pass(self, asked: _Asked, out: Downstream, dialect: Dialect = _USUAL, body: Json | None = None) -> None:
+        """Send the request as it came, or with `body` in it, and the response back as it is."""
+        payload = asked.raw if body is None else bodies.serialise(body)
+        try:
+            async with self._upstream.open(asked.request, asked.urls, payload, changed=body is not None) as response:
                 await out.begin(response.status_code, passed_on(response.headers.raw, same_body=True))
                 async for chunk in response.aiter_raw():
                     await out.write(chunk)
@@ -176,35 +211,18 @@ class _Proxy:
                 await out.refuse(status, dialect.error_body(status, f"timeslip: {out.error}"))
 
 
-def _parse(raw: bytes) -> Json:
-    """Bodies are long, and pydantic's parser is several times quicker than the standard one."""
-    try:
-        body = pydantic_core.from_json(raw, cache_strings="keys")
-    except ValueError:  # it refuses a lone surrogate, which a client makes by cutting text between UTF-16 units
-        try:
-            body = json.loads(raw)
-        except (ValueError, RecursionError):
-            raise InvalidInput("its body is not JSON") from None
-    if not isinstance(body, dict):
-        raise InvalidInput("its body is not a JSON object")
-    return body
+def _route(method: str, path: str) -> tuple[Dialect | None, bool]:
+    """The protocol of a request for a reply, under any base path, and whether it only asks for the request's size."""
+    path, counting = re.subn("/(count_tokens|input_tokens)$", "", path.rstrip("/"))
+    for one in PROTOCOLS.values():
+        if method == "POST" and path.endswith(one.dialect.ROUTE):
+            return one.dialect, bool(counting)
+    return None, False
 
 
 def _without_values(cause: str) -> str:
     """For a header and the log, which must not quote a message."""
     return re.split(", but is |, not ", cause)[0][:200]
-
-
-async def _read(request: Request) -> bytes | None:
-    """None if the body is too large."""
-    if int(request.headers.get("content-length", 0)) > LARGEST_BODY:
-        return None
-    chunks, size = [], 0
-    async for chunk in request.stream():
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > LARGEST_BODY:
-            return None
-    return b"".join(chunks)
 
 
 async def _while_connected(work: Coroutine[Any, Any, None], receive: Receive) -> None:

@@ -27,10 +27,12 @@ def likeness(request: Request) -> Likeness:
     return "call ids" if "x-claude-code-session-id" in request.headers else "usual"
 
 
-def identify(request: Request, mirror: Mirror) -> tuple[str, str | None]:
+def identify(request: Request, mirror: Mirror, *, single_user: bool) -> tuple[str, str | None]:
     """The tenant, as a keyed hash, and the name that the conversation has in the store, if the client gives one."""
     headers = request.headers
     fields = [*headers.items(), *request.query_params.multi_items()]
+    if single_user:  # whose token may be refreshed at any time
+        fields = [(name, value) for name, value in fields if name == "x-timeslip-user"]
     tenant = mirror.keyed(
         sorted(f for f in fields if _CREDENTIAL.fullmatch(f[0]) and not _PASSING.fullmatch(f[0]))
     ).hex()

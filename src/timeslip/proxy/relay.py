@@ -7,14 +7,15 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 
 import httpx2
-import pydantic_core
 
+from timeslip.core.entries import Entry
 from timeslip.core.message import Json, Usage
 from timeslip.errors import BudgetTooSmall, ContextOverflow, ModelError, StoreError
 from timeslip.formats import accept, protocol
 from timeslip.formats.contract import OVERFLOW, Dialect, Failed, Stream
 from timeslip.formats.wire import MALFORMED, reading
 from timeslip.proxy import sse
+from timeslip.proxy.body import serialise
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.upstream import RawHeaders, passed_on, trouble
 from timeslip.turn.cycle import Answer, Turn
@@ -28,12 +29,23 @@ _GARBLED = "the provider sent something that is not its API's JSON"
 class _Round:
     """One response from upstream, less whatever of it the client has been sent."""
 
+    turn: Turn
     status: int
     headers: RawHeaders
     body: bytes | None = None  # None if it was a stream
     held: list[sse.Event] = field(default_factory=list)  # events that are sent only if this round is the last
     ending: list[sse.Event] = field(default_factory=list)  # those that wait until the round is on disk
+    dropped: ContextOverflow | None = None  # if it answered, but only part of the request
     answer: Answer | None = None  # None if it failed, or is not one that we can record
+
+    def take_answer(self, stream: Stream) -> None:
+        """Raises `ModelError`."""
+        if reply := stream.reply():
+            try:
+                self.answer = self.turn.read(reply)
+            except ContextOverflow as error:
+                self.dropped = error
+                raise
 
 
 class Relay:
@@ -48,14 +60,15 @@ class Relay:
         run: ClientRun,
         dialect: Dialect,
         body: Json,
-        verbatim: bytes | None,
         send: Callable[[bytes], AbstractAsyncContextManager[httpx2.Response]],
         out: Downstream,
     ) -> None:
         self._run = run
         self._dialect = dialect
         self._body = body
-        self._verbatim = verbatim
+        self.verbatim: bytes | None = None
+        self.own_request: Callable[[], Json | None] = lambda: None  # what to send if ours is refused as invalid
+        self.on_mixed_round: Callable[[str, Entry], None] | None = None  # told of a response with calls of both kinds
         self._send = send
         self._out = out
         self._ours = run.head.view.setup.memory_tools
@@ -72,6 +85,8 @@ class Relay:
             raise
         except httpx2.HTTPError as error:
             await self._fail(*trouble(error))
+        except ContextOverflow as error:
+            await self._fail(400, str(error))
         except ModelError as error:
             await self._fail(502, str(error), retry=not isinstance(error, _Endless))
         except BudgetTooSmall as error:
@@ -85,10 +100,16 @@ class Relay:
         for number in range(HIDDEN_ROUNDS + 1):
             if number == HIDDEN_ROUNDS:
                 await asyncio.to_thread(head.configure, replace(head.view.setup, tools=head.view.setup.own_tools))
-            turn = Turn(self._run, verbatim=self._verbatim is not None)
+            turn = Turn(self._run, verbatim=self.verbatim is not None)
             round = await self._ask(turn)
             while not round.answer and await asyncio.to_thread(turn.refused, self._error(round)):
                 round = await self._ask(turn)
+            if self._is_invalid(round) and await asyncio.to_thread(self._fall_back, round):
+                turn = Turn(self._run, verbatim=True, departs=True)
+                round = await self._ask(turn)
+            if round.dropped:  # too late to ask again, but the client's next try will be shorter
+                await asyncio.to_thread(turn.refused, round.dropped)
+                raise round.dropped
             if not (answer := round.answer):
                 return await self._pass_on_failure(round)
             self._out.billed += answer.usage or Usage()
@@ -96,6 +117,19 @@ class Relay:
                 return await self._last_round(turn, round, answer)
             await self._hidden_round(turn, round, answer)
         raise _Endless(f"the model made {HIDDEN_ROUNDS + 1} rounds of calls to timeslip's tools, and gave no answer")
+
+    def _is_invalid(self, round: _Round) -> bool:
+        return (
+            round.status in (400, 422) and not self._out.status and not isinstance(self._error(round), ContextOverflow)
+        )
+
+    def _fall_back(self, round: _Round) -> bool:
+        """Get ready to send the client's own request, and pass its response on as it is. False if we may not."""
+        if (request := self.own_request()) is None:
+            return False
+        self.verbatim, self._ours, self._holds, self._said = serialise(request), (), False, []
+        self._out.mode, self._out.reason = "fallback", f"the provider refused our request with HTTP {round.status}"
+        return True
 
     async def _hidden_round(self, turn: Turn, round: _Round, answer: Answer) -> None:
         await asyncio.to_thread(self._run.answer, turn, answer)
@@ -112,7 +146,9 @@ class Relay:
             shown = self._dialect.as_one_reply(self._said, self._ours)
             seen = [accept(message, self._dialect.FORMAT) for message in shown]
         rest = self._rest(round)  # first, so that a run which cannot be sent is not recorded as answered
-        await asyncio.to_thread(self._run.finish, turn, answer, seen)
+        await asyncio.to_thread(self._run.finish, turn, answer, None if self.verbatim else seen)
+        if self.on_mixed_round and any(call.name in self._ours for call in answer.calls):
+            await asyncio.to_thread(self.on_mixed_round, _response_id(round), self._run.head.entry)
         await self._finish(round, rest, shown)
 
     async def _pass_on_failure(self, round: _Round) -> None:
@@ -123,6 +159,8 @@ class Relay:
 
     def _error(self, round: _Round) -> ModelError:
         """In our words, since the provider's may quote a key."""
+        if round.dropped and not self._out.status:
+            return round.dropped
         said = round.body or b"".join(event.raw for event in round.ending)
         half_sent = round.body is None and self._out.status
         if not half_sent and OVERFLOW.search(said.decode(errors="replace")):
@@ -130,11 +168,11 @@ class Relay:
         return ModelError(f"the provider gave no usable reply (HTTP {round.status})")
 
     async def _ask(self, turn: Turn) -> _Round:
-        payload = self._verbatim or serialise(self._dialect.outgoing(turn.allowed(self._body), turn.request()))
+        payload = self.verbatim or serialise(self._dialect.outgoing(turn.allowed(self._body), turn.request()))
         self._out.tokens = turn.view.tokens
         self._out.rounds += 1
         async with self._send(payload) as response:
-            round = _Round(response.status_code, passed_on(response.headers.raw, same_body=False))
+            round = _Round(turn, response.status_code, passed_on(response.headers.raw, same_body=False))
             stream = protocol(self._dialect.FORMAT).stream()
             if response.is_success and "text/event-stream" in response.headers.get("content-type", ""):
                 await self._read_stream(response, round, stream)
@@ -147,7 +185,7 @@ class Relay:
     def _read_whole(self, body: bytes, round: _Round, stream: Stream) -> None:
         try:
             stream.whole(json.loads(body))
-            round.answer = self._answer_in(stream)
+            round.take_answer(stream)
         except ModelError:  # the client may make more of it than we can
             pass
         except MALFORMED as error:  # perhaps an error with a status of 200, which the client may know how to read
@@ -159,7 +197,7 @@ class Relay:
             try:
                 async for events in sse.events(response.aiter_bytes()):
                     await self._take_events(events, round, stream)
-                round.answer = self._answer_in(stream)
+                round.take_answer(stream)
             except ModelError:  # the client may make more of it than we can
                 return
         if round.answer is None:
@@ -187,19 +225,14 @@ class Relay:
         finally:
             await self._write(round, b"".join(map(self._spliced, ready)))
 
-    def _answer_in(self, stream: Stream) -> Answer | None:
-        if reply := stream.reply():
-            return Answer.of(reply, self._dialect.FORMAT, "it")
-        return None
-
     def _spliced(self, event: sse.Event) -> bytes:
-        if self._verbatim or (data := event.json()) is None:
+        if self.verbatim or (data := event.json()) is None:
             return event.raw
         return self._encoded(self._splice.take(data))
 
     def _ending(self, round: _Round, *, last: bool) -> bytes:
         data = [event.json() for event in round.ending]
-        if self._verbatim or any(isinstance(one, list) for one in data):
+        if self.verbatim or any(isinstance(one, list) for one in data):
             return b"".join(event.raw for event in round.ending)
         done = b"".join(event.raw for event in round.ending if last and event.data == sse.DONE)
         return self._encoded(self._splice.end(list(filter(None, data)), last=last)) + done
@@ -229,7 +262,7 @@ class Relay:
             await self._out.whole(round.status, round.headers, self._without_ours(round.body, shown))
 
     def _without_ours(self, body: bytes, shown: list[Json] | None) -> bytes:
-        if self._verbatim or (shown is None and not any(name.encode() in body for name in self._ours)):
+        if self.verbatim or (shown is None and not any(name.encode() in body for name in self._ours)):
             return body
         try:
             response, dialect = json.loads(body), self._dialect
@@ -255,12 +288,10 @@ class _Endless(ModelError):
     """Asking again would only pay for the same rounds again."""
 
 
-def serialise(body: Json) -> bytes:
-    """By pydantic, which is several times quicker than the standard library but refuses a lone surrogate."""
-    try:
-        return pydantic_core.to_json(body)
-    except ValueError:
-        return json.dumps(body).encode()
+def _response_id(round: _Round) -> str:
+    with reading(_GARBLED):
+        response = json.loads(round.body) if round.body else round.ending[0].json()["response"]
+        return str(response.get("id"))
 
 
 def overflow(dialect: Dialect, error: BudgetTooSmall) -> Json:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from urllib.parse import unquote
 
@@ -17,6 +17,7 @@ _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encod
 _NEVER_PASSED = _HOP_BY_HOP | {b"host", b"proxy-authorization", b"proxy-connection"}
 _OF_THE_BYTES = {b"content-length", b"content-encoding", b"accept-encoding", b"etag"}
 _OWN_VERSION = re.compile(r"/v\d\w*(/openai)?$")  # such as Gemini's /v1beta/openai
+_PLAIN_ROUTE = re.compile(r"/(chat/completions|messages|responses)(/\w+)?")
 _TIMEOUT = httpx2.Timeout(900, connect=15)
 
 
@@ -47,15 +48,33 @@ class Upstream:
             raise InvalidInput("the upstream is http:// or https://, a host and any path, with no password or query")
         self._url = url
         self._root = url.raw_path.decode().rstrip("/").removesuffix("/v1")
+        self._says_v1 = url.path.rstrip("/").endswith("/v1")
         self.host = url.netloc.decode()
         # A jar would keep one client's cookies for the next.
         no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
         self._client = httpx2.AsyncClient(cookies=no_cookies, limits=httpx2.Limits(max_connections=None))
 
-    def target(self, path: str, query: bytes) -> httpx2.URL:
-        """Only the path and the query are the client's to choose, and the path stays under ours."""
+    def targets(self, path: str, query: bytes, *, for_a_reply: bool) -> list[httpx2.URL]:
+        """Where a request may be meant for, likeliest first. Only the path and the query are the client's to choose.
+
+        If neither the client nor the upstream's URL has a version, the route may be under /v1, as OpenAI's is, or not,
+        as Copilot's is not.
+        """
         if not path.startswith("/") or ".." in re.split(r"[/\\]", unquote(path)):
             raise InvalidInput("that is not a path of the API")
+        if not for_a_reply:
+            return [self._target(path, query)]
+        route = re.sub("^(/+v1)*/+", "/", path).rstrip("/")
+        if not _PLAIN_ROUTE.fullmatch(route):  # such as Azure's /openai/deployments/NAME/chat/completions
+            return [self._target(path, query)]
+        versioned, bare = self._target(f"/v1{route}", query), self._target(route, query)
+        if versioned == bare or self._says_v1 or re.match("/+v1/", path):
+            return [versioned]
+        if self._root:
+            return [bare, versioned]
+        return [versioned, bare]
+
+    def _target(self, path: str, query: bytes) -> httpx2.URL:
         if _OWN_VERSION.search(self._root) and path.startswith("/v1/"):
             path = path.removeprefix("/v1")
         try:
@@ -68,23 +87,25 @@ class Upstream:
 
     @asynccontextmanager
     async def open(
-        self, request: Request, url: httpx2.URL, body: bytes, *, read: bool
+        self, request: Request, urls: list[httpx2.URL], body: bytes, *, read: bool = False, changed: bool = False
     ) -> AsyncIterator[httpx2.Response]:
-        """Send `body` in the client's name. Leaving closes the connection, unless the response was read to its end.
+        """Send `body` in the client's name, to the first of `urls` that is there.
 
-        With `read`, we mean to read the response ourselves.
+        With `read`, we mean to read the response ourselves. Leaving early closes the connection.
         """
-        headers = passed_on(request.headers.raw, same_body=not read)
+        headers = passed_on(request.headers.raw, same_body=not (read or changed))
         if read:
             headers.append((b"accept-encoding", b"gzip"))
-        outgoing = httpx2.Request(
-            request.method, url, headers=headers, content=body, extensions={"timeout": _TIMEOUT.as_dict()}
-        )
-        response = await self._client.send(outgoing, stream=True)
-        try:
-            yield response
-        finally:
-            await response.aclose()
+        async with AsyncExitStack() as opened:
+            responses = []
+            for url in urls:
+                timeout = {"timeout": _TIMEOUT.as_dict()}
+                outgoing = httpx2.Request(request.method, url, headers=headers, content=body, extensions=timeout)
+                responses.append(await self._client.send(outgoing, stream=True))
+                opened.push_async_callback(responses[-1].aclose)
+                if responses[-1].status_code != 404:
+                    break
+            yield responses[0] if responses[-1].status_code == 404 else responses[-1]
 
     async def close(self) -> None:
         await self._client.aclose()

@@ -3,6 +3,7 @@
 from timeslip.core import ledger, spellings, wording
 from timeslip.core.entries import Entry, Said
 from timeslip.core.items import Inserted, insert, numbered
+from timeslip.core.message import is_built_in
 from timeslip.timeline.forest import Forest, Point
 
 _FIRST_REACH = 200  # entries
@@ -16,7 +17,7 @@ def read_before(forest: Forest, point: Point) -> Inserted | None:
     whole = {item.number for item in view.shown if item.look.clip is None}
     lines = []
     for _, call, result, number in ledger.exchanges(numbered(view.latest_round)):
-        if number != view.number or not (result and spellings.says_unchanged(result)) or call.is_built_in:
+        if number != view.number or not (result and spellings.says_unchanged(result)) or is_built_in(call):
             continue
         for path in (path for verb, path in spellings.files(call) if verb == "Read"):
             if (read := _last_read(forest, point.entry, path)) and read not in whole:

@@ -1,17 +1,22 @@
 """Learning from the size that a provider reports for a request."""
 
-import warnings
-
 from timeslip.core.items import Shown
 from timeslip.core.message import Media, Message, Opaque, Thinking, Usage
 from timeslip.core.tokens import Meter, part_tokens
 from timeslip.core.view import View
-from timeslip.errors import TimeslipWarning
+from timeslip.errors import ContextOverflow
 
 _TRUNCATED_BELOW = 0.4  # of our estimate, which runs high but not this high
 _TRUNCATION_FROM = 1_000
+_SMALLEST_WINDOW = 256  # a count below this is a server's placeholder, and not all that it could read
 _NOTICEABLE_GROWTH = 200
 _RECENT = 8  # messages, which are about what a request adds to the one before
+
+
+class PromptDropped(ContextOverflow):
+    def __init__(self, message: str, read: int = 0) -> None:
+        super().__init__(message)
+        self.read = read
 
 
 def prompt_size(messages: list[Message], usage: Usage | None) -> int:
@@ -21,19 +26,21 @@ def prompt_size(messages: list[Message], usage: Usage | None) -> int:
     return usage.input_tokens
 
 
-def meter_after(view: View, reported: int, model: str) -> Meter | None:
-    """None if the report teaches nothing. Warns if it shows that the server read only part of the view."""
-    if not reported:
-        return None
-    if _truncated(view, reported):
-        warnings.warn(
-            f"{model} reports far fewer prompt tokens than it was sent, so its server may be silently "
-            "dropping messages: raise the server's context length, or lower the budget",
-            TimeslipWarning,
-            stacklevel=1,
-        )
+def meter_after(view: View, reported: int) -> Meter | None:
+    """None if the report teaches nothing."""
+    if not reported or _truncated(view, reported):
         return None
     return view.meter.observe(view.estimate, reported, learn=not _has_media(view.shown[-_RECENT:]))
+
+
+def require_whole_prompt(view: View, reported: int, model: str) -> None:
+    """Raises `PromptDropped` if the report shows that the server read only part of the view, as Ollama may."""
+    if reported >= _SMALLEST_WINDOW and _truncated(view, reported):
+        raise PromptDropped(
+            f"{model} read only {reported:,} tokens of a request of about {view.tokens:,}, so its server is dropping "
+            "messages: raise the server's context length, or lower the budget",
+            reported,
+        )
 
 
 def _truncated(view: View, reported: int) -> bool:

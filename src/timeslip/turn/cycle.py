@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from timeslip.core import reminder
 from timeslip.core.entries import Eviction, Reminder, RunEnd, Stop, Trace, new_id
-from timeslip.core.eviction import evict
+from timeslip.core.eviction import evict, fit
 from timeslip.core.message import Call, Format, Json, Message, Reply, Usage
-from timeslip.core.view import View
+from timeslip.core.view import VOICE, View
 from timeslip.errors import BudgetTooSmall, ContextOverflow, InvalidInput, ModelError
 from timeslip.formats import accept
 from timeslip.formats.anthropic.messages import without_thinking_mode
@@ -21,7 +21,10 @@ from timeslip.turn import calibration
 
 def prepare(head: Head) -> None:
     """Every policy that writes before a request."""
-    if reminded := reminder.reminded(head.fresh()):
+    view = head.fresh()
+    if view.voice != VOICE:  # an older rendering is kept for the past alone
+        head.write(Reminder(), fit(view, view))
+    if reminded := reminder.reminded(head.view):
         head.write(Reminder(), reminded)
 
 
@@ -92,13 +95,15 @@ class Turn:
 
     `Agent`, the proxy, the adapters and `Memory` all drive this, so they calibrate, stop and retry alike. The request
     fits the budget and can be rebuilt later from its trace. With `verbatim` the door sends a request of its own, so
-    there is no digest to check that against, and nothing that we could shorten.
+    there is no digest to check that against, and nothing that we could shorten. It `departs` if that is not what the
+    view holds.
     """
 
-    def __init__(self, run: RunLog, *, view: View | None = None, verbatim: bool = False) -> None:
+    def __init__(self, run: RunLog, *, view: View | None = None, verbatim: bool = False, departs: bool = False) -> None:
         self.run = run
         self.model = run.head.view.setup.model or ""
         self._verbatim = verbatim
+        self._departs = departs
         self._may_retry = not verbatim
         self._begin(view or run.head.view)
 
@@ -129,14 +134,25 @@ class Turn:
             return without_thinking_mode(parameters)
         return parameters
 
+    def read(self, reply: Reply) -> Answer:
+        """Raises `ModelError` if it cannot be stored, and `ContextOverflow` if it answers only part of the request."""
+        answer = Answer.of(reply, self.view.setup.format, self.model or "the model")
+        if not self._verbatim:
+            size = calibration.prompt_size(answer.messages, answer.usage)
+            calibration.require_whole_prompt(self.view, size, self.model or "the model")
+        return answer
+
     def answered(self, answer: Answer, *, end: bool = False) -> None:
         """One commit: the reply with its trace, what its usage teaches, and with `end` the run's last entry."""
         head = self.run.head
-        meter = calibration.meter_after(self.view, self.count(answer), self.model)
+        meter = calibration.meter_after(self.view, self.count(answer))
+        if self._departs:
+            meter = None
+        thinking = not self._departs  # or else it was signed for a context that we will not send
         with head.writing():
-            head.append(answer.messages[0], trace=self.trace(usage=answer.usage), meter=meter)
+            head.append(answer.messages[0], trace=self.trace(usage=answer.usage), meter=meter, thinking=thinking)
             for message in answer.messages[1:]:
-                head.append(message)
+                head.append(message, thinking=thinking)
             if end:
                 self.run.close(answer.stop)
 
@@ -151,8 +167,11 @@ class Turn:
         head = self.run.head
         with head.writing():
             view = head.view  # and not the one that was sent, which a redaction may have overtaken
+            size = view.tokens * 3 // 4
+            if isinstance(error, calibration.PromptDropped):
+                size = min(size, error.read)
             try:
-                shorter = evict(view, view.tokens * 3 // 4)
+                shorter = evict(view, size)
             except BudgetTooSmall:
                 return False
             head.write(Eviction(max(0, view.tokens - shorter.tokens)), shorter, trace=self.trace(error=str(error)))

@@ -6,8 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
-from timeslip.core.entries import Entry, RunEnd, Said, Setup, Stop, Trace
+from timeslip.core.entries import Entry, Eviction, RunEnd, Said, Setup, Stop, Trace
+from timeslip.core.eviction import evict
 from timeslip.core.message import Format, Json, Message, Text, Thinking
+from timeslip.core.spellings import summary_in
+from timeslip.core.view import Tail
 from timeslip.errors import InvalidInput, TimeslipWarning
 from timeslip.formats import accept
 from timeslip.formats.fingerprint import Likeness, Shortcuts, digest, plain, roll
@@ -15,8 +18,10 @@ from timeslip.timeline.forest import Forest, is_name
 from timeslip.timeline.head import Head
 from timeslip.timeline.marks import Marks
 from timeslip.turn import tools
+from timeslip.turn.clocks import without_clock
 from timeslip.turn.cycle import Answer, RunLog, Turn, prepare
 
+_ROOM_FOR_STAND_INS = 1_000
 _LONGEST_NAME = 180  # which leaves room for a tenant
 
 
@@ -67,7 +72,7 @@ class Mirror:
         setup, history = replace(setup, opening=plain(opening)), history[len(opening) :]
         system = ""
         if not (client.name or client.any_system):
-            system = setup.system_text.strip()
+            system = without_clock(setup.system_text.strip())
             if not history:
                 raise InvalidInput("it has no messages")
         seed = self.keyed([self.door, client.owner, client.likeness, setup.format, client.name, system])
@@ -77,12 +82,17 @@ class Mirror:
             lock = self.keyed([seed.hex(), history[:1]])
         with self.forest.transaction(lock.hex()):
             run, known = self._find(client, setup, history, seed, hashes)
+            news = [accept(raw, setup.format) for raw in history[known:]]
+            may_compact = client.name and not client.any_system  # a framework's own summary is only a message
+            if may_compact and (summaries := [at for at, message in enumerate(news) if summary_in(message)]):
+                run.carry_on(setup, seed, news[: summaries[-1]], summary_in(news[summaries[-1]]))
+                news = news[summaries[-1] :]
             with run.head.writing():
                 if not asking:
                     setup = replace(run.head.view.setup, opening=setup.opening)
                 run.head.configure(setup)
-                for raw in history[known:]:
-                    run.take(accept(raw, setup.format))
+                for message in news:
+                    run.take(message)
                 if asking:
                     prepare(run.head)
                 run.ready()
@@ -180,6 +190,30 @@ class ClientRun(RunLog):
                 warnings.warn(f"a fold or a table update was not applied: {error}", TimeslipWarning, stacklevel=1)
         if self._recognised and self._hash != before:
             self._mirror.marks.put(self._hash, head.entry)
+
+    def carry_on(self, setup: Setup, seed: bytes, kept: list[Message], summary: str) -> None:
+        """The client has compacted its history to `kept` and a summary. Go on from where that history had got to."""
+        forest, marks, key = self.head.forest, self._mirror.marks, self._mirror.keyed([seed.hex(), summary])
+        self.head = head = Head(forest, forest.point(marks.get(key) or self._main_branch(setup)))
+        marks.put(key, head.entry)  # a later branch from before the summary must not hear of what followed it
+        with head.writing():
+            if (view := head.view).number:
+                thread = evict(view, view.setup.budget or 2 * view.tokens + _ROOM_FOR_STAND_INS, everything=True)
+                head.write(Eviction(max(0, view.tokens - thread.tokens)), replace(thread, tail=Tail()))
+            shown = {item.message.text for item in head.view.shown}
+            for message in kept:
+                if message.text not in shown:
+                    head.append(message, strays=True, thinking=False)
+        self._hash = self._after(kept)
+
+    def _main_branch(self, setup: Setup) -> Entry:
+        """The end of the newest. A session's side requests, such as for a title, are branches with no tools."""
+        forest = self.head.forest
+        for branch in sorted(forest.tree.branches(self.head.entry.conversation), key=lambda branch: -branch.time):
+            end = forest.tree.get(branch.id)
+            if forest.point(end).view.setup.own_tools or not setup.own_tools:
+                return end
+        return self.head.entry
 
     def ready(self) -> None:
         """A retry starts from here, past any new setup and reminder."""

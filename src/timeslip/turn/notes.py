@@ -15,7 +15,6 @@ from timeslip.core.view import View
 from timeslip.errors import BudgetTooSmall, ContextOverflow, TimeslipWarning
 from timeslip.formats.wire import parse_arguments
 from timeslip.timeline.head import Head
-from timeslip.turn import calibration
 from timeslip.turn.cycle import Answer, RunLog, Turn
 
 _SMALLEST_PAGE = 40
@@ -49,7 +48,7 @@ class NoteTurn(Turn):
         super().__init__(run, view=view_within(None))
 
     def noted(self, answer: Answer) -> str:
-        calibration.meter_after(self.view, self.count(answer), self.model)  # for its warning alone
+        self.count(answer)
         note = answer.text
         for call in answer.calls:
             if self.view.setup.our_tool(call.name) == "fold":  # a model may well hand in its note that way

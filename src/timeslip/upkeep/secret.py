@@ -28,6 +28,11 @@ _GO_ESCAPES = {ord(c): f"\\u{ord(c):04x}" for c in "<>&"}
 _DOTNET_ESCAPES = {ord(c): f"\\u{ord(c):04X}" for c in "<>&'+`"}
 
 
+def is_masked(text: str) -> bool:
+    """Whether a redaction may have changed it."""
+    return MASK in text or _SHORT_MASK in text
+
+
 def _spellings(text: str) -> list[str]:
     """Longest first. A call's arguments are JSON inside JSON, and so is much of what tools return."""
     escaped = json.dumps(text)[1:-1]

@@ -1,0 +1,72 @@
+"""The client's own request, for when the provider refuses ours by a rule that we do not know."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from timeslip.core.entries import Said
+from timeslip.core.message import Json, Message, Part, Thinking
+from timeslip.formats import accept, protocol
+from timeslip.formats.anthropic.messages import without_thinking_mode
+from timeslip.formats.contract import Dialect
+from timeslip.timeline.head import Head
+from timeslip.upkeep.secret import is_masked
+
+_SEALS = ("signature", "data", "encrypted_content")
+
+
+def own_request(head: Head, dialect: Dialect, body: Json, history: list[Json]) -> Json | None:
+    """`body` less the thinking that was signed for our requests. None if it would bring back redacted text."""
+    messages = [accept(raw, dialect.FORMAT) for raw in history]
+    stored, ours = [], False
+    signed: set[str] = set()
+    for entry in head.forest.tree.walk(head.entry, kinds=["message"]):
+        assert isinstance(entry.body, Said)
+        message = entry.body.message
+        stored.append(message.text)
+        if entry.body.round == entry.number:
+            ours = bool(entry.trace and entry.trace.digest)
+        if ours:
+            signed.update(seal for part in message.parts for seal in _seals(part))
+    ever_redacted = head.forest.refresh()
+    if ever_redacted and set(filter(is_masked, stored)) - {message.text for message in messages}:
+        return None
+
+    sent: list[Json] = []
+    turn_lost_thinking = turn_begins = False
+    for role, neighbours in groupby(messages, key=lambda message: message.role):
+        group = list(neighbours)
+        stripped = _without(signed, group)
+        sent += [message.raw for message in group] if stripped is None else stripped
+        if role == "user":
+            turn_lost_thinking, turn_begins = False, True
+        elif role == "assistant":
+            turn_lost_thinking, turn_begins = turn_lost_thinking or (turn_begins and stripped is not None), False
+    if turn_lost_thinking and dialect.FORMAT == "anthropic":
+        body = without_thinking_mode(body)
+    if isinstance(body[dialect.HISTORY], str):
+        return body
+    return body | {dialect.HISTORY: sent}
+
+
+def _without(signed: set[str], reply: list[Message]) -> list[Json] | None:
+    """None if it has none of that thinking."""
+    parts = [part for message in reply for part in message.parts]
+    kept = [part for part in parts if signed.isdisjoint(_seals(part))]
+    if len(kept) == len(parts):
+        return None
+    first = reply[0]
+    original = None if first.format == "responses" else first.raw  # there, items lose their ids with their reasoning
+    return protocol(first.format).messages.write("assistant", kept, original)
+
+
+def _seals(part: Part) -> Iterator[str]:
+    def within(value: Any) -> Iterator[str]:
+        if isinstance(value, dict):
+            yield from (value[key] for key in _SEALS if isinstance(value.get(key), str) and value[key])
+            value = list(value.values())
+        if isinstance(value, list):
+            for inner in value:
+                yield from within(inner)
+
+    return within(part.raw if isinstance(part, Thinking) else None)
