@@ -1,7 +1,7 @@
 """What a view is made of: stored messages, each shown in some way, and text that we inserted."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -9,6 +9,7 @@ from timeslip.core import spellings, wording
 from timeslip.core.entries import WHOLE, CallKey, Look, Said, Trace
 from timeslip.core.message import Call, Media, Message, Opaque, Part, Result, Text, Thinking, text_of
 from timeslip.core.tokens import PER_MESSAGE, Counter, part_tokens
+from timeslip.core.tool_costs import found_tokens
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Shown:
     written: int = field(compare=False)  # what the provider said it cost to write, hidden thinking included
     parts: tuple[Part, ...] = field(compare=False, default=())
     tokens: int = field(compare=False, default=0)
+    deferred: Mapping[str, int] = field(compare=False, repr=False, default_factory=dict)  # its view's
 
     @property
     def message(self) -> Message:
@@ -47,7 +49,8 @@ class Shown:
         tokens = PER_MESSAGE + sum(part_tokens(part, count) for part in parts)
         if any(isinstance(part, Thinking) and part.sealed for part in parts):
             tokens = max(tokens, self.written)
-        return Shown(self.id, self.number, look, self.said, self.written, parts, tokens)
+        tokens += found_tokens(parts, self.deferred)
+        return Shown(self.id, self.number, look, self.said, self.written, parts, tokens, self.deferred)
 
     def changed(self, count: Counter, **look: object) -> "Shown":
         return self.looking(replace(self.look, **look), count)  # type: ignore[arg-type]
@@ -88,6 +91,14 @@ Round = list[Item]
 
 def role(item: Item) -> str:
     return item.message.role if isinstance(item, Shown) else item.kind
+
+
+def priced(item: Item, deferred: Mapping[str, int]) -> Item:
+    """The item, paying for each of these deferred tools that it brings into view."""
+    if not isinstance(item, Shown) or item.deferred is deferred or not (item.deferred or deferred):
+        return item
+    change = found_tokens(item.parts, deferred) - found_tokens(item.parts, item.deferred)
+    return replace(item, deferred=deferred, tokens=item.tokens + change)
 
 
 def numbered(items: Sequence[Item]) -> list[tuple[int, Said]]:

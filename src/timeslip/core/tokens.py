@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from timeslip.core.message import Call, Media, Opaque, Part, Result, Text, Thinking
+from timeslip.core.pages import pdf_pages
 from timeslip.errors import InvalidInput
 
 Counter = Callable[[str], int]
@@ -18,6 +19,7 @@ PER_MESSAGE = 4
 # A call pays in advance for what a valid request may need around it: a stand-in result, and a user line before it.
 PER_CALL = 28
 MEDIA = {"image": 1_600, "audio": 2_000, "file": 4_000}
+PER_PAGE = 2_300  # of a PDF: its text, and a picture of it
 
 
 def _classes(default: str, **members: str) -> bytes:
@@ -55,7 +57,33 @@ _WEIGHTS = {
     b"sa": 0.458, b"sA": 0.593, b"pa": 1.2, b"pA": 0.104, b"aA": 0.645,
     b"sd": 1.758, b"pd": 1.186, b"nd": 0.135, b"ad": 0.946, b"da": 0.936, b"Ad": 1.466, b"dA": 0.905,
     b"sp": 0.447, b"dp": 0.333, b"ss": 0.26, b"au": 1.914, b"aaaaaaaaa": 0.728,
+    # These occur in no prose: a sequence in capitals, and the frames of a spinner drawn with | / - and a backslash.
+    b"A" * 20: 2.4, b"pxpx": 1.3, b"pnpnpnpn": 1.9,
 }  # fmt: skip
+
+# Small letters that spell no word, such as DNA. The search is slow, so it waits for a sign of them among the classes:
+# a very long run, or GenBank's groups of ten.
+_SEQUENCE = re.compile(r"[a-z]{24,}|[acgtun]{10,}")
+_SEQUENCE_SIGNS = (b"a" * 24, b"aaaaaaaaaasaaaaaaaaaas")
+_PER_SEQUENCE_LETTER = 0.36
+
+# The characters that o200k has whole tokens for, which the weights above cover.
+_COMMON = (
+    r"\x00-\u017f\u01a0-\u01b0\u0218-\u021b\u0259\u1ea0-\u1ef9"  # Latin
+    r"\u0370-\u058f\u05d0-\u05f4\u0600-\u064a\u0660-\u06d5\u06f0-\u06f9"  # Greek to Armenian, Hebrew, Arabic
+    r"\u0900-\u0aff\u0b80-\u0e7f\u1000-\u104f\u10d0-\u10ff\u1780-\u17ff"  # India to Thai, Burmese, Georgian, Khmer
+    r"\u3000-\u30ff\u4e00-\u9fff\uac00-\ud7a3\uff01-\uff1f"  # Chinese, Japanese, Korean
+    r"\u200b-\u2026\u20ac\u2122\u2190-\u2193\u2212\u2500-\u2503\u251c\u2550\u2588"  # punctuation, arrows, rules
+    r"\ufe0f\ufffd\U0001f300-\U0001faff"  # emoji
+)
+# Any other costs a token more, and so does a space beside it. These cost no more than that.
+_IN_TWO_PIECES = (
+    r"\u0300-\u036f\u0590-\u06ff\u0b00-\u0b7f\u0e80-\u0fbf\u1200-\u137f"  # accents, Odia, Lao, Tibetan, Ethiopic
+    r"\u1e00-\u22ff\u2500-\u27bf\ufe00-\uffff"  # more Latin and Greek, maths, shapes, presentation forms
+    r"\U00010000-\U0010ffff"  # the weight of these is already three
+)
+_UNCOMMON = re.compile(f"[^{_COMMON}][^{_COMMON}]* ?")  # `re` finds this more quickly than the form with a plus
+_BYTE_BY_BYTE = re.compile(f"[^ {_IN_TWO_PIECES}]")
 
 
 def estimate(text: str) -> int:
@@ -63,7 +91,19 @@ def estimate(text: str) -> int:
     if not text:
         return 0
     kinds = (b" " + text.encode("utf-8", "replace")).translate(_KINDS)
-    return math.ceil(sum(map(operator.mul, _WEIGHTS.values(), map(kinds.count, _WEIGHTS))))
+    tokens: float = sum(map(operator.mul, _WEIGHTS.values(), map(kinds.count, _WEIGHTS)))
+    if any(sign in kinds for sign in _SEQUENCE_SIGNS):
+        tokens += _sequence_surcharge(text)
+    if not text.isascii():
+        uncommon = "".join(_UNCOMMON.findall(text))
+        tokens += len(uncommon) + len(_BYTE_BY_BYTE.findall(uncommon))
+    return math.ceil(tokens)
+
+
+def _sequence_surcharge(text: str) -> float:
+    """One letter said over and over is cheap, and is left out."""
+    letters = sum(len(run) for run in _SEQUENCE.findall(text) if len(set(run)) > 1)
+    return _PER_SEQUENCE_LETTER * letters
 
 
 _SEALED = re.compile(r"[\w+/=-]{200,}", re.ASCII)
@@ -81,6 +121,8 @@ def part_tokens(part: Part, count: Counter) -> int:
     match part:
         case Text(text):
             return count(text)
+        case Media("file", str(url)):
+            return max(MEDIA["file"], PER_PAGE * pdf_pages(url))
         case Media(kind):
             return MEDIA[kind]
         case Opaque():

@@ -7,12 +7,12 @@ from typing import Any
 
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Said, Setup, Trace
-from timeslip.core.items import QUOTING, Inserted, Item, Shown, insert, role, show, size
+from timeslip.core.items import QUOTING, Inserted, Item, Shown, insert, priced, role, show, size
 from timeslip.core.ledger import Ledger
 from timeslip.core.message import Message, Text, Thinking, is_built_in
-from timeslip.core.tokens import PER_MESSAGE, Counter, Meter, json_tokens
+from timeslip.core.tokens import PER_MESSAGE, Counter, Meter
+from timeslip.core.tool_costs import deferred_tokens, loaded_tokens, preamble_tokens
 
-_PER_TOOL = 8
 # The version of rendering. In 1, which past requests still need, a bare "Continue." follows all inserted text.
 VOICE = 2
 
@@ -74,10 +74,10 @@ def setup_tokens(setup: Setup, count: Counter) -> dict[str, int]:
     system = 0
     if text := setup.system_text:
         system = count(text) + PER_MESSAGE * max(1, len(setup.opening))
-    tools = [*setup.tools, *(tool for item in setup.opening for tool in item.get("tools", ()))]
+    tools = loaded_tokens(setup, count)
     return {
         "system text": system,
-        "tool definitions": sum(json_tokens(tool, count) + _PER_TOOL for tool in tools),
+        "tool definitions": tools + preamble_tokens(setup, system + tools),
         "framing": PER_MESSAGE + count(wording.NOTHING_NEW),  # the reply's header, or a user line to open with
     }
 
@@ -105,6 +105,12 @@ class View:
     reminded: bool = False  # that a cut is near
     meter: Meter = field(default_factory=Meter)
     memo: dict[str, Any] = field(default_factory=dict, compare=False)  # the renderer's; views made from this share it
+    deferred: dict[str, int] = field(default_factory=dict, compare=False)  # what each such tool costs, once found
+
+    def __post_init__(self) -> None:
+        """However a message came into the view, it pays for the deferred tools that it names."""
+        if self.deferred:
+            object.__setattr__(self, "items", tuple(priced(item, self.deferred) for item in self.items))
 
     @cached_property
     def estimate(self) -> int:
@@ -157,7 +163,7 @@ class View:
         """The view after one more message, whether or not it fits."""
         number, items, estimate = self.number + 1, self.items, self.estimate
         if said.look is not None and (at := self._place_for(said)) is not None:
-            item = show(id, number, said, trace, said.look, self.count)
+            item = priced(show(id, number, said, trace, said.look, self.count), self.deferred)
             items = items[:at] + (item, *items[at:])  # noqa: RUF005  (unpacking would copy them twice)
             estimate += item.tokens
         pins = self.pins
@@ -236,7 +242,9 @@ class View:
         if (setup.format, setup.model) == (self.setup.format, self.setup.model):
             meter = self.meter.unanchored()
         overhead = sum(setup_tokens(setup, self.count).values())
-        return replace(self, setup=setup, setup_id=id, overhead=overhead, meter=meter)
+        deferred = deferred_tokens(setup, self.count)
+        items = tuple(priced(item, deferred) for item in self.items)
+        return replace(self, setup=setup, setup_id=id, overhead=overhead, meter=meter, items=items, deferred=deferred)
 
 
 def _prefix(setup: Setup) -> object:
