@@ -64,7 +64,7 @@ _WEIGHTS = {
 # Small letters that spell no word, such as DNA. The search is slow, so it waits for a sign of them among the classes:
 # a very long run, or GenBank's groups of ten.
 _SEQUENCE = re.compile(r"[a-z]{24,}|[acgtun]{10,}")
-_SEQUENCE_SIGNS = (b"a" * 24, b"aaaaaaaaaasaaaaaaaaaas")
+_SEQUENCE_SIGNS = (b"a" * 24, b"saaaaaaaaaa" * 4)
 _PER_SEQUENCE_LETTER = 0.36
 
 # The characters that o200k has whole tokens for, which the weights above cover.
