@@ -1,4 +1,6 @@
+import io
 import json
+import zipfile
 
 import pytest
 from samples import SHARED, assistant, calling, cli, flat, needs_data, result, user
@@ -254,7 +256,7 @@ def test_a_bad_file_fails_the_command_but_not_the_other_files(tmp_path):
 @pytest.mark.parametrize(
     ("pattern", "expected"),
     [
-        ("claude-code/compacted/*.jsonl", {"replies": 55, "messages": [123], "branches": [1]}),
+        ("claude-code/compacted/*.jsonl", {"replies": 55, "messages": [124], "branches": [1]}),
         ("claude-code/subagents/*.jsonl", {"results": 40, "branches": [1]}),
         ("claude-code/handmade-fork/*", {"messages": [5], "branches": [2]}),
         ("claude-code/sidechains/*", {"branches": [1, 1, 1]}),
@@ -302,3 +304,89 @@ def test_chats_that_open_alike_are_separate_and_each_is_found_again(store, tmp_p
     assert imported("Hi", "Hello, Bob.", "Bye", "Bye, Bob.").added == 1
     assert store.at(heads[2]).recall("Cyd")
     assert len(forest_of(store).tree.conversations()) == 2
+
+
+def queue(operation, content=None):
+    found = {"type": "queue-operation", "operation": operation, "sessionId": "s", "timestamp": "2025-01-01T00:00:01Z"}
+    if content:
+        found["content"] = content
+    return found
+
+
+HURRY = queue("enqueue", "Hurry")
+ATTACHED = {"type": "attachment", "uuid": "q", "parentUuid": "e", "sessionId": "s"}
+ATTACHED["attachment"] = {"type": "queued_command", "prompt": "Hurry", "commandMode": "prompt"}
+AFTER_IT = PARALLEL[5] | {"parentUuid": "q"}
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        [HURRY, queue("remove"), *PARALLEL[3:]],
+        [queue("enqueue", "No"), queue("popAll", "No"), HURRY, *PARALLEL[3:5], queue("remove"), PARALLEL[5]],
+        [queue("enqueue", "No"), HURRY, queue("remove", "Hurry"), *PARALLEL[3:]],
+        [HURRY, queue("remove"), *PARALLEL[3:5], ATTACHED, AFTER_IT],
+        [HURRY, *PARALLEL[3:5], ATTACHED, queue("remove"), AFTER_IT],
+        [HURRY, *PARALLEL[3:5], queue("dequeue"), record("q", "e", "user", "Hurry"), AFTER_IT],
+        [HURRY, *PARALLEL[3:5], queue("dequeue"), PARALLEL[5]],
+    ],
+)
+def test_a_queued_prompt_is_imported_once_after_the_results_that_it_waited_for(load, rest):
+    imported, t = load([*PARALLEL[:3], *rest])
+    assert contents(t)[2:] == [answer("two"), answer("one"), "Hurry", "Done"]
+    assert imported.added == 6
+    assert load([*PARALLEL[:3], *rest])[0].added == 0
+
+
+def test_a_queued_prompt_that_an_earlier_import_passed_over_does_not_double_what_follows(load):
+    _, before = load(PARALLEL)
+    imported, after = load([*PARALLEL[:3], HURRY, queue("remove"), *PARALLEL[3:]])
+    assert (imported.added, after.head) == (1, before.head)
+
+
+@pytest.mark.parametrize("between", ["", " ", ",", "\0\0", '{"type": "user", "message": {"content": "cut sh'])
+def test_two_records_on_one_line_are_both_read(load, between):
+    _, t = load(between.join(map(json.dumps, chain("Hi", "Hello"))))
+    assert len(contents(t)) == 2
+
+
+CHATS = [[user("One"), assistant("1")], [user("Two"), assistant("2")]]
+BODIES = [{"messages": chat} for chat in CHATS]
+
+
+@pytest.mark.parametrize("text", [lines(CHATS), *map(json.dumps, [CHATS, BODIES, {"conversations": BODIES}])])
+def test_a_list_of_conversations_gives_each(load, text):
+    imported, t = load(text)
+    assert (len(imported.conversations), contents(t), imported.warnings) == (2, ["One", "1"], [])
+
+
+def zipped(files):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return data.getvalue()
+
+
+def test_chatgpts_zip_is_read_within_the_size_limit(load, monkeypatch):
+    def export(text):
+        message = {"author": {"role": "user"}, "content": {"parts": [text]}}
+        return json.dumps([{"id": text[:3], "mapping": {"a": {"message": message}}}])
+
+    data = zipped({"user.json": "{}", "conversations-000.json": export("One"), "conversations-001.json": export("Two")})
+    assert [one.source for one in load(data)[0].conversations] == ["ChatGPT", "ChatGPT"]
+    monkeypatch.setattr("timeslip.transcripts.importing.LARGEST_FILE", 2000)
+    for bad, cause in [
+        (zipped({"conversations.json": export("x" * 3000)}), "unpacked, it is larger"),
+        (zipped({"user.json": "{}"}), "no conversations.json"),
+        (data[:100], "damaged"),
+    ]:
+        with pytest.raises(InvalidInput, match=cause):
+            load(bad)
+
+
+def test_windows_1252_is_read_and_a_torn_character_does_not_make_utf_8_pass_for_it(load):
+    text = lines(chain("Un café à 5 €, s\u2019il vous plaît", "Voilà"))
+    _, t = load(text.encode("cp1252"))
+    assert contents(t)[0] == "Un café à 5 €, s\u2019il vous plaît"
+    assert load(text.encode() + b'{"a": "\xc3')[0].added == 0

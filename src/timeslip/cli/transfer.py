@@ -30,7 +30,7 @@ def import_(paths: tuple[Path, ...], location: str | None, as_json: bool) -> Non
     """Import transcripts, or all those under a folder. Importing again adds only what is new.
 
     Reads Claude Code and Codex logs, OpenAI and Anthropic message lists and request bodies, SWE-agent trajectories,
-    ChatGPT's conversations.json, and what `timeslip export --format jsonl` writes.
+    ChatGPT's zip or its conversations.json, and what `timeslip export --format jsonl` writes.
     """
     results: list[Imported] = []
     errors: list[str] = []

@@ -10,6 +10,7 @@ from typing import Any
 from timeslip.core.entries import Setup
 from timeslip.core.message import Json, Usage, counts
 from timeslip.formats.wire import readable
+from timeslip.transcripts.claude_queue import AT_THE_END, unlogged_prompts
 from timeslip.transcripts.records import Record, field
 from timeslip.transcripts.transcript import Compaction, Step, Transcript, gap, parents_first, seconds
 
@@ -46,6 +47,8 @@ def read(records: list[Record], warnings: list[str]) -> list[Transcript]:
     places: dict[str, _Turn] = {}
     previous: dict[tuple[bool, str], _Turn] = {}
     live: dict[str, _Turn] = {}
+    queued = unlogged_prompts(records)
+    last_of_main: _Turn | None = None
     for uuid in parents_first(parents):
         record, data = linked[uuid], linked[uuid].data
         sidechain, agent = thread = bool(data.get("isSidechain")), field(data, str, "agentId")
@@ -59,10 +62,18 @@ def read(records: list[Record], warnings: list[str]) -> list[Transcript]:
             if sidechain:  # it shares its session's id, though it is a conversation of its own
                 key += agent or uuid
             at = roots.setdefault(key, _Turn(Transcript(key, Setup("anthropic", None)), None, []))
+        if uuid in queued:
+            at = _Turn(at.transcript, at, queued[uuid])
+            turns[at] = None
         turn = places[uuid] = previous[thread] = _place(record, at, warnings)
         turns[turn] = None
         if data.get("type") in ("user", "assistant"):
             live[turn.transcript.key] = turn
+            if not sidechain:
+                last_of_main = turn
+    if last_of_main and queued[AT_THE_END]:
+        turn = live[last_of_main.transcript.key] = _Turn(last_of_main.transcript, last_of_main, queued[AT_THE_END])
+        turns[turn] = None
     ends: dict[_Turn | None, Step] = {}  # the last step of each turn
     for turn in turns:
         for step in turn.steps:
@@ -78,7 +89,7 @@ def _place(record: Record, at: _Turn, warnings: list[str]) -> _Turn:
     data = record.data
     role, content = data.get("type"), field(data, dict, "message").get("content")
     queued = field(data, dict, "attachment")
-    if queued.get("type") == "queued_command" and queued.get("commandMode") == "prompt":
+    if queued.get("type") == "queued_command" and queued.get("commandMode", "prompt") == "prompt":
         role, content = "user", queued.get("prompt")  # typed while the model was working, and logged only here
     if role not in ("user", "assistant"):
         return at
@@ -86,6 +97,7 @@ def _place(record: Record, at: _Turn, warnings: list[str]) -> _Turn:
         warnings.append(f"{record.where}: skipped: a message with no content")
         return at
     step = Step(None, {"role": role, "content": content}, record.where, seconds(data.get("timestamp")), data["uuid"])
+    step.recovered = bool(queued) and "commandMode" not in queued
     if role == "assistant":
         return _reply(step, content, data["message"], at)
     if data.get("isCompactSummary"):

@@ -1,6 +1,11 @@
 """Bringing a file into a store, whichever program wrote it."""
 
+import io
 import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +18,8 @@ from timeslip.transcripts.writing import Writer
 
 LARGEST_FILE = 2**30
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
+_ZIP = b"PK\x03\x04"
+_IN_CHATGPT_ZIP = re.compile(r"(.*/)?conversations(-\d+)?\.json")  # a large export is split into numbered files
 _READERS = {
     "Claude Code": (claude_code.recognises, claude_code.read),
     "Codex": (codex.recognises, codex.read),
@@ -50,7 +57,7 @@ def import_file(forest: Forest, path: str | os.PathLike[str]) -> Imported:
     # A forest of its own: our ids come again at the next attempt, so no view may be remembered past a rollback.
     writer = Writer(Forest(forest.database, forest.count), warnings)
     try:
-        records = read_records(_bytes(Path(path)), warnings)
+        records = _records(_bytes(Path(path)), warnings)
         with forest.transaction(SEVERAL):  # and two imports of one file would give their entries the same ids
             source, heads = _write(writer, records)
             if not heads:
@@ -75,6 +82,38 @@ def _bytes(path: Path) -> bytes:
                     return bytes(data)
                 data += chunk
     raise InvalidInput(f"it is larger than the limit of {LARGEST_FILE >> 30} GB: split it")
+
+
+def _records(data: bytes, warnings: list[str]) -> list[Record]:
+    if not data.startswith(_ZIP):
+        return read_records(data, warnings)
+    records = []
+    for name, unpacked in _unzipped(data):
+        problems: list[str] = []
+        records += [Record(f"{name}, {one.where}", one.data) for one in read_records(unpacked, problems)]
+        warnings += [f"{name}, {problem}" for problem in problems]
+    return records
+
+
+def _unzipped(data: bytes) -> Iterator[tuple[str, bytes]]:
+    """The files of conversations in ChatGPT's export, by name. Nothing is written to disk."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            members = [member for member in archive.infolist() if _IN_CHATGPT_ZIP.fullmatch(member.filename)]
+            if not members:
+                raise InvalidInput("it is a zip with no conversations.json: unpack it, and import the folder")
+            if sum(member.file_size for member in members) > LARGEST_FILE:
+                raise InvalidInput(f"unpacked, it is larger than the limit of {LARGEST_FILE >> 30} GB: split it")
+            for member in members:
+                # Only these two methods stop at the size that is asked for, whatever the zip claims.
+                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise InvalidInput("it is a zip with an unusual compression: unpack it, and import the folder")
+                with archive.open(member) as file:
+                    yield member.filename, file.read(member.file_size)
+    except InvalidInput:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise InvalidInput(f"it is a zip that is damaged or locked ({error})") from error
 
 
 def _write(writer: Writer, records: list[Record]) -> tuple[str, list[Entry]]:

@@ -9,9 +9,10 @@ from timeslip.core.message import Json
 
 _T = TypeVar("_T")
 _DECODER = json.JSONDecoder()
-_VALUE = re.compile(r"[^\s\ufeff]")  # files that were joined keep their byte order marks
+_VALUE = re.compile(r"[^\s\ufeff,\0]")  # files that were joined keep their byte order marks, and a crash leaves NULs
 _CLOSER = {"[": "]", "{": "}"}
-_NEXT_RECORD = re.compile(r"\n\ufeff?(?=[{[])|\Z")
+# A record starts a line, or stands where no value could: straight after one that was cut short.
+_NEXT_RECORD = re.compile(r'\n\ufeff?(?=[{[])|[^\s:,[] *+(?=\{"\w)|\Z')
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]')
 
 
@@ -29,15 +30,54 @@ class _Uncounted(str):
 
 
 def read_records(data: bytes, warnings: list[str]) -> list[Record]:
-    """The objects in JSON Lines, or in one document. A document that is a list gives its items."""
-    text = data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n").replace("\r", "\n")
-    if text.count("\ufffd") > data.decode(json.detect_encoding(data), "ignore").count("\ufffd"):
-        line = text.count("\n", 0, text.index("\ufffd")) + 1
+    """The objects in JSON Lines, or in one document. A document that is a list of conversations gives each."""
+    values = _values(_decoded(data, warnings).replace("\r\n", "\n").replace("\r", "\n"), warnings)
+    places = [(f"line {line}", value) for line, value in values]
+    if len(values) == 1:
+        document = values[0][1]
+        if items := field(document, list) or _conversations(document):
+            places = [(f"item {i}", item) for i, item in enumerate(items, 1)]
+        elif document == []:
+            return []
+    if any(isinstance(value, dict) and "messages" not in value for _, value in places):
+        return _objects(places, warnings)  # a list among a log's records, or among messages, is damage
+    return _objects([(where, _as_body(value)) for where, value in places], warnings)
+
+
+def _conversations(document: Any) -> list[Any]:
+    """The list in `{"conversations": [...]}`, unless that is only a field of a request."""
+    if "messages" in field(document, dict):
+        return []
+    return field(document, list, "conversations")
+
+
+def _as_body(value: Any) -> Any:
+    """A bare list of messages is a conversation, as a request's body is."""
+    if isinstance(value, list):
+        return {"messages": value}
+    return value
+
+
+def _decoded(data: bytes, warnings: list[str]) -> str:
+    encoding: str = json.detect_encoding(data)
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+    if encoding == "utf-8" and _is_legacy(data):
+        encoding = "cp1252"  # not guessed: amid JSON, a detector takes French for Baltic
+        warnings.append(f"line {line}: not UTF-8, so the file was read as Windows-1252; if it is not, save it as UTF-8")
+    else:
         warnings.append(f"line {line}: bytes that are not text, here or later, were read as U+FFFD")
-    values = _values(text, warnings)
-    if len(values) == 1 and isinstance(values[0][1], list):
-        return numbered(values[0][1], "item", warnings)
-    return _objects([(f"line {line}", value) for line, value in values], warnings)
+    return data.decode(encoding, "replace")
+
+
+def _is_legacy(data: bytes) -> bool:
+    """Whether few characters beyond ASCII are good UTF-8. A log with a torn character must read as it did before."""
+    readable = data.decode("utf-8", "ignore")
+    good = len(readable) - len(readable.encode("ascii", "ignore"))
+    bad = len(data.decode("utf-8", "replace")) - len(readable)
+    return bad > 2 * good
 
 
 def numbered(items: list[Any], noun: str, warnings: list[str]) -> list[Record]:

@@ -28,6 +28,7 @@ class Step:
     key: str = ""  # the source's own id, which keeps apart two branches that say the same
     model: str = ""
     usage: Usage | None = None
+    recovered: bool = False  # it is no link in the source's own chain, so an earlier import may have gone past it
 
 
 @dataclass

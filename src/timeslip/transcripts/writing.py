@@ -51,7 +51,7 @@ class Writer:
         entries: dict[Step | None, Entry] = {None: root}
         children = Counter(step.parent for step in contents)
         for step, content in contents.items():
-            parent = entries[step.parent]
+            parent = self._parent(step, content, entries)
             if time and not step.time:
                 step.time = parent.time
             children[step.parent] -= 1
@@ -60,6 +60,18 @@ class Writer:
                 entries[step] = self.add(parent, step, content, setup.format, forks=children[step.parent] > 0)
         self._forks.clear()
         return entries[transcript.live]
+
+    def _parent(self, step: Step, content: Message | Compaction | None, entries: dict[Step | None, Entry]) -> Entry:
+        """Where the step goes. If it was imported without the recovered prompts before it, it stays where it is.
+
+        Those prompts are then a short branch. To put them in line would store all the rest of the conversation twice.
+        """
+        before = step.parent
+        while before and before.recovered:
+            before = before.parent
+        if content and before is not step.parent and self.known(_entry_id(entries[before], step, content)):
+            return entries[before]
+        return entries[step.parent]
 
     def _key(self, contents: dict[Step, Message | Compaction | None], setup: Setup) -> str:
         """With no id, a chat is known by its first prompt or, if another has opened so, by its first reply too."""
@@ -103,7 +115,7 @@ class Writer:
         if isinstance(content, Compaction) and not parent.number:
             # What it sums up is in another file, so there is nothing to fold.
             content = accept({"role": "assistant", "content": content.summary}, format)
-        id = derived_id(parent.id, step.key, content.raw if isinstance(content, Message) else content.summary)
+        id = _entry_id(parent, step, content)
         if entry := self.known(id):
             return entry
         held = self._forks.pop(parent.id, None)
@@ -117,6 +129,12 @@ class Writer:
         if step.model or step.usage:
             trace = Trace(parent.id, "", step.model, 0, step.usage)
         return head.append(content, trace=trace, strays=True, id=id, time=step.time)
+
+
+def _entry_id(parent: Entry, step: Step, content: Message | Compaction) -> str:
+    if isinstance(content, Compaction):
+        return derived_id(parent.id, step.key, content.summary)
+    return derived_id(parent.id, step.key, content.raw)
 
 
 def _root_id(key: str, setup: Setup) -> str:
