@@ -1,7 +1,9 @@
 """Learning from the size that a provider reports for a request."""
 
+import re
+
 from timeslip.core.items import Shown
-from timeslip.core.message import Media, Message, Opaque, Thinking, Usage
+from timeslip.core.message import Media, Message, Opaque, Thinking, Usage, text_of
 from timeslip.core.tokens import Meter, part_tokens
 from timeslip.core.view import View
 from timeslip.errors import ContextOverflow
@@ -10,6 +12,7 @@ _TRUNCATED_BELOW = 0.4  # of our estimate, which runs high but not this high
 _TRUNCATION_FROM = 1_000
 _SMALLEST_WINDOW = 256  # a count below this is a server's placeholder, and not all that it could read
 _NOTICEABLE_GROWTH = 200
+_REPEATS = re.compile(r"(.)\1{7,}", re.DOTALL)
 _RECENT = 8  # messages, which are about what a request adds to the one before
 
 
@@ -51,7 +54,15 @@ def _truncated(view: View, reported: int) -> bool:
         return False
     # A count that stands still while the prompt grows gives it away long before the ratio does.
     grew = meter.estimated > 0 and not thinking and read - meter.estimated >= _NOTICEABLE_GROWTH
-    return reported < read * _TRUNCATED_BELOW or (grew and reported <= meter.reported)
+    if grew and reported <= meter.reported:
+        return True
+    return reported < read * _TRUNCATED_BELOW and reported < _ascii_tokens(view) * _TRUNCATED_BELOW
+
+
+def _ascii_tokens(view: View) -> int:
+    """Tokenizers differ severalfold on other scripts, and on long rules and padding, so those prove nothing."""
+    texts = [view.setup.system_text, *(text_of(item.parts) for item in view.shown)]
+    return sum(view.count(_REPEATS.sub("", text.encode("ascii", "ignore").decode())) for text in texts)
 
 
 def _has_media(items: list[Shown]) -> bool:
