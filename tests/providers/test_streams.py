@@ -4,10 +4,12 @@ import json
 from contextlib import contextmanager
 
 import pytest
+from standin import Say, StandIn
 from standin.transport import Listener, Reply
 
 import timeslip
 from timeslip import Agent
+from timeslip.formats.contract import OVERFLOW
 
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
 FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
@@ -101,3 +103,70 @@ def test_openrouter_reasoning_is_joined_into_the_blocks_that_were_signed(store):
     with playing("openrouter", store, events) as (agent, _):
         stored = last_message(store, agent.run_sync("Go"))
     assert stored["reasoning_details"] == [block | {"text": "Let me", "signature": "s"}, sealed]
+
+
+USE = {"type": "tool_use", "id": "toolu_1", "name": "timeslip_recall", "input": {"query": "q"}}
+
+
+def test_a_reply_that_broke_its_schema_is_discarded(store):
+    with playing("anthropic", store, message("schema_enforcement_failed", [USE])) as (agent, bodies):
+        with pytest.raises(timeslip.ModelError, match="schema_enforcement_failed"):
+            agent.run_sync("Go")
+        assert len(bodies) == 1
+
+
+def test_a_reply_that_the_server_timed_out_is_no_answer(store):
+    with playing("anthropic", store, message("server_timeout", [USE])) as (agent, bodies):
+        assert (agent.run_sync("Go").stop, len(bodies)) == ("max_tokens", 1)
+
+
+def test_the_calls_of_a_model_that_declined_are_left_out(store):
+    hop, text = {"type": "fallback"}, {"type": "text", "text": "No."}
+    with playing("anthropic", store, message("end_turn", [USE], [SEARCH], [hop], [text])) as (agent, bodies):
+        assert last_message(store, agent.run_sync("Go"))["content"] == [hop, text]
+    assert len(bodies) == 1
+
+
+@pytest.mark.parametrize("end", ["[DONE]", {"choices": [], "usage": {"completion_tokens": 1}}])
+def test_a_whole_stream_needs_no_finish_reason(store, end):
+    with playing("openai", store, [chunk(content="4"), end], [chunk(content="5")]) as (agent, _):
+        assert agent.run_sync("Go").text == "4"
+        with pytest.raises(timeslip.ModelError, match="closed the stream"):
+            agent.run_sync("Go")
+
+
+def test_a_call_that_the_server_answered_is_not_run_again(store):
+    shell = {"type": "shell_call", "id": "sh_1", "call_id": "s", "action": {"commands": ["ls"]}}
+    output = [shell, {"type": "shell_call_output", "id": "sho_1", "call_id": "s", "output": []}]
+    output.append({"role": "assistant", "content": "Empty."})
+    events = [{"type": "response.completed", "response": {"output": output}}]
+    with playing("openai-responses", store, events) as (agent, bodies):
+        assert [agent.run_sync(prompt).text for prompt in ("Go", "Again")] == ["Empty."] * 2
+    assert bodies[1]["input"][1:-1] == output
+
+
+def test_each_wording_of_an_overflow_is_known_and_a_rate_limit_is_not_one():
+    wordings = {
+        "Input is too long for requested model.": True,
+        "This model's maximum prompt length is 8 but the request contains 9 tokens": True,
+        "Please reduce the length of the messages or completion": True,
+        "The input (9 tokens) is longer than the model's context length (8 tokens).": True,
+        "prompt token count of 9 exceeds the limit of 8": True,
+        "invalid params, context window exceeds limit": True,
+        "Your request exceeded model token limit: 8": True,
+        "Too many tokens, please wait before trying again.": False,
+        "The number of images exceeds the limit of 8": False,
+    }
+    assert {wording: bool(OVERFLOW.search(wording)) for wording in wordings} == wordings
+
+
+def test_a_model_that_takes_tools_only_through_responses_is_sent_there(store):
+    def double(n: int):
+        return 2 * n
+
+    with StandIn([Say(calls=[("double", {"n": 21})], thinking="Hmm."), "Done"]) as server:
+        options = {"tools": [double], "model_params": {"reasoning_effort": "low"}}
+        outcome = Agent(model="openai/gpt-5.6", base_url=server.url, store=store, **options).run_sync("Go")
+    assert (outcome.text, len(server.violations)) == ("Done", 1)
+    assert server.requests[-1].body["reasoning"] == {"effort": "low"}
+    assert server.requests[-1].body["input"][-1]["output"] == "42"

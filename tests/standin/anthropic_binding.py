@@ -40,7 +40,7 @@ def original_tokens(block):
 
 def verify(body, foreign, drop):
     """Raise `Violation` for a stale block or, with `drop`, return the `(message, block)` position of each."""
-    if not any(block["type"] in THINKING for message in body["messages"] for block in blocks(message["content"])):
+    if not any(block["type"] in THINKING for message in body["messages"] for block in blocks(message.get("content"))):
         return []
     prefix, learned, dropped = _Prefix(body), {}, []
     for at, index, block in prefix.walk():
@@ -77,7 +77,7 @@ class _Prefix:
     def walk(self):
         """Absorb the conversation, pausing at each thinking block."""
         for at, message in enumerate(self._messages):
-            for index, block in enumerate(blocks(message["content"])):
+            for index, block in enumerate(blocks(message.get("content"))):
                 if block["type"] in THINKING:
                     yield at, index, block
                 else:

@@ -1,7 +1,7 @@
 """What Anthropic Messages refuses."""
 
 import re
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from . import anthropic_binding
 from .anthropic_binding import THINKING, blocks
@@ -35,6 +35,7 @@ def check(body, *, complete, foreign, headers, **_):
     require(len(messages) <= 100_000, "messages: at most 100000 messages are allowed")
     for at, message in enumerate(messages):
         _check_message(message, f"messages.{at}", body.get("model") or "")
+    messages = [message for message in messages if not _is_directive(message)]
     if messages:
         require(messages[0]["role"] != "system", "messages.0: use the top-level `system` parameter, not this role")
         require(messages[0]["role"] == "user", 'messages.0: first message must use the "user" role')
@@ -45,11 +46,23 @@ def check(body, *, complete, foreign, headers, **_):
     turns = _turns(messages)
     _check_pairs(turns, any(tool.get("type") == "wait_20261101" for tool in body.get("tools") or []))
     _check_cache_marks(body)
+    _check_fallbacks(messages)
+    _check_system_places(messages)
     thinking = body.get("thinking") or {}
     if thinking.get("type") == "enabled":
         _check_open_turn_keeps_thinking(turns)
     drop = (thinking.get("block_binding") or {}).get("prefix_mismatch_behavior") == "drop_block"
     return anthropic_binding.verify(body, foreign, drop)
+
+
+def _is_directive(message):
+    return message.get("role") == "system" and message.get("output_config") and not message.get("content")
+
+
+def _check_system_places(messages):
+    for before, after in pairwise(message["role"] for message in messages):
+        require((before, after) != ("assistant", "system"), "role 'system' must follow a 'user' message")
+        require((before, after) != ("system", "user"), "role 'system' must precede an 'assistant' message, or be last")
 
 
 def _check_settings(body, betas):
@@ -88,6 +101,8 @@ def _check_message(message, where, model):
     require(role in ("user", "assistant", "system"), f"{where}.role: Unexpected role {role!r}")
     if role == "system" and "claude" in model:
         require(re.search("opus-4-8|opus-5|fable|mythos", model), f"{where}: role 'system' is not supported on {model}")
+    if _is_directive(message):
+        return
     content = _block_list(message.get("content"), f"{where}.content")
     require(content, f"{where}: content must be non-empty")
     for at, block in enumerate(content):
@@ -179,10 +194,26 @@ def _check_open_turn_keeps_thinking(turns):
         )
 
 
+def _check_fallbacks(messages):
+    for message in messages:
+        kinds = [block["type"] for block in blocks(message["content"])]
+        for at, kind in enumerate(kinds):
+            declined = kind in (*THINKING, "tool_use") and "fallback" in kinds[at:]
+            require(not declined, f"a `{kind}` block from before the final `fallback` block must be left out")
+
+
 def _check_cache_marks(body):
     holders = [*body.get("tools", []), *blocks(body.get("system"))]
+    from_code = set()
     for message in body["messages"]:
-        for block in blocks(message["content"]):
+        for block in blocks(message.get("content")):
+            if (block.get("caller") or {}).get("type", "direct") != "direct":
+                from_code.add(block.get("id"))
+            if block.get("cache_control"):
+                scoped = message.get("clear_at") == "next_user_message"
+                require(not scoped, "cache_control cannot be set on a turn-scoped system message")
+                called = block.get("id") or block.get("tool_use_id")
+                require(called not in from_code, "cache_control cannot be set on a call from code, or on its result")
             if block["type"] == "tool_result":
                 holders += blocks(block.get("content"))
             holders.append(block)

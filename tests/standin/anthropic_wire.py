@@ -26,13 +26,13 @@ _ERROR_TYPES = {
 def pieces(body):
     prompt = [_piece("tools", tool, tokens.of_json(_unmarked(tool))) for tool in body.get("tools") or []]
     prompt += [_piece("system", block, tokens.of_content(block)) for block in blocks(body.get("system") or [])]
-    content = [block for message in body["messages"] for block in blocks(message["content"])]
+    content = [block for message in body["messages"] for block in blocks(message.get("content"))]
     has_images = any(part["type"] == "image" for block in content for part in (block, *_inner(block)))
     # These sit between the system prompt and the messages, so changing one loses only the messages.
     settings = [body.get("tool_choice"), body.get("thinking"), body.get("output_config"), has_images]
     prompt.append(Piece(settings, 0))
     for message in body["messages"]:
-        for at, block in enumerate(blocks(message["content"])):
+        for at, block in enumerate(blocks(message.get("content"))):
             size = original_tokens(block) if block["type"] in THINKING else tokens.of_content(block)
             prompt.append(_piece(message["role"], block, size + (0 if at else tokens.PER_MESSAGE)))
     prompt[-1] = prompt[-1]._replace(mark=prompt[-1].mark or _mark(body))

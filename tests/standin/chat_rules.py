@@ -40,6 +40,28 @@ def check(body, *, gemini, complete, **_):
         _check_answered(waiting)
     if gemini:
         _check_gemini_turns(messages, complete)
+    _check_replies(messages, body.get("model") or "")
+    if body.get("tools") and "gpt-5.6" in (body.get("model") or ""):
+        require(
+            body.get("reasoning_effort") == "none",
+            "Function tools with reasoning_effort are not supported in /v1/chat/completions. To use function tools, "
+            "use /v1/responses or set reasoning_effort to 'none'.",
+        )
+
+
+def _check_replies(messages, model):
+    """The rules of compatible servers, each known by the model that it serves."""
+    last_user = max((at for at, message in enumerate(messages) if message["role"] == "user"), default=-1)
+    for at, message in enumerate(messages):
+        require("channel" not in message, f"messages.{at}: property 'channel' is unsupported")
+        if "mistral" in model and at and message["role"] == "user":
+            require(messages[at - 1]["role"] != "tool", "Unexpected role 'user' after role 'tool'")
+        if "deepseek" in model and at > last_user and message.get("tool_calls"):
+            require("reasoning_content" in message, "The reasoning_content in the thinking mode must be passed back.")
+        ids = [call["id"] for call in message.get("tool_calls") or []]
+        for detail in message.get("reasoning_details") or []:
+            if ids and detail.get("format") == "google-gemini-v1" and detail.get("id"):
+                require(detail["id"] in ids, f"messages[{at}]: Function call is missing a thought_signature.")
 
 
 def _check_answered(waiting):

@@ -28,13 +28,34 @@ def check(body, *, complete, foreign, **_):
     stateful = body.get("previous_response_id") or body.get("conversation")
     require(items or stateful or not complete, "Missing required parameter: 'input'.", "missing_required_parameter")
     ids = set()
+    deepseek = "deepseek" in (body.get("model") or "")
     for at, item in enumerate(items):
-        _check_item(item, f"input[{at}]")
+        _check_item(item, f"input[{at}]", any_id=deepseek)
         if item_id := item.get("id"):
             require(item_id not in ids, f"Duplicate item found with id {item_id}. Remove duplicate items.")
             ids.add(item_id)
     _check_pairs(items, complete, stateful)
-    responses_reasoning.verify(items, stored=body.get("store") is not False, complete=complete, foreign=foreign)
+    _check_programs(items, stateful)
+    if deepseek:
+        _check_calls_have_reasoning(items)
+    else:
+        responses_reasoning.verify(items, stored=body.get("store") is not False, complete=complete, foreign=foreign)
+
+
+def _check_programs(items, stateful):
+    programs = {item.get("call_id") for item in items if kind_of(item) == "program"}
+    for item in items:
+        named = (
+            item.get("call_id") if kind_of(item) == "program_output" else (item.get("caller") or {}).get("caller_id")
+        )
+        require(stateful or not named or named in programs, f"No program found with call_id {named}.")
+
+
+def _check_calls_have_reasoning(items):
+    reasoned = False
+    for item in items:
+        reasoned = kind_of(item) == "reasoning" or (reasoned and is_generated(item))
+        require(reasoned or kind_of(item) not in _CALLS, "The reasoning_text in the thinking mode must be passed back.")
 
 
 def _check_name(holder, where):
@@ -42,9 +63,9 @@ def _check_name(holder, where):
     require(TOOL_NAME.fullmatch(name), f"Invalid '{where}.name': {name!r} does not match pattern.", "invalid_value")
 
 
-def _check_item(item, where):
+def _check_item(item, where, *, any_id):
     kind = string(item, "type", where) if "type" in item else "message"
-    if item.get("id") is not None:
+    if item.get("id") is not None and not any_id:
         prefix = _ID_PREFIXES.get(kind, "")
         require(
             string(item, "id", where).startswith(prefix),

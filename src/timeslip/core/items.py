@@ -47,6 +47,8 @@ class Shown:
     def looking(self, look: Look, count: Counter) -> "Shown":
         parts = _parts(self.message, self.number, look)
         tokens = PER_MESSAGE + sum(part_tokens(part, count) for part in parts)
+        if self.message.role == "system" and self.message.format == "anthropic":  # it may need a user line before it
+            tokens += PER_MESSAGE + count(wording.NOTHING_NEW)
         if any(isinstance(part, Thinking) and part.sealed for part in parts):
             tokens = max(tokens, self.written)
         tokens += found_tokens(parts, self.deferred)
@@ -149,8 +151,14 @@ def _capped(item: Item, cap: int, count: Counter) -> Item:
     clip = 3 * cap
     if item.look.clip is not None:
         clip = min(clip, item.look.clip)
-    clipped = item.changed(count, clip=clip, spared=(), thinking=item.look.thinking and not costly)
+    spared = tuple(at for at, part in enumerate(item.message.parts) if _cannot_be_clipped(part))
+    clipped = item.changed(count, clip=clip, spared=spared, thinking=item.look.thinking and not costly)
     return min(item, clipped, key=lambda one: one.tokens)
+
+
+def _cannot_be_clipped(part: Part) -> bool:
+    """Its words alone would mean nothing to the provider."""
+    return isinstance(part, Opaque) and spellings.changes_tools(part)
 
 
 def kept_ends(length: int, clip: int) -> tuple[int, int]:

@@ -37,7 +37,8 @@ def exchanges(messages: Iterable[tuple[int, Said]]) -> list[Exchange]:
         for place, call in enumerate(said.message.calls):
             key = CallKey(number, place)
             found[key] = Exchange(key, call, None, number)
-        for answered, result in zip(said.answers, said.message.results, strict=True):
+        # In the first release a program's output answered a call, but it is no longer read as a result.
+        for answered, result in zip(said.answers, said.message.results, strict=False):
             if answered in found:
                 found[answered] = found[answered]._replace(result=result, result_number=number)
     return list(found.values())

@@ -152,6 +152,11 @@ class Message:
         return self.role == "user" or (self.role == "tool" and len(self.results) < len(self.parts))
 
     @property
+    def is_hosted_output(self) -> bool:
+        """Whether it is the result of a tool that the provider ran itself, in the middle of a reply."""
+        return "id" in self.raw and self.raw.get("type") in ("shell_call_output", "clock_call_output")
+
+    @property
     def speech(self) -> str:
         """The plain text alone, without calls or results."""
         return "".join(part.text for part in self.parts if isinstance(part, Text))

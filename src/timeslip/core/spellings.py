@@ -30,7 +30,10 @@ _RELAYED = re.compile(
 )
 _ASSENT = re.compile(r"(yes|yeah|yep|no|nope|ok|okay|sure|go ahead|do it|please do|option)\b", re.IGNORECASE)
 _UNCHANGED = re.compile(r"\b(unchanged|(not|n't) (been )?(changed|modified)) since\b", re.IGNORECASE)
-_TOOL_CHANGE = re.compile(r"tool_(search|reference|addition|removal)|additional_tools|mcp_list_tools")
+_TOOL_CHANGE = re.compile(
+    r"tool_(search|reference|addition|removal)|additional_tools|mcp_list_tools|configuration_update"
+    r"|^compaction(_summary)?$"
+)
 
 _PATH_FIELD = re.compile(r"(.*_)?(path|file|filename|filepath)s?")
 _CHANGING = {"write", "edit", "multiedit", "patch", "replace", "create", "insert", "append", "save", "update"}
@@ -141,7 +144,7 @@ def finds_tools(call: Call) -> bool:
 
 
 def changes_tools(part: Part) -> bool:
-    """A block by which a provider learns of a tool that was found, added or withdrawn."""
+    """A block that holds from there on: a tool found, added or withdrawn, a setting, or the provider's compaction."""
     if isinstance(part, Result):
         return any(map(changes_tools, part.parts))
     return isinstance(part, Opaque) and bool(_TOOL_CHANGE.search(part.kind))

@@ -14,7 +14,7 @@ from timeslip.core import ledger, spellings, wording
 from timeslip.core.entries import CallKey
 from timeslip.core.items import Inserted, Item, Round, Shown, insert, numbered, role, size, squeeze
 from timeslip.core.ledger import Exchange, Ledger
-from timeslip.core.message import Call, Message, Part, Result, Text, text_of
+from timeslip.core.message import Call, Message, Opaque, Part, Result, Text, text_of
 from timeslip.core.tokens import Counter
 from timeslip.core.view import View
 
@@ -279,6 +279,8 @@ class Thread:
     def _drop(self, reason: Reason, *, beyond: int = 0) -> None:
         """Drop the oldest, as many as is needed, but spare the newest `beyond` tokens."""
         places = self._places(reason)
+        if compactions := [at for at in places if _holds_a_compaction(self.kept[at].items)]:
+            places.remove(compactions[-1])  # it is all that the provider has of what came before
         excess, held = self._excess, sum(size(self.kept[at].items) for at in places)
         for at in places:
             if excess <= 0 or held <= beyond:
@@ -301,6 +303,11 @@ class Thread:
             forgotten.add(deed)
             excess, held = excess - self._costs[deed], held - self._costs[deed]
         self.ledger = tuple(deed for deed in self.ledger if deed not in forgotten)
+
+
+def _holds_a_compaction(round: Round) -> bool:
+    parts = (part for _, said in numbered(round) for part in said.message.parts)
+    return any(isinstance(part, Opaque) and part.kind.startswith("compaction") for part in parts)
 
 
 def with_stand_ins(view: View, items: Round, deeds: Ledger, archived: int) -> Round:

@@ -54,7 +54,10 @@ class Tail:
 
     def after(self, said: Said, number: int) -> "Tail":
         if answered := set(said.answers):
-            return Tail(self.round, tuple(call for call in self.open if call[0] not in answered))
+            still_open = tuple(call for call in self.open if call[0] not in answered)
+            if said.message.is_hosted_output:  # the reply goes on
+                return Tail(self.round, still_open, "other")
+            return Tail(self.round, still_open)
         calls = tuple((CallKey(number, i), call.id) for i, call in enumerate(said.message.calls))
         if said.round == self.round:
             calls = self.open + calls

@@ -8,11 +8,23 @@ from typing import Any, Protocol
 from timeslip.core.message import Format, Json, Message, Part, Reply, Role, ToolSpec
 from timeslip.errors import ModelError
 
-OVERFLOW = re.compile(
-    "context_length_exceeded|maximum context length|exceeds the context window|prompt is too long"
-    "|exceeds the maximum number of tokens allowed|exceed_context_size_error|exceed context limit"
-    "|exceeds the context length|request_too_large|model_context_window_exceeded"
+# Rate limits and caps on output also speak of too many tokens, so each wording names the prompt or the window.
+_OVERFLOWS = (
+    r"context[_ ](length|window|size)[_ ](is |was |has been )?exceeded|exceed_context_size_error|request_too_large",
+    r"max(imum)? (context|prompt) length|context window exceeds limit",
+    r"(exceed(s|ed)?|(greater|longer|larger) than) (the |this )?(model\W{0,2}s |available |maximum |max )*context",
+    r"(prompt|input) (is |was )?too long|prompt exceeds max length|too many (input|prompt) tokens",
+    r"exceeds the maximum number of tokens allowed|input token count.{0,40} exceeds",  # Gemini
+    r"reduce the length of the messages",  # Groq
+    r"prompt token count of \d+ exceeds",  # Copilot
+    r"exceeded model token limit",  # Kimi
+    r"range of input length should be",  # Qwen
+    r"longer than the maximum model length|exceeds the maximum allowed input length",  # vLLM, OpenRouter
+    r"input tokens exceed the configured limit",  # OpenAI
+    r"`inputs` tokens \+ `max_new_tokens` must be",  # TGI, Together
 )
+OVERFLOW = re.compile("|".join(_OVERFLOWS), re.IGNORECASE)
+END: Json = {"type": "[DONE]"}  # what a `Stream` is given for the line that closes one, which is not JSON
 
 
 class Messages(Protocol):

@@ -4,14 +4,18 @@ import re
 from collections.abc import Callable
 
 from timeslip.core.message import Format, Json, Reply, Usage
-from timeslip.formats.anthropic.stream import MessageStream
+from timeslip.errors import ModelError
+from timeslip.formats.anthropic.stream import MessageStream, without_unanswered_server_calls
 from timeslip.formats.chat.stream import ChatStream
 from timeslip.formats.responses.stream import ResponseStream
 from timeslip.formats.wire import reading
+from timeslip.providers import translation
 from timeslip.providers.endpoint import Endpoint
 from timeslip.providers.sdk import Connection
 
 _REASONING = "reasoning.encrypted_content"
+_TOOLS_NEED_RESPONSES = re.compile(r"openai/gpt-(5\.[6-9]|[6-9])")  # while the model reasons, as it does by default
+_USE_RESPONSES = re.compile(r"(use|only supported in) /?v1/responses")
 _MOST_PARTS = 10  # of one paused turn; each is a request that is paid for
 
 
@@ -26,11 +30,40 @@ class _Hosted:
 
 
 class ChatModel(_Hosted):
-    """Chat Completions, for OpenAI and every server that speaks its protocol."""
+    """Chat Completions, for OpenAI and every server that speaks its protocol.
+
+    Some of OpenAI's models take tools only through Responses. Their requests are translated, and so are the replies, so
+    that the caller's prompts, parameters and history keep the format that the model's name promises.
+    """
 
     format: Format = "chat"
 
+    def __init__(self, name: str, endpoint: Endpoint) -> None:
+        super().__init__(name, endpoint)
+        self._responses = ResponsesModel(name, endpoint)
+        self._was_sent_to_responses = False
+
     async def complete(self, request: Json, *, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
+        if not self._needs_responses(request):
+            try:
+                return await self._chat(request, max_tokens, on_text)
+            except ModelError as error:
+                if not _USE_RESPONSES.search(str(error)):
+                    raise
+                self._was_sent_to_responses = True
+        request = translation.as_responses_request(request)
+        reply = await self._responses.complete(request, max_tokens=max_tokens, on_text=on_text)
+        with reading(self._connection.garbled):
+            return translation.as_chat_reply(reply)
+
+    def _needs_responses(self, request: Json) -> bool:
+        """The name tells only at OpenAI itself: a gateway may translate, and have no such route."""
+        if self._was_sent_to_responses:
+            return True
+        reasons_with_tools = bool(request.get("tools")) and request.get("reasoning_effort") != "none"
+        return self._official and reasons_with_tools and bool(_TOOLS_NEED_RESPONSES.match(self.name))
+
+    async def _chat(self, request: Json, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
         # OpenAI's reasoning models refuse `max_tokens`, and some local servers ignore its successor.
         cap = "max_tokens"
         if self.name.startswith("openai/") and (self._official or re.match(r"openai/(gpt-\d|o\d)", self.name)):
@@ -76,7 +109,7 @@ class MessagesModel(_Hosted):
             arguments["messages"] = [*request["messages"], {"role": "assistant", "content": so_far}]
         if part.truncated:
             with reading(self._connection.garbled):
-                content = _without_unanswered_server_calls(content)
+                content = without_unanswered_server_calls(content)
         return Reply([message | {"content": content}], usage if usage.input_tokens else None, part.truncated)
 
 
@@ -89,9 +122,3 @@ def _with_beta_header(request: Json) -> Json:
         names = [headers.get("anthropic-beta"), *betas]
         arguments["extra_headers"] = headers | {"anthropic-beta": ",".join(filter(None, names))}
     return arguments
-
-
-def _without_unanswered_server_calls(content: list[Json]) -> list[Json]:
-    """Only the server can answer its own call, and it refuses a conversation that goes on past one left open."""
-    answered = {block.get("tool_use_id") for block in content}
-    return [b for b in content if b["type"] not in ("server_tool_use", "mcp_tool_use") or b.get("id") in answered]

@@ -13,7 +13,7 @@ from typing import Any
 from timeslip.core.message import Json, Reply
 from timeslip.core.text import one_line
 from timeslip.errors import ContextOverflow, ModelError
-from timeslip.formats.contract import OVERFLOW, Failed, Stream
+from timeslip.formats.contract import END, OVERFLOW, Failed, Stream
 from timeslip.formats.wire import reading, without
 from timeslip.providers.endpoint import Endpoint
 
@@ -71,7 +71,7 @@ class Connection:
         with self._translated(sdk):
             client = await self._clients.get()
             events = await client.post(
-                path, cast_to=object, body=body, options=options, stream=True, stream_cls=sdk.AsyncStream[object]
+                path, cast_to=object, body=body, options=options, stream=True, stream_cls=_watching(sdk)
             )
             async with events:
                 async for event in events:
@@ -83,6 +83,8 @@ class Connection:
                     if text:
                         on_text(text)
             with reading(self.garbled):
+                if events.saw_the_end:
+                    into.add(END)
                 reply = into.reply()
         if reply is None:
             raise ModelError(f"{self._name} at {self._endpoint.host} closed the stream before its answer was complete")
@@ -116,6 +118,21 @@ class Connection:
         text = re.sub(rf"(?<!\w){re.escape(self._endpoint.key)}(?!\w)|\b[\w-]+\*{{3,}}\w*", "[key]", _words(detail))
         kind = ContextOverflow if OVERFLOW.search(str(detail)) else ModelError
         return kind(f"{failed}: {one_line(text, 400)}")
+
+
+@functools.cache
+def _watching(sdk: Any) -> Any:
+    """The SDK's stream keeps `[DONE]` to itself, and that alone tells some whole streams from broken ones."""
+
+    class Watching(sdk.AsyncStream[object]):  # type: ignore[misc]
+        saw_the_end = False
+
+        async def _iter_events(self) -> AsyncIterator[Any]:
+            async for event in super()._iter_events():
+                self.saw_the_end = event.data.startswith("[DONE]")
+                yield event
+
+    return Watching
 
 
 def _words(error: Any) -> str:

@@ -12,7 +12,7 @@ from timeslip.core.entries import Entry
 from timeslip.core.message import Json, Usage
 from timeslip.errors import BudgetTooSmall, ContextOverflow, ModelError, StoreError
 from timeslip.formats import accept, protocol
-from timeslip.formats.contract import OVERFLOW, Dialect, Failed, Stream
+from timeslip.formats.contract import END, OVERFLOW, Dialect, Failed, Stream
 from timeslip.formats.wire import MALFORMED, reading
 from timeslip.proxy import sse
 from timeslip.proxy.body import serialise
@@ -212,6 +212,8 @@ class Relay:
                 is_ending = round.ending or (isinstance(data, dict) and self._dialect.begins_ending(data))
                 if isinstance(data, list):  # Gemini wraps its errors so
                     raise Failed(data)
+                if event.data == sse.DONE:  # some servers send nothing else to say that the reply is whole
+                    data, is_ending = END, True
                 stream.add(data or {})
                 if is_ending:
                     round.ending.append(event)

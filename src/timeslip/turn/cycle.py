@@ -43,7 +43,7 @@ class Answer:
             messages = [accept(piece, format) for piece in reply.messages]
         except InvalidInput as error:
             raise ModelError(f"{model} sent a {error}") from None
-        if {message.role for message in messages} != {"assistant"}:
+        if {message.role for message in messages if not _is_output(message)} != {"assistant"}:
             raise ModelError(f"{model} did not answer as the assistant")
         return cls(messages, reply.usage, reply.truncated)
 
@@ -53,7 +53,9 @@ class Answer:
 
     @property
     def calls(self) -> list[Call]:
-        return [call for message in self.messages for call in message.calls]
+        """Those that await a result: the provider answers its hosted tools within the reply."""
+        answered = {result.call_id for message in self.messages for result in message.results}
+        return [call for message in self.messages for call in message.calls if call.id not in answered]
 
     @property
     def stop(self) -> Stop:
@@ -63,6 +65,10 @@ class Answer:
         if self.calls:
             return "calls"
         return "answer"
+
+
+def _is_output(message: Message) -> bool:
+    return message.format == "responses" and message.role == "tool"
 
 
 class RunLog:

@@ -14,6 +14,7 @@ from timeslip.core.view import Tail
 from timeslip.errors import InvalidInput, TimeslipWarning
 from timeslip.formats import accept
 from timeslip.formats.fingerprint import Likeness, Shortcuts, digest, plain, roll
+from timeslip.formats.responses.messages import needing_reasoning
 from timeslip.timeline.forest import Forest, is_name
 from timeslip.timeline.head import Head
 from timeslip.timeline.marks import Marks
@@ -91,8 +92,9 @@ class Mirror:
                 if not asking:
                     setup = replace(run.head.view.setup, opening=setup.opening)
                 run.head.configure(setup)
-                for message in news:
-                    run.take(message)
+                whole = needing_reasoning(news)
+                for at, message in enumerate(news):
+                    run.take(message, trusted=at in whole)
                 if asking:
                     prepare(run.head)
                 run.ready()
@@ -177,11 +179,11 @@ class ClientRun(RunLog):
         self._recognised = recognised  # if not, its history may open with examples that other chats have too
         self._asked = head.entry  # where that history ends
 
-    def take(self, message: Message) -> None:
-        """Append one of the client's messages."""
+    def take(self, message: Message, *, trusted: bool = False) -> None:
+        """Append one of the client's messages. With `trusted` its reasoning stays, whoever it was written for."""
         head, before = self.head, self._hash
         self._hash = self._after([message])
-        thinking = self._client.trusted or not _signed(message)
+        thinking = trusted or self._client.trusted or not _signed(message)
         said = head.append(message, strays=True, thinking=thinking).body
         if isinstance(said, Said) and any(said.answers):
             try:

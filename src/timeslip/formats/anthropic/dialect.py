@@ -3,7 +3,7 @@
 from typing import Any
 
 from timeslip.core.message import Format, Json
-from timeslip.formats.anthropic.messages import remarked
+from timeslip.formats.anthropic.messages import remarked, without_last_mark
 from timeslip.formats.wire import without
 
 FORMAT: Format = "anthropic"
@@ -23,6 +23,8 @@ def _billing(body: Json) -> list[Json]:
 
 
 def unmanageable(body: Json) -> str | None:
+    if body.get("thread"):
+        return "the provider holds the history (thread)"
     return None
 
 
@@ -43,15 +45,18 @@ def structured(body: Json) -> bool:
     return False
 
 
-def _caches(body: Json) -> bool:
-    """Cache writes cost more, so we place marks only for a client that does."""
-    lists = [body.get("tools"), body.get("system"), *(message["content"] for message in reversed(body["messages"]))]
-    return any(block.get("cache_control") for blocks in lists if isinstance(blocks, list) for block in blocks)
+def _first_mark(body: Json) -> Json | None:
+    """The client's first cache mark, which has the longest life of them."""
+    lists = [body.get("tools"), body.get("system"), *(message.get("content") for message in body["messages"])]
+    marks = (block.get("cache_control") for blocks in lists if isinstance(blocks, list) for block in blocks)
+    return next(filter(None, marks), None)
 
 
 def outgoing(body: Json, request: Json) -> Json:
-    if body.get("cache_control") or not _caches(body):
-        request = remarked(request, body.get("cache_control"))
+    if automatic := body.get("cache_control"):
+        request = without_last_mark(remarked(request, automatic))
+    else:  # cache writes cost more, so we place marks only for a client that does
+        request = remarked(request, _first_mark(body))
     if billing := _billing(body):
         request["system"] = billing + request.get("system", [])
     elif isinstance(body.get("system"), str) and [len(block) for block in request.get("system", [])] == [2]:

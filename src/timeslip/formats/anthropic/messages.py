@@ -1,7 +1,7 @@
 """Anthropic Messages."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,12 +19,15 @@ _MEDIA_TYPES = {"image": ("image/jpeg", "image/png", "image/gif", "image/webp"),
 _ONLY_IN = {"tool_use": "assistant", "thinking": "assistant", "redacted_thinking": "assistant", "tool_result": "user"}
 _TEXTUAL = ("text", "content")  # the sources of a document that are not media
 _MARK = "cache_control"
+MARKABLE = ("text", "tool_use", "tool_result", "image", "document")
 
 
 def describe(raw: Json) -> Message:
     role: Any = need_role(raw, "user", "assistant", "system")
     if raw.get("tool_calls"):
         raise InvalidInput('malformed message: tool_calls needs format="chat"')
+    if role == "system" and raw.get("output_config") and "content" not in raw:
+        return Message("anthropic", role, (), raw)
     parts = content_parts(need(raw, "content", str, list), "content", _part, role)
     if any(isinstance(part, Result) for part in parts):
         role = "tool"
@@ -61,6 +64,11 @@ def _part(block: Json, at: str, role: str) -> Part:
         case "image_url" | "input_text" | "output_text" | "input_image" | "input_file":
             raise InvalidInput(f"malformed message: {at}type is {kind!r}, which belongs to another format")
     return Opaque(kind, readable(block), raw=block)
+
+
+def is_directive(raw: Json) -> bool:
+    """A system message that only changes a setting, such as the effort. It may go anywhere."""
+    return raw.get("role") == "system" and bool(raw.get("output_config")) and not raw.get("content")
 
 
 def _fine(part: Part) -> bool:
@@ -161,22 +169,55 @@ def write_tool(tool: ToolSpec) -> Json:
     return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
 
 
-def request(system: str | list[Json] | None, tools: list[Json], messages: list[Json]) -> Json:
+def mark_targets(messages: list[Json]) -> set[int]:
+    """The end, the last reply, and where the last request ended.
+
+    The reply comes before its results, which are what a fold replaces. A read looks back only twenty blocks.
+    """
+    reply = next((i for i in range(len(messages) - 1, -1, -1) if messages[i]["role"] == "assistant"), 0)
+    return {at for at in (len(messages) - 1, reply, reply - 1) if 0 <= at < len(messages)}
+
+
+def _mark_places(messages: list[Json]) -> set[int]:
+    """For each target, the nearest message up to it that can take a mark."""
+    places = set()
+    for target in mark_targets(messages):
+        for at in range(target, -1, -1):
+            if _takes_a_mark(messages, at):
+                places.add(at)
+                break
+    return places
+
+
+def _takes_a_mark(messages: list[Json], at: int) -> bool:
+    message = messages[at]
+    if not message.get("content") or message.get("clear_at") == "next_user_message":
+        return False
+    last = as_blocks(message["content"])[-1]
+    if last["type"] == "tool_result":
+        calls = (block for i in range(at - 1, -1, -1) for block in as_blocks(messages[i].get("content") or []))
+        last = next((block for block in calls if block.get("id") == last["tool_use_id"]), last)
+    caller = last.get("caller")
+    if isinstance(caller, dict) and caller.get("type") != "direct":  # the model never sees what its code calls
+        return False
+    return last["type"] in MARKABLE
+
+
+def request(
+    system: str | list[Json] | None,
+    tools: list[Json],
+    messages: list[Json],
+    places: Callable[[list[Json]], set[int]] = _mark_places,
+) -> Json:
     """With four cache marks. A mark in the setup sets how long all of them live."""
     opening = [block for block in as_blocks(system or []) if block["text"].strip()]
     mark = next((holder[_MARK] for holder in (*tools, *opening) if holder.get(_MARK)), {"type": "ephemeral"})
     tools, opening, messages = list(map(_unmarked, tools)), list(map(_unmarked, opening)), list(messages)
     if last_of_setup := opening or [tool for tool in tools if not tool.get("defer_loading")]:
         last_of_setup[-1][_MARK] = mark
-    # The end; the call before its results, which are what a fold replaces; and where the last request ended, since
-    # a read looks back only twenty blocks.
-    reply = next((i for i in range(len(messages) - 1, -1, -1) if messages[i]["role"] == "assistant"), 0)
-    for i in {len(messages) - 1, reply, reply - 1}:
-        if not 0 <= i < len(messages):
-            continue
-        *rest, last = as_blocks(messages[i]["content"])
-        if last["type"] in ("text", "tool_use", "tool_result", "image", "document"):
-            messages[i] = messages[i] | {"content": [*rest, last | {_MARK: mark}]}
+    for at in places(messages):
+        *rest, last = as_blocks(messages[at]["content"])
+        messages[at] = messages[at] | {"content": [*rest, last | {_MARK: mark}]}
     return filled(system=opening, tools=tools) | {"messages": messages}
 
 
@@ -194,11 +235,19 @@ def without_thinking_mode(parameters: Json) -> Json:
 
 
 def remarked(request: Json, mark: Json | None) -> Json:
-    """`request` without our cache marks or, given a top-level `mark`, with that in place of the last of them."""
-    messages = [_remarked(message, "content", mark) for message in request["messages"][:-1]]
-    messages += [_remarked(message, "content", None) for message in request["messages"][-1:]]
+    """`request` with `mark` in place of each of our cache marks, or with none."""
     for field in ("system", "tools"):
         request = _remarked(request, field, mark)
+    return request | {"messages": [_remarked(message, "content", mark) for message in request["messages"]]}
+
+
+def without_last_mark(request: Json) -> Json:
+    """A top-level mark stands for the last of the four."""
+    messages = list(request["messages"])
+    for at in reversed(range(len(messages))):
+        if (unmarked := _remarked(messages[at], "content", None)) != messages[at]:
+            messages[at] = unmarked
+            break
     return request | {"messages": messages}
 
 

@@ -5,6 +5,9 @@ from timeslip.formats.contract import Failed
 from timeslip.formats.wire import arguments_object, without
 
 _WINDOW_FULL = "model_context_window_exceeded"
+_DISCARDED = ("refusal", "schema_enforcement_failed")
+_UNFINISHED = ("max_tokens", _WINDOW_FULL, "pause_turn", "server_timeout")
+_LOST_IN_A_FALLBACK = ("thinking", "redacted_thinking", "connector_text", "tool_use")
 _STREAMED_TEXT = {"text_delta": "text", "thinking_delta": "thinking"}
 
 
@@ -58,12 +61,24 @@ class MessageStream:
         for index, text in self._inputs.items():
             if text:
                 self._blocks[index]["input"] = arguments_object(text)
-        content = [self._blocks[index] for index in sorted(self._blocks)]
+        content = _after_fallback([self._blocks[index] for index in sorted(self._blocks)])
         # A full window is an overflow, unless the caller has already seen part of an answer.
-        if stop == "refusal" or (stop == _WINDOW_FULL and not any(block.get("text") for block in content)):
+        if stop in _DISCARDED or (stop == _WINDOW_FULL and not any(block.get("text") for block in content)):
             raise Failed(f"it stopped with {stop}")
         kinds = ("input", "cache_read_input", "cache_creation_input", "output")
         fresh, read, written, output = counts(*(self._usage.get(f"{kind}_tokens") for kind in kinds))
         message = self._message | {"type": "message", "role": "assistant", "content": content, "usage": self._usage}
-        truncated = stop in ("max_tokens", _WINDOW_FULL, "pause_turn")
-        return Reply([message], Usage(fresh + read + written, output, read, written), truncated)
+        return Reply([message], Usage(fresh + read + written, output, read, written), stop in _UNFINISHED)
+
+
+def _after_fallback(content: list[Json]) -> list[Json]:
+    """Where another model took over from one that declined, the first one's calls and thinking are void."""
+    hop = max((at for at, block in enumerate(content) if block.get("type") == "fallback"), default=0)
+    declined = [block for block in content[:hop] if block.get("type") not in _LOST_IN_A_FALLBACK]
+    return without_unanswered_server_calls(declined) + content[hop:]
+
+
+def without_unanswered_server_calls(content: list[Json]) -> list[Json]:
+    """Only the server can answer its own call, and it refuses a conversation that goes on past one left open."""
+    answered = {block.get("tool_use_id") for block in content}
+    return [b for b in content if b["type"] not in ("server_tool_use", "mcp_tool_use") or b.get("id") in answered]

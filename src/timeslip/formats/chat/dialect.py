@@ -5,7 +5,7 @@ from typing import Any
 
 from timeslip.core.message import Format, Json
 from timeslip.formats import cache_marks
-from timeslip.formats.chat.stream import Calls, first_choice
+from timeslip.formats.chat.stream import Calls, first_choice, is_closing_usage
 from timeslip.formats.wire import without
 
 FORMAT: Format = "chat"
@@ -126,7 +126,7 @@ def replies(response: Json) -> list[Json]:
 
 
 def begins_ending(event: Json) -> bool:
-    return bool(first_choice(event).get("finish_reason"))
+    return bool(first_choice(event).get("finish_reason")) or is_closing_usage(event)
 
 
 def with_reply(response: Json, reply: list[Json], ours: tuple[str, ...]) -> Json:

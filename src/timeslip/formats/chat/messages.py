@@ -25,8 +25,11 @@ from timeslip.formats.wire import dumps, filled, need, need_role, objects, parse
 
 CALL_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
 IDS_MAY_REPEAT = True
+NO_REASONING = " "  # for a server that refuses a reply with none
 
 _THINKING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details")  # added by compatible servers
+# What compatible servers put in a reply, and no request has a place for.
+_REPLY_ONLY = ("channel", "executed_tools", "index", "finish_reason", "logprobs", "token_id", "token_ids")
 _NONE = type(None)
 
 
@@ -189,6 +192,28 @@ def request(system: str | list[Json] | None, tools: list[Json], messages: list[J
 
 def finish(messages: list[Json]) -> list[Json]:
     return messages
+
+
+def as_taken_back(reply: Json, original: Json, renamed: dict[str, str]) -> Json:
+    """A reply without the fields that its server refuses, and with those of `original` that it demands.
+
+    `renamed` has the id that each of its calls is now sent under.
+    """
+    reply = without(reply, *_REPLY_ONLY)
+    if isinstance(audio := reply.get("audio"), dict) and "id" in audio:
+        reply["audio"] = {"id": audio["id"]}
+    if isinstance(original.get("reasoning_content"), str):
+        reply.setdefault("reasoning_content", NO_REASONING)
+    if isinstance(details := reply.get("reasoning_details"), list):  # a signature names its call
+        reply["reasoning_details"] = [_renamed_detail(detail, renamed) for detail in details]
+    return reply
+
+
+def _renamed_detail(detail: Any, renamed: dict[str, str]) -> Any:
+    match detail:
+        case {"id": str(id)} if id in renamed:
+            return detail | {"id": renamed[id]}
+    return detail
 
 
 def for_gemini(messages: list[Json]) -> list[Json]:

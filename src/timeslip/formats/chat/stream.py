@@ -3,7 +3,7 @@
 from typing import Any
 
 from timeslip.core.message import Json, Reply, Usage, counts
-from timeslip.formats.contract import Failed
+from timeslip.formats.contract import END, Failed
 from timeslip.formats.wire import filled
 
 _STREAMED_TEXT = ("content", "refusal", "reasoning_content", "reasoning", "arguments", "input")
@@ -12,6 +12,11 @@ _STREAMED_REASONING = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 def first_choice(chunk: Json) -> Json:
     return next(iter(chunk.get("choices") or []), {})
+
+
+def is_closing_usage(chunk: Json) -> bool:
+    """The chunk that follows the last choice, in a stream that was asked for its usage."""
+    return not chunk.get("choices") and bool((chunk.get("usage") or {}).get("completion_tokens"))
 
 
 class Calls:
@@ -41,10 +46,15 @@ class ChatStream:
         self._calls = Calls()
         self._usage: Usage | None = None
         self._finish: str | None = None
+        self._ended = False  # some servers end a whole stream without giving a finish reason
 
     def add(self, chunk: Json) -> str:
         if chunk.get("error"):
             raise Failed(chunk)
+        if chunk is END or is_closing_usage(chunk):
+            self._ended = True
+        elif chunk.get("choices"):
+            self._ended = False
         if (usage := chunk.get("usage")) and usage.get("prompt_tokens"):
             details = usage.get("prompt_tokens_details") or {}
             cached, written = details.get("cached_tokens"), details.get("cache_write_tokens")
@@ -76,9 +86,9 @@ class ChatStream:
             details.append(fragment)
 
     def reply(self) -> Reply | None:
-        if self._finish is None:
+        if self._finish is None and not (self._ended and (self._message["content"] or self._calls.all)):
             return None
-        if self._finish.startswith(("content_filter", "error")):
+        if (self._finish or "").startswith(("content_filter", "error")):
             raise Failed(f"it stopped with {self._finish}")
         for call in self._calls.all:
             if call["type"] == "function":

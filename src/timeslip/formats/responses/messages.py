@@ -1,7 +1,7 @@
 """OpenAI Responses, where each item of a reply is a message of its own."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from timeslip.core import wording
@@ -29,6 +29,7 @@ IDS_MAY_REPEAT = False
 _ARGUMENTS = {"function_call": "arguments", "custom_tool_call": "input"}
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 _ID_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "custom_tool_call": "ctc"}
+_PROGRAM = ("program", "program_output")  # the server runs it, over as many replies as its calls take
 _NONE = type(None)
 
 
@@ -52,12 +53,14 @@ def describe(raw: Json) -> Message:
     elif kind in _OUTPUTS:
         call_id = need(raw, "call_id", str)
         part = Result(call_id, content_parts(need(raw, "output", str, list), "output", _part, "tool"), raw=raw)
+    elif kind in _PROGRAM:
+        part = Opaque(kind, readable(raw), raw=raw)
     else:
-        part = _other(kind, raw)
+        part = other_item(kind, raw)
     return Message("responses", "tool" if isinstance(part, Result) else "assistant", (part,), raw)
 
 
-def _pairing_id(item: Json) -> str | None:
+def pairing_id(item: Json) -> str | None:
     """Built-in tools that the client runs pair up as functions do, whatever they are called."""
     key = {"mcp_approval_request": "id", "mcp_approval_response": "approval_request_id"}.get(item["type"], "call_id")
     id = item.get(key)
@@ -70,8 +73,8 @@ def _is_output(item: Json) -> bool:
     return str(item.get("type")).endswith(("_output", "_approval_response"))
 
 
-def _other(kind: str, raw: Json) -> Part:
-    if (id := _pairing_id(raw)) is None:
+def other_item(kind: str, raw: Json) -> Part:
+    if (id := pairing_id(raw)) is None:
         return Opaque(kind, readable(raw), raw=raw)
     if not _is_output(raw):
         return Call(id, kind, dumps(without(raw, "type", "id", "call_id", "status")), raw=raw)
@@ -105,26 +108,22 @@ def _lost(part: Part) -> bool:
     return isinstance(part, Media) and part.kind == "image" and not part.url and not (part.raw or {}).get("file_id")
 
 
-def _foreign_id(item: Json) -> bool:
+def has_foreign_id(item: Json) -> bool:
     prefix = _ID_PREFIXES.get(item.get("type") or "message", "")
     return not str(item.get("id") or prefix).startswith(prefix)
 
 
 def sendable(message: Message) -> bool:
-    return not _foreign_id(message.raw) and not any(
+    return not has_foreign_id(message.raw) and not any(
         isinstance(part, Thinking) or part.edited or _lost(part) for part in message.parts
     )
 
 
 def write(role: Role, parts: Sequence[Part], original: Json | None) -> list[Json]:
     if role == "assistant":
-        items = list(filter(None, map(_item, parts)))
-        while items and items[-1].get("type") == "reasoning":
-            items.pop()  # it is refused without the item that followed it
-        intact = original and not any(part.edited for part in parts) and not any(map(_foreign_id, items))
-        if intact:
-            return items
-        return _without_reasoning(items)
+        if is_intact(parts, original):
+            return reply_items(parts)
+        return _without_reasoning(reply_items(parts))
     outputs = [_output(part) for part in parts if isinstance(part, Result)]
     content = [part for part in parts if isinstance(part, Text | Media | Opaque)]
     if role == "tool":
@@ -134,10 +133,71 @@ def write(role: Role, parts: Sequence[Part], original: Json | None) -> list[Json
     return [{"role": role} | without(original or {}, "id") | {"content": _write_content(content)}]
 
 
+def reply_items(parts: Sequence[Part]) -> list[Json]:
+    items = list(filter(None, map(_item, parts)))
+    while items and items[-1].get("type") == "reasoning":
+        items.pop()  # it is refused without the item that followed it
+    return items
+
+
+def is_intact(parts: Sequence[Part], original: Json | None) -> bool:
+    """Whether OpenAI would take a reply's reasoning back."""
+    if not original or any(part.edited for part in parts):
+        return False
+    return not any(map(has_foreign_id, reply_items(parts)))
+
+
 def _without_reasoning(items: list[Json]) -> list[Json]:
-    """An item with an id needs its reasoning, and a hosted tool's item needs its id, so all three go together."""
-    kept = (item for item in items if item.get("type", "message") == "message" or _pairing_id(item) is not None)
-    return [{k: v for k, v in item.items() if k != "id" or item.get("type") == "mcp_approval_request"} for item in kept]
+    """An item with an id needs its reasoning. A hosted call needs its id, so only its words can stay."""
+    kept: list[Json] = []
+    for item in items:
+        kind = item.get("type") or "message"
+        if _is_hosted_call(item):
+            kept += reply_items([Text(f"[{kind}]\n{readable(item)}".strip())])
+        elif kind in ("mcp_approval_request", "program_output"):
+            kept.append(item)
+        elif kind == "message" or kind.startswith("tool_search") or pairing_id(item) is not None:
+            kept.append(without(item, "id"))
+        elif kind != "reasoning":  # such as a compaction, or a change to the tools
+            kept.append(item)
+    return kept
+
+
+def _is_hosted_call(item: Json) -> bool:
+    kind = item.get("type") or "message"
+    return kind == "program" or (kind.endswith("_call") and kind != "tool_search_call" and pairing_id(item) is None)
+
+
+def is_plain_reasoning(item: Json) -> bool:
+    """A compatible server's. It is tied to no other item, and DeepSeek refuses a call without it."""
+    return item.get("type") == "reasoning" and bool(item.get("content")) and not item.get("encrypted_content")
+
+
+def needing_reasoning(history: Sequence[Message]) -> set[int]:
+    """The places of the items in those replies that cannot be sent whole without their reasoning."""
+    places: set[int] = set()
+    for _, neighbours in groupby(enumerate(history), key=lambda pair: pair[1].role):
+        reply = {at: message.raw for at, message in neighbours if message.format == "responses"}
+        if any(_is_hosted_call(item) or is_plain_reasoning(item) for item in reply.values()):
+            places.update(reply)
+    return places
+
+
+def without_lost_programs(items: list[Json], programs: set[str]) -> list[Json]:
+    """A program's calls and output may not name one that has left. `programs` has the ids so far, and gains these."""
+    kept = []
+    for item in items:
+        match item:
+            case {"type": "program", "call_id": str(id)}:
+                programs.add(id)
+                kept.append(item)
+            case {"type": "program_output", "call_id": str(id)} if id not in programs:
+                kept += reply_items([Text(f"[program_output]\n{readable(item)}".strip())])
+            case {"caller": {"type": "program", "caller_id": str(id)}} if id not in programs:
+                kept.append(without(item, "caller"))
+            case _:
+                kept.append(item)
+    return kept
 
 
 def _item(part: Part) -> Json | None:
@@ -179,14 +239,16 @@ def _write_part(part: Text | Media | Opaque) -> Json:
     return {"type": "input_file", "file_url": part.url}
 
 
-def finish(messages: list[Json]) -> list[Json]:
+def finish(
+    messages: list[Json], without_reasoning: Callable[[list[Json]], list[Json]] = _without_reasoning
+) -> list[Json]:
     """Make each call and its output the same kind of tool again, where either was rewritten as a function's."""
     kinds: dict[tuple[str | None, bool], str] = {
-        (_pairing_id(item), _is_output(item)): item["type"] for item in messages if item.get("type")
+        (pairing_id(item), _is_output(item)): item["type"] for item in messages if item.get("type")
     }
 
     def mended(item: Json) -> Json:
-        if not item.get("type") or (id := _pairing_id(item)) is None:
+        if not item.get("type") or (id := pairing_id(item)) is None:
             return item
         call, output = kinds.get((id, False)), kinds.get((id, True))
         if call == "custom_tool_call":
@@ -196,6 +258,8 @@ def finish(messages: list[Json]) -> list[Json]:
         if (call == "function_call") == (output == "function_call_output") or item["type"].startswith("function_call"):
             return item
         part = describe(item).parts[0]
+        if isinstance(part, Opaque):  # a program, which the first voice pairs like a call
+            part = other_item(item["type"], item)
         if isinstance(part, Call):
             return {"type": "function_call", "call_id": id, "name": part.name, "arguments": part.arguments}
         return {"type": "function_call_output", "call_id": id, "output": text_of((part,))}
@@ -205,7 +269,7 @@ def finish(messages: list[Json]) -> list[Json]:
         before = list(run)
         after = list(map(mended, before))
         if after != before and not any(map(_is_output, before)):
-            after = _without_reasoning(after)
+            after = without_reasoning(after)
         result += after
     return result
 
