@@ -67,6 +67,7 @@ class Said:
     pinned: bool = False
     meter: Meter | None = None  # set when the provider reported the size of the request that this answers
     recalled: bool = False  # it only asks for or repeats archived text, so it is not indexed again
+    accepted: bool = False  # it is the result of a fold or a table write that was found in order
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,11 @@ class Setup:
         if self.memory is None:
             return ()
         return tuple(self.memory + name for name in ("fold", "recall", "update_table"))
+
+    @property
+    def offered_prefix(self) -> str | None:
+        """None unless the model has our tools now. Calls that it made while it had them stay ours."""
+        return self.memory if len(self.own_tools) < len(self.tools) else None
 
     def our_tool(self, name: str) -> str | None:
         """The name without its prefix, if it is that of one of our three tools."""

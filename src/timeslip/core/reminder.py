@@ -14,7 +14,7 @@ _LISTED = 3
 
 def reminded(view: View) -> View | None:
     """The view with a reminder in it, if one is due and there is room for it."""
-    budget, prefix = view.setup.budget, view.setup.memory
+    budget, prefix = view.setup.budget, view.setup.offered_prefix
     if budget is None or prefix is None or view.reminded or view.fullness < _REMIND_AT:
         return None
     if view.tail.open or view.ends_with_reply or any(role(item) == "warning" for item in view.items):

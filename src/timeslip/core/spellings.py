@@ -9,6 +9,9 @@ from typing import Literal
 
 from timeslip.core.message import Call, Json, Message, Opaque, Part, Result, Text, text_of
 
+# A field in which an adapter says what a framework's message is: "injected" (not the user's words), or "standing".
+PURPOSE = "x-timeslip"
+
 Verb = Literal["Changed", "Read", "Ran"]
 
 # Users write tags of their own, such as <context>, and some clients wrap the real request in one.
@@ -86,6 +89,8 @@ def is_typed(message: Message) -> bool:
     """Whether it holds anything but results and what a client injected."""
     if relayed(message.speech):
         return True
+    if message.raw.get(PURPOSE):
+        return False
     if _RESULT_AS_A_PROMPT.match(message.speech) or _ASKS_FOR_A_SUMMARY.search(message.speech):
         return False
     if any(not isinstance(part, Text | Result) for part in message.parts):

@@ -75,6 +75,8 @@ def _is_prompt_number(item: Item, number: int) -> bool:
 
 def _prompt(item: Shown, before: Round, count: Counter, *, opening: bool) -> Kept | None:
     message = item.message
+    if message.raw.get(spellings.PURPOSE) == "standing":
+        return Kept("standing", [item])
     if not spellings.is_typed(message):
         return Kept("context", [item]) if opening else None
     if message.role == "system":
@@ -177,7 +179,7 @@ def _finished_items(rounds: Sequence[Round]) -> set[str]:
 
 
 def _reasons_beside_calls(message: Message) -> Iterator[Reason]:
-    if any(map(spellings.changes_tools, message.parts)):
+    if message.raw.get(spellings.PURPOSE) == "standing" or any(map(spellings.changes_tools, message.parts)):
         yield "standing"
     if message.role == "tool" and spellings.is_typed(message):
         yield "words"
@@ -195,6 +197,8 @@ def _clip_for(message: Message) -> int:
 def _spared(item: Shown, wanted: Collection[CallKey]) -> tuple[int, ...]:
     """The places of the wanted calls and their results, of changes to the tools, and of the user's words."""
     message, answers = item.message, iter(item.said.answers)
+    if message.raw.get(spellings.PURPOSE) == "standing":
+        return tuple(range(len(message.parts)))
     calls = (CallKey(item.number, place) for place in range(len(message.calls)))
 
     def matters(part: Part) -> bool:
@@ -326,6 +330,6 @@ def with_stand_ins(view: View, items: Round, deeds: Ledger, archived: int) -> Ro
         items.insert(at, insert("table", wording.table(view.table, view.number), view.number, view.count))
     for at, first, last, done in reversed(gaps):
         mixed = any(first < number < last for number in present)
-        prefix = view.setup.memory if last == gaps[-1][2] else None  # how to get them back is said once
+        prefix = view.setup.offered_prefix if last == gaps[-1][2] else None  # how to get them back is said once
         items.insert(at, insert("pointer", wording.archived(first, last, done, prefix, mixed), last, view.count))
     return items

@@ -58,6 +58,7 @@ def _said_content(said: Said, number: int) -> Json:
         content["look"] = save_look(said.look)
     meter = said.meter and astuple(said.meter)
     optional = {"answers": said.answers, "pinned": said.pinned, "meter": meter, "recalled": said.recalled}
+    optional["accepted"] = said.accepted
     return content | {name: value for name, value in optional.items() if value}
 
 
@@ -83,6 +84,7 @@ def _said(content: Json, number: int) -> Said:
         content.get("pinned", False),
         Meter(*content["meter"]) if "meter" in content else None,
         content.get("recalled", False),
+        content.get("accepted", False),
     )
 
 

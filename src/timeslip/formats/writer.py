@@ -34,7 +34,7 @@ class Writer:
         self.opening: list[str] = []  # system messages, where they cannot open the list
         self._format = format
         self._model = model
-        self._takes_system_anywhere = format != "anthropic" and bool(_OPENAI_MODEL.match(model))
+        self._takes_system_anywhere = format != "anthropic" and takes_system_anywhere(model)
         self._wire = protocol(format).messages
         self._service = _service(model) if format == "chat" else ""
         self._out: list[Json] = []  # of the round under way
@@ -306,6 +306,10 @@ class Writer:
                 case _:
                     kept.append(replace(part, raw=None))
         return kept
+
+
+def takes_system_anywhere(model: str | None) -> bool:
+    return bool(_OPENAI_MODEL.match(model or ""))
 
 
 def _service(model: str) -> str:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import pydantic_core
 
 from timeslip.core import wording
-from timeslip.core.entries import Setup
+from timeslip.core.entries import CallKey, Setup
 from timeslip.core.items import Inserted, Shown, rounds
 from timeslip.core.message import Format, Json, Media, Message, Reply, Text, ToolSpec, text_of
 from timeslip.core.tokens import parse_budget
@@ -25,8 +25,10 @@ from timeslip.formats import protocol
 from timeslip.formats.contract import OVERFLOW
 from timeslip.formats.fingerprint import Likeness
 from timeslip.formats.wire import for_sending
+from timeslip.integrations import context
+from timeslip.integrations.context import Piece
 from timeslip.timeline.store import Store, forest_of, given_or_default
-from timeslip.turn import specs, tools
+from timeslip.turn import specs
 from timeslip.turn.cycle import Turn
 from timeslip.turn.mirror import Client, ClientRun, Mirror
 from timeslip.turn.tools import Outcome
@@ -65,14 +67,17 @@ class Adapter:
     def is_ours(self, tool: str) -> bool:
         return any(spec.name == tool for spec in self.specs)
 
-    def follow(self, history: list[Json], name: str | None, setup: Setup | None = None) -> ClientRun:
-        """With no `setup`, the conversation keeps the one that it has."""
+    def _client(self, name: str | None) -> Client:
         # A session sees a reply only once the framework has stored it, so it cannot tell ours from others.
-        client = Client(name=name, likeness=self._likeness, any_system=True, trusted=self._likeness == "exact")
-        if setup is None:
-            setup = specs.offer(replace(self._bare, budget=None), self._prefix)
-            return self.mirror.follow(client, setup, history, asking=False)
-        return self.mirror.follow(client, setup, history)
+        return Client(name=name, likeness=self._likeness, any_system=True, trusted=self._likeness == "exact")
+
+    def _unasked(self, prefix: str) -> Setup:
+        """For a conversation that is first seen while no request is being made."""
+        return specs.offer(replace(self._bare, budget=None), prefix)
+
+    def follow(self, history: list[Json], name: str | None) -> ClientRun:
+        """Record a history, with no request to follow."""
+        return self.mirror.follow(self._client(name), self._unasked(self._prefix), history, asking=False)
 
     def begin(
         self,
@@ -83,24 +88,28 @@ class Adapter:
         offered: Sequence[ToolSpec | Json],
         model: str,
     ) -> "Step":
-        """`offered` is every tool that the model will be sent. Raises `BudgetTooSmall`."""
-        form = protocol(self._bare.format).messages
-        ours = {(spec.name, spec.description) for spec in self.specs}
-        theirs: list[Json] = []
-        for tool in offered:
-            if not isinstance(tool, ToolSpec):
-                theirs.append(jsonable(tool))
-            elif (tool.name, tool.description) not in ours:
-                theirs.append(jsonable(form.write_tool(tool)))
-        setup = replace(self._bare, system=system or None, tools=theirs, model=model)
-        if len(theirs) < len(offered):
-            setup = specs.offer(setup, self._prefix)
-        return Step(self.follow(history, name, setup))
+        """`offered` is every tool that the model will be sent. Raises `BudgetTooSmall`.
 
-    def answer(self, history: list[Json], name: str | None, call_id: str) -> Outcome:
-        """For a call in the history's last reply. Its effect comes when its result does, so nothing is written."""
-        with self.mirror.forest.transaction(keep=False):
-            return tools.rehearse(self.follow(history, name).head, call_id)
+        Ours are known by their descriptions, since a framework may put a prefix of its own before their names.
+        """
+        form, prefix = protocol(self._bare.format).messages, self._prefix
+        ours = {spec.description: spec.name for spec in specs.specs()}
+        tools: list[Json] = []
+        for tool in offered:
+            if isinstance(tool, ToolSpec):
+                if (plain := ours.get(tool.description)) and tool.name.endswith(plain):
+                    prefix = tool.name.removesuffix(plain)
+                tool = form.write_tool(tool)
+            tools.append(jsonable(tool))
+        setup = replace(self._bare, system=system or None, tools=tools, model=model, memory=prefix)
+        return Step(self.mirror.follow(self._client(name), setup, history))
+
+    def answer(self, history: list[Json], name: str | None, call_id: str, arguments: Json | None = None) -> Outcome:
+        """For a call in the last reply of `history`, which must be as the model was sent it, and then that reply.
+
+        A call whose `arguments` are no longer the model's own is not run.
+        """
+        return self.mirror.answer(self._client(name), self._unasked(self._prefix), history, call_id, arguments)
 
 
 class Step:
@@ -109,6 +118,14 @@ class Step:
     def __init__(self, run: ClientRun) -> None:
         self._run = run
         self.turn = Turn(run)
+
+    def pieces(self) -> list[Piece]:
+        """What to send. A framework's message is known by its index in the history that `begin` was given."""
+        view, head, results = self.turn.view, self._run.head, dict[CallKey, int]()
+        for item in view.items:
+            if isinstance(item, Inserted) and item.calls and item.round:
+                results |= {key: entry.number for entry, said in head.round(item.round) for key in said.answers if key}
+        return context.pieces(view, results)
 
     def messages(
         self, history: Sequence[tuple[Json, T]], build: Callable[[Json], T], ended: Callable[[T, str], T]
@@ -137,13 +154,13 @@ class Step:
                 chosen.append((raw, originals[key].pop()))
             else:
                 chosen.append((raw, None))
-        context = [original for _, original in history[:opening]]
+        sent = [original for _, original in history[:opening]]
         for raw, found in reversed(chosen):
             if found is not None:
-                context.append(found)
+                sent.append(found)
             elif not _holds_only(raw, carried):  # the chat format moves results' media to a message of their own
-                context.append(build(raw))
-        return context
+                sent.append(build(raw))
+        return sent
 
     def is_our_line(self, text: str) -> bool:
         inserted = (item.text for item in self.turn.view.items if isinstance(item, Inserted))

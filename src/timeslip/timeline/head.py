@@ -206,6 +206,7 @@ class Head:
         meter: Meter | None = None,
         strays: bool = False,
         thinking: bool = True,
+        accepted: bool = False,
         id: str = "",
         time: float = 0,
     ) -> Entry:
@@ -222,7 +223,7 @@ class Head:
                 raise InvalidInput(f"the result for call {stray!r} answers no open call on this timeline")
             # System messages that open a conversation are its standing instructions.
             pin = pin or (message.role == "system" and len(view.pins) == view.number)
-            said = replace(said, pinned=pin, meter=meter, recalled=_only_recall(said, view))
+            said = replace(said, pinned=pin, meter=meter, recalled=_only_recall(said, view), accepted=accepted)
             if (self._overtaken or not thinking) and any(isinstance(part, Thinking) for part in message.parts):
                 said = replace(said, look=Look(thinking=False))
             try:

@@ -21,7 +21,7 @@ def read_before(forest: Forest, point: Point) -> Inserted | None:
             continue
         for path in (path for verb, path in spellings.files(call) if verb == "Read"):
             if (read := _last_read(forest, point.entry, path)) and read not in whole:
-                lines.append(wording.read_before(path, read, view.setup.memory))
+                lines.append(wording.read_before(path, read, view.setup.offered_prefix))
     if not lines:
         return None
     return insert("notice", "\n".join(lines), view.number, view.count)

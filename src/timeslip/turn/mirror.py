@@ -21,6 +21,7 @@ from timeslip.timeline.marks import Marks
 from timeslip.turn import tools
 from timeslip.turn.clocks import without_clock
 from timeslip.turn.cycle import Answer, RunLog, Turn, prepare
+from timeslip.turn.tools import Outcome
 
 _ROOM_FOR_STAND_INS = 1_000
 _LONGEST_NAME = 180  # which leaves room for a tenant
@@ -138,6 +139,26 @@ class Mirror:
         self.marks.drop(self.retry_of(hash))
         return entry, count
 
+    def answer(
+        self, client: Client, setup: Setup, history: list[Json], call_id: str, arguments: Json | None
+    ) -> Outcome:
+        """Answer a call to one of our tools in the history's last reply, which a framework is running.
+
+        It takes effect when its result is in the history. Until then, only the fact that it was accepted is stored.
+        """
+        with self.forest.transaction(keep=False):
+            head = self.follow(client, setup, history, asking=False).head
+            root = self.forest.tree.at(head.entry.conversation, 0).id
+            outcome, call = tools.rehearse(head, call_id, arguments)
+        if call and outcome.accepted:
+            with self.forest.transaction():
+                for entry in self.forest.tree.many([root]).values():  # unless it was only made to rehearse in
+                    self.marks.put(self.mark_of(client, call), entry)
+        return outcome
+
+    def mark_of(self, client: Client, call: tools.Ran) -> bytes:
+        return self.keyed(["ran", self.door, client.owner, client.name, call])
+
     def retry_of(self, hash: bytes) -> bytes:
         return self.keyed(["retry", hash.hex()])
 
@@ -184,7 +205,8 @@ class ClientRun(RunLog):
         head, before = self.head, self._hash
         self._hash = self._after([message])
         thinking = trusted or self._client.trusted or not _signed(message)
-        said = head.append(message, strays=True, thinking=thinking).body
+        accepted = tools.was_accepted(head, message, self._has_run)
+        said = head.append(message, strays=True, thinking=thinking, accepted=accepted).body
         if isinstance(said, Said) and any(said.answers):
             try:
                 tools.take_effect(head, said)
@@ -192,6 +214,9 @@ class ClientRun(RunLog):
                 warnings.warn(f"a fold or a table update was not applied: {error}", TimeslipWarning, stacklevel=1)
         if self._recognised and self._hash != before:
             self._mirror.marks.put(self._hash, head.entry)
+
+    def _has_run(self, call: tools.Ran) -> bool:
+        return self._mirror.marks.get(self._mirror.mark_of(self._client, call)) is not None
 
     def carry_on(self, setup: Setup, seed: bytes, kept: list[Message], summary: str) -> None:
         """The client has compacted its history to `kept` and a summary. Go on from where that history had got to."""

@@ -1,6 +1,7 @@
 """Answering the model's calls to `fold`, `recall` and `update_table`."""
 
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -8,13 +9,17 @@ from timeslip.core import spellings, wording
 from timeslip.core.entries import CallKey, Entry, Eviction, Said
 from timeslip.core.fold import Foldable, Span, check_note, fold_in_place, foldable, stretch
 from timeslip.core.items import numbered, role
-from timeslip.core.message import Call, Json, Result, Text, text_of
+from timeslip.core.message import Call, Json, Message, Result, Text
 from timeslip.errors import InvalidInput, NotFound, TimeslipWarning, WorkspaceError
 from timeslip.formats import compose
+from timeslip.formats.wire import parse_arguments
 from timeslip.timeline import files
 from timeslip.timeline.head import Head
 from timeslip.turn import recall
 from timeslip.turn.specs import our_arguments
+
+# A call that a framework has run: its message's number, its id and its arguments.
+Ran = tuple[int, str, Json | None]
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Outcome:
 
     text: str
     error: bool = False
+    accepted: bool = False  # it was a fold or a table write, and is to take effect
 
 
 def failure(reason: object) -> Outcome:
@@ -30,7 +36,8 @@ def failure(reason: object) -> Outcome:
 
 
 def add_result(head: Head, call: Call, outcome: Outcome) -> Entry:
-    return head.append(compose(head.view.setup.format, "tool", Result(call.id, (Text(outcome.text),), outcome.error)))
+    result = Result(call.id, (Text(outcome.text),), outcome.error)
+    return head.append(compose(head.view.setup.format, "tool", result), accepted=outcome.accepted)
 
 
 def answer(head: Head, call: Call) -> Outcome:
@@ -41,26 +48,53 @@ def answer(head: Head, call: Call) -> Outcome:
         match setup.our_tool(call.name):
             case "fold":
                 _check_fold(head, arguments)
-                return Outcome(wording.FOLDED)
+                return Outcome(wording.FOLDED, accepted=True)
             case "recall":
                 return Outcome(recall.answer(head, **arguments))
             case _:
                 head.update_table(arguments["rows"], announce=False)
-                return Outcome(wording.TABLE_UPDATED)
+                return Outcome(wording.TABLE_UPDATED, accepted=True)
     except (InvalidInput, NotFound) as error:
         return failure(error)
 
 
-def rehearse(head: Head, call_id: str) -> Outcome:
-    """Answer one of our calls in the open round, after those before it, for a caller who then undoes the writes."""
+def rehearse(head: Head, call_id: str, arguments: Json | None = None) -> tuple[Outcome, Ran | None]:
+    """Answer one of our calls in the open round, after those before it, for a caller who then undoes the writes.
+
+    `arguments` are those that the framework is running it with, where a person may have edited them.
+    """
     for key, id in head.view.tail.open:
         call = _call(head, key)
-        if head.view.setup.our_tool(call.name):
-            outcome = answer(head, call)
-            if id == call_id:
-                return outcome
-            add_result(head, call, outcome)
-    return failure("that call is not in the latest reply")
+        if not head.view.setup.our_tool(call.name):
+            continue
+        if id != call_id:
+            add_result(head, call, answer(head, call))
+        elif arguments is not None and arguments != parse_arguments(call.arguments):
+            return failure(wording.EDITED), None
+        else:
+            return answer(head, call), _ran(key, call)
+    return failure("that call is not in the latest reply"), None
+
+
+def _ran(key: CallKey, call: Call) -> Ran:
+    return key.message, call.id, parse_arguments(call.arguments)
+
+
+def was_accepted(head: Head, message: Message, has_run: Callable[[Ran], bool]) -> bool:
+    """Whether a message that is about to join the head is the result of a fold or a table write that was accepted.
+
+    `has_run` knows what was, whatever has since become of the result. If the store was lost, its words are all we have.
+    """
+    setup = head.view.setup
+    if setup.memory is None or len(message.results) != 1:
+        return False
+    [key] = head.view.tail.admit(message, head.view.number + 1).answers
+    if key is None:
+        return False
+    in_view = dict(pair for item in head.view.latest_round for pair in item.calls)
+    if setup.our_tool((in_view.get(key) or _call(head, key)).name) not in ("fold", "update_table"):
+        return False
+    return message.text in (wording.FOLDED, wording.TABLE_UPDATED) or has_run(_ran(key, _call(head, key)))
 
 
 def take_effect(head: Head, results: Said) -> None:
@@ -99,12 +133,7 @@ def _call(head: Head, key: CallKey) -> Call:
 
 
 def _accepted(results: Said) -> list[CallKey]:
-    """The calls that these results say were accepted. A framework's history holds nothing of them but the words."""
-    accepted = []
-    for key, result in zip(results.answers, results.message.results, strict=True):
-        if key and text_of(result.parts) in (wording.FOLDED, wording.TABLE_UPDATED):
-            accepted.append(key)
-    return accepted
+    return [key for key in results.answers if key and results.accepted]
 
 
 def _accepted_fold(head: Head) -> CallKey | None:

@@ -1,0 +1,102 @@
+"""A view, told in terms of a framework's own history: which of its messages go out, and what is changed in each.
+
+A framework writes the request itself, so nothing is rendered or mended here. What a cut has not touched is not touched.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from timeslip.core import wording
+from timeslip.core.entries import WHOLE, CallKey
+from timeslip.core.items import QUOTING, Inserted, Round, Shown, rounds
+from timeslip.core.message import Result, Text, text_of
+from timeslip.core.view import View
+from timeslip.formats.writer import takes_system_anywhere
+
+
+@dataclass(frozen=True)
+class Own:
+    """One of the framework's messages. Unless it is `unchanged`, an adapter sends a copy with only these changes."""
+
+    index: int  # in the history that was recorded
+    text: str | None = None  # in place of all that it says or returns, media included, but not of its calls
+    ending: str = ""  # words of ours, to add at the end of a result
+    thinking: bool = True
+    calls: dict[int, str | None] = field(default_factory=dict)  # by place: shorter arguments, or None to leave it out
+
+    @property
+    def unchanged(self) -> bool:
+        return self == Own(self.index)
+
+
+@dataclass(frozen=True)
+class Ours:
+    """A message that is not in the history. Only fixed words of ours take the user's or the system's role."""
+
+    role: Literal["assistant", "user", "system"]
+    text: str
+
+
+Piece = Own | Ours
+
+
+def pieces(view: View, results: dict[CallKey, int]) -> list[Piece]:
+    """`results` has the number of each call's result, for those that a note has replaced."""
+    opening = len(view.setup.opening)
+    found: list[Piece] = [Own(index) for index in range(opening)]
+    line = Ours("system" if takes_system_anywhere(view.setup.model) else "user", wording.NOTHING_NEW)
+    is_cut = any(isinstance(item, Inserted) and item.kind in ("pointer", "note") for item in view.items)
+    last_role, last_number = "", 0
+    for round in rounds(view.items):
+        first = round[0]
+        if isinstance(first, Inserted):
+            if first.kind in QUOTING and not last_role:
+                found.append(line)
+            found.append(Ours("assistant", first.text) if first.kind in QUOTING else replace(line, text=first.text))
+            last_role = "assistant" if first.kind in QUOTING else "user"
+            continue
+        has_calls = any(isinstance(item, Shown) and item.calls for item in round)
+        if is_cut and has_calls and last_role == "assistant" and first.number != last_number + 1:
+            found.append(line)  # some providers want a call to follow a user or a result
+        found += _round(round, results, opening - 1)
+        last_role, last_number = "tool" if has_calls else first.message.role, round[-1].number
+    return found if is_cut else _with_strays(found, opening + view.number)
+
+
+def _round(round: Round, results: dict[CallKey, int], shift: int) -> list[Own]:
+    """A message's number, plus `shift`, is its index."""
+    found, endings = [], []
+    for item in round:
+        if isinstance(item, Shown):
+            found.append(_own(item, item.number + shift))
+        elif item.kind != "note":
+            endings.append(item.text)
+        else:
+            texts = [item.text, *[wording.SEE_NOTE] * len(item.calls)]
+            found += [Own(results[key] + shift, text) for key, text in zip(item.calls, texts, strict=False)]
+    if endings:
+        found[-1] = replace(found[-1], ending="\n".join(endings))
+    return found
+
+
+def _own(item: Shown, index: int) -> Own:
+    if item.look == WHOLE:
+        return Own(index)
+    shown = {key.place: call.arguments for key, call in item.calls}
+    calls = {at: shown.get(at) for at, call in enumerate(item.message.calls) if shown.get(at) != call.arguments}
+    content = tuple(part for part in item.parts if isinstance(part, Text | Result))
+    whole = tuple(part for part in item.message.parts if isinstance(part, Text | Result))
+    text = None
+    if text_of(content) != text_of(whole):
+        text = text_of(content)
+    return Own(index, text, thinking=item.look.thinking, calls=calls)
+
+
+def _with_strays(found: list[Piece], count: int) -> list[Piece]:
+    """A result whose call we could not find goes straight to the archive. Before any cut, it is sent all the same."""
+    sent = {piece.index for piece in found if isinstance(piece, Own)}
+    for index in range(count):
+        if index not in sent:
+            later = (at for at, piece in enumerate(found) if isinstance(piece, Own) and piece.index > index)
+            found.insert(next(later, len(found)), Own(index))
+    return found
