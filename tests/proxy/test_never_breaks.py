@@ -66,7 +66,15 @@ def test_the_clients_own_request_is_never_sent_if(proxy, store, why):
 
 @pytest.mark.parametrize(
     "clock",
-    ["2031-03-0{}T09:1{}:00Z", "Monday, March {}, 2031 at 3:0{} PM", "{}.3.2031, 9:0{}", "time: 190000000{}.{}"],
+    [
+        "2031-03-0{}T09:1{}:00Z",
+        "Monday, March {}, 2031 at 3:0{} PM",
+        "{}.3.2031, 9:0{}",
+        "time: 190000000{}.{}",
+        "Wed Dec  {} 00:13:4{} UTC 2031",
+        "{}. Dezember 2031, {}:00",
+        "{}-Dec-203{}",
+    ],
 )
 def test_a_clock_in_the_system_text_starts_no_new_conversation(proxy, store, clock):
     p = proxy()
@@ -107,11 +115,16 @@ def test_a_clients_own_compaction_keeps_the_archive_and_the_table(proxy, store, 
     p.steps += [NOTE_IT, Say("", [("read", {"path": "a"})])]
     client.say("Read it.")
     Client(protocol, p.url, headers=session).say("Think of a title.")
+    if kept:  # Codex asks for its summary with no tools, and keeps old prompts as they were typed
+        tools = client.options.pop("tools")
+        client.say("You are performing a CONTEXT CHECKPOINT COMPACTION.")
+        client.options["tools"], kept = tools, [*kept, user("The token is tok-4471-secret.")]
     for prompt in ("First try.", "Second try."):
         client.history = [*kept, user(marker)]
         client.say(prompt)
     sent = flat(p.requests[-1].body)
     assert ("Ilse" in sent, sent.count("Read it."), "Q7391" in sent, "title" in sent) == (True, 1, False, False)
+    assert ("tok-4471" in sent, "CHECKPOINT" in sent) == (False, False)
     timeline = store.at(client.headers["x-timeslip-entry"])
     assert (len(timeline.recall("Q7391")), timeline.recall("first")) == (1, [])
 

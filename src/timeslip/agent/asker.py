@@ -34,7 +34,7 @@ class Asker:
             request = turn.allowed(parameters) | turn.request()
             try:
                 reply = await self.model.complete(request, max_tokens=self.max_tokens, on_text=on_text)
-                return turn.read(reply)
+                return turn.read(reply, parameters)
             except BaseException as error:
                 if not turn.refused(error):
                     raise

@@ -91,7 +91,7 @@ def is_typed(message: Message) -> bool:
         return True
     if message.raw.get(PURPOSE):
         return False
-    if _RESULT_AS_A_PROMPT.match(message.speech) or _ASKS_FOR_A_SUMMARY.search(message.speech):
+    if _RESULT_AS_A_PROMPT.match(message.speech) or asks_for_a_summary(message):
         return False
     if any(not isinstance(part, Text | Result) for part in message.parts):
         return True
@@ -102,6 +102,10 @@ def relayed(text: str) -> str:
     """The end of the text, from where a client begins to quote its user. Empty if it does not."""
     found = _RELAYED.search(text)
     return text[found.start() :] if found else ""
+
+
+def asks_for_a_summary(message: Message) -> bool:
+    return bool(_ASKS_FOR_A_SUMMARY.search(message.speech))
 
 
 def summary_in(message: Message) -> str:

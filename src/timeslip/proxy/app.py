@@ -143,6 +143,9 @@ class _Proxy:
             out.mode, out.reason = "passed", _without_values(str(error))
             return await self._pass(asked, out, dialect, await asyncio.to_thread(self._completed, asked))
         except BudgetTooSmall as error:
+            if counting:  # as when a client sizes up all its tools, which it will never send together
+                out.mode, out.reason = "passed", "it is too large for the budget"
+                return await self._pass(asked, out, dialect)
             return await out.refuse(400, overflow(dialect, error))
         except StoreError as error:
             return await out.refuse(500, dialect.error_body(500, f"timeslip: {error}"))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from timeslip.core.entries import Said
+from timeslip.core.entries import REDACTED, Said
 from timeslip.core.message import Json, Message, Part, Thinking
 from timeslip.formats import accept, protocol
 from timeslip.formats.anthropic.messages import without_thinking_mode
@@ -18,18 +18,21 @@ _SEALS = ("signature", "data", "encrypted_content")
 def own_request(head: Head, dialect: Dialect, body: Json, history: list[Json]) -> Json | None:
     """`body` less the thinking that was signed for our requests. None if it would bring back redacted text."""
     messages = [accept(raw, dialect.FORMAT) for raw in history]
-    stored, ours = [], False
+    ours = False
+    masked: set[str] = set()  # texts that a redaction may have changed
     signed: set[str] = set()
     for entry in head.forest.tree.walk(head.entry, kinds=["message"]):
         assert isinstance(entry.body, Said)
         message = entry.body.message
-        stored.append(message.text)
+        if entry.trace and entry.trace.digest not in ("", REDACTED):
+            masked.clear()  # nothing before this reply has changed since it was sent
+        masked.update(filter(is_masked, _texts(message)))
         if entry.body.round == entry.number:
             ours = bool(entry.trace and entry.trace.digest)
         if ours:
             signed.update(seal for part in message.parts for seal in _seals(part))
     ever_redacted = head.forest.refresh()
-    if ever_redacted and set(filter(is_masked, stored)) - {message.text for message in messages}:
+    if ever_redacted and masked.difference(*map(_texts, messages)):
         return None
 
     sent: list[Json] = []
@@ -47,6 +50,10 @@ def own_request(head: Head, dialect: Dialect, body: Json, history: list[Json]) -
     if isinstance(body[dialect.HISTORY], str):
         return body
     return body | {dialect.HISTORY: sent}
+
+
+def _texts(message: Message) -> list[str]:
+    return [message.text, *(part.text for part in message.parts if isinstance(part, Thinking))]
 
 
 def _without(signed: set[str], reply: list[Message]) -> list[Json] | None:

@@ -38,11 +38,11 @@ class _Round:
     dropped: ContextOverflow | None = None  # if it answered, but only part of the request
     answer: Answer | None = None  # None if it failed, or is not one that we can record
 
-    def take_answer(self, stream: Stream) -> None:
+    def take_answer(self, stream: Stream, body: Json) -> None:
         """Raises `ModelError`."""
         if reply := stream.reply():
             try:
-                self.answer = self.turn.read(reply)
+                self.answer = self.turn.read(reply, body)
             except ContextOverflow as error:
                 self.dropped = error
                 raise
@@ -185,7 +185,7 @@ class Relay:
     def _read_whole(self, body: bytes, round: _Round, stream: Stream) -> None:
         try:
             stream.whole(json.loads(body))
-            round.take_answer(stream)
+            round.take_answer(stream, self._body)
         except ModelError:  # the client may make more of it than we can
             pass
         except MALFORMED as error:  # perhaps an error with a status of 200, which the client may know how to read
@@ -197,7 +197,7 @@ class Relay:
             try:
                 async for events in sse.events(response.aiter_bytes()):
                     await self._take_events(events, round, stream)
-                round.take_answer(stream)
+                round.take_answer(stream, self._body)
             except ModelError:  # the client may make more of it than we can
                 return
         if round.answer is None:

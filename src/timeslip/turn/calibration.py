@@ -38,7 +38,10 @@ def meter_after(view: View, reported: int) -> Meter | None:
 
 def require_whole_prompt(view: View, reported: int, model: str) -> None:
     """Raises `PromptDropped` if the report shows that the server read only part of the view, as Ollama may."""
-    if reported >= _SMALLEST_WINDOW and _truncated(view, reported):
+    # Claude refuses what is too long. And a server keeps the system text, so a count below that leaves out its cache.
+    if "claude" in model or reported < max(_SMALLEST_WINDOW, view.overhead * _TRUNCATED_BELOW):
+        return
+    if _truncated(view, reported):
         raise PromptDropped(
             f"{model} read only {reported:,} tokens of a request of about {view.tokens:,}, so its server is dropping "
             "messages: raise the server's context length, or lower the budget",

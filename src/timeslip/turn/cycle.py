@@ -4,6 +4,7 @@ Nothing here knows the network or `async`. A door sends `turn.request()` in its 
 """
 
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from timeslip.core import reminder
@@ -140,10 +141,13 @@ class Turn:
             return without_thinking_mode(parameters)
         return parameters
 
-    def read(self, reply: Reply) -> Answer:
-        """Raises `ModelError` if it cannot be stored, and `ContextOverflow` if it answers only part of the request."""
+    def read(self, reply: Reply, parameters: Collection[str] = ()) -> Answer:
+        """Raises `ModelError` if it cannot be stored, and `ContextOverflow` if it answers only part of the request.
+
+        The request's other `parameters` may have asked the server to shorten it.
+        """
         answer = Answer.of(reply, self.view.setup.format, self.model or "the model")
-        if not self._verbatim:
+        if not (self._verbatim or "context_management" in parameters or "truncation" in parameters):
             size = calibration.prompt_size(answer.messages, answer.usage)
             calibration.require_whole_prompt(self.view, size, self.model or "the model")
         return answer

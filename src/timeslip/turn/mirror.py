@@ -9,7 +9,7 @@ from typing import Any
 from timeslip.core.entries import Entry, Eviction, RunEnd, Said, Setup, Stop, Trace
 from timeslip.core.eviction import evict
 from timeslip.core.message import Format, Json, Message, Text, Thinking
-from timeslip.core.spellings import summary_in
+from timeslip.core.spellings import asks_for_a_summary, summary_in
 from timeslip.core.view import Tail
 from timeslip.errors import InvalidInput, TimeslipWarning
 from timeslip.formats import accept
@@ -221,17 +221,27 @@ class ClientRun(RunLog):
     def carry_on(self, setup: Setup, seed: bytes, kept: list[Message], summary: str) -> None:
         """The client has compacted its history to `kept` and a summary. Go on from where that history had got to."""
         forest, marks, key = self.head.forest, self._mirror.marks, self._mirror.keyed([seed.hex(), summary])
-        self.head = head = Head(forest, forest.point(marks.get(key) or self._main_branch(setup)))
+        self.head = head = Head(
+            forest, forest.point(marks.get(key) or self._just_summarised() or self._main_branch(setup))
+        )
         marks.put(key, head.entry)  # a later branch from before the summary must not hear of what followed it
         with head.writing():
             if (view := head.view).number:
                 thread = evict(view, view.setup.budget or 2 * view.tokens + _ROOM_FOR_STAND_INS, everything=True)
                 head.write(Eviction(max(0, view.tokens - thread.tokens)), replace(thread, tail=Tail()))
+            # Prompts that it kept are in the thread already, where a redaction may have reached them.
             shown = {item.message.text for item in head.view.shown}
             for message in kept:
-                if message.text not in shown:
+                if not view.number or (message.role == "system" and message.text not in shown):
                     head.append(message, strays=True, thinking=False)
         self._hash = self._after(kept)
+
+    def _just_summarised(self) -> Entry | None:
+        """The newest entry, if the client's request for its summary led there."""
+        forest = self.head.forest
+        newest = forest.tree.newest(self.head.entry.conversation)
+        prompts = [item.message for item in forest.point(newest).view.shown if item.message.from_user]
+        return newest if prompts and asks_for_a_summary(prompts[-1]) else None
 
     def _main_branch(self, setup: Setup) -> Entry:
         """The end of the newest. A session's side requests, such as for a title, are branches with no tools."""
