@@ -66,6 +66,7 @@ def pieces(view: View, results: dict[CallKey, int]) -> list[Piece]:
 def _round(round: Round, results: dict[CallKey, int], shift: int) -> list[Own]:
     """A message's number, plus `shift`, is its index."""
     found, endings = [], []
+    shown = {key for item in round if isinstance(item, Shown) for key, _ in item.calls}  # a fold's own call has left
     for item in round:
         if isinstance(item, Shown):
             found.append(_own(item, item.number + shift))
@@ -73,7 +74,8 @@ def _round(round: Round, results: dict[CallKey, int], shift: int) -> list[Own]:
             endings.append(item.text)
         else:
             texts = [item.text, *[wording.SEE_NOTE] * len(item.calls)]
-            found += [Own(results[key] + shift, text) for key, text in zip(item.calls, texts, strict=False)]
+            keys = [key for key in item.calls if key in shown]
+            found += [Own(results[key] + shift, text) for key, text in zip(keys, texts, strict=False)]
     if endings:
         found[-1] = replace(found[-1], ending="\n".join(endings))
     return found
