@@ -1,17 +1,18 @@
 """OpenAI Agents: a session, the input filter that keeps its budget, and the model's three tools."""
 
 import asyncio
-from contextvars import ContextVar
-from dataclasses import dataclass
+import weakref
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import dropwhile, takewhile
 from typing import Any, cast
 
-from timeslip.core.entries import Said
+from timeslip.core.entries import Entry, Said
 from timeslip.core.message import Json, Reply, ToolSpec, Usage
-from timeslip.errors import InvalidInput, needs_extra
-from timeslip.formats import accept
-from timeslip.formats.wire import plain_json
-from timeslip.integrations.adapter import Adapter, Step, StoreOption, output_spec
+from timeslip.errors import ContextOverflow, InvalidInput, needs_extra
+from timeslip.formats.responses.messages import describe, write_tool
+from timeslip.integrations.adapter import Adapter, Step, StoreOption, output_spec, was_cut_off
+from timeslip.integrations.openai_items import is_encrypted, original, recorded, to_send
 from timeslip.turn.specs import specs
 
 with needs_extra("timeslip.integrations.openai_agents", "openai-agents"):
@@ -29,53 +30,57 @@ with needs_extra("timeslip.integrations.openai_agents", "openai-agents"):
     )
     from agents.memory import SessionSettings
     from agents.run import CallModelData, ModelInputData
+
+    # Nothing public tells a filter which run it is called for, or whether that run is another's tool.
+    from agents.run_internal.guardrails import _input_guardrail_tool_gate as _current_run
     from agents.tool_context import ToolContext
 
 __all__ = ["TimeslipSession", "memory_tools"]
 
-# This run's latest input, and then its calls to our tools. Runs may overlap, as when an agent is another's tool.
-_asked: ContextVar[tuple[object, object, list[Json]]] = ContextVar("timeslip_asked")
 _Wrapper = RunContextWrapper[Any] | None
 
 
 @dataclass
+class _Request:
+    """What the input filter was given, kept for our tools and until the session is given the reply."""
+
+    history: list[Json]
+    name: str | None
+    system: str | None
+    offered: list[ToolSpec | Json]
+    model: str
+    cap: int | None  # on the reply's tokens
+    adapter: Adapter
+    calls: list[Json] = field(default_factory=list)  # to our tools, in the reply
+
+    def begin(self) -> Step:
+        return self.adapter.begin(self.history, self.name, system=self.system, offered=self.offered, model=self.model)
+
+
+@dataclass
 class _Run:
-    """A run's request, from the input filter that makes it until the session is given its reply.
+    """One call to `Runner.run`, as its filter, its tools and its session see it. It is forgotten with the run."""
 
-    The SDK tells neither of the other, and shows usage only to a session all of whose methods take `wrapper`.
-    """
-
-    session: "TimeslipSession"
-    wrapper: RunContextWrapper[Any]
+    has_a_parent: bool = False
+    wrapper: _Wrapper = None  # shown only to the run's own session, and only if all of its methods take `wrapper`
+    may_be_encrypted: bool = False  # it has read the session, and has yet to add to it
+    request: _Request | None = None
     step: Step | None = None
     counted: int = 0  # the requests in the run's usage before this one
-    cap: int | None = None  # on the reply's tokens
+    answering: asyncio.Lock = field(default_factory=asyncio.Lock)  # a reply's calls are answered in their order
 
-    def begin(self, step: Step, cap: int | None) -> None:
-        if self.step is None:  # or else this is an agent run as a tool, whose replies the session is never given
-            self.step, self.cap = step, cap
-            self.counted = len(self.wrapper.usage.request_usage_entries)
+    @property
+    def is_a_tool(self) -> bool:
+        """An agent that is run as a tool inherits its parent's filter, but not its session."""
+        return self.wrapper is None and self.has_a_parent
 
-    def finish(self, added: list[Json]) -> None:
-        """Record the reply in what the session is given: a prompt, or a reply and then the results of its calls."""
-        messages = (accept(item, "responses") for item in added)
-        rest = list(dropwhile(lambda message: message.role in ("user", "system"), messages))
-        if self.step is None or not rest:
-            return
-        step, self.step = self.step, None
-        if reply := [message.raw for message in takewhile(lambda message: message.role == "assistant", rest)]:
-            usage = self._usage()
-            # The SDK drops the provider's reason for stopping, so the only sign is a reply that used its whole cap.
-            step.finish(Reply(reply, usage, truncated=usage is not None and usage.output_tokens == self.cap))
-
-    def _usage(self) -> Usage | None:
+    def usage(self) -> Usage | None:
+        if self.wrapper is None:
+            return None
         for request in self.wrapper.usage.request_usage_entries[self.counted :]:
             if request.input_tokens:  # an attempt that failed has none
                 return Usage(request.input_tokens, request.output_tokens, request.input_tokens_details.cached_tokens)
         return None
-
-
-_run: ContextVar[_Run | None] = ContextVar("timeslip_run", default=None)
 
 
 class TimeslipSession:
@@ -97,6 +102,8 @@ class TimeslipSession:
         self._name = self._adapter.mirror.storable(session_id)
         # A head in one revision of the store, and the items that lead to it.
         self._known: tuple[object, list[Json]] = (None, [])
+        self._budget, self._prefix = budget, prefix
+        self._runs: dict[int, _Run] = {}  # by the id of the SDK's own record of each, for as long as that lives
 
     def run_config(self, **options: Any) -> RunConfig:
         """A `RunConfig` with these options, and `input_filter` as its `call_model_input_filter`."""
@@ -104,82 +111,166 @@ class TimeslipSession:
 
     async def input_filter(self, data: CallModelData[Any]) -> ModelInputData:
         """The part of the model's input that fits. Raises `BudgetTooSmall`."""
-        agent, given = data.agent, data.model_data
-        items = plain_json(given.input, "the input")
-        _asked.set((self, agent, list(items)))
+        agent, given, run = data.agent, data.model_data, self._run()
         offered = await _offered(agent, data.context)
+        name: str | None = self._name
+        if run.is_a_tool:
+            name = None
+            if not any(isinstance(tool, ToolSpec) and tool.name == f"{self._prefix}recall" for tool in offered):
+                return given  # it could not recall what a cut took
+        history = [recorded(item) for item in given.input]
         model = str(getattr(agent.model, "model", agent.model) or "")
-        step = await asyncio.to_thread(
-            self._adapter.begin, items, self._name, system=given.instructions, offered=offered, model=model
-        )
-        if (run := _run.get()) and run.session is self:
-            run.begin(step, agent.model_settings.max_tokens)
-        history = list(zip(items, given.input, strict=True))
-        context = step.messages(history, lambda raw: cast(TResponseInputItem, raw), _ended)
-        return ModelInputData(context, given.instructions)
+        adapter = await asyncio.to_thread(self._adapter_for, run, history)
+        cap = agent.model_settings.max_tokens
+        run.request = _Request(history, name, given.instructions, offered, model, cap, adapter)
+        run.step = await asyncio.to_thread(run.request.begin)
+        if run.wrapper:
+            run.counted = len(run.wrapper.usage.request_usage_entries)
+        return ModelInputData(to_send(run.step.pieces(), given.input, history), given.instructions)
 
     async def get_items(self, limit: int | None = None, *, wrapper: _Wrapper = None) -> list[TResponseInputItem]:
         """The whole history, or its last `limit` items."""
-        if wrapper:  # a run begins by reading its session
-            _run.set(_Run(self, wrapper))
+        run = self._run(wrapper)
+        if run.request is None:
+            run.may_be_encrypted = True
         items = await asyncio.to_thread(self._items)
         if limit is not None:
             items = items[max(0, len(items) - limit) :]
-        return cast(list[TResponseInputItem], plain_json(items, "items"))
+        return [original(raw) for raw in items]
 
     async def add_items(self, items: list[TResponseInputItem], *, wrapper: _Wrapper = None) -> None:
-        run = _run.get()
-        if wrapper is None:
-            run = None
-        elif run is None or run.wrapper is not wrapper:  # it was resumed, and did not read its session
-            _run.set(run := _Run(self, wrapper))
-        await asyncio.to_thread(self._splice, slice(None), plain_json(items, "the items"), run)
+        """Raises `ContextOverflow`, with the items stored, if they answer only part of what the model was sent."""
+        await asyncio.to_thread(self._add, [recorded(item) for item in items], self._run(wrapper))
 
     async def pop_item(self, *, wrapper: _Wrapper = None) -> TResponseInputItem | None:
         """Rewind by one item: the table and the archive go back too. The old branch stays in the store."""
-        if before := await asyncio.to_thread(self._splice, slice(-1), []):
-            return cast(TResponseInputItem, before[-1])
+        if before := await asyncio.to_thread(self._keep, slice(-1)):
+            return cast(TResponseInputItem, original(before[-1]))
         return None
 
     async def clear_session(self, *, wrapper: _Wrapper = None) -> None:
         """Rewind to the beginning. The old branch stays in the store."""
-        await asyncio.to_thread(self._splice, slice(0), [])
+        await asyncio.to_thread(self._keep, slice(0))
+
+    def _run(self, wrapper: _Wrapper = None) -> _Run:
+        current = _current_run.get()
+        if current is None:
+            return _Run()
+        if id(current) not in self._runs:
+            self._runs[id(current)] = _Run(has_a_parent=current.parent is not None)
+            weakref.finalize(current, self._runs.pop, id(current))
+        run = self._runs[id(current)]
+        run.wrapper = wrapper or run.wrapper
+        return run
+
+    @cached_property
+    def _in_memory(self) -> Adapter:
+        return Adapter("openai-agents", self._budget, ":memory:", self._prefix, "responses", "exact")
+
+    def _adapter_for(self, run: _Run, history: list[Json]) -> Adapter:
+        """A filter is given plain text even if the session is wrapped in encryption, and then must not store it.
+
+        A streamed run makes its first request before it adds anything, so that one may leave it in doubt.
+        """
+        latest = self._items()[-1:]
+        if any(map(is_encrypted, latest)):
+            return self._in_memory
+        if run.is_a_tool and any(other.may_be_encrypted for other in list(self._runs.values())):
+            return self._in_memory
+        if run.may_be_encrypted and not any(raw in history for raw in latest):
+            return self._in_memory
+        return self._adapter
 
     def _items(self) -> list[Json]:
         head = self._forest.tree.named(self._name)
         if head is None:
             return []
         if (key := (head.id, self._forest.refresh())) != self._known[0]:
-            setup = self._forest.point(head).view.setup
-            said = [entry.body for entry in self._forest.tree.walk(head) if isinstance(entry.body, Said)]
-            if any(one.message.format != "responses" for one in said):
-                raise InvalidInput(f"the timeline {self._name!r} is another program's: choose another session id")
-            self._known = key, [*setup.opening, *(one.message.raw for one in said)]
+            self._known = key, self._history(head)
         return self._known[1]
 
-    def _splice(self, kept: slice, added: list[Json], run: _Run | None = None) -> list[Json]:
-        """Make the history some of what it is, and more. Returns what it was."""
+    def _history(self, head: Entry) -> list[Json]:
+        said = [entry.body for entry in self._forest.tree.walk(head) if isinstance(entry.body, Said)]
+        if any(one.message.format != "responses" for one in said):
+            raise InvalidInput(f"the timeline {self._name!r} is another program's: choose another session id")
+        return [*self._forest.point(head).view.setup.opening, *(one.message.raw for one in said)]
+
+    def _put(self, items: list[Json]) -> None:
+        head = self._adapter.follow(items, self._name).head.entry
+        self._forest.put_name(self._name, head)
+        self._known = (head.id, self._forest.revision), items
+
+    def _keep(self, kept: slice) -> list[Json]:
+        """Make the history some of what it is. Returns what it was."""
         with self._forest.transaction(f"name {self._name}"):
-            before = self._items()
-            if run:
-                run.finish(added)
-            if (items := before[kept] + added) != before:
-                head = self._adapter.follow(items, self._name).head.entry
-                self._forest.put_name(self._name, head)
-                self._known = (head.id, self._forest.revision), items
+            if before := self._items():
+                self._put(before[kept])
         return before
 
-    async def _answer(self, context: ToolContext[Any]) -> str:
+    def _add(self, added: list[Json], run: _Run) -> None:
+        if not added:
+            return
+        run.may_be_encrypted = False
+        overflow = None
+        with self._forest.transaction(f"name {self._name}"):
+            before = self._items()
+            try:
+                if run.wrapper and not any(map(is_encrypted, added)):
+                    self._finish(run, added)
+            except ContextOverflow as error:
+                overflow = error
+            self._put(before + added)
+        if overflow:
+            raise overflow
+
+    def _finish(self, run: _Run, added: list[Json]) -> None:
+        """Record the reply in what the session is given: a prompt, or a reply and then the results of its calls."""
+        request, step = run.request, run.step
+        if request is None or step is None:
+            return
+        if request.adapter is not self._adapter:  # it was in doubt, but the session is given plain text
+            request.adapter = self._adapter
+            run.step = step = request.begin()
+        rest = list(dropwhile(lambda message: message.role in ("user", "system"), map(describe, added)))
+        if not rest:
+            return
+        run.step = None
+        reply = list(takewhile(lambda message: message.role == "assistant", rest))
+        if not reply:
+            return
+        usage = run.usage()
+        # The SDK drops a Chat Completions model's reason for stopping. Its only sign is a reply that used its cap.
+        used_its_cap = usage is not None and usage.output_tokens == request.cap
+        items = [message.raw for message in reply]
+        step.finish(Reply(items, usage, truncated=used_its_cap or any(map(was_cut_off, items))))
+        answered = {result.call_id for message in rest for result in message.results}
+        for call in (call for message in reply for call in message.calls):
+            if self._adapter.is_ours(call.name) and call.id not in answered:
+                self._adapter.mirror.marks.put(self._mark_of_waiting(call.id), step.turn.run.head.entry)
+
+    def _mark_of_waiting(self, call_id: str) -> bytes:
+        """Under this is filed the reply whose call awaits approval, on the timeline that the model was sent."""
+        return self._adapter.mirror.keyed(["waiting", self._name, call_id])
+
+    def _answer(self, context: ToolContext[Any]) -> str:
         """The session is given a reply only after its tools have run, so the calls are all that we know of it."""
         if not self._adapter.is_ours(context.tool_name):
             raise InvalidInput(f"the session has no tool {context.tool_name}: give it and memory_tools the same prefix")
-        call = {"type": "function_call", "call_id": context.tool_call_id, "name": context.tool_name}
-        session, agent, items = _asked.get((None, None, []))
-        if session is not self or agent is not context.agent:  # the run was resumed, perhaps with its reply stored
-            stored = await asyncio.to_thread(self._items)
-            items = [item for item in stored if not call.items() <= item.items()]
-        items.append(call | {"arguments": context.tool_arguments})
-        return (await asyncio.to_thread(self._adapter.answer, list(items), self._name, context.tool_call_id)).text
+        run, id = self._run(), context.tool_call_id
+        call = {"type": "function_call", "call_id": id, "name": context.tool_name, "arguments": context.tool_arguments}
+        if request := run.request:
+            request.calls.append(call)
+            return request.adapter.answer(request.history + request.calls, request.name, id).text
+        if not run.is_a_tool and (history := self._sent_before_the_pause(call)):
+            return self._adapter.answer(history, self._name, id).text
+        # No request of this resumed run is on record. Its own input is all that it is known to have been shown.
+        return self._in_memory.answer([*map(recorded, context.turn_input), call], None, id).text
+
+    def _sent_before_the_pause(self, call: Json) -> list[Json]:
+        reply = self._adapter.mirror.marks.get(self._mark_of_waiting(call["call_id"]))
+        if reply is None or not any(call.items() <= raw.items() for raw in self._items()):
+            return []
+        return self._history(reply)
 
 
 def memory_tools(*, prefix: str = "") -> list[FunctionTool]:
@@ -189,15 +280,10 @@ def memory_tools(*, prefix: str = "") -> list[FunctionTool]:
         session = getattr(context.run_config and context.run_config.call_model_input_filter, "__self__", None)
         if not isinstance(session, TimeslipSession):
             raise InvalidInput("timeslip's tools need Runner.run(..., run_config=session.run_config())")
-        return await session._answer(context)
+        async with session._run().answering:
+            return await asyncio.to_thread(session._answer, context)
 
     return [FunctionTool(s.name, s.description, s.parameters, invoke, strict_json_schema=False) for s in specs(prefix)]
-
-
-def _ended(result: Any, words: str) -> Any:
-    if isinstance(result["output"], str):
-        return result | {"output": f"{result['output']}\n{words}"}
-    return result | {"output": [*result["output"], {"type": "input_text", "text": words}]}
 
 
 async def _offered(agent: Agent[Any], context: Any) -> list[ToolSpec | Json]:
@@ -216,6 +302,9 @@ async def _offered(agent: Agent[Any], context: Any) -> list[ToolSpec | Json]:
 
 
 def _spec(tool: Tool) -> ToolSpec | Json:
-    if isinstance(tool, FunctionTool):
-        return ToolSpec(tool.name, tool.description, tool.params_json_schema)
-    return {"type": tool.name}  # a hosted tool, whose options may hold credentials
+    if not isinstance(tool, FunctionTool):
+        return {"type": tool.name}  # a hosted tool, whose options may hold credentials
+    spec = ToolSpec(tool.name, tool.description, tool.params_json_schema)
+    if tool.defer_loading:
+        return write_tool(spec) | {"defer_loading": True}
+    return spec
