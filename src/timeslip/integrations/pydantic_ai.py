@@ -2,27 +2,42 @@
 
 import asyncio
 import copy
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import groupby
-from typing import Any, cast
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from timeslip.core.message import Json, Reply, ToolSpec, Usage
-from timeslip.errors import needs_extra
-from timeslip.formats.wire import readable
-from timeslip.integrations import chat
-from timeslip.integrations.adapter import Adapter, Step, StoreOption, jsonable, output_spec, was_cut_off
+from timeslip.errors import ModelError, needs_extra
+from timeslip.integrations.adapter import Adapter, Step, StoreOption, output_spec, was_cut_off
+from timeslip.turn.tools import failure
 
 with needs_extra("timeslip.integrations.pydantic_ai", "pydantic-ai"):
-    from pydantic_ai import FunctionToolset, RetryModelRequest, RunContext, Tool
+    from pydantic_ai import AgentRunResult, FunctionToolset, RetryModelRequest, RunContext, Tool
     from pydantic_ai import messages as m
-    from pydantic_ai.capabilities import AbstractCapability
+    from pydantic_ai.capabilities import (
+        AbstractCapability,
+        AgentNode,
+        CapabilityOrdering,
+        CombinedCapability,
+        WrapRunHandler,
+    )
     from pydantic_ai.models import ModelRequestContext
+
+    from timeslip.integrations.pydantic_ai_messages import outgoing, recorded, reply
 
 __all__ = ["TimeslipCapability"]
 
-# A response, or some parts of a request with the request that they are in, if it is not of our making.
-_Piece = m.ModelResponse | tuple[m.ModelRequest | None, list[m.ModelRequestPart]]
+
+@dataclass
+class _Request:
+    """A request whose reply is not yet recorded."""
+
+    step: Step
+    history: list[Json]  # as the other capabilities left it
+    run_messages: list[m.ModelMessage]  # the run's own list, which the reply will join
+    earlier_reply: m.ModelResponse | None
+    overflowed: bool = False  # and so `step` now gives a shorter request, for the next attempt
 
 
 class TimeslipCapability(AbstractCapability[Any]):
@@ -34,59 +49,115 @@ class TimeslipCapability(AbstractCapability[Any]):
 
     def __init__(self, *, budget: int | str | None = 32_000, store: StoreOption = None, prefix: str = "") -> None:
         self._adapter = Adapter("pydantic-ai", budget, store, prefix)
-        self._step: Step | None = None
+        self._recall = f"{prefix}recall"
+        self._ordering: CapabilityOrdering | None = None
+        self._request: _Request | None = None
+        self._answered: list[Json] = []  # this run's latest request, and then its reply
         self.store = self._adapter.store
 
+    async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
+        """A copy with a state of its own, which sees each request after the other capabilities have changed it."""
+        own = copy.copy(self)
+        own._request, own._answered = None, []
+        own._ordering = CapabilityOrdering(position="innermost")  # any earlier, and the agent would not take our tools
+        return CombinedCapability([own])  # a wrapper, such as prefix_tools(), heeds the ordering only of a group
+
+    def get_ordering(self) -> CapabilityOrdering | None:
+        return self._ordering
+
     def get_toolset(self) -> FunctionToolset[Any]:
-        def answer(context: RunContext[Any], /, **_: Any) -> str:
-            history = [raw for raw, _ in _recorded(context.messages)]
-            return self._adapter.answer(history, self._name(context), context.tool_call_id or "").text
+        def tool(spec: ToolSpec) -> Tool[Any]:
+            answer = partial(self._answer, spec.name)
+            return Tool.from_schema(answer, spec.name, spec.description, spec.parameters, takes_ctx=True)
 
-        specs = self._adapter.specs
-        return FunctionToolset([Tool.from_schema(answer, s.name, s.description, s.parameters, True) for s in specs])
-
-    async def for_run(self, ctx: RunContext[Any]) -> "TimeslipCapability":
-        return copy.copy(self)  # with a step of its own
+        return FunctionToolset([tool(spec) for spec in self._adapter.specs])
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        history = list(_recorded(request_context.messages))
-        if self._step is None:  # or else it was refused, and is to be tried again
-            self._step = await asyncio.to_thread(self._begin, ctx, request_context, [raw for raw, _ in history])
-        return _fitted(request_context, self._step, history)
-
-    async def after_model_request(
-        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: m.ModelResponse
-    ) -> m.ModelResponse:
-        step, self._step = self._step, None
-        if step:
-            cut_off = response.finish_reason == "length" or was_cut_off(response.provider_details or {})
-            await asyncio.to_thread(step.finish, Reply([_reply(response)], _usage(response), cut_off))
-        return response
+        history = recorded(request_context.messages)
+        step = await asyncio.to_thread(self._step, ctx, request_context, [one.raw for one in history])
+        messages = outgoing(request_context.messages, history, step.pieces())
+        settings: Any = request_context.model_settings or {}
+        if step.turn.lost_thinking and _has_a_thinking_budget(request_context):
+            settings = settings | {"anthropic_thinking": {"type": "disabled"}}
+        return replace(request_context, messages=messages, model_settings=settings or None)
 
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> m.ModelResponse:
-        step, self._step = self._step, None
-        if step is not None and await asyncio.to_thread(step.failed, error):
-            self._step = step
+        request, self._request = self._request, None
+        if request is None:
+            raise error
+        if await asyncio.to_thread(request.step.failed, error):
+            self._request = replace(request, overflowed=True)
             raise RetryModelRequest from error
         raise error
 
-    def _begin(self, context: RunContext[Any], request: ModelRequestContext, history: list[Json]) -> Step:
+    async def before_node_run(self, ctx: RunContext[Any], *, node: "AgentNode[Any]") -> "AgentNode[Any]":
+        await asyncio.to_thread(self._record_reply)
+        return node
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
+        try:
+            return await handler()
+        finally:
+            await asyncio.to_thread(self._close_request)
+
+    def _step(self, context: RunContext[Any], request: ModelRequestContext, history: list[Json]) -> Step:
+        last = self._request
+        if last and last.overflowed and (last.history, last.step.turn.model) == (history, request.model.model_name):
+            last.overflowed = False
+            return last.step
+        self._close_request()
         parameters = request.model_request_parameters
-        definitions = [*parameters.function_tools, *parameters.output_tools]
-        offered = [ToolSpec(d.name, d.description or "", d.parameters_json_schema) for d in definitions]
-        if parameters.output_object and parameters.output_mode in ("native", "auto"):
-            offered.append(output_spec(parameters.output_object.json_schema))
-        return self._adapter.begin(
+        step = self._adapter.begin(
             history,
             self._name(context),
             system="\n\n".join(part.content for part in parameters.instruction_parts or ()),
-            offered=offered,
+            offered=_offered(request),
             model=request.model.model_name,
         )
+        self._request = _Request(step, history, context.messages, _last_reply(context.messages))
+        return step
+
+    def _record_reply(self) -> None:
+        """It is read from the run's history, since until it is there any capability may mask or reject it."""
+        if (request := self._request) is None:
+            return
+        response = _last_reply(request.run_messages)
+        if response is None or response is request.earlier_reply:
+            return
+        if response.state == "interrupted":  # a stream that was stopped, perhaps before anything could mask it
+            return
+        self._request = None
+        raw = reply(response)
+        cut_off = response.finish_reason == "length" or was_cut_off(response.provider_details or {})
+        request.step.finish(Reply([raw], _usage(response), cut_off))
+        self._answered = [*request.history, raw]
+
+    def _close_request(self) -> None:
+        self._record_reply()
+        request, self._request = self._request, None
+        if request:
+            request.step.failed(ModelError("no reply was kept"))
+
+    def _answer(self, tool: str, context: RunContext[Any], /, **arguments: Any) -> str:
+        name = self._name(context)
+        history = [one.raw for one in recorded(context.messages)]
+        while history and history[-1]["role"] != "assistant":
+            history.pop()
+        sent = self._answered or self._stored(name)  # a run that resumes after an approval has sent nothing yet
+        if sent[-1:] == history[-1:]:
+            history = sent
+        elif tool == self._recall:  # the run's own history may hold what other capabilities keep from the model
+            return failure("the request that this call answers is not on record: call it again").text
+        return self._adapter.answer(history, name, context.tool_call_id or "", arguments).text
+
+    def _stored(self, name: str | None) -> list[Json]:
+        if name and (entry := self._adapter.mirror.forest.tree.named(name)):
+            return list(self.store.at(entry.id).history())
+        return []
 
     def _name(self, context: RunContext[Any]) -> str | None:
         if not context.conversation_id:
@@ -94,21 +165,27 @@ class TimeslipCapability(AbstractCapability[Any]):
         return self._adapter.mirror.storable(context.conversation_id)
 
 
+def _last_reply(messages: Sequence[m.ModelMessage]) -> m.ModelResponse | None:
+    return next((message for message in reversed(messages) if isinstance(message, m.ModelResponse)), None)
+
+
+def _offered(request: ModelRequestContext) -> list[ToolSpec]:
+    """The definitions that the model reads. It does not read a deferred tool's until that is found."""
+    parameters = request.model_request_parameters
+    offered = []
+    for tool in [*parameters.function_tools, *parameters.output_tools]:
+        if not tool.defer_loading or tool.name in parameters.revealed_tool_names:
+            offered.append(ToolSpec(tool.name, tool.description or "", tool.parameters_json_schema))
+    if parameters.output_object and parameters.output_mode in ("native", "auto"):
+        offered.append(output_spec(parameters.output_object.json_schema))
+    return offered
+
+
 def _usage(response: m.ModelResponse) -> Usage | None:
     counts = response.usage
     if not counts.input_tokens:
         return None
     return Usage(counts.input_tokens, counts.output_tokens, counts.cache_read_tokens, counts.cache_write_tokens)
-
-
-def _fitted(request: ModelRequestContext, step: Step, history: list[tuple[Json, _Piece]]) -> ModelRequestContext:
-    names = {id: name for raw, _ in history for id, name, _ in chat.calls_of(raw)}
-    pieces = step.messages(history, lambda raw: _built(raw, names), _ended)
-    messages = _joined(_unhoisted(pieces, step), request.messages[-1])
-    settings: Any = request.model_settings or {}
-    if step.turn.lost_thinking and _has_a_thinking_budget(request):
-        settings = settings | {"anthropic_thinking": {"type": "disabled"}}
-    return replace(request, messages=messages, model_settings=settings or None)
 
 
 def _has_a_thinking_budget(request: ModelRequestContext) -> bool:
@@ -120,133 +197,3 @@ def _has_a_thinking_budget(request: ModelRequestContext) -> bool:
     if request.model.system != "anthropic" or profile.get("anthropic_supports_adaptive_thinking"):
         return False
     return bool(settings.get("thinking") or request.model_request_parameters.thinking)
-
-
-def _recorded(messages: Sequence[m.ModelMessage]) -> Iterator[tuple[Json, _Piece]]:
-    for message in messages:
-        if isinstance(message, m.ModelResponse):
-            yield _reply(message), message
-            continue
-        # Results go first, as they do on the wire: anything between them and their calls would end the round.
-        for part in sorted(message.parts, key=lambda part: not isinstance(part, m.BaseToolReturnPart)):
-            yield _said(part), (message, [part])
-
-
-def _said(part: m.ModelRequestPart) -> Json:
-    match part:
-        case m.UserPromptPart(str(text)):
-            return {"role": "user", "content": text}
-        case m.UserPromptPart(items):
-            return {"role": "user", "content": chat.content(_parts(items))}
-        case m.BaseToolReturnPart():
-            returned = chat.content(_parts([part.model_response_str(), *part.files]))
-            return {"role": "tool", "tool_call_id": part.tool_call_id, "content": returned}
-        case m.RetryFeedbackPart():
-            return {"role": "user", "content": part.model_response()}
-        case m.SystemPromptPart(text):
-            return {"role": "system", "content": text}
-    details = {key: value for key, value in jsonable(part).items() if key != "timestamp"}
-    return {"role": "system", "content": readable(details)}
-
-
-def _parts(items: Sequence[Any]) -> list[Json]:
-    return [_content(item) for item in items if not isinstance(item, m.CachePoint)]
-
-
-def _content(item: Any) -> Json:
-    match item:
-        case str():
-            return chat.text(item)
-        case m.TextContent():
-            return chat.text(item.content)
-        case m.BinaryContent(is_image=True):
-            return chat.media("image", item.data_uri)
-        case m.BinaryContent():
-            return chat.media("file", item.data_uri)
-        case m.ImageUrl():
-            return chat.media("image", item.url)
-        case m.FileUrl():
-            return chat.media("file", item.url)
-    return chat.opaque(item)
-
-
-def _reply(response: m.ModelResponse) -> Json:
-    parts, thinking, calls = [], [], []
-    for part in response.parts:
-        match part:
-            case m.TextPart(text):
-                parts.append(chat.text(text))
-            case m.ThinkingPart(text):
-                signed_by_claude = bool(part.signature) and "claude" in (response.model_name or "")
-                bound = signed_by_claude or part.provider_name == "anthropic"
-                thinking.append(chat.reasoning(text, part.signature, bound=bound))
-            case m.ToolCallPart():
-                calls.append(chat.call(part.tool_call_id, part.tool_name, part.args))
-            case _:
-                parts.append(chat.opaque(part))
-    return chat.reply(parts, thinking, calls)
-
-
-def _ended(piece: _Piece, words: str) -> _Piece:
-    request, [result] = cast(tuple[m.ModelRequest, list[m.ToolReturnPart]], piece)
-    if result.tool_kind:  # the framework reads this one itself, as it does a tool search's, so it must keep its shape
-        return piece
-    text = f"{result.model_response_str(wrap_if_error=False)}\n{words}"
-    if result.files:
-        return request, [replace(result, content=[text, *result.files])]
-    return request, [replace(result, content=text)]
-
-
-def _unhoisted(pieces: list[_Piece], step: Step) -> list[_Piece]:
-    """pydantic-ai takes the system parts that open a history for its standing prompt, so there ours is a user line."""
-    for at, piece in enumerate(pieces):
-        match piece:
-            case (None, [m.SystemPromptPart(text)]) if step.is_our_line(text):
-                return [*pieces[:at], (None, [m.UserPromptPart(text)]), *pieces[at + 1 :]]
-            case (_, [m.SystemPromptPart()]):
-                continue
-        break
-    return pieces
-
-
-def _built(raw: Json, names: dict[str, str]) -> _Piece:
-    text = chat.text_of(raw)
-    match raw["role"]:
-        case "assistant":
-            calls = [m.ToolCallPart(name, arguments, id) for id, name, arguments in chat.calls_of(raw)]
-            return m.ModelResponse([m.TextPart(text), *calls] if text else calls)
-        case "tool":
-            return None, [m.ToolReturnPart(names.get(raw["tool_call_id"], "tool"), text, raw["tool_call_id"])]
-        case "system":
-            return None, [m.SystemPromptPart(text)]
-    return None, [m.UserPromptPart(text if isinstance(raw["content"], str) else [*map(_item, chat.parts_of(raw))])]
-
-
-def _item(part: Json) -> m.UserContent:
-    if part["type"] == "text":
-        return cast(str, part["text"])
-    url = part["image_url"]["url"] if part["type"] == "image_url" else part["file"]["file_data"]
-    if url.startswith("data:"):
-        return m.BinaryContent.from_data_uri(url)
-    return m.ImageUrl(url) if part["type"] == "image_url" else m.DocumentUrl(url)
-
-
-def _joined(pieces: list[_Piece], latest: m.ModelMessage) -> list[m.ModelMessage]:
-    """A request that is still whole is the original. The last one carries the instructions."""
-    messages: list[m.ModelMessage] = []
-    for _, run in groupby(pieces, key=lambda piece: id(piece[0] if isinstance(piece, tuple) else piece)):
-        group = list(run)
-        if isinstance(group[0], m.ModelResponse):
-            messages.append(group[0])
-            continue
-        original = group[0][0]
-        parts = [part for piece in group if isinstance(piece, tuple) for part in piece[1]]
-        if original and set(map(id, parts)) == set(map(id, original.parts)):
-            messages.append(original)
-        else:
-            messages.append(replace(original or m.ModelRequest([]), parts=parts))
-    if not messages:  # a run with instructions and no prompt
-        return [latest]
-    if isinstance(last := messages[-1], m.ModelRequest) and isinstance(latest, m.ModelRequest) and last is not latest:
-        messages[-1] = replace(latest, parts=last.parts)
-    return messages
