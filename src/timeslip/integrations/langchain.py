@@ -1,21 +1,24 @@
 """LangChain and LangGraph: `create_agent(model, tools, middleware=[TimeslipMiddleware(budget=32_000)])`."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any, NotRequired, TypedDict
 
 from timeslip.core.message import Json, Reply, ToolSpec, Usage
-from timeslip.errors import InvalidInput, needs_extra
+from timeslip.errors import ContextOverflow, InvalidInput, needs_extra
 from timeslip.formats import accept
-from timeslip.integrations import chat
+from timeslip.integrations import receipt
 from timeslip.integrations.adapter import Adapter, Step, StoreOption, output_spec, was_cut_off
+from timeslip.integrations.langchain_messages import outgoing, recorded, recorded_history
 from timeslip.turn.tools import failure
 
 with needs_extra("timeslip.integrations.langchain", "langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+    from langchain.agents.middleware.types import AgentState, ExtendedModelResponse, PrivateStateAttr
     from langchain.agents.structured_output import ToolStrategy
-    from langchain_core.messages import AIMessage, AnyMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
+    from langchain_core.messages import AIMessage, ToolMessage
     from langchain_core.tools import BaseTool, StructuredTool, ToolException
     from langchain_core.utils.function_calling import convert_to_openai_function
     from langgraph.config import get_config
@@ -26,6 +29,19 @@ __all__ = ["TimeslipMiddleware"]
 _Request = ModelRequest[Any]
 _Response = ModelResponse[Any]
 _ToolResult = ToolMessage | Command[Any]
+_AGENTS_NODE = re.compile(r"tools|model|.*\.(before|after)_(model|agent)")
+_HISTORY_UNKNOWN = "it was not run, since the request that it answers is not on record: call it again"
+
+
+class _Sent(TypedDict):
+    """The latest request of a run."""
+
+    receipt: receipt.Receipt
+    after: str | None  # the id of the state's last message, which the reply will follow
+
+
+class _State(AgentState[Any]):
+    timeslip_sent: NotRequired[Annotated[_Sent, PrivateStateAttr]]
 
 
 class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -33,14 +49,21 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
 
     The agent's state keeps every message. A thread's id, if there is one, names its conversation. `store` is a `Store`
     or a path, else `TIMESLIP_STORE`, else one in-memory store for the process. `prefix` goes before our tools' names.
+
+    Other middleware may mask or block a reply once it has passed us. So it is recorded from the state, at whichever
+    comes first: a tool call, the next request or the run's end.
     """
+
+    state_schema = _State
 
     def __init__(self, *, budget: int | str | None = 32_000, store: StoreOption = None, prefix: str = "") -> None:
         self._adapter = Adapter("langchain", budget, store, prefix)
         self.store = self._adapter.store
         self.tools = [_tool(spec) for spec in self._adapter.specs]
 
-    def wrap_model_call(self, request: _Request, handler: Callable[[_Request], _Response]) -> _Response:
+    def wrap_model_call(
+        self, request: _Request, handler: Callable[[_Request], _Response]
+    ) -> ExtendedModelResponse[Any]:
         step = self._begin(request)
         while True:
             try:
@@ -49,11 +72,12 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
                 if not step.failed(error):
                     raise
             else:
-                return _finished(step, response)
+                if answered := _answered(step, request, response):
+                    return answered
 
     async def awrap_model_call(
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
-    ) -> _Response:
+    ) -> ExtendedModelResponse[Any]:
         step = await asyncio.to_thread(self._begin, request)
         while True:
             try:
@@ -62,30 +86,43 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
                 if not await asyncio.to_thread(step.failed, error):
                     raise
             else:
-                return await asyncio.to_thread(_finished, step, response)
+                if answered := await asyncio.to_thread(_answered, step, request, response):
+                    return answered
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolResult]
     ) -> _ToolResult:
+        self._record_reply(request.state)
         return _recordable(handler(self._bound(request)))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_ToolResult]]
     ) -> _ToolResult:
+        await asyncio.to_thread(self._record_reply, request.state)
         return _recordable(await handler(self._bound(request)))
 
+    def after_agent(self, state: Any, runtime: Any) -> None:
+        self._record_reply(state)
+
+    async def aafter_agent(self, state: Any, runtime: Any) -> None:
+        await asyncio.to_thread(self._record_reply, state)
+
+    def _record_reply(self, state: Any) -> None:
+        if reply := _reply_in(state):
+            receipt.settle(self._adapter.mirror, state["timeslip_sent"]["receipt"], reply)
+
     def _begin(self, request: _Request) -> Step:
+        self._record_reply(request.state)
         return self._adapter.begin(
-            list(map(_recorded, request.messages)),
+            recorded_history(request.messages),
             self._name(),
             system=request.system_prompt,
-            offered=[*map(_spec, request.tools), *_outputs(request)],
+            offered=[*map(_spec, filter(_is_loaded, request.tools)), *_outputs(request)],
             model=str(getattr(request.model, "model_name", None) or getattr(request.model, "model", "")),
         )
 
     def _fitted(self, request: _Request, step: Step) -> _Request:
-        history = [(_recorded(message), message) for message in request.messages]
-        request = request.override(messages=step.messages(history, _built, _ended))
+        request = request.override(messages=[outgoing(piece, request.messages) for piece in step.pieces()])
         if step.turn.lost_thinking and (getattr(request.model, "thinking", None) or {}).get("type") == "enabled":
             request = request.override(model=request.model.model_copy(update={"thinking": {"type": "disabled"}}))
         if request.response_format is not None:  # LangChain may then make every tool strict
@@ -94,16 +131,20 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
         return request
 
     def _bound(self, request: ToolCallRequest) -> ToolCallRequest:
-        """Give one of our tools the history that it is called in. Other middleware still sees the call."""
+        """Give one of our tools the history as the model was sent it. Other middleware still sees the call."""
         if request.tool is None or not self._adapter.is_ours(request.tool.name):
             return request
-        id, name, messages = request.tool_call["id"] or "", self._name(), request.state["messages"]
+        id, state = request.tool_call["id"] or "", request.state
 
         def answer(**arguments: Any) -> str:
-            history = list(map(_recorded, messages))
-            if not any((id, arguments) == (other, asked) for raw in history for other, _, asked in chat.calls_of(raw)):
-                raise ToolException(failure("it was edited, so it was not run: call it again as it should be").text)
-            outcome = self._adapter.answer(history, name, id)
+            reply = _reply_in(state)
+            if reply is None:
+                raise ToolException(failure(_HISTORY_UNKNOWN).text)
+            sent = state["timeslip_sent"]["receipt"]
+            history = receipt.history(self._adapter.mirror, sent)
+            if history is None:  # the state's own messages may hold what other middleware keeps from the model
+                raise ToolException(failure(_HISTORY_UNKNOWN).text)
+            outcome = self._adapter.answer([*history, reply], sent["name"], id, arguments)
             if outcome.error:
                 raise ToolException(outcome.text)
             return outcome.text
@@ -111,8 +152,11 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
         return replace(request, tool=request.tool.model_copy(update={"func": answer}))
 
     def _name(self) -> str | None:
-        thread = get_config().get("configurable", {}).get("thread_id")
-        if thread is None:
+        """A sub-agent inherits its parent's thread, and so has no name. An agent that is a graph's node has one."""
+        config = get_config().get("configurable", {})
+        thread = config.get("thread_id")
+        *enclosing, _ = config.get("checkpoint_ns", "").split("|")
+        if thread is None or any(_AGENTS_NODE.fullmatch(task.partition(":")[0]) for task in enclosing):
             return None
         return self._adapter.mirror.storable(str(thread))
 
@@ -133,6 +177,13 @@ def _fit_for_strict(spec: ToolSpec) -> ToolSpec:
     return replace(spec, parameters=spec.parameters | {"properties": fields})
 
 
+def _is_loaded(tool: BaseTool | Json) -> bool:
+    """A deferred tool costs nothing until it is found. The provider's count of the request then includes it."""
+    if isinstance(tool, BaseTool):
+        return not (tool.extras or {}).get("defer_loading")
+    return not tool.get("defer_loading")
+
+
 def _spec(tool: BaseTool | Json) -> ToolSpec | Json:
     if not isinstance(tool, BaseTool):  # one of the provider's own
         return tool
@@ -147,76 +198,56 @@ def _outputs(request: _Request) -> list[ToolSpec]:
     return [output_spec(spec.json_schema) for spec in ToolStrategy(getattr(strategy, "schema", strategy)).schema_specs]
 
 
-def _finished(step: Step, response: _Response) -> _Response:
-    if reply := next((message for message in response.result if isinstance(message, AIMessage)), None):
-        usage = None
-        if counts := reply.usage_metadata:
-            cache = counts.get("input_token_details") or {}
-            read, written = cache.get("cache_read") or 0, cache.get("cache_creation") or 0
-            usage = Usage(counts["input_tokens"], counts["output_tokens"], read, written)
-        step.finish(Reply([_recorded(reply)], usage, was_cut_off(reply.response_metadata)))
-    return response
+def _answered(step: Step, request: _Request, response: _Response) -> ExtendedModelResponse[Any] | None:
+    """None if the server read only part of the request, and the step now has a shorter one."""
+    message = next((message for message in response.result if isinstance(message, AIMessage)), None)
+    if message is None:
+        return ExtendedModelResponse(response)
+    reply = Reply([recorded(message)], _usage(message), was_cut_off(message.response_metadata))
+    try:
+        step.turn.read(reply)
+    except ContextOverflow as error:
+        if step.turn.refused(error):
+            return None
+        step.turn.run.close("error", str(error))
+        raise
+    sent = _Sent(receipt=receipt.issue(step, reply), after=None)
+    if earlier := request.state["messages"]:
+        sent["after"] = earlier[-1].id
+    return ExtendedModelResponse(response, Command(update={"timeslip_sent": sent}))
+
+
+def _usage(reply: AIMessage) -> Usage | None:
+    if not (counts := reply.usage_metadata):
+        return None
+    cache = counts.get("input_token_details") or {}
+    read, written = cache.get("cache_read") or 0, cache.get("cache_creation") or 0
+    return Usage(counts["input_tokens"], counts["output_tokens"], read, written)
+
+
+def _reply_in(state: Any) -> Json | None:
+    """The reply to the latest request. It is known by its place, since a masked copy may have another id."""
+    if not (sent := state.get("timeslip_sent")):
+        return None
+    reply = None
+    for message in reversed(state["messages"]):
+        if message.id == sent["after"]:
+            break
+        if isinstance(message, AIMessage):
+            reply = message
+    else:
+        if sent["after"] is not None:  # the history has been rewritten since
+            return None
+    if reply is None:
+        return None
+    return recorded(reply)
 
 
 def _recordable(result: _ToolResult) -> _ToolResult:
     """A result past our limits would stay in the thread's state, and fail every later request."""
     if isinstance(result, ToolMessage):
         try:
-            accept(_recorded(result), "chat")
+            accept(recorded(result), "chat")
         except InvalidInput as error:
             return result.model_copy(update={"content": failure(error).text, "status": "error"})
     return result
-
-
-def _recorded(message: AnyMessage) -> Json:
-    parts, thinking = [], []
-    blocks: list[Any] = message.content_blocks
-    for block in blocks:
-        match block:
-            case {"type": "text", "text": words}:
-                parts.append(chat.text(words))
-            case {"type": "reasoning"}:
-                extras = block.get("extras") or {}
-                sealed = extras.get("signature") or extras.get("encrypted_content")
-                thinking.append(chat.reasoning(block.get("reasoning", ""), sealed, bound="signature" in extras))
-            case {"type": "non_standard", "value": {"type": "redacted_thinking", "data": sealed}}:
-                thinking.append(chat.reasoning("", sealed, bound=True))
-            case {"type": "image" | "file" | "audio" | "video" as kind, "base64": data}:
-                parts.append(chat.media(kind, f"data:{block.get('mime_type')};base64,{data}"))
-            case {"type": "image" | "file" | "audio" | "video" as kind}:
-                parts.append(chat.media(kind, block.get("url") or block.get("file_id") or ""))
-            case {"type": "tool_call" | "invalid_tool_call"}:
-                pass
-            case _:
-                parts.append(chat.opaque(block))
-    match message:
-        case AIMessage():
-            asked: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
-            return chat.reply(parts, thinking, [chat.call(c["id"], c["name"], c["args"]) for c in asked])
-        case ToolMessage():
-            return {"role": "tool", "tool_call_id": message.tool_call_id, "content": chat.content(parts)}
-        case SystemMessage():
-            return {"role": "system", "content": chat.content(parts)}
-        case ChatMessage(role="system" | "assistant" as role):
-            return {"role": role, "content": chat.content(parts)}
-    return {"role": "user", "content": chat.content(parts)}
-
-
-def _ended(result: AnyMessage, words: str) -> AnyMessage:
-    if isinstance(result.content, str):
-        return result.model_copy(update={"content": f"{result.content}\n{words}"})
-    return result.model_copy(update={"content": [*result.content, chat.text(words)]})
-
-
-def _built(raw: Json) -> AnyMessage:
-    match raw["role"]:
-        case "assistant":
-            calls = [{"id": id, "name": name, "args": arguments} for id, name, arguments in chat.calls_of(raw)]
-            return AIMessage(chat.text_of(raw), tool_calls=calls)
-        case "tool":
-            return ToolMessage(chat.text_of(raw), tool_call_id=raw["tool_call_id"])
-        case "system":
-            return SystemMessage(chat.text_of(raw))
-    if isinstance(raw["content"], str):
-        return HumanMessage(raw["content"])
-    return HumanMessage([*chat.parts_of(raw)])

@@ -1,0 +1,163 @@
+"""LangChain's messages: how each is recorded, and the copy that goes out when a cut has changed one."""
+
+from typing import Any
+
+from timeslip.core import spellings
+from timeslip.core.message import Json, Opaque
+from timeslip.errors import needs_extra
+from timeslip.formats.wire import arguments_object, without
+from timeslip.integrations import chat
+from timeslip.integrations.context import Ours, Own, Piece
+
+with needs_extra("timeslip.integrations.langchain", "langchain"):
+    from langchain_core.messages import AIMessage, AnyMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
+
+_THINKING_BLOCKS = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
+_THINKING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
+
+
+def recorded_history(messages: list[AnyMessage]) -> list[Json]:
+    history, has_begun = list(map(recorded, messages)), False
+    for raw in history:
+        if raw["role"] != "system":
+            has_begun = True
+        elif has_begun:  # the instructions have changed
+            raw[spellings.PURPOSE] = "standing"
+    return history
+
+
+def recorded(message: AnyMessage) -> Json:
+    raw = _as_chat(message)
+    source = message.additional_kwargs.get("lc_source")  # which LangChain sets on what the user did not type
+    if source == "summarization" or any(map(_changes_tools, message.content_blocks)):
+        raw[spellings.PURPOSE] = "standing"
+    elif source and raw["role"] == "user":
+        raw[spellings.PURPOSE] = "injected"
+    return raw
+
+
+def _changes_tools(block: Any) -> bool:
+    match block:
+        case {"type": "non_standard", "value": {"type": str(kind)}} | {"type": "server_tool_call", "name": str(kind)}:
+            return spellings.changes_tools(Opaque(kind, ""))
+    return False
+
+
+def _as_chat(message: AnyMessage) -> Json:
+    parts, thinking = [], []
+    blocks: list[Any] = message.content_blocks
+    for block in blocks:
+        match block:
+            case {"type": "text", "text": words}:
+                parts.append(chat.text(words))
+            case {"type": "reasoning"}:
+                extras = block.get("extras") or {}
+                sealed = extras.get("signature") or extras.get("encrypted_content")
+                thinking.append(chat.reasoning(block.get("reasoning", ""), sealed, bound="signature" in extras))
+            case {"type": "non_standard", "value": {"type": "redacted_thinking", "data": sealed}}:
+                thinking.append(chat.reasoning("", sealed, bound=True))
+            case {"type": "image" | "file" | "audio" | "video" as kind, "base64": data}:
+                parts.append(chat.media(kind, f"data:{block.get('mime_type')};base64,{data}"))
+            case {"type": "image" | "file" | "audio" | "video" as kind}:
+                parts.append(chat.media(kind, block.get("url") or block.get("file_id") or ""))
+            case {"type": "tool_call" | "invalid_tool_call"}:
+                pass
+            case _:
+                parts.append(chat.opaque(block))
+    match message:
+        case AIMessage():
+            asked: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
+            return chat.reply(parts, thinking, [chat.call(c["id"], c["name"], c["args"]) for c in asked])
+        case ToolMessage():
+            return {"role": "tool", "tool_call_id": message.tool_call_id, "content": chat.content(parts)}
+        case SystemMessage() | ChatMessage(role="developer"):
+            return {"role": "system", "content": chat.content(parts)}
+        case ChatMessage(role="system" | "assistant" as role):
+            return {"role": role, "content": chat.content(parts)}
+    return {"role": "user", "content": chat.content(parts)}
+
+
+def outgoing(piece: Piece, history: list[AnyMessage]) -> AnyMessage:
+    match piece:
+        case Ours("assistant", text):
+            return AIMessage(text)
+        case Ours("system", text):
+            return SystemMessage(text)
+        case Ours(_, text):
+            return HumanMessage(text)
+    return _changed(history[piece.index], piece)
+
+
+def _changed(message: AnyMessage, piece: Own) -> AnyMessage:
+    if isinstance(message, AIMessage) and not piece.thinking:
+        message = _without_thinking(message)
+    if isinstance(message, AIMessage) and piece.calls:
+        message = _with_calls(message, piece.calls)
+    if piece.text is not None:
+        message = _with_text(message, piece.text)
+    if piece.ending:
+        message = _ended(message, piece.ending)
+    return message
+
+
+def _without_thinking(reply: AIMessage) -> AIMessage:
+    fields = without(reply.additional_kwargs, *_THINKING_FIELDS)
+    if not any(map(_is_thinking, reply.content)):
+        return reply.model_copy(update={"additional_kwargs": fields})
+    blocks: list[Any] = []
+    for block in reply.content:
+        if isinstance(block, dict) and block.get("type") in ("text", "function_call"):
+            blocks.append(without(block, "id"))  # OpenAI refuses an item's id without the reasoning that led to it
+        elif isinstance(block, dict) and block.get("type") == "tool_call":
+            blocks.append(block | {"extras": without(block.get("extras") or {}, "item_id")})
+        elif not _is_thinking(block):
+            blocks.append(block)
+    return reply.model_copy(update={"additional_kwargs": fields, "content": blocks})
+
+
+def _with_calls(reply: AIMessage, changes: dict[int, str | None]) -> AIMessage:
+    """A provider's own copy of a changed call is left out, and LangChain then writes it from `tool_calls`."""
+    asked: list[Any] = [*reply.tool_calls, *reply.invalid_tool_calls]
+    valid, invalid = [], []
+    for place, call in enumerate(asked):
+        if place in changes:
+            if (arguments := changes[place]) is not None:
+                valid.append(without(call, "error") | {"type": "tool_call", "args": arguments_object(arguments)})
+        elif place < len(reply.tool_calls):
+            valid.append(call)
+        else:
+            invalid.append(call)
+    content = reply.content
+    if isinstance(content, list):
+        changed = [asked[place] for place in changes]
+        content = [block for block in content if not _is_one_of(block, changed)]
+    fields = without(reply.additional_kwargs, "tool_calls", "function_call")
+    return reply.model_copy(
+        update={"content": content, "tool_calls": valid, "invalid_tool_calls": invalid, "additional_kwargs": fields}
+    )
+
+
+def _with_text(message: AnyMessage, text: str) -> AnyMessage:
+    if isinstance(message.content, str) or not isinstance(message, AIMessage):
+        return message.model_copy(update={"content": text})
+    blocks = list(filter(_is_thinking, message.content))
+    if text:
+        blocks.append(chat.text(text))
+    blocks += [block for block in message.content if _is_one_of(block, message.tool_calls)]
+    return message.model_copy(update={"content": blocks})
+
+
+def _ended(result: AnyMessage, words: str) -> AnyMessage:
+    if isinstance(result.content, str):
+        return result.model_copy(update={"content": f"{result.content}\n{words}"})
+    return result.model_copy(update={"content": [*result.content, chat.text(words)]})
+
+
+def _is_thinking(block: Any) -> bool:
+    if isinstance(block, dict) and block.get("type") == "non_standard":
+        block = block.get("value")
+    return isinstance(block, dict) and block.get("type") in _THINKING_BLOCKS
+
+
+def _is_one_of(block: Any, calls: list[Any]) -> bool:
+    return isinstance(block, dict) and any(call["id"] == block.get("call_id", block.get("id", "")) for call in calls)
