@@ -31,7 +31,7 @@ class Scripted(BaseChatModel):
     def bind_tools(self, tools, **_):
         return self
 
-    def _generate(self, messages, **_):
+    def _generate(self, messages, *_, **__):
         self.seen.append(messages)
         reply = AIMessage("ok")
         if self.steps:
@@ -218,3 +218,9 @@ def test_with_nothing_to_cut_the_model_is_sent_what_it_would_be_without_timeslip
         return [[message.model_dump(exclude={"id"}) for message in request] for request in model.seen]
 
     assert requests(TimeslipMiddleware(budget=200_000, store=":memory:")) == requests()
+
+
+async def test_a_reply_that_a_later_listed_hook_masks_at_the_runs_end_is_stored_masked(memory):
+    middleware = [memory, lc.after_agent(lambda state, _: {"messages": [masked(state["messages"][-1])]}, name="Mask")]
+    await create_agent(Scripted(steps=[AIMessage(EMAIL)]), middleware=middleware).ainvoke({"messages": "Hi."}, THREAD)
+    assert texts(memory.store, "t") == ["Hi.", "[email]"]

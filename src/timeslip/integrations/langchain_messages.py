@@ -89,7 +89,7 @@ def outgoing(piece: Piece, history: list[AnyMessage]) -> AnyMessage:
 
 
 def _changed(message: AnyMessage, piece: Own) -> AnyMessage:
-    if isinstance(message, AIMessage) and not piece.thinking:
+    if isinstance(message, AIMessage) and not _keeps_thinking(message, piece):
         message = _without_thinking(message)
     if isinstance(message, AIMessage) and piece.calls:
         message = _with_calls(message, piece.calls)
@@ -98,6 +98,14 @@ def _changed(message: AnyMessage, piece: Own) -> AnyMessage:
     if piece.ending:
         message = _ended(message, piece.ending)
     return message
+
+
+def _keeps_thinking(reply: AIMessage, piece: Own) -> bool:
+    """OpenAI's reasoning, which has an id, is valid only before the very items that it led to."""
+    if piece.text is None and not piece.calls:
+        return piece.thinking
+    is_tied = any(isinstance(block, dict) and _is_thinking(block) and "id" in block for block in reply.content)
+    return piece.thinking and not is_tied
 
 
 def _without_thinking(reply: AIMessage) -> AIMessage:
