@@ -31,6 +31,7 @@ class LangChain:
             model = ChatOpenAI(model=model, base_url=f"{url}/v1", api_key="k", use_responses_api=protocol != "chat")
         middleware = [TimeslipMiddleware(budget=budget, store=store), *options.pop("middleware", [])]
         options = {"checkpointer": InMemorySaver(), "system_prompt": "Be brief."} | options
+        self.model = model
         self.agent = create_agent(model, list(tools), middleware=middleware, **options)
         self.thread = self.config = {"configurable": {"thread_id": name}}
         self.sync = sync

@@ -1,8 +1,11 @@
 """The LangChain middleware beside other middleware, sub-agents and checkpoints."""
 
+import json
 import random
+import re
 
 import pytest
+from frameworks import LangChain
 from langchain.agents import create_agent
 from langchain.agents import middleware as lc
 from langchain_core.language_models import BaseChatModel
@@ -13,6 +16,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState, StateGraph
 from langgraph.types import Command
 from samples import prose
+from standin import Say, StandIn
 
 import timeslip
 from timeslip.integrations.langchain import TimeslipMiddleware
@@ -218,6 +222,25 @@ def test_with_nothing_to_cut_the_model_is_sent_what_it_would_be_without_timeslip
         return [[message.model_dump(exclude={"id"}) for message in request] for request in model.seen]
 
     assert requests(TimeslipMiddleware(budget=200_000, store=":memory:")) == requests()
+
+
+@pytest.mark.parametrize("protocol", ["chat", "responses", "anthropic"])
+def test_with_nothing_to_cut_only_our_tools_are_added_on_the_wire(protocol):
+    def bodies(*middleware):
+        chance = random.Random(protocol)
+        steps, history = [], []
+        with StandIn(lambda _: steps.pop(0) if steps else "ok") as provider:
+            model = LangChain(protocol, provider.url, ":memory:", None).model
+            agent = create_agent(model, [read], system_prompt="Be brief.", middleware=middleware)
+            for _ in range(3):
+                calls = [("read", {"path": str(n)}) for n in range(chance.randint(1, 2))]
+                steps.append(Say(chance.choice(["", "So."]), calls, thinking="Hm."))
+                history = agent.invoke({"messages": [*history, prose(chance.randint(5, 50))]})["messages"]
+        sent = [request.body | {"tools": request.body["tools"][-1:]} for request in provider.requests]
+        sealed = '"(signature|encrypted_content)": "[^"]+"'  # over the tools too, and the stand-in has checked them
+        return re.sub(f"{sealed}|[0-9a-f]{{20}}", "ID", json.dumps(sent, indent=1))
+
+    assert bodies(TimeslipMiddleware(store=":memory:")) == bodies()
 
 
 async def test_a_reply_that_a_later_listed_hook_masks_at_the_runs_end_is_stored_masked(memory):

@@ -4,27 +4,22 @@ The framework keeps its whole history, and runs our tools like any others. So th
 and follows it through forks, edits and approvals without being told of them.
 """
 
-import json
 import os
 import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import pydantic_core
 
-from timeslip.core import wording
 from timeslip.core.entries import CallKey, Setup
-from timeslip.core.items import Inserted, Shown, rounds
-from timeslip.core.message import Format, Json, Media, Message, Reply, Text, ToolSpec, text_of
+from timeslip.core.items import Inserted
+from timeslip.core.message import Format, Json, Reply, ToolSpec
 from timeslip.core.tokens import parse_budget
-from timeslip.core.view import View
 from timeslip.errors import ContextOverflow, ModelError
 from timeslip.formats import protocol
 from timeslip.formats.contract import OVERFLOW
 from timeslip.formats.fingerprint import Likeness
-from timeslip.formats.wire import for_sending
 from timeslip.integrations import context
 from timeslip.integrations.context import Piece
 from timeslip.timeline.store import Store, forest_of, given_or_default
@@ -33,7 +28,6 @@ from timeslip.turn.cycle import Turn
 from timeslip.turn.mirror import Client, ClientRun, Mirror
 from timeslip.turn.tools import Outcome
 
-T = TypeVar("T")
 StoreOption = Store | str | os.PathLike[str] | None
 # Why a reply stopped short, as each provider spells it. A stream's pieces may be joined, as in "lengthlength".
 _CUT_OFF = re.compile("length|max_(output_)?tokens|token_limit|context_window|pause_turn|incomplete", re.IGNORECASE)
@@ -127,45 +121,6 @@ class Step:
                 results |= {key: entry.number for entry, said in head.round(item.round) for key in said.answers if key}
         return context.pieces(view, results)
 
-    def messages(
-        self, history: Sequence[tuple[Json, T]], build: Callable[[Json], T], ended: Callable[[T, str], T]
-    ) -> list[T]:
-        """The context, as the framework's own objects wherever a message is whole.
-
-        `ended` copies a tool's result, with our words at its end. `build` makes every other message.
-        """
-        opening = len(self.turn.view.setup.opening)
-        originals = defaultdict(list)
-        for raw, original in history[opening:]:
-            originals[_key(raw)].append(original)
-        results = _whole_results(self.turn.view)
-        chosen: list[tuple[Json, T | None]] = []
-        carried: list[Json | None] = []  # media that go inside the framework's own results
-        for raw in reversed(self.turn.rendering.messages):  # of messages that are alike, the newest are in view
-            key = _key(raw)
-            if results[key] and originals[_key(results[key][-1][0].raw)]:
-                message, words = results[key].pop()
-                own = originals[_key(message.raw)].pop()
-                if words:
-                    own = ended(own, words)
-                chosen.append((raw, own))
-                carried += (part.raw for part in message.results[0].parts if isinstance(part, Media))
-            elif originals[key]:
-                chosen.append((raw, originals[key].pop()))
-            else:
-                chosen.append((raw, None))
-        sent = [original for _, original in history[:opening]]
-        for raw, found in reversed(chosen):
-            if found is not None:
-                sent.append(found)
-            elif not _holds_only(raw, carried):  # the chat format moves results' media to a message of their own
-                sent.append(build(raw))
-        return sent
-
-    def is_our_line(self, text: str) -> bool:
-        inserted = (item.text for item in self.turn.view.items if isinstance(item, Inserted))
-        return text == wording.NOTHING_NEW or text in inserted
-
     def finish(self, reply: Reply) -> None:
         """Raises `ContextOverflow` if the server read only part of the request. The next one will then be shorter."""
         try:
@@ -177,7 +132,7 @@ class Step:
         self._run.finish(self.turn, answer)
 
     def failed(self, error: Exception) -> bool:
-        """True if the provider found the request too long, and `messages` now gives a shorter one."""
+        """True if the provider found the request too long, and `pieces` now gives a shorter one."""
         ours = ModelError(type(error).__name__)  # its words may quote a key
         if OVERFLOW.search(str(error)):
             ours = ContextOverflow(str(ours))
@@ -190,32 +145,6 @@ class Step:
 def was_cut_off(details: Json) -> bool:
     """Whether a reply stopped short, by the provider's own fields, which frameworks pass on as they come."""
     return any(_CUT_OFF.search(str(details.get(field))) for field in _STOP_FIELDS)
-
-
-def _whole_results(view: View) -> defaultdict[str, list[tuple[Message, str]]]:
-    """Each result that is whole in view and any words of ours at its end, by the forms that it may be rendered in."""
-    write = protocol(view.setup.format).messages.write
-    found = defaultdict(list)
-    for round in rounds(view.items):
-        words = tuple(Text(item.text) for item in round if isinstance(item, Inserted) and item.kind != "note")
-        for item in round:
-            if not (isinstance(item, Shown) and item.message.results and item.parts == item.message.parts):
-                continue
-            result = item.message.results[0]
-            found[_key(write("tool", [result], None)[0])].append((item.message, ""))
-            if words:
-                ended = replace(result, parts=result.parts + words, edited=True)
-                found[_key(write("tool", [ended], None)[0])].append((item.message, text_of(words)))
-    return found
-
-
-def _holds_only(raw: Json, media: list[Json | None]) -> bool:
-    content = raw.get("content")
-    return raw.get("role") == "user" and isinstance(content, list) and all(part in media for part in content)
-
-
-def _key(raw: Json) -> str:
-    return json.dumps(for_sending(raw), sort_keys=True)
 
 
 def output_spec(schema: Json) -> ToolSpec:

@@ -6,7 +6,6 @@ import re
 from typing import Any
 
 from timeslip.core.message import Json
-from timeslip.formats.wire import arguments_object
 from timeslip.integrations.adapter import jsonable
 
 _TEXT_FILE = re.compile(r"data:(text/|application/[\w.+-]*(json|xml|yaml|toml)\b)[^,]*;base64,")
@@ -52,20 +51,3 @@ def call(id: str | None, name: str | None, arguments: Any) -> Json:
 def reply(parts: list[Json], thinking: list[Json], calls: list[Json]) -> Json:
     more = {"reasoning_details": thinking, "tool_calls": calls}
     return {"role": "assistant", "content": content(parts)} | {key: value for key, value in more.items() if value}
-
-
-def parts_of(message: Json) -> list[Json]:
-    """The text and media of a message that we made or changed."""
-    found = message.get("content") or []
-    if isinstance(found, str):
-        return [text(found)]
-    return [part for part in found if part["type"] != "other"]
-
-
-def text_of(message: Json) -> str:
-    return "\n".join(part["text"] for part in parts_of(message) if part["type"] == "text")
-
-
-def calls_of(message: Json) -> list[tuple[str, str, Json]]:
-    calls = message.get("tool_calls") or []
-    return [(c["id"], c["function"]["name"], arguments_object(c["function"]["arguments"])) for c in calls]

@@ -124,7 +124,7 @@ def _reply(pieces: list[tuple[Own, Json]]) -> list[Json]:
             is_whole = False
     if is_whole or any(map(_is_loose_reasoning, sent)):
         return sent
-    return messages._without_reasoning(sent)
+    return messages.drop_reasoning(sent)
 
 
 def _is_loose_reasoning(item: Json) -> bool:

@@ -33,7 +33,7 @@ def issue(step: Step, reply: Reply) -> Receipt:
     """Leave a step open, and store nothing of its reply. The conversation's name moves to what was sent."""
     run = step.turn.run
     assert isinstance(run, ClientRun)
-    name, forest = run._client.name, run.head.forest
+    name, forest = run.client.name, run.head.forest
     if name:
         with forest.transaction():
             forest.put_name(name, run.head.entry)
@@ -45,8 +45,8 @@ def issue(step: Step, reply: Reply) -> Receipt:
         entry=run.head.entry.id,
         number=run.head.entry.number,
         name=name,
-        hash=run._hash.hex(),
-        first_request=run._first_request,
+        hash=run.hash.hex(),
+        first_request=run.first_request,
         seconds=step.turn.trace().seconds,
         usage=usage,
         truncated=reply.truncated,

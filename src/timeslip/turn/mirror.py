@@ -194,17 +194,17 @@ class ClientRun(RunLog):
     ) -> None:
         super().__init__(head, mirror.door)
         self._mirror = mirror
-        self._client = client
-        self._hash = hash  # of the client's history so far
-        self._first_request = first_request  # of a chat with no name, and so perhaps the same as another's
+        self.client = client
+        self.hash = hash  # of the client's history so far
+        self.first_request = first_request  # of a chat with no name, and so perhaps the same as another's
         self._recognised = recognised  # if not, its history may open with examples that other chats have too
         self._asked = head.entry  # where that history ends
 
     def take(self, message: Message, *, trusted: bool = False) -> None:
         """Append one of the client's messages. With `trusted` its reasoning stays, whoever it was written for."""
-        head, before = self.head, self._hash
-        self._hash = self._after([message])
-        thinking = trusted or self._client.trusted or not _signed(message)
+        head, before = self.head, self.hash
+        self.hash = self._after([message])
+        thinking = trusted or self.client.trusted or not _signed(message)
         accepted = tools.was_accepted(head, message, self._has_run)
         said = head.append(message, strays=True, thinking=thinking, accepted=accepted).body
         if isinstance(said, Said) and any(said.answers):
@@ -212,11 +212,11 @@ class ClientRun(RunLog):
                 tools.take_effect(head, said)
             except InvalidInput as error:  # the client has since changed its setup, and must not be left stuck
                 warnings.warn(f"a fold or a table update was not applied: {error}", TimeslipWarning, stacklevel=1)
-        if self._recognised and self._hash != before:
-            self._mirror.marks.put(self._hash, head.entry)
+        if self._recognised and self.hash != before:
+            self._mirror.marks.put(self.hash, head.entry)
 
     def _has_run(self, call: tools.Ran) -> bool:
-        return self._mirror.marks.get(self._mirror.mark_of(self._client, call)) is not None
+        return self._mirror.marks.get(self._mirror.mark_of(self.client, call)) is not None
 
     def carry_on(self, setup: Setup, seed: bytes, kept: list[Message], summary: str) -> None:
         """The client has compacted its history to `kept` and a summary. Go on from where that history had got to."""
@@ -234,7 +234,7 @@ class ClientRun(RunLog):
             for message in kept:
                 if not view.number or (message.role == "system" and message.text not in shown):
                     head.append(message, strays=True, thinking=False)
-        self._hash = self._after(kept)
+        self.hash = self._after(kept)
 
     def _just_summarised(self) -> Entry | None:
         """The newest entry, if the client's request for its summary led there."""
@@ -255,8 +255,8 @@ class ClientRun(RunLog):
     def ready(self) -> None:
         """A retry starts from here, past any new setup and reminder."""
         self._asked = self.head.entry
-        if not self._first_request:
-            self._mirror.marks.put(self._hash, self._asked)
+        if not self.first_request:
+            self._mirror.marks.put(self.hash, self._asked)
 
     def answer(self, turn: Turn, answer: Answer) -> None:
         """Record a reply whose calls to our tools the client will not see, and answer those."""
@@ -285,7 +285,7 @@ class ClientRun(RunLog):
             else:
                 turn.answered(answer)
             self.close(answer.stop)
-            if hash != self._hash:
+            if hash != self.hash:
                 self._mirror.marks.put(hash, self.head.entry)
 
     def close(self, stop: Stop, error: str | None = None) -> None:
@@ -293,22 +293,22 @@ class ClientRun(RunLog):
         with head.writing():
             super().close(stop, error)
             if head.entry.number == self._asked.number:  # a retry need not be a branch, and keeps any eviction
-                hash = self._mirror.retry_of(self._hash) if self._first_request else self._hash
+                hash = self._mirror.retry_of(self.hash) if self.first_request else self.hash
                 self._mirror.marks.put(hash, head.entry)
-            if self._client.name:
-                head.forest.put_name(self._client.name, head.entry)
+            if self.client.name:
+                head.forest.put_name(self.client.name, head.entry)
 
     def _after(self, messages: Sequence[Message]) -> bytes:
-        hash = self._hash
+        hash = self.hash
         for message in messages:
-            hash = roll(hash, message, self._client.likeness)
+            hash = roll(hash, message, self.client.likeness)
         return hash
 
     def _join_earlier(self, turn: Turn, answer: Answer, hash: bytes) -> Trace | None:
         """If a retry has had the same reply as before, move to where that one ended, and return the trace for there."""
         forest, asked = self.head.forest, self._asked
         had_hidden_rounds = self.head.entry.id != asked.id
-        if had_hidden_rounds or hash == self._hash or hash != self._after(answer.messages):
+        if had_hidden_rounds or hash == self.hash or hash != self._after(answer.messages):
             return None
         earlier = self._mirror.marks.get(hash)
         if earlier is None or earlier.number != asked.number + len(answer.messages):
@@ -326,6 +326,6 @@ class ClientRun(RunLog):
     def _can_merge_with(self, earlier: Entry) -> bool:
         """Whether that chat has got no further than this one, and this one has nothing of its own to lose."""
         tree = self.head.forest.tree
-        if not self._first_request or self.head.view.setup.workspace or tree.latest(self._asked, "run"):
+        if not self.first_request or self.head.view.setup.workspace or tree.latest(self._asked, "run"):
             return False
         return tree.newest(earlier.conversation).id == earlier.id

@@ -123,7 +123,7 @@ def write(role: Role, parts: Sequence[Part], original: Json | None) -> list[Json
     if role == "assistant":
         if is_intact(parts, original):
             return reply_items(parts)
-        return _without_reasoning(reply_items(parts))
+        return drop_reasoning(reply_items(parts))
     outputs = [_output(part) for part in parts if isinstance(part, Result)]
     content = [part for part in parts if isinstance(part, Text | Media | Opaque)]
     if role == "tool":
@@ -147,7 +147,7 @@ def is_intact(parts: Sequence[Part], original: Json | None) -> bool:
     return not any(map(has_foreign_id, reply_items(parts)))
 
 
-def _without_reasoning(items: list[Json]) -> list[Json]:
+def drop_reasoning(items: list[Json]) -> list[Json]:
     """An item with an id needs its reasoning. A hosted call needs its id, so only its words can stay."""
     kept: list[Json] = []
     for item in items:
@@ -239,9 +239,7 @@ def _write_part(part: Text | Media | Opaque) -> Json:
     return {"type": "input_file", "file_url": part.url}
 
 
-def finish(
-    messages: list[Json], without_reasoning: Callable[[list[Json]], list[Json]] = _without_reasoning
-) -> list[Json]:
+def finish(messages: list[Json], without_reasoning: Callable[[list[Json]], list[Json]] = drop_reasoning) -> list[Json]:
     """Make each call and its output the same kind of tool again, where either was rewritten as a function's."""
     kinds: dict[tuple[str | None, bool], str] = {
         (pairing_id(item), _is_output(item)): item["type"] for item in messages if item.get("type")
