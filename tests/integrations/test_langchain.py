@@ -247,3 +247,16 @@ async def test_a_reply_that_a_later_listed_hook_masks_at_the_runs_end_is_stored_
     middleware = [memory, lc.after_agent(lambda state, _: {"messages": [masked(state["messages"][-1])]}, name="Mask")]
     await create_agent(Scripted(steps=[AIMessage(EMAIL)]), middleware=middleware).ainvoke({"messages": "Hi."}, THREAD)
     assert texts(memory.store, "t") == ["Hi.", "[email]"]
+
+
+def test_a_table_write_that_was_approved_on_one_fork_and_rejected_on_another_is_only_on_the_first(memory):
+    middleware = [lc.HumanInTheLoopMiddleware({"update_table": True}), memory]
+    model = Scripted(steps=[asks("update_table", rows={"limit": 9000})])
+    agent = create_agent(model, middleware=middleware, checkpointer=InMemorySaver())
+    agent.invoke({"messages": "Go."}, THREAD)
+    pause = agent.get_state(THREAD).config
+    agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), THREAD)
+    assert memory.store.timeline("t").table == {"limit": 9000}
+    agent.invoke(None, agent.update_state(pause, None))
+    agent.invoke(Command(resume={"decisions": [{"type": "reject"}]}), THREAD)
+    assert memory.store.timeline("t").table == {}

@@ -7,7 +7,7 @@ import uuid
 from types import SimpleNamespace
 
 import pytest
-from agents import Agent, RunConfig, Runner, RunState, SQLiteSession, ToolSearchTool, Usage, function_tool
+from agents import Agent, RunConfig, Runner, RunState, SQLiteSession, ToolSearchTool, Usage, function_tool, handoff
 from agents.extensions.memory.encrypt_session import EncryptedSession
 from agents.testing import ScriptedModel, assistant_message, function_call
 from frameworks import OpenAIAgents
@@ -241,3 +241,57 @@ async def test_a_reply_to_part_of_the_prompt_is_an_error_and_no_item_is_lost():
     with pytest.raises(timeslip.ContextOverflow):
         await run(Agent(name="a", model=ReadsLittle([says("Eh?")])), prose(9_000), session)
     assert [item["role"] for item in await session.get_items()] == ["user", "assistant"]
+
+
+async def test_a_call_that_was_approved_for_one_user_is_not_for_the_next():
+    steps = [calls("update_table", "call_0", rows={"verified": True}), says("Done.")]
+    agent = Agent(name="a", model=ScriptedModel(steps * 2), tools=tools_with_approval())
+    session = TimeslipSession("s", store=":memory:")
+    await approve(agent, await run(agent, "First user.", session), session)
+    assert session.store.timeline("s").table == {"verified": True}
+    await session.clear_session()
+    state = (await run(agent, "Second user.", session)).to_state()
+    state.reject(state.get_interruptions()[0])
+    await run(agent, state, session)
+    assert session.store.timeline("s").table == {}
+
+
+async def test_an_approved_recall_does_not_read_a_later_run_whose_call_has_the_same_id():
+    model = ScriptedModel([calls("recall", "call_0", message=1)] * 2 + [says("Done.")])
+    agent = Agent(name="a", model=model, tools=tools_with_approval())
+    session = TimeslipSession("s", store=":memory:")
+    paused = await run(agent, "Hello.", session)
+    await session.clear_session()
+    await run(agent, "My PIN is 4471.", session)
+    await approve(agent, paused, session)
+    assert ("Hello." in last_result(model), "4471" in last_result(model)) == (True, False)
+
+
+@pytest.mark.parametrize("call", [calls("fold", "c2", note="Dull."), calls("recall", "c2", query="serial")])
+async def test_an_approved_call_in_an_encrypted_session_says_what_it_could_not_read(call):
+    model = ScriptedModel([calls("look", "c1"), call, says("Done.")])
+    agent = Agent(name="a", model=model, tools=[look(), *tools_with_approval()])
+    inner = TimeslipSession("s", store=":memory:")
+    options = {"session": EncryptedSession("s", inner, encryption_key="k"), "run_config": inner.run_config()}
+    state = (await Runner.run(agent, "Look.", **options)).to_state()
+    state.approve(state.get_interruptions()[0])
+    await Runner.run(agent, state, **options)
+    assert "not on record" in last_result(model)
+
+
+async def test_recall_reads_what_the_users_own_filter_left():
+    def mask(data):
+        data.model_data.input = json.loads(json.dumps(data.model_data.input).replace("4471", "[pin]"))
+        return data.model_data
+
+    model = ScriptedModel([calls("recall", "c1", message=1), says("Done.")])
+    agent = Agent(name="a", model=model, tools=memory_tools())
+    await run(agent, "My PIN is 4471.", TimeslipSession("s", store=":memory:"), call_model_input_filter=mask)
+    assert "My PIN is [pin]." in last_result(model)
+
+
+@pytest.mark.parametrize("enabled", [False, lambda context, agent: False])
+async def test_disabled_handoffs_cost_nothing(enabled):
+    others = [handoff(Agent(name=f"b{n}", handoff_description=prose(200)), is_enabled=enabled) for n in range(40)]
+    agent = Agent(name="a", model=ScriptedModel([says("Done.")]), handoffs=others, tools=memory_tools())
+    assert (await run(agent, "Hi.", TimeslipSession("s", budget=4_000, store=":memory:"))).final_output == "Done."

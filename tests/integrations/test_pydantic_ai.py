@@ -320,3 +320,16 @@ async def test_with_nothing_to_cut_only_our_tools_are_added_on_the_wire(protocol
         return re.sub("[0-9a-f]{20}", "ID", json.dumps(sent, indent=1))
 
     assert await bodies([TimeslipCapability(store=":memory:")]) == await bodies([])
+
+
+async def test_a_sub_agent_that_is_given_its_parents_messages_does_not_take_its_name(memory):
+    child, names = Agent(Scripted().model, capabilities=[memory]), []
+    parent = Agent(Scripted(call("ask")).model, capabilities=[memory])
+
+    @parent.tool
+    async def ask(ctx):
+        await child.run("Child's task.", message_history=ctx.messages[:-1])
+        names.extend(message["content"] for message in memory.store.timeline("p").history())
+
+    await parent.run("Parent's task.", conversation_id="p")
+    assert names == ["Parent's task.", ""]

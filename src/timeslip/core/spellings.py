@@ -9,7 +9,8 @@ from typing import Literal
 
 from timeslip.core.message import Call, Json, Message, Opaque, Part, Result, Text, text_of
 
-# A field in which an adapter says what a framework's message is: "injected" (not the user's words), or "standing".
+# A field in which an adapter says what a framework's message is: "injected" (not the user's words), "standing",
+# or "failed" (a result that the framework marks as an error or a denial).
 PURPOSE = "x-timeslip"
 
 Verb = Literal["Changed", "Read", "Ran"]

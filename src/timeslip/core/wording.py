@@ -163,6 +163,7 @@ FOLD_STEPS = "Rounds of calls to fold. Default 1."
 FOLD_RESTORE = "Also put the workspace's files back as they were before those steps, to abandon a failed attempt."
 REPLY_CUT_OFF = "[timeslip: that reply reached the limit on output, so its end is missing. Nothing new from the user.]"
 CUT_OFF = " [cut off]"
+STEPS_NOT_ON_RECORD = "the steps between this run's input and the approval are not on record"
 EDITED = "it was edited, so it was not run: call it again as it should be"
 FOLDED = "Folded."
 RECALL_TOOL = (

@@ -33,6 +33,8 @@ def recorded(message: AnyMessage) -> Json:
         raw[spellings.PURPOSE] = "standing"
     elif source and raw["role"] == "user":
         raw[spellings.PURPOSE] = "injected"
+    elif isinstance(message, ToolMessage) and message.status == "error":
+        raw[spellings.PURPOSE] = "failed"
     return raw
 
 

@@ -1,12 +1,15 @@
 """OpenAI Agents: a session, the input filter that keeps its budget, and the model's three tools."""
 
 import asyncio
+import inspect
 import weakref
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import dropwhile, takewhile
+from types import MethodType
 from typing import Any, cast
 
+from timeslip.core import wording
 from timeslip.core.entries import Entry, Said
 from timeslip.core.message import Json, Reply, ToolSpec, Usage
 from timeslip.errors import ContextOverflow, InvalidInput, needs_extra
@@ -14,6 +17,7 @@ from timeslip.formats.responses.messages import describe, write_tool
 from timeslip.integrations.adapter import Adapter, Step, StoreOption, output_spec, was_cut_off
 from timeslip.integrations.openai_items import is_encrypted, original, recorded, to_send
 from timeslip.turn.specs import specs
+from timeslip.turn.tools import failure
 
 with needs_extra("timeslip.integrations.openai_agents", "openai-agents"):
     from agents import (
@@ -106,13 +110,20 @@ class TimeslipSession:
         self._runs: dict[int, _Run] = {}  # by the id of the SDK's own record of each, for as long as that lives
 
     def run_config(self, **options: Any) -> RunConfig:
-        """A `RunConfig` with these options, and `input_filter` as its `call_model_input_filter`."""
-        return RunConfig(call_model_input_filter=self.input_filter, **options)
+        """A `RunConfig` with these options, and `input_filter` after any `call_model_input_filter` of yours."""
+        own_filter = options.pop("call_model_input_filter", None)
+        if own_filter is None:
+            return RunConfig(call_model_input_filter=self.input_filter, **options)
+
+        async def both(session: TimeslipSession, data: CallModelData[Any]) -> ModelInputData:
+            return await session.input_filter(replace(data, model_data=await _awaited(own_filter(data))))
+
+        return RunConfig(call_model_input_filter=MethodType(both, self), **options)  # our tools find us by its self
 
     async def input_filter(self, data: CallModelData[Any]) -> ModelInputData:
         """The part of the model's input that fits. Raises `BudgetTooSmall`."""
         agent, given, run = data.agent, data.model_data, self._run()
-        offered = await _offered(agent, data.context)
+        offered = await _offered(agent, data.context, run.wrapper)
         name: str | None = self._name
         if run.is_a_tool:
             name = None
@@ -246,11 +257,17 @@ class TimeslipSession:
         answered = {result.call_id for message in rest for result in message.results}
         for call in (call for message in reply for call in message.calls):
             if self._adapter.is_ours(call.name) and call.id not in answered:
-                self._adapter.mirror.marks.put(self._mark_of_waiting(call.id), step.turn.run.head.entry)
+                self._adapter.mirror.marks.put(self._mark_of_waiting(call.id, run.wrapper), step.turn.run.head.entry)
 
-    def _mark_of_waiting(self, call_id: str) -> bytes:
-        """Under this is filed the reply whose call awaits approval, on the timeline that the model was sent."""
-        return self._adapter.mirror.keyed(["waiting", self._name, call_id])
+    def _mark_of_waiting(self, call_id: str, wrapper: _Wrapper) -> bytes:
+        """Under this is filed the reply whose call awaits approval, on the timeline that the model was sent.
+
+        Providers reuse ids, so the run's prompts tell it from a run of the session's next user.
+        """
+        assert wrapper is not None
+        messages = [describe(recorded(item)) for item in wrapper.turn_input]
+        prompts = [message.text for message in messages if message.role == "user"]
+        return self._adapter.mirror.keyed(["waiting", self._name, prompts, call_id])
 
     def _answer(self, context: ToolContext[Any]) -> str:
         """The session is given a reply only after its tools have run, so the calls are all that we know of it."""
@@ -261,13 +278,18 @@ class TimeslipSession:
         if request := run.request:
             request.calls.append(call)
             return request.adapter.answer(request.history + request.calls, request.name, id).text
-        if not run.is_a_tool and (history := self._sent_before_the_pause(call)):
+        if not run.is_a_tool and (history := self._sent_before_the_pause(call, context)):
             return self._adapter.answer(history, self._name, id).text
         # No request of this resumed run is on record. Its own input is all that it is known to have been shown.
-        return self._in_memory.answer([*map(recorded, context.turn_input), call], None, id).text
+        if context.tool_name == f"{self._prefix}fold":
+            return failure(wording.STEPS_NOT_ON_RECORD).text
+        found = self._in_memory.answer([*map(recorded, context.turn_input), call], None, id).text
+        if context.tool_name == f"{self._prefix}recall":
+            return f"{found}\n[Only the run's input was read: {wording.STEPS_NOT_ON_RECORD}.]"
+        return found
 
-    def _sent_before_the_pause(self, call: Json) -> list[Json]:
-        reply = self._adapter.mirror.marks.get(self._mark_of_waiting(call["call_id"]))
+    def _sent_before_the_pause(self, call: Json, wrapper: _Wrapper) -> list[Json]:
+        reply = self._adapter.mirror.marks.get(self._mark_of_waiting(call["call_id"], wrapper))
         if reply is None or not any(call.items() <= raw.items() for raw in self._items()):
             return []
         return self._history(reply)
@@ -279,26 +301,42 @@ def memory_tools(*, prefix: str = "") -> list[FunctionTool]:
     async def invoke(context: ToolContext[Any], _: str) -> str:
         session = getattr(context.run_config and context.run_config.call_model_input_filter, "__self__", None)
         if not isinstance(session, TimeslipSession):
-            raise InvalidInput("timeslip's tools need Runner.run(..., run_config=session.run_config())")
+            raise InvalidInput("timeslip's tools need Runner.run(..., run_config=session.run_config(...))")
         async with session._run().answering:
             return await asyncio.to_thread(session._answer, context)
 
     return [FunctionTool(s.name, s.description, s.parameters, invoke, strict_json_schema=False) for s in specs(prefix)]
 
 
-async def _offered(agent: Agent[Any], context: Any) -> list[ToolSpec | Json]:
+async def _offered(agent: Agent[Any], context: Any, wrapper: _Wrapper) -> list[ToolSpec | Json]:
     """All that the model is sent as a tool or a schema."""
-    offered = [_spec(tool) for tool in await agent.get_all_tools(RunContextWrapper(context))]
+    tools = [*await agent.get_mcp_tools(wrapper or RunContextWrapper(context)), *agent.tools]
+    offered = [_spec(tool) for tool in tools if await _is_enabled(tool, agent, wrapper)]
     for target in agent.handoffs:
         if not isinstance(target, Handoff):
             target = handoff(target)
-        offered.append(ToolSpec(target.tool_name, target.tool_description, target.input_json_schema))
+        if await _is_enabled(target, agent, wrapper):
+            offered.append(ToolSpec(target.tool_name, target.tool_description, target.input_json_schema))
     output = agent.output_type
     if output is not None and not isinstance(output, AgentOutputSchemaBase):
         output = AgentOutputSchema(output, strict_json_schema=False)
     if output is not None and not output.is_plain_text():
         offered.append(output_spec(output.json_schema()))
     return offered
+
+
+async def _is_enabled(offer: Tool | Handoff[Any, Any], agent: Agent[Any], wrapper: _Wrapper) -> bool:
+    """Without the run's own context a callback cannot be asked, and its tool is counted."""
+    enabled: Any = getattr(offer, "is_enabled", True)
+    if callable(enabled) and wrapper is not None:
+        enabled = await _awaited(enabled(wrapper, agent))
+    return bool(enabled)
+
+
+async def _awaited(value: Any) -> Any:
+    if inspect.isawaitable(value):
+        return await value
+    return value
 
 
 def _spec(tool: Tool) -> ToolSpec | Json:

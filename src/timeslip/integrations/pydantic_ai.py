@@ -3,6 +3,7 @@
 import asyncio
 import copy
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -27,6 +28,9 @@ with needs_extra("timeslip.integrations.pydantic_ai", "pydantic-ai"):
     from timeslip.integrations.pydantic_ai_messages import outgoing, recorded, reply
 
 __all__ = ["TimeslipCapability"]
+
+# The conversation ids of the runs that this code is inside. A sub-agent given its parent's messages inherits that id.
+_enclosing: ContextVar[tuple[str | None, ...]] = ContextVar("timeslip_enclosing", default=())
 
 
 @dataclass
@@ -53,12 +57,14 @@ class TimeslipCapability(AbstractCapability[Any]):
         self._ordering: CapabilityOrdering | None = None
         self._request: _Request | None = None
         self._answered: list[Json] = []  # this run's latest request, and then its reply
+        self._has_its_parents_id = False
         self.store = self._adapter.store
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
         """A copy with a state of its own, which sees each request after the other capabilities have changed it."""
         own = copy.copy(self)
         own._request, own._answered = None, []
+        own._has_its_parents_id = ctx.conversation_id in _enclosing.get()
         own._ordering = CapabilityOrdering(position="innermost")  # any earlier, and the agent would not take our tools
         return CombinedCapability([own])  # a wrapper, such as prefix_tools(), heeds the ordering only of a group
 
@@ -99,9 +105,11 @@ class TimeslipCapability(AbstractCapability[Any]):
         return node
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
+        outside = _enclosing.set((*_enclosing.get(), ctx.conversation_id))
         try:
             return await handler()
         finally:
+            _enclosing.reset(outside)
             await asyncio.to_thread(self._close_request)
 
     def _step(self, context: RunContext[Any], request: ModelRequestContext, history: list[Json]) -> Step:
@@ -160,7 +168,7 @@ class TimeslipCapability(AbstractCapability[Any]):
         return []
 
     def _name(self, context: RunContext[Any]) -> str | None:
-        if not context.conversation_id:
+        if not context.conversation_id or self._has_its_parents_id:
             return None
         return self._adapter.mirror.storable(context.conversation_id)
 

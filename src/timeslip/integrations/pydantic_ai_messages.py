@@ -81,6 +81,8 @@ def _said(part: m.ModelRequestPart) -> Json:
             raw = {"role": "tool", "tool_call_id": part.tool_call_id, "content": returned}
             if part.tool_kind in _STANDING_RESULTS:
                 raw[PURPOSE] = "standing"
+            elif part.outcome != "success":
+                raw[PURPOSE] = "failed"
             return raw
         case m.RetryFeedbackPart(str(text)):
             return {"role": "user", "content": text, PURPOSE: "injected"}
@@ -231,9 +233,10 @@ def _ended(part: m.ModelRequestPart, words: str) -> m.ModelRequestPart:
     if not words or not isinstance(part, m.ToolReturnPart) or part.tool_kind:
         return part
     text = f"{part.model_response_str(wrap_if_error=False)}\n{words}"
+    plain: m.ToolReturnPart = part
     if part.files:
-        return replace(part, content=[text, *part.files])
-    return replace(part, content=text)
+        return replace(plain, content=[text, *part.files])
+    return replace(plain, content=text)
 
 
 def _response(response: m.ModelResponse, own: Own) -> m.ModelResponse:

@@ -84,6 +84,7 @@ class Mirror:
             lock = self.keyed([seed.hex(), history[:1]])
         with self.forest.transaction(lock.hex()):
             run, known = self._find(client, setup, history, seed, hashes)
+            run.history = history
             news = [accept(raw, setup.format) for raw in history[known:]]
             may_compact = client.name and not client.any_system  # a framework's own summary is only a message
             if may_compact and (summaries := [at for at, message in enumerate(news) if summary_in(message)]):
@@ -147,17 +148,14 @@ class Mirror:
         It takes effect when its result is in the history. Until then, only the fact that it was accepted is stored.
         """
         with self.forest.transaction(keep=False):
-            head = self.follow(client, setup, history, asking=False).head
-            root = self.forest.tree.at(head.entry.conversation, 0).id
-            outcome, call = tools.rehearse(head, call_id, arguments)
+            run = self.follow(client, setup, history, asking=False)
+            root = self.forest.tree.at(run.head.entry.conversation, 0).id
+            outcome, call = tools.rehearse(run.head, call_id, arguments)
         if call and outcome.accepted:
             with self.forest.transaction():
                 for entry in self.forest.tree.many([root]).values():  # unless it was only made to rehearse in
-                    self.marks.put(self.mark_of(client, call), entry)
+                    self.marks.put(run.mark_of(call), entry)
         return outcome
-
-    def mark_of(self, client: Client, call: tools.Ran) -> bytes:
-        return self.keyed(["ran", self.door, client.owner, client.name, call])
 
     def retry_of(self, hash: bytes) -> bytes:
         return self.keyed(["retry", hash.hex()])
@@ -199,6 +197,7 @@ class ClientRun(RunLog):
         self.first_request = first_request  # of a chat with no name, and so perhaps the same as another's
         self._recognised = recognised  # if not, its history may open with examples that other chats have too
         self._asked = head.entry  # where that history ends
+        self.history: list[Json] = []  # as the client sent it, after its system text
 
     def take(self, message: Message, *, trusted: bool = False) -> None:
         """Append one of the client's messages. With `trusted` its reasoning stays, whoever it was written for."""
@@ -215,8 +214,14 @@ class ClientRun(RunLog):
         if self._recognised and self.hash != before:
             self._mirror.marks.put(self.hash, head.entry)
 
+    def mark_of(self, call: tools.Ran) -> bytes:
+        """Under this is filed that a call has run. Providers reuse ids, so the prompts before it tell chats apart."""
+        number, _, _ = call
+        prompts = [plain(raw) for raw in self.history[:number] if raw.get("role") == "user"]
+        return self._mirror.keyed(["ran", self._mirror.door, self.client.owner, self.client.name, prompts, call])
+
     def _has_run(self, call: tools.Ran) -> bool:
-        return self._mirror.marks.get(self._mirror.mark_of(self.client, call)) is not None
+        return self._mirror.marks.get(self.mark_of(call)) is not None
 
     def carry_on(self, setup: Setup, seed: bytes, kept: list[Message], summary: str) -> None:
         """The client has compacted its history to `kept` and a summary. Go on from where that history had got to."""

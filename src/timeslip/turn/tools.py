@@ -88,6 +88,8 @@ def was_accepted(head: Head, message: Message, has_run: Callable[[Ran], bool]) -
     setup = head.view.setup
     if setup.memory is None or len(message.results) != 1:
         return False
+    if message.raw.get(spellings.PURPOSE) == "failed":  # the same call may have run on another branch
+        return False
     [key] = head.view.tail.admit(message, head.view.number + 1).answers
     if key is None:
         return False
