@@ -12,6 +12,7 @@ from benchmarks.long_sessions.contenders import CONTENDERS
 _LABELS = {
     "recorded": "as they ran, with the client's own summaries",
     "timeslip": "timeslip",
+    "cheap": "timeslip, `--cut cheap`",
     "cliff": "CliffCompaction",
 }
 
@@ -47,7 +48,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a folder of Claude Code's .jsonl logs")
     parser.add_argument("--budget", type=tokens, default="80k")
-    parser.add_argument("--only", choices=["timeslip", "cliff"], help="play one proxy; both by default")
+    parser.add_argument("--only", choices=["timeslip", "cheap", "cliff"], help="play one proxy; all by default")
     parser.add_argument("--out", type=Path, default=Path("results", "long_sessions"), help="where the table is saved")
     options = parser.parse_args(arguments)
     logs = [steps for steps in map(sessions.read, sorted(options.folder.glob("*.jsonl"))) if steps]

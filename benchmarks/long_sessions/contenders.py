@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
+from functools import partial
 from unittest import mock
 
 import httpx2
@@ -33,7 +34,7 @@ async def as_they_ran(steps: list[Step], budget: int) -> AsyncIterator[Sent]:
         messages.append({"role": "assistant", "content": step.reply})
 
 
-async def through_timeslip(steps: list[Step], budget: int) -> AsyncIterator[Sent]:
+async def through_timeslip(steps: list[Step], budget: int, cut: str = "full") -> AsyncIterator[Sent]:
     model = _Recording(steps[0])
 
     class Recorded(Upstream):
@@ -43,7 +44,7 @@ async def through_timeslip(steps: list[Step], budget: int) -> AsyncIterator[Sent
             yield httpx2.Response(200, json=model.answer(body))
 
     with _clock_of(model), opened_store(":memory:") as forest:
-        async for sent in _play(application(forest, Recorded(_NOWHERE), Policy(budget), None), model, steps):
+        async for sent in _play(application(forest, Recorded(_NOWHERE), Policy(budget, cut=cut), None), model, steps):
             yield sent
 
 
@@ -61,7 +62,12 @@ async def through_cliff(steps: list[Step], budget: int) -> AsyncIterator[Sent]:
         yield sent
 
 
-CONTENDERS = {"recorded": as_they_ran, "timeslip": through_timeslip, "cliff": through_cliff}
+CONTENDERS = {
+    "recorded": as_they_ran,
+    "timeslip": through_timeslip,
+    "cheap": partial(through_timeslip, cut="cheap"),
+    "cliff": through_cliff,
+}
 
 
 class _Recording:

@@ -17,7 +17,8 @@ from timeslip.agent.loop import Loop, Rules
 from timeslip.agent.run import Run
 from timeslip.agent.tools import Tool
 from timeslip.core import wording
-from timeslip.core.entries import Eviction, Fold, Reminder, RunEnd, Said, Setup, Stop, new_id
+from timeslip.core.cost import asked_cache_life
+from timeslip.core.entries import Cut, Eviction, Fold, Reminder, RunEnd, Said, Setup, Stop, checked_cut, new_id
 from timeslip.core.eviction import fit
 from timeslip.core.fold import check_note
 from timeslip.core.items import insert, role
@@ -45,7 +46,8 @@ class Agent:
 
     `model` is a name such as "openai/gpt-4o-mini", else `TIMESLIP_MODEL`, else the embedded model. `store` is a
     `Store` or a path, else `TIMESLIP_STORE`, else one in-memory store for the process. `budget` caps each request's
-    input, at 32,000 tokens or what the model's window allows. `max_tokens` caps each reply, thinking included, and
+    input, at 32,000 tokens or what the model's window allows. With `cut="cheap"`, old rounds also leave
+    whenever that lowers the bill. `max_tokens` caps each reply, thinking included, and
     `max_iter` the replies in a run. A tool result above `fold_over` tokens is replaced by the model's note on it;
     a mapping sets that size for some tools only. `memory_tools=False` withholds fold, recall and update_table.
     The files under `workspace` are saved at every step, and with `fold_restores_files` the model may put them back.
@@ -59,6 +61,7 @@ class Agent:
         system_prompt: str | None = None,
         tools: Sequence[Callable[..., Any]] = (),
         budget: int | str | Keep | None = KEEP,
+        cut: Cut = "full",
         store: Store | str | os.PathLike[str] | None = None,
         fold_over: int | Mapping[str, int] | None = None,
         memory_tools: bool = True,
@@ -90,7 +93,8 @@ class Agent:
         self._note_parameters = notes.for_a_note(self._parameters)
         self.store = given_or_default(store)
         self._forest = forest_of(self.store)
-        self._files = specs.with_files(Setup(), files.adopt(self._forest, workspace), fold_restores_files)
+        policy = Setup(cut=checked_cut(cut), cache_life=asked_cache_life(self._parameters))
+        self._files = specs.with_files(policy, files.adopt(self._forest, workspace), fold_restores_files)
 
     def __call__(
         self,

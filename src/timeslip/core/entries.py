@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from timeslip.core import wording
 from timeslip.core.message import Format, Json, Message, Usage, joined_text
 from timeslip.core.tokens import Meter
+from timeslip.errors import InvalidInput
 
 
 class CallKey(NamedTuple):
@@ -70,6 +71,17 @@ class Said:
     accepted: bool = False  # it is the result of a fold or a table write that was found in order
 
 
+# When to cut: once the budget is reached, or also whenever that lowers the bill.
+Cut = Literal["full", "cheap"]
+USUAL_CACHE_LIFE = 300
+
+
+def checked_cut(cut: Cut) -> Cut:
+    if cut not in ("full", "cheap"):
+        raise InvalidInput(f'cut is "full" or "cheap", not {cut!r:.40}')
+    return cut
+
+
 @dataclass(frozen=True)
 class Setup:
     format: Format = "chat"
@@ -81,6 +93,8 @@ class Setup:
     opening: list[Json] = field(default_factory=list)  # system text that a client sends as messages, as it sent them
     workspace: str | None = None  # the real path of a folder to take snapshots of
     fold_restores: bool = False  # whether the model's fold may put its files back
+    cut: Cut = "full"
+    cache_life: int = USUAL_CACHE_LIFE  # in seconds, as the requests' other parameters ask
 
     @property
     def system_text(self) -> str:
@@ -120,11 +134,13 @@ class Fold:
 @dataclass(frozen=True)
 class Eviction:
     saved: int
+    why: Literal["full", "cold", "carried"] = "full"  # the cache had expired, or carrying had cost more than a cut
 
 
 @dataclass(frozen=True)
 class Pin:
     number: int
+    removed: bool = False  # the pin was taken off, and its message left the view
 
 
 @dataclass(frozen=True)

@@ -41,17 +41,17 @@ def require_working_room(view: View) -> None:
         raise _too_small(view, view.setup.budget, pinned, needed)
 
 
-def evict(view: View, budget: int, *, archived: int = 0, everything: bool = False) -> View:
-    """Shrink `view` to about half of `budget` or, with `everything`, to the thread.
+def evict(view: View, budget: int, *, archived: int = 0, recent: int | None = None) -> View:
+    """Shrink `view` to about half of `budget` or, given `recent`, to the thread and that many of the newest tokens.
 
     `archived` is the last message known to have left it already.
     """
     cut = _Cut(replace(view, meter=view.meter.unanchored(), voice=VOICE, reminded=False), budget, archived)
     cut.clip_latest_round()
-    if everything:
+    if recent == 0:
         cut.archive_latest_round()
     else:
-        cut.archive_old_rounds()
+        cut.archive_old_rounds(recent)
     for rule in (cut.clip_prompt, cut.clip_what_stays, cut.archive_latest_round, cut.give_up_the_thread):
         if not cut.fits:
             rule()
@@ -95,12 +95,15 @@ class _Cut:
             least = size(self._squeeze(self._rounds[at], 0))  # calls and pins, which no clip can shorten
             self._rounds[at] = self._squeeze(self._rounds[at], min(self._limit, self._room // 2 + least))
 
-    def archive_old_rounds(self) -> None:
+    def archive_old_rounds(self, recent: int | None) -> None:
         """The thread has the first claim on the room. The newest rounds stay whole in what is left, or in a quarter."""
         self._draw()
         latest = sum(size(self._rounds[at]) for at in self._latest)
         used = size(self.view.items)
-        spare = min(max(self._target - used, self._room // 4 - latest), self._room * 3 // 4 - used)
+        spare = max(self._target - used, self._room // 4 - latest)
+        if recent is not None:
+            spare = recent - latest
+        spare = min(spare, self._room * 3 // 4 - used)
         while self._start and (spare := spare - self._cost(self._start - 1)) >= 0:
             self._start -= 1
         self._draw()

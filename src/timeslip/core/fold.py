@@ -111,7 +111,7 @@ def _is_held(group: Round, view: View) -> bool:
 
 def stretch(view: View, first: int, last: int) -> list[Foldable]:
     """What a fold of these messages would take, in whole rounds. Raises `InvalidInput`, saying what would work."""
-    earlier = [one for one in foldable(view) if one.items[0].round != view.tail.round]
+    earlier = foldable(view)
     taken = [one for one in earlier if one.items[0].number <= last and one.items[-1].number >= first]
     if taken and taken[0].items[0].round is None and taken[0].items[0].number == first:
         del taken[0]  # a note that ends where the stretch begins is about what came before

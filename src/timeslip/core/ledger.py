@@ -8,9 +8,9 @@ from timeslip.core.entries import CallKey, Said, Setup
 from timeslip.core.message import Call, Result
 from timeslip.core.text import one_line
 
-_OTHER_CALLS = 20
+_OTHER_CALLS = 40
 _LONGEST_PATH = 200
-_LONGEST_CALL = 70
+_LONGEST_CALL = 120
 _IN_THE_THREAD = (spellings.writes_the_plan, spellings.amends_the_plan, spellings.asks_the_user)
 
 

@@ -86,6 +86,10 @@ def without_tags(text: str, tags: tuple[str, ...]) -> str:
     return text
 
 
+def typed_text(message: Message) -> str:
+    return _INJECTED_LINE.sub("", without_tags(message.speech, injected_tags(message))).strip()
+
+
 def is_typed(message: Message) -> bool:
     """Whether it holds anything but results and what a client injected."""
     if relayed(message.speech):
@@ -96,7 +100,7 @@ def is_typed(message: Message) -> bool:
         return False
     if any(not isinstance(part, Text | Result) for part in message.parts):
         return True
-    return bool(_INJECTED_LINE.sub("", without_tags(message.speech, injected_tags(message))).strip())
+    return bool(typed_text(message))
 
 
 def relayed(text: str) -> str:

@@ -154,6 +154,11 @@ def repeated(number: int, *, same: bool) -> str:
     return f"[You already made this exact call, in message {number}, and {outcome}.]"
 
 
+ASK_FOR_FOLD = (
+    "[timeslip: The work since the user's last message will be replaced by your note on it. Write a short note: what "
+    "was found, what was changed and what is left. Quote key facts exactly. Reply with the note alone, and call no "
+    "tools.]"
+)
 FOLD_TOOL = (
     "Replace your latest tool results, or messages first to last, with a note of what mattered. "
     "The text stays in the archive. You may make your next call beside this one."

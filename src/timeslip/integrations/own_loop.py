@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from timeslip.core.entries import Cut, checked_cut
 from timeslip.core.message import Call, Json
 from timeslip.errors import ContextOverflow, InvalidInput
 from timeslip.formats import check_size, protocol
@@ -28,16 +29,19 @@ def _as_sent(holder: Any) -> Any:
 class Memory:
     """Adds fold, recall and update_table to a timeline's tools, each name after `prefix`, and answers their calls.
 
-    With `fold_restores_files`, a fold may put back the files of the timeline's workspace.
+    With `fold_restores_files`, a fold may put back the files of the timeline's workspace. With `cut="cheap"`, old
+    rounds also leave whenever that lowers the bill.
     Raises `InvalidInput` if one of the timeline's own tools has such a name.
     """
 
-    def __init__(self, timeline: Timeline, *, prefix: str = "", fold_restores_files: bool = False) -> None:
+    def __init__(
+        self, timeline: Timeline, *, prefix: str = "", fold_restores_files: bool = False, cut: Cut = "full"
+    ) -> None:
         self._head = head = head_of(timeline)
         self._turn: Turn | None = None
         with head.writing():
             setup = specs.with_files(head.view.setup, head.view.setup.workspace, fold_restores_files)
-            head.configure(specs.offer(replace(setup, tools=setup.own_tools), prefix))
+            head.configure(specs.offer(replace(setup, tools=setup.own_tools, cut=checked_cut(cut)), prefix))
 
     def request(self, **parameters: Any) -> Json:
         """As `Timeline.request`, but the model is warned before an eviction, and the request can be shown later.

@@ -17,13 +17,14 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from timeslip.core.entries import Setup
+from timeslip.core.cost import asked_cache_life
+from timeslip.core.entries import Cut, Setup
 from timeslip.core.message import Json
 from timeslip.errors import BudgetTooSmall, InvalidInput, StoreError
 from timeslip.formats import PROTOCOLS
 from timeslip.formats.contract import Dialect
 from timeslip.proxy import body as bodies
-from timeslip.proxy import clients, fallback, stored
+from timeslip.proxy import clients, fallback, steering, stored
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.relay import Relay, overflow
 from timeslip.proxy.report import Report
@@ -33,7 +34,7 @@ from timeslip.timeline.forest import Forest
 from timeslip.timeline.timeline import amended
 from timeslip.turn import specs
 from timeslip.turn.cycle import Turn
-from timeslip.turn.mirror import Client, ClientRun, Mirror
+from timeslip.turn.mirror import Client, ClientRun, Mirror, latest_command
 
 PREFIX = "timeslip_"
 _USUAL = PROTOCOLS["chat"].dialect  # for errors on any other path
@@ -48,6 +49,7 @@ class Policy:
     fold_restores: bool = False
     strict: bool = False  # never send the client's own request in place of ours
     single_user: bool = False  # every key is the same person's
+    cut: Cut = "full"
 
 
 @dataclass
@@ -151,18 +153,23 @@ class _Proxy:
             return await out.refuse(500, dialect.error_body(500, f"timeslip: {error}"))
         out.entry = run.id
         send = partial(self._upstream.open, asked.request, asked.urls, read=True)
+        client, history = run.client, asked.history(dialect)
+        if client.commands and (command := latest_command(history, dialect.FORMAT)):
+            return await steering.respond(command, run, dialect, asked.body, send, out)
         relay = Relay(run, dialect, asked.body, send, out)
         if self._policy.record_only:
             relay.verbatim = asked.unpacked
         elif not self._policy.strict:
-            relay.own_request = lambda: fallback.own_request(run.head, dialect, asked.body, asked.history(dialect))
+            relay.own_request = partial(fallback.own_request, run.head, dialect, asked.body, history, client.commands)
         if dialect.FORMAT == "responses" and asked.body.get("store") is not False:
-            relay.on_mixed_round = partial(stored.remember, self._mirror, self._client(asked).owner)
+            relay.on_mixed_round = partial(stored.remember, self._mirror, client.owner)
         return await relay.run()
 
     def _client(self, asked: _Asked) -> Client:
         tenant, name = clients.identify(asked.request, self._mirror, single_user=self._policy.single_user)
-        return Client(tenant, name, clients.likeness(asked.request), trusted=self._policy.record_only)
+        recording = self._policy.record_only
+        steers = not recording and clients.is_a_person(asked.request)
+        return Client(tenant, name, clients.likeness(asked.request), trusted=recording, commands=steers)
 
     def _follow(self, asked: _Asked, dialect: Dialect, policy: Policy) -> ClientRun:
         """Raises `InvalidInput` if the request cannot be managed."""
@@ -177,6 +184,8 @@ class _Proxy:
             model=model if isinstance(model, str) else None,
             workspace=policy.workspace,
             fold_restores=policy.fold_restores,
+            cut=policy.cut,
+            cache_life=asked_cache_life(body),
         )
         system, tools = dialect.system_and_tools(body)
         if policy.record_only:

@@ -10,6 +10,7 @@ from timeslip.turn.mirror import Mirror
 # Gateways have headers of their own, and one too many only makes a conversation look new.
 _CREDENTIAL = re.compile(r".*(key|token|authorization|secret)|openai-(organization|project)|x-timeslip-user")
 _PASSING = re.compile(r".*idempotency-key|x-timeslip-token")
+_SUB_AGENTS = ("x-claude-code-agent-id", "x-openai-subagent", "x-parent-session-id")
 # In order of precedence. A sub-agent shares its parent's session, and has an id of its own.
 _CONVERSATIONS = (
     ("x-timeslip-conversation",),
@@ -25,6 +26,11 @@ _CONVERSATIONS = (
 def likeness(request: Request) -> Likeness:
     """Claude Code fills in a call's defaults, and trims its commands, before it sends the call back."""
     return "call ids" if "x-claude-code-session-id" in request.headers else "usual"
+
+
+def is_a_person(request: Request) -> bool:
+    """A sub-agent's prompts are written by a model."""
+    return not any(header in request.headers for header in _SUB_AGENTS)
 
 
 def identify(request: Request, mirror: Mirror, *, single_user: bool) -> tuple[str, str | None]:

@@ -14,7 +14,7 @@ class Downstream:
     """Writes one client's response, and gathers what its `x-timeslip-` headers and the log will say of it."""
 
     send: Send
-    mode: str = "passed"  # or "managed", "recorded", "fallback" or "refused"
+    mode: str = "passed"  # or "managed", "recorded", "fallback", "command" or "refused"
     reason: str = ""  # why it passed through, or fell back
     entry: str = ""
     tokens: int = 0  # in the latest request that we made, by our count

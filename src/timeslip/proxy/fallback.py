@@ -10,14 +10,20 @@ from timeslip.formats import accept, protocol
 from timeslip.formats.anthropic.messages import without_thinking_mode
 from timeslip.formats.contract import Dialect
 from timeslip.timeline.head import Head
+from timeslip.turn import commands
 from timeslip.upkeep.secret import is_masked
 
 _SEALS = ("signature", "data", "encrypted_content")
 
 
-def own_request(head: Head, dialect: Dialect, body: Json, history: list[Json]) -> Json | None:
-    """`body` less the thinking that was signed for our requests. None if it would bring back redacted text."""
+def own_request(head: Head, dialect: Dialect, body: Json, history: list[Json], typed_by_a_person: bool) -> Json | None:
+    """`body` less our commands, and the thinking that was signed for our requests.
+
+    None if it would bring back redacted text.
+    """
     messages = [accept(raw, dialect.FORMAT) for raw in history]
+    if typed_by_a_person:
+        messages = commands.without_commands(messages, head.view)
     ours = False
     masked: set[str] = set()  # texts that a redaction may have changed
     signed: set[str] = set()

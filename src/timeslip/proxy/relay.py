@@ -18,9 +18,12 @@ from timeslip.proxy import sse
 from timeslip.proxy.body import serialise
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.upstream import RawHeaders, passed_on, trouble
-from timeslip.turn.cycle import Answer, Turn
+from timeslip.timeline.head import Head
+from timeslip.turn.cycle import Answer, RunLog, Turn
 from timeslip.turn.mirror import ClientRun
+from timeslip.turn.notes import NoteTurn, ViewWithin
 
+Send = Callable[[bytes], AbstractAsyncContextManager[httpx2.Response]]
 HIDDEN_ROUNDS = 8  # then the model is asked once more, without our tools
 _GARBLED = "the provider sent something that is not its API's JSON"
 
@@ -60,7 +63,7 @@ class Relay:
         run: ClientRun,
         dialect: Dialect,
         body: Json,
-        send: Callable[[bytes], AbstractAsyncContextManager[httpx2.Response]],
+        send: Send,
         out: Downstream,
     ) -> None:
         self._run = run
@@ -95,15 +98,31 @@ class Relay:
         except StoreError as error:
             await self._refuse(500, self._dialect.error_body(500, f"timeslip: {error}"))
 
+    async def note(self, head: Head, view_within: ViewWithin) -> str:
+        """Ask the model for a note, in place of an answer. Raises `ModelError`."""
+        turn = NoteTurn(RunLog(head, self._run.door), view_within)
+        try:
+            round = await self._ask_until_it_fits(turn)
+        except httpx2.HTTPError as error:
+            raise ModelError(trouble(error)[1]) from None
+        if not round.answer:
+            raise self._error(round)
+        self._out.billed += round.answer.usage or Usage()
+        return await asyncio.to_thread(turn.noted, round.answer)
+
+    async def _ask_until_it_fits(self, turn: Turn) -> _Round:
+        round = await self._ask(turn)
+        while not round.answer and await asyncio.to_thread(turn.refused, self._error(round)):
+            round = await self._ask(turn)
+        return round
+
     async def _rounds(self) -> None:
         head = self._run.head
         for number in range(HIDDEN_ROUNDS + 1):
             if number == HIDDEN_ROUNDS:
                 await asyncio.to_thread(head.configure, replace(head.view.setup, tools=head.view.setup.own_tools))
             turn = Turn(self._run, verbatim=self.verbatim is not None)
-            round = await self._ask(turn)
-            while not round.answer and await asyncio.to_thread(turn.refused, self._error(round)):
-                round = await self._ask(turn)
+            round = await self._ask_until_it_fits(turn)
             if self._is_invalid(round) and await asyncio.to_thread(self._fall_back, round):
                 turn = Turn(self._run, verbatim=True, departs=True)
                 round = await self._ask(turn)

@@ -1,11 +1,11 @@
 """A movable end of a timeline, and every write that can be made there."""
 
 import threading
+import time as clock
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from time import time as now
 from typing import Any
 
 from timeslip.core import saved, table, wording
@@ -68,7 +68,10 @@ class Head:
         taken = files.take(forest, setup.workspace, id) if setup.workspace else None
         with forest.database.transaction():
             root = forest.tree.add(
-                Entry(id, None, 0, 0, 0, time or now(), setup, saved.save(view), files=taken, tokens=view.tokens), None
+                Entry(
+                    id, None, 0, 0, 0, time or clock.time(), setup, saved.save(view), files=taken, tokens=view.tokens
+                ),
+                None,
             )
             if name is not None:
                 forest.tree.move(name, None, root)
@@ -145,7 +148,7 @@ class Head:
             parent, id = self.entry, id or new_id()
             if trace and self._overtaken:
                 trace = replace(trace, digest=REDACTED)
-            place = id, parent.id, parent.depth + 1, parent.number, parent.base, time or now()
+            place = id, parent.id, parent.depth + 1, parent.number, parent.base, time or clock.time()
             entry, following = Entry(*place, body, trace=trace, total=parent.total), self.view
             if isinstance(body, Said):
                 following = view or following.push(id, body, trace)
@@ -303,6 +306,8 @@ class Head:
         for entry in later:
             if isinstance(entry.body, Fold) and entry.body.last <= after.number:
                 start = entry  # a later fold of earlier text still holds
+            elif isinstance(entry.body, Eviction) and entry.body.why != "full":
+                start = entry  # and so does a cut that was made for the bill's sake, and not for this text's
         messages = _through_round(later, last)
         if not messages:
             raise InvalidInput(f"there is nothing to fold: no finished round follows entry {after.id}")

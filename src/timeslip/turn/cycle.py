@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from timeslip.core import reminder
+from timeslip.core import cost, reminder
 from timeslip.core.entries import Eviction, Reminder, RunEnd, Stop, Trace, new_id
 from timeslip.core.eviction import evict, fit
 from timeslip.core.message import Call, Format, Json, Message, Reply, Usage
@@ -16,6 +16,7 @@ from timeslip.errors import BudgetTooSmall, ContextOverflow, InvalidInput, Model
 from timeslip.formats import accept
 from timeslip.formats.anthropic.messages import without_thinking_mode
 from timeslip.formats.render import Rendering
+from timeslip.providers.prices import prices_of
 from timeslip.timeline.head import Head
 from timeslip.turn import calibration
 
@@ -25,8 +26,22 @@ def prepare(head: Head) -> None:
     view = head.fresh()
     if view.voice != VOICE:  # an older rendering is kept for the past alone
         head.write(Reminder(), fit(view, view))
+    if view.setup.cut == "cheap" and view.number:
+        with head.writing():
+            prices = prices_of(view.setup.model) or cost.USUAL_RATIOS
+            if cut := cost.timed_cut(head.view, prices, _idle_seconds(head)):
+                head.write(*cut)
     if reminded := reminder.reminded(head.view):
         head.write(Reminder(), reminded)
+
+
+def _idle_seconds(head: Head) -> float:
+    """Since the request that had the latest reply, from which the provider counts its cache's life."""
+    for item in reversed(head.view.shown):
+        if item.message.role == "assistant" and item.round == item.number:
+            reply = head.forest.tree.get(item.id)
+            return time.time() - reply.time + (reply.trace.seconds if reply.trace else 0)
+    return 0
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Keeping a tree in step with a client that has its own history, and sends all of it every time."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
@@ -11,14 +12,14 @@ from timeslip.core.eviction import evict
 from timeslip.core.message import Format, Json, Message, Text, Thinking
 from timeslip.core.spellings import asks_for_a_summary, summary_in
 from timeslip.core.view import Tail
-from timeslip.errors import InvalidInput, TimeslipWarning
+from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
 from timeslip.formats import accept
 from timeslip.formats.fingerprint import Likeness, Shortcuts, digest, plain, roll
 from timeslip.formats.responses.messages import needing_reasoning
 from timeslip.timeline.forest import Forest, is_name
 from timeslip.timeline.head import Head
 from timeslip.timeline.marks import Marks
-from timeslip.turn import tools
+from timeslip.turn import commands, tools
 from timeslip.turn.clocks import without_clock
 from timeslip.turn.cycle import Answer, RunLog, Turn, prepare
 from timeslip.turn.tools import Outcome
@@ -37,6 +38,7 @@ class Client:
     any_system: bool = False  # whether a conversation with no name stays the same one when its system text changes
     # Signed thinking that we did not see written was signed for some other context than ours, so it is hidden.
     trusted: bool = False
+    commands: bool = False  # whether a person types its prompts, which may then be commands to us
 
 
 class Mirror:
@@ -94,6 +96,7 @@ class Mirror:
                 if not asking:
                     setup = replace(run.head.view.setup, opening=setup.opening)
                 run.head.configure(setup)
+                run.follows_command = client.commands and bool(latest_command(history[:known], setup.format))
                 whole = needing_reasoning(news)
                 for at, message in enumerate(news):
                     run.take(message, trusted=at in whole)
@@ -172,6 +175,14 @@ def _through_first_reply(history: list[Json]) -> int:
     return len(history) + 1
 
 
+def latest_command(history: list[Json], format: Format) -> commands.Command | None:
+    """If the user's newest message is one, and has had no answer. A client may add system messages after it."""
+    for raw in reversed(history):
+        if raw.get("role") not in ("system", "developer"):
+            return commands.command_in(accept(raw, format)) if raw.get("role") == "user" else None
+    return None
+
+
 def _is_system_text(raw: Any, format: Format) -> bool:
     if format == "anthropic" or not isinstance(raw, dict) or raw.get("role") not in ("system", "developer"):
         return False
@@ -198,12 +209,23 @@ class ClientRun(RunLog):
         self._recognised = recognised  # if not, its history may open with examples that other chats have too
         self._asked = head.entry  # where that history ends
         self.history: list[Json] = []  # as the client sent it, after its system text
+        self.follows_command = False  # whether an answer that comes next in it is ours
 
     def take(self, message: Message, *, trusted: bool = False) -> None:
-        """Append one of the client's messages. With `trusted` its reasoning stays, whoever it was written for."""
-        head, before = self.head, self.hash
-        self.hash = self._after([message])
-        thinking = trusted or self.client.trusted or not _signed(message)
+        """Go past one of the client's messages. With `trusted` its reasoning stays, whoever it was written for."""
+        before, self.hash = self.hash, self._after([message])
+        if self.client.commands and (command := commands.command_in(message)):
+            self.follows_command = True
+            with suppress(BudgetTooSmall):  # the command's answer says so
+                commands.take_effect(self.head, command)
+        elif not (self.follows_command and commands.is_our_answer(message)):
+            self.follows_command = self.follows_command and message.role == "system"
+            self._append(message, thinking=trusted or self.client.trusted or not _signed(message))
+        if self._recognised and self.hash != before:
+            self._mirror.marks.put(self.hash, self.head.entry)
+
+    def _append(self, message: Message, *, thinking: bool) -> None:
+        head = self.head
         accepted = tools.was_accepted(head, message, self._has_run)
         said = head.append(message, strays=True, thinking=thinking, accepted=accepted).body
         if isinstance(said, Said) and any(said.answers):
@@ -211,8 +233,13 @@ class ClientRun(RunLog):
                 tools.take_effect(head, said)
             except InvalidInput as error:  # the client has since changed its setup, and must not be left stuck
                 warnings.warn(f"a fold or a table update was not applied: {error}", TimeslipWarning, stacklevel=1)
-        if self._recognised and self.hash != before:
-            self._mirror.marks.put(self.hash, head.entry)
+
+    def answered_by_us(self, answer: Sequence[Message]) -> None:
+        """Close a request that was a command. Its answer is not stored, but the next history will have it."""
+        with self.head.forest.transaction():
+            self._mirror.marks.put(self._after(answer), self.head.entry)
+            if self.client.name:
+                self.head.forest.put_name(self.client.name, self.head.entry)
 
     def mark_of(self, call: tools.Ran) -> bytes:
         """Under this is filed that a call has run. Providers reuse ids, so the prompts before it tell chats apart."""
@@ -226,17 +253,18 @@ class ClientRun(RunLog):
     def carry_on(self, setup: Setup, seed: bytes, kept: list[Message], summary: str) -> None:
         """The client has compacted its history to `kept` and a summary. Go on from where that history had got to."""
         forest, marks, key = self.head.forest, self._mirror.marks, self._mirror.keyed([seed.hex(), summary])
-        self.head = head = Head(
-            forest, forest.point(marks.get(key) or self._just_summarised() or self._main_branch(setup))
-        )
+        end = marks.get(key) or self._just_summarised() or next(self.branches(setup), self.head.entry)
+        self.head = head = Head(forest, forest.point(end))
         marks.put(key, head.entry)  # a later branch from before the summary must not hear of what followed it
         with head.writing():
             if (view := head.view).number:
-                thread = evict(view, view.setup.budget or 2 * view.tokens + _ROOM_FOR_STAND_INS, everything=True)
+                thread = evict(view, view.setup.budget or 2 * view.tokens + _ROOM_FOR_STAND_INS, recent=0)
                 head.write(Eviction(max(0, view.tokens - thread.tokens)), replace(thread, tail=Tail()))
             # Prompts that it kept are in the thread already, where a redaction may have reached them.
             shown = {item.message.text for item in head.view.shown}
             for message in kept:
+                if commands.command_in(message):
+                    continue
                 if not view.number or (message.role == "system" and message.text not in shown):
                     head.append(message, strays=True, thinking=False)
         self.hash = self._after(kept)
@@ -248,14 +276,13 @@ class ClientRun(RunLog):
         prompts = [item.message for item in forest.point(newest).view.shown if item.message.from_user]
         return newest if prompts and asks_for_a_summary(prompts[-1]) else None
 
-    def _main_branch(self, setup: Setup) -> Entry:
-        """The end of the newest. A session's side requests, such as for a title, are branches with no tools."""
+    def branches(self, setup: Setup) -> Iterator[Entry]:
+        """Their ends, newest first. A session's side requests, such as for a title, have no tools and are left out."""
         forest = self.head.forest
         for branch in sorted(forest.tree.branches(self.head.entry.conversation), key=lambda branch: -branch.time):
             end = forest.tree.get(branch.id)
             if forest.point(end).view.setup.own_tools or not setup.own_tools:
-                return end
-        return self.head.entry
+                yield end
 
     def ready(self) -> None:
         """A retry starts from here, past any new setup and reminder."""

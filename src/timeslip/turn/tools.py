@@ -182,7 +182,7 @@ def _range(head: Head, arguments: Json) -> tuple[int, int] | None:
     """The messages to fold where they are. None for a fold by steps, which goes back to the view before them."""
     first, last = arguments.get("first"), arguments.get("last")  # some models give zero for what they mean to leave out
     if first and not arguments.get("restore_files"):
-        return first, last or head.view.tail.round - 1
+        return first, min(last or head.view.number, head.view.tail.round - 1)
     if first or last:
         raise InvalidInput("give first with last, or else steps; only a fold by steps can restore files")
     step = _first_step(head, arguments.get("steps", 1))

@@ -125,6 +125,27 @@ def with_reply(response: Json, reply: list[Json], ours: tuple[str, ...]) -> Json
     return response | {"content": reply[0]["content"]}
 
 
+def own_reply(text: str, model: str, id: str) -> tuple[Json, list[Json]]:
+    usage, ending = {"input_tokens": 0, "output_tokens": 0}, {"stop_reason": "end_turn", "stop_sequence": None}
+    empty: Json = {
+        "id": f"msg_{id}",
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": [],
+        "usage": usage,
+    }
+    events: list[Json] = [
+        {"type": "message_start", "message": empty | dict.fromkeys(ending)},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": ending, "usage": usage},
+        {"type": "message_stop"},
+    ]
+    return empty | ending | {"content": [{"type": "text", "text": text}]}, events
+
+
 def error_body(status: int, message: str) -> Json:
     return {"type": "error", "error": {"type": _ERRORS.get(status, "api_error"), "message": message}}
 

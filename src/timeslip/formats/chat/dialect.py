@@ -133,6 +133,21 @@ def with_reply(response: Json, reply: list[Json], ours: tuple[str, ...]) -> Json
     return response | {"choices": [first_choice(response) | {"message": reply[0]}]}
 
 
+def own_reply(text: str, model: str, id: str) -> tuple[Json, list[Json]]:
+    about = {"id": f"chatcmpl-{id}", "created": 0, "model": model}
+    message, usage = (
+        {"role": "assistant", "content": text},
+        {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
+    )
+    chunk = about | {"object": "chat.completion.chunk"}
+    events = [
+        chunk | {"choices": [{"index": 0, "delta": message, "finish_reason": None}]},
+        chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}], "usage": usage},
+    ]
+    choice = {"index": 0, "message": message, "finish_reason": "stop"}
+    return about | {"object": "chat.completion", "choices": [choice], "usage": usage}, events
+
+
 def error_body(status: int, message: str, code: str | None = None) -> Json:
     kind = "invalid_request_error" if status < 500 else "server_error"
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}

@@ -132,5 +132,27 @@ def with_reply(response: Json, reply: list[Json], ours: tuple[str, ...]) -> Json
     return response
 
 
+def own_reply(text: str, model: str, id: str) -> tuple[Json, list[Json]]:
+    part: Json = {"type": "output_text", "text": text, "annotations": []}
+    item: Json = {"type": "message", "id": f"msg_{id}", "role": "assistant", "status": "completed", "content": [part]}
+    usage: Json = dict.fromkeys(("input_tokens", "output_tokens", "total_tokens"), 0)
+    usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
+    about: Json = {"id": f"resp_{id}", "object": "response", "created_at": 0, "model": model}
+    response = about | {"status": "completed", "output": [item], "usage": usage}
+    place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+    events: dict[str, Json] = {
+        "created": {"response": about | {"status": "in_progress", "output": []}},
+        "output_item.added": {"output_index": 0, "item": item | {"status": "in_progress", "content": []}},
+        "content_part.added": place | {"part": part | {"text": ""}},
+        "output_text.delta": place | {"delta": text, "logprobs": []},
+        "output_text.done": place | {"text": text, "logprobs": []},
+        "content_part.done": place | {"part": part},
+        "output_item.done": {"output_index": 0, "item": item},
+        "completed": {"response": response},
+    }
+    numbered = enumerate(events.items())
+    return response, [{"type": f"response.{kind}", "sequence_number": n, **event} for n, (kind, event) in numbered]
+
+
 def overflow_body(tokens: int, limit: int, detail: str) -> Json:
     return error_body(400, f"Your input exceeds the context window of this model. {detail}", "context_length_exceeded")

@@ -1,0 +1,105 @@
+"""What requests cost, with a provider's cache, and when a cut pays for itself."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from timeslip.core import spellings
+from timeslip.core.entries import USUAL_CACHE_LIFE, Eviction, Setup
+from timeslip.core.eviction import evict
+from timeslip.core.items import Shown, role, size
+from timeslip.core.message import Json, Thinking
+from timeslip.core.view import View
+
+_HOUR = 3_600
+_SECONDS = {"m": 60, "h": _HOUR}
+_CACHES_FOR_HALF_AN_HOUR = re.compile(r"(.*/)?gpt-(5\.[6-9]|[6-9])")
+_RECENT = 20_000  # tokens of the newest rounds that a timed cut keeps, if that is at most a third of the room
+_LEAST_GAIN = 0.1  # of the messages in view
+# Carrying must have cost this many cuts. One would be the break-even, but a cut also costs the model what it saw.
+_PATIENCE = 2
+
+
+@dataclass(frozen=True)
+class Prices:
+    """US dollars for a million tokens."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+    cache_write_1h: float
+
+    def writing(self, cache_life: int) -> float:
+        return self.cache_write_1h if cache_life >= _HOUR else self.cache_write
+
+
+USUAL_RATIOS = Prices(1, 5, 0.1, 1.25, 2)  # to decide by, for a model with no known prices; never shown as money
+
+
+def asked_cache_life(parameters: Json) -> int:
+    """The seconds for which a request's parameters, or the marks in its system text and tools, ask to be cached."""
+    holders: list[Any] = [parameters]
+    for field in ("system", "tools"):
+        if isinstance(parameters.get(field), list):
+            holders += parameters[field]
+    asked = [parameters.get("prompt_cache_retention")]
+    for holder in holders:
+        for field in ("cache_control", "prompt_cache_options"):
+            if isinstance(holder, dict) and isinstance(holder.get(field), dict):
+                asked.append(holder[field].get("ttl"))
+    spans = filter(None, (re.fullmatch(r"(\d{1,4})([mh])", str(one)) for one in asked))
+    return max((int(span[1]) * _SECONDS[span[2]] for span in spans), default=USUAL_CACHE_LIFE)
+
+
+def cache_life(setup: Setup) -> int:
+    """The idle seconds after which the provider forgets a request."""
+    lives = [setup.cache_life, asked_cache_life({"system": setup.system, "tools": setup.tools})]
+    if _CACHES_FOR_HALF_AN_HOUR.match(setup.model or ""):
+        lives.append(_HOUR // 2)
+    return max(lives)
+
+
+def timed_cut(view: View, prices: Prices, idle: float) -> tuple[Eviction, View] | None:
+    """A cut that lowers the bill, `idle` seconds after the last request, though the view still fits.
+
+    A cut makes the provider write its cache again. That is free if the cache has expired, and otherwise is worth it
+    once carrying the old rounds has cost more.
+    """
+    budget, life = view.setup.budget, cache_life(view.setup)
+    if budget is None or view.tail.open or view.ends_with_reply or _would_lose_thinking(view):
+        return None
+    recent = min(_RECENT, (view.room or 0) // 3)
+    cold = idle > life
+
+    def pays(kept: int) -> bool:
+        if kept > size(view.items) * (1 - _LEAST_GAIN):
+            return False
+        rewriting = kept * (prices.writing(life) - prices.cache_read)
+        return cold or _carried(view, kept) * prices.cache_read > _PATIENCE * rewriting
+
+    thread_ends = max((at for at, item in enumerate(view.items, 1) if role(item) == "pointer"), default=0)
+    if not pays(size(view.items[:thread_ends]) + recent):  # a quick guess, since this is asked before every request
+        return None
+    cut = evict(view, budget, recent=recent)
+    if not pays(size(cut.items)):
+        return None
+    return Eviction(view.tokens - cut.tokens, "cold" if cold else "carried"), cut
+
+
+def _would_lose_thinking(view: View) -> bool:
+    """A cut drops signed thinking, which a turn that is under way still needs."""
+    if not any(isinstance(part, Thinking) and part.bound for item in view.shown for part in item.parts):
+        return False
+    last = next(item.message for item in reversed(view.shown) if item.message.role != "system")
+    return not (last.role == "user" and spellings.is_typed(last))
+
+
+def _carried(view: View, kept: int) -> int:
+    """The tokens beyond `kept` that were sent, summed over the requests whose replies are in view."""
+    carried = sent = 0
+    for item in view.items:
+        if isinstance(item, Shown) and item.message.role == "assistant" and item.round == item.number:
+            carried += max(0, sent - kept)
+        sent += item.tokens
+    return carried

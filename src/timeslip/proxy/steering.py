@@ -1,0 +1,130 @@
+"""Answering the commands that a user types into any client."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from timeslip.core import spellings, wording
+from timeslip.core.entries import Said
+from timeslip.core.fold import check_note, fold_in_place, stretch
+from timeslip.core.message import Json
+from timeslip.errors import BudgetTooSmall, InvalidInput, ModelError
+from timeslip.formats import accept
+from timeslip.formats.contract import Dialect
+from timeslip.proxy import sse
+from timeslip.proxy.body import serialise
+from timeslip.proxy.downstream import Downstream
+from timeslip.proxy.relay import Relay, Send
+from timeslip.timeline.head import Head
+from timeslip.turn import commands, status
+from timeslip.turn.commands import Command
+from timeslip.turn.mirror import ClientRun
+from timeslip.turn.notes import ViewWithin, asking, for_a_note
+
+HELP = """Type one of these as the whole of a prompt. The model sees neither it nor its answer.
+
+- `timeslip: status` gives the budget, what fills it, the pins and the saving.
+- `timeslip: pin TEXT` keeps the text in every request, until `timeslip: unpin`.
+- `timeslip: fold [NOTE]` puts a note in place of the work since your previous prompt.
+- `timeslip: bottle [NOTE]`, after your client's own rewind, brings back a note of what the abandoned branch learned.
+
+Without a NOTE, the model writes it."""
+
+
+async def respond(command: Command, run: ClientRun, dialect: Dialect, body: Json, send: Send, out: Downstream) -> None:
+    """Give the client our answer, as its provider would have given a model's."""
+
+    async def ask_for_note(head: Head, view_within: ViewWithin) -> str:
+        unheard = Downstream(_nowhere)
+        try:
+            return await Relay(run, dialect, for_a_note(body), send, unheard).note(head, view_within)
+        finally:
+            out.rounds, out.billed = unheard.rounds, unheard.billed
+
+    text = await _Steering(run, ask_for_note).answer(command)
+    response, events = dialect.own_reply(text, str(body.get("model")), run.id)
+    await asyncio.to_thread(run.answered_by_us, [accept(raw, dialect.FORMAT) for raw in dialect.replies(response)])
+    out.mode, out.entry = "command", run.head.entry.id
+    if not body.get("stream"):
+        return await out.whole(200, [(b"content-type", b"application/json")], serialise(response))
+    stream = b"".join(sse.encode(event, named=dialect.NAMED_EVENTS) for event in events)
+    if not dialect.NAMED_EVENTS:
+        stream += b"data: %s\n\n" % sse.DONE
+    return await out.whole(200, [(b"content-type", b"text/event-stream")], stream)
+
+
+async def _nowhere(_: object) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class _Steering:
+    run: ClientRun
+    ask_for_note: Callable[[Head, ViewWithin], Awaitable[str]]
+
+    async def answer(self, command: Command) -> str:
+        """Carry the command out, and say what came of it."""
+        try:
+            match command.verb:
+                case "status":
+                    return await asyncio.to_thread(status.described, self.run.head)
+                case "pin" | "unpin":
+                    return self._pins(command)
+                case "fold":
+                    return await self._fold(command.text)
+                case "bottle":
+                    return await self._bottle(command.text)
+        except (InvalidInput, BudgetTooSmall, ModelError) as error:
+            return f"Nothing was changed: {error}."
+        return HELP
+
+    def _pins(self, command: Command) -> str:
+        """They took effect as the history was followed."""
+        pinned = [item.message.text for item in commands.pins(self.run.head.view)]
+        if command.verb == "pin" and not command.text:
+            raise InvalidInput("say what to pin, as in `timeslip: pin Never push to main.`")
+        if command.verb == "pin" and command.text not in pinned:
+            raise InvalidInput("that text would leave too little of the budget to work in")
+        if not pinned:
+            return "Nothing is pinned now."
+        return "Pinned, and so in every request:\n" + "".join(f"\n- {text}" for text in pinned)
+
+    async def _fold(self, note: str) -> str:
+        head = self.run.head
+        view = head.view
+        prompts = [item for item in view.shown if item.message.role == "user" and item.id not in view.pins]
+        first = 1 + max((item.number for item in prompts if spellings.is_typed(item.message)), default=0)
+        try:
+            frees = sum(group.frees for group in stretch(view, first, view.number))
+        except InvalidInput:
+            raise InvalidInput("there is no work to fold since your previous prompt") from None
+        note = note or await self.ask_for_note(head, asking(view, wording.ASK_FOR_FOLD))
+        check_note(note, view, frees)
+
+        def write() -> int:
+            with head.writing():
+                fold, folded = fold_in_place(head.view, first, view.number, note, None)
+                head.write(fold, folded)
+            return fold.saved
+
+        return f"Folded, which won back {await asyncio.to_thread(write):,} tokens. In its place:\n\n{note}"
+
+    async def _bottle(self, note: str) -> str:
+        here = self.run.head
+        abandoned, prompts = await asyncio.to_thread(self._abandoned)
+        note = note or await self.ask_for_note(abandoned, asking(abandoned.view, wording.ask_for_reflection(prompts)))
+        await asyncio.to_thread(abandoned.rewind, here.entry, note)
+        self.run.head = abandoned
+        return f"Only this comes back from the abandoned branch:\n\n{note}"
+
+    def _abandoned(self) -> tuple[Head, int]:
+        """The newest other branch with replies that this one lacks, and how many prompts it has of its own."""
+        forest, here = self.run.head.forest, self.run.head
+        for end in self.run.branches(here.view.setup):
+            fork = forest.tree.fork(end, here.entry)
+            assert fork
+            head = Head(forest, forest.point(end))
+            speakers = [entry.speaker for entry in head.since(fork) if isinstance(entry.body, Said)]
+            if "assistant" in speakers:
+                return head, speakers.count("user")
+        raise InvalidInput("there is no abandoned branch: rewind in your client first")

@@ -1,0 +1,112 @@
+"""Commands typed as a prompt, in any client."""
+
+import pytest
+from samples import flat, prose
+from sdk_clients import PROTOCOLS, Client
+from standin import Fail, Say
+
+from timeslip.timeline import outline
+from timeslip.timeline.store import forest_of
+from timeslip.upkeep.checking import check
+
+every_way = pytest.mark.parametrize(("protocol", "stream"), [(p, s) for p in PROTOCOLS for s in (False, True)])
+
+
+def sent(p):
+    return flat(p.requests[-1].body)
+
+
+@every_way
+def test_a_pin_is_in_every_request_until_it_is_unpinned_and_no_command_is(proxy, store, protocol, stream):
+    p = proxy(2_000)
+    client = Client(protocol, p.url, stream=stream)
+    client.say("Hello.")
+    assert "Never push." in client.say("timeslip: pin Never push.")
+    assert client.headers["x-timeslip-mode"] == "command"
+    assert "timeslip: bottle" in client.say("timeslip: halp")
+    assert "2,000" in client.say("timeslip: status")
+    assert len(p.requests) == 1
+    for turn in range(12):
+        client.say(prose(150, turn))
+        assert sent(p).count("Never push.") == 1
+    assert "Hello." not in sent(p)
+    client.say("timeslip: unpin")
+    client.say("Well?")
+    assert "Never push." not in sent(p)
+    everything = flat([request.body for request in p.requests])
+    assert not any(words in everything for words in ("timeslip: pin", "halp", "Pinned", "whole of a prompt"))
+    assert outline.conversations(forest_of(store), None)[0].branches == 1
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_the_clients_own_request_keeps_the_pins_and_loses_the_commands(proxy, protocol):
+    p = proxy()
+    client = Client(protocol, p.url)
+    for prompt in ("Hello.", "timeslip: pin Old rule.", "timeslip: unpin", "timeslip: pin Never push."):
+        client.say(prompt)
+    p.steps += [Fail(400)]
+    client.say("Well?")
+    assert client.headers["x-timeslip-mode"] == "fallback"
+    assert (sent(p).count("Never push."), "timeslip" in sent(p), "Old rule" in sent(p)) == (1, False, False)
+
+
+def test_a_pin_rewinds_with_the_history_and_outlasts_the_store(proxy):
+    p = proxy()
+    client = Client("chat", p.url)
+    client.say("Hello.")
+    client.say("timeslip: pin Never push.")
+    stranger = Client("chat", p.url, key="sk-with-no-conversation")
+    stranger.history = list(client.history)
+    stranger.say("Well?")
+    assert (sent(p).count("Never push."), "timeslip: pin" in sent(p)) == (1, False)
+    del client.history[2:]
+    client.say("Well?")
+    assert "Never push." not in sent(p)
+
+
+def test_only_the_whole_of_a_persons_prompt_is_a_command(proxy):
+    p = proxy()
+    client = Client("anthropic", p.url, read=lambda path: "timeslip: help")
+    p.steps += [Say("timeslip: help", [("read", {"path": "a"})]), "timeslip: help"]
+    client.say("Say timeslip: help")
+    client.say("timeslip: help me to find the bug")
+    Client("anthropic", p.url, headers={"x-claude-code-agent-id": "a"}).say("timeslip: help")
+    assert len(p.requests) == 4
+    reminder = {"type": "text", "text": "<system-reminder>Use tabs.</system-reminder>"}
+    assert "timeslip: pin" in client.say([reminder, {"type": "text", "text": "timeslip: help\n"}])
+    client.say("Well?")
+    assert "Use tabs." in sent(p)
+
+
+@every_way
+@pytest.mark.parametrize("note", ["", "A is dull."])
+def test_fold_replaces_the_work_since_the_previous_prompt(proxy, store, protocol, stream, note):
+    p = proxy()
+    client = Client(protocol, p.url, stream=stream, read=lambda path: f"inside {prose(300)}")
+    assert "no work to fold" in client.say("timeslip: fold")
+    p.steps += [Say("", [("read", {"path": "a"})], thinking="Hm."), "Read it.", "A is dull."]
+    client.say("Read a.")
+    assert "A is dull." in client.say(f"timeslip: fold {note}")
+    p.steps.clear()
+    client.say("And?")
+    assert ("Read a." in sent(p), sent(p).count("A is dull."), "inside" in sent(p)) == (True, 1, False)
+    assert store.at(client.headers["x-timeslip-entry"]).recall("inside")
+    assert check(forest_of(store)).problems == []
+
+
+@every_way
+def test_only_the_note_in_a_bottle_comes_back(proxy, store, protocol, stream):
+    p = proxy()
+    client = Client(protocol, p.url, stream=stream, read=lambda path: "segfault in libfoo")
+    client.say("Hello.")
+    before = list(client.history)
+    assert "no abandoned branch" in client.say("timeslip: bottle")
+    p.steps += [Say("", [("read", {"path": "a"})], thinking="Hm."), "It crashed.", Fail(500), "Forcing it crashes."]
+    client.say("Force it.")
+    client.history = before
+    assert "Nothing was changed" in client.say("timeslip: bottle")
+    assert "Forcing it crashes." in client.say("timeslip: bottle")
+    assert "segfault" in sent(p)
+    client.say("Try again.")
+    assert (sent(p).count("Forcing it crashes."), "segfault" in sent(p), "Force it" in sent(p)) == (1, False, False)
+    assert store.at(client.headers["x-timeslip-entry"]).recall("segfault") == []
