@@ -8,7 +8,7 @@ from timeslip.core.view import VOICE, View, setup_tokens
 from timeslip.errors import BudgetTooSmall
 
 _REDRAWN = ("pointer", "table", "warning", "line")  # a cut writes these afresh
-_AS_GOOD_AS_A_CUT = 0.55  # of the room: a fold that leaves less earns another reminder
+_LEFT_BY_A_CUT = 0.58  # of the room. Less would lower the bill, and lose more of the names that the next calls need.
 _THREAD_SHARE = 0.4  # of the room that the table leaves
 # What a pointer and a few of the shortest clips need. Pins may not eat into it, or no message could follow them.
 _WORKING_ROOM = 150
@@ -17,7 +17,7 @@ _SHORTEST_CLIP = 30
 
 def fit(view: View, before: View) -> View:
     """`view`, an edit of `before`, made valid and no larger than its budget. Raises `BudgetTooSmall`."""
-    reminded = view.reminded and view.fullness > _AS_GOOD_AS_A_CUT
+    reminded = view.reminded and view.fullness > _LEFT_BY_A_CUT  # a fold that does as well as a cut earns another
     view = replace(view, voice=VOICE, reminded=reminded).closed().settled(before)
     if view.fits or view.setup.budget is None:
         return view
@@ -42,7 +42,7 @@ def require_working_room(view: View) -> None:
 
 
 def evict(view: View, budget: int, *, archived: int = 0, recent: int | None = None) -> View:
-    """Shrink `view` to about half of `budget` or, given `recent`, to the thread and that many of the newest tokens.
+    """Shrink `view` to a little over half of `budget` or, given `recent`, to the thread and so many newest tokens.
 
     `archived` is the last message known to have left it already.
     """
@@ -72,7 +72,7 @@ class _Cut:
         self._limit = view.meter.allows(budget) - view.overhead
         pinned = size([item for item in view.shown if item.id in view.pins])
         self._room = self._limit - pinned
-        self._target = pinned + self._room // 2
+        self._target = pinned + int(self._room * _LEFT_BY_A_CUT)
         self._share = int((self._room - view.count(wording.rows(view.table))) * _THREAD_SHARE)
         self._archived = max([archived, *(item.number for item in view.items if role(item) == "pointer")])
         self._rounds = rounds([item for item in view.items if role(item) not in _REDRAWN])
