@@ -8,7 +8,7 @@ from timeslip.core import spellings
 from timeslip.core.entries import USUAL_CACHE_LIFE, Eviction, Setup
 from timeslip.core.eviction import evict
 from timeslip.core.items import Shown, role, size
-from timeslip.core.message import Json, Thinking
+from timeslip.core.message import Json, Thinking, Usage
 from timeslip.core.view import View
 
 _HOUR = 3_600
@@ -32,6 +32,12 @@ class Prices:
 
     def writing(self, cache_life: int) -> float:
         return self.cache_write_1h if cache_life >= _HOUR else self.cache_write
+
+    def of(self, usage: Usage, cache_life: int) -> float:
+        """US dollars."""
+        fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
+        cache = usage.cached_tokens * self.cache_read + usage.cache_write_tokens * self.writing(cache_life)
+        return (fresh * self.input + cache + usage.output_tokens * self.output) / 1e6
 
 
 USUAL_RATIOS = Prices(1, 5, 0.1, 1.25, 2)  # to decide by, for a model with no known prices; never shown as money
