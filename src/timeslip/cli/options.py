@@ -34,6 +34,15 @@ def budget_option(default: str = "32k, or less if an embedded model takes less")
     )
 
 
+def cut_option(default: str = "full") -> Decorator:
+    return click.option(
+        "--cut",
+        type=click.Choice(["full", "cheap"]),
+        default=default,
+        help=f"Cut when the budget is full, or also whenever that lowers the bill. Default: {default}.",
+    )
+
+
 store_option = click.option(
     "--store",
     "location",

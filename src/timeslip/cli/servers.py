@@ -11,7 +11,7 @@ import click
 
 from timeslip.cli import options
 from timeslip.cli.terminal import notice
-from timeslip.core.entries import Setup
+from timeslip.core.entries import Cut, Setup
 from timeslip.errors import needs_extra
 from timeslip.timeline import files
 from timeslip.timeline.timeline import KEEP, Keep
@@ -21,6 +21,7 @@ from timeslip.turn.specs import with_files
 @click.command()
 @click.option("--upstream", "url", required=True, metavar="URL", help="The provider, with or without its /v1.")
 @options.budget_option("32k")
+@options.cut_option()
 @click.option("--record-only", is_flag=True, help="Store every turn, and change no request.")
 @click.option("--no-memory-tools", is_flag=True, help="Keep to the budget, but offer no tools: for models without any.")
 @options.workspace_option
@@ -32,6 +33,7 @@ from timeslip.turn.specs import with_files
 def serve(
     url: str,
     budget: int | Keep | None,
+    cut: Cut,
     record_only: bool,
     no_memory_tools: bool,
     workspace: str | None,
@@ -51,6 +53,8 @@ def serve(
 
     if record_only and budget is not KEEP:
         raise click.UsageError("--record-only changes no request, so it cannot keep to a --budget")
+    if record_only and cut != "full":
+        raise click.UsageError("--record-only changes no request, so it makes no --cut")
     if single_user and not is_loopback(host):
         raise click.UsageError("--single-user treats every key as one person's, so --host must be loopback")
     if budget is KEEP:
@@ -61,7 +65,7 @@ def serve(
     log.setLevel(logging.INFO)
     with options.opened_store(location) as forest:
         folder = with_files(Setup(), files.adopt(forest, workspace), fold_restores_files).workspace
-        policy = Policy(budget, not no_memory_tools, record_only, folder, fold_restores_files, strict, single_user)
+        policy = Policy(budget, not no_memory_tools, record_only, folder, fold_restores_files, strict, single_user, cut)
         app = application(forest, upstream, policy, token)
 
         def announce(address: str) -> None:

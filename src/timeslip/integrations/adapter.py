@@ -12,7 +12,7 @@ from typing import Any
 
 import pydantic_core
 
-from timeslip.core.entries import CallKey, Setup
+from timeslip.core.entries import CallKey, Cut, Setup, checked_cut
 from timeslip.core.items import Inserted
 from timeslip.core.message import Format, Json, Reply, ToolSpec
 from timeslip.core.tokens import parse_budget
@@ -48,13 +48,14 @@ class Adapter:
         budget: int | str | None,
         store: StoreOption,
         prefix: str,
+        cut: Cut,
         format: Format = "chat",
         likeness: Likeness = "usual",
     ) -> None:
         self.store = given_or_default(store)
         self.mirror = Mirror(forest_of(self.store), door)
         self.specs = specs.specs(prefix)
-        self._bare = Setup(format, parse_budget(budget))
+        self._bare = Setup(format, parse_budget(budget), cut=checked_cut(cut))
         self._prefix = prefix
         self._likeness = likeness
 

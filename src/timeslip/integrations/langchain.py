@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Annotated, Any, NotRequired, TypedDict
 
+from timeslip.core.entries import Cut
 from timeslip.core.message import Json, Reply, ToolSpec, Usage
 from timeslip.errors import ContextOverflow, InvalidInput, needs_extra
 from timeslip.formats import accept
@@ -56,8 +57,10 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
 
     state_schema = _State
 
-    def __init__(self, *, budget: int | str | None = 32_000, store: StoreOption = None, prefix: str = "") -> None:
-        self._adapter = Adapter("langchain", budget, store, prefix)
+    def __init__(
+        self, *, budget: int | str | None = 32_000, store: StoreOption = None, prefix: str = "", cut: Cut = "full"
+    ) -> None:
+        self._adapter = Adapter("langchain", budget, store, prefix, cut)
         self.store = self._adapter.store
         self.tools = [_tool(spec) for spec in self._adapter.specs]
 

@@ -10,7 +10,7 @@ from types import MethodType
 from typing import Any, cast
 
 from timeslip.core import wording
-from timeslip.core.entries import Entry, Said
+from timeslip.core.entries import Cut, Entry, Said
 from timeslip.core.message import Json, Reply, ToolSpec, Usage
 from timeslip.errors import ContextOverflow, InvalidInput, needs_extra
 from timeslip.formats.responses.messages import describe, write_tool
@@ -97,16 +97,22 @@ class TimeslipSession:
     session_settings: SessionSettings | None = None
 
     def __init__(
-        self, session_id: str, *, budget: int | str | None = 32_000, store: StoreOption = None, prefix: str = ""
+        self,
+        session_id: str,
+        *,
+        budget: int | str | None = 32_000,
+        store: StoreOption = None,
+        prefix: str = "",
+        cut: Cut = "full",
     ) -> None:
         self.session_id = session_id
-        self._adapter = Adapter("openai-agents", budget, store, prefix, "responses", "exact")
+        self._adapter = Adapter("openai-agents", budget, store, prefix, cut, "responses", "exact")
         self.store = self._adapter.store
         self._forest = self._adapter.mirror.forest
         self._name = self._adapter.mirror.storable(session_id)
         # A head in one revision of the store, and the items that lead to it.
         self._known: tuple[object, list[Json]] = (None, [])
-        self._budget, self._prefix = budget, prefix
+        self._budget, self._prefix, self._cut = budget, prefix, cut
         self._runs: dict[int, _Run] = {}  # by the id of the SDK's own record of each, for as long as that lives
 
     def run_config(self, **options: Any) -> RunConfig:
@@ -176,7 +182,7 @@ class TimeslipSession:
 
     @cached_property
     def _in_memory(self) -> Adapter:
-        return Adapter("openai-agents", self._budget, ":memory:", self._prefix, "responses", "exact")
+        return Adapter("openai-agents", self._budget, ":memory:", self._prefix, self._cut, "responses", "exact")
 
     def _adapter_for(self, run: _Run, history: list[Json]) -> Adapter:
         """A filter is given plain text even if the session is wrapped in encryption, and then must not store it.

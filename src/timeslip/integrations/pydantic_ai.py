@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from timeslip.core.entries import Cut
 from timeslip.core.message import Json, Reply, ToolSpec, Usage
 from timeslip.errors import ModelError, needs_extra
 from timeslip.integrations.adapter import Adapter, Step, StoreOption, output_spec, was_cut_off
@@ -51,8 +52,10 @@ class TimeslipCapability(AbstractCapability[Any]):
     a path, else `TIMESLIP_STORE`, else one in-memory store for the process. `prefix` goes before our tools' names.
     """
 
-    def __init__(self, *, budget: int | str | None = 32_000, store: StoreOption = None, prefix: str = "") -> None:
-        self._adapter = Adapter("pydantic-ai", budget, store, prefix)
+    def __init__(
+        self, *, budget: int | str | None = 32_000, store: StoreOption = None, prefix: str = "", cut: Cut = "full"
+    ) -> None:
+        self._adapter = Adapter("pydantic-ai", budget, store, prefix, cut)
         self._recall = f"{prefix}recall"
         self._ordering: CapabilityOrdering | None = None
         self._request: _Request | None = None
