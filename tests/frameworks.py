@@ -14,7 +14,20 @@ def read(path: str) -> str:
 
 
 class LangChain:
-    def __init__(self, protocol, url, store, budget, *, name="thread", sync=False, tools=(read,), model="m", **options):
+    def __init__(
+        self,
+        protocol,
+        url,
+        store,
+        budget,
+        *,
+        name="thread",
+        sync=False,
+        tools=(read,),
+        model="m",
+        cut="full",
+        **options,
+    ):
         from langchain.agents import create_agent
         from langgraph.checkpoint.memory import InMemorySaver
 
@@ -29,7 +42,7 @@ class LangChain:
             from langchain_openai import ChatOpenAI
 
             model = ChatOpenAI(model=model, base_url=f"{url}/v1", api_key="k", use_responses_api=protocol != "chat")
-        middleware = [TimeslipMiddleware(budget=budget, store=store), *options.pop("middleware", [])]
+        middleware = [TimeslipMiddleware(budget=budget, store=store, cut=cut), *options.pop("middleware", [])]
         options = {"checkpointer": InMemorySaver(), "system_prompt": "Be brief."} | options
         self.model = model
         self.agent = create_agent(model, list(tools), middleware=middleware, **options)
@@ -53,7 +66,7 @@ class LangChain:
 
 
 class PydanticAI:
-    def __init__(self, protocol, url, store, budget, *, name=None, tools=(read,), model="gpt-5", **options):
+    def __init__(self, protocol, url, store, budget, *, name=None, tools=(read,), model="gpt-5", cut="full", **options):
         from pydantic_ai import Agent
         from pydantic_ai.models import anthropic, openai
         from pydantic_ai.providers.anthropic import AnthropicProvider
@@ -67,7 +80,7 @@ class PydanticAI:
         else:
             kind = openai.OpenAIChatModel if protocol == "chat" else openai.OpenAIResponsesModel
             model = kind(model, provider=OpenAIProvider(base_url=f"{url}/v1", api_key="k"))
-        capability = TimeslipCapability(budget=budget, store=store)
+        capability = TimeslipCapability(budget=budget, store=store, cut=cut)
         self.agent = Agent(model, instructions="Be brief.", tools=tools, capabilities=[capability], **options)
         self.messages = []
 
@@ -87,7 +100,7 @@ class PydanticAI:
 
 
 class OpenAIAgents:
-    def __init__(self, protocol, url, store, budget, *, name="session", tools=(read,), model="m"):
+    def __init__(self, protocol, url, store, budget, *, name="session", tools=(read,), model="m", cut="full"):
         import agents
         import openai
 
@@ -97,7 +110,7 @@ class OpenAIAgents:
         model = kind(model, openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="k"))
         offered = [*map(agents.function_tool, tools), *memory_tools()]
         self.agent = agents.Agent(name="reader", instructions="Be brief.", model=model, tools=offered)
-        self.session = TimeslipSession(name, budget=budget, store=store)
+        self.session = TimeslipSession(name, budget=budget, store=store, cut=cut)
 
     async def say(self, prompt):
         from agents import Runner
@@ -118,10 +131,10 @@ class OpenAIAgents:
 
 
 class OwnLoop:
-    def __init__(self, protocol, url, store, budget, *, name=None):
+    def __init__(self, protocol, url, store, budget, *, name=None, cut="full"):
         client = Client(protocol, url, read=read)
         self.t = store.start(budget=budget, format=protocol, system_prompt="Be brief.", tools=client.options["tools"])
-        self.memory = timeslip.Memory(self.t)
+        self.memory = timeslip.Memory(self.t, cut=cut)
         self.create = {
             "chat": lambda **request: client.sdk.chat.completions.create(model="m", **request),
             "anthropic": lambda **request: client.sdk.messages.create(model="m", max_tokens=1_000, **request),

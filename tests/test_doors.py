@@ -1,5 +1,6 @@
 """Every door drives the one request cycle, so one scenario leaves the same record through each."""
 
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -53,13 +54,13 @@ RECORD = [
 ]
 
 
-def agent_door(url, store, stack):
-    agent = timeslip.Agent(model="openai/m", base_url=url, store=store, tools=[read], budget=BUDGET)
+def agent_door(url, store, stack, budget=BUDGET, cut="full"):
+    agent = timeslip.Agent(model="openai/m", base_url=url, store=store, tools=[read], budget=budget, cut=cut)
     return lambda prompt: agent(prompt, timeline="t")
 
 
-def proxy_door(url, store, stack):
-    app = application(forest_of(store), Upstream(url), Policy(BUDGET), None)
+def proxy_door(url, store, stack, budget=BUDGET, cut="full"):
+    app = application(forest_of(store), Upstream(url), Policy(budget, cut=cut), None)
     client = Client("chat", stack.enter_context(serving(app)), read=read)
 
     async def say(prompt):
@@ -68,8 +69,8 @@ def proxy_door(url, store, stack):
     return say
 
 
-def openai_agents_door(url, store, stack):
-    door = OpenAIAgents("chat", url, store, BUDGET)
+def openai_agents_door(url, store, stack, budget=BUDGET, cut="full"):
+    door = OpenAIAgents("chat", url, store, budget, cut=cut)
 
     async def say(prompt):
         # This SDK shows a cut only as a reply that used its whole cap, so the cap is the size of the scripted one.
@@ -80,7 +81,7 @@ def openai_agents_door(url, store, stack):
 
 
 def framework(kind):
-    return lambda url, store, stack: kind("chat", url, store, BUDGET).say
+    return lambda url, store, stack, budget=BUDGET, cut="full": kind("chat", url, store, budget, cut=cut).say
 
 
 DOORS = {
@@ -200,3 +201,17 @@ def test_memory_drops_the_thinking_mode_from_a_cut_inside_a_turn_until_the_next_
     assert ["thinking" not in request.body for request in provider.requests] == cut
     loop.t.append({"role": "user", "content": "Thanks."})
     assert memory.request(thinking=thinking)["thinking"] == thinking
+
+
+@pytest.mark.parametrize("door", DOORS)
+async def test_a_cheap_cut_is_made_once_the_cache_is_cold(door, store, monkeypatch):
+    reads = [calling("read", path=f"report{n}") for n in range(6)]
+    with StandIn([*reads, "Read.", "Yes."]) as provider, ExitStack() as stack:
+        say = DOORS[door](provider.url, store, stack, 16_000, "cheap")
+        await say("Read the reports.")
+        later = time.time() + 400
+        monkeypatch.setattr(time, "time", lambda: later)
+        await say("Still there?")
+    entries, _ = stored(store)
+    assert [entry.body.why for entry in entries if isinstance(entry.body, Eviction)] == ["cold"]
+    assert provider.requests[-1].input_tokens < provider.requests[-2].input_tokens

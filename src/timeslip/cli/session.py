@@ -23,7 +23,7 @@ from timeslip.timeline.files import Restore
 from timeslip.timeline.forest import Point
 from timeslip.timeline.going_back import save_present
 from timeslip.timeline.store import Store, forest_of
-from timeslip.timeline.timeline import Keep, Timeline
+from timeslip.timeline.timeline import Timeline
 
 _HELP = {
     "/rewind": "go back to an earlier prompt, or fold from it (or press Escape twice)",
@@ -51,8 +51,7 @@ class Session:
         self,
         store: Store,
         model: Model,
-        budget: int | Keep | None,
-        workspace: str | None,
+        options: dict[str, Any],
         system: str | None,
         library: Library | None,
         head: str | None,
@@ -60,7 +59,7 @@ class Session:
     ) -> None:
         self._store, self._forest = store, forest_of(store)
         self._model, self._library = model, library
-        self._options: dict[str, Any] = {"budget": budget, "store": store, "workspace": workspace}
+        self._options = options | {"store": store}  # for each agent that it makes
         if library and model.calls_tools:
             self._agent = asking.reader(library, name="chat", model=model, **self._options)
         else:

@@ -8,6 +8,7 @@ import click
 from timeslip.agent.events import Event
 from timeslip.cli import json_output, options, progress
 from timeslip.cli.terminal import console, notice, say, styled
+from timeslip.core.entries import Cut
 from timeslip.documents import ask as asking
 from timeslip.documents.library import Library, documents_of
 from timeslip.documents.wording import counted
@@ -24,6 +25,7 @@ from timeslip.timeline.timeline import KEEP, Keep
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
 @options.model_option
 @options.budget_option()
+@options.cut_option()
 @options.store_option
 @options.json_option
 def ask(
@@ -31,6 +33,7 @@ def ask(
     paths: tuple[str, ...],
     model_name: str | None,
     budget: int | Keep | None,
+    cut: Cut,
     location: str | None,
     as_json: bool,
 ) -> None:
@@ -55,7 +58,7 @@ def ask(
         characters = sum(len(document.text) for document in documents)
         subject = f"{counted(len(documents), 'file')}, {characters:,} characters"
         with console(errors=True).status(styled(f"Asking {model.name} about {subject}")):
-            findings = asyncio.run(asking.ask(question, library, model, show, budget=budget, store=store))
+            findings = asyncio.run(asking.ask(question, library, model, show, budget=budget, cut=cut, store=store))
     progress.guard(findings.stop)
     if as_json:
         json_output.write(json_output.ASK, findings)
@@ -77,6 +80,7 @@ def _print(findings: asking.Findings) -> None:
 @click.option("--name", metavar="NAME", help="Keep the conversation under this name.")
 @options.model_option
 @options.budget_option()
+@options.cut_option()
 @options.workspace_option
 @options.store_option
 def chat(
@@ -85,6 +89,7 @@ def chat(
     name: str | None,
     model_name: str | None,
     budget: int | Keep | None,
+    cut: Cut,
     workspace: str | None,
     location: str | None,
 ) -> None:
@@ -122,9 +127,12 @@ def chat(
         again = []
         if location:
             again += ["--store", shown_location(location)]
+        if cut != "full":
+            again += ["--cut", cut]
         if model_name:
             again += ["--model", model_name]
-        Session(store, model, budget, workspace, system, library, head, name).run([*again, *paths])
+        options_for_agent = {"budget": budget, "cut": cut, "workspace": workspace}
+        Session(store, model, options_for_agent, system, library, head, name).run([*again, *paths])
 
 
 def _if_still_here(forest: Forest, workspace: str) -> str | None:
