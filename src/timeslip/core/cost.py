@@ -1,6 +1,7 @@
 """What requests cost, with a provider's cache, and when a cut pays for itself."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +12,9 @@ from timeslip.core.items import Shown, role, size
 from timeslip.core.message import Json, Thinking, Usage
 from timeslip.core.view import View
 
-_HOUR = 3_600
-_SECONDS = {"m": 60, "h": _HOUR}
+HOUR = 3_600
+_SECONDS = {"m": 60, "h": HOUR}
+_SMALLEST_CACHED = 1_024
 _CACHES_FOR_HALF_AN_HOUR = re.compile(r"(.*/)?gpt-(5\.[6-9]|[6-9])")
 _RECENT = 20_000  # tokens of the newest rounds that a timed cut keeps, if that is at most a third of the room
 _LEAST_GAIN = 0.1  # of the messages in view
@@ -43,6 +45,40 @@ class Prices:
 USUAL_RATIOS = Prices(1, 5, 0.1, 1.25, 2)  # to decide by, for a model with no known prices; never shown as money
 
 
+@dataclass(frozen=True)
+class Cache:
+    """A provider's prompt cache, for reckoning the usage of requests that were never sent."""
+
+    life: int  # idle seconds
+    reads: bool = True  # whether it caches at all
+    writes: bool = True  # whether it reports what it writes, which may cost extra
+
+    @classmethod
+    def shown_by(cls, billed: Usage, life: int) -> "Cache":
+        """The cache that a provider's own reports, added up, give evidence of."""
+        writes = billed.cache_write_tokens > 0
+        return cls(life, reads=writes or billed.cached_tokens > 0, writes=writes)
+
+    def usage(self, tokens: int, output: int, *, repeated: int, idle: float) -> Usage:
+        """Of a request that opens with `repeated` tokens of one that was sent `idle` seconds before it."""
+        cached = written = 0
+        if self.reads and idle <= self.life and repeated >= _SMALLEST_CACHED:
+            cached = min(repeated, tokens)
+        if self.writes and tokens >= _SMALLEST_CACHED:
+            written = tokens - cached
+        return Usage(tokens, output, cached, written)
+
+
+def total(costs: Iterable[float | None]) -> float | None:
+    """None if any of them is unknown: a part of a bill must not pass for the whole."""
+    added = 0.0
+    for cost in costs:
+        if cost is None:
+            return None
+        added += cost
+    return round(added, 6)
+
+
 def asked_cache_life(parameters: Json) -> int:
     """The seconds for which a request's parameters, or the marks in its system text and tools, ask to be cached."""
     holders: list[Any] = [parameters]
@@ -62,7 +98,7 @@ def cache_life(setup: Setup) -> int:
     """The idle seconds after which the provider forgets a request."""
     lives = [setup.cache_life, asked_cache_life({"system": setup.system, "tools": setup.tools})]
     if _CACHES_FOR_HALF_AN_HOUR.match(setup.model or ""):
-        lives.append(_HOUR // 2)
+        lives.append(HOUR // 2)
     return max(lives)
 
 

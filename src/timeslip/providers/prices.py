@@ -6,6 +6,7 @@ import math
 import os
 
 from timeslip.core.cost import Prices
+from timeslip.core.message import Usage
 from timeslip.errors import InvalidInput
 
 VARIABLE = "TIMESLIP_PRICES"
@@ -19,6 +20,13 @@ def prices_of(model: str | None) -> Prices | None:
     bare = model.rpartition("/")[2]
     own = _own(os.environ.get(VARIABLE) or "{}")
     return own.get(model) or own.get(bare) or _listed(bare)
+
+
+def cost_of(model: str | None, usage: Usage, cache_life: int) -> float | None:
+    """US dollars, or None if the model's prices are not known."""
+    if prices := prices_of(model):
+        return prices.of(usage, cache_life)
+    return None
 
 
 @functools.cache

@@ -1,11 +1,100 @@
-"""A conversation's budget, what fills it, and its pins, for a person."""
+"""A conversation's budget, what fills it, its pins and its bill, for a person."""
 
+from collections import Counter
+from dataclasses import dataclass
+
+from timeslip.core.entries import CallKey, Cut
+from timeslip.core.items import Inserted, Item
+from timeslip.core.text import one_line
+from timeslip.core.view import View, setup_tokens
 from timeslip.timeline.head import Head
 from timeslip.turn import commands
+from timeslip.turn.spend import Spend, dollars, receipt, spent, verdict
+
+_INSERTED = {"pointer": "thread", "note": "notes", "table": "table", "instruction": "your words"}
+_SPEAKERS = {"user": "your words", "assistant": "replies", "system": "system text"}
+_TOOLS_LISTED = 5
+_RESULTS = "results of "
+
+
+@dataclass(frozen=True)
+class Share:
+    name: str
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Status:
+    id: str
+    budget: int | None
+    cut: Cut
+    tokens: int  # in view
+    parts: list[Share]  # largest first; they add up to `tokens`
+    pins: list[str]
+    spend: Spend  # of the whole conversation
+
+
+def status_of(head: Head) -> Status:
+    view = head.view
+    pins = [item.message.text for item in commands.pins(view)]
+    spend = spent(head.forest, [head.entry.conversation])
+    return Status(head.entry.id, view.setup.budget, view.setup.cut, view.tokens, _parts(view), pins, spend)
 
 
 def described(head: Head) -> str:
-    view = head.view
-    lines = [f"{view.tokens:,} tokens in view, of a budget of {view.setup.budget or 0:,}."]
-    lines += [f"Pinned: {item.message.text}" for item in commands.pins(view)]
-    return "\n".join(lines)
+    """The answer to `timeslip: status`. It reads well both as plain text and as Markdown."""
+    status = status_of(head)
+    opening = f"{status.tokens:,} tokens in view, with no budget."
+    if status.budget:
+        opening = f"{status.tokens:,} tokens in view, of a budget of {status.budget:,}."
+    parts = "\n".join(f"- {part.name}: {part.tokens:,}" for part in status.parts)
+    pins = "\n".join(f"Pinned: {text}" for text in status.pins) or "Nothing is pinned."
+    return "\n\n".join([opening, parts, pins, receipt(status.spend)])
+
+
+def in_one_line(status: Status) -> str:
+    spend = status.spend
+    fields = [f"{status.tokens / 1000:.1f}k"]
+    if status.budget:
+        fields[0] += f"/{status.budget / 1000:g}k"
+    fields.append(f"cuts {spend.cuts}")
+    if status.pins:
+        fields.append(f"pins {len(status.pins)}")
+    if spend.cost is not None and spend.requests > spend.unreported:
+        fields.append(f"{dollars(spend.cost)}, {verdict(spend)}")
+    return "timeslip " + " | ".join(fields)
+
+
+def _parts(view: View) -> list[Share]:
+    """Our estimate of each, brought to the provider's count of the whole."""
+    estimates = _estimates(view)
+    scale = view.tokens / estimates.total()
+    tokens = {name: int(estimate * scale) for name, estimate in estimates.most_common() if estimate}
+    largest = next(iter(tokens))
+    tokens[largest] += view.tokens - sum(tokens.values())  # what rounding lost
+    return [Share(name, count) for name, count in tokens.items()]
+
+
+def _estimates(view: View) -> Counter[str]:
+    estimates = Counter(setup_tokens(view.setup, view.count))
+    tools = {key: call.name for item in view.shown for key, call in item.calls}
+    for item in view.items:
+        names = _names(item, view, tools)
+        for name in names:
+            estimates[name] += item.tokens // len(names)
+    results = [name for name, _ in estimates.most_common() if name.startswith(_RESULTS)]
+    for name in results[_TOOLS_LISTED:]:
+        estimates["other results"] += estimates.pop(name)
+    return estimates
+
+
+def _names(item: Item, view: View, tools: dict[CallKey, str]) -> list[str]:
+    """What an item counts under. A message with several results is shared evenly among them."""
+    if isinstance(item, Inserted):
+        return [_INSERTED.get(item.kind, "framing")]
+    if item.message.role == "tool":
+        answered = [tools[key] for key in item.said.answers if key and key in tools]
+        return [_RESULTS + one_line(name, 60) for name in answered] or ["other results"]
+    if item.id in view.pins and item.message.role == "user":
+        return ["pins"]
+    return [_SPEAKERS[item.message.role]]
