@@ -33,7 +33,7 @@ class Prices:
     cache_write_1h: float
 
     def writing(self, cache_life: int) -> float:
-        return self.cache_write_1h if cache_life >= _HOUR else self.cache_write
+        return self.cache_write_1h if cache_life >= HOUR else self.cache_write
 
     def of(self, usage: Usage, cache_life: int) -> float:
         """US dollars."""
