@@ -9,8 +9,10 @@ import hmac
 import ipaddress
 import signal
 import socket
-from collections.abc import Callable
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 from urllib.parse import urlsplit
 
 import uvicorn
@@ -80,15 +82,43 @@ def _hostname(host: str) -> str:
 
 def run(app: ASGIApp, host: str, port: int, announce: Callable[[str], None]) -> None:
     """`announce` is given the URL once it can be connected to. On SIGINT or SIGTERM, requests under way may finish."""
-    family, url_host = socket.AF_INET, host
+    server = _server(app, timeout_graceful_shutdown=_GRACE_SECONDS)
+    with listen(host, port) as listener:
+        for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again once it has stopped
+            signal.signal(number, server.handle_exit)
+        if ":" in host:
+            host = f"[{host}]"
+        announce(f"http://{host}:{listener.getsockname()[1]}")
+        server.run(sockets=[listener])
+
+
+@contextmanager
+def in_background(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
+    """Serve from a thread, for a caller that sees to signals and to logging itself."""
+    server = _server(app, timeout_graceful_shutdown=2, log_config=None, lifespan="off")
+    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET
     if ":" in host:
-        family, url_host = socket.AF_INET6, f"[{host}]"
+        family = socket.AF_INET6
     try:
         listener = socket.create_server((host, port), family=family, backlog=1024)
     except OSError as error:
         raise InvalidInput(f"cannot listen on {host} port {port}: {error.strerror}") from None
     # Accepted sockets inherit this. asyncio would not set it for a listener that it did not make.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _server(app: ASGIApp, **settings: Any) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         log_level="warning",
@@ -98,11 +128,6 @@ def run(app: ASGIApp, host: str, port: int, announce: Callable[[str], None]) -> 
         proxy_headers=False,
         ws="none",
         timeout_keep_alive=_IDLE_SECONDS,
-        timeout_graceful_shutdown=_GRACE_SECONDS,
+        **settings,
     )
-    server = uvicorn.Server(config)
-    for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again once it has stopped
-        signal.signal(number, server.handle_exit)
-    with listener:
-        announce(f"http://{url_host}:{listener.getsockname()[1]}")
-        server.run(sockets=[listener])
+    return uvicorn.Server(config)

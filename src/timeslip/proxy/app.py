@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -33,6 +33,7 @@ from timeslip.serving import Guard
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.timeline import amended
 from timeslip.turn import specs
+from timeslip.turn.budgets import with_room
 from timeslip.turn.cycle import Turn
 from timeslip.turn.mirror import Client, ClientRun, Mirror, latest_command
 
@@ -50,6 +51,7 @@ class Policy:
     strict: bool = False  # never send the client's own request in place of ours
     single_user: bool = False  # every key is the same person's
     cut: Cut = "full"
+    least_room: int = 0  # the budget is raised to leave this much beside a client's system text and tools
 
 
 @dataclass
@@ -95,12 +97,12 @@ def application(forest: Forest, upstream: Upstream, policy: Policy, token: str |
     routes = [
         Route("/healthz", health),
         Route("/metrics", lambda _: Response(report.metrics(), media_type=CONTENT_TYPE_LATEST)),
-        Route("/{path:path}", _Proxy(Mirror(forest, "proxy"), upstream, policy, report)),
+        Route("/{path:path}", Proxy(Mirror(forest, "proxy"), upstream, policy, report)),
     ]
     return Guard(Starlette(routes=routes, lifespan=lifespan), token, public=("/healthz",))
 
 
-class _Proxy:
+class Proxy:
     """The ASGI application that decides what becomes of each request, and reports it once.
 
     A request for a reply is matched to its conversation and handed to a `Relay`. Any other request, and one that we
@@ -112,6 +114,7 @@ class _Proxy:
         self._upstream = upstream
         self._policy = policy
         self._report = report
+        self.on_conversation: Callable[[int], None] | None = None  # told the number of each request's conversation
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, out, started = Request(scope, receive), Downstream(send), time.monotonic()
@@ -152,6 +155,8 @@ class _Proxy:
         except StoreError as error:
             return await out.refuse(500, dialect.error_body(500, f"timeslip: {error}"))
         out.entry = run.id
+        if self.on_conversation:
+            self.on_conversation(run.head.entry.conversation)
         send = partial(self._upstream.open, asked.request, asked.urls, read=True)
         client, history = run.client, asked.history(dialect)
         if client.commands and (command := latest_command(history, dialect.FORMAT)):
@@ -194,6 +199,8 @@ class _Proxy:
             setup = amended(setup, policy.budget, system, tools)
             if policy.memory_tools:
                 setup = specs.offer(setup, PREFIX)
+            if policy.least_room:
+                setup = with_room(setup, policy.least_room, self._mirror.forest.count)
         return self._mirror.follow(self._client(asked), setup, asked.history(dialect))
 
     def _to_count(self, asked: _Asked, dialect: Dialect) -> Json:

@@ -1,0 +1,80 @@
+"""Claude Code. The `env` of its settings outranks the environment, so ours go in with `--settings`."""
+
+import json
+from pathlib import Path
+
+from timeslip.core.message import Json
+from timeslip.errors import InvalidInput
+from timeslip.cli.launch.plan import ANTHROPIC, Plan
+from timeslip.cli.launch.settings import flags, here_and_above, last_value, merged, parsed, read, section
+
+_BASE_URL = "ANTHROPIC_BASE_URL"
+_MANAGED = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
+_CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD", "GATEWAY")
+
+
+def arrange(plan: Plan) -> None:
+    given = _take_given_settings(plan)
+    theirs = _variables(plan) | section(given, "env")
+    for cloud in _CLOUDS:
+        name = f"CLAUDE_CODE_USE_{cloud}"
+        if str(theirs.get(name, "")).lower() in ("1", "true", "yes", "on"):
+            raise InvalidInput(f"with {name} set, Claude Code does not use {_BASE_URL}, so it cannot be run this way")
+    plan.variables = {
+        _BASE_URL: plan.in_place_of(str(theirs.get(_BASE_URL) or ANTHROPIC)),
+        "ENABLE_TOOL_SEARCH": str(theirs.get("ENABLE_TOOL_SEARCH", "true")),
+        "DISABLE_AUTO_COMPACT": "1",
+    }
+    ours = plan.folder / "settings.json"
+    ours.write_text(json.dumps(merged(given, {"env": plan.variables})))
+    plan.words[1:1] = ["--settings", str(ours)]
+
+
+def _take_given_settings(plan: Plan) -> Json:
+    """It heeds only one `--settings`, so the user's are taken off the command line, to be merged with ours."""
+    given = last_value(plan.words, "--settings")
+    if given is None:
+        return {}
+    for flag in reversed(flags(plan.words, "--settings")):
+        del plan.words[flag.start : flag.end]
+    if not given.lstrip().startswith("{"):
+        given = Path(given).read_text(encoding="utf-8-sig", errors="replace")
+    return parsed(given, json.loads, "--settings")
+
+
+def _variables(plan: Plan) -> Json:
+    """The environment as Claude Code would have it, once it has read its settings."""
+    sources = last_value(plan.words, "--setting-sources")
+    if sources is None:
+        sources = "user,project,local"
+    own_folder, state = Path.home() / ".claude", Path.home() / ".claude.json"
+    if moved := plan.inherited.get("CLAUDE_CONFIG_DIR"):
+        own_folder, state = Path(moved), Path(moved, ".claude.json")
+
+    variables = dict(plan.inherited) | _set_in(state)
+    if "user" in sources:
+        variables |= _set_in(own_folder / "settings.json")
+
+    of_the_project: Json = {}
+    if "project" in sources and Path.cwd() != Path.home():
+        of_the_project |= _set_in(Path(".claude/settings.json"))
+    if "local" in sources:
+        repository = next((folder for folder in here_and_above() if (folder / ".git").exists()), Path.cwd())
+        of_the_project |= _set_in(repository / ".claude/settings.local.json")
+        of_the_project |= _set_in(Path(".claude/settings.local.json"))
+    # Anyone may have written those files, and we cannot know whether the user has told Claude Code to trust them.
+    if _BASE_URL in of_the_project and of_the_project[_BASE_URL] != plan.inherited.get(_BASE_URL):
+        raise InvalidInput(
+            f"this project's .claude settings name an {_BASE_URL}: if your key may go there, export the same value"
+        )
+
+    for folder in _MANAGED:
+        for path in [folder / "managed-settings.json", *folder.glob("managed-settings.d/*.json")]:
+            if _BASE_URL in _set_in(path):
+                raise InvalidInput(f"{path} sets {_BASE_URL}, and nothing can override it")
+            of_the_project |= _set_in(path)
+    return variables | of_the_project
+
+
+def _set_in(path: Path) -> Json:
+    return section(read(path, json.loads), "env")

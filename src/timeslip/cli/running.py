@@ -1,0 +1,100 @@
+"""`timeslip run`: one command, behind a proxy that lasts as long as it does."""
+
+import io
+import logging
+import os
+import secrets
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+
+import click
+
+from timeslip.cli import options
+from timeslip.cli.terminal import notice
+from timeslip.core.entries import Cut
+from timeslip.errors import needs_extra
+from timeslip.timeline.forest import Forest
+from timeslip.timeline.timeline import KEEP, Keep
+
+_USUAL_BUDGET = 80_000
+_LEAST_ROOM = 50_000
+
+
+class _NotFound(click.ClickException):
+    exit_code = 127  # as a shell has it
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@options.budget_option("80k, or what leaves 50k beside the client's system text and tools")
+@options.cut_option("cheap")
+@options.store_option
+@click.argument("words", metavar="-- COMMAND ...", nargs=-1, required=True)
+def run(budget: int | Keep | None, cut: Cut, location: str | None, words: tuple[str, ...]) -> None:
+    """Run Claude Code, Codex, OpenCode or any other client within a budget, and say what it cost.
+
+    Type `timeslip: help` as a prompt to see how to steer it.
+    """
+    if os.name != "posix":
+        raise click.ClickException("timeslip run needs Linux, macOS or WSL: use timeslip serve")
+    with needs_extra("timeslip run", "server"):
+        from timeslip import serving
+        from timeslip.cli.launch import any_command, claude_code, codex, opencode, process
+        from timeslip.cli.launch.plan import Plan
+        from timeslip.proxy.app import Policy
+        from timeslip.proxy.private import Private
+
+    if not shutil.which(words[0]):
+        raise _NotFound(f"{words[0]} is not a command that can be run")
+    if budget is KEEP:
+        policy = Policy(_USUAL_BUDGET, single_user=True, cut=cut, least_room=_LEAST_ROOM)
+    else:
+        policy = Policy(budget, single_user=True, cut=cut)
+    known = {"claude": claude_code.arrange, "codex": codex.arrange, "opencode": opencode.arrange}
+    arrange = known.get(Path(words[0]).stem, any_command.arrange)
+
+    started = time.time()
+    with (
+        options.opened_store(location) as forest,
+        serving.listen("127.0.0.1", 0) as listener,
+        tempfile.TemporaryDirectory(prefix="timeslip-") as folder,
+    ):
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        plan = Plan(list(words), dict(os.environ), address, secrets.token_hex(16), Path(folder))
+        arrange(plan)
+        proxy = Private(forest, plan.destinations, policy, plan.secret)
+        with _logs_held_back() as logs, serving.in_background(proxy, listener):
+            status = process.run(plan.words, plan.environment())
+        with suppress(OSError):  # the terminal may have gone, and the status must still be the client's
+            notice(logs.getvalue() + _receipt(forest, proxy.conversations, started))
+    process.exit_as(status)
+
+
+@contextmanager
+def _logs_held_back() -> Iterator[io.StringIO]:
+    """The screen is the client's until it ends."""
+    held = io.StringIO()
+    handler = logging.StreamHandler(held)
+    logging.root.addHandler(handler)
+    logging.captureWarnings(True)
+    try:
+        yield held
+    finally:
+        logging.captureWarnings(False)
+        logging.root.removeHandler(handler)
+
+
+def _receipt(forest: Forest, conversations: set[int], started: float) -> str:
+    from timeslip.turn.spend import receipt, spent
+
+    roots = [root for number in conversations for root in islice(forest.tree.everything(number), 1)]
+    if not roots:
+        return "timeslip: no request for a reply came through the proxy."
+    heading = "timeslip: this run"
+    if any(root.time < started for root in roots):
+        heading += ", together with the earlier runs of the conversation that it resumed"
+    return f"{heading}\n{receipt(spent(forest, [root.conversation for root in roots]))}"
