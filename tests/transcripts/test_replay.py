@@ -1,12 +1,19 @@
 import json
+from datetime import UTC, datetime
 
 import pytest
 from samples import assistant, cli, prose, user
 
 import timeslip
 from timeslip.testing import ScriptedModel, call
+from timeslip.timeline.head import Head
 from timeslip.timeline.store import forest_of
 from timeslip.transcripts.replay import replay
+from timeslip.turn import commands
+
+
+def replayed_as_json(*words):
+    return json.loads(cli("replay", *words, "--json").stdout)
 
 
 def record(path, turns, words):
@@ -22,7 +29,7 @@ def record(path, turns, words):
 def test_a_long_conversation_sends_and_costs_less_under_a_budget(tmp_path):
     sent = record(tmp_path / "s.db", turns=200, words=500)
     before = (tmp_path / "s.db").read_bytes()
-    found = json.loads(cli("replay", "main", "--budget", "8k", "--store", tmp_path / "s.db", "--json").stdout)
+    found = replayed_as_json("main", "--budget", "8k", "--model", "gpt-5", "--store", tmp_path / "s.db")
     original, replayed = found["original"], found["replayed"]
     assert (original["requests"], original["peak_tokens"], original["input_tokens"]) == (200, max(sent), sum(sent))
     assert original["cached_tokens"] == sum(tokens for tokens in sent[:-1] if tokens >= 1024)
@@ -55,6 +62,114 @@ def test_a_models_fold_is_repeated_as_it_was_made(store, which):
     agent = timeslip.Agent(model=ScriptedModel(script), tools=[read], store=store, budget=20_000)
     agent.run_sync("Go.")
     run = agent.run_sync(prose(200))
-    found = replay(forest_of(store), forest_of(store).find(run.run_id), 20_000)
+    found = replay(forest_of(store), forest_of(store).find(run.run_id), [20_000])
     assert prose(300, 2) not in json.dumps(agent.model.requests[-1])
     assert found.replayed == found.original
+
+
+def write_log(path, *, turns=12, pause=10, life=300, model="claude-sonnet-4-5", lost_at=None):
+    """A Claude Code log, billed for 20,000 tokens of system text and tools that it does not hold."""
+    lines, tokens, held = [], 20_000, 0
+    for turn in range(turns):
+        tokens += 4_000
+        if pause > life or turn == lost_at:
+            held = 0
+        usage = {"output_tokens": 5, "cache_read_input_tokens": held, "cache_creation_input_tokens": tokens - held}
+        held = tokens
+        when = datetime.fromtimestamp(1_700_000_000 + turn * pause, UTC).isoformat()
+        reply = {"id": f"m{turn}", "role": "assistant", "model": model, "content": prose(3_000, turn), "usage": usage}
+        for message in (user(f"Write part {turn}."), reply):
+            place = {"uuid": f"u{len(lines)}", "parentUuid": f"u{len(lines) - 1}" if lines else None}
+            lines.append(
+                {"type": message["role"], "sessionId": path.stem, "timestamp": when, "message": message} | place
+            )
+    path.write_text("\n".join(map(json.dumps, lines)))
+    return path
+
+
+@pytest.mark.parametrize("log", [{}, {"pause": 400}, {"pause": 400, "life": 3_600}, {"lost_at": 9}])
+def test_a_log_without_its_system_text_is_reckoned_at_what_was_billed(tmp_path, log):
+    found = replayed_as_json(write_log(tmp_path / "a.jsonl", **log), "--budget", "none")
+    assert found["unlogged_tokens"] == pytest.approx(24_000, rel=0.02)
+    assert found["original"]["cost"] == pytest.approx(found["billed"]["cost"], rel=0.03)
+    assert found["replayed"]["cost"] == pytest.approx(found["original"]["cost"], rel=0.001)
+
+
+def test_a_cache_that_outlived_its_pauses_is_written_at_the_hourly_price(tmp_path):
+    usual = replayed_as_json(write_log(tmp_path / "a.jsonl"), "--budget", "none")["billed"]
+    hourly = replayed_as_json(write_log(tmp_path / "a.jsonl", pause=400, life=3_600), "--budget", "none")["billed"]
+    assert hourly["cost"] - usual["cost"] == pytest.approx(68_000 * (6 - 3.75) / 1e6)
+
+
+def test_a_budget_below_what_the_log_leaves_out_is_refused(tmp_path):
+    done = cli("replay", write_log(tmp_path / "a.jsonl"), "--budget", "16k")
+    assert done.returncode == 1
+    assert "a.jsonl: a budget of 16,000 tokens is too small" in done.stderr
+    assert "system text and tools" in done.stderr
+
+
+def test_a_folder_is_summed_under_each_budget_and_nothing_is_stored(tmp_path):
+    (logs := tmp_path / "logs").mkdir()
+    write_log(logs / "a.jsonl")
+    write_log(logs / "b.jsonl", turns=3)
+    (logs / "settings.json").write_text('{"theme": "dark"}')
+    found = replayed_as_json(logs, "--budget", "40k", "--budget", "200k")
+    tight, ample = (trial["bill"] for trial in found["trials"])
+    assert (found["conversations"], tight["requests"], tight["prompts_kept"]) == (2, 15, 1)
+    assert tight["peak_tokens"] <= 40_000 < ample["peak_tokens"]
+    assert tight["cuts"] > ample["cuts"] == 0
+    assert "settings.json" in found["warnings"][0]
+    assert list(tmp_path.rglob("*.db")) == []
+
+
+def test_a_budgets_cuts_take_the_place_of_the_clients_compaction(tmp_path):
+    log = write_log(tmp_path / "a.jsonl")
+    lines = list(map(json.loads, log.read_text().splitlines()))
+    lines[12]["isCompactSummary"] = True
+    log.write_text("\n".join(map(json.dumps, lines)))
+    found = replayed_as_json(log, "--budget", "80k")
+    assert found["original"]["prompts_kept"] < found["replayed"]["prompts_kept"] == 1
+
+
+def test_cheap_cuts_are_made_at_the_recorded_pauses(tmp_path):
+    log = write_log(tmp_path / "a.jsonl", turns=16, pause=400)
+    full, cheap = (replayed_as_json(log, "--budget", "120k", "--cut", cut)["replayed"] for cut in ("full", "cheap"))
+    assert cheap["cuts"] > full["cuts"] == 0
+    assert cheap["cost"] < full["cost"]
+
+
+def test_an_unknown_model_gives_tokens_and_no_money_until_it_is_given_prices(tmp_path):
+    words = "replay", write_log(tmp_path / "a.jsonl", turns=2, model="homemade"), "--budget", "80k"
+    unknown = cli(*words).stdout
+    assert "No prices are known for homemade" in unknown
+    assert "$" not in unknown
+    assert "at the prices of homemade" in cli(*words, TIMESLIP_PRICES='{"homemade": {"input": 1, "output": 2}}').stdout
+
+
+def test_a_pin_that_was_taken_off_stays_off(store):
+    timeline = store.timeline("main", budget=8_000)
+    timeline.append(user(prose(500)), pin=True)
+    forest = forest_of(store)
+    head = Head(forest, forest.point(forest.find("main")))
+    commands.take_effect(head, commands.Command("unpin", "", ""))
+    store.at(head.entry.id).append(user("Hello."))
+    later = store.at(forest.tree.newest(head.entry.conversation).id)
+    later.append(assistant("Hi."))
+    found = replay(forest, forest.tree.newest(head.entry.conversation), [8_000])
+    assert found.replayed == found.original
+    assert found.replayed.peak_tokens < 100
+
+
+def test_requests_for_notes_are_counted_and_a_smaller_budget_needs_more_of_them(store):
+    def read():
+        return prose(12_000)
+
+    script = iter([call("read")])
+    model = ScriptedModel(lambda _: next(script, "Dull."))
+    run = timeslip.Agent(model=model, tools=[read], store=store, budget=8_000, fold_over=500).run_sync("Go.")
+    found = replay(forest_of(store), forest_of(store).find(run.run_id), [8_000, 3_000])
+    same, smaller = (trial.bill for trial in found.trials)
+    assert found.original.requests == len(model.requests) > 3
+    assert same.input_tokens == pytest.approx(found.original.input_tokens, rel=0.1)
+    assert smaller.requests > same.requests
+    assert smaller.peak_tokens <= 3_000

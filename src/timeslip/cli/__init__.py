@@ -6,20 +6,22 @@ from typing import NoReturn
 
 import click
 
-from timeslip.cli import erase, inspect, servers, talk, transfer, upkeep
+from timeslip.cli import erase, inspect, running, servers, spending, talk, transfer, upkeep
 from timeslip.cli.terminal import notice
 from timeslip.errors import TimeslipError, TimeslipWarning
 
 
 @click.group(
     commands=[
+        running.run,
         talk.ask,
         talk.chat,
         inspect.log,
         inspect.show,
         inspect.diff,
         inspect.recall,
-        inspect.replay,
+        spending.status,
+        spending.replay,
         transfer.import_,
         transfer.export,
         erase.delete,

@@ -1,4 +1,4 @@
-"""`timeslip log`, `show`, `diff`, `recall` and `replay`: looking into a store, with no model."""
+"""`timeslip log`, `show`, `diff` and `recall`: looking into a store, with no model."""
 
 from types import SimpleNamespace
 
@@ -8,12 +8,10 @@ from timeslip.cli import display, json_output, options
 from timeslip.cli.display import COLOURS, short
 from timeslip.cli.terminal import say
 from timeslip.core.text import one_line
-from timeslip.core.tokens import parse_budget
 from timeslip.documents.wording import counted
 from timeslip.formats.wire import dumps
 from timeslip.timeline import files, outline
 from timeslip.timeline.store import Store
-from timeslip.transcripts import replay as replaying
 
 
 @click.command()
@@ -133,39 +131,3 @@ def recall(
         json_output.write(json_output.RECALL, SimpleNamespace(passages=passages))
     else:
         display.hits(passages)
-
-
-@click.command()
-@click.argument("reference", metavar="ID")
-@click.option("--budget", default="32k", metavar="N", help="The budget to try. Default: 32k.")
-@click.option("--model", metavar="M", help="Whose prices to use. Default: the conversation's own model.")
-@options.store_option
-@options.json_option
-def replay(reference: str, budget: str, model: str | None, location: str | None, as_json: bool) -> None:
-    """Compare what the timeline at ID sent with what it would have sent under a budget. No model is called."""
-    with options.existing_store(location) as forest:
-        found = replaying.replay(forest, forest.find(reference), parse_budget(budget), model)
-    if as_json:
-        json_output.write(json_output.REPLAY, found)
-        return
-    bills = found.original, found.replayed
-    say((f"{'':<16}{'as sent':>16}{f'under {budget}':>16}", "bold"))
-    for label, cells in {
-        "requests": [f"{bill.requests:,}" for bill in bills],
-        "peak context": [f"{bill.peak_tokens:,}" for bill in bills],
-        "total input": [f"{bill.input_tokens:,}" for bill in bills],
-        "cache hits": [f"{bill.cached_tokens / bill.input_tokens:.0%}" for bill in bills],
-        "cost": [f"${bill.cost:,.4f}" for bill in bills],
-    }.items():
-        say(f"{label:<16}", *(f"{cell:>16}" for cell in cells))
-    verdict = _compared(found.replayed.cost, found.original.cost)
-    say(f"\nUnder this budget it would cost {verdict}, at the prices of {found.priced_as}.")
-    say(("Both sides are estimates, and assume the same replies: a model with less in view may need to recall.", "dim"))
-
-
-def _compared(cost: float, original: float) -> str:
-    if not original or abs(cost / original - 1) < 0.005:
-        return "about the same"
-    if cost > original:
-        return f"{cost / original - 1:.0%} more"
-    return f"{1 - cost / original:.0%} less"

@@ -14,6 +14,19 @@ _TRACE: Shape = ["at", "digest", "model", "seconds", ("usage", _USAGE), "error"]
 _SIDE: Shape = ["id", "tokens", ("entries", ["id", "kind", "number", "text"])]
 _CHANGE: Shape = ["path", "change"]
 _BILL: Shape = ["requests", "peak_tokens", "input_tokens", "cached_tokens", "cost"]
+_RECKONED: Shape = [*_BILL, "cuts", "prompts_kept"]
+_SPEND: Shape = [
+    "requests",
+    "cuts",
+    "folds",
+    ("usage", _USAGE),
+    "cost",
+    ("usage_without", _USAGE),
+    "cost_without",
+    "saving",
+    "unpriced",
+    "unreported",
+]
 
 ASK: Shape = [
     "answer",
@@ -33,9 +46,22 @@ IMPORT: Shape = [("conversations", ["head", "messages", "source", "file"]), "add
 LOG: Shape = [("conversations", ["id", "head", "names", "title", "messages", "branches", "updated"])]
 LOG_TREE: Shape = [("entries", ["id", "parent", "kind", "number", "text", "tokens", "names", ("trace", _TRACE)])]
 RECALL: Shape = [("passages", ["text", "entry_id", "in_view", "message", "speaker", "time", "later"])]
-REPLAY: Shape = ["budget", "priced_as", ("original", _BILL), ("replayed", _BILL)]
+REPLAY: Shape = [
+    "budget",
+    "cut",
+    "priced_as",
+    "unpriced",
+    "conversations",
+    "unlogged_tokens",
+    ("billed", _BILL),
+    ("original", _RECKONED),
+    ("replayed", _RECKONED),
+    ("trials", ["budget", ("bill", _RECKONED)]),
+    "warnings",
+]
 RESTORE: Shape = [("changes", _CHANGE), "left_alone", "undo"]
 SHOW: Shape = ["id", "format", "request", "tokens", "budget", ("trace", _TRACE), "exact", "redacted"]
+STATUS: Shape = ["id", "budget", "cut", "tokens", ("parts", ["name", "tokens"]), "pins", ("spend", _SPEND)]
 
 
 def write(shape: Shape, result: object) -> None:

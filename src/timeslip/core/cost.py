@@ -59,11 +59,14 @@ class Cache:
         writes = billed.cache_write_tokens > 0
         return cls(life, reads=writes or billed.cached_tokens > 0, writes=writes)
 
-    def usage(self, tokens: int, output: int, *, repeated: int, idle: float) -> Usage:
-        """Of a request that opens with `repeated` tokens of one that was sent `idle` seconds before it."""
+    def outlasts(self, idle: float) -> bool:
+        return idle <= self.life
+
+    def usage(self, tokens: int, output: int, *, found: int) -> Usage:
+        """Of a request that opens with `found` tokens which were sent before, and have not expired."""
         cached = written = 0
-        if self.reads and idle <= self.life and repeated >= _SMALLEST_CACHED:
-            cached = min(repeated, tokens)
+        if self.reads and found >= _SMALLEST_CACHED:
+            cached = min(found, tokens)
         if self.writes and tokens >= _SMALLEST_CACHED:
             written = tokens - cached
         return Usage(tokens, output, cached, written)

@@ -1,109 +1,288 @@
 """What a conversation would have sent under another budget, beside what it did send. No model is called.
 
-Both sides use our own estimate, so that they compare. A request hits the cache for as long as it repeats the one
-before it; the cache never expires.
+Both sides are reckoned alike, so that they compare: at the recorded times, with the sizes and the cache that the logged
+usage shows. That usage is given too, as a check on the reckoning.
 """
 
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from timeslip.core.entries import WHOLE, CallKey, Entry, Fold, Pin, Said, Setup, TableWrite
+from timeslip.core import cost
+from timeslip.core.entries import (
+    Aside,
+    CallKey,
+    Cut,
+    Entry,
+    Eviction,
+    Fold,
+    Pin,
+    Rewind,
+    Said,
+    Setup,
+    TableWrite,
+    Trace,
+)
 from timeslip.core.fold import fold_in_place
-from timeslip.core.items import show
+from timeslip.core.items import insert, size
+from timeslip.core.message import joined_text
 from timeslip.core.view import View
-from timeslip.errors import InvalidInput
+from timeslip.errors import BudgetTooSmall, InvalidInput
+from timeslip.providers.prices import VARIABLE, prices_of
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 from timeslip.timeline.store import open_forest
+from timeslip.transcripts.bills import Bill, Tally, added, bill_for
+from timeslip.transcripts.recorded import Request, cache_of, requests_in, sizing_of
+from timeslip.turn import calibration, commands
 
-_SMALLEST_CACHED = 1_024
-_USUAL_MODEL = {"chat": "gpt-5", "responses": "gpt-5", "anthropic": "claude-sonnet-4-5"}
+_FILLER = " filler"
 
 
 @dataclass(frozen=True)
-class Bill:
-    requests: int
-    peak_tokens: int
-    input_tokens: int
-    cached_tokens: int
-    cost: float  # US dollars, output included
+class Trial:
+    budget: int | None
+    bill: Bill
 
 
 @dataclass(frozen=True)
 class Replay:
-    budget: int | None
-    priced_as: str
+    """Of one timeline, or the sum of several."""
+
+    conversations: int
+    cut: Cut
+    models: list[str]  # whose prices apply; "" for a request that names none
+    unlogged_tokens: int  # of system text and tools, inferred; the most that any conversation lacks
+    billed: Bill | None  # the logged usage, if every request has one
     original: Bill
-    replayed: Bill
+    trials: list[Trial]
+    warnings: list[str]
+
+    @property
+    def budget(self) -> int | None:
+        return self.trials[0].budget
+
+    @property
+    def replayed(self) -> Bill:
+        return self.trials[0].bill
+
+    @property
+    def unpriced(self) -> list[str]:
+        return [model for model in self.models if not prices_of(model)]
+
+    @property
+    def priced_as(self) -> str | None:
+        if self.unpriced:
+            return None
+        return ", ".join(self.models)
 
 
-@dataclass
-class _Tally:
-    sent: list[tuple[int, int]] = field(default_factory=list)  # each request's tokens, and how many were cached
-    last: View | None = None
-
-    def send(self, view: View) -> None:
-        shared = 0
-        if self.last and self.last.setup_id == view.setup_id:
-            shared = view.overhead
-            for old, new in zip(self.last.items, view.items, strict=False):
-                if old != new:
-                    break
-                shared += new.tokens
-        if shared < _SMALLEST_CACHED:
-            shared = 0
-        self.sent.append((view.estimate, shared))
-        self.last = view
-
-    def bill(self, written: list[int], model: str) -> Bill:
-        cost = sum(_price(model, *request, output) for request, output in zip(self.sent, written, strict=True))
-        sizes = [tokens for tokens, _ in self.sent]
-        return Bill(len(sizes), max(sizes), sum(sizes), sum(cached for _, cached in self.sent), round(cost, 6))
+class _NoReply(InvalidInput):
+    pass
 
 
-def replay(forest: Forest, end: Entry, budget: int | None, model: str | None = None) -> Replay:
-    """`model` is whose prices to use: by default the conversation's own, or a usual one if those are unknown."""
-    entries = forest.tree.walk(end)
-    view = forest.point(next(entries)).view
-    head = Head.start(open_forest(":memory:"), replace(view.setup, budget=budget, workspace=None))
-    original, replayed, written, own = _Tally(), _Tally(), [], None
-    for entry in entries:
-        if entry.trace:
-            own = entry.trace.model
-        if isinstance(said := entry.body, Said) and said.message.role == "assistant":
-            if said.round == entry.number:
-                original.send(view)
-                replayed.send(head.view)
-                written.append(0)
-            written[-1] += show(entry.id, entry.number, said, entry.trace, WHOLE, view.count).tokens
-        before, view = view, forest.advance(view, entry)
-        if isinstance(entry.body, Fold):
-            _repeat_fold(head, entry.body, _asking_call(before, view, entry.body))
-        else:
-            _repeat(head, entry, budget)
-    head.forest.database.close()
-    if not written:
-        raise InvalidInput("there is nothing to replay: this timeline has no reply")
-    if model is None:
-        model = _USUAL_MODEL[view.setup.format]
-        if own and _has_prices(own):
-            model = own
-    elif not _has_prices(model):
-        raise InvalidInput(f"no prices are known for the model {model!r}")
-    return Replay(budget, model, original.bill(written, model), replayed.bill(written, model))
+def replay(
+    forest: Forest, end: Entry, budgets: Sequence[int | None], model: str | None = None, cut: Cut = "full"
+) -> Replay:
+    """`model` is whose prices to use, in place of each request's own.
+
+    Raises `BudgetTooSmall` if a budget cannot hold what must stay in view, and `InvalidInput` if it leaves no room
+    beside the system text and tools that the log lacks.
+    """
+    _require_prices(model)
+    entries = list(forest.tree.walk(end))
+    requests = requests_in(forest, entries)
+    if not requests:
+        raise _NoReply("there is nothing to replay: this timeline has no reply")
+    if model:
+        requests = {id: replace(request, model=model) for id, request in requests.items()}
+    in_order = list(requests.values())
+    sizing, cache = sizing_of(in_order), cache_of(in_order)
+    trials = []
+    for budget in budgets:
+        with closing((scratch := open_forest(":memory:")).database):
+            rerun = _Rerun(scratch, entries[0], Tally(sizing, cache), budget, cut)
+            trials.append(Trial(budget, rerun.through(forest, entries, requests)))
+    original = _as_sent(forest, entries, requests, Tally(sizing, cache))
+    billed = None
+    logged = [bill_for(request.usage, request.model, cache) for request in in_order if request.usage]
+    if len(logged) == len(in_order):
+        billed = added(logged)
+    models = sorted({request.model for request in in_order})
+    return Replay(1, cut, models, sizing.unlogged, billed, original, trials, [])
 
 
-def _repeat(head: Head, entry: Entry, budget: int | None) -> None:
-    """Everything that was chosen is done again. Evictions are not: the new budget makes its own."""
-    match entry.body:
-        case Said(message, pinned=pinned):
-            head.append(message, pin=pinned, strays=True, trace=entry.trace)
-        case Setup() as setup:
-            head.configure(replace(setup, budget=budget, workspace=None))
-        case Pin(number):
-            head.pin(head.locate(number))
-        case TableWrite(rows):
-            head.update_table(rows, announce="table" in entry.inserted)
+def replay_logs(path: Path, budgets: Sequence[int | None], model: str | None = None, cut: Cut = "full") -> Replay:
+    """The sum over a log, or a folder of them. Nothing is stored, and a file that is no transcript gets a warning."""
+    from timeslip.transcripts.importing import files_under, import_file
+
+    _require_prices(model)
+    replays, warnings = [], []
+    for file in files_under(path) if path.is_dir() else [path]:
+        with closing((forest := open_forest(":memory:")).database):
+            try:
+                imported = import_file(forest, file)
+            except InvalidInput as error:
+                if file == path:
+                    raise
+                warnings.append(str(error))
+                continue
+            warnings += imported.warnings
+            for conversation in imported.conversations:
+                try:
+                    replays.append(replay(forest, forest.find(conversation.head), budgets, model, cut))
+                except _NoReply:
+                    continue
+                except (BudgetTooSmall, InvalidInput) as error:
+                    raise InvalidInput(f"cannot replay {file}: {error}") from None
+    if not replays:
+        raise InvalidInput(f"there is nothing to replay: {path} holds no transcript with a reply")
+    return _summed(replays, warnings)
+
+
+def _summed(replays: list[Replay], warnings: list[str]) -> Replay:
+    billed = None
+    if len(logged := [one.billed for one in replays if one.billed]) == len(replays):
+        billed = added(logged)
+    trials = []
+    for at, trial in enumerate(replays[0].trials):
+        trials.append(Trial(trial.budget, added([one.trials[at].bill for one in replays])))
+    models = sorted({model for one in replays for model in one.models})
+    unlogged = max(one.unlogged_tokens for one in replays)
+    original = added([one.original for one in replays])
+    return Replay(len(replays), replays[0].cut, models, unlogged, billed, original, trials, warnings)
+
+
+def _require_prices(model: str | None) -> None:
+    if model is not None and not prices_of(model):
+        raise InvalidInput(f"no prices are known for the model {model!r}; {VARIABLE} can give them")
+
+
+def _as_sent(forest: Forest, entries: list[Entry], requests: dict[str, Request], tally: Tally) -> Bill:
+    view = forest.point(entries[0]).view
+    for entry in entries[1:]:
+        if request := requests.get(entry.id):
+            if isinstance(entry.body, Aside):
+                tally.send(request, forest.seen(entry), for_a_note=True)
+            else:
+                tally.send(request, view)
+        tally.hear(entry)
+        view = forest.advance(view, entry)
+    cuts = [entry for entry in entries if isinstance(entry.body, Eviction)]
+    return replace(added(tally.bills), cuts=len(cuts))
+
+
+class _Rerun:
+    """A timeline written again under one budget, in a store of its own.
+
+    Everything that was chosen is done again. Cuts are not, whatever they were made for: the new budget makes its own.
+    """
+
+    def __init__(self, scratch: Forest, root: Entry, tally: Tally, budget: int | None, cut: Cut) -> None:
+        assert isinstance(root.body, Setup)
+        self._tally, self._budget, self._cut = tally, budget, cut
+        self._previous: Request | None = None
+        unlogged = tally.sizing.unlogged
+        self._filler = _FILLER * round(unlogged * 1_000 / scratch.count(_FILLER * 1_000))
+        tally.padding = scratch.count(self._filler)
+        try:
+            self._head = Head.start(scratch, self._budgeted(root.body))
+        except BudgetTooSmall:
+            if not unlogged:
+                raise
+            raise InvalidInput(
+                f"a budget of {budget:,} tokens is too small: the logged usage shows about {unlogged:,} tokens of "
+                "system text and tools in every request, which the log leaves out. Try a larger --budget"
+            ) from None
+
+    def _budgeted(self, setup: Setup) -> Setup:
+        if self._filler:
+            setup = replace(setup, system=joined_text(setup.system or "") + self._filler)
+        return replace(setup, budget=self._budget, workspace=None, cache_life=self._tally.cache.life)
+
+    def through(self, forest: Forest, entries: list[Entry], requests: dict[str, Request]) -> Bill:
+        head = self._head
+        view = forest.point(entries[0]).view
+        before_results = view, head.view  # as recorded, and here
+        latest: Trace | None = None
+        for entry in entries[1:]:
+            before, view = view, forest.advance(view, entry)
+            request, latest = requests.get(entry.id), entry.trace or latest
+            if isinstance(entry.body, Aside):
+                if request:
+                    self._ask_for_note(request, forest.seen(entry), *before_results)
+            elif isinstance(entry.body, Fold):
+                if self._budget is None or not _is_compaction(entry, latest):
+                    _repeat_fold(head, entry.body, _asking_call(before, view, entry.body))
+            elif request:
+                self._answer(request, entry)
+            else:
+                self._repeat(entry)
+            self._tally.hear(entry)
+            if isinstance(entry.body, Said | Fold | Setup) and entry.speaker != "tool":
+                before_results = view, head.view
+        cuts = list(head.forest.tree.walk(head.entry, kinds=["eviction"]))
+        return replace(added(self._tally.bills), cuts=len(cuts))
+
+    def _answer(self, request: Request, entry: Entry) -> None:
+        assert isinstance(entry.body, Said)
+        head = self._head
+        if self._cut == "cheap" and self._previous:
+            prices = prices_of(request.model) or cost.USUAL_RATIOS
+            if cut := cost.timed_cut(head.view, prices, request.time - self._previous.time):
+                head.write(*cut)
+        self._previous = request
+        self._tally.send(request, head.view)
+        meter = None
+        if request.reported:
+            meter = calibration.meter_after(head.view, self._tally.tokens(head.view.estimate))
+        head.append(entry.body.message, pin=entry.body.pinned, trace=entry.trace, meter=meter, id=entry.id)
+
+    def _ask_for_note(self, request: Request, asked: View, recorded: View, here: View) -> None:
+        """What that request added to its view is read again, in as many pages as this budget needs."""
+        read = [item for item in asked.items if item not in recorded.items]
+        pages = 1
+        if self._budget:
+            # As when a page is really read, old rounds give way if they leave it less than a third of the room.
+            most = here.meter.allows(self._budget)
+            page = max(most - here.estimate, (here.room or 0) // 3, 1)
+            pages = max(1, math.ceil(size(read) / page))
+            while here.items and here.estimate + size(read) / pages > most:
+                here = replace(here, items=here.items[:-1])
+        for number in range(pages):
+            label = insert("notice", f"{request.time} {number}", here.number, here.count)
+            view = replace(here, items=(*here.items, replace(label, tokens=size(read) // pages)))
+            self._tally.send(request, view, for_a_note=True)
+        self._previous = request
+
+    def _repeat(self, entry: Entry) -> None:
+        head = self._head
+        match entry.body:
+            case Said(message, pinned=pinned):
+                head.append(message, pin=pinned, strays=True, trace=entry.trace, id=entry.id)
+            case Setup() as setup:
+                head.configure(self._budgeted(setup))
+            case Pin(number, removed=True):
+                commands.take_effect(head, commands.Command("unpin", head.locate(number).text, ""))
+            case Pin(number):
+                head.pin(head.locate(number))
+            case TableWrite(rows):
+                head.update_table(rows, announce="table" in entry.inserted)
+            case Rewind(note):
+                with suppress(InvalidInput):  # as a fold's note, it may be too long for this budget
+                    head.rewind(head.entry, note)
+
+
+def _is_compaction(entry: Entry, latest: Trace | None) -> bool:
+    """Whether it is a client's own summary, from a log. A budget's cuts take the place of those.
+
+    It folds everything, and follows a request that we did not make, and so have no digest of.
+    """
+    assert isinstance(entry.body, Fold)
+    folds_everything = (entry.body.first, entry.body.last) == (1, entry.number)
+    return folds_everything and latest is not None and not latest.digest
 
 
 def _repeat_fold(head: Head, fold: Fold, by_call: CallKey | None) -> None:
@@ -126,21 +305,3 @@ def _asking_call(before: View, after: View, fold: Fold) -> CallKey | None:
             if before.setup.our_tool(call.name) == "fold" and key.message > fold.last and key not in remaining:
                 return key
     return None
-
-
-def _has_prices(model: str) -> bool:
-    try:
-        _price(model, 1, 0, 1)
-    except LookupError:
-        return False
-    return True
-
-
-def _price(model: str, tokens: int, cached: int, output: int) -> float:
-    import genai_prices
-
-    counts = {"input_tokens": tokens, "cache_read_tokens": cached, "output_tokens": output}
-    # Anthropic charges extra for writing the cache, and we ask it to write everything new.
-    if "claude" in model and tokens >= _SMALLEST_CACHED:
-        counts["cache_write_tokens"] = tokens - cached
-    return float(genai_prices.calc_price(genai_prices.Usage(**counts), model.rpartition("/")[2]).total_price)

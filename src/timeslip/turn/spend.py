@@ -20,6 +20,7 @@ from timeslip.timeline.forest import Forest
 
 _COMPACTS_AT = 160_000  # tokens: four fifths of the usual window
 _SUMMARY = 5_000
+_MARGIN = 1.25  # for the error in our estimate of the system text and tools
 
 
 @dataclass(frozen=True)
@@ -136,11 +137,17 @@ class _Request:
     time: float
     billed: Usage
     history: _History
-    scale: float = 1  # the provider's tokens for each of our estimate
+    estimate: int = 0  # ours, of what was sent
+    measured: bool = False  # whether the estimate is exact and the billed input is this one request's size
     is_note: bool = False
     as_billed: bool = False  # the client would have paid just the same
     whole: bool = False  # it held the client's history, and no other message
     callees: set[str] = field(default_factory=set)  # "ours", "theirs" or both
+
+    @property
+    def scale(self) -> float:
+        """The provider's tokens for each of our estimate."""
+        return self.billed.input_tokens / max(1, self.estimate)
 
     @property
     def only_for_us(self) -> bool:
@@ -187,12 +194,11 @@ class _Walk:
             request.is_note = isinstance(entry.body, Aside)
             request.as_billed = True  # unless it is a note, it is the client's retry
             return history
-        estimate = in_view
+        request.estimate = in_view
         if entry.body.meter and entry.body.meter.estimated:
-            estimate = entry.body.meter.estimated
-        request.scale = trace.usage.input_tokens / max(1, estimate)
+            request.estimate, request.measured = entry.body.meter.estimated, True
         request.as_billed = not trace.digest  # it was the client's own request
-        request.whole = estimate == history.tokens + history.our_tools
+        request.whole = request.estimate == history.tokens + history.our_tools
         if not (request.as_billed or request.whole):
             request.history = history = _compacted(history, request.scale)
         return replace(history, sent=history.tokens, same_setup=True, latest=request, our_calls=frozenset())
@@ -239,28 +245,44 @@ def _compacted(history: _History, scale: float) -> _History:
 def _without_us(requests: list[_Request]) -> list[tuple[_Request, Usage]]:
     """Those that the client would have made too, each with the usage that it would have had."""
     all_billed = sum((request.billed for request in requests), Usage())
+    ratio = _growth_ratio(requests)
     alone, previous = [], -math.inf
     for request in sorted(requests, key=lambda request: request.time):
         if not request.only_for_us:
             cache = cost.Cache.shown_by(all_billed, request.life)
-            alone.append((request, _usage_alone(request, cache, request.time - previous)))
+            alone.append((request, _usage_alone(request, cache, ratio or request.scale, request.time - previous)))
         previous = request.time
     return alone
 
 
-def _usage_alone(request: _Request, cache: cost.Cache, idle: float) -> Usage:
+def _growth_ratio(requests: list[_Request]) -> float | None:
+    """The provider's tokens for each that we estimate in messages. A whole request's ratio has its tools mixed in."""
+    reported = estimated = 0
+    for request in requests:
+        earlier = request.history.latest
+        if earlier and earlier.measured and request.measured and request.estimate > earlier.estimate:
+            reported += request.billed.input_tokens - earlier.billed.input_tokens
+            estimated += request.estimate - earlier.estimate
+    if reported <= 0:
+        return None
+    return reported / estimated
+
+
+def _usage_alone(request: _Request, cache: cost.Cache, ratio: float, idle: float) -> Usage:
     billed, history = request.billed, request.history
     if request.as_billed:
         return billed
     our_tools = round(history.our_tools * request.scale)
     if request.whole:
         return _less_its_opening(billed, our_tools)
+    left_out = history.tokens + history.our_tools - request.estimate
+    tokens = max(0, billed.input_tokens - our_tools + round(left_out * ratio))
     # What we really found in the cache, the client would have found too, whatever the clock says.
-    repeated = max(0, billed.cached_tokens - our_tools)
-    messages_were_cached = repeated > history.overhead * request.scale * 1.25
-    if messages_were_cached or (history.same_setup and idle <= cache.life):
-        repeated = max(repeated, round(history.sent * request.scale))
-    return cache.usage(round(history.tokens * request.scale), billed.output_tokens, repeated=repeated, idle=0)
+    found = max(0, billed.cached_tokens - our_tools)
+    messages_were_cached = found > history.overhead * request.scale * _MARGIN
+    if messages_were_cached or (history.same_setup and cache.outlasts(idle)):
+        found = max(found, tokens - round((history.tokens - history.sent) * ratio))
+    return cache.usage(tokens, billed.output_tokens, found=found)
 
 
 def _less_its_opening(usage: Usage, tokens: int) -> Usage:

@@ -1,0 +1,138 @@
+"""`timeslip status` and `replay`: what a conversation has cost, and what a budget would have cost."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from timeslip.cli import json_output, options
+from timeslip.cli.terminal import notice, say
+from timeslip.core.entries import Cut
+from timeslip.core.tokens import parse_budget
+from timeslip.documents.wording import counted
+from timeslip.errors import NotFound
+from timeslip.timeline.forest import Forest
+from timeslip.timeline.head import Head
+from timeslip.turn.spend import dollars, no_prices
+from timeslip.turn.status import described, in_one_line, status_of
+
+if TYPE_CHECKING:
+    from timeslip.transcripts.bills import Bill
+    from timeslip.transcripts.replay import Replay
+
+
+@click.command()
+@click.argument("reference", metavar="[ID]", required=False)
+@click.option("--line", is_flag=True, help="Print one line, for a status bar.")
+@options.store_option
+@options.json_option
+def status(reference: str | None, line: bool, location: str | None, as_json: bool) -> None:
+    """Show the budget, what fills it, the pins and the saving, for the latest conversation or at ID."""
+    if line and as_json:
+        raise click.UsageError("--line and --json are two forms of the answer: choose one")
+    with options.existing_store(location) as forest:
+        head = _head_at(forest, reference)
+        if as_json:
+            json_output.write(json_output.STATUS, head and status_of(head))
+        elif head is None:
+            click.echo("timeslip: no conversations yet")
+        elif line:
+            click.echo(in_one_line(status_of(head)))
+        else:
+            say(described(head))
+
+
+def _head_at(forest: Forest, reference: str | None) -> Head | None:
+    if reference is not None:
+        return Head(forest, forest.point(forest.find(reference)))
+    for _, newest in forest.tree.conversations():
+        return Head(forest, forest.point(forest.tree.at_key(newest)))
+    return None
+
+
+@click.command()
+@click.argument("reference", metavar="ID", shell_complete=options.files)
+@click.option(
+    "--budget",
+    "budgets",
+    default=["32k"],
+    multiple=True,
+    metavar="N",
+    help="The budget to try. Repeat it to compare several. Default: 32k.",
+)
+@options.cut_option()
+@click.option("--model", metavar="M", help="Whose prices to use. Default: each request's own model.")
+@options.store_option
+@options.json_option
+def replay(
+    reference: str, budgets: tuple[str, ...], cut: Cut, model: str | None, location: str | None, as_json: bool
+) -> None:
+    """Compare what the timeline at ID sent with what it would have sent under a budget. No model is called.
+
+    ID may also be a log, or a folder of logs, which is read and not stored.
+    """
+    from timeslip.transcripts import replay as replaying
+
+    sizes = [parse_budget(budget) for budget in budgets]
+    with options.existing_store(location) as forest:
+        try:
+            end = forest.find(reference)
+        except NotFound:
+            if not (reference and Path(reference).exists()):
+                raise
+            found = replaying.replay_logs(Path(reference), sizes, model, cut)
+        else:
+            found = replaying.replay(forest, end, sizes, model, cut)
+    if as_json:
+        json_output.write(json_output.REPLAY, found)
+        return
+    for warning in found.warnings:
+        notice(f"warning: {warning}")
+    _print_bills(found, budgets)
+    _print_verdict(found, budgets)
+
+
+def _print_bills(found: "Replay", budgets: tuple[str, ...]) -> None:
+    headings = ["as sent", *(f"under {budget}" for budget in budgets)]
+    columns = [_cells(found.original), *(_cells(trial.bill) for trial in found.trials)]
+    say((" " * 14 + "".join(f"{heading:>14}" for heading in headings), "bold"))
+    for label in columns[0]:
+        say(f"{label:<14}", *(f"{column[label]:>14}" for column in columns))
+    say("")
+
+
+def _cells(bill: "Bill") -> dict[str, str]:
+    return {
+        "requests": f"{bill.requests:,}",
+        "cuts": f"{bill.cuts:,}",
+        "peak context": f"{bill.peak_tokens:,}",
+        "mean context": f"{bill.input_tokens // bill.requests:,}",
+        "prompts kept": f"{bill.prompts_kept:.0%}",
+        "total input": f"{bill.input_tokens:,}",
+        "cache hits": f"{bill.cached_tokens / max(1, bill.input_tokens):.0%}",
+        "cost": "unknown" if bill.cost is None else dollars(bill.cost),
+    }
+
+
+def _print_verdict(found: "Replay", budgets: tuple[str, ...]) -> None:
+    if found.conversations > 1:
+        say(f"These are the sums over {counted(found.conversations, 'conversation')}.")
+    for budget, trial in zip(budgets, found.trials, strict=True):
+        if trial.bill.cost is not None and found.original.cost is not None:
+            verdict = _compared(trial.bill.cost, found.original.cost)
+            say(f"Under {budget} it would cost {verdict}, at the prices of {found.priced_as}.")
+    if found.unpriced:
+        say(f"{no_prices(found.unpriced)} Or name a model with --model.")
+    if found.billed and found.billed.cost is not None:
+        say(f"The logged usage comes to {dollars(found.billed.cost)}.")
+    if found.unlogged_tokens:
+        say(f"The usage shows up to {found.unlogged_tokens:,} tokens a request that are not logged; they are counted.")
+    say(("These are estimates, and assume the same replies: to recall or read a file again is not charged.", "dim"))
+
+
+def _compared(cost: float, original: float) -> str:
+    if not original or abs(cost / original - 1) < 0.005:
+        return "about the same"
+    if cost > original:
+        return f"{cost / original - 1:.0%} more"
+    return f"{1 - cost / original:.0%} less"

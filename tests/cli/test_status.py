@@ -1,0 +1,144 @@
+import json
+import time
+
+import pytest
+from samples import cli, prose, user
+
+import timeslip
+from timeslip.core.message import Reply, Usage
+from timeslip.core.tokens import estimate
+from timeslip.testing import ScriptedModel, call
+from timeslip.timeline.store import forest_of
+from timeslip.turn.spend import receipt, spent
+
+
+class Billing(ScriptedModel):
+    """Reports usage as a provider does, with a cache that lives for five minutes."""
+
+    def __init__(self, script, name="claude-sonnet-4-5"):
+        super().__init__(script, name=name)
+        self.billed, self.held, self.sent_at = Usage(), [], 0
+
+    async def complete(self, request, **options):
+        reply = await super().complete(request, **options)
+        pieces = [json.dumps(piece) for piece in (request.get("tools"), *request["messages"])]
+        cached = 0
+        for piece, held in zip(pieces, self.held, strict=False):
+            if piece != held or time.time() - self.sent_at > 300:
+                break
+            cached += estimate(piece)
+        tokens = sum(map(estimate, pieces))
+        usage = Usage(tokens, 10, cached, tokens - cached)
+        self.billed, self.held, self.sent_at = self.billed + usage, pieces, time.time()
+        return Reply(reply.messages, usage)
+
+
+def read(n: int):
+    return prose(1_500, n)
+
+
+def reading(files):
+    return [*(call("read", n=n) for n in range(files)), "Done."]
+
+
+def spend_of(store):
+    forest = forest_of(store)
+    return spent(forest, [conversation for conversation, _ in forest.tree.conversations()])
+
+
+def work(store, model, **options):
+    timeslip.Agent(model=model, tools=[read], store=store, max_iter=200, **options).run_sync("Go.")
+    return spend_of(store)
+
+
+def test_the_caches_own_discount_is_not_our_saving(store):
+    spend = work(store, model := Billing(reading(8)), budget=100_000)
+    assert (spend.requests, spend.cuts, spend.usage) == (9, 0, model.billed)
+    assert spend.usage.cached_tokens > spend.usage.input_tokens / 2
+    assert -0.1 * spend.cost < spend.saving < 0  # our tools
+
+
+def test_cuts_that_cost_more_than_they_save_are_a_loss(store):
+    spend = work(store, Billing(reading(11)), budget=18_000)
+    assert spend.cuts
+    assert "a loss of $" in receipt(spend)
+
+
+@pytest.mark.parametrize("pause", [1, 400])
+def test_the_estimate_is_near_what_the_same_work_is_billed_with_no_budget(store, monkeypatch, pause):
+    now = [time.time()]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+
+    def read(n: int):
+        now[0] += pause
+        return prose(1_500, n)
+
+    def billed(store, **options):
+        timeslip.Agent(model=Billing(reading(30)), tools=[read], store=store, max_iter=99, **options).run_sync("Go.")
+        return spend_of(store)
+
+    with timeslip.open(":memory:") as other:
+        alone = billed(other, budget=None, memory_tools=False)
+    spend = billed(store, budget=12_000)
+    assert spend.cost_without == pytest.approx(alone.cost, rel=0.03)
+
+
+def test_a_client_is_not_charged_for_a_history_beyond_its_window(store):
+    def read(n: int):
+        return prose(12_000, n)
+
+    agent = timeslip.Agent(model=Billing(reading(30)), tools=[read], store=store, budget=50_000, max_iter=99)
+    agent.run_sync("Go.")
+    spend = spend_of(store)
+    assert estimate(prose(12_000)) * 30 > 2 * 160_000
+    assert spend.usage_without.input_tokens / spend.requests < 100_000
+
+
+def test_a_round_of_our_tools_is_billed_to_us_alone(store):
+    spend = work(store, Billing([call("read", n=1), call("recall", query="harbour"), "Done."]), budget=20_000)
+    assert (spend.requests, spend.usage.output_tokens, spend.usage_without.output_tokens) == (3, 30, 20)
+
+
+def test_notes_and_abandoned_branches_are_in_the_bill(store):
+    def skim():
+        return prose(1_500)
+
+    model = Billing(["One.", "Two.", call("skim"), "A note.", "Three."])
+    agent = timeslip.Agent(model=model, tools=[skim], store=store, fold_over=500)
+    first = agent.run_sync("First.")
+    agent.run_sync("Second.")
+    agent.rewind(first.run_id)
+    agent.run_sync("Third.")
+    spend = spend_of(store)
+    assert (spend.requests, spend.folds, spend.usage) == (5, 1, model.billed)
+    assert spend.usage_without.output_tokens == 40
+
+
+def test_an_unknown_model_gives_tokens_and_no_money(store):
+    spend = work(store, model := Billing(reading(2), name="homemade"))
+    assert (spend.cost, spend.cost_without, spend.saving) == (None, None, None)
+    assert f"{model.billed.input_tokens:,} in" in receipt(spend)
+    assert "No prices are known for homemade" in receipt(spend)
+    assert "$" not in receipt(spend)
+
+
+def test_status_is_of_the_latest_conversation_and_its_parts_add_up(store, location):
+    older = store.timeline("older", budget=4_000)
+    older.append(user("Never push to main.\x1b[2J"), pin=True)
+    work(store, Billing(reading(12)), budget=10_000)
+    found = json.loads(cli("status", "--json", "--store", location).stdout)
+    parts = {part["name"]: part["tokens"] for part in found["parts"]}
+    assert sum(parts.values()) == found["tokens"] <= found["budget"] == 10_000
+    assert {"results of read", "thread", "your words", "tool definitions"} <= set(parts)
+    assert found["spend"]["requests"] == 13
+    [line] = cli("status", "--line", "--store", location).stdout.splitlines()
+    assert "/10k" in line
+    assert "$" in line
+    assert "Pinned: Never push to main.\\x1b[2J" in cli("status", "older", "--store", location).stdout
+
+
+def test_status_creates_no_store(tmp_path):
+    assert "no conversations yet" in cli("status", "--line").stdout
+    assert json.loads(cli("status", "--json").stdout) is None
+    assert cli("status", "--store", tmp_path / "typo.db").returncode == 1
+    assert list(tmp_path.rglob("*.db")) == []
