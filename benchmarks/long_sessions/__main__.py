@@ -11,7 +11,7 @@ from benchmarks.long_sessions.contenders import CONTENDERS
 
 _LABELS = {
     "recorded": "as they ran, with the client's own summaries",
-    "timeslip": "timeslip",
+    "timeslip": "timeslip, `--cut full`",
     "cheap": "timeslip, `--cut cheap`",
     "cliff": "CliffCompaction",
 }
