@@ -110,3 +110,18 @@ def test_only_the_note_in_a_bottle_comes_back(proxy, store, protocol, stream):
     client.say("Try again.")
     assert (sent(p).count("Forcing it crashes."), "segfault" in sent(p), "Force it" in sent(p)) == (1, False, False)
     assert store.at(client.headers["x-timeslip-entry"]).recall("segfault") == []
+
+
+def test_a_command_that_the_client_put_in_quotes_is_one(proxy):
+    p = proxy()
+    assert 'Say "no".' in Client("chat", p.url).say('"timeslip: pin Say \\"no\\"."')
+    assert p.requests == []
+
+
+@every_way
+def test_a_request_for_a_title_reaches_the_model_unless_it_quotes_a_command(proxy, protocol, stream):
+    p = proxy()
+    for prompt, answer in [("timeslip: pin Never push.", "Untitled"), ("Why is timeslip: status slow?", "ok")]:
+        client = Client(protocol, p.url, stream=stream)
+        assert client.say(f"Generate a title for this conversation:\n{prompt}") == answer
+    assert len(p.requests) == 1

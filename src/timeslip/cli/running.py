@@ -17,7 +17,7 @@ import click
 from timeslip.cli import options
 from timeslip.cli.terminal import notice
 from timeslip.core.entries import Cut
-from timeslip.errors import needs_extra
+from timeslip.errors import TimeslipError, needs_extra
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.timeline import KEEP, Keep
 
@@ -70,7 +70,10 @@ def run(budget: int | Keep | None, cut: Cut, location: str | None, words: tuple[
         with _logs_held_back() as logs, serving.in_background(proxy, listener):
             status = process.run(plan.words, plan.environment())
         with suppress(OSError):  # the terminal may have gone, and the status must still be the client's
-            notice(logs.getvalue() + _receipt(forest, proxy.conversations, started))
+            try:
+                notice(logs.getvalue() + _receipt(forest, proxy.conversations, started))
+            except TimeslipError as error:
+                notice(f"timeslip: there is no receipt: {error}")
     process.exit_as(status)
 
 

@@ -143,6 +143,8 @@ class Proxy:
         try:
             if counting:
                 return await self._pass(asked, out, dialect, await asyncio.to_thread(self._to_count, asked, dialect))
+            if self._steers(asked) and steering.wants_a_title(dialect, asked.body, asked.history(dialect)):
+                return await steering.give_no_title(dialect, asked.body, out)
             run = await asyncio.to_thread(self._follow, asked, dialect, self._policy)
         except InvalidInput as error:  # the provider may understand what we do not
             out.mode, out.reason = "passed", _without_values(str(error))
@@ -172,9 +174,11 @@ class Proxy:
 
     def _client(self, asked: _Asked) -> Client:
         tenant, name = clients.identify(asked.request, self._mirror, single_user=self._policy.single_user)
-        recording = self._policy.record_only
-        steers = not recording and clients.is_a_person(asked.request)
-        return Client(tenant, name, clients.likeness(asked.request), trusted=recording, commands=steers)
+        likeness = clients.likeness(asked.request)
+        return Client(tenant, name, likeness, trusted=self._policy.record_only, commands=self._steers(asked))
+
+    def _steers(self, asked: _Asked) -> bool:
+        return not self._policy.record_only and clients.is_a_person(asked.request)
 
     def _follow(self, asked: _Asked, dialect: Dialect, policy: Policy) -> ClientRun:
         """Raises `InvalidInput` if the request cannot be managed."""

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from timeslip.core import spellings, wording
-from timeslip.core.entries import Said
+from timeslip.core.entries import Said, new_id
 from timeslip.core.fold import check_note, fold_in_place, stretch
 from timeslip.core.message import Json
 from timeslip.errors import BudgetTooSmall, InvalidInput, ModelError
@@ -20,6 +20,8 @@ from timeslip.turn import commands, status
 from timeslip.turn.commands import Command
 from timeslip.turn.mirror import ClientRun
 from timeslip.turn.notes import ViewWithin, asking, for_a_note
+
+_LONGEST_TITLE_REQUEST = 8  # messages
 
 HELP = """Type one of these as the whole of a prompt. The model sees neither it nor its answer.
 
@@ -44,7 +46,30 @@ async def respond(command: Command, run: ClientRun, dialect: Dialect, body: Json
     text = await _Steering(run, ask_for_note).answer(command)
     response, events = dialect.own_reply(text, str(body.get("model")), run.id)
     await asyncio.to_thread(run.answered_by_us, [accept(raw, dialect.FORMAT) for raw in dialect.replies(response)])
-    out.mode, out.entry = "command", run.head.entry.id
+    out.entry = run.head.entry.id
+    await _send(response, events, dialect, body, out)
+
+
+def wants_a_title(dialect: Dialect, body: Json, history: list[Json]) -> bool:
+    """A client asks for a session's title on the side, quoting its first prompt, which here is a command."""
+    if body.get("tools") or len(history) > _LONGEST_TITLE_REQUEST:
+        return False
+    messages = [accept(raw, dialect.FORMAT) for raw in history]
+    if any(message.role == "assistant" for message in messages):
+        return False
+    return commands.asks_for_a_commands_title([message for message in messages if message.role == "user"])
+
+
+async def give_no_title(dialect: Dialect, body: Json, out: Downstream) -> None:
+    text = "Untitled"
+    if dialect.structured(body):
+        text = '{"title": ""}'
+    response, events = dialect.own_reply(text, str(body.get("model")), new_id())
+    await _send(response, events, dialect, body, out)
+
+
+async def _send(response: Json, events: list[Json], dialect: Dialect, body: Json, out: Downstream) -> None:
+    out.mode = "command"
     if not body.get("stream"):
         return await out.whole(200, [(b"content-type", b"application/json")], serialise(response))
     stream = b"".join(sse.encode(event, named=dialect.NAMED_EVENTS) for event in events)
@@ -105,9 +130,10 @@ class _Steering:
             with head.writing():
                 fold, folded = fold_in_place(head.view, first, view.number, note, None)
                 head.write(fold, folded)
-            return fold.saved
+            before = replace(view, meter=view.meter.unanchored())  # so that both sizes are estimates
+            return max(0, before.tokens - folded.tokens)
 
-        return f"Folded, which won back {await asyncio.to_thread(write):,} tokens. In its place:\n\n{note}"
+        return f"Folded, which won back about {await asyncio.to_thread(write):,} tokens. In its place:\n\n{note}"
 
     async def _bottle(self, note: str) -> str:
         here = self.run.head

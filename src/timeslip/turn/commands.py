@@ -14,6 +14,12 @@ from timeslip.timeline.head import Head
 
 # A verb that we do not know is still a command if it stands alone, so that a slip of the finger gets the help.
 _COMMAND = re.compile(r"timeslip: *(?:(pin|unpin|fold|bottle)\s+(.+)|([a-z]{0,12}))", re.DOTALL | re.IGNORECASE)
+# Where Claude Code, Codex and OpenCode quote a prompt, when they ask a model to name the session.
+_FOR_A_TITLE = (
+    re.compile(r"<session>\n(.*)\n</session>\s+Write the title", re.DOTALL),
+    re.compile(r"Generate a concise, single-line task title .*?\nUser prompt:\n(.*)", re.DOTALL),
+    re.compile(r"\AGenerate a title for this conversation:\n(.*)", re.DOTALL),
+)
 
 
 @dataclass(frozen=True)
@@ -30,11 +36,27 @@ def command_in(message: Message) -> Command | None:
     if not all(isinstance(part, Text) for part in message.parts):
         return None
     typed = spellings.typed_text(message)
-    if not (found := _COMMAND.fullmatch(typed)):
+    if not (found := _COMMAND.fullmatch(_unquoted(typed))):
         return None
     texts = [part.text for part in message.parts if isinstance(part, Text)]
     before, _, after = "\n".join(texts).rpartition(typed)
     return Command((found[1] or found[3]).lower(), found[2] or "", (before + after).strip())
+
+
+def _unquoted(typed: str) -> str:
+    """`opencode run` puts an argument that has spaces in quotes."""
+    if typed.startswith('"') and typed.endswith('"'):
+        return typed[1:-1].replace('\\"', '"')
+    return typed
+
+
+def asks_for_a_commands_title(prompts: list[Message]) -> bool:
+    """Whether these are a client's request for a title, and all that it would be made from is a command."""
+    text = "\n".join(prompt.speech for prompt in prompts)
+    for pattern in _FOR_A_TITLE:
+        if (found := pattern.search(text)) and _COMMAND.fullmatch(_unquoted(found[1].strip())):
+            return True
+    return False
 
 
 def pins(view: View) -> list[Shown]:

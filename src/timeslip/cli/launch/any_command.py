@@ -2,9 +2,9 @@
 
 import re
 
-from timeslip.errors import InvalidInput
 from timeslip.cli.launch.plan import ANTHROPIC, OPENAI, Plan
 from timeslip.cli.launch.settings import here_and_above
+from timeslip.errors import InvalidInput
 
 # The SDK's own variable, and then those that LiteLLM, LangChain and aider read.
 _VARIABLES = {

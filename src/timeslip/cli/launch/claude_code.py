@@ -1,12 +1,12 @@
-"""Claude Code. The `env` of its settings outranks the environment, so ours go in with `--settings`."""
+"""Claude Code. The `env` of its settings outranks the environment, so ours may have to go in with `--settings`."""
 
 import json
 from pathlib import Path
 
-from timeslip.core.message import Json
-from timeslip.errors import InvalidInput
 from timeslip.cli.launch.plan import ANTHROPIC, Plan
 from timeslip.cli.launch.settings import flags, here_and_above, last_value, merged, parsed, read, section
+from timeslip.core.message import Json
+from timeslip.errors import InvalidInput
 
 _BASE_URL = "ANTHROPIC_BASE_URL"
 _MANAGED = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
@@ -14,8 +14,9 @@ _CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC
 
 
 def arrange(plan: Plan) -> None:
-    given = _take_given_settings(plan)
-    theirs = _variables(plan) | section(given, "env")
+    given = _given_settings(plan.words)
+    in_settings = _set_in_files(plan) | section(given, "env")
+    theirs = dict(plan.inherited) | in_settings
     for cloud in _CLOUDS:
         name = f"CLAUDE_CODE_USE_{cloud}"
         if str(theirs.get(name, "")).lower() in ("1", "true", "yes", "on"):
@@ -25,25 +26,31 @@ def arrange(plan: Plan) -> None:
         "ENABLE_TOOL_SEARCH": str(theirs.get("ENABLE_TOOL_SEARCH", "true")),
         "DISABLE_AUTO_COMPACT": "1",
     }
+    # Only if need be, since it repeats that option in its hint on how to resume, when our file will have gone.
+    if any(str(in_settings.get(name, value)) != value for name, value in plan.variables.items()):
+        _outrank_its_settings(plan, given)
+
+
+def _outrank_its_settings(plan: Plan, given: Json) -> None:
+    """It heeds only one `--settings`, so the user's are merged with ours."""
+    for flag in reversed(flags(plan.words, "--settings")):
+        del plan.words[flag.start : flag.end]
     ours = plan.folder / "settings.json"
     ours.write_text(json.dumps(merged(given, {"env": plan.variables})))
     plan.words[1:1] = ["--settings", str(ours)]
 
 
-def _take_given_settings(plan: Plan) -> Json:
-    """It heeds only one `--settings`, so the user's are taken off the command line, to be merged with ours."""
-    given = last_value(plan.words, "--settings")
+def _given_settings(words: list[str]) -> Json:
+    given = last_value(words, "--settings")
     if given is None:
         return {}
-    for flag in reversed(flags(plan.words, "--settings")):
-        del plan.words[flag.start : flag.end]
     if not given.lstrip().startswith("{"):
         given = Path(given).read_text(encoding="utf-8-sig", errors="replace")
     return parsed(given, json.loads, "--settings")
 
 
-def _variables(plan: Plan) -> Json:
-    """The environment as Claude Code would have it, once it has read its settings."""
+def _set_in_files(plan: Plan) -> Json:
+    """The variables that Claude Code will take from its settings files."""
     sources = last_value(plan.words, "--setting-sources")
     if sources is None:
         sources = "user,project,local"
@@ -51,7 +58,7 @@ def _variables(plan: Plan) -> Json:
     if moved := plan.inherited.get("CLAUDE_CONFIG_DIR"):
         own_folder, state = Path(moved), Path(moved, ".claude.json")
 
-    variables = dict(plan.inherited) | _set_in(state)
+    variables = _set_in(state)
     if "user" in sources:
         variables |= _set_in(own_folder / "settings.json")
 
@@ -67,13 +74,14 @@ def _variables(plan: Plan) -> Json:
         raise InvalidInput(
             f"this project's .claude settings name an {_BASE_URL}: if your key may go there, export the same value"
         )
+    variables |= of_the_project
 
     for folder in _MANAGED:
         for path in [folder / "managed-settings.json", *folder.glob("managed-settings.d/*.json")]:
             if _BASE_URL in _set_in(path):
                 raise InvalidInput(f"{path} sets {_BASE_URL}, and nothing can override it")
-            of_the_project |= _set_in(path)
-    return variables | of_the_project
+            variables |= _set_in(path)
+    return variables
 
 
 def _set_in(path: Path) -> Json:

@@ -4,10 +4,10 @@ import json
 import tomllib
 from pathlib import Path
 
-from timeslip.core.message import Json
-from timeslip.errors import InvalidInput
 from timeslip.cli.launch.plan import OPENAI, Plan
 from timeslip.cli.launch.settings import flags, last_value, merged, read, section
+from timeslip.core.message import Json
+from timeslip.errors import InvalidInput
 from timeslip.proxy.private import Destination
 from timeslip.serving import TOKEN_HEADER
 

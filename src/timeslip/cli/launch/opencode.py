@@ -5,10 +5,10 @@ import os
 import subprocess
 from pathlib import Path
 
-from timeslip.core.message import Json
-from timeslip.errors import InvalidInput
 from timeslip.cli.launch.plan import ANTHROPIC, OPENAI, Plan
 from timeslip.cli.launch.settings import last_value, merged, parsed, read, section
+from timeslip.core.message import Json
+from timeslip.errors import InvalidInput
 
 _INLINE = "OPENCODE_CONFIG_CONTENT"
 _BUILT_IN = {"anthropic": ("ANTHROPIC_BASE_URL", f"{ANTHROPIC}/v1"), "openai": ("OPENAI_BASE_URL", OPENAI)}

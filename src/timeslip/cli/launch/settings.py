@@ -37,7 +37,7 @@ def last_value(words: list[str], *names: str) -> str | None:
 
 
 def parsed(text: str, parse: Callable[[str], object], source: str) -> Json:
-    """Raises `InvalidInput`, since a guess could send a key to the wrong host. The text may hold one, and is not quoted."""
+    """Raises `InvalidInput`, since a guess could send a key to the wrong host. It never quotes the text."""
     try:
         settings = parse(text)
     except ValueError:

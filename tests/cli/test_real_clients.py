@@ -1,0 +1,93 @@
+"""Claude Code, Codex and OpenCode, as they are published, under `timeslip run`."""
+
+import subprocess
+from contextlib import closing
+
+import pytest
+from real_clients import Home, Terminal, reader
+from samples import flat
+from standin import StandIn
+
+pytestmark = pytest.mark.slow
+
+# Its default mode adds a field to each request that the stand-in does not know.
+CLAUDE = ["claude", "--permission-mode", "acceptEdits"]
+HEADLESS = {
+    "claude": [*CLAUDE, "--print"],
+    "codex": ["codex", "exec", "--skip-git-repo-check", "-c", "model_reasoning_effort=low"],
+    "opencode": ["opencode", "run"],
+}
+INTERACTIVE = {"claude": (CLAUDE, "accept edits"), "codex": (["codex"], "gpt-5"), "opencode": (["opencode"], "Sonnet")}
+
+
+@pytest.fixture
+def home(tmp_path):
+    with StandIn(lambda request: reader(home)(request)) as provider:
+        home = Home(tmp_path / "home", provider.url)
+        home.requests = provider.requests
+        yield home
+    assert [violation.message for violation in provider.violations] == []
+
+
+def turns(home):
+    """The requests that were not for a title, as text."""
+    return [flat(request.body) for request in home.requests if len(request.body.get("tools", [])) > 3]
+
+
+def heard_a_command(home):
+    everything = flat([request.body for request in home.requests])
+    words = ("timeslip: pin", "timeslip: status", "timeslip: fold", "timeslip: bottle", "Pinned, and", "won back")
+    return [word for word in words if word in everything]
+
+
+@pytest.mark.parametrize("client", HEADLESS)
+def test_a_client_finishes_a_task_at_the_upstream_in_its_own_settings(home, client):
+    command = home.command(*HEADLESS[client], "Read the notes.")
+    done = subprocess.run(
+        command, cwd=home.work, env=home.environment, input="", capture_output=True, text=True, timeout=180
+    )
+    assert (done.returncode, "I found it." in done.stdout) == (0, True), done.stderr
+    assert "Requests: " in done.stderr
+    assert all("timeslip_recall" in turn for turn in turns(home))
+    assert "swordfish" in turns(home)[-1]
+    assert {path: path.read_text() for path in home.settings} == home.settings
+    if client == "claude":
+        assert "ToolSearch" in [tool["name"] for tool in home.requests[-1].body["tools"]]
+
+
+@pytest.mark.parametrize("client", ["codex", "opencode"])
+def test_a_client_is_steered_by_typing(home, client):
+    words, ready = INTERACTIVE[client]
+    with closing(Terminal(home, *words)) as terminal:
+        terminal.wait_for(ready)
+        terminal.say("timeslip: pin Never push.", until="Pinned, and")
+        terminal.say("Read the notes.", until="I found it.")
+        terminal.say("timeslip: status", until="80,000")
+        terminal.say("timeslip: fold", until="The notes hold a password.")
+        terminal.say("Well?", until="Ready when you are.")
+        terminal.say("/exit", until="Folds: 1.")
+    last = turns(home)[-1]
+    assert (last.count("Never push."), "hold a password" in last, "swordfish" in last) == (1, True, False)
+    assert heard_a_command(home) == []
+
+
+def test_claude_code_takes_a_pin_its_own_rewind_and_a_bottle(home):
+    words, ready = INTERACTIVE["claude"]
+    with closing(Terminal(home, *words)) as terminal:
+        terminal.wait_for(ready)
+        terminal.say("timeslip: pin Never push.", until="Pinned, and")
+        terminal.say("Read the notes.", until="I found it.")
+        terminal.say("/rewind", until="(current)")
+        terminal.press("\x1b[A", until="Read the notes.")
+        terminal.press("\r", until="Restore conversation")
+        terminal.press("\r", until=ready)
+        terminal.press("\x15", until=ready)  # the prompt comes back to be edited, and Ctrl-U clears it
+        terminal.say("timeslip: bottle", until="The notes hold a password.")
+        terminal.say("Well?", until="Ready when you are.")
+        last = turns(home)[-1]
+        terminal.say("timeslip: status", until="80,000")
+        terminal.say("timeslip: fold Idle.", until="won back")
+        terminal.say("/exit", until="Folds: 1.")
+    assert (last.count("Never push."), last.count("The notes hold a password.")) == (1, 1)
+    assert ("swordfish" in last, "Read the notes." in last) == (False, False)
+    assert heard_a_command(home) == []
