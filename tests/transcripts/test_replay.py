@@ -101,6 +101,16 @@ def test_a_cache_that_outlived_its_pauses_is_written_at_the_hourly_price(tmp_pat
     assert hourly["cost"] - usual["cost"] == pytest.approx(68_000 * (6 - 3.75) / 1e6)
 
 
+def test_a_log_that_says_its_cache_is_hourly_is_priced_so_without_any_pause(tmp_path):
+    log = write_log(tmp_path / "a.jsonl")
+    usual = replayed_as_json(log, "--budget", "none")["billed"]
+    log.write_text(
+        log.read_text().replace('"usage": {', '"usage": {"cache_creation": {"ephemeral_1h_input_tokens": 9}, ')
+    )
+    hourly = replayed_as_json(log, "--budget", "none")["billed"]
+    assert hourly["cost"] - usual["cost"] == pytest.approx(68_000 * (6 - 3.75) / 1e6)
+
+
 def test_a_budget_below_what_the_log_leaves_out_is_refused(tmp_path):
     done = cli("replay", write_log(tmp_path / "a.jsonl"), "--budget", "16k")
     assert done.returncode == 1

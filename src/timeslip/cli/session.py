@@ -59,7 +59,7 @@ class Session:
     ) -> None:
         self._store, self._forest = store, forest_of(store)
         self._model, self._library = model, library
-        self._options = options | {"store": store}  # for each agent that it makes
+        self._options: dict[str, Any] = options | {"store": store}  # for each agent that it makes
         if library and model.calls_tools:
             self._agent = asking.reader(library, name="chat", model=model, **self._options)
         else:

@@ -4,9 +4,10 @@ Those links are not the conversation's shape. A reply takes a line for each bloc
 call, so parallel calls look like branches. Records are therefore gathered into turns, and the turns make the tree.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from timeslip.core.cost import HOUR
 from timeslip.core.entries import Setup
 from timeslip.core.message import Json, Usage, counts
 from timeslip.formats.wire import readable
@@ -127,6 +128,8 @@ def _reply(step: Step, content: str | list[Any], message: Json, at: _Turn) -> _T
         whole.model = model or whole.model
         if usage := field(message, dict, "usage"):  # every line repeats it, and only the last has the final count
             whole.usage = _usage(usage)
+            if field(usage, dict, "cache_creation").get("ephemeral_1h_input_tokens"):
+                at.transcript.setup = replace(at.transcript.setup, cache_life=HOUR)
     return at
 
 
