@@ -35,7 +35,7 @@ from timeslip.timeline.timeline import amended
 from timeslip.turn import specs
 from timeslip.turn.budgets import with_room
 from timeslip.turn.cycle import Turn
-from timeslip.turn.mirror import Client, ClientRun, Mirror, latest_command
+from timeslip.turn.mirror import Client, ClientRun, Mirror, latest_command, opening_of
 
 PREFIX = "timeslip_"
 _USUAL = PROTOCOLS["chat"].dialect  # for errors on any other path
@@ -203,9 +203,11 @@ class Proxy:
             setup = amended(setup, policy.budget, system, tools)
             if policy.memory_tools:
                 setup = specs.offer(setup, PREFIX)
-            if policy.least_room:
-                setup = with_room(setup, policy.least_room, self._mirror.forest.count)
-        return self._mirror.follow(self._client(asked), setup, asked.history(dialect))
+        history = asked.history(dialect)
+        if policy.least_room:
+            setup = replace(setup, opening=opening_of(history, dialect.FORMAT))
+            setup = with_room(setup, policy.least_room, self._mirror.forest.count)
+        return self._mirror.follow(self._client(asked), setup, history)
 
     def _to_count(self, asked: _Asked, dialect: Dialect) -> Json:
         """The request that we would send, or else the client would compact a history that is no longer sent whole."""

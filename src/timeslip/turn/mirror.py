@@ -72,7 +72,7 @@ class Mirror:
         Without `asking`, no request is to follow, so `setup` is only for a conversation that is new.
         Raises `InvalidInput` or `BudgetTooSmall`, storing nothing.
         """
-        opening = list(takewhile(lambda raw: _is_system_text(raw, setup.format), history))
+        opening = opening_of(history, setup.format)
         setup, history = replace(setup, opening=plain(opening)), history[len(opening) :]
         system = ""
         if not (client.name or client.any_system):
@@ -181,6 +181,11 @@ def latest_command(history: list[Json], format: Format) -> commands.Command | No
         if raw.get("role") not in ("system", "developer"):
             return commands.command_in(accept(raw, format)) if raw.get("role") == "user" else None
     return None
+
+
+def opening_of(history: list[Json], format: Format) -> list[Json]:
+    """The system text that a client sends as the first messages of its history."""
+    return list(takewhile(lambda raw: _is_system_text(raw, format), history))
 
 
 def _is_system_text(raw: Any, format: Format) -> bool:
