@@ -38,7 +38,7 @@ def test_the_table_shows_that_a_cut_keeps_what_an_empty_summary_loses(tmp_path):
     main([str(tmp_path), "--budget", "22k", "--only", "timeslip", "--out", str(tmp_path)])
     recorded, ours = [line.strip("| ").split(" | ") for line in (tmp_path / "table.md").read_text().splitlines()[2:]]
     assert float(recorded[1].removesuffix("%")) < 60
-    assert ours[:4] == ["timeslip", "100.0%", "–", "100.0%"]
+    assert ours[:4] == ["timeslip, `--cut full`", "100.0%", "–", "100.0%"]
     assert int(ours[-1].removesuffix("K")) <= 22
 
 

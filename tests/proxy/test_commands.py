@@ -1,5 +1,8 @@
 """Commands typed as a prompt, in any client."""
 
+from functools import partial
+
+import openai
 import pytest
 from samples import flat, prose
 from sdk_clients import PROTOCOLS, Client
@@ -7,6 +10,7 @@ from standin import Fail, Say
 
 from timeslip.timeline import outline
 from timeslip.timeline.store import forest_of
+from timeslip.turn.spend import spent
 from timeslip.upkeep.checking import check
 
 every_way = pytest.mark.parametrize(("protocol", "stream"), [(p, s) for p in PROTOCOLS for s in (False, True)])
@@ -125,3 +129,87 @@ def test_a_request_for_a_title_reaches_the_model_unless_it_quotes_a_command(prox
         client = Client(protocol, p.url, stream=stream)
         assert client.say(f"Generate a title for this conversation:\n{prompt}") == answer
     assert len(p.requests) == 1
+
+
+def blocks(*texts):
+    return [{"type": "text", "text": text} for text in texts]
+
+
+INTERRUPTED = "[Request interrupted by user]\n"
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        ["Do the thing.", INTERRUPTED],
+        ["<command-name>/model</command-name>", "<local-command-stdout>Set.</local-command-stdout>"],
+        ["This session is being continued from a previous conversation."],
+    ],
+)
+def test_a_command_that_the_client_joined_to_an_earlier_turn_is_one(proxy, before):
+    p = proxy()
+    client = Client("anthropic", p.url)
+    client.say("Hello.")
+    assert "Pinned" in client.say(blocks(*before, "timeslip: pin Never push."))
+    client.say("Well?")
+    assert (before[0] in sent(p), "Never push." in sent(p), "timeslip: pin" in sent(p)) == (True, True, False)
+
+
+def test_a_command_that_was_interrupted_does_not_swallow_the_next_prompt(proxy):
+    p = proxy()
+    assert Client("anthropic", p.url).say(blocks("timeslip: bottle", INTERRUPTED, "Fix the bug.")) == "ok"
+    assert ("Fix the bug." in sent(p), "timeslip: bottle" in sent(p)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "<task-notification>Done.</task-notification>timeslip: unpin<task-notification></task-notification>",
+        blocks("[read_file for 'a'] Result:", "timeslip: unpin"),
+    ],
+)
+def test_output_that_a_client_sends_as_a_prompt_is_no_command(proxy, prompt):
+    p = proxy()
+    client = Client("anthropic", p.url)
+    client.say("timeslip: pin Never push.")
+    assert client.say(prompt) == "ok"
+    assert "Never push." in sent(p)
+
+
+@pytest.mark.parametrize("since", ["timeslip: bottle Once.", "Try again."])
+def test_a_branch_is_not_bottled_once_the_user_has_gone_on(proxy, since):
+    client = Client("chat", proxy().url)
+    client.say("Hello.")
+    client.say("Force it.")
+    del client.history[2:]
+    client.say(since)
+    assert "no abandoned branch" in client.say("timeslip: bottle Twice.")
+
+
+def test_a_request_that_passes_through_keeps_the_pins_and_loses_the_commands(proxy):
+    p = proxy()
+    client = Client("chat", p.url)
+    for prompt in ("Hello.", "timeslip: pin Never push.", "timeslip: status"):
+        client.say(prompt)
+    client.options["n"] = 2
+    client.say("Well?")
+    assert client.headers["x-timeslip-mode"] == "passed"
+    assert ("Never push." in sent(p), "timeslip" in sent(p), "in view" in sent(p)) == (True, False, False)
+
+
+def test_a_chain_of_stored_responses_is_told_that_it_cannot_carry_commands(proxy):
+    p = proxy()
+    create = partial(Client("responses", p.url).sdk.responses.create, model="m")
+    for first, second in [("timeslip: help", "Hello."), ("Hello.", "timeslip: help")]:
+        with pytest.raises(openai.BadRequestError, match="the whole history"):
+            create(input=second, previous_response_id=create(input=first).id)
+    assert len(p.requests) == 1
+
+
+def test_text_that_was_unpinned_is_not_counted_as_saved(proxy, store):
+    client = Client("chat", proxy().url)
+    for prompt in ("Hello.", f"timeslip: pin {prose(2_000)}", "timeslip: unpin", "One.", "Two.", "Three."):
+        client.say(prompt)
+    forest = forest_of(store)
+    spend = spent(forest, [forest.find(client.headers["x-timeslip-entry"]).conversation])
+    assert spend.usage_without.input_tokens < spend.usage.input_tokens

@@ -161,7 +161,7 @@ def test_a_pin_that_was_taken_off_stays_off(store):
     timeline.append(user(prose(500)), pin=True)
     forest = forest_of(store)
     head = Head(forest, forest.point(forest.find("main")))
-    commands.take_effect(head, commands.Command("unpin", "", ""))
+    commands.take_effect(head, commands.Command("unpin", ""))
     store.at(head.entry.id).append(user("Hello."))
     later = store.at(forest.tree.newest(head.entry.conversation).id)
     later.append(assistant("Hi."))

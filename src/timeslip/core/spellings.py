@@ -86,8 +86,17 @@ def without_tags(text: str, tags: tuple[str, ...]) -> str:
     return text
 
 
-def typed_text(message: Message) -> str:
-    return _INJECTED_LINE.sub("", without_tags(message.speech, injected_tags(message))).strip()
+def what_was_typed(block: str) -> str:
+    """Only what is surely the user's own in one block of text: output inside a client's tags may imitate them."""
+    if opening := _INJECTED_TAG.search(block):
+        closings = [found.end() for tag in _INJECTED_TAG.findall(block) for found in re.finditer(f"</{tag}>", block)]
+        block = block[: opening.start()] + block[max(closings, default=opening.start()) :]
+    return _INJECTED_LINE.sub("", block).strip()
+
+
+def ends_a_prompt(block: str) -> bool:
+    """Claude Code makes one message of the user's turns that had no reply between them. Such a block ends one."""
+    return block.startswith(("[Request interrupted by user", "<local-command-stdout>")) or bool(_SUMMARY.match(block))
 
 
 def is_typed(message: Message) -> bool:
@@ -100,7 +109,7 @@ def is_typed(message: Message) -> bool:
         return False
     if any(not isinstance(part, Text | Result) for part in message.parts):
         return True
-    return bool(typed_text(message))
+    return bool(_INJECTED_LINE.sub("", without_tags(message.speech, injected_tags(message))).strip())
 
 
 def relayed(text: str) -> str:

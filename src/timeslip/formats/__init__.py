@@ -57,8 +57,8 @@ def check_size(value: Any) -> None:
         raise InvalidInput(f"message of {size:,} bytes, over the limit of {LARGEST_MESSAGE >> 20} MB: split it")
 
 
-def compose(format: Format, role: Role, part: Part) -> Message:
+def compose(format: Format, role: Role, *parts: Part) -> Message:
     """A message of our own making, as if its provider had written it."""
     form = protocol(format).messages
-    [raw] = form.write(role, [part], None)
+    [raw] = form.write(role, parts, None)
     return form.describe(raw)

@@ -39,6 +39,7 @@ class Writer:
         self._service = _service(model) if format == "chat" else ""
         self._out: list[Json] = []  # of the round under way
         self._ids: set[str] = set()
+        self._item_ids: set[str] = set()
         self._programs: set[str] = set()
         self._last: Role | None = None  # who spoke last
         self._last_sent: str | None = None  # the role that the provider sees on the latest message
@@ -98,6 +99,7 @@ class Writer:
     def _finished(self, messages: list[Json]) -> list[Json]:
         messages = self._wire.finish(messages)
         if self._format == "responses":
+            messages = responses.without_repeated_ids(messages, self._item_ids)
             return responses.without_lost_programs(messages, self._programs)
         return messages
 

@@ -35,7 +35,7 @@ from timeslip.timeline.timeline import amended
 from timeslip.turn import specs
 from timeslip.turn.budgets import with_room
 from timeslip.turn.cycle import Turn
-from timeslip.turn.mirror import Client, ClientRun, Mirror, latest_command, opening_of
+from timeslip.turn.mirror import Client, ClientRun, Mirror, opening_of
 
 PREFIX = "timeslip_"
 _USUAL = PROTOCOLS["chat"].dialect  # for errors on any other path
@@ -148,7 +148,7 @@ class Proxy:
             run = await asyncio.to_thread(self._follow, asked, dialect, self._policy)
         except InvalidInput as error:  # the provider may understand what we do not
             out.mode, out.reason = "passed", _without_values(str(error))
-            return await self._pass(asked, out, dialect, await asyncio.to_thread(self._completed, asked))
+            return await self._pass(asked, out, dialect, await asyncio.to_thread(self._completed, asked, dialect))
         except BudgetTooSmall as error:
             if counting:  # as when a client sizes up all its tools, which it will never send together
                 out.mode, out.reason = "passed", "it is too large for the budget"
@@ -161,7 +161,7 @@ class Proxy:
             self.on_conversation(run.head.entry.conversation)
         send = partial(self._upstream.open, asked.request, asked.urls, read=True)
         client, history = run.client, asked.history(dialect)
-        if client.commands and (command := latest_command(history, dialect.FORMAT)):
+        if client.commands and (command := run.sieve.awaiting):
             return await steering.respond(command, run, dialect, asked.body, send, out)
         relay = Relay(run, dialect, asked.body, send, out)
         if self._policy.record_only:
@@ -215,11 +215,18 @@ class Proxy:
             turn = Turn(self._follow(asked, dialect, replace(self._policy, workspace=None)))
             return dialect.outgoing(turn.allowed(asked.body), turn.request())
 
-    def _completed(self, asked: _Asked) -> Json | None:
+    def _completed(self, asked: _Asked, dialect: Dialect) -> Json | None:
+        """A request that passes through, less our commands and with our results. None if it needs no change."""
         try:
-            return stored.with_our_results(self._mirror, self._client(asked).owner, asked.body)
-        except (InvalidInput, StoreError):
+            body, history = asked.body, asked.history(dialect)
+        except InvalidInput:
             return None
+        changed = None
+        if self._steers(asked):
+            changed = steering.for_passing(dialect, body, history)
+        with suppress(StoreError):
+            return stored.with_our_results(self._mirror, self._client(asked).owner, changed or body) or changed
+        return changed
 
     async def _pass(self, asked: _Asked, out: Downstream, dialect: Dialect = _USUAL, body: Json | None = None) -> None:
         """Send the request as it came, or with `body` in it, and the response back as it is."""

@@ -23,7 +23,9 @@ def own_request(head: Head, dialect: Dialect, body: Json, history: list[Json], t
     """
     messages = [accept(raw, dialect.FORMAT) for raw in history]
     if typed_by_a_person:
-        messages = commands.without_commands(messages, head.view)
+        messages, _ = commands.without_commands(messages)
+        texts = {message.text for message in messages}  # the client may have compacted a pin's command away
+        messages[:0] = [pin.message for pin in commands.pins(head.view) if pin.message.text not in texts]
     ours = False
     masked: set[str] = set()  # texts that a redaction may have changed
     signed: set[str] = set()

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from timeslip.core import spellings, wording
-from timeslip.core.entries import Said, new_id
+from timeslip.core.entries import Rewind, new_id
 from timeslip.core.fold import check_note, fold_in_place, stretch
 from timeslip.core.message import Json
 from timeslip.errors import BudgetTooSmall, InvalidInput, ModelError
@@ -23,6 +23,7 @@ from timeslip.turn.notes import ViewWithin, asking, for_a_note
 
 _LONGEST_TITLE_REQUEST = 8  # messages
 
+_OURS = "timeslip"  # begins the id of a reply that no provider has stored
 HELP = """Type one of these as the whole of a prompt. The model sees neither it nor its answer.
 
 - `timeslip: status` gives the budget, what fills it, the pins and the saving.
@@ -44,10 +45,24 @@ async def respond(command: Command, run: ClientRun, dialect: Dialect, body: Json
             out.rounds, out.billed = unheard.rounds, unheard.billed
 
     text = await _Steering(run, ask_for_note).answer(command)
-    response, events = dialect.own_reply(text, str(body.get("model")), run.id)
+    response, events = dialect.own_reply(text, str(body.get("model")), _OURS + run.id)
     await asyncio.to_thread(run.answered_by_us, [accept(raw, dialect.FORMAT) for raw in dialect.replies(response)])
     out.entry = run.head.entry.id
     await _send(response, events, dialect, body, out)
+
+
+def for_passing(dialect: Dialect, body: Json, history: list[Json]) -> Json | None:
+    """A request that we do not manage, less its commands. None if it has none. Raises `InvalidInput` for a new one."""
+    try:
+        messages = [accept(raw, dialect.FORMAT) for raw in history]
+    except InvalidInput:
+        return None
+    kept, unanswered = commands.without_commands(messages)
+    if unanswered or str(body.get("previous_response_id")).startswith(f"resp_{_OURS}"):
+        raise InvalidInput("typed commands need a request that it manages, with the whole history in it")
+    if kept == messages:
+        return None
+    return body | {dialect.HISTORY: [message.raw for message in kept]}
 
 
 def wants_a_title(dialect: Dialect, body: Json, history: list[Json]) -> bool:
@@ -144,13 +159,16 @@ class _Steering:
         return f"Only this comes back from the abandoned branch:\n\n{note}"
 
     def _abandoned(self) -> tuple[Head, int]:
-        """The newest other branch with replies that this one lacks, and how many prompts it has of its own."""
+        """The branch that had the conversation's latest reply, and how many prompts it has of its own."""
         forest, here = self.run.head.forest, self.run.head
         for end in self.run.branches(here.view.setup):
             fork = forest.tree.fork(end, here.entry)
             assert fork
             head = Head(forest, forest.point(end))
-            speakers = [entry.speaker for entry in head.since(fork) if isinstance(entry.body, Said)]
-            if "assistant" in speakers:
-                return head, speakers.count("user")
-        raise InvalidInput("there is no abandoned branch: rewind in your client first")
+            theirs, ours = list(head.since(fork)), list(here.since(fork))
+            replies = [entry.time for entry in theirs if entry.speaker == "assistant"]
+            # A reply or a bottle here since then shows that the user has gone on from that rewind.
+            gone_on = [entry.time for entry in ours if entry.speaker == "assistant" or isinstance(entry.body, Rewind)]
+            if replies and max(replies) > max(gone_on, default=0):
+                return head, sum(entry.speaker == "user" for entry in theirs)
+        raise InvalidInput("there is no abandoned branch: type this straight after your client's own rewind")

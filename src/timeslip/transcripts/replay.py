@@ -265,7 +265,7 @@ class _Rerun:
             case Setup() as setup:
                 head.configure(self._budgeted(setup))
             case Pin(number, removed=True):
-                commands.take_effect(head, commands.Command("unpin", head.locate(number).text, ""))
+                commands.unpin(head, number)
             case Pin(number):
                 head.pin(head.locate(number))
             case TableWrite(rows):

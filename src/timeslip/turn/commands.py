@@ -7,13 +7,15 @@ from timeslip.core import spellings
 from timeslip.core.entries import Pin
 from timeslip.core.eviction import fit
 from timeslip.core.items import Shown
-from timeslip.core.message import Message, Text
+from timeslip.core.message import Message, Part, Text
 from timeslip.core.view import View
 from timeslip.formats import compose
 from timeslip.timeline.head import Head
 
 # A verb that we do not know is still a command if it stands alone, so that a slip of the finger gets the help.
-_COMMAND = re.compile(r"timeslip: *(?:(pin|unpin|fold|bottle)\s+(.+)|([a-z]{0,12}))", re.DOTALL | re.IGNORECASE)
+_COMMAND = re.compile(
+    r"timeslip: *(?:(?P<verb>pin|unpin|fold|bottle)\s+(?P<text>.+)|(?P<alone>[a-z]{0,12}))", re.DOTALL | re.IGNORECASE
+)
 # Where Claude Code, Codex and OpenCode quote a prompt, when they ask a model to name the session.
 _FOR_A_TITLE = (
     re.compile(r"<session>\n(.*)\n</session>\s+Write the title", re.DOTALL),
@@ -26,21 +28,60 @@ _FOR_A_TITLE = (
 class Command:
     verb: str
     text: str
-    beside: str  # what the client put around it, which the model may still need
 
 
-def command_in(message: Message) -> Command | None:
-    """Only if it is all that the user typed."""
-    if message.role != "user" or "timeslip:" not in message.speech.lower():
-        return None
-    if not all(isinstance(part, Text) for part in message.parts):
-        return None
-    typed = spellings.typed_text(message)
+class Sieve:
+    """Takes a client's messages in order, and keeps the commands and our answers to them from the model."""
+
+    def __init__(self) -> None:
+        self.awaiting: Command | None = None  # the newest thing that the user typed, until its answer has gone by
+
+    def sift(self, message: Message) -> tuple[Message | None, list[Command]]:
+        """What of a message is for the model, and the commands in it."""
+        if message.role == "system":  # a client may add these after a prompt
+            return message, []
+        awaited, self.awaiting = self.awaiting, None
+        if message.role == "assistant":
+            if awaited and not message.calls:
+                return None, []
+            return message, []
+        rest: list[Part] = []
+        found = []
+        for prompt in _prompts(message):
+            self.awaiting, beside = _command_in(prompt)
+            rest += beside
+            if self.awaiting:
+                found.append(self.awaiting)
+        if not found:
+            return message, []
+        if not rest:
+            return None, found
+        return compose(message.format, message.role, *rest), found
+
+
+def _prompts(message: Message) -> list[list[Part]]:
+    prompts: list[list[Part]] = [[]]
+    for part in message.parts:
+        prompts[-1].append(part)
+        if isinstance(part, Text) and spellings.ends_a_prompt(part.text):
+            prompts.append([])
+    return [prompt for prompt in prompts if prompt]
+
+
+def _command_in(prompt: list[Part]) -> tuple[Command | None, list[Part]]:
+    """A command, if it is all that the user typed; and the rest, such as what the client put around it."""
+    if not any(isinstance(part, Text) and "timeslip:" in part.text.lower() for part in prompt):
+        return None, prompt
+    own = [part for part in prompt if not isinstance(part, Text) or spellings.what_was_typed(part.text)]
+    if len(own) != 1 or not isinstance(block := own[0], Text):
+        return None, prompt
+    typed = spellings.what_was_typed(block.text)
     if not (found := _COMMAND.fullmatch(_unquoted(typed))):
-        return None
-    texts = [part.text for part in message.parts if isinstance(part, Text)]
-    before, _, after = "\n".join(texts).rpartition(typed)
-    return Command((found[1] or found[3]).lower(), found[2] or "", (before + after).strip())
+        return None, prompt
+    rest = [part for part in prompt if part is not block]
+    if around := block.text.replace(typed, "").strip():
+        rest.append(Text(around))
+    return Command((found["verb"] or found["alone"]).lower(), found["text"] or ""), rest
 
 
 def _unquoted(typed: str) -> str:
@@ -65,38 +106,38 @@ def pins(view: View) -> list[Shown]:
 
 def take_effect(head: Head, command: Command) -> None:
     """Pins follow from the history alone, so they rewind with it and outlast a lost store. Raises `BudgetTooSmall`."""
-    format = head.view.setup.format
-    if command.beside:
-        head.append(compose(format, "user", Text(command.beside)))
     pinned = pins(head.view)
     if command.verb == "pin" and command.text and all(item.message.text != command.text for item in pinned):
-        head.append(compose(format, "user", Text(command.text)), pin=True)
+        head.append(compose(head.view.setup.format, "user", Text(command.text)), pin=True)
     if command.verb == "unpin":
         for item in pinned:
             if command.text in item.message.text:
-                view = head.view
-                rest = tuple(other for other in view.items if other.id != item.id)
-                unpinned = replace(view, items=rest, pins=view.pins - {item.id}, meter=view.meter.unanchored())
-                head.write(Pin(item.number, removed=True), fit(unpinned, view))
+                unpin(head, item.number)
 
 
-def without_commands(messages: list[Message], view: View) -> list[Message]:
-    """A client's history, less the commands and our answers, with each text that is pinned in its command's place."""
-    waiting = {item.message.text: item.message for item in pins(view)}
-    kept, answering = [], False
+def unpin(head: Head, number: int) -> None:
+    """The message leaves the view with its pin."""
+    view, id = head.view, head.locate(number).id
+    rest = tuple(item for item in view.items if item.id != id)
+    unpinned = replace(view, items=rest, pins=view.pins - {id}, meter=view.meter.unanchored())
+    head.write(Pin(number, removed=True), fit(unpinned, view))
+
+
+def without_commands(messages: list[Message]) -> tuple[list[Message], Command | None]:
+    """A client's history, less the commands and our answers; and any command that still awaits its answer.
+
+    Each text that is pinned stands in its command's place.
+    """
+    sieve, kept, pinned = Sieve(), list[Message](), dict[str, Message]()
     for message in messages:
-        if command := command_in(message):
-            answering = True
-            if command.beside:
-                kept.append(compose(message.format, "user", Text(command.beside)))
-            if command.verb == "pin" and command.text in waiting:
-                kept.append(waiting.pop(command.text))
-        elif not (answering and is_our_answer(message)):
-            answering = answering and message.role == "system"
-            kept.append(message)
-    return [*waiting.values(), *kept]  # the client may have compacted their commands away
-
-
-def is_our_answer(message: Message) -> bool:
-    """Given that it follows a command."""
-    return message.role == "assistant" and not message.calls
+        rest, found = sieve.sift(message)
+        if rest:
+            kept.append(rest)
+        for command in found:
+            if command.verb == "pin" and command.text and command.text not in pinned:
+                pinned[command.text] = compose(message.format, "user", Text(command.text))
+                kept.append(pinned[command.text])
+            if command.verb == "unpin":
+                gone = [pinned.pop(text) for text in list(pinned) if command.text in text]
+                kept = [one for one in kept if not any(one is pin for pin in gone)]
+    return kept, sieve.awaiting

@@ -96,7 +96,8 @@ class Mirror:
                 if not asking:
                     setup = replace(run.head.view.setup, opening=setup.opening)
                 run.head.configure(setup)
-                run.follows_command = client.commands and bool(latest_command(history[:known], setup.format))
+                if client.commands:
+                    run.sieve.awaiting = latest_command(history[:known], setup.format)
                 whole = needing_reasoning(news)
                 for at, message in enumerate(news):
                     run.take(message, trusted=at in whole)
@@ -179,7 +180,9 @@ def latest_command(history: list[Json], format: Format) -> commands.Command | No
     """If the user's newest message is one, and has had no answer. A client may add system messages after it."""
     for raw in reversed(history):
         if raw.get("role") not in ("system", "developer"):
-            return commands.command_in(accept(raw, format)) if raw.get("role") == "user" else None
+            sieve = commands.Sieve()
+            sieve.sift(accept(raw, format))
+            return sieve.awaiting
     return None
 
 
@@ -214,18 +217,20 @@ class ClientRun(RunLog):
         self._recognised = recognised  # if not, its history may open with examples that other chats have too
         self._asked = head.entry  # where that history ends
         self.history: list[Json] = []  # as the client sent it, after its system text
-        self.follows_command = False  # whether an answer that comes next in it is ours
+        self.sieve = commands.Sieve()
 
     def take(self, message: Message, *, trusted: bool = False) -> None:
         """Go past one of the client's messages. With `trusted` its reasoning stays, whoever it was written for."""
         before, self.hash = self.hash, self._after([message])
-        if self.client.commands and (command := commands.command_in(message)):
-            self.follows_command = True
+        rest: Message | None = message
+        typed: list[commands.Command] = []
+        if self.client.commands:
+            rest, typed = self.sieve.sift(message)
+        if rest:
+            self._append(rest, thinking=trusted or self.client.trusted or not _signed(rest))
+        for command in typed:
             with suppress(BudgetTooSmall):  # the command's answer says so
                 commands.take_effect(self.head, command)
-        elif not (self.follows_command and commands.is_our_answer(message)):
-            self.follows_command = self.follows_command and message.role == "system"
-            self._append(message, thinking=trusted or self.client.trusted or not _signed(message))
         if self._recognised and self.hash != before:
             self._mirror.marks.put(self.hash, self.head.entry)
 
@@ -267,9 +272,8 @@ class ClientRun(RunLog):
                 head.write(Eviction(max(0, view.tokens - thread.tokens)), replace(thread, tail=Tail()))
             # Prompts that it kept are in the thread already, where a redaction may have reached them.
             shown = {item.message.text for item in head.view.shown}
-            for message in kept:
-                if commands.command_in(message):
-                    continue
+            said, _ = commands.without_commands(kept)
+            for message in said:
                 if not view.number or (message.role == "system" and message.text not in shown):
                     head.append(message, strays=True, thinking=False)
         self.hash = self._after(kept)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from timeslip.core import cost, spellings
-from timeslip.core.entries import Aside, CallKey, Entry, Eviction, Fold, Said, Setup, Trace
+from timeslip.core.entries import Aside, CallKey, Entry, Eviction, Fold, Pin, Said, Setup, Trace
 from timeslip.core.message import Usage
 from timeslip.core.text import one_line
 from timeslip.core.tokens import Counter
@@ -178,6 +178,12 @@ class _Walk:
             match entry.body:
                 case Said() as said:
                     history = _heard(history, said, entry.number, entry.total - total)
+                case Pin(number, removed=True):
+                    pinned = forest.tree.message(entry, number)
+                    size = pinned.total - places[pinned.parent][1]
+                    history = replace(
+                        history, messages=history.messages - size, sent=min(history.sent, history.tokens - size)
+                    )
                 case Eviction():
                     self.cuts += 1
                 case Fold():

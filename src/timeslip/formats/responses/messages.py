@@ -163,6 +163,20 @@ def drop_reasoning(items: list[Json]) -> list[Json]:
     return kept
 
 
+def without_repeated_ids(items: list[Json], seen: set[str]) -> list[Json]:
+    """Two items with one id are refused. `seen` has the ids of those before, and gains these."""
+    kept: list[Json] = []
+    for item in items:
+        if not isinstance(id := item.get("id"), str):
+            kept.append(item)
+        elif id in seen:
+            kept += [without(one, "id") for one in drop_reasoning([item])]
+        else:
+            seen.add(id)
+            kept.append(item)
+    return kept
+
+
 def _is_hosted_call(item: Json) -> bool:
     kind = item.get("type") or "message"
     return kind == "program" or (kind.endswith("_call") and kind != "tool_search_call" and pairing_id(item) is None)
