@@ -122,7 +122,7 @@ class Promises(RuleBasedStateMachine):
             kept = messages_of(earlier.request())
             after = messages_of(self.t.request())
             assert after[: len(kept)] == kept, "as if"
-            assert note in flat(after[len(kept) :]), "as if"
+            assert flat(note).strip('"') in flat(after[len(kept) :]), "as if"
             assert not re.search(r"(user|model|tool)\d+q", flat(after[len(kept) :])), "as if"
         self.now = replace(self.now, markers=self.now.markers | {self.made[-1]}, edits=self.now.edits + 1)
 

@@ -162,7 +162,7 @@ async def test_clipped_data_is_still_data_and_its_metadata_is_not_recorded(memor
         ctx.enqueue(kind(content=text if kind is Page else [text], source=SOURCE, metadata={"note": "APP-ONLY"}))
 
     await agent.run("Fetch it.", conversation_id="c")
-    [carrier] = [part for part in script.parts if "PAGE " in str(part.content)]
+    [carrier] = [part for part in script.parts if "PAGE " in str(getattr(part, "content", ""))]
     assert not isinstance(carrier, m.SystemPromptPart)
     assert len(str(carrier.content)) < len(text)
     assert "APP-ONLY" not in script.sent + str(list(memory.store.timeline("c").history()))

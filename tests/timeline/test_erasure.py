@@ -529,7 +529,7 @@ def worked(t, name, answer, **arguments):
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [
-        ("fetch", {"url": f"{'x' * 35}{KEY}"}),
+        ("fetch", {"url": f"{'x' * 85}{KEY}"}),
         ("write_file", {"path": f"{'d/' * 90}{KEY}"}),
         ("bash", {"command": f"echo hello > {KEY}"}),
         ("bash", {"command": f"cat {KEY}"}),

@@ -180,10 +180,9 @@ class _Walk:
                     history = _heard(history, said, entry.number, entry.total - total)
                 case Pin(number, removed=True):
                     pinned = forest.tree.message(entry, number)
-                    size = pinned.total - places[pinned.parent][1]
-                    history = replace(
-                        history, messages=history.messages - size, sent=min(history.sent, history.tokens - size)
-                    )
+                    _, total_before, _ = places[pinned.parent]
+                    history = replace(history, messages=history.messages - (pinned.total - total_before))
+                    history = replace(history, sent=min(history.sent, history.tokens))
                 case Eviction():
                     self.cuts += 1
                 case Fold():
