@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from timeslip.timeline.archive import Page, Passage, RowValue
     from timeslip.timeline.files import Restored
     from timeslip.timeline.going_back import Rewound
+    from timeslip.timeline.runs import RecordedRun
+    from timeslip.timeline.spend import Spend
     from timeslip.timeline.store import Store, open
     from timeslip.timeline.timeline import Timeline
     from timeslip.upkeep.redaction import Redacted
@@ -48,6 +50,7 @@ __all__ = [
     "NotFound",
     "Page",
     "Passage",
+    "RecordedRun",
     "Redacted",
     "Reply",
     "Restored",
@@ -56,6 +59,7 @@ __all__ = [
     "Run",
     "RunFailed",
     "RunResult",
+    "Spend",
     "Store",
     "StoreError",
     "TextDelta",

@@ -2,12 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from timeslip.core.message import Usage
 
 
 class TimeslipError(Exception):
     """The root of all our errors. The message is one line that names the cause."""
 
-    run_id: str | None = None  # set when the error ended a run that is recorded
+    # Set when the error ended a run that is recorded: its id, its usage, and its cost if the prices are known.
+    run_id: str | None = None
+    usage: "Usage | None" = None
+    cost: float | None = None
 
 
 class TimeslipWarning(UserWarning):

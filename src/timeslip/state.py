@@ -9,7 +9,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, ref
 
@@ -23,7 +23,9 @@ _Owner = asyncio.Task[Any] | threading.Thread
 @dataclass(frozen=True, kw_only=True)
 class RunContext:
     parent_id: str | None = None
-    run_id: str | None = None  # filled in for tools; ignored by `set_run_context`
+    run_id: str | None = None  # these three are filled in for tools, and ignored by `set_run_context`
+    call_id: str | None = field(default=None, compare=False)  # the provider's, which it may use again
+    call_key: str | None = field(default=None, compare=False)  # an idempotency key
 
 
 @dataclass
@@ -41,10 +43,10 @@ class Link:
         if self.on_end:
             self.on_end()
 
-    def left(self) -> None:
-        """Its caller stopped listening. The cancellation comes later, and the next call may not wait for it."""
+    def left(self, run_id: str) -> None:
+        """Its caller stopped listening. The run ends later, and the next call follows it all the same."""
         if self.reached:
-            self.ended(self.reached())
+            self.ended(run_id)
 
     def chain(self) -> Iterator["Link"]:
         link: Link | None = self

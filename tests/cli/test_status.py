@@ -8,8 +8,8 @@ import timeslip
 from timeslip.core.message import Reply, Usage
 from timeslip.core.tokens import estimate
 from timeslip.testing import ScriptedModel, call
+from timeslip.timeline.spend import receipt, spent
 from timeslip.timeline.store import forest_of
-from timeslip.turn.spend import receipt, spent
 
 
 class Billing(ScriptedModel):

@@ -9,8 +9,8 @@ from sdk_clients import PROTOCOLS, Client
 from standin import Fail, Say
 
 from timeslip.timeline import outline
+from timeslip.timeline.spend import spent
 from timeslip.timeline.store import forest_of
-from timeslip.turn.spend import spent
 from timeslip.upkeep.checking import check
 
 every_way = pytest.mark.parametrize(("protocol", "stream"), [(p, s) for p in PROTOCOLS for s in (False, True)])

@@ -1,6 +1,8 @@
 """What a run yields as it goes. The last event is its `RunResult`."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
 from timeslip.core.entries import Stop
 from timeslip.core.message import Call, Text, Usage
@@ -54,11 +56,19 @@ class RunResult:
     output: Output
     text: str
     usage: Usage  # over all the run's requests
-    stop: Stop  # "answer", or the guard that ended it: "max_iter" or "max_tokens"
+    stop: Stop  # "answer", "paused", or the guard that ended it: "max_iter", "max_tokens" or "max_run_tokens"
     tokens: int  # in view at the end
     peak_tokens: int  # in the largest request
     t0: float  # seconds since the epoch
     t1: float
+    pending: list[Call] = field(default_factory=list)  # the calls that wait for a decision, if it paused
+    value: Any = None  # the answer as the agent's `output_type`
+    _cost: Callable[[], float | None] = field(default=lambda: None, repr=False, compare=False)
+
+    @property
+    def cost(self) -> float | None:
+        """In US dollars. None if the model's prices are not known."""
+        return self._cost()
 
 
 Event = TextDelta | ToolCalled | ToolReturned | Folded | Evicted | RunResult

@@ -1,25 +1,31 @@
 """One run: ask the model, answer its calls, fold, and go round again."""
 
 import asyncio
-import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 from timeslip import state
-from timeslip.agent.asker import Asker
+from timeslip.agent import spans
+from timeslip.agent.asker import Asker, CapReached
 from timeslip.agent.events import Event, TextDelta, ToolCalled, ToolReturned
+from timeslip.agent.folding import Folding, not_folded
 from timeslip.agent.tools import Tool
-from timeslip.core import wording
-from timeslip.core.fold import check_note
-from timeslip.core.items import Shown
-from timeslip.core.message import Call
-from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
+from timeslip.agent.typed import OutputType
+from timeslip.agent.waiting import off_loop, to_its_end
+from timeslip.core import ledger, wording
+from timeslip.core.entries import CallKey, Reminder, Said
+from timeslip.core.eviction import fit
+from timeslip.core.items import insert, numbered
+from timeslip.core.message import Call, text_of
+from timeslip.errors import InvalidInput, ModelError
 from timeslip.formats.wire import arguments_object
-from timeslip.turn import tools
+from timeslip.timeline import runs
+from timeslip.turn import pauses, tools
 from timeslip.turn.cycle import Answer
-from timeslip.turn.notes import Reading
 from timeslip.turn.tools import Outcome
+
+_RETRIES = 2  # of an answer that is not of its type
 
 
 @dataclass(frozen=True)
@@ -27,105 +33,161 @@ class Rules:
     tools: Mapping[str, Tool]
     fold_over: Mapping[str, int]  # by tool: the size above which its result is folded
     max_iter: int
+    needs_approval: Callable[[Call], bool]
+    output_type: OutputType | None
 
 
 class Loop:
+    """The steps of one run, from its stored prompt or decisions to its last entry.
+
+    A tool runs at most once, and its result is stored as it arrives. A cancellation starts no more tools, and waits for
+    those that have started. Everything that a later run needs is read from the timeline, so any process can go on.
+    """
+
     def __init__(self, asker: Asker, rules: Rules, emit: Callable[[Event], None]):
         self._asker = asker
         self._head = asker.run.head
         self._rules = rules
         self._emit = emit
+        self._folding = Folding(asker, rules.fold_over)
         self._made: dict[str, tuple[int, int]] = {}  # each call so far: its message's number, and its result's hash
+        self._wrong_answers = 0
         self._one_at_a_time = asyncio.Lock()
 
-    async def run(self) -> Answer:
-        for _ in range(self._rules.max_iter):
-            answer = await self._asker.ask(lambda text: self._emit(TextDelta(text)))
-            if answer.stop != "calls":
-                return answer
-            await self._round(answer.calls)
-        self._asker.run.close("max_iter")
+    async def run(self, *, decided: bool, carrying_on: bool) -> Answer:
+        """Returns the last reply. If `decided`, the open calls are those that a person has just allowed."""
+        run, answer = self._asker.run, Answer([], None, truncated=False)
+        if carrying_on:
+            await off_loop(self._recall_earlier_calls)
+        if decided:
+            await self._round(await off_loop(runs.open_calls, self._head))
+        try:
+            for _ in range(self._rules.max_iter):
+                await self._folding.fold_what_is_due()
+                answer = await self._asker.ask(lambda text: self._emit(TextDelta(text)), self._is_final)
+                if run.stop:
+                    return answer
+                if answer.stop != "calls":
+                    await off_loop(self._send_back, answer)
+                elif await self._calls(answer):
+                    return answer
+            await self._folding.fold_what_is_due()
+            await off_loop(run.close, "max_iter")
+        except CapReached:
+            await off_loop(run.close, "max_run_tokens")
         return answer
 
-    async def _round(self, calls: list[Call]) -> None:
-        head, setup = self._head, self._head.view.setup
-        for call in calls:
+    async def _calls(self, answer: Answer) -> bool:
+        """Run those that need no approval. True if others do, and the run has paused."""
+        setup = self._head.view.setup
+        calls = dict(zip((key for key, _ in self._head.view.tail.open), answer.calls, strict=True))
+        free = {key: call for key, call in calls.items() if setup.our_tool(call.name) or not self._waits(call)}
+        await self._round(free)
+        if len(free) < len(calls):
+            await off_loop(pauses.pause, self._asker.run)
+        return len(free) < len(calls)
+
+    def _waits(self, call: Call) -> bool:
+        return call.name in self._rules.tools and self._rules.needs_approval(call)
+
+    async def _round(self, calls: dict[CallKey, Call]) -> None:
+        for call in calls.values():
             self._emit(ToolCalled(call))
-        tasks = [None if setup.our_tool(call.name) else asyncio.create_task(self._call(call)) for call in calls]
-        waiting = list(zip(calls, tasks, strict=True))
-        large: dict[str, str] = {}
-        try:
-            while waiting:
-                call, task = waiting[0]
-                outcome = await task if task else tools.answer(head, call)
-                waiting.pop(0)
-                notice = self._notice(call, outcome)
-                id = self._record(call, replace(outcome, text=notice + outcome.text))
-                limit = self._rules.fold_over.get(call.name)
-                if limit is not None and not outcome.error and head.view.count(outcome.text) > limit:
-                    large[id] = notice
-        except asyncio.CancelledError:
-            for call, task in waiting:  # keep what is known to have happened
-                if task and task.done() and not task.cancelled():
-                    self._record(call, task.result())
-            raise
-        finally:
-            for task in filter(None, tasks):
-                task.cancel()
-        tools.close_round(head)
-        await self._fold(large)
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(0)  # whoever is told of a call may yet leave before it starts
+        owner = asyncio.current_task()
+        tasks = [asyncio.create_task(self._answer(key, call, owner)) for key, call in calls.items()]
+        for outcome in await to_its_end(asyncio.gather(*tasks, return_exceptions=True)):
+            if isinstance(outcome, BaseException):
+                raise outcome
+        await off_loop(tools.close_round, self._head)
+        if not self._head.view.latest_round and any(call.name in self._rules.fold_over for call in calls.values()):
+            not_folded(self._head.view.number, "its round was too large for the budget, and went to the archive")
 
-    async def _call(self, call: Call) -> Outcome:
-        if (tool := self._rules.tools.get(call.name)) is None:
-            return tools.failure(f"there is no tool named {call.name!r}")
-        state.enter_tool(state.RunContext(run_id=self._asker.run.id, parent_id=self._asker.run.parent))
-        if tool.is_async:
-            return await tool.run(call)
+    async def _answer(self, key: CallKey, call: Call, owner: "asyncio.Task[object] | None") -> None:
+        tool = self._rules.tools.get(call.name)
+        if tool and tool.is_async:
+            return await self._run_and_record(key, call, owner)
         async with self._one_at_a_time:  # plain functions were not written to run beside each other
-            return await tool.run(call)
+            return await self._run_and_record(key, call, owner)
 
-    def _record(self, call: Call, outcome: Outcome) -> str:
-        entry = tools.add_result(self._head, call, outcome)
+    async def _run_and_record(self, key: CallKey, call: Call, owner: "asyncio.Task[object] | None") -> None:
+        run, tool = self._asker.run, self._rules.tools.get(call.name)
+        if owner and owner.cancelling():
+            outcome = tools.failure(wording.NOT_STARTED)
+        elif self._head.view.setup.our_tool(call.name):
+            with spans.execute_tool(call):
+                outcome = await off_loop(tools.answer, self._head, call)
+        elif tool is None:
+            outcome = tools.failure(f"there is no tool named {call.name!r}")
+        else:
+            state.enter_tool(
+                state.RunContext(run_id=run.id, parent_id=run.parent, call_id=call.id, call_key=self._key(key, call))
+            )
+            with spans.execute_tool(call) as span:
+                if (outcome := await tool.run(call)).error:
+                    spans.failed(span, "tool_error")
+        outcome = replace(outcome, text=self._repeat_notice(call, outcome) + outcome.text)
+        await off_loop(tools.add_result, self._head, call, outcome)
         self._emit(ToolReturned(call, outcome.text, outcome.error, self._head.view.tokens))
-        return entry.id
 
-    def _notice(self, call: Call, outcome: Outcome) -> str:
+    def _key(self, key: CallKey, call: Call) -> str:
+        """Unique to a call, except that one which repeats a call of unknown outcome has that one's key."""
+        view = self._head.view
+        noted = {noted for item in view.items for noted in getattr(item, "calls", ()) if isinstance(noted, CallKey)}
+        for earlier in reversed(ledger.exchanges(numbered(view.items))):
+            if earlier.key.message < view.tail.round and _signature(earlier.call) == _signature(call):
+                if earlier.result or earlier.key in noted:
+                    break
+                key = earlier.key
+        entry = next((item.id for item in view.shown if item.number == key.message), self._asker.run.id)
+        return f"{entry}-{key.message}-{key.place}"
+
+    def _repeat_notice(self, call: Call, outcome: Outcome) -> str:
         """A repeated call still runs, since the world may have changed, but the model is told."""
         if self._head.view.setup.our_tool(call.name) == "fold" and not outcome.error:
             return ""
-        key = f"{call.name} {sorted(arguments_object(call.arguments).items())}"
-        earlier = self._made.get(key)
-        self._made[key] = self._head.view.tail.round, hash(outcome.text)
+        earlier = self._made.get(_signature(call))
+        self._made[_signature(call)] = self._head.view.tail.round, hash(outcome.text)
         if earlier is None:
             return ""
         number, result = earlier
-        return wording.repeated(number, same=result == hash(outcome.text)) + "\n"
+        return wording.repeated(number, same=result == hash(outcome.text))
 
-    async def _fold(self, large: dict[str, str]) -> None:
-        """Replace each of these results, by id, with the model's note on it and any notice that it opened with."""
+    def _recall_earlier_calls(self) -> None:
+        """Those since the latest prompt, which an earlier run made."""
         head = self._head
-        notes: list[tuple[Shown, str]] = []
+        if not (prompts := [item for item in head.view.shown if item.message.role == "user"]):
+            return
+        since = head.since(head.locate(prompts[-1].id))
+        for key, call, result, _ in ledger.exchanges((e.number, e.body) for e in since if isinstance(e.body, Said)):
+            if result:
+                _, text = wording.without_repeat(text_of(result.parts))
+                self._made[_signature(call)] = key.message, hash(text)
+
+    def _fault_in(self, answer: Answer) -> str | None:
         try:
-            results = [item for item in head.view.latest_round if item.id in large]
-            if large and not results:
-                _not_folded(head.view.number, "its round was too large for the budget, and went to the archive")
-            for result in results:
-                reading, note = Reading(head, result, set(large)), ""
-                try:
-                    while not reading.done:
-                        note = await self._asker.note(partial(reading.next, note)) or note  # a page may add nothing
-                    check_note(note, head.view)
-                    notes.append((result, large[result.id] + note))
-                except (InvalidInput, BudgetTooSmall) as error:
-                    _not_folded(result.number, error)
-        finally:
-            # Last first, so that the final fold starts from the view at the call, before any eviction.
-            for result, note in reversed(notes):
-                try:
-                    head.fold(head.span(head.locate(result.number - 1), head.locate(result.id)), note)
-                except (InvalidInput, BudgetTooSmall) as error:
-                    _not_folded(result.number, error)
+            if self._rules.output_type and answer.stop == "answer":
+                self._rules.output_type.value(answer.text)
+        except InvalidInput as error:
+            return str(error)
+        return None
+
+    def _is_final(self, answer: Answer) -> bool:
+        return self._fault_in(answer) is None
+
+    def _send_back(self, answer: Answer) -> None:
+        """The fault may quote the answer, so it is said in the assistant's voice, and our own words follow it."""
+        fault, view = self._fault_in(answer), self._head.view
+        self._wrong_answers += 1
+        if self._wrong_answers > _RETRIES:
+            raise ModelError(
+                f"{self._asker.model.name} gave no answer of the output_type in {_RETRIES + 1} tries: {fault}"
+            )
+        told = view.inserting(insert("note", wording.wrong_answer(fault), view.number, view.count))
+        told = told.inserting(insert("notice", wording.ANSWER_AGAIN, view.number, view.count))
+        self._head.write(Reminder(), fit(told, view))
 
 
-def _not_folded(number: int, cause: object) -> None:
-    warnings.warn(f"message {number} was not folded: {cause}", TimeslipWarning, stacklevel=1)
+def _signature(call: Call) -> str:
+    return f"{call.name} {sorted(arguments_object(call.arguments).items())}"

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import time
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,20 +10,38 @@ from contextlib import suppress
 from typing import Any
 
 from timeslip.agent.events import Event, RunResult
+from timeslip.errors import HeadMoved
 
-Work = Callable[[Callable[[Event], None]], Awaitable[RunResult]]
+Work = Callable[["Run"], Awaitable[RunResult]]
+LONGEST_WAIT = 60  # seconds, for another run to end
+POLL = 0.02
+_GRACE = 2  # seconds for which a caller who has left waits for a tool that has started
+
+_under_way: dict[str, "asyncio.Task[None]"] = {}  # by run, which also keeps a task alive once its caller has gone
+
+
+async def ended(run_id: str | None) -> None:
+    """Wait for a run of this process that is still finishing a tool, so as to go on from its result."""
+    deadline = time.monotonic() + LONGEST_WAIT
+    while run_id in _under_way:
+        if time.monotonic() > deadline:
+            raise HeadMoved(f"the run {run_id} is still going after {LONGEST_WAIT} s, so nothing was stored")
+        await asyncio.sleep(POLL)
 
 
 class Run:
     """`await run.collect()` gives the result; `async for event in run` gives everything on the way to it.
 
-    A failure raises a `TimeslipError`, and a cancellation the usual `CancelledError`; both carry `run_id`.
+    A failure raises a `TimeslipError`, and a cancellation the usual `CancelledError`; both carry `run_id`. The work is
+    done in a task of its own, so that a tool which has started runs to its end, and is recorded, whoever has left.
     """
 
     def __init__(self, run_id: str, work: Work, on_leaving: Callable[[], None]) -> None:
         self.run_id = run_id
-        self._work: Work | None = work
+        self._work = work
         self._on_leaving = on_leaving
+        self._task: asyncio.Task[None] | None = None
+        self._stored = False  # whether the run has begun in the store, and so will have its entry
         self._events: list[Event] = []
         self._outcome: RunResult | BaseException | None = None
         self._changed = asyncio.Event()
@@ -31,9 +50,9 @@ class Run:
         return self.collect().__await__()
 
     async def collect(self) -> RunResult:
-        await self._perform()
-        while self._outcome is None:  # another task is performing it
-            await self._changed.wait()
+        mine = self._start()
+        while self._outcome is None:
+            await self._change(mine)
         if isinstance(self._outcome, BaseException):
             raise self._outcome
         return self._outcome
@@ -46,42 +65,73 @@ class Run:
         try:
             return asyncio.run(self.collect())
         except KeyboardInterrupt as interrupt:
-            interrupt.run_id = getattr(self._outcome, "run_id", None)  # type: ignore[attr-defined]
+            self._mark(interrupt)
             raise
 
     def __aiter__(self) -> AsyncIterator[Event]:
         """Leaving the loop early cancels the run."""
         events = self._iterate()
-        if self._work:
-            weakref.finalize(events, self._on_leaving)  # at the `break`; the generator's own clean-up comes later
+        if self._task is None:
+            weakref.finalize(events, self._leave).atexit = False  # at the `break`; the generator's clean-up is later
         return events
 
     async def _iterate(self) -> AsyncIterator[Event]:
-        task = asyncio.create_task(self._perform()) if self._work else None
-        seen = 0
+        mine, seen = self._start(), 0
         try:
             while self._outcome is None or seen < len(self._events):
                 if seen < len(self._events):
                     seen += 1
                     yield self._events[seen - 1]
                 else:
-                    await self._changed.wait()
-        except asyncio.CancelledError as error:
-            await _stop(task)
-            error.run_id = getattr(self._outcome, "run_id", None)  # type: ignore[attr-defined]
+                    await self._change(mine)
+        except GeneratorExit:
+            if mine:
+                await self._stop()
             raise
-        finally:
-            await _stop(task)
         yield await self.collect()
 
+    def _start(self) -> bool:
+        """False if someone else has. Only whoever starts a run cancels it by leaving."""
+        if self._task is not None:
+            return False
+        self._task = _under_way[self.run_id] = asyncio.create_task(self._perform())
+        self._task.add_done_callback(self._finished)
+        return True
+
     async def _perform(self) -> None:
-        work, self._work = self._work, None
-        if work is not None:
-            try:
-                self._outcome = await work(self._emit)
-            except BaseException as error:
-                self._outcome = error
-            self._wake()
+        try:
+            self._outcome = await self._work(self)
+        except BaseException as error:
+            self._outcome = error
+
+    def _finished(self, _: object) -> None:
+        del _under_way[self.run_id]
+        if self._outcome is None:  # it was cancelled before its first step
+            self._outcome = asyncio.CancelledError()
+        self._wake()
+
+    async def _change(self, mine: bool) -> None:
+        try:
+            await self._changed.wait()
+        except asyncio.CancelledError as error:
+            if mine:
+                with suppress(asyncio.CancelledError):  # some servers cancel again at every await
+                    await self._stop()
+            self._mark(error)
+            raise
+
+    def _leave(self) -> None:
+        if self._task and not self._task.done() and not self._task.cancelling():
+            self._on_leaving()
+            self._task.cancel()
+
+    async def _stop(self) -> None:
+        assert self._task
+        self._leave()
+        await asyncio.wait([self._task], timeout=_GRACE)
+
+    def _mark(self, error: BaseException) -> None:
+        error.run_id = self.run_id if self._stored else None  # type: ignore[attr-defined]
 
     def _emit(self, event: Event) -> None:
         self._events.append(event)
@@ -90,9 +140,3 @@ class Run:
     def _wake(self) -> None:
         changed, self._changed = self._changed, asyncio.Event()
         changed.set()
-
-
-async def _stop(task: "asyncio.Task[None] | None") -> None:
-    if task and task.cancel():
-        with suppress(asyncio.CancelledError):
-            await task

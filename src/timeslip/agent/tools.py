@@ -1,11 +1,12 @@
 """Plain Python functions as tools."""
 
-import asyncio
 import inspect
 import re
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from timeslip.agent.waiting import off_loop
 from timeslip.core.message import Call, ToolSpec
 from timeslip.errors import InvalidInput
 from timeslip.formats import check_size
@@ -76,4 +77,8 @@ class Tool:
             except StopIteration as error:  # a future cannot hold this one, and would never finish
                 raise RuntimeError("StopIteration") from error
 
-        return await asyncio.to_thread(run)
+        thread = ThreadPoolExecutor(1)  # its own: a shared pool would make one customer wait for another's tool
+        try:
+            return await off_loop(run, on=thread)
+        finally:
+            thread.shutdown(wait=False)

@@ -92,7 +92,7 @@ def _logs_held_back() -> Iterator[io.StringIO]:
 
 
 def _receipt(forest: Forest, conversations: set[int], started: float) -> str:
-    from timeslip.turn.spend import receipt, spent
+    from timeslip.timeline.spend import receipt, spent
 
     roots = [root for number in conversations for root in islice(forest.tree.everything(number), 1)]
     if not roots:

@@ -13,7 +13,7 @@ from timeslip.documents.wording import counted
 from timeslip.errors import NotFound
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
-from timeslip.turn.spend import dollars, no_prices
+from timeslip.timeline.spend import dollars, no_prices
 from timeslip.turn.status import described, in_one_line, status_of
 
 if TYPE_CHECKING:

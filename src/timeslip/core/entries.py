@@ -95,6 +95,7 @@ class Setup:
     fold_restores: bool = False  # whether the model's fold may put its files back
     cut: Cut = "full"
     cache_life: int = USUAL_CACHE_LIFE  # in seconds, as the requests' other parameters ask
+    in_order_of_calls: bool = False  # whether results are sent so, and not in the order in which they were stored
 
     @property
     def system_text(self) -> str:
@@ -163,6 +164,15 @@ class Reminder:
 
 
 @dataclass(frozen=True)
+class Decision:
+    """Claims the paused run `pause` for the run that goes on from it, before any of the `allowed` calls is made."""
+
+    pause: str
+    run: str
+    allowed: list[str]
+
+
+@dataclass(frozen=True)
 class Aside:
     """A request for a note. Its view is the one that was sent, and the timeline goes on from the view before it."""
 
@@ -179,7 +189,7 @@ class Snapshot:
 
 
 # "calls" closes a run only where a client runs the tools, and each request is a run.
-Stop = Literal["answer", "calls", "max_iter", "max_tokens", "error", "cancelled"]
+Stop = Literal["answer", "calls", "max_iter", "max_tokens", "max_run_tokens", "paused", "error", "cancelled"]
 
 
 @dataclass(frozen=True)
@@ -192,7 +202,7 @@ class RunEnd:
     error: str | None = None
 
 
-Edit = Setup | Fold | Eviction | Pin | TableWrite | Rewind | Reminder
+Edit = Setup | Fold | Eviction | Pin | TableWrite | Rewind | Reminder | Decision
 Body = Said | Edit | Aside | RunEnd | Snapshot
 
 

@@ -65,7 +65,8 @@ def show(id: str, number: int, said: Said, trace: Trace | None, look: Look, coun
 
 # The first three quote a model or a tool, and so never take the user's or the system's role. A "pointer" is a stand-in
 # for archived messages. The next three are our own words, and an "instruction" is sent as the user's.
-Kind = Literal["pointer", "note", "table", "warning", "notice", "line", "instruction"]
+# "waiting" stands in for the result of a call that has yet to be decided.
+Kind = Literal["pointer", "note", "table", "warning", "notice", "line", "instruction", "waiting"]
 QUOTING: tuple[Kind, ...] = ("pointer", "note", "table")
 
 

@@ -151,7 +151,27 @@ def ask_for_reflection(prompts: int) -> str:
 
 def repeated(number: int, *, same: bool) -> str:
     outcome = "got the same result; use what you have or try something else" if same else "the result has changed"
-    return f"[You already made this exact call, in message {number}, and {outcome}.]"
+    return f"[You already made this exact call, in message {number}, and {outcome}.]\n"
+
+
+def without_repeat(result: str) -> tuple[str, str]:
+    """Any line from `repeated` that a result opens with, and the rest."""
+    if not result.startswith("[You already made this exact call"):
+        return "", result
+    line, _, rest = result.partition("\n")
+    return f"{line}\n", rest
+
+
+def refused(reason: str) -> str:
+    return f"This call was refused, and was not run. {reason}".strip()
+
+
+def answer_as(schema: str) -> str:
+    return f"Give your final answer as JSON alone, valid by this schema: {schema}"
+
+
+def wrong_answer(fault: object) -> str:
+    return f"[That answer is not valid: {fault}]"
 
 
 ASK_FOR_FOLD = (
@@ -169,6 +189,11 @@ FOLD_RESTORE = "Also put the workspace's files back as they were before those st
 REPLY_CUT_OFF = "[timeslip: that reply reached the limit on output, so its end is missing. Nothing new from the user.]"
 CUT_OFF = " [cut off]"
 STEPS_NOT_ON_RECORD = "the steps between this run's input and the approval are not on record"
+ANSWER_AGAIN = "[timeslip: the answer above does not fit its schema. Give it again, as JSON alone.]"
+WAITING = "[waiting for approval, and not run]"
+MOVED_ON = "The user sent a new message instead."
+NOT_STARTED = "the run was cancelled before this call started, so it was not run"
+PARTIAL = "\n[partial: the run was cancelled here]"
 EDITED = "it was edited, so it was not run: call it again as it should be"
 FOLDED = "Folded."
 RECALL_TOOL = (

@@ -21,6 +21,7 @@ KINDS: dict[str, type[Body]] = {
     "table": entries.TableWrite,
     "rewind": entries.Rewind,
     "reminder": entries.Reminder,
+    "decision": entries.Decision,
     "aside": entries.Aside,
     "run": entries.RunEnd,
     "snapshot": entries.Snapshot,

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from time import time as now
 from typing import Any
 
-from timeslip.core.entries import SHORT_ID, Entry
+from timeslip.core.entries import SHORT_ID, Entry, derived_id
 from timeslip.database import codec
 from timeslip.database.database import Database
 from timeslip.errors import HeadMoved, NotFound, StoreError
@@ -54,6 +54,10 @@ def key_of(entry: Entry) -> int:
 
 def placeholders(values: Collection[object]) -> str:
     return ", ".join("?" for _ in values)
+
+
+def lease_key(name: str) -> str:
+    return f"lease {derived_id(name)}"
 
 
 def _imported(conversation: int) -> str:
@@ -145,9 +149,14 @@ class Tree:
         return bytes(rows[0][0] or b"")
 
     def revise(self) -> None:
-        self._set("revision", os.urandom(8))
+        self.put_setting("revision", os.urandom(8))
 
-    def _set(self, name: str, value: bytes) -> None:
+    def setting(self, name: str) -> bytes | None:
+        for (value,) in self._db.rows("SELECT value FROM settings WHERE name = ?", [name]):
+            return bytes(value)
+        return None
+
+    def put_setting(self, name: str, value: bytes) -> None:
         sql = "INSERT INTO settings VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
         self._db.rows(sql, [name, value])
 
@@ -284,7 +293,7 @@ class Tree:
     def note_import(self, entries: Iterable[Entry]) -> None:
         """Record that these entries' conversations were imported now, since the entries keep their own times."""
         for conversation in {entry.conversation for entry in entries}:
-            self._set(_imported(conversation), str(now()).encode())
+            self.put_setting(_imported(conversation), str(now()).encode())
 
     def last_active(self, conversation: int) -> float | None:
         """When it was last written to or imported. None if it has been deleted."""
@@ -332,6 +341,8 @@ class Tree:
 
     def remove(self, conversation: int) -> None:
         """Inside a transaction. Segments' numbers are never used again."""
+        for name in self.names(conversation):
+            self._db.rows("DELETE FROM settings WHERE name = ?", [lease_key(name)])
         for segment in self.segments(conversation):
             keys = [segment << DEPTH_BITS, segment << DEPTH_BITS | _DEPTH]
             self._db.rows("DELETE FROM entries WHERE key BETWEEN ? AND ?", keys)

@@ -6,6 +6,7 @@ from typing import Any
 
 from timeslip.agent.agent import Agent
 from timeslip.agent.asker import Asker
+from timeslip.agent.beginning import Beginning
 from timeslip.agent.events import Event, TextDelta, ToolCalled, ToolReturned
 from timeslip.core.entries import Entry
 from timeslip.core.message import Call, Role, Text
@@ -49,7 +50,7 @@ class DrivenReader(Agent):
             return []
         return [match for match in best if match.score >= best[0].score * _WORTH_READING]
 
-    async def _work(self, asker: Asker, emit: Callable[[Event], None]) -> Answer:
+    async def _work(self, asker: Asker, start: Beginning, emit: Callable[[Event], None]) -> Answer:
         head, asking = asker.run.head, wording.question(self._question)
         read: list[Entry] = []
         for match in self._choose():

@@ -31,7 +31,7 @@ class Rendering:
         self._format = format or view.setup.format
         self._voice = view.voice
         writer = FirstVoice if view.voice == 1 else Writer
-        self._writer = writer(self._format, view.setup.model or "")
+        self._writer = writer(self._format, view.setup)
         self._out: list[Json] = []
         self._nested: list[int] = []  # the messages that a shallow copy would not protect
         self._hash = hashlib.sha256()  # of the messages so far

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from timeslip.core import wording
-from timeslip.core.entries import WHOLE, CallKey
+from timeslip.core.entries import WHOLE, CallKey, Setup
 from timeslip.core.items import QUOTING, Inserted, Item, Shown
 from timeslip.core.message import Call, Format, Json, Media, Message, Opaque, Part, Result, Role, Text, Thinking
 from timeslip.formats import protocol
@@ -29,7 +29,8 @@ class Writer:
     names what a conversion had to leave out. `FirstVoice` undoes whatever has changed here since the first release.
     """
 
-    def __init__(self, format: Format, model: str) -> None:
+    def __init__(self, format: Format, setup: Setup) -> None:
+        model = setup.model or ""
         self.dropped: set[str] = set()
         self.opening: list[str] = []  # system messages, where they cannot open the list
         self._format = format
@@ -37,6 +38,7 @@ class Writer:
         self._takes_system_anywhere = format != "anthropic" and takes_system_anywhere(model)
         self._wire = protocol(format).messages
         self._service = _service(model) if format == "chat" else ""
+        self._in_order_of_calls = setup.in_order_of_calls or self._service == "google"
         self._out: list[Json] = []  # of the round under way
         self._ids: set[str] = set()
         self._item_ids: set[str] = set()
@@ -239,18 +241,18 @@ class Writer:
             self._turn(turn, ids)
 
         results, beside = self._results(replies, ids)
-        in_order_of_calls = len(results) < len(ids) or self._service == "google"
+        in_order_of_calls = self._in_order_of_calls or len(results) < len(ids)
         inserted = [item for item in group if isinstance(item, Inserted)]
         loose = []
-        for note in (item for item in inserted if item.kind == "note"):
+        for note in (item for item in inserted if item.calls or item.kind == "note"):
             waiting = [key for key in note.calls if key in ids and key not in results]
             for key in waiting:
                 results[key] = Result(ids[key], (Text(note.text if key == waiting[0] else wording.SEE_NOTE),))
-            if not waiting:
+            if not waiting and note.kind == "note":
                 loose.append(note)
         if in_order_of_calls:
             results = {key: results.get(key) or Result(id, (Text(wording.INTERRUPTED),)) for key, id in ids.items()}
-        if results and (ending := tuple(Text(item.text) for item in inserted if item.kind != "note")):
+        if results and (ending := tuple(Text(item.text) for item in inserted if item.kind not in ("note", "waiting"))):
             key, last = results.popitem()
             results[key] = replace(last, parts=last.parts + ending, edited=True)
         original = None

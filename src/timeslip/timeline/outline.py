@@ -89,7 +89,11 @@ def summary(entry: Entry) -> str:
             return wording.rows(rows).replace("\n", ", ")
         case entries.Reminder():
             # It may have caused a cut, whose stand-ins it then holds as well.
-            return " ".join(text for key, text in entry.inserted.items() if key.startswith(("warning", "notice")))
+            return " ".join(
+                text for key, text in entry.inserted.items() if key.startswith(("warning", "notice", "waiting"))
+            )
+        case entries.Decision(allowed=allowed):
+            return f"allowed: {', '.join(allowed) or 'no call'}"
         case entries.Aside(reply):
             return reply
         case entries.Snapshot(before):

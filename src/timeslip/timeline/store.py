@@ -82,6 +82,13 @@ class Store:
 
         return Timeline(open_named(self._forest, name, setup))
 
+    def find(self, name: str) -> Timeline | None:
+        """The timeline of that name as it is now, or None. It writes nothing, and appending to it branches."""
+        check_name(name)
+        if entry := self._forest.tree.named(name):
+            return self.at(entry.id)
+        return None
+
     def restore(self, id: str, *, paths: Sequence[str | os.PathLike[str]] = (), dry_run: bool = False) -> Restored:
         """Put the workspace back as it was at an entry or a run, or only `paths` within it. No timeline moves.
 

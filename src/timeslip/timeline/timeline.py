@@ -14,11 +14,13 @@ from timeslip.errors import InvalidInput
 from timeslip.formats import accept, protocol
 from timeslip.formats.render import Rendering
 from timeslip.formats.wire import plain_json
-from timeslip.timeline import archive, going_back
+from timeslip.timeline import archive, going_back, runs
 from timeslip.timeline.archive import Page, Passage, RowValue, Search
 from timeslip.timeline.files import Restore
 from timeslip.timeline.going_back import Rewound
 from timeslip.timeline.head import Head
+from timeslip.timeline.runs import RecordedRun
+from timeslip.timeline.spend import Spend, spent
 
 
 class Keep(Enum):
@@ -60,6 +62,17 @@ class Timeline:
     def table(self) -> dict[str, Any]:
         """A copy of the table of current values."""
         return copy.deepcopy(self._head.fresh().table)
+
+    @property
+    def last_run(self) -> RecordedRun | None:
+        """How its latest run ended, and any calls that wait. None if it has no message."""
+        self._head.fresh()
+        return runs.last_run(self._head)
+
+    def spend(self) -> Spend:
+        """What was billed for the whole conversation, over all of its branches."""
+        self._head.fresh()
+        return spent(self._head.forest, [self._head.entry.conversation])
 
     def append(self, message: Any, *, pin: bool = False) -> str:
         """Add a message in the timeline's format, as a dict or an SDK object, and return its id.

@@ -100,6 +100,8 @@ class RunLog:
         self.door = door
         self.parent = parent
         self.usage = Usage()
+        self.spent = 0  # tokens in and out, by our estimate where the provider gives no count
+        self.stop: Stop | None = None  # once it is closed
         self.peak = 0  # the largest request, by the provider's count where it gives one
         self.waiting: Turn | None = None  # the latest request, until it is answered
 
@@ -109,6 +111,7 @@ class RunLog:
         trace = None
         if self.waiting:
             trace = self.waiting.trace(error=error or stop)
+        self.stop = stop
         self.head.write(RunEnd(stop, self.door, self.parent, error), id=self.id, trace=trace)
 
 
@@ -207,6 +210,10 @@ class Turn:
         """Add an answer to the run's totals. Returns the size of its request by the provider's count, or 0."""
         reported = calibration.prompt_size(answer.messages, answer.usage)
         self.run.usage += answer.usage or Usage()
+        usage = answer.usage or Usage(
+            self.view.tokens, sum(self.view.count(message.text) for message in answer.messages)
+        )
+        self.run.spent += usage.input_tokens + usage.output_tokens
         self.run.peak = max(self.run.peak, reported or self.view.tokens)
         self.run.waiting = None
         return reported

@@ -88,14 +88,14 @@ def _within(view: View, budget: int | None) -> View:
 
 
 class Reading:
-    """A result of the latest round, read in one request or page by page."""
+    """A result that is in view, read in one request or page by page."""
 
     def __init__(self, head: Head, result: Shown, others: set[str]) -> None:
         """`others` are results that will be folded too, and need no more than a glimpse here."""
         self._view = view = head.view
         self._result = result
         reply, self._results = [], []
-        for item in view.latest_round:
+        for item in (item for item in view.shown if item.round == result.round):
             if item.message.role == "assistant":
                 reply.append(item)
             elif item.id in others:

@@ -67,9 +67,13 @@ def checked_arguments(call: Call, model: "type[pydantic.BaseModel]", *, nulls: b
     try:
         checked = model.model_validate(given)
     except pydantic.ValidationError as error:
-        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-        raise InvalidInput("; ".join(faults)) from None
+        raise InvalidInput(faults_in(error)) from None
     return {name: getattr(checked, name) for name in checked.model_fields_set}
+
+
+def faults_in(error: "pydantic.ValidationError") -> str:
+    faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".removeprefix(": ") for fault in error.errors())
+    return "; ".join(faults)
 
 
 def our_arguments(call: Call, setup: Setup) -> Json:

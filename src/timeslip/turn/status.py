@@ -8,8 +8,8 @@ from timeslip.core.items import Inserted, Item
 from timeslip.core.text import one_line
 from timeslip.core.view import View, setup_tokens
 from timeslip.timeline.head import Head
+from timeslip.timeline.spend import Spend, dollars, receipt, spent, verdict
 from timeslip.turn import commands
-from timeslip.turn.spend import Spend, dollars, receipt, spent, verdict
 
 _INSERTED = {"pointer": "thread", "note": "notes", "table": "table", "instruction": "your words"}
 _SPEAKERS = {"user": "your words", "assistant": "replies", "system": "system text"}

@@ -16,7 +16,8 @@ from timeslip.upkeep import document_cache
 from timeslip.upkeep.secret import Secret
 
 _THEIRS = ("chat", "anthropic", "responses", "rows", "old", "table")  # fields in which a number may be the secret
-_IDS = ("files", "source", "before", "parent_run", "view", "trace")  # fields of ours, whose ids must stay as they are
+# Fields of ours, whose ids must stay as they are.
+_IDS = ("files", "source", "before", "parent_run", "pause", "run", "view", "trace")
 _PATHS = ("workspace", "paths", "touched")  # without which its snapshots could be neither restored nor freed
 # Our own words on either side of a path or a call, in a stand-in, a note's heading or a notice.
 _AROUND_AN_EXCERPT = re.compile(r"(\b(?:Changed|Read|Ran|earlier read of) | \(\d+\)[,.] ?| is no longer in view)")

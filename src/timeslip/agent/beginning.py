@@ -1,0 +1,139 @@
+"""Where a run begins, and what it stores first: its prompt, or the decisions on a pause."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import takewhile
+
+from timeslip.agent.run import LONGEST_WAIT, POLL, ended
+from timeslip.agent.waiting import off_loop, stop_if_cancelled
+from timeslip.core import wording
+from timeslip.core.entries import Entry, Reminder, RunEnd, Setup
+from timeslip.core.eviction import fit
+from timeslip.core.items import insert, role
+from timeslip.core.message import Message
+from timeslip.errors import HeadMoved, InvalidInput, NotFound
+from timeslip.timeline import leases, runs
+from timeslip.timeline.forest import Forest, Point
+from timeslip.timeline.head import Head
+from timeslip.timeline.store import check_name, open_named
+from timeslip.turn import pauses
+from timeslip.turn.cycle import RunLog
+from timeslip.turn.pauses import Decisions
+
+
+def existing(forest: Forest, parent_id: str | None, timeline: str | None) -> Head:
+    entry = None
+    try:
+        if timeline is not None:
+            entry = forest.tree.named(timeline)
+        elif parent_id is not None:
+            entry = forest.tree.get(parent_id)
+    except NotFound as error:
+        raise NotFound(f"{error} (if the run to follow has been deleted, parent_id=None starts afresh)") from None
+    if entry is None:
+        raise InvalidInput("there is no earlier run here to go on from")
+    return Head(forest, forest.point(entry), timeline)
+
+
+@dataclass
+class Beginning:
+    """One call to an agent. If it cannot begin, nothing is stored and there is no run."""
+
+    forest: Forest
+    run_id: str
+    prompt: Message | None
+    decisions: Decisions | None
+    parent_id: str | None
+    timeline: str | None
+
+    async def begin(self, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog:
+        """Waits while another run has its timeline, or while its parent is still finishing a tool."""
+        await ended(self.parent_id)
+        deadline = time.monotonic() + LONGEST_WAIT
+        while not (run := await off_loop(self._try, agent, setup, observer)):
+            stop_if_cancelled()
+            if time.monotonic() > deadline:
+                raise HeadMoved(f"another run has had {self.timeline!r} for {LONGEST_WAIT} s, so nothing was stored")
+            await asyncio.sleep(POLL * 5)
+        return run
+
+    async def keep_the_timeline(self) -> None:
+        """Until it is cancelled."""
+        while self.timeline is not None:
+            await asyncio.sleep(leases.SECONDS / 3)
+            await asyncio.to_thread(leases.take, self.forest, self.timeline, self.run_id)
+
+    def _try(self, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog | None:
+        if self.parent_id is not None or self.decisions is not None:
+            head = existing(self.forest, self.parent_id, self.timeline)
+            if paused := runs.pause_at(head):
+                pauses.require_undecided(head, paused)
+                self.parent_id, self.timeline = head.entry.id, self.timeline or _name_waiting_at(self.forest, paused)
+            elif self.decisions is not None:
+                raise InvalidInput("no call waits for a decision here: that run did not pause, or was already decided")
+            if self.timeline is None:
+                return self._store(head, agent, setup, observer)
+        elif self.timeline is None:
+            head = existing(self.forest, None, None) if self.prompt is None else Head.start(self.forest, setup)
+            return self._store(head, agent, setup, observer)
+        check_name(self.timeline)
+        with self.forest.transaction():
+            if not leases.take(self.forest, self.timeline, self.run_id):
+                return None
+            if self.parent_id is not None:  # the pause that was meant, and not one that the timeline has reached since
+                head = existing(self.forest, self.parent_id, None)
+                pauses.require_undecided(head, runs.pause_at(head) or head.entry)
+            if self.prompt is None:
+                return self._store(existing(self.forest, None, self.timeline), agent, setup, observer)
+            return self._store(open_named(self.forest, self.timeline, lambda _: setup), agent, setup, observer)
+
+    def _store(self, head: Head, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog:
+        head.observer = observer
+        run = RunLog(head, agent, id=self.run_id)
+        if previous := self.forest.tree.latest(head.entry, "run"):
+            run.parent = previous.id
+        paused = runs.pause_at(head)
+        if paused and self.prompt is None and self.decisions is None:
+            raise InvalidInput(f"the run {paused.id} is paused: give decisions, or a prompt to refuse what waits")
+        with head.writing():
+            head.configure(setup)
+            if paused:
+                pauses.decide(run, paused, self.decisions)
+            elif self.decisions is not None:
+                raise InvalidInput("no call waits for a decision here: the timeline has moved on")
+            if self.prompt is not None:
+                head.append(self.prompt)
+            elif not paused:
+                _carry_on(head)
+        head.forks = True  # from here on there is work to lose
+        return run
+
+
+def _name_waiting_at(forest: Forest, paused: Entry) -> str | None:
+    """A run that paused on a named timeline goes on there, though it is given by its id."""
+    for name in forest.tree.names(paused.conversation):
+        waiting = runs.pause_at(existing(forest, None, name))
+        if waiting and waiting.id == paused.id:
+            return name
+    return None
+
+
+def _carry_on(head: Head) -> None:
+    """Providers do not answer a request that ends with the assistant, so a reply that was cut off gets a line of ours.
+
+    After a whole answer the next word is the user's. Any of ours could be taken for a yes.
+    """
+    view, tree = head.view, head.forest.tree
+    if not view.items:
+        raise InvalidInput("there is nothing to carry on from: give a prompt")
+    if view.tail.open or not view.number or (last := head.locate(view.number)).speaker != "assistant":
+        return
+    since = takewhile(lambda entry: entry.number == last.number, tree.walk(tree.tip(head.entry), since=last.depth))
+    stop = next((entry.body.stop for entry in since if isinstance(entry.body, RunEnd)), "answer")
+    if last.text.strip() and stop == "answer":
+        raise InvalidInput("that run ended with its answer, so there is nothing to carry on: give a prompt")
+    if role(view.items[-1]) not in ("user", "notice", "line"):
+        notice = wording.REPLY_CUT_OFF if stop == "max_tokens" else wording.NOTHING_NEW
+        head.write(Reminder(), fit(view.inserting(insert("notice", notice, view.number, view.count)), view))

@@ -1,0 +1,90 @@
+"""Replacing large results with the model's notes on them, as `fold_over` asks.
+
+What is due is read from the view, so a fold that failed, or that a crash prevented, is tried again at the next step.
+"""
+
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from itertools import takewhile
+
+from timeslip.agent.asker import Asker
+from timeslip.agent.waiting import off_loop
+from timeslip.core import ledger, wording
+from timeslip.core.entries import Aside
+from timeslip.core.fold import check_note
+from timeslip.core.items import Shown, numbered
+from timeslip.core.message import text_of
+from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
+from timeslip.turn.notes import Reading
+
+
+class Folding:
+    def __init__(self, asker: Asker, fold_over: Mapping[str, int]) -> None:
+        self._asker = asker
+        self._head = asker.run.head
+        self._fold_over = fold_over  # by tool: the size above which its result is folded
+        self._considered: set[int] = set()  # the numbers of results
+
+    async def fold_what_is_due(self) -> None:
+        if not self._fold_over:
+            return
+        due = await off_loop(self._due)
+        notes: list[tuple[Shown, str]] = []
+        try:
+            for result in due:
+                try:
+                    notes.append((result, await self._note(result, {other.id for other in due})))
+                except (InvalidInput, BudgetTooSmall) as error:
+                    not_folded(result.number, error)
+        finally:
+            await off_loop(self._fold, notes)
+
+    def _due(self) -> list[Shown]:
+        view = self._head.view
+        shown = {item.number: item for item in view.shown if item.id not in view.pins}
+        due = []
+        for _, call, result, number in ledger.exchanges(numbered(view.items)):
+            if result is None or number in self._considered or number not in shown or call.name not in self._fold_over:
+                continue
+            self._considered.add(number)
+            _, text = wording.without_repeat(text_of(result.parts))
+            failed = result.error or text.startswith(wording.failed(""))
+            spared = shown[number].look.spared  # the thread keeps it, as a plan or a skill
+            if (
+                not (failed or spared)
+                and view.count(text) > self._fold_over[call.name]
+                and not self._gave_up(shown[number])
+            ):
+                due.append(shown[number])
+        return due
+
+    def _gave_up(self, result: Shown) -> bool:
+        """Whether the model has since gone on, though it had been asked for the round's notes and had answered."""
+        head = self._head
+        later = list(takewhile(lambda entry: entry.speaker != "assistant", head.since(head.locate(result.id))))
+        if not later or later[-1].id == head.entry.id:
+            return False
+        asked = [entry.trace for entry in later if isinstance(entry.body, Aside) and entry.trace]
+        return bool(asked) and not asked[-1].error
+
+    async def _note(self, result: Shown, due: set[str]) -> str:
+        reading, note = await off_loop(Reading, self._head, result, due), ""
+        while not reading.done:
+            note = await self._asker.note(partial(reading.next, note)) or note  # a page may add nothing
+        check_note(note, self._head.view)
+        repeat, _ = wording.without_repeat(result.message.text)
+        return repeat + note
+
+    def _fold(self, notes: list[tuple[Shown, str]]) -> None:
+        """Last first, so that the final fold starts from the view at the call, before any eviction."""
+        head = self._head
+        for result, note in sorted(notes, key=lambda noted: -noted[0].number):
+            try:
+                head.fold(head.span(head.locate(result.number - 1), head.locate(result.id)), note)
+            except (InvalidInput, BudgetTooSmall) as error:
+                not_folded(result.number, error)
+
+
+def not_folded(number: int, cause: object) -> None:
+    warnings.warn(f"message {number} was not folded: {cause}", TimeslipWarning, stacklevel=1)

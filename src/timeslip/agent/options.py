@@ -1,0 +1,63 @@
+"""Checking an agent's options as it is made, so that a mistake is found before any run."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from timeslip.agent.tools import Tool
+from timeslip.core.message import Call, Json
+from timeslip.errors import InvalidInput
+
+
+def at_least(least: int, name: str, value: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise InvalidInput(f"{name} is a whole number of at least {least}, not {value!r}")
+    return value
+
+
+def named_tools(functions: Sequence[Callable[..., Any] | Tool]) -> dict[str, Tool]:
+    tools: dict[str, Tool] = {}
+    for tool in functions:
+        if not isinstance(tool, Tool):
+            tool = Tool(tool)
+        if tools.setdefault(tool.spec.name, tool) is not tool:
+            raise InvalidInput(f"two tools are named {tool.spec.name!r}")
+    return tools
+
+
+def _require_tools(option: str, names: Iterable[str], tools: Mapping[str, Tool]) -> None:
+    for name in names:
+        if name not in tools:
+            raise InvalidInput(f"{option} names {name!r}, which is not one of the tools")
+
+
+def fold_sizes(fold_over: int | Mapping[str, int] | None, tools: Mapping[str, Tool]) -> dict[str, int]:
+    if fold_over is None:
+        return {}
+    if not isinstance(fold_over, Mapping):
+        return dict.fromkeys(tools, at_least(0, "fold_over", fold_over))
+    _require_tools("fold_over", fold_over, tools)
+    return {name: at_least(0, "fold_over", size) for name, size in fold_over.items()}
+
+
+def approval(approve: Iterable[str] | Callable[[Call], bool], tools: Mapping[str, Tool]) -> Callable[[Call], bool]:
+    if isinstance(approve, str) or inspect.iscoroutinefunction(approve):
+        raise InvalidInput("approve is a list of tools' names, or a plain function of the call")
+    if callable(approve):
+        return approve
+    names = set(approve)
+    _require_tools("approve", names, tools)
+    return lambda call: call.name in names
+
+
+_OURS_TO_SET = {"model", "messages", "input", "system", "instructions", "tools", "stream", "n"}
+_OURS_TO_SET |= {"max_tokens", "max_completion_tokens", "max_output_tokens", "previous_response_id", "conversation"}
+
+
+def parameters_of(model_params: Json | None, temperature: float | None) -> Json:
+    parameters = dict(model_params or {})
+    if temperature is not None:
+        parameters["temperature"] = temperature
+    if taken := _OURS_TO_SET & parameters.keys():
+        raise InvalidInput(f"model_params cannot set {min(taken)!r}: the agent does, from its own options")
+    return parameters

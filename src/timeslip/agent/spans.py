@@ -1,0 +1,97 @@
+"""OpenTelemetry spans, by the GenAI conventions. They hold counts and ids, and never a message's text.
+
+A program that has set OpenTelemetry up has imported it. Where none has, nothing is imported and nothing is made.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from timeslip.agent.events import Event, Evicted, Folded
+from timeslip.core.message import Call, Usage
+from timeslip.turn.cycle import Answer, RunLog
+
+_PROVIDERS = {"openai-responses": "openai", "google": "gcp.gemini"}
+
+
+class _Nothing:
+    def __getattr__(self, _: str) -> Callable[..., None]:
+        return lambda *_: None
+
+
+@contextmanager
+def _span(operation: str, subject: str, kind: str, attributes: dict[str, Any]) -> Iterator[Any]:
+    if (trace := sys.modules.get("opentelemetry.trace")) is None:
+        yield _Nothing()
+        return
+    attributes = {f"gen_ai.{name}": value for name, value in {"operation.name": operation, **attributes}.items()}
+    # An error's message may quote a message, so only its class is recorded.
+    with trace.get_tracer("timeslip").start_as_current_span(
+        f"{operation} {subject}",
+        kind=trace.SpanKind[kind],
+        attributes=attributes,
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as span:
+        try:
+            yield span
+        except BaseException as error:
+            failed(span, type(error).__name__)
+            raise
+
+
+def failed(span: Any, kind: str) -> None:
+    if trace := sys.modules.get("opentelemetry.trace"):
+        span.set_attribute("error.type", kind)
+        span.set_status(trace.StatusCode.ERROR)
+
+
+def _model(name: str) -> dict[str, str]:
+    provider, _, model = name.partition("/")
+    return {"provider.name": _PROVIDERS.get(provider, provider), "request.model": model or name}
+
+
+def _usage(usage: Usage) -> dict[str, int]:
+    return {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+    }
+
+
+@contextmanager
+def invoke_agent(model: str, run: RunLog, conversation: Callable[[], str]) -> Iterator[Callable[[Event], None]]:
+    """Yields what to tell of each event."""
+    with _span("invoke_agent", run.door, "INTERNAL", {"agent.name": run.door, **_model(model)}) as span:
+        if span.is_recording():
+            span.set_attributes({"timeslip.run_id": run.id, "gen_ai.conversation.id": conversation()})
+
+        def tell(event: Event) -> None:
+            if isinstance(event, Folded | Evicted):
+                name = "timeslip.fold" if isinstance(event, Folded) else "timeslip.cut"
+                span.add_event(name, {"timeslip.saved_tokens": event.saved, "timeslip.tokens": event.tokens})
+
+        try:
+            yield tell
+        finally:
+            span.set_attributes(_usage(run.usage))
+
+
+@contextmanager
+def chat(name: str, run: RunLog) -> Iterator[Callable[[Answer], None]]:
+    """Yields what to tell of the answer."""
+    model = _model(name)
+    with _span("chat", model["request.model"], "CLIENT", model) as span:
+
+        def done(answer: Answer) -> None:
+            span.set_attributes({"timeslip.run_id": run.id, "gen_ai.response.finish_reasons": [answer.stop]})
+            if answer.usage:
+                span.set_attributes(_usage(answer.usage))
+
+        yield done
+
+
+def execute_tool(call: Call) -> Any:
+    return _span("execute_tool", call.name, "INTERNAL", {"tool.name": call.name, "tool.call.id": call.id})

@@ -1,0 +1,38 @@
+"""One run at a time on a named timeline, across processes.
+
+A lease names the run that holds it. It ends when that run's last entry is written, so releasing it costs no commit. If
+its process dies it ends at once, as seen from the same machine, and otherwise when it is no longer renewed.
+"""
+
+import json
+import os
+import socket
+import time
+
+from timeslip.database.tree import lease_key
+from timeslip.timeline.forest import Forest
+
+SECONDS = 30
+
+
+def take(forest: Forest, name: str, run_id: str) -> bool:
+    """Take or renew the lease. False if another run holds it. It joins the caller's transaction."""
+    with forest.transaction(f"name {name}"):
+        if held := forest.tree.setting(lease_key(name)):
+            holder, until, host, process = json.loads(held)
+            ended = holder == run_id or until < time.time() or forest.tree.many([holder]) or _has_died(host, process)
+            if not ended:
+                return False
+        lease = [run_id, time.time() + SECONDS, socket.gethostname(), os.getpid()]
+        forest.tree.put_setting(lease_key(name), json.dumps(lease).encode())
+        return True
+
+
+def _has_died(host: str, process: int) -> bool:
+    if host != socket.gethostname() or os.name != "posix":
+        return False
+    try:
+        os.kill(process, 0)  # no signal is sent
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False

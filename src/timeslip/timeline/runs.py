@@ -1,0 +1,55 @@
+"""Reading how a run ended, from any process."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from timeslip.core import ledger
+from timeslip.core.entries import CallKey, Decision, Entry, RunEnd, Stop
+from timeslip.core.message import Call
+from timeslip.timeline.head import Head
+
+
+@dataclass(frozen=True)
+class RecordedRun:
+    """A run as the store has it. One that is "unfinished" is still going, or its process died."""
+
+    run_id: str  # of an unfinished one, the id of its latest entry
+    stop: Stop | Literal["unfinished"]
+    error: str | None
+    pending: list[Call]  # the calls that wait for a decision, if it paused
+
+
+def last_run(head: Head) -> RecordedRun | None:
+    """None if the timeline has no message."""
+    if not head.entry.number:
+        return None
+    end = head.forest.tree.latest(head.entry, "run")
+    if end is None or end.number < head.entry.number or _was_decided(head, end):
+        return RecordedRun(head.entry.id, "unfinished", None, [])
+    assert isinstance(end.body, RunEnd)
+    pending = []
+    if end.body.stop == "paused":
+        pending = list(open_calls(head).values())
+    return RecordedRun(end.id, end.body.stop, end.body.error, pending)
+
+
+def open_calls(head: Head) -> dict[CallKey, Call]:
+    """Read from the timeline, since the view may have clipped them."""
+    if not head.view.tail.open:
+        return {}
+    messages = [(entry.number, said) for entry, said in head.round(head.view.tail.round)]
+    return {one.key: one.call for one in ledger.exchanges(messages) if one.result is None}
+
+
+def pause_at(head: Head) -> Entry | None:
+    """The end of the paused run that this timeline has got no further than."""
+    if not head.view.tail.open or not (last := head.forest.tree.latest(head.entry, "run")):
+        return None
+    assert isinstance(last.body, RunEnd)
+    if last.body.stop != "paused" or last.number < head.view.tail.round or _was_decided(head, last):
+        return None
+    return last
+
+
+def _was_decided(head: Head, end: Entry) -> bool:
+    return any(isinstance(entry.body, Decision) for entry in head.since(end))

@@ -1,0 +1,60 @@
+"""A run that must not make a call stops with that round open. Any process goes on from there, once."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from timeslip.core import wording
+from timeslip.core.entries import Decision, Entry, Reminder
+from timeslip.core.eviction import fit
+from timeslip.core.items import insert, role
+from timeslip.errors import HeadMoved, InvalidInput
+from timeslip.timeline.head import Head
+from timeslip.timeline.runs import open_calls
+from timeslip.turn import tools
+from timeslip.turn.cycle import RunLog
+
+Decisions = Mapping[str, bool | str]  # by the id of a call: True allows it, and False or a reason refuses it
+
+
+def pause(run: RunLog) -> None:
+    """Close a run whose open calls wait for a decision. Until then they read as waiting, and not as interrupted."""
+    head = run.head
+    with head.writing():
+        view = head.view
+        if view.latest_round:
+            text = insert("waiting", wording.WAITING, view.number, view.count)
+            waiting = [replace(text, round=view.tail.round, calls=(key,)) for key, _ in view.tail.open]
+            at = 1 + view.items.index(view.latest_round[-1])
+            head.write(Reminder(), fit(replace(view, items=(*view.items[:at], *waiting, *view.items[at:])), view))
+        run.close("paused")
+
+
+def require_undecided(head: Head, paused: Entry) -> None:
+    for entry in head.forest.tree.everything(paused.conversation, kinds=["decision"]):
+        if isinstance(entry.body, Decision) and entry.body.pause == paused.id:
+            raise HeadMoved(f"the pause {paused.id} was already decided, by the run {entry.body.run}: go on from that")
+
+
+def decide(run: RunLog, paused: Entry, decisions: Decisions | None) -> None:
+    """Claim the pause, and answer the calls that are refused. With no `decisions`, all are.
+
+    The claim is on disk before any tool runs, and the conversation is locked meanwhile, so only one run gets it.
+    """
+    head = run.head
+    with head.writing():
+        require_undecided(head, paused)
+        calls = list(open_calls(head).values())
+        if decisions is None:
+            decisions = {call.id: wording.MOVED_ON for call in calls}
+        if set(decisions) != (ids := {call.id for call in calls}):
+            raise InvalidInput(f"decisions needs one for each call that waits, and no other: {', '.join(sorted(ids))}")
+        if not all(isinstance(decision, bool | str) for decision in decisions.values()):
+            raise InvalidInput("a decision is True, False, or the reason for refusing the call")
+        view = head.view
+        rest = replace(view, items=tuple(item for item in view.items if role(item) != "waiting"))
+        allowed = [call.id for call in calls if decisions[call.id] is True]
+        head.write(Decision(paused.id, run.id, allowed), fit(rest, view))
+        for call in calls:
+            if (reason := decisions[call.id]) is not True:
+                tools.add_result(head, call, tools.Outcome(wording.refused(reason or ""), error=True))
+        tools.close_round(head, touch_files=False)
