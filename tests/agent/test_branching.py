@@ -256,13 +256,13 @@ async def test_a_failed_run_is_kept_and_can_be_continued_or_left(store, failure)
 
 
 @pytest.mark.parametrize("iterating", [False, True])
-async def test_a_cancelled_run_carries_its_id_and_keeps_the_results_that_it_had(store, iterating):
+async def test_a_cancelled_run_carries_its_id_and_its_tools_run_to_their_end(store, iterating):
     started = asyncio.Event()
 
     async def slow():
-        await asyncio.sleep(0.01)
         started.set()
-        await asyncio.Event().wait()
+        await asyncio.sleep(0.05)
+        return "finished later"
 
     async def quick():
         return "finished"
@@ -280,7 +280,23 @@ async def test_a_cancelled_run_carries_its_id_and_keeps_the_results_that_it_had(
     assert caught.value.run_id == run.run_id
     await agent("Go on")
     results = [message["content"] for message in agent.model.requests[-1]["messages"] if message["role"] == "tool"]
-    assert results == ["[interrupted, outcome unknown]", "finished"]
+    assert results == ["finished later", "finished"]
+
+
+async def test_a_tool_that_hangs_after_a_cancellation_does_not_hold_its_timeline_for_ever(store, monkeypatch):
+    monkeypatch.setattr("timeslip.agent.loop._PATIENCE", 0.05)
+    started = asyncio.Event()
+
+    async def hang():
+        started.set()
+        await asyncio.Event().wait()
+
+    agent = Agent(model=ScriptedModel([call("hang"), "Done"]), tools=[hang], store=store)
+    task = asyncio.create_task(agent("Go", timeline="t").collect())
+    await started.wait()
+    task.cancel()
+    await agent("Go on", timeline="t")
+    assert agent.model.requests[-1]["messages"][-2]["content"] == "[interrupted, outcome unknown]"
 
 
 @pytest.mark.parametrize("place", [{}, {"timeline": "main"}])

@@ -26,6 +26,7 @@ from timeslip.turn.cycle import Answer
 from timeslip.turn.tools import Outcome
 
 _RETRIES = 2  # of an answer that is not of its type
+_PATIENCE = 600  # seconds after a cancellation, when an async tool that hangs is cancelled too
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class Loop:
             await asyncio.sleep(0)  # whoever is told of a call may yet leave before it starts
         owner = asyncio.current_task()
         tasks = [asyncio.create_task(self._answer(key, call, owner)) for key, call in calls.items()]
-        for outcome in await to_its_end(asyncio.gather(*tasks, return_exceptions=True)):
+        for outcome in await to_its_end(asyncio.gather(*tasks, return_exceptions=True), patience=_PATIENCE):
             if isinstance(outcome, BaseException):
                 raise outcome
         await off_loop(tools.close_round, self._head)

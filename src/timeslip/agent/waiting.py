@@ -4,18 +4,20 @@ import asyncio
 import contextvars
 from collections.abc import Callable
 from concurrent.futures import Executor
-from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
-async def to_its_end(future: "asyncio.Future[T]") -> T:
-    """A cancellation meanwhile is put off until the next `stop_if_cancelled`."""
+async def to_its_end(future: "asyncio.Future[T]", *, patience: float | None = None) -> T:
+    """A cancellation meanwhile is put off until the next `stop_if_cancelled`, or passed on after `patience` seconds."""
     while not future.done():
-        with suppress(asyncio.CancelledError):
+        try:
             await asyncio.wait([future])
+        except asyncio.CancelledError:
+            if patience is not None:
+                future.get_loop().call_later(patience, future.cancel)
     return future.result()
 
 
