@@ -6,17 +6,19 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from timeslip.agent.returned import outcome_of
 from timeslip.agent.waiting import off_loop
 from timeslip.core.message import Call, ToolSpec
 from timeslip.errors import InvalidInput
-from timeslip.formats import check_size
-from timeslip.formats.wire import dumps
 from timeslip.turn.specs import checked_arguments
 from timeslip.turn.tools import Outcome, failure
 
 
 class Tool:
-    """A function, with a schema from its signature and a description from its docstring."""
+    """A function, with a schema from its signature and a description from its docstring.
+
+    The loop uses only `spec`, `is_async` and `run`, which a tool of another kind replaces.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         import pydantic
@@ -52,8 +54,6 @@ class Tool:
 
     async def run(self, call: Call) -> Outcome:
         """Whatever goes wrong is told to the model in a line, so that it can try again."""
-        import pydantic_core
-
         try:
             checked = checked_arguments(call, self._arguments)
         except InvalidInput as error:
@@ -63,12 +63,9 @@ class Tool:
             value = self._function(**arguments) if self.is_async else await self._in_thread(arguments)
             if inspect.isawaitable(value):
                 value = await value
-            if not isinstance(value, str):
-                value = dumps(pydantic_core.to_jsonable_python(value, fallback=str))
-            check_size(value)
+            return outcome_of(value)
         except (Exception, SystemExit) as error:
             return failure(f"{type(error).__name__}: {error}")
-        return Outcome(value)
 
     async def _in_thread(self, arguments: dict[str, Any]) -> Any:
         def run() -> Any:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from timeslip.core.message import Format, Message, Part, Role
+from timeslip.core.message import Format, Message, Part, Result, Role
 from timeslip.errors import InvalidInput
 from timeslip.formats.anthropic import dialect as anthropic_dialect
 from timeslip.formats.anthropic import messages as anthropic_messages
@@ -62,3 +62,10 @@ def compose(format: Format, role: Role, *parts: Part) -> Message:
     form = protocol(format).messages
     [raw] = form.write(role, parts, None)
     return form.describe(raw)
+
+
+def compose_result(format: Format, result: Result) -> Message:
+    """One message, even where the provider must be sent a result's media in a second. Rendering parts them."""
+    if format == "chat":
+        return chat_messages.describe(chat_messages.whole_result(result))
+    return compose(format, "tool", result)

@@ -9,9 +9,9 @@ from timeslip.core import spellings, wording
 from timeslip.core.entries import CallKey, Entry, Eviction, Said
 from timeslip.core.fold import Foldable, Span, check_note, fold_in_place, foldable, stretch
 from timeslip.core.items import numbered, role
-from timeslip.core.message import Call, Json, Message, Result, Text
+from timeslip.core.message import Call, Json, Media, Message, Result, Text
 from timeslip.errors import InvalidInput, NotFound, TimeslipWarning, WorkspaceError
-from timeslip.formats import compose
+from timeslip.formats import compose_result
 from timeslip.formats.wire import parse_arguments
 from timeslip.timeline import files
 from timeslip.timeline.head import Head
@@ -29,6 +29,7 @@ class Outcome:
     text: str
     error: bool = False
     accepted: bool = False  # it was a fold or a table write, and is to take effect
+    media: tuple[Media, ...] = ()  # pictures, which follow the text
 
 
 def failure(reason: object) -> Outcome:
@@ -36,8 +37,8 @@ def failure(reason: object) -> Outcome:
 
 
 def add_result(head: Head, call: Call, outcome: Outcome) -> Entry:
-    result = Result(call.id, (Text(outcome.text),), outcome.error)
-    return head.append(compose(head.view.setup.format, "tool", result), accepted=outcome.accepted)
+    result = Result(call.id, (Text(outcome.text), *outcome.media), outcome.error)
+    return head.append(compose_result(head.view.setup.format, result), accepted=outcome.accepted)
 
 
 def answer(head: Head, call: Call) -> Outcome:

@@ -166,6 +166,11 @@ def _write_result(result: Result) -> Json:
     return (result.raw or {}) | {"role": "tool", "tool_call_id": result.call_id, "content": text_of(parts)}
 
 
+def whole_result(result: Result) -> Json:
+    """A result as it is stored, with its media inside."""
+    return {"role": "tool", "tool_call_id": result.call_id, "content": _write_content(result.parts)}
+
+
 def can_show(part: Part, role: Role) -> bool:
     if not isinstance(part, Media) or not part.url or role not in ("user", "tool"):
         return False
