@@ -139,7 +139,7 @@ class Agent:
         if decisions is not None and (prompt is not None or not isinstance(decisions, Mapping)):
             raise InvalidInput("decisions is a mapping from the ids of the calls that wait, and goes with no prompt")
         message = None if prompt is None else self._prompt(prompt)
-        start = Beginning(self._forest, new_id(), message, decisions, parent_id, timeline)
+        start = Beginning(self._forest, new_id(), message, decisions, parent_id, timeline, self._rules.tools)
         return Run(start.run_id, functools.partial(self._run, start, link), functools.partial(link.left, start.run_id))
 
     def run_sync(

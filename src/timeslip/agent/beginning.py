@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -13,7 +14,7 @@ from timeslip.core.entries import Entry, Reminder, RunEnd, Setup
 from timeslip.core.eviction import fit
 from timeslip.core.items import insert, role
 from timeslip.core.message import Message
-from timeslip.errors import HeadMoved, InvalidInput, NotFound
+from timeslip.errors import HeadMoved, InvalidInput, NotFound, StoreError
 from timeslip.timeline import leases, runs
 from timeslip.timeline.forest import Forest, Point
 from timeslip.timeline.head import Head
@@ -47,10 +48,14 @@ class Beginning:
     decisions: Decisions | None
     parent_id: str | None
     timeline: str | None
+    tools: Collection[str]  # the names of the agent's
+    pause: Entry | None = None  # the one that this call means, whatever the timeline reaches while it waits its turn
 
     async def begin(self, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog:
         """Waits while another run has its timeline, or while its parent is still finishing a tool."""
         await ended(self.parent_id)
+        if self.parent_id is not None or self.decisions is not None:
+            await off_loop(self._find_the_pause)
         deadline = time.monotonic() + LONGEST_WAIT
         while not (run := await off_loop(self._try, agent, setup, observer)):
             stop_if_cancelled()
@@ -63,31 +68,35 @@ class Beginning:
         """Until it is cancelled."""
         while self.timeline is not None:
             await asyncio.sleep(leases.SECONDS / 3)
-            await asyncio.to_thread(leases.take, self.forest, self.timeline, self.run_id)
+            with suppress(StoreError):  # the next renewal may be in time, and the run reports a store that stays down
+                await asyncio.to_thread(leases.take, self.forest, self.timeline, self.run_id)
+
+    def _find_the_pause(self) -> None:
+        self.pause = runs.pause_at(existing(self.forest, self.parent_id, self.timeline))
+        if self.pause is None and self.decisions is not None:
+            raise InvalidInput("no call waits for a decision here: that run did not pause, or was already decided")
+        if self.pause and self.timeline is None:
+            self.timeline = _name_waiting_at(self.forest, self.pause)
 
     def _try(self, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog | None:
-        if self.parent_id is not None or self.decisions is not None:
-            head = existing(self.forest, self.parent_id, self.timeline)
-            if paused := runs.pause_at(head):
-                pauses.require_undecided(head, paused)
-                self.parent_id, self.timeline = head.entry.id, self.timeline or _name_waiting_at(self.forest, paused)
-            elif self.decisions is not None:
-                raise InvalidInput("no call waits for a decision here: that run did not pause, or was already decided")
-            if self.timeline is None:
-                return self._store(head, agent, setup, observer)
-        elif self.timeline is None:
-            head = existing(self.forest, None, None) if self.prompt is None else Head.start(self.forest, setup)
-            return self._store(head, agent, setup, observer)
+        """None if another run has the timeline."""
+        if self.timeline is None:
+            return self._store(self._head(setup), agent, setup, observer)
         check_name(self.timeline)
         with self.forest.transaction():
-            if not leases.take(self.forest, self.timeline, self.run_id):
+            is_our_turn = leases.take(self.forest, self.timeline, self.run_id)
+            if self.pause:
+                pauses.require_undecided(self.forest, self.pause)
+            if not is_our_turn:
                 return None
-            if self.parent_id is not None:  # the pause that was meant, and not one that the timeline has reached since
-                head = existing(self.forest, self.parent_id, None)
-                pauses.require_undecided(head, runs.pause_at(head) or head.entry)
-            if self.prompt is None:
-                return self._store(existing(self.forest, None, self.timeline), agent, setup, observer)
-            return self._store(open_named(self.forest, self.timeline, lambda _: setup), agent, setup, observer)
+            return self._store(self._head(setup), agent, setup, observer)
+
+    def _head(self, setup: Setup) -> Head:
+        if self.prompt is None or self.parent_id is not None:
+            return existing(self.forest, self.parent_id, self.timeline)
+        if self.timeline is None:
+            return Head.start(self.forest, setup)
+        return open_named(self.forest, self.timeline, lambda _: setup)
 
     def _store(self, head: Head, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog:
         head.observer = observer
@@ -95,20 +104,26 @@ class Beginning:
         if previous := self.forest.tree.latest(head.entry, "run"):
             run.parent = previous.id
         paused = runs.pause_at(head)
-        if paused and self.prompt is None and self.decisions is None:
-            raise InvalidInput(f"the run {paused.id} is paused: give decisions, or a prompt to refuse what waits")
+        if self.pause and (paused is None or paused.id != self.pause.id):
+            raise HeadMoved(f"{self.timeline!r} has moved on from the pause {self.pause.id}, so nothing was stored")
         with head.writing():
             head.configure(setup)
             if paused:
-                pauses.decide(run, paused, self.decisions)
-            elif self.decisions is not None:
-                raise InvalidInput("no call waits for a decision here: the timeline has moved on")
+                self._decide(run, paused)
             if self.prompt is not None:
                 head.append(self.prompt)
             elif not paused:
                 _carry_on(head)
         head.forks = True  # from here on there is work to lose
         return run
+
+    def _decide(self, run: RunLog, paused: Entry) -> None:
+        if self.prompt is None and self.decisions is None:
+            pauses.require_undecided(self.forest, paused)
+            raise InvalidInput(f"the run {paused.id} is paused: give decisions, or a prompt to refuse what waits")
+        for call in pauses.decide(run, paused, self.decisions):
+            if call.name not in self.tools and not run.head.view.setup.our_tool(call.name):
+                raise InvalidInput(f"this agent has no tool named {call.name!r}, so the call still waits")
 
 
 def _name_waiting_at(forest: Forest, paused: Entry) -> str | None:

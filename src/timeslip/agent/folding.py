@@ -9,6 +9,7 @@ from functools import partial
 from itertools import takewhile
 
 from timeslip.agent.asker import Asker
+from timeslip.agent.repeats import has_failed
 from timeslip.agent.waiting import off_loop
 from timeslip.core import ledger, wording
 from timeslip.core.entries import Aside
@@ -49,13 +50,11 @@ class Folding:
                 continue
             self._considered.add(number)
             _, text = wording.without_repeat(text_of(result.parts))
-            failed = result.error or text.startswith(wording.failed(""))
-            spared = shown[number].look.spared  # the thread keeps it, as a plan or a skill
-            if (
-                not (failed or spared)
-                and view.count(text) > self._fold_over[call.name]
-                and not self._gave_up(shown[number])
-            ):
+            if has_failed(result) or view.count(text) <= self._fold_over[call.name]:
+                continue
+            if shown[number].look.spared:  # the thread keeps it, as a plan or a skill
+                continue
+            if not self._gave_up(shown[number]):
                 due.append(shown[number])
         return due
 

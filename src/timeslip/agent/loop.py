@@ -10,16 +10,16 @@ from timeslip.agent import spans
 from timeslip.agent.asker import Asker, CapReached
 from timeslip.agent.events import Event, TextDelta, ToolCalled, ToolReturned
 from timeslip.agent.folding import Folding, not_folded
+from timeslip.agent.repeats import idempotency_key, signature
 from timeslip.agent.tools import Tool
 from timeslip.agent.typed import OutputType
 from timeslip.agent.waiting import off_loop, to_its_end
 from timeslip.core import ledger, wording
 from timeslip.core.entries import CallKey, Reminder, Said
 from timeslip.core.eviction import fit
-from timeslip.core.items import insert, numbered
+from timeslip.core.items import insert
 from timeslip.core.message import Call, text_of
 from timeslip.errors import InvalidInput, ModelError
-from timeslip.formats.wire import arguments_object
 from timeslip.timeline import runs
 from timeslip.turn import pauses, tools
 from timeslip.turn.cycle import Answer
@@ -61,7 +61,7 @@ class Loop:
         if carrying_on:
             await off_loop(self._recall_earlier_calls)
         if decided:
-            await self._round(await off_loop(runs.open_calls, self._head))
+            await self._round(await off_loop(runs.open_calls, self._head), approved=True)
         try:
             for _ in range(self._rules.max_iter):
                 await self._folding.fold_what_is_due()
@@ -80,24 +80,36 @@ class Loop:
 
     async def _calls(self, answer: Answer) -> bool:
         """Run those that need no approval. True if others do, and the run has paused."""
-        setup = self._head.view.setup
         calls = dict(zip((key for key, _ in self._head.view.tail.open), answer.calls, strict=True))
-        free = {key: call for key, call in calls.items() if setup.our_tool(call.name) or not self._waits(call)}
-        await self._round(free)
-        if len(free) < len(calls):
+        waiting = {call.id for call in answer.calls if self._waits(call)}  # a decision names its calls by id
+        await self._round({key: call for key, call in calls.items() if call.id not in waiting})
+        if waiting:
             await off_loop(pauses.pause, self._asker.run)
-        return len(free) < len(calls)
+        return bool(waiting)
 
     def _waits(self, call: Call) -> bool:
-        return call.name in self._rules.tools and self._rules.needs_approval(call)
+        if self._head.view.setup.our_tool(call.name) or call.name not in self._rules.tools:
+            return False
+        return self._rules.needs_approval(call)
 
-    async def _round(self, calls: dict[CallKey, Call]) -> None:
+    def _keyed(self, calls: dict[CallKey, Call]) -> list[tuple[Call, str]]:
+        return [(call, idempotency_key(self._head, key, call)) for key, call in calls.items()]
+
+    async def _round(self, calls: dict[CallKey, Call], *, approved: bool = False) -> None:
+        """Calls that were `approved` start even after a cancellation, since their pause cannot be decided again."""
+        keyed = await off_loop(self._keyed, calls)
         for call in calls.values():
             self._emit(ToolCalled(call))
         with suppress(asyncio.CancelledError):
             await asyncio.sleep(0)  # whoever is told of a call may yet leave before it starts
         owner = asyncio.current_task()
-        tasks = [asyncio.create_task(self._answer(key, call, owner)) for key, call in calls.items()]
+
+        def is_called_off() -> bool:
+            return not approved and owner is not None and owner.cancelling() > 0
+
+        # A result finds its call by id, so if ids repeat the results must be stored in order.
+        in_order = len({call.id for call in calls.values()}) < len(calls)
+        tasks = [asyncio.create_task(self._answer(call, key, is_called_off, in_order)) for call, key in keyed]
         for outcome in await to_its_end(asyncio.gather(*tasks, return_exceptions=True), patience=_PATIENCE):
             if isinstance(outcome, BaseException):
                 raise outcome
@@ -105,16 +117,16 @@ class Loop:
         if not self._head.view.latest_round and any(call.name in self._rules.fold_over for call in calls.values()):
             not_folded(self._head.view.number, "its round was too large for the budget, and went to the archive")
 
-    async def _answer(self, key: CallKey, call: Call, owner: "asyncio.Task[object] | None") -> None:
+    async def _answer(self, call: Call, call_key: str, is_called_off: Callable[[], bool], in_order: bool) -> None:
         tool = self._rules.tools.get(call.name)
-        if tool and tool.is_async:
-            return await self._run_and_record(key, call, owner)
+        if tool and tool.is_async and not in_order:
+            return await self._run_and_record(call, call_key, is_called_off)
         async with self._one_at_a_time:  # plain functions were not written to run beside each other
-            return await self._run_and_record(key, call, owner)
+            return await self._run_and_record(call, call_key, is_called_off)
 
-    async def _run_and_record(self, key: CallKey, call: Call, owner: "asyncio.Task[object] | None") -> None:
+    async def _run_and_record(self, call: Call, call_key: str, is_called_off: Callable[[], bool]) -> None:
         run, tool = self._asker.run, self._rules.tools.get(call.name)
-        if owner and owner.cancelling():
+        if is_called_off():
             outcome = tools.failure(wording.NOT_STARTED)
         elif self._head.view.setup.our_tool(call.name):
             with spans.execute_tool(call):
@@ -122,9 +134,7 @@ class Loop:
         elif tool is None:
             outcome = tools.failure(f"there is no tool named {call.name!r}")
         else:
-            state.enter_tool(
-                state.RunContext(run_id=run.id, parent_id=run.parent, call_id=call.id, call_key=self._key(key, call))
-            )
+            state.enter_tool(state.RunContext(run_id=run.id, parent_id=run.parent, call_id=call.id, call_key=call_key))
             with spans.execute_tool(call) as span:
                 if (outcome := await tool.run(call)).error:
                     spans.failed(span, "tool_error")
@@ -132,24 +142,12 @@ class Loop:
         await off_loop(tools.add_result, self._head, call, outcome)
         self._emit(ToolReturned(call, outcome.text, outcome.error, self._head.view.tokens))
 
-    def _key(self, key: CallKey, call: Call) -> str:
-        """Unique to a call, except that one which repeats a call of unknown outcome has that one's key."""
-        view = self._head.view
-        noted = {noted for item in view.items for noted in getattr(item, "calls", ()) if isinstance(noted, CallKey)}
-        for earlier in reversed(ledger.exchanges(numbered(view.items))):
-            if earlier.key.message < view.tail.round and _signature(earlier.call) == _signature(call):
-                if earlier.result or earlier.key in noted:
-                    break
-                key = earlier.key
-        entry = next((item.id for item in view.shown if item.number == key.message), self._asker.run.id)
-        return f"{entry}-{key.message}-{key.place}"
-
     def _repeat_notice(self, call: Call, outcome: Outcome) -> str:
         """A repeated call still runs, since the world may have changed, but the model is told."""
         if self._head.view.setup.our_tool(call.name) == "fold" and not outcome.error:
             return ""
-        earlier = self._made.get(_signature(call))
-        self._made[_signature(call)] = self._head.view.tail.round, hash(outcome.text)
+        earlier = self._made.get(signature(call))
+        self._made[signature(call)] = self._head.view.tail.round, hash(outcome.text)
         if earlier is None:
             return ""
         number, result = earlier
@@ -164,7 +162,7 @@ class Loop:
         for key, call, result, _ in ledger.exchanges((e.number, e.body) for e in since if isinstance(e.body, Said)):
             if result:
                 _, text = wording.without_repeat(text_of(result.parts))
-                self._made[_signature(call)] = key.message, hash(text)
+                self._made[signature(call)] = key.message, hash(text)
 
     def _fault_in(self, answer: Answer) -> str | None:
         try:
@@ -188,7 +186,3 @@ class Loop:
         told = view.inserting(insert("note", wording.wrong_answer(fault), view.number, view.count))
         told = told.inserting(insert("notice", wording.ANSWER_AGAIN, view.number, view.count))
         self._head.write(Reminder(), fit(told, view))
-
-
-def _signature(call: Call) -> str:
-    return f"{call.name} {sorted(arguments_object(call.arguments).items())}"

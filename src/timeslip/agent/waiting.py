@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 from collections.abc import Callable
 from concurrent.futures import Executor
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,12 +13,12 @@ T = TypeVar("T")
 
 async def to_its_end(future: "asyncio.Future[T]", *, patience: float | None = None) -> T:
     """A cancellation meanwhile is put off until the next `stop_if_cancelled`, or passed on after `patience` seconds."""
+    task = asyncio.current_task()
     while not future.done():
-        try:
+        if patience is not None and task and task.cancelling():
+            future.get_loop().call_later(patience, future.cancel)
+        with suppress(asyncio.CancelledError):
             await asyncio.wait([future])
-        except asyncio.CancelledError:
-            if patience is not None:
-                future.get_loop().call_later(patience, future.cancel)
     return future.result()
 
 

@@ -23,13 +23,21 @@ def take(forest: Forest, name: str, run_id: str) -> bool:
             ended = holder == run_id or until < time.time() or forest.tree.many([holder]) or _has_died(host, process)
             if not ended:
                 return False
-        lease = [run_id, time.time() + SECONDS, socket.gethostname(), os.getpid()]
+        lease = [run_id, time.time() + SECONDS, _machine(), os.getpid()]
         forest.tree.put_setting(lease_key(name), json.dumps(lease).encode())
         return True
 
 
+def _machine() -> str:
+    """Containers may share a host name and not see each other's processes, so Linux's name for that view is added."""
+    try:
+        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return socket.gethostname()
+
+
 def _has_died(host: str, process: int) -> bool:
-    if host != socket.gethostname() or os.name != "posix":
+    if host != _machine() or os.name != "posix":
         return False
     try:
         os.kill(process, 0)  # no signal is sent

@@ -7,8 +7,9 @@ from timeslip.core import wording
 from timeslip.core.entries import Decision, Entry, Reminder
 from timeslip.core.eviction import fit
 from timeslip.core.items import insert, role
+from timeslip.core.message import Call
 from timeslip.errors import HeadMoved, InvalidInput
-from timeslip.timeline.head import Head
+from timeslip.timeline.forest import Forest
 from timeslip.timeline.runs import open_calls
 from timeslip.turn import tools
 from timeslip.turn.cycle import RunLog
@@ -29,20 +30,20 @@ def pause(run: RunLog) -> None:
         run.close("paused")
 
 
-def require_undecided(head: Head, paused: Entry) -> None:
-    for entry in head.forest.tree.everything(paused.conversation, kinds=["decision"]):
+def require_undecided(forest: Forest, paused: Entry) -> None:
+    for entry in forest.tree.everything(paused.conversation, kinds=["decision"]):
         if isinstance(entry.body, Decision) and entry.body.pause == paused.id:
             raise HeadMoved(f"the pause {paused.id} was already decided, by the run {entry.body.run}: go on from that")
 
 
-def decide(run: RunLog, paused: Entry, decisions: Decisions | None) -> None:
-    """Claim the pause, and answer the calls that are refused. With no `decisions`, all are.
+def decide(run: RunLog, paused: Entry, decisions: Decisions | None) -> list[Call]:
+    """Claim the pause, answer the calls that are refused, and return the rest. With no `decisions`, all are refused.
 
     The claim is on disk before any tool runs, and the conversation is locked meanwhile, so only one run gets it.
     """
     head = run.head
     with head.writing():
-        require_undecided(head, paused)
+        require_undecided(head.forest, paused)
         calls = list(open_calls(head).values())
         if decisions is None:
             decisions = {call.id: wording.MOVED_ON for call in calls}
@@ -52,9 +53,10 @@ def decide(run: RunLog, paused: Entry, decisions: Decisions | None) -> None:
             raise InvalidInput("a decision is True, False, or the reason for refusing the call")
         view = head.view
         rest = replace(view, items=tuple(item for item in view.items if role(item) != "waiting"))
-        allowed = [call.id for call in calls if decisions[call.id] is True]
-        head.write(Decision(paused.id, run.id, allowed), fit(rest, view))
+        allowed = [call for call in calls if decisions[call.id] is True]
+        head.write(Decision(paused.id, run.id, [call.id for call in allowed]), fit(rest, view))
         for call in calls:
             if (reason := decisions[call.id]) is not True:
                 tools.add_result(head, call, tools.Outcome(wording.refused(reason or ""), error=True))
         tools.close_round(head, touch_files=False)
+    return allowed

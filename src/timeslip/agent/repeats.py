@@ -1,0 +1,42 @@
+"""Calls that the model has made before: which idempotency key they get, and whether the earlier one worked."""
+
+import json
+
+from timeslip.core import ledger, wording
+from timeslip.core.entries import CallKey
+from timeslip.core.items import Inserted, numbered
+from timeslip.core.message import Call, Result, text_of
+from timeslip.formats.wire import arguments_object
+from timeslip.timeline.head import Head
+
+
+def signature(call: Call) -> str:
+    """The same for two calls that differ only in their ids, or in how their arguments are laid out."""
+    return f"{call.name} {json.dumps(arguments_object(call.arguments), sort_keys=True)}"
+
+
+def has_failed(result: Result) -> bool:
+    """One protocol has no mark for an error, so our own opening words count too."""
+    _, text = wording.without_repeat(text_of(result.parts))
+    return result.error or text.startswith((wording.failed(""), wording.refused("")))
+
+
+def idempotency_key(head: Head, key: CallKey, call: Call) -> str:
+    """Unique to a call in the open round, unless it retries one in view that is not known to have worked.
+
+    A call that failed may have had its effect all the same, as when a bank's answer timed out.
+    """
+    view = head.view
+    folded = {
+        noted for item in view.items if isinstance(item, Inserted) and item.kind == "note" for noted in item.calls
+    }
+    first_try = key
+    for earlier in reversed(ledger.exchanges(numbered(view.items))):
+        if earlier.key.message >= view.tail.round or earlier.call.name != call.name:
+            continue
+        if signature(earlier.call) != signature(call):
+            continue
+        if earlier.key in folded or (earlier.result and not has_failed(earlier.result)):
+            break
+        first_try = earlier.key
+    return f"{head.locate(first_try.message).id}-{first_try.place}"
