@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 MODULES = ["timeslip", *(f"timeslip.{name}" for name in ("documents", "state", "testing"))]
-MODULES += [f"timeslip.integrations.{name}" for name in ("langchain", "openai_agents", "pydantic_ai")]
+MODULES += [f"timeslip.integrations.{name}" for name in ("langchain", "mcp_tools", "openai_agents", "pydantic_ai")]
 # Visible, but not in the reference: constructors that only we call, and how a call remembers its provider's JSON.
 _OURS_ALONE = re.compile(r"timeslip\.((Model|Run|Store|Timeline|MissingExtra)\.__init__|Call\.(raw|edited|stored))")
 

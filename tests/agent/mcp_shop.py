@@ -53,6 +53,8 @@ async def call_tool(context, params):
             return types.CallToolResult(content=content)
         case "refuse":
             raise MCPError(types.INVALID_PARAMS, "amount is missing")
+        case "die" if params.arguments:
+            raise MCPError(types.INTERNAL_ERROR, params.meta["timeslip/idempotency-key"])
         case "die":
             os._exit(1)
     return said(params.name)

@@ -87,3 +87,10 @@ async def test_run_sync_does_not_wait_for_ever_on_the_loop_that_it_blocks(store)
 async def test_only_a_client_or_a_session_is_taken():
     with pytest.raises(InvalidInput, match="not StdioServerParameters"):
         await mcp_tools(SHOP)
+
+
+async def test_a_call_that_repeats_one_of_unknown_outcome_has_its_key(store):
+    async with Client(SHOP) as client:
+        told = await answers(store, await mcp_tools(client), call("die", softly=True), call("die", softly=True))
+    first, second = (text.split()[-1] for text in told)
+    assert first == second

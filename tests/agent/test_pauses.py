@@ -246,3 +246,14 @@ def test_the_commands_and_the_viewer_show_a_pause_and_its_decision(desk, store, 
                 if entry.id == paused.run_id:
                     assert wording.INTERRUPTED not in answer.text
         assert wording.WAITING in http.get("/api/step", params={"id": forest.find("c").parent}).text
+
+
+def test_calls_read_as_not_run_if_the_approval_function_fails(store):
+    def look():
+        raise AssertionError
+
+    agent = Agent(model=ScriptedModel([call("look"), "Sorry."]), tools=[look], approve=lambda _: 1 / 0, store=store)
+    with pytest.raises(timeslip.RunFailed, match="ZeroDivisionError"):
+        agent.run_sync("Go.")
+    agent.run_sync()
+    assert agent.model.requests[-1]["messages"][-1]["content"].endswith("so it was not run")

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 from dataclasses import dataclass
+from typing import Annotated
 
 import pydantic
 import pytest
@@ -13,6 +14,7 @@ from samples import prose
 from standin import Say, StandIn
 
 from timeslip import Agent, TimeslipWarning
+from timeslip.agent.returned import outcome_of
 from timeslip.testing import ScriptedModel, call
 
 PROTOCOLS = {"ollama": "chat", "anthropic": "anthropic", "openai-responses": "responses"}
@@ -161,3 +163,23 @@ def test_a_folded_picture_is_seen_for_its_note_and_then_leaves(store, provider):
     requests = served(store, provider, [prose(400), PNG], [looking(1), "A red square.", "Seen"], fold_over=100)
     assert [pictures(request.body) for request in requests] == [[], [URL], []]
     assert "A red square." in json.dumps(requests[2].body)
+
+
+@pytest.mark.parametrize("provider", PROTOCOLS)
+def test_a_result_that_is_read_in_pages_shows_its_picture_with_the_first(store, provider):
+    steps = [looking(1)]
+
+    def script(request):
+        return steps.pop() if steps else "Seen"
+
+    requests = served(store, provider, [prose(9_000), PNG], script, budget=8_000, fold_over=100)
+    assert len(requests) > 3
+    assert [at for at, request in enumerate(requests) if pictures(request.body)] == [1]
+
+
+def test_a_value_that_masks_a_field_as_it_is_serialised_still_does():
+    @pydantic.dataclasses.dataclass
+    class Card:
+        number: Annotated[str, pydantic.PlainSerializer(lambda number: number[-4:])]
+
+    assert outcome_of(Card("4111222233334444")).text == '{"number": "4444"}'

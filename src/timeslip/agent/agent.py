@@ -34,6 +34,7 @@ from timeslip.providers.prices import cost_of
 from timeslip.timeline import files, going_back, runs
 from timeslip.timeline.forest import Point
 from timeslip.timeline.going_back import Rewound
+from timeslip.timeline.head import Head
 from timeslip.timeline.store import Store, forest_of, given_or_default
 from timeslip.timeline.timeline import KEEP, Keep, amended
 from timeslip.turn import notes, specs
@@ -187,19 +188,24 @@ class Agent:
 
     async def reflect(self, since: str, *, parent_id: str | Keep | None = KEEP, timeline: str | None = None) -> str:
         """Have the model write, in its full context, what it learned after `since`: a note to rewind with."""
-        head = existing(self._forest, self._parent(parent_id, timeline), timeline)
-        head.name = None  # writing a note is no step in the conversation
-        later = [entry.body for entry in head.since(head.locate(since)) if isinstance(entry.body, Said)]
-        if not later:
-            raise InvalidInput(f"nothing has happened since {since}")
-        head.configure(self._setup)
-        instruction = wording.ask_for_reflection(sum(said.message.role == "user" for said in later))
+        head, prompts = await off_loop(self._to_reflect_on, since, self._parent(parent_id, timeline), timeline)
+        instruction = wording.ask_for_reflection(prompts)
         note = await self._asker(RunLog(head, self.name)).note(notes.asking(head.view, instruction))
         try:
             check_note(note, head.view)
         except InvalidInput as error:
             raise ModelError(f"{self.model.name} wrote no usable note: {error}") from None
         return note
+
+    def _to_reflect_on(self, since: str, parent_id: str | None, timeline: str | None) -> tuple[Head, int]:
+        """The branch, and how many prompts it has had since."""
+        head = existing(self._forest, parent_id, timeline)
+        head.name = None  # writing a note is no step in the conversation
+        later = [entry.body for entry in head.since(head.locate(since)) if isinstance(entry.body, Said)]
+        if not later:
+            raise InvalidInput(f"nothing has happened since {since}")
+        head.configure(self._setup)
+        return head, sum(said.message.role == "user" for said in later)
 
     def _parent(self, parent_id: str | Keep | None, timeline: str | None) -> str | None:
         if parent_id is KEEP:
@@ -260,7 +266,9 @@ class Agent:
         call._stored, link.reached = True, lambda: run.head.entry.id
         asker, lease = self._asker(run), asyncio.create_task(start.keep_the_timeline())
         try:
-            with spans.invoke_agent(self.model.name, run, lambda: files.root_id(self._forest, run.head.entry)) as tell:
+            async with spans.invoke_agent(self.model.name, run) as tell:
+                for event in call._events:  # the prompt may have caused a cut
+                    tell(event)
                 listeners.append(tell)
                 answer = await self._work(asker, start, emit)
         except BaseException as error:

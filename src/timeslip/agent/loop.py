@@ -81,7 +81,12 @@ class Loop:
     async def _calls(self, answer: Answer) -> bool:
         """Run those that need no approval. True if others do, and the run has paused."""
         calls = dict(zip((key for key, _ in self._head.view.tail.open), answer.calls, strict=True))
-        waiting = {call.id for call in answer.calls if self._waits(call)}  # a decision names its calls by id
+        try:
+            waiting = {call.id for call in answer.calls if self._waits(call)}  # a decision names its calls by id
+        except Exception:
+            for call in answer.calls:
+                await off_loop(tools.add_result, self._head, call, tools.failure(wording.NOT_STARTED))
+            raise
         await self._round({key: call for key, call in calls.items() if call.id not in waiting})
         if waiting:
             await off_loop(pauses.pause, self._asker.run)

@@ -86,7 +86,8 @@ def _object(value: Any, pictures: list[Media]) -> Any:
     import pydantic
     import pydantic_core
 
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    has_its_own_serializer = hasattr(value, "__pydantic_serializer__")  # which may mask a field
+    if dataclasses.is_dataclass(value) and not isinstance(value, type) and not has_its_own_serializer:
         return _plain({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, pictures)
     try:
         plain = pydantic_core.to_jsonable_python(value, fallback=lambda unknown: _unknown(unknown, pictures))

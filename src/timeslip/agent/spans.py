@@ -4,12 +4,14 @@ A program that has set OpenTelemetry up has imported it. Where none has, nothing
 """
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 from timeslip.agent.events import Event, Evicted, Folded
+from timeslip.agent.waiting import off_loop
 from timeslip.core.message import Call, Usage
+from timeslip.timeline import files
 from timeslip.turn.cycle import Answer, RunLog
 
 _PROVIDERS = {"openai-responses": "openai", "google": "gcp.gemini"}
@@ -61,12 +63,13 @@ def _usage(usage: Usage) -> dict[str, int]:
     }
 
 
-@contextmanager
-def invoke_agent(model: str, run: RunLog, conversation: Callable[[], str]) -> Iterator[Callable[[Event], None]]:
+@asynccontextmanager
+async def invoke_agent(model: str, run: RunLog) -> AsyncIterator[Callable[[Event], None]]:
     """Yields what to tell of each event."""
     with _span("invoke_agent", run.door, "INTERNAL", {"agent.name": run.door, **_model(model)}) as span:
         if span.is_recording():
-            span.set_attributes({"timeslip.run_id": run.id, "gen_ai.conversation.id": conversation()})
+            conversation = await off_loop(files.root_id, run.head.forest, run.head.entry)
+            span.set_attributes({"timeslip.run_id": run.id, "gen_ai.conversation.id": conversation})
 
         def tell(event: Event) -> None:
             if isinstance(event, Folded | Evicted):

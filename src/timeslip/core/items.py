@@ -200,7 +200,8 @@ def _parts(message: Message, number: int, look: Look) -> tuple[Part, ...]:
             case Result() if look.page:
                 text, (start, end) = text_of(part.parts), look.page
                 page = wording.page_of(number, start, end, len(text)) + text[start:end]
-                part = replace(part, parts=(Text(page),), edited=True)
+                media = [inner for inner in part.parts if isinstance(inner, Media) and start == 0]
+                part = replace(part, parts=(Text(page), *media), edited=True)
             case _ if look.clip is None or place in look.spared:
                 pass
             case Result():
