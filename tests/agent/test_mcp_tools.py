@@ -66,7 +66,7 @@ async def test_approval_and_folding_go_by_name_and_each_call_has_a_key(store):
     note, *paid = results(model)
     assert "It has a handle." in note
     assert "Turn the handle" not in note
-    assert len({re.fullmatch(r"Paid \d under (\S+-\d+-\d+)", text)[1] for text in paid}) == 2
+    assert len({re.fullmatch(r"Paid \d under (\w{16}-\d+)", text)[1] for text in paid}) == 2
 
 
 async def test_a_server_that_dies_in_a_call_leaves_its_outcome_unknown(store):

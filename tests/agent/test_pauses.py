@@ -14,6 +14,7 @@ import timeslip
 from timeslip import Agent, HeadMoved, InvalidInput, ToolCalled
 from timeslip.core import wording
 from timeslip.core.message import Call
+from timeslip.state import get_run_context
 from timeslip.testing import ScriptedModel, call
 from timeslip.timeline.store import forest_of
 from timeslip.viewer.app import application
@@ -257,3 +258,60 @@ def test_calls_read_as_not_run_if_the_approval_function_fails(store):
         agent.run_sync("Go.")
     agent.run_sync()
     assert agent.model.requests[-1]["messages"][-1]["content"].endswith("so it was not run")
+
+
+def test_a_late_copy_of_an_approval_does_not_pass_for_the_next(store, desk):
+    agent = desk.agent(store, *(Call("call_0", "send", f'{{"to": "{to}"}}') for to in "ab"), "Done")
+    agent.run_sync("Send it", timeline="t")
+    second = agent.run_sync(timeline="t", decisions={"call_0": True})
+    with pytest.raises(InvalidInput, match="give parent_id"):
+        agent.run_sync(timeline="t", decisions={"call_0": True})
+    assert desk.done == ["sent a"]
+    agent.run_sync(parent_id=second.run_id, decisions={"call_0": True})
+    assert desk.done == ["sent a", "sent b"]
+
+
+def test_a_paused_timeline_takes_no_message_but_through_its_agent(store, desk):
+    paused = desk.paused(store, timeline="t")
+    with pytest.raises(InvalidInput, match="is paused"):
+        store.timeline("t").append({"role": "user", "content": "Hello?"})
+    assert store.find("t").head == paused.run_id
+
+
+def test_a_rewind_to_a_pause_that_was_decided_is_refused(store, desk):
+    paused, agent = desk.paused(store, timeline="t"), desk.agent(store, "Done", "Hello")
+    agent.run_sync(parent_id=paused.run_id, decisions={paused.pending[0].id: True})
+    with pytest.raises(HeadMoved, match="already decided"):
+        agent.rewind(paused.run_id, timeline="t")
+    assert agent.run_sync("Still there?", timeline="t").text == "Hello"
+
+
+def test_a_fold_beside_a_refused_call_is_made_once(store, desk):
+    agent = desk.agent(store, call("look", words=300), [call("fold", note="Dull."), call("send", to="a")], "Done")
+    paused = agent.run_sync("Go")
+    done = agent.run_sync(parent_id=paused.run_id, decisions={paused.pending[0].id: "No."})
+    tree = forest_of(store).tree
+    assert len(list(tree.walk(tree.get(done.run_id), kinds=["fold"]))) == 1
+
+
+def test_a_retry_keeps_its_key_though_the_failure_was_folded(store):
+    keys = []
+
+    def pay():
+        keys.append(get_run_context().call_key)
+        raise TimeoutError(prose(100))
+
+    script = [call("pay"), call("fold", note="It timed out."), call("pay"), "Sorry."]
+    Agent(model=ScriptedModel(script), tools=[pay], store=store).run_sync("Go")
+    assert keys == [keys[0]] * 2
+
+
+@pytest.mark.contract
+def test_a_write_to_a_timeline_during_its_run_is_refused(store):
+    def pay():
+        with pytest.raises(HeadMoved, match="under way"):
+            store.timeline("t").append({"role": "user", "content": "Hello?"})
+        return "Paid."
+
+    Agent(model=ScriptedModel([call("pay"), "Done"]), tools=[pay], store=store).run_sync("Go", timeline="t")
+    assert [message["content"] for message in store.find("t").history()][2:] == ["Paid.", "Done"]

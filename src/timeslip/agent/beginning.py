@@ -10,7 +10,7 @@ from itertools import takewhile
 from timeslip.agent.run import LONGEST_WAIT, POLL, ended
 from timeslip.agent.waiting import off_loop, stop_if_cancelled
 from timeslip.core import wording
-from timeslip.core.entries import Entry, Reminder, RunEnd, Setup
+from timeslip.core.entries import Decision, Entry, Reminder, RunEnd, Setup
 from timeslip.core.eviction import fit
 from timeslip.core.items import insert, role
 from timeslip.core.message import Message
@@ -72,9 +72,12 @@ class Beginning:
                 await asyncio.to_thread(leases.take, self.forest, self.timeline, self.run_id)
 
     def _find_the_pause(self) -> None:
-        self.pause = runs.pause_at(existing(self.forest, self.parent_id, self.timeline))
+        head = existing(self.forest, self.parent_id, self.timeline)
+        self.pause = runs.pause_at(head)
         if self.pause is None and self.decisions is not None:
             raise InvalidInput("no call waits for a decision here: that run did not pause, or was already decided")
+        if self.parent_id is None and _may_be_sent_again(head, self.decisions or {}):
+            raise InvalidInput("an earlier pause here had a call with that id: give parent_id, to say which is meant")
         if self.pause and self.timeline is None:
             self.timeline = _name_waiting_at(self.forest, self.pause)
 
@@ -86,7 +89,7 @@ class Beginning:
         with self.forest.transaction():
             is_our_turn = leases.take(self.forest, self.timeline, self.run_id)
             if self.pause:
-                pauses.require_undecided(self.forest, self.pause)
+                runs.require_undecided(self.forest, self.pause)
             if not is_our_turn:
                 return None
             return self._store(self._head(setup), agent, setup, observer)
@@ -96,6 +99,8 @@ class Beginning:
             return existing(self.forest, self.parent_id, self.timeline)
         if self.timeline is None:
             return Head.start(self.forest, setup)
+        if self.forest.tree.named(self.timeline):
+            return existing(self.forest, None, self.timeline)
         return open_named(self.forest, self.timeline, lambda _: setup)
 
     def _store(self, head: Head, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog:
@@ -119,11 +124,19 @@ class Beginning:
 
     def _decide(self, run: RunLog, paused: Entry) -> None:
         if self.prompt is None and self.decisions is None:
-            pauses.require_undecided(self.forest, paused)
+            runs.require_undecided(self.forest, paused)
             raise InvalidInput(f"the run {paused.id} is paused: give decisions, or a prompt to refuse what waits")
         for call in pauses.decide(run, paused, self.decisions):
             if call.name not in self.tools and not run.head.view.setup.our_tool(call.name):
                 raise InvalidInput(f"this agent has no tool named {call.name!r}, so the call still waits")
+
+
+def _may_be_sent_again(head: Head, decisions: Decisions) -> bool:
+    """Providers reuse ids, so a late copy of one approval could otherwise pass for the next."""
+    for entry in head.forest.tree.walk(head.entry, kinds=["decision"]):
+        if isinstance(entry.body, Decision) and not decisions.keys().isdisjoint(entry.body.allowed):
+            return True
+    return False
 
 
 def _name_waiting_at(forest: Forest, paused: Entry) -> str | None:

@@ -60,8 +60,8 @@ class Loop:
         run, answer = self._asker.run, Answer([], None, truncated=False)
         if carrying_on:
             await off_loop(self._recall_earlier_calls)
-        if decided:
-            await self._round(await off_loop(runs.open_calls, self._head), approved=True)
+        if decided and (allowed := await off_loop(runs.open_calls, self._head)):
+            await self._round(allowed, approved=True)
         try:
             for _ in range(self._rules.max_iter):
                 await self._folding.fold_what_is_due()

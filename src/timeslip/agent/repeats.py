@@ -3,8 +3,8 @@
 import json
 
 from timeslip.core import ledger, wording
-from timeslip.core.entries import CallKey
-from timeslip.core.items import Inserted, numbered
+from timeslip.core.entries import CallKey, Said
+from timeslip.core.items import numbered
 from timeslip.core.message import Call, Result, text_of
 from timeslip.formats.wire import arguments_object
 from timeslip.timeline.head import Head
@@ -18,7 +18,7 @@ def signature(call: Call) -> str:
 def has_failed(result: Result) -> bool:
     """One protocol has no mark for an error, so our own opening words count too."""
     _, text = wording.without_repeat(text_of(result.parts))
-    return result.error or text.startswith((wording.failed(""), wording.refused("")))
+    return result.error or text.startswith((wording.failed(""), wording.refused(""), wording.INTERRUPTED))
 
 
 def idempotency_key(head: Head, key: CallKey, call: Call) -> str:
@@ -27,16 +27,21 @@ def idempotency_key(head: Head, key: CallKey, call: Call) -> str:
     A call that failed may have had its effect all the same, as when a bank's answer timed out.
     """
     view = head.view
-    folded = {
-        noted for item in view.items if isinstance(item, Inserted) and item.kind == "note" for noted in item.calls
-    }
     first_try = key
     for earlier in reversed(ledger.exchanges(numbered(view.items))):
         if earlier.key.message >= view.tail.round or earlier.call.name != call.name:
             continue
         if signature(earlier.call) != signature(call):
             continue
-        if earlier.key in folded or (earlier.result and not has_failed(earlier.result)):
+        if _has_worked(head, earlier.key):
             break
         first_try = earlier.key
     return f"{head.locate(first_try.message).id}-{first_try.place}"
+
+
+def _has_worked(head: Head, key: CallKey) -> bool:
+    """Read from the timeline, since a note may stand in the result's place."""
+    round = head.locate(key.message).body
+    assert isinstance(round, Said)
+    stored = ledger.exchanges((entry.number, said) for entry, said in head.round(round.round))
+    return any(one.key == key and one.result and not has_failed(one.result) for one in stored)

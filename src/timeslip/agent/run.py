@@ -131,7 +131,11 @@ class Run:
         await asyncio.wait([self._task], timeout=_GRACE)
 
     def _mark(self, error: BaseException) -> None:
-        error.run_id = self.run_id if self._stored else None  # type: ignore[attr-defined]
+        vars(error).update(run_id=None, usage=None, cost=None)
+        if self._stored:
+            vars(error).update(run_id=self.run_id)
+        if isinstance(self._outcome, BaseException):  # unless it is still finishing a tool
+            vars(error).update(vars(self._outcome))
 
     def _emit(self, event: Event) -> None:
         self._events.append(event)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from timeslip.core.entries import Entry
 from timeslip.core.message import Call
+from timeslip.timeline import runs
 from timeslip.timeline.files import Restore, Restored
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
@@ -17,6 +18,8 @@ class Rewound:
 
 
 def rewind(head: Head, to: Entry, note: str | None, restore: Restore | None) -> Rewound:
+    if paused := runs.pause_at(Head(head.forest, head.forest.point(to))):
+        runs.require_undecided(head.forest, paused)  # or nothing could go on from there
     if restore is None:
         with head.writing():
             effects = head.rewind(to, note)

@@ -18,14 +18,22 @@ SECONDS = 30
 def take(forest: Forest, name: str, run_id: str) -> bool:
     """Take or renew the lease. False if another run holds it. It joins the caller's transaction."""
     with forest.transaction(f"name {name}"):
-        if held := forest.tree.setting(lease_key(name)):
-            holder, until, host, process = json.loads(held)
-            ended = holder == run_id or until < time.time() or forest.tree.many([holder]) or _has_died(host, process)
-            if not ended:
-                return False
+        if holder(forest, name) not in (None, run_id):
+            return False
         lease = [run_id, time.time() + SECONDS, _machine(), os.getpid()]
         forest.tree.put_setting(lease_key(name), json.dumps(lease).encode())
         return True
+
+
+def holder(forest: Forest, name: str) -> str | None:
+    """The id of the run that has the timeline now."""
+    if not (held := forest.tree.setting(lease_key(name))):
+        return None
+    run_id: str
+    run_id, until, host, process = json.loads(held)
+    if until < time.time() or forest.tree.many([run_id]) or _has_died(host, process):
+        return None
+    return run_id
 
 
 def _machine() -> str:

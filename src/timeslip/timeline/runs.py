@@ -6,6 +6,9 @@ from typing import Literal
 from timeslip.core import ledger
 from timeslip.core.entries import CallKey, Decision, Entry, RunEnd, Stop
 from timeslip.core.message import Call
+from timeslip.errors import HeadMoved
+from timeslip.timeline import leases
+from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 
 
@@ -49,6 +52,18 @@ def pause_at(head: Head) -> Entry | None:
     if last.body.stop != "paused" or last.number < head.view.tail.round or _was_decided(head, last):
         return None
     return last
+
+
+def require_undecided(forest: Forest, paused: Entry) -> None:
+    for entry in forest.tree.everything(paused.conversation, kinds=["decision"]):
+        if isinstance(entry.body, Decision) and entry.body.pause == paused.id:
+            raise HeadMoved(f"the pause {paused.id} was already decided, by the run {entry.body.run}: go on from that")
+
+
+def require_idle(head: Head) -> None:
+    """A write to a named timeline in the middle of an agent's run would part a call there from its result."""
+    if head.name and (run_id := leases.holder(head.forest, head.name)):
+        raise HeadMoved(f"the run {run_id} is under way on {head.name!r}, so nothing was stored")
 
 
 def _was_decided(head: Head, end: Entry) -> bool:

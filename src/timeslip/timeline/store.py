@@ -11,7 +11,7 @@ from timeslip.core.message import Format, Json
 from timeslip.core.tokens import estimate
 from timeslip.database.location import connect, shown
 from timeslip.errors import InvalidInput
-from timeslip.timeline import files, going_back
+from timeslip.timeline import files, going_back, runs
 from timeslip.timeline.files import Restore, Restored
 from timeslip.timeline.forest import LONGEST_NAME, Forest, is_name
 from timeslip.timeline.head import Head
@@ -132,6 +132,7 @@ def open_named(forest: Forest, name: str, setup: Callable[[Setup], Setup]) -> He
                 return Head.start(forest, setup(Setup()), name)
     head = Head(forest, forest.point(entry), name)
     if (wanted := setup(head.fresh().setup)) != head.view.setup:
+        runs.require_idle(head)
         head.configure(wanted)
     return head
 

@@ -80,7 +80,10 @@ class Timeline:
         Older rounds move to the archive if it needs the room. `pin` keeps it in view, whole, for good.
         Raises `InvalidInput` for a malformed message, or for a tool result that answers no open call.
         """
-        return self._head.append(accept(message, self._head.view.setup.format), pin=pin).id
+        head = self._idle_head
+        if head.name and (paused := runs.pause_at(head)):
+            raise InvalidInput(f"the run {paused.id} is paused on {head.name!r}: give its agent decisions, or a prompt")
+        return head.append(accept(message, head.view.setup.format), pin=pin).id
 
     def context(self, *, format: Format | None = None) -> list[Json]:
         """The messages that the model should see now. A conversion warns of anything that it had to drop."""
@@ -108,7 +111,7 @@ class Timeline:
         With `through`, the span ends there, or with its round, and what follows stays in view. Returns the fold's id.
         Raises `InvalidInput` if the note is empty, or not clearly shorter than what it replaces.
         """
-        head = self._head
+        head = self._idle_head
         with head.writing():
             start, end = head.locate(after), None
             if through is not None:
@@ -127,12 +130,12 @@ class Timeline:
 
     def pin(self, id: str | int) -> None:
         """Keep a message in view, whole, from now on. If it has left, it comes back."""
-        with self._head.writing():
+        with self._idle_head.writing():
             self._head.pin(self._message(id))
 
     def update_table(self, rows: Mapping[str, Any]) -> None:
         """Set rows to JSON values; `None` deletes a row. Raises `InvalidInput` past the table's cap."""
-        self._head.update_table(rows, announce=True)
+        self._idle_head.update_table(rows, announce=True)
 
     def configure(
         self,
@@ -143,7 +146,7 @@ class Timeline:
         format: Format | Keep = KEEP,
     ) -> None:
         """Change the setup from here on. Earlier requests stay as they were."""
-        with self._head.writing():
+        with self._idle_head.writing():
             self._head.configure(amended(self._head.view.setup, budget, system_prompt, tools, format))
 
     def recall(
@@ -169,6 +172,11 @@ class Timeline:
         """One page of a message's text, of at most a quarter of the budget. The pages join to the original."""
         view = self._head.fresh()
         return archive.read(self._message(id), page, view)
+
+    @property
+    def _idle_head(self) -> Head:
+        runs.require_idle(self._head)
+        return self._head
 
     def _message(self, id: str | int) -> Entry:
         """A run stands for its last message."""

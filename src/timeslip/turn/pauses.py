@@ -8,9 +8,8 @@ from timeslip.core.entries import Decision, Entry, Reminder
 from timeslip.core.eviction import fit
 from timeslip.core.items import insert, role
 from timeslip.core.message import Call
-from timeslip.errors import HeadMoved, InvalidInput
-from timeslip.timeline.forest import Forest
-from timeslip.timeline.runs import open_calls
+from timeslip.errors import InvalidInput
+from timeslip.timeline.runs import open_calls, require_undecided
 from timeslip.turn import tools
 from timeslip.turn.cycle import RunLog
 
@@ -28,12 +27,6 @@ def pause(run: RunLog) -> None:
             at = 1 + view.items.index(view.latest_round[-1])
             head.write(Reminder(), fit(replace(view, items=(*view.items[:at], *waiting, *view.items[at:])), view))
         run.close("paused")
-
-
-def require_undecided(forest: Forest, paused: Entry) -> None:
-    for entry in forest.tree.everything(paused.conversation, kinds=["decision"]):
-        if isinstance(entry.body, Decision) and entry.body.pause == paused.id:
-            raise HeadMoved(f"the pause {paused.id} was already decided, by the run {entry.body.run}: go on from that")
 
 
 def decide(run: RunLog, paused: Entry, decisions: Decisions | None) -> list[Call]:
