@@ -62,5 +62,5 @@ def test_reading_by_name_writes_nothing_and_tells_how_the_last_run_ended(store):
     paused = helper.run_sync(timeline="t")
     store.find("t").append(user("On a branch."))
     assert store.find("t").last_run == timeslip.RecordedRun(paused.run_id, "paused", None, paused.pending)
-    store.timeline("t").append(user("Unanswered."))
-    assert store.find("t").last_run.stop == "unfinished"
+    store.timeline("u").append(user("Unanswered."))
+    assert store.find("u").last_run.stop == "unfinished"

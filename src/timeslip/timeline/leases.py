@@ -29,11 +29,10 @@ def holder(forest: Forest, name: str) -> str | None:
     """The id of the run that has the timeline now."""
     if not (held := forest.tree.setting(lease_key(name))):
         return None
-    run_id: str
     run_id, until, host, process = json.loads(held)
     if until < time.time() or forest.tree.many([run_id]) or _has_died(host, process):
         return None
-    return run_id
+    return str(run_id)
 
 
 def _machine() -> str:
