@@ -1,19 +1,30 @@
-"""Give two agents the same past, and compare what each does next."""
+"""Give two prompts the same recorded run, and compare their answers. The refund is paid only once."""
 
 import asyncio
 
 from timeslip import Agent
-from timeslip.testing import ScriptedModel
+from timeslip.testing import ScriptedModel, call
+
+paid: list[int] = []
+
+
+def refund(order: int) -> str:
+    paid.append(order)
+    return "Refunded."
+
+
+def agent(system_prompt: str | None, answer: str) -> Agent:
+    return Agent(system_prompt=system_prompt, model=ScriptedModel([call("refund", order=7), answer]), tools=[refund])
 
 
 async def main() -> None:
-    warm = Agent(name="warm", system_prompt="Be warm.", model=ScriptedModel(["Oh no!", "So sorry. Try a restart."]))
-    curt = Agent(name="curt", system_prompt="Be curt.", model=ScriptedModel(["Restart it."]))
-    shared = await warm("My printer is jammed.")
+    original = await agent(None, "I have refunded it.")("Order 7 came broken.")
 
-    runs = [agent("What should I do?", parent_id=shared.run_id) for agent in (warm, curt)]
-    for agent, result in zip((warm, curt), await asyncio.gather(*runs), strict=True):
-        print(f"{agent.name}: {result.text}")
+    variants = {"warm": agent("Be warm.", "So sorry! Your money is on its way."), "curt": agent("Be curt.", "Done.")}
+    results = await asyncio.gather(*(variant.rerun(original.run_id) for variant in variants.values()))
+    for name, result in zip(variants, results, strict=True):
+        print(f"{name}: {result.text} (first differs at step {result.differs_at})")
+    print("Refunds paid:", paid)
 
 
 asyncio.run(main())

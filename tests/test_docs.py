@@ -104,3 +104,14 @@ def test_a_pages_links_lead_to_files_and_headings_that_exist(page):
         assert target.exists(), link
         if anchor:
             assert anchor in anchors(target), link
+
+
+def test_the_manuals_recipe_makes_a_test_that_passes(sandbox, tmp_path):
+    page = ROOT / "docs/rerun.md"
+    names = {}
+    asyncio.run(eval(compile("\n".join(blocks(page, "python")), "page", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names))
+    Path("tests").mkdir()
+    for line in blocks(page, "text")[-1].splitlines():
+        assert cli(*shlex.split(line)[1:]).returncode == 0
+    names["test_the_limit_is_in_view_when_the_model_decides"](tmp_path)
+    assert names["paid"] == [7]

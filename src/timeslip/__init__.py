@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     from timeslip.timeline.archive import Page, Passage, RowValue
     from timeslip.timeline.files import Restored
     from timeslip.timeline.going_back import Rewound
+    from timeslip.timeline.outline import Conversation
     from timeslip.timeline.runs import RecordedRun
     from timeslip.timeline.spend import Spend
+    from timeslip.timeline.steps import Step
     from timeslip.timeline.store import Store, open
     from timeslip.timeline.timeline import Timeline
     from timeslip.upkeep.redaction import Redacted
@@ -37,6 +39,7 @@ __all__ = [
     "BudgetTooSmall",
     "Call",
     "ContextOverflow",
+    "Conversation",
     "Event",
     "Evicted",
     "FileChange",
@@ -60,6 +63,7 @@ __all__ = [
     "RunFailed",
     "RunResult",
     "Spend",
+    "Step",
     "Store",
     "StoreError",
     "TextDelta",
@@ -81,6 +85,7 @@ _HOMES = (
     "timeline.store",
     "timeline.timeline",
     "timeline.files",
+    "timeline.steps",
     "integrations.own_loop",
     "agent.events",
     "agent.agent",

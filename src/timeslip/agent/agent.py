@@ -16,13 +16,14 @@ from timeslip.agent.asker import Asker
 from timeslip.agent.beginning import Beginning, existing
 from timeslip.agent.events import Event, Evicted, Folded, Output, RunResult, ToolCalled
 from timeslip.agent.loop import Loop, Rules
+from timeslip.agent.record import Record
 from timeslip.agent.run import Run
 from timeslip.agent.tools import Tool
 from timeslip.agent.typed import OutputType
 from timeslip.agent.waiting import off_loop
 from timeslip.core import wording
 from timeslip.core.cost import asked_cache_life, cache_life
-from timeslip.core.entries import Cut, Eviction, Fold, Said, Setup, checked_cut, new_id
+from timeslip.core.entries import Cut, Eviction, Fold, Rerun, Said, Setup, checked_cut, new_id
 from timeslip.core.fold import check_note
 from timeslip.core.message import Call, Json, Message, Text, Usage
 from timeslip.core.tokens import parse_budget
@@ -154,6 +155,17 @@ class Agent:
         """Call the agent and wait for the result, from code that is not async."""
         return self(prompt, parent_id=parent_id, timeline=timeline, decisions=decisions)._wait()
 
+    def rerun(self, run_id: str, *, step: int = 1) -> Run:
+        """Prepare a branch that takes a recorded run again from before `step`, with this agent's model and setup.
+
+        A call that the old run made gets its recorded result, and the tool does not run. Any other call pauses the run.
+        An agent with no tools offers the old run's. The result's `differs_at` is the first step that went another way.
+        """
+        rerun = Rerun(run_id, options.at_least(1, "step", step))
+        start = Beginning(self._forest, new_id(), None, None, None, None, self._rules.tools, rerun)
+        link = state.link(self, named=True)  # it is not the agent's last run
+        return Run(start.run_id, functools.partial(self._run, start, link), functools.partial(link.left, start.run_id))
+
     def rewind(
         self,
         to: str,
@@ -276,7 +288,7 @@ class Agent:
         finally:
             lease.cancel()
             link.ended(run.id)
-        return await self._result(run, answer, t0)
+        return await off_loop(self._result, run, answer, t0, start.prompt is None)
 
     async def _work(self, asker: Asker, start: Beginning, emit: Callable[[Event], None]) -> Answer:
         """Everything between the prompt and the end of the run. Returns the last reply."""
@@ -296,11 +308,13 @@ class Agent:
         vars(failure).update(run_id=run.id, usage=run.usage, cost=self._cost(run.usage))
         return failure
 
-    async def _result(self, run: RunLog, answer: Answer, t0: float) -> RunResult:
+    def _result(self, run: RunLog, answer: Answer, t0: float, may_be_a_rerun: bool) -> RunResult:
         assert run.stop
-        pending, value = [], None
+        pending, value, differs_at = [], None, None
+        if may_be_a_rerun and (record := Record.at(run.head)):
+            differs_at = record.first_difference()
         if run.stop == "paused":
-            pending = list((await off_loop(runs.open_calls, run.head)).values())
+            pending = list(runs.open_calls(run.head).values())
         if run.stop == "answer" and self._rules.output_type:
             value = self._rules.output_type.value(answer.text)
         return RunResult(
@@ -316,6 +330,7 @@ class Agent:
             time.time(),
             pending,
             value,
+            differs_at,
             functools.partial(self._cost, run.usage),  # only if asked for, since prices are slow to load
         )
 

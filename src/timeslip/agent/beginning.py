@@ -7,10 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 
+from timeslip.agent.record import Record, starting_point, with_recorded_tools
 from timeslip.agent.run import LONGEST_WAIT, POLL, ended
 from timeslip.agent.waiting import off_loop, stop_if_cancelled
 from timeslip.core import wording
-from timeslip.core.entries import Decision, Entry, Reminder, RunEnd, Setup
+from timeslip.core.entries import Decision, Entry, Reminder, Rerun, RunEnd, Setup
 from timeslip.core.eviction import fit
 from timeslip.core.items import insert, role
 from timeslip.core.message import Message
@@ -19,7 +20,7 @@ from timeslip.timeline import leases, runs
 from timeslip.timeline.forest import Forest, Point
 from timeslip.timeline.head import Head
 from timeslip.timeline.store import check_name, open_named
-from timeslip.turn import pauses
+from timeslip.turn import commands, pauses
 from timeslip.turn.cycle import RunLog
 from timeslip.turn.pauses import Decisions
 
@@ -49,6 +50,7 @@ class Beginning:
     parent_id: str | None
     timeline: str | None
     tools: Collection[str]  # the names of the agent's
+    rerun: Rerun | None = None  # with the id of its source as the caller gave it
     pause: Entry | None = None  # the one that this call means, whatever the timeline reaches while it waits its turn
 
     async def begin(self, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog:
@@ -83,6 +85,8 @@ class Beginning:
 
     def _try(self, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog | None:
         """None if another run has the timeline."""
+        if self.rerun:
+            return self._store_rerun(self.rerun, agent, setup, observer)
         if self.timeline is None:
             return self._store(self._head(setup), agent, setup, observer)
         check_name(self.timeline)
@@ -103,16 +107,22 @@ class Beginning:
             return existing(self.forest, None, self.timeline)
         return open_named(self.forest, self.timeline, lambda _: setup)
 
-    def _store(self, head: Head, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog:
+    def _run_at(self, head: Head, agent: str, observer: Callable[[Point], None]) -> RunLog:
         head.observer = observer
         run = RunLog(head, agent, id=self.run_id)
         if previous := self.forest.tree.latest(head.entry, "run"):
             run.parent = previous.id
+        return run
+
+    def _store(self, head: Head, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog:
+        run = self._run_at(head, agent, observer)
         paused = runs.pause_at(head)
         if self.pause and (paused is None or paused.id != self.pause.id):
             raise HeadMoved(f"{self.timeline!r} has moved on from the pause {self.pause.id}, so nothing was stored")
+        if self.prompt is None and (record := Record.at(head)):
+            setup = self._for_a_rerun(setup, record.source)
         with head.writing():
-            head.configure(setup)
+            _configure(head, setup)
             if paused:
                 self._decide(run, paused)
             if self.prompt is not None:
@@ -122,6 +132,23 @@ class Beginning:
         head.forks = True  # from here on there is work to lose
         return run
 
+    def _store_rerun(self, rerun: Rerun, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog:
+        source = self.forest.find(rerun.source)
+        head = Head(self.forest, self.forest.point(starting_point(self.forest, source, rerun.step)))
+        run = self._run_at(head, agent, observer)
+        setup = self._for_a_rerun(setup, source)
+        with head.writing():
+            head.write(Rerun(source.id, rerun.step), fit(head.view, head.view))
+            _configure(head, setup)
+            if head.view.ends_with_reply and not head.view.tail.open:
+                _give_notice(head, wording.NOTHING_NEW)
+        return run
+
+    def _for_a_rerun(self, setup: Setup, source: Entry | None) -> Setup:
+        if self.tools or source is None:
+            return setup
+        return with_recorded_tools(setup, self.forest, source)
+
     def _decide(self, run: RunLog, paused: Entry) -> None:
         if self.prompt is None and self.decisions is None:
             runs.require_undecided(self.forest, paused)
@@ -129,6 +156,15 @@ class Beginning:
         for call in pauses.decide(run, paused, self.decisions):
             if call.name not in self.tools and not run.head.view.setup.our_tool(call.name):
                 raise InvalidInput(f"this agent has no tool named {call.name!r}, so the call still waits")
+
+
+def _configure(head: Head, setup: Setup) -> None:
+    """Opening system messages, as in an imported log, are a system prompt. The agent's own takes their place."""
+    for number, item in enumerate(head.view.shown, 1):
+        if not setup.system or item.number != number or item.message.role != "system":
+            break
+        commands.unpin(head, number)
+    head.configure(setup)
 
 
 def _may_be_sent_again(head: Head, decisions: Decisions) -> bool:
@@ -164,4 +200,9 @@ def _carry_on(head: Head) -> None:
         raise InvalidInput("that run ended with its answer, so there is nothing to carry on: give a prompt")
     if role(view.items[-1]) not in ("user", "notice", "line"):
         notice = wording.REPLY_CUT_OFF if stop == "max_tokens" else wording.NOTHING_NEW
-        head.write(Reminder(), fit(view.inserting(insert("notice", notice, view.number, view.count)), view))
+        _give_notice(head, notice)
+
+
+def _give_notice(head: Head, text: str) -> None:
+    view = head.view
+    head.write(Reminder(), fit(view.inserting(insert("notice", text, view.number, view.count)), view))

@@ -63,6 +63,7 @@ class RunResult:
     t1: float
     pending: list[Call] = field(default_factory=list)  # the calls that wait for a decision, if it paused
     value: Any = None  # the answer as the agent's `output_type`
+    differs_at: int | None = None  # of a re-run: the first step at which it did not do as the old run did
     _cost: Callable[[], float | None] = field(default=lambda: None, repr=False, compare=False)
 
     @property

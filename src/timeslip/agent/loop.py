@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from timeslip import state
 from timeslip.agent import spans
 from timeslip.agent.asker import Asker, CapReached
 from timeslip.agent.events import Event, TextDelta, ToolCalled, ToolReturned
 from timeslip.agent.folding import Folding, not_folded
-from timeslip.agent.repeats import idempotency_key, signature
+from timeslip.agent.record import Record
+from timeslip.agent.repeats import idempotency_key
 from timeslip.agent.tools import Tool
 from timeslip.agent.typed import OutputType
 from timeslip.agent.waiting import off_loop, to_its_end
@@ -21,6 +23,7 @@ from timeslip.core.items import insert
 from timeslip.core.message import Call, text_of
 from timeslip.errors import InvalidInput, ModelError
 from timeslip.timeline import runs
+from timeslip.timeline.steps import signature
 from timeslip.turn import pauses, tools
 from timeslip.turn.cycle import Answer
 from timeslip.turn.tools import Outcome
@@ -38,6 +41,13 @@ class Rules:
     output_type: OutputType | None
 
 
+@dataclass(frozen=True)
+class _Task:
+    call: Call
+    idempotency_key: str
+    recorded: Outcome | None  # if so, the tool is not run
+
+
 class Loop:
     """The steps of one run, from its stored prompt or decisions to its last entry.
 
@@ -53,6 +63,7 @@ class Loop:
         self._folding = Folding(asker, rules.fold_over)
         self._made: dict[str, tuple[int, int]] = {}  # each call so far: its message's number, and its result's hash
         self._wrong_answers = 0
+        self._record: Record | None = None  # of the run that this one takes again
         self._one_at_a_time = asyncio.Lock()
 
     async def run(self, *, decided: bool, carrying_on: bool) -> Answer:
@@ -60,6 +71,7 @@ class Loop:
         run, answer = self._asker.run, Answer([], None, truncated=False)
         if carrying_on:
             await off_loop(self._recall_earlier_calls)
+            self._record = await off_loop(Record.at, self._head)
         if decided and (allowed := await off_loop(runs.open_calls, self._head)):
             await self._round(allowed, approved=True)
         try:
@@ -81,8 +93,12 @@ class Loop:
     async def _calls(self, answer: Answer) -> bool:
         """Run those that need no approval. True if others do, and the run has paused."""
         calls = dict(zip((key for key, _ in self._head.view.tail.open), answer.calls, strict=True))
+        recorded = {}
+        if self._record:
+            recorded = await off_loop(self._record.answers)
         try:
-            waiting = {call.id for call in answer.calls if self._waits(call)}  # a decision names its calls by id
+            # A decision names its calls by id.
+            waiting = {call.id for key, call in calls.items() if key not in recorded and self._waits(call)}
         except Exception:
             for call in answer.calls:
                 await off_loop(tools.add_result, self._head, call, tools.failure(wording.NOT_STARTED))
@@ -93,16 +109,21 @@ class Loop:
         return bool(waiting)
 
     def _waits(self, call: Call) -> bool:
-        if self._head.view.setup.our_tool(call.name) or call.name not in self._rules.tools:
+        if self._head.view.setup.our_tool(call.name):
             return False
-        return self._rules.needs_approval(call)
+        if self._record:
+            return True
+        return call.name in self._rules.tools and self._rules.needs_approval(call)
 
-    def _keyed(self, calls: dict[CallKey, Call]) -> list[tuple[Call, str]]:
-        return [(call, idempotency_key(self._head, key, call)) for key, call in calls.items()]
+    def _tasks(self, calls: dict[CallKey, Call]) -> list[_Task]:
+        recorded = {}
+        if self._record:
+            recorded = self._record.answers()
+        return [_Task(call, idempotency_key(self._head, key, call), recorded.get(key)) for key, call in calls.items()]
 
     async def _round(self, calls: dict[CallKey, Call], *, approved: bool = False) -> None:
         """Calls that were `approved` start even after a cancellation, since their pause cannot be decided again."""
-        keyed = await off_loop(self._keyed, calls)
+        tasks = await off_loop(self._tasks, calls)
         for call in calls.values():
             self._emit(ToolCalled(call))
         with suppress(asyncio.CancelledError):
@@ -114,24 +135,29 @@ class Loop:
 
         # A result finds its call by id, so if ids repeat the results must be stored in order.
         in_order = len({call.id for call in calls.values()}) < len(calls)
-        tasks = [asyncio.create_task(self._answer(call, key, is_called_off, in_order)) for call, key in keyed]
-        for outcome in await to_its_end(asyncio.gather(*tasks, return_exceptions=True), patience=_PATIENCE):
+        answering = asyncio.gather(
+            *(self._answer(task, is_called_off, in_order) for task in tasks), return_exceptions=True
+        )
+        for outcome in await to_its_end(answering, patience=_PATIENCE):
             if isinstance(outcome, BaseException):
                 raise outcome
-        await off_loop(tools.close_round, self._head)
+        await off_loop(partial(tools.close_round, self._head, touch_files=self._record is None))
         if not self._head.view.latest_round and any(call.name in self._rules.fold_over for call in calls.values()):
             not_folded(self._head.view.number, "its round was too large for the budget, and went to the archive")
 
-    async def _answer(self, call: Call, call_key: str, is_called_off: Callable[[], bool], in_order: bool) -> None:
-        tool = self._rules.tools.get(call.name)
+    async def _answer(self, task: _Task, is_called_off: Callable[[], bool], in_order: bool) -> None:
+        tool = self._rules.tools.get(task.call.name)
         if tool and tool.is_async and not in_order:
-            return await self._run_and_record(call, call_key, is_called_off)
+            return await self._run_and_record(task, is_called_off)
         async with self._one_at_a_time:  # plain functions were not written to run beside each other
-            return await self._run_and_record(call, call_key, is_called_off)
+            return await self._run_and_record(task, is_called_off)
 
-    async def _run_and_record(self, call: Call, call_key: str, is_called_off: Callable[[], bool]) -> None:
+    async def _run_and_record(self, task: _Task, is_called_off: Callable[[], bool]) -> None:
+        call, call_key = task.call, task.idempotency_key
         run, tool = self._asker.run, self._rules.tools.get(call.name)
-        if is_called_off():
+        if task.recorded:
+            outcome = task.recorded
+        elif is_called_off():
             outcome = tools.failure(wording.NOT_STARTED)
         elif self._head.view.setup.our_tool(call.name):
             with spans.execute_tool(call):

@@ -1,18 +1,11 @@
 """Calls that the model has made before: which idempotency key they get, and whether the earlier one worked."""
 
-import json
-
 from timeslip.core import ledger, wording
 from timeslip.core.entries import CallKey, Said
 from timeslip.core.items import numbered
 from timeslip.core.message import Call, Result, text_of
-from timeslip.formats.wire import arguments_object
 from timeslip.timeline.head import Head
-
-
-def signature(call: Call) -> str:
-    """The same for two calls that differ only in their ids, or in how their arguments are laid out."""
-    return f"{call.name} {json.dumps(arguments_object(call.arguments), sort_keys=True)}"
+from timeslip.timeline.steps import signature
 
 
 def has_failed(result: Result) -> bool:

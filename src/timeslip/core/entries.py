@@ -173,6 +173,14 @@ class Decision:
 
 
 @dataclass(frozen=True)
+class Rerun:
+    """Begins a branch that takes the run `source` again from `step`. Until the next prompt, its calls are not made."""
+
+    source: str
+    step: int
+
+
+@dataclass(frozen=True)
 class Aside:
     """A request for a note. Its view is the one that was sent, and the timeline goes on from the view before it."""
 
@@ -202,7 +210,7 @@ class RunEnd:
     error: str | None = None
 
 
-Edit = Setup | Fold | Eviction | Pin | TableWrite | Rewind | Reminder | Decision
+Edit = Setup | Fold | Eviction | Pin | TableWrite | Rewind | Reminder | Decision | Rerun
 Body = Said | Edit | Aside | RunEnd | Snapshot
 
 

@@ -22,6 +22,7 @@ KINDS: dict[str, type[Body]] = {
     "rewind": entries.Rewind,
     "reminder": entries.Reminder,
     "decision": entries.Decision,
+    "rerun": entries.Rerun,
     "aside": entries.Aside,
     "run": entries.RunEnd,
     "snapshot": entries.Snapshot,

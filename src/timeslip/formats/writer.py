@@ -321,14 +321,18 @@ def _service(model: str) -> str:
     return "google" if model.removeprefix("models/").startswith("gemini") else model.partition("/")[0]
 
 
+def sendable_name(name: str) -> str:
+    """Models make up names, such as `multi_tool_use.parallel`, that their own provider then refuses."""
+    return _NOT_IN_A_NAME.sub("_", name)[:64] or "tool"
+
+
 def _renamed(item: Shown, ids: dict[CallKey, str]) -> list[Part]:
     """Its parts, with the ids that its calls are sent under."""
     keys, parts = iter(item.calls), []
     for part in item.parts:
         if isinstance(part, Call):
             key, _ = next(keys)
-            # Models make up names, such as `multi_tool_use.parallel`, that their own provider then refuses.
-            name = _NOT_IN_A_NAME.sub("_", part.name)[:64] or "tool"
+            name = sendable_name(part.name)
             if (ids[key], name) != (part.id, part.name):
                 part = replace(part, id=ids[key], name=name, edited=True)
         parts.append(part)

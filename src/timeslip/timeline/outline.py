@@ -94,6 +94,8 @@ def summary(entry: Entry) -> str:
             )
         case entries.Decision(allowed=allowed):
             return f"allowed: {', '.join(allowed) or 'no call'}"
+        case entries.Rerun(source, step):
+            return f"{source[:SHORT_ID]} again, from step {step}"
         case entries.Aside(reply):
             return reply
         case entries.Snapshot(before):

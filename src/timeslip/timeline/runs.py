@@ -1,6 +1,8 @@
-"""Reading how a run ended, from any process."""
+"""Reading how a run ended, from any process, and whether its timeline may be written to."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Literal
 
 from timeslip.core import ledger
@@ -10,6 +12,7 @@ from timeslip.errors import HeadMoved
 from timeslip.timeline import leases
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
+from timeslip.timeline.steps import Step, steps_to
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,12 @@ class RecordedRun:
     stop: Stop | Literal["unfinished"]
     error: str | None
     pending: list[Call]  # the calls that wait for a decision, if it paused
+    _read_steps: Callable[[], list[Step]] = field(default=list, repr=False, compare=False)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """Those since its prompt, so with any that came before a pause or a failure."""
+        return self._read_steps()
 
 
 def last_run(head: Head) -> RecordedRun | None:
@@ -28,12 +37,15 @@ def last_run(head: Head) -> RecordedRun | None:
         return None
     end = head.forest.tree.latest(head.entry, "run")
     if end is None or end.number < head.entry.number or _was_decided(head, end):
-        return RecordedRun(head.entry.id, "unfinished", None, [])
+        read = partial(steps_to, head.forest, head.entry)
+        if head.view.ends_with_reply and not head.view.tail.open:  # as a log does, which has no entry for a run's end
+            return RecordedRun(head.entry.id, "answer", None, [], read)
+        return RecordedRun(head.entry.id, "unfinished", None, [], read)
     assert isinstance(end.body, RunEnd)
     pending = []
     if end.body.stop == "paused":
         pending = list(open_calls(head).values())
-    return RecordedRun(end.id, end.body.stop, end.body.error, pending)
+    return RecordedRun(end.id, end.body.stop, end.body.error, pending, partial(steps_to, head.forest, end))
 
 
 def open_calls(head: Head) -> dict[CallKey, Call]:

@@ -10,11 +10,13 @@ from timeslip.core.entries import Setup
 from timeslip.core.message import Format, Json
 from timeslip.core.tokens import estimate
 from timeslip.database.location import connect, shown
-from timeslip.errors import InvalidInput
-from timeslip.timeline import files, going_back, runs
+from timeslip.errors import InvalidInput, NotFound
+from timeslip.timeline import files, going_back, outline, runs
 from timeslip.timeline.files import Restore, Restored
 from timeslip.timeline.forest import LONGEST_NAME, Forest, is_name
 from timeslip.timeline.head import Head
+from timeslip.timeline.outline import Conversation
+from timeslip.timeline.runs import RecordedRun
 from timeslip.timeline.timeline import KEEP, Keep, Timeline, amended
 from timeslip.upkeep import erasure, redaction
 from timeslip.upkeep.redaction import Redacted
@@ -88,6 +90,17 @@ class Store:
         if entry := self._forest.tree.named(name):
             return self.at(entry.id)
         return None
+
+    def conversations(self) -> list[Conversation]:
+        """All of them, the one that was last written to first."""
+        return outline.conversations(self._forest, None)
+
+    def run(self, id: str) -> RecordedRun:
+        """The run that ends at an entry, a run's id or a name. Raises `NotFound`."""
+        run = runs.last_run(Head(self._forest, self._forest.point(self._forest.find(id))))
+        if run is None:
+            raise NotFound(f"there is no run at {id}: its timeline has no message")
+        return run
 
     def restore(self, id: str, *, paths: Sequence[str | os.PathLike[str]] = (), dry_run: bool = False) -> Restored:
         """Put the workspace back as it was at an entry or a run, or only `paths` within it. No timeline moves.
