@@ -4,7 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from standin import StandIn
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_ask_benchmark_scores_an_answer_by_whether_it_holds_the_label(tmp_path):

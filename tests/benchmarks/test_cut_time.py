@@ -1,4 +1,8 @@
+import pytest
+
 from benchmarks import cut_time
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_cut_is_found_and_measured_on_each_timeline():

@@ -8,6 +8,8 @@ import timeslip.proxy.app
 from benchmarks.long_sessions import sessions
 from benchmarks.long_sessions.__main__ import main, measure
 
+pytestmark = pytest.mark.slow
+
 START = 1_700_000_000
 
 

@@ -1,6 +1,10 @@
 import asyncio
 
+import pytest
+
 from benchmarks import proxy_cost
+
+pytestmark = pytest.mark.slow
 
 
 def test_each_figure_is_measured_on_both_proxies():

@@ -9,6 +9,8 @@ from benchmarks.reading.dossier import generate
 from timeslip import Reply, Usage
 from timeslip.testing import ScriptedModel
 
+pytestmark = pytest.mark.slow
+
 TINY = ["--seeds", "1", "--documents", "8", "--tokens", "400", "--relevant", "3", "--each", "1", "--budget", "2500"]
 
 

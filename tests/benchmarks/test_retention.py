@@ -17,6 +17,8 @@ from benchmarks.retention.reader import Reader
 from benchmarks.retention.task import generate
 from timeslip.testing import ScriptedModel, call
 
+pytestmark = pytest.mark.slow
+
 SIZES = {"tokens": 4_800, "batch_tokens": 400, "final": 4, "past": 3}
 LIMITS = trial.Limits(budget=3_200, agent_budget=2_400)
 

@@ -3,6 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_the_cost_benchmark_runs_at_a_tiny_size(tmp_path):
     command = [sys.executable, "-m", "benchmarks.turn_cost", "--turns", "10", "--long", "20", "--no-peers"]

@@ -10,6 +10,8 @@ import pytest
 from samples import cli, flat, prose
 from standin import Fail, Say, StandIn
 
+pytestmark = pytest.mark.slow
+
 ESCAPE, UP, DOWN, ENTER = "\x1b", "\x1b[A", "\x1b[B", "\r"
 
 

@@ -13,6 +13,8 @@ import pytest
 from samples import prose
 from standin import StandIn
 
+pytestmark = pytest.mark.slow
+
 CLIENT = """
 import json, os, signal, sys, time, urllib.error, urllib.request
 

@@ -22,6 +22,8 @@ from timeslip.proxy.upstream import Upstream
 from timeslip.testing import ScriptedModel
 from timeslip.timeline.store import forest_of, open_forest
 
+pytestmark = pytest.mark.slow
+
 
 @asynccontextmanager
 async def connected(*arguments):

@@ -26,7 +26,8 @@ def conversations(path):
             yield forest.point(head).view.setup, said
 
 
-@pytest.mark.parametrize("budget", [2_000, *(pytest.param(n, marks=pytest.mark.slow) for n in (8_000, 32_000))])
+@pytest.mark.parametrize("budget", [2_000, 8_000, 32_000])
+@pytest.mark.slow
 @pytest.mark.parametrize("path", FILES, ids=lambda path: str(path.relative_to(ROOT))[-40:])
 def test_every_request_is_accepted_and_within_budget(path, budget):
     replayed = 0

@@ -18,11 +18,13 @@ from timeslip.transcripts.importing import import_file
 from timeslip.viewer import answers
 from timeslip.viewer.app import application
 
+pytestmark = pytest.mark.slow
+
 expect.set_options(timeout=20_000)
 HOSTILE = '</script><script>alert(1)</script><img src=x onerror="alert(2)"><a href="javascript:alert(3)">$data</a><!--'
 
 
-@pytest.fixture(params=["served", pytest.param("exported", marks=pytest.mark.slow)])
+@pytest.fixture(params=["served", "exported"])
 def address(request, viewer, tmp_path):
     """Gives the address of an entry."""
 
@@ -184,7 +186,6 @@ def test_the_list_is_searchable_and_both_pages_keep_up_with_a_writer(page, viewe
         expect(page.get_by_role("searchbox")).to_have_value("zebra")
 
 
-@pytest.mark.slow
 @needs_data
 def test_every_view_of_a_real_transcript_at_phone_width_in_the_dark(page, store, address):
     path = next((SHARED / "transcripts" / "claude-code" / "compacted").iterdir())
@@ -255,7 +256,6 @@ def test_the_printed_address_opens_every_tab_and_its_token_is_not_passed_on(page
     assert not any(referrers)
 
 
-@pytest.mark.slow
 def test_a_page_without_the_lines_of_files_says_how_to_get_them(page, store, tmp_path):
     (tmp_path / "work").mkdir()
     story = stories.incident(store, tmp_path / "work")
