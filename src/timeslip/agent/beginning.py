@@ -160,8 +160,9 @@ class Beginning:
 
 def _configure(head: Head, setup: Setup) -> None:
     """Opening system messages, as in an imported log, are a system prompt. The agent's own takes their place."""
+    is_a_new_prompt = bool(setup.system) and setup.system_text != head.view.setup.system_text
     for number, item in enumerate(head.view.shown, 1):
-        if not setup.system or item.number != number or item.message.role != "system":
+        if not is_a_new_prompt or item.number != number or item.message.role != "system":
             break
         commands.unpin(head, number)
     head.configure(setup)

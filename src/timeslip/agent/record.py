@@ -15,6 +15,9 @@ from timeslip.timeline.head import Head
 from timeslip.turn import specs
 from timeslip.turn.tools import Outcome
 
+# The user's own MCP servers. The provider would call them itself, where no record can answer in their place.
+_CALLED_BY_THE_PROVIDER = ("mcp", "mcp_toolset")
+
 
 class Record:
     """What the calls of an earlier run returned, from the step at which it is run again.
@@ -82,7 +85,7 @@ def with_recorded_tools(setup: Setup, forest: Forest, source: Entry) -> Setup:
     old = forest.point(source).view.setup
     read, write = protocol(old.format).messages.read_tool, protocol(setup.format).messages.write_tool
     known = {spec.name: spec for spec in map(read, old.own_tools) if spec}
-    tools = list(old.own_tools)
+    tools = [tool for tool in old.own_tools if tool.get("type") not in _CALLED_BY_THE_PROVIDER]
     if old.format != setup.format:
         tools = list(map(write, known.values()))
     if not tools:

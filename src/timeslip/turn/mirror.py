@@ -281,17 +281,26 @@ class ClientRun(RunLog):
     def _just_summarised(self) -> Entry | None:
         """The newest entry, if the client's request for its summary led there."""
         forest = self.head.forest
-        newest = forest.tree.newest(self.head.entry.conversation)
+        newest = self._ends()[0]
         prompts = [item.message for item in forest.point(newest).view.shown if item.message.from_user]
         return newest if prompts and asks_for_a_summary(prompts[-1]) else None
 
     def branches(self, setup: Setup) -> Iterator[Entry]:
         """Their ends, newest first. A session's side requests, such as for a title, have no tools and are left out."""
         forest = self.head.forest
-        for branch in sorted(forest.tree.branches(self.head.entry.conversation), key=lambda branch: -branch.time):
-            end = forest.tree.get(branch.id)
+        for end in self._ends():
             if forest.point(end).view.setup.own_tools or not setup.own_tools:
                 yield end
+
+    def _ends(self) -> list[Entry]:
+        """Of the conversation's branches, newest first. The client never saw a re-run, so each stops short of any."""
+        tree, ends = self.head.forest.tree, {}
+        for branch in tree.branches(self.head.entry.conversation):
+            end = tree.get(branch.id)
+            while (rerun := tree.latest(end, "rerun")) and rerun.parent:
+                end = tree.get(rerun.parent)
+            ends[end.id] = end
+        return sorted(ends.values(), key=lambda end: (end.time, end.segment, end.depth), reverse=True)
 
     def ready(self) -> None:
         """A retry starts from here, past any new setup and reminder."""
