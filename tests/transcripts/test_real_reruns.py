@@ -14,23 +14,26 @@ from timeslip.transcripts.importing import import_file
 ROOT = SHARED / "transcripts"
 FILES = sorted(path for path in ROOT.rglob("*") if path.suffix in (".json", ".jsonl", ".traj"))
 MODELS = ["openai/m", "anthropic/m", "openai-responses/m"]
+LAST_STEPS = 15  # whose requests hold all the earlier ones
 pytestmark = [needs_data, pytest.mark.slow, pytest.mark.filterwarnings("ignore::timeslip.TimeslipWarning")]
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: str(path.relative_to(ROOT))[-40:])
-def test_every_step_is_asked_for_and_the_run_goes_on_with_valid_requests(path, store, location):
+def test_steps_are_asked_for_alone_and_the_run_goes_on_with_valid_requests(path, store, location):
     heads = [found.head for found in import_file(forest_of(store), path).conversations]
     assert heads
     for head in heads:
-        steps = store.run(head).steps
+        steps = store.run(head).steps[-LAST_STEPS:]
         if not steps:
             tree = forest_of(store).tree
             assert all(entry.speaker != "assistant" for entry in tree.walk(tree.get(head)))
             continue
         as_before = [Say(step.text or "Well.", [(call.name, call.arguments) for call in step.calls]) for step in steps]
+        start = ["--step", str(steps[0].number)]
+        answers = [step for step in steps if not step.calls]
         for model in MODELS:
-            assert rerun(location, head, model, [], "--each")["agreed"] == len([s for s in steps if not s.calls])
-            [sample] = rerun(location, head, model, as_before)["samples"]
+            assert rerun(location, head, model, [], *start, "--each")["agreed"] == len(answers)
+            [sample] = rerun(location, head, model, as_before, *start)["samples"]
             assert sample["new"]
 
 

@@ -13,8 +13,9 @@ from timeslip.agent.waiting import off_loop, stop_if_cancelled
 from timeslip.core import wording
 from timeslip.core.entries import Decision, Entry, Reminder, Rerun, RunEnd, Setup
 from timeslip.core.eviction import fit
-from timeslip.core.items import insert, role
+from timeslip.core.items import QUOTING, Shown, insert, role
 from timeslip.core.message import Message
+from timeslip.core.view import View
 from timeslip.errors import HeadMoved, InvalidInput, NotFound, StoreError
 from timeslip.timeline import leases, runs
 from timeslip.timeline.forest import Forest, Point
@@ -140,7 +141,7 @@ class Beginning:
         with head.writing():
             head.write(Rerun(source.id, rerun.step), fit(head.view, head.view))
             _configure(head, setup)
-            if head.view.ends_with_reply and not head.view.tail.open:
+            if _ends_in_the_assistants_voice(head.view):
                 _give_notice(head, wording.NOTHING_NEW)
         return run
 
@@ -202,6 +203,19 @@ def _carry_on(head: Head) -> None:
     if role(view.items[-1]) not in ("user", "notice", "line"):
         notice = wording.REPLY_CUT_OFF if stop == "max_tokens" else wording.NOTHING_NEW
         _give_notice(head, notice)
+
+
+def _ends_in_the_assistants_voice(view: View) -> bool:
+    """As a log's may: after a client's compaction, a provider's own tool, or a reply that another followed."""
+    said = [item for item in view.items if role(item) != "system"]
+    if not said:
+        return False
+    last = said[-1]
+    if not isinstance(last, Shown):
+        return last.kind in QUOTING and not last.round
+    if view.tail.open and last.round == view.tail.round:  # the missing results are filled in
+        return False
+    return last.message.role == "assistant" or last.message.is_hosted_output
 
 
 def _give_notice(head: Head, text: str) -> None:
