@@ -11,26 +11,35 @@ import click
 
 from timeslip.cli import display, options
 from timeslip.cli.terminal import confirm, say
+from timeslip.core.entries import Entry
+from timeslip.core.text import one_line
 from timeslip.documents.wording import counted
 from timeslip.errors import InvalidInput
 from timeslip.timeline import outline
 from timeslip.timeline.forest import Forest
-from timeslip.upkeep import erasure, redaction
+from timeslip.upkeep import branch_erasure, erasure, redaction
 from timeslip.upkeep.secret import MASK, Secret
 
+_LISTED = 20  # messages
 _HOURS = {"h": 1, "d": 24, "w": 24 * 7, "y": 24 * 365}
 
 
 @click.command()
 @click.argument("references", metavar="ID...", nargs=-1, required=True)
+@click.option("--branch", is_flag=True, help="Delete only the branch that ends at ID, and keep what others share.")
 @options.dry_run_option
 @options.yes_option
 @options.store_option
-def delete(references: tuple[str, ...], dry_run: bool, yes: bool, location: str | None) -> None:
+def delete(references: tuple[str, ...], branch: bool, dry_run: bool, yes: bool, location: str | None) -> None:
     """Delete the conversation that holds ID for good, with every branch and snapshot. The workspace is not touched."""
+    if branch and len(references) > 1:
+        raise click.UsageError("--branch takes one ID, since what a branch shares depends on which others are left")
     with options.existing_store(location) as forest:
-        numbers = [erasure.conversation_to_delete(forest, forest.find(one)) for one in references]
-        _delete(forest, list(dict.fromkeys(numbers)), dry_run, yes)
+        if branch:
+            _delete_branch(forest, forest.find(references[0]), dry_run, yes)
+        else:
+            numbers = [erasure.conversation_to_delete(forest, forest.find(one)) for one in references]
+            _delete(forest, list(dict.fromkeys(numbers)), dry_run, yes)
 
 
 def _seconds(_context: click.Context, _parameter: click.Parameter, age: str) -> float:
@@ -104,3 +113,29 @@ def _delete(forest: Forest, numbers: list[int], dry_run: bool, yes: bool, before
     if spared := len(numbers) - erasure.delete(forest, numbers, before=before):
         return say(f"Deleted {many}, less {spared:,} written to meanwhile.")
     return say(f"Deleted {many}.")
+
+
+def _delete_branch(forest: Forest, end: Entry, dry_run: bool, yes: bool) -> None:
+    loss = branch_erasure.plan(forest, end)
+    _show_loss(loss)
+    if dry_run:
+        return say("Nothing was deleted.")
+    if not yes:
+        confirm("Delete this branch? This cannot be undone.")
+    branch_erasure.delete(forest, end, agreed=loss)
+    return say("Deleted the branch.")
+
+
+def _show_loss(loss: branch_erasure.Loss) -> None:
+    messages = loss.messages
+    for entry in messages[:_LISTED]:
+        speaker = f" {entry.speaker:<9} ", display.COLOURS[entry.speaker]
+        say((display.short(entry.id), "dim"), speaker, one_line(entry.text, 60))
+    if len(messages) > _LISTED:
+        say((f"and {len(messages) - _LISTED:,} more", "dim"))
+    entries, snapshots = counted(len(loss.entries), "entry", "entries"), counted(len(loss.snapshots), "snapshot")
+    say(f"This branch alone has {entries}, with {counted(len(messages), 'message')} and {snapshots}.")
+    if loss.names:
+        say(f"These names go with it: {', '.join(loss.names)}.")
+    if loss.decisions:
+        say("It decided a pause that another branch shares, which stays decided.")

@@ -10,7 +10,7 @@ from timeslip.cli.terminal import say
 from timeslip.core.text import one_line
 from timeslip.documents.wording import counted
 from timeslip.formats.wire import dumps
-from timeslip.timeline import files, outline
+from timeslip.timeline import files, outline, spend
 from timeslip.timeline.store import Store
 
 
@@ -70,7 +70,7 @@ def show(reference: str, upcoming: bool, location: str | None, as_json: bool) ->
 @options.store_option
 @options.json_option
 def diff(a: str, b: str, patch: bool, location: str | None, as_json: bool) -> None:
-    """Show where the branches that end at A and B part, and how they and their files differ."""
+    """Show where the branches that end at A and B part, and how they and their files differ, and what each spent."""
     with options.existing_store(location) as forest:
         first, second = forest.find(a), forest.find(b)
         difference = outline.compare(forest, first, second)
@@ -91,6 +91,7 @@ def _print_difference(difference: outline.Difference, patch: str) -> None:
         say("They are different conversations.")
     for sign, colour, side in (("-", "red", difference.a), ("+", "green", difference.b)):
         say((f"\n{sign * 3} {short(side.id)}", f"bold {colour}"), (f"  {side.tokens:,} tokens in view", "dim"))
+        say((f"{sign * 3} {spend.billed(side.spend)}", "dim"))
         for line in side.entries:
             say((f"{sign} ", colour), (f"{line.kind:<9} ", COLOURS[line.kind]), one_line(line.text, 400))
     for part, changes in (("setup", difference.setup), ("table", difference.table)):

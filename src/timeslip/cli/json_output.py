@@ -11,7 +11,6 @@ Shape = list["str | tuple[str, Shape]"]
 
 _USAGE: Shape = ["input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens"]
 _TRACE: Shape = ["at", "digest", "model", "seconds", ("usage", _USAGE), "error"]
-_SIDE: Shape = ["id", "tokens", ("entries", ["id", "kind", "number", "text"])]
 _CHANGE: Shape = ["path", "change"]
 _BILL: Shape = ["requests", "peak_tokens", "input_tokens", "cached_tokens", "cost"]
 _RECKONED: Shape = [*_BILL, "cuts", "prompts_kept"]
@@ -27,6 +26,7 @@ _SPEND: Shape = [
     "unpriced",
     "unreported",
 ]
+_SIDE: Shape = ["id", "tokens", ("entries", ["id", "kind", "number", "text"]), ("spend", _SPEND)]
 
 ASK: Shape = [
     "answer",

@@ -2,6 +2,9 @@
 
 An entry's key is `segment << 32 | depth`. A first child continues its parent's segment and a later child opens a new
 one, so a timeline is a few ranges of keys, and the primary key settles any race for a place.
+
+Deleting a branch may cut a segment short. It is then closed: every later child opens a new one. So no key is used
+twice, and a process that still holds a deleted entry cannot take another for it.
 """
 
 import os
@@ -31,7 +34,7 @@ Range = tuple[int, int]  # the first and last key of a timeline's stay in one se
 
 @dataclass(frozen=True)
 class Branch:
-    """A segment, which ends at a leaf."""
+    """A segment. It ends at a leaf, unless it is closed and others go on from its end."""
 
     segment: int
     fork: tuple[int, int] | None  # the segment and depth of the entry that it follows
@@ -62,6 +65,10 @@ def lease_key(name: str) -> str:
 
 def _imported(conversation: int) -> str:
     return f"imported {conversation}"
+
+
+def _closed(segment: int) -> str:
+    return f"closed {segment}"
 
 
 class Tree:
@@ -120,22 +127,28 @@ class Tree:
         raise self._missing(key)
 
     def _missing(self, key: int) -> StoreError:
-        self.require(key >> DEPTH_BITS)
+        self._fork_of(key)
         return StoreError(f"{self._db.location} is damaged: an entry is missing from segment {key >> DEPTH_BITS}")
 
     def at(self, segment: int, depth: int) -> Entry:
         return self.at_key(segment << DEPTH_BITS | depth)
 
-    def _fork_of(self, segment: int) -> int | None:
-        """The key that a segment branches from."""
-        if not (rows := self._db.rows("SELECT fork FROM segments WHERE id = ?", [segment])):
+    def _fork_of(self, key: int) -> int | None:
+        """The key that an entry's segment branches from. Raises `NotFound` if the entry has been deleted."""
+        sql = """
+            SELECT fork FROM segments WHERE id = ?
+            AND (NOT EXISTS (SELECT 1 FROM settings WHERE name = ?) OR EXISTS (SELECT 1 FROM entries WHERE key = ?))
+        """
+        segment = key >> DEPTH_BITS
+        if not (rows := self._db.rows(sql, [segment, _closed(segment), key])):
             raise self._deleted()
         fork: int | None = rows[0][0]
         return fork
 
     def require(self, segment: int) -> None:
-        """Raises `NotFound` if the segment's conversation has been deleted."""
-        self._fork_of(segment)
+        """Raises `NotFound` if the whole segment has been deleted."""
+        if not self._db.rows("SELECT 1 FROM segments WHERE id = ?", [segment]):
+            raise self._deleted()
 
     def revision(self, segment: int | None = None) -> bytes:
         """A value that changes when entries do. With `segment`, the same query does the work of `require`."""
@@ -160,8 +173,11 @@ class Tree:
         sql = "INSERT INTO settings VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
         self._db.rows(sql, [name, value])
 
+    def drop_setting(self, name: str) -> None:
+        self._db.rows("DELETE FROM settings WHERE name = ?", [name])
+
     def _deleted(self) -> NotFound:
-        return NotFound(f"that conversation has been deleted from {self._db.location}")
+        return NotFound(f"that branch or conversation has been deleted from {self._db.location}")
 
     def number_at(self, key: int) -> int:
         if rows := self._db.rows("SELECT number FROM entries WHERE key = ?", [key]):
@@ -186,10 +202,11 @@ class Tree:
         else:
             segment, conversation = parent.segment, parent.conversation
             self._db.lock(conversation)
-            there = self._db.rows("SELECT key FROM entries WHERE key IN (?, ?)", [key_of(parent), key_of(parent) + 1])
+            sql = "SELECT count(*), EXISTS (SELECT 1 FROM settings WHERE name = ?) FROM entries WHERE key IN (?, ?)"
+            [(there, closed)] = self._db.rows(sql, [_closed(segment), key_of(parent), key_of(parent) + 1])
             if not there:
                 raise self._deleted()
-            if len(there) > 1:
+            if there > 1 or closed:
                 segment = self._new_segment()
                 self._db.rows("INSERT INTO segments VALUES (?, ?, ?)", [segment, conversation, key_of(parent)])
         entry = replace(entry, segment=segment, conversation=conversation)
@@ -213,7 +230,7 @@ class Tree:
         ranges: list[Range] = []
         last: int | None = key_of(head)
         while last is not None and last & _DEPTH >= since:
-            fork = self._fork_of(last >> DEPTH_BITS)
+            fork = self._fork_of(last)
             first_depth = since
             if fork is not None:
                 first_depth = max(since, (fork & _DEPTH) + 1)
@@ -223,11 +240,15 @@ class Tree:
 
     def walk(self, head: Entry, *, since: int = 0, kinds: Sequence[str] = ()) -> Iterator[Entry]:
         for first, last in self.lineage(head, since=since):
-            yield from self.scan(first, last, kinds)
+            yield from self._batches(first, last, kinds)
+            self._fork_of(last)  # a deletion may have come between the batches
 
     def scan(self, first: int, last: int, kinds: Sequence[str] = ()) -> Iterator[Entry]:
-        """Entries of one segment. They are read in batches, so it raises `NotFound` if a deletion came in between."""
-        segment = first >> DEPTH_BITS
+        """Entries of one segment. They are read in batches, so it raises `NotFound` if it was deleted in between."""
+        yield from self._batches(first, last, kinds)
+        self.require(first >> DEPTH_BITS)
+
+    def _batches(self, first: int, last: int, kinds: Sequence[str]) -> Iterator[Entry]:
         only = ""
         if kinds:
             only = f"AND kind IN ({placeholders(kinds)})"
@@ -237,7 +258,6 @@ class Tree:
             if len(batch) < _BATCH:
                 break
             first = key_of(batch[-1]) + 1
-        self.require(segment)
 
     def page(self, segment: int, depth: int, size: int) -> Iterator[Entry]:
         """At most `size` of a segment's entries, from this depth on."""
@@ -247,10 +267,16 @@ class Tree:
     def tip(self, entry: Entry) -> Entry:
         """Where the branch that first went on from `entry` ends."""
         sql = "SELECT max(key) FROM entries WHERE key BETWEEN ? AND ?"
-        [(key,)] = self._db.rows(sql, [key_of(entry), key_of(entry) | _DEPTH])
-        if key is None:
-            raise self._missing(key_of(entry))
-        return self.at_key(key)
+        first = key_of(entry)
+        while True:
+            [(key,)] = self._db.rows(sql, [first, first | _DEPTH])
+            if key is None:
+                raise self._missing(first)
+            heirs = "SELECT min(id) FROM segments WHERE conversation = ? AND fork = ?"
+            [(heir,)] = self._db.rows(heirs, [entry.conversation, key])
+            if heir is None:
+                return self.at_key(key)
+            first = heir << DEPTH_BITS
 
     def latest(self, head: Entry, kind: str) -> Entry | None:
         if codec.kind_of(head) == kind:
@@ -321,6 +347,12 @@ class Tree:
             for segment, fork, key, id, number, time in self._db.rows(sql, [conversation])
         ]
 
+    def leaves(self, conversation: int) -> list[Branch]:
+        """The branches whose ends nothing follows."""
+        branches = self.branches(conversation)
+        forks = {branch.fork for branch in branches}
+        return [branch for branch in branches if (branch.segment, branch.last) not in forks]
+
     def sizes(self, head: Entry, step: int) -> Iterator[tuple[str, int, str, int, int, int]]:
         """For every `step` entries: the last one's id, depth and kind, the least and most in view, and the total."""
         sql = """
@@ -342,14 +374,23 @@ class Tree:
     def remove(self, conversation: int) -> None:
         """Inside a transaction. Segments' numbers are never used again."""
         for name in self.names(conversation):
-            self._db.rows("DELETE FROM settings WHERE name = ?", [lease_key(name)])
+            self.drop_setting(lease_key(name))
         for segment in self.segments(conversation):
-            keys = [segment << DEPTH_BITS, segment << DEPTH_BITS | _DEPTH]
-            self._db.rows("DELETE FROM entries WHERE key BETWEEN ? AND ?", keys)
-            self._db.rows("DELETE FROM marks WHERE entry BETWEEN ? AND ?", keys)
-            self._db.rows("DELETE FROM heads WHERE entry BETWEEN ? AND ?", keys)
-        self._db.rows("DELETE FROM segments WHERE conversation = ?", [conversation])
-        self._db.rows("DELETE FROM settings WHERE name = ?", [_imported(conversation)])
+            self.cut(segment, 0)
+        self.drop_setting(_imported(conversation))
+
+    def cut(self, segment: int, depth: int) -> None:
+        """Inside a transaction: delete a segment's entries from this depth on, with their names and marks."""
+        start = segment << DEPTH_BITS
+        keys = [start | depth, start | _DEPTH]
+        self._db.rows("DELETE FROM entries WHERE key BETWEEN ? AND ?", keys)
+        self._db.rows("DELETE FROM marks WHERE entry BETWEEN ? AND ?", keys)
+        self._db.rows("DELETE FROM heads WHERE entry BETWEEN ? AND ?", keys)
+        if self._db.rows("SELECT 1 FROM entries WHERE key BETWEEN ? AND ? LIMIT 1", [start, start | _DEPTH]):
+            self.put_setting(_closed(segment), b"")
+        else:
+            self._db.rows("DELETE FROM segments WHERE id = ?", [segment])
+            self.drop_setting(_closed(segment))
 
     def names(self, conversation: int) -> dict[str, str]:
         """Each of its names, with the id of that head."""

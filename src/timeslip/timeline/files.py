@@ -90,6 +90,30 @@ def free(forest: Forest, workspace: str, roots: Sequence[str]) -> None:
     snapshots_of(forest, workspace).free(roots, holds=lambda root: bool(forest.tree.many([root])))
 
 
+def named_by(entries: Iterable[Entry]) -> set[str]:
+    return {entry.files for entry in entries if entry.files and is_snapshot(entry.files)}
+
+
+def free_unused(forest: Forest, conversation: int, workspaces: dict[str, list[str]], snapshots: set[str]) -> None:
+    """Free those that no entry of the conversation names. It is locked, since equal files would give an equal id."""
+    if not snapshots:
+        return
+    with forest.transaction():
+        forest.database.lock(conversation)
+        unused = snapshots - named_by(forest.tree.everything(conversation))
+        for workspace, [root] in workspaces.items():
+            snapshots_of(forest, workspace).free_some(root, unused)
+
+
+def interrupted_restores(forest: Forest, conversation: int) -> set[str]:
+    """The entries that would undo the unfinished restores in this conversation's workspaces."""
+    undoing = set()
+    for workspace in roots_by_workspace(forest, [conversation]):
+        if undo := snapshots_of(forest, workspace).repository.note("restoring").get("undo"):
+            undoing.add(undo)
+    return undoing
+
+
 @contextmanager
 def sharing(source: Forest, copy: Forest) -> Iterator[None]:
     """Around a copy: keep this machine's snapshots for it too, whatever its source deletes, even meanwhile."""

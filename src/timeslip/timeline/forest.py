@@ -55,7 +55,7 @@ class Forest:
         self.count = count
         self._recent: OrderedDict[str, Point] = OrderedDict()
         self._lock = threading.Lock()
-        self.revision = b""  # changes when entries do, which only a redaction makes them
+        self.revision = b""  # changes when entries do, which only redacting or deleting a branch makes them
         self.refresh()
 
     @contextmanager
@@ -67,7 +67,7 @@ class Forest:
             yield
 
     def add(self, entry: Entry, parent: Entry | None) -> Entry:
-        """Write an entry and index its text. This and the next four go inside a transaction."""
+        """Write an entry and index its text. This and the next five go inside a transaction."""
         entry = self.tree.add(entry, parent)
         index.add(self.database, entry)
         return entry
@@ -85,6 +85,18 @@ class Forest:
     def remove(self, conversation: int) -> None:
         index.remove(self.database, conversation, self.tree.segments(conversation))
         self.tree.remove(conversation)
+
+    def remove_entries(self, conversation: int, entries: Iterable[Entry]) -> None:
+        """Some of a conversation's, parents first, among which must be all that follow any of them."""
+        index.remove(self.database, conversation, self.tree.segments(conversation))
+        first_depths: dict[int, int] = {}
+        for entry in entries:
+            first_depths.setdefault(entry.segment, entry.depth)
+        for segment, depth in first_depths.items():
+            self.tree.cut(segment, depth)
+        for entry in self.tree.everything(conversation):
+            index.add(self.database, entry)
+        self.tree.revise()
 
     def point(self, entry: Entry) -> Point:
         """The latest edit's stored view, and the messages since: rows in proportion to the budget, not the past."""

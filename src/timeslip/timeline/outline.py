@@ -14,6 +14,7 @@ from timeslip.database.codec import kind_of
 from timeslip.formats.render import Rendering
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
+from timeslip.timeline.spend import Spend, spent_since
 from timeslip.workspace.snapshots import FileChange
 
 _SUMMARY = 200
@@ -40,7 +41,7 @@ def conversation(forest: Forest, newest: Entry) -> Conversation:
     opening = (tree.message(newest, n) for n in range(1, newest.number + 1))
     prompts = [one_line(entry.text, _SUMMARY) for entry in islice(opening, 8) if entry.speaker == "user"]
     title = min(prompts, key=lambda text: text.startswith(_BOILERPLATE), default="")
-    root, names, branches = tree.at(number, 0), list(tree.names(number)), len(tree.segments(number))
+    root, names, branches = tree.at(number, 0), list(tree.names(number)), len(tree.leaves(number))
     return Conversation(root.id, newest.id, names, title, newest.number, branches, newest.time)
 
 
@@ -156,7 +157,8 @@ class Line:
 class Side:
     id: str
     tokens: int
-    entries: list[Line]  # since the fork
+    entries: list[Line]  # since the fork, as is the next
+    spend: Spend
 
 
 @dataclass(frozen=True)
@@ -179,7 +181,8 @@ def compare(forest: Forest, a: Entry, b: Entry) -> Difference:
 
     def side(head: Entry, tokens: int) -> Side:
         later = forest.tree.walk(head, since=since, kinds=["message", "fold", "rewind", "pin"])
-        return Side(head.id, tokens, [Line(e.id, kind(e), e.number, summary(e)) for e in later])
+        lines = [Line(e.id, kind(e), e.number, summary(e)) for e in later]
+        return Side(head.id, tokens, lines, spent_since(forest, head, since))
 
     return Difference(
         fork_id,

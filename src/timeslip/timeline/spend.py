@@ -47,7 +47,15 @@ class Spend:
 
 def spent(forest: Forest, conversations: Iterable[int]) -> Spend:
     """Over every branch of these conversations, each given by its number: `entry.conversation`."""
-    walks = [_Walk(forest, conversation) for conversation in set(conversations)]
+    return _summed([_Walk(forest, forest.tree.everything(conversation)) for conversation in set(conversations)])
+
+
+def spent_since(forest: Forest, head: Entry, depth: int) -> Spend:
+    """Over the timeline that ends at `head`, from this depth on."""
+    return _summed([_Walk(forest, forest.tree.walk(head), since=depth)])
+
+
+def _summed(walks: "list[_Walk]") -> Spend:
     requests = [request for walk in walks for request in walk.requests]
     alone = [pair for walk in walks for pair in _without_us(walk.requests)]
     unreported = sum(walk.unreported for walk in walks)
@@ -86,6 +94,22 @@ def receipt(spend: Spend) -> str:
             f"That assumes the same replies, and a client that compacts its history past {_COMPACTS_AT:,} tokens."
         )
     return "\n".join(lines)
+
+
+def billed(spend: Spend) -> str:
+    """What was paid, in one line."""
+    words = [f"requests: {spend.requests:,}"]
+    if spend.unreported:
+        words.append(f"{spend.unreported:,} of them with no usage given")
+    if spend.requests > spend.unreported:
+        usage = spend.usage
+        words.append(f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} from the cache)")
+        words.append(f"{usage.output_tokens:,} out")
+        if spend.cost is None:
+            words.append(f"cost unknown. {no_prices(spend.unpriced)}")
+        else:
+            words.append(dollars(spend.cost))
+    return ", ".join(words)
 
 
 def verdict(spend: Spend) -> str:
@@ -162,13 +186,16 @@ class _Request:
 
 
 class _Walk:
-    """One pass over a conversation's tree. It builds no view, since a status bar asks for this often."""
+    """One pass over entries, parents first. It builds no view, since a status bar asks for this often.
 
-    def __init__(self, forest: Forest, conversation: int) -> None:
+    Those before the depth `since` make up the history, and are not counted.
+    """
+
+    def __init__(self, forest: Forest, entries: Iterable[Entry], since: int = 0) -> None:
         self.requests: list[_Request] = []
         self.cuts = self.folds = self.unreported = 0
         places: dict[str | None, tuple[_History, int, int]] = {}  # with each entry's `total` and `tokens`
-        for entry in forest.tree.everything(conversation):
+        for entry in entries:
             history, total, in_view = places.get(entry.parent, (None, 0, 0))
             if isinstance(entry.body, Setup):
                 history = _configured(history, entry.body, forest.count)
@@ -188,6 +215,9 @@ class _Walk:
                 case Fold():
                     self.folds += 1
             places[entry.id] = history, entry.total, entry.tokens
+            if entry.depth < since:
+                self.requests.clear()
+                self.cuts = self.folds = self.unreported = 0
 
     def _asked(self, history: _History, entry: Entry, trace: Trace, in_view: int) -> _History:
         if not trace.usage:

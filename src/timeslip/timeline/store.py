@@ -6,19 +6,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Self
 
-from timeslip.core.entries import Setup
+from timeslip.core.entries import Entry, Setup
 from timeslip.core.message import Format, Json
 from timeslip.core.tokens import estimate
 from timeslip.database.location import connect, shown
 from timeslip.errors import InvalidInput, NotFound
-from timeslip.timeline import files, going_back, outline, runs
+from timeslip.timeline import files, going_back, naming, outline, runs
 from timeslip.timeline.files import Restore, Restored
 from timeslip.timeline.forest import LONGEST_NAME, Forest, is_name
 from timeslip.timeline.head import Head
 from timeslip.timeline.outline import Conversation
 from timeslip.timeline.runs import RecordedRun
 from timeslip.timeline.timeline import KEEP, Keep, Timeline, amended
-from timeslip.upkeep import erasure, redaction
+from timeslip.upkeep import branch_erasure, erasure, redaction
 from timeslip.upkeep.redaction import Redacted
 from timeslip.upkeep.secret import Secret
 
@@ -102,6 +102,14 @@ class Store:
             raise NotFound(f"there is no run at {id}: its timeline has no message")
         return run
 
+    def name(self, id: str, name: str, *, move: bool = False) -> None:
+        """Give a name to the timeline that ends at an entry, a run or another name.
+
+        Raises `InvalidInput` if another head has that name, unless it may `move`, and `HeadMoved` while a run holds it.
+        """
+        check_name(name)
+        naming.give(self._forest, self._entry(id), name, move=move)
+
     def restore(self, id: str, *, paths: Sequence[str | os.PathLike[str]] = (), dry_run: bool = False) -> Restored:
         """Put the workspace back as it was at an entry or a run, or only `paths` within it. No timeline moves.
 
@@ -122,9 +130,20 @@ class Store:
 
     def delete(self, id: str) -> None:
         """Delete for good the conversation that holds an entry, a run or a name, with every branch and snapshot."""
+        erasure.delete(self._forest, [erasure.conversation_to_delete(self._forest, self._entry(id))])
+
+    def delete_branch(self, id: str) -> None:
+        """Delete for good the branch that ends at an entry, a run or a name. What another branch shares is kept.
+
+        Raises `InvalidInput` if no branch ends there or it is the only one, and `HeadMoved` while a run holds its name.
+        """
+        branch_erasure.delete(self._forest, self._entry(id))
+
+    def _entry(self, id_or_name: str) -> Entry:
         tree = self._forest.tree
-        entry = (isinstance(id, str) and tree.named(id)) or tree.get(id)
-        erasure.delete(self._forest, [erasure.conversation_to_delete(self._forest, entry)])
+        if isinstance(id_or_name, str) and (named := tree.named(id_or_name)):
+            return named
+        return tree.get(id_or_name)
 
 
 def shown_location(location: str) -> str:

@@ -37,9 +37,9 @@ def conversation_to_delete(forest: Forest, entry: Entry) -> int:
 
 def _may_hold_several_chats(tree: Tree, conversation: int) -> bool:
     """With no name and no ids to go by, the proxy and an import know a chat only by how it opens."""
-    if tree.names(conversation):
-        return False
-    return _opening_was_answered_twice(tree, conversation) or _is_an_import_that_forks_early(tree, conversation)
+    if _is_an_import_that_forks_early(tree, conversation):
+        return True  # a name that was given afterwards belongs to only one of them
+    return not tree.names(conversation) and _opening_was_answered_twice(tree, conversation)
 
 
 def _opening_was_answered_twice(tree: Tree, conversation: int) -> bool:
@@ -59,14 +59,14 @@ def _is_a_proxied_answer(entry: Entry) -> bool:
 
 def _is_an_import_that_forks_early(tree: Tree, conversation: int) -> bool:
     """Whether its source gave the messages no ids, and two branches part before the second prompt."""
-    forks = [branch.fork for branch in tree.branches(conversation) if branch.fork]
-    if not forks:
+    ends = [tree.get(leaf.id) for leaf in tree.leaves(conversation)]
+    if len(ends) < 2:
         return False
-    root, first = tree.at(conversation, 0), tree.at(conversation, 1)
+    root, first = islice(tree.walk(ends[0]), 2)
     if not isinstance(first.body, Said) or first.id != derived_id(root.id, "", first.body.message.raw):
         return False
-    for fork in forks:
-        shared = tree.walk(tree.at(*fork), kinds=["message"])
+    for end in ends[1:]:
+        shared = tree.walk(tree.fork(ends[0], end) or root, kinds=["message"])
         prompts = (entry for entry in shared if entry.speaker == "user")
         if len(list(islice(prompts, 2))) < 2:
             return True

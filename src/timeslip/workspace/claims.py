@@ -9,6 +9,10 @@ from pathlib import Path
 from timeslip.workspace.repository import Repository, short_hash
 
 
+def _gone(stores: Collection[str]) -> list[str]:
+    return [store for store in stores if os.path.isabs(store) and not os.path.exists(store)]
+
+
 class Claims:
     """One store's. `store` is a file's real path, or else any name for the store."""
 
@@ -36,6 +40,14 @@ class Claims:
                     with suppress(FileExistsError):
                         os.link(ref, ours / ref.name)  # so that a daily backup costs no space
 
+    def drop(self, conversation: str, ids: Collection[str]) -> None:
+        """Give up some of a conversation's snapshots, for this store and for any whose file has gone."""
+        if not self._folder(conversation, self._store).exists():
+            self.join([conversation])
+        for store in (self._store, *_gone(self._repository.note("stores"))):
+            for id in ids:
+                (self._folder(conversation, store) / id).unlink(missing_ok=True)
+
     def settle(self, deleted: Collection[str], holds: Callable[[str], bool]) -> set[str]:
         """Give up what this store has just `deleted`. Returns the conversations for which a claim has gone.
 
@@ -43,7 +55,7 @@ class Claims:
         may be another file under the same name, so `holds` says which conversations it has now.
         """
         stores, waiting = self._repository.note("stores"), self._repository.note("waiting")
-        gone = [store for store in stores if os.path.isabs(store) and not os.path.exists(store)]
+        gone = _gone(stores)
         ours = set(deleted).union(*(waiting.pop(store, ()) for store in (self._store, *gone)))
         doubtful = ours.union(*waiting.values())
         self.join(held := set(filter(holds, doubtful)))

@@ -307,9 +307,20 @@ class Snapshots:
         with repository.locked():
             if not (freed := self._claims.settle(conversations, holds).union(conversations)):
                 return
-            (repository.path / "index").unlink(missing_ok=True)
-            repository.write("HEAD", b"ref: refs/heads/none\n")
-            repository.set_note("last", {})
             if repository.note("restoring").get("conversation") in freed:
                 repository.set_note("restoring", {})
-            repository.git("prune", "--expire=now", in_workspace=False)
+            self._prune()
+
+    def free_some(self, conversation: str, ids: Collection[str]) -> None:
+        """Another conversation with the same files keeps them, and so does a copy of the store."""
+        if self.repository.exists:
+            with self.repository.locked():
+                self._claims.drop(conversation, ids)
+                self._prune()
+
+    def _prune(self) -> None:
+        """Delete whatever nothing claims. The index and HEAD go first, or they would keep the latest snapshot."""
+        (self.repository.path / "index").unlink(missing_ok=True)
+        self.repository.write("HEAD", b"ref: refs/heads/none\n")
+        self.repository.set_note("last", {})
+        self.repository.git("prune", "--expire=now", in_workspace=False)

@@ -1,0 +1,134 @@
+"""Deleting one branch for good, and keeping all that the rest of its conversation needs."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from timeslip.core import saved
+from timeslip.core.entries import Aside, Decision, Entry, RunEnd, Said, Snapshot
+from timeslip.core.eviction import fit
+from timeslip.core.items import role
+from timeslip.database.database import SEVERAL
+from timeslip.errors import HeadMoved, InvalidInput
+from timeslip.timeline import files, naming
+from timeslip.timeline.forest import Forest
+from timeslip.timeline.head import Head
+from timeslip.upkeep import document_cache
+
+_RECORDS = (RunEnd, Aside, Snapshot)  # they change no view, so alone they make no branch, and go with their parent
+
+
+@dataclass(frozen=True)
+class Loss:
+    """What deleting a branch takes."""
+
+    entries: list[Entry]  # parents first
+    names: list[str]
+    snapshots: set[str]
+    decisions: list[Entry]  # those of the entries that decided a pause which stays
+
+    @property
+    def messages(self) -> list[Entry]:
+        return [entry for entry in self.entries if isinstance(entry.body, Said)]
+
+
+def plan(forest: Forest, end: Entry) -> Loss:
+    """Raises `InvalidInput` unless a branch that can go alone ends at `end`, and `HeadMoved` if a run is on it."""
+    entries = {entry.id: entry for entry in forest.tree.everything(end.conversation)}
+    names = forest.tree.names(end.conversation)
+    doomed = _unshared(forest, entries, forest.tree.get(end.id), names.values())
+    gone = [entry for entry in entries.values() if entry.id in doomed]
+    kept = [entry for entry in entries.values() if entry.id not in doomed]
+    loss = Loss(
+        entries=gone,
+        names=[name for name, id in names.items() if id in doomed],
+        snapshots=files.named_by(gone) - files.named_by(kept),
+        decisions=[entry for entry in gone if isinstance(entry.body, Decision) and entry.body.pause not in doomed],
+    )
+    if loss.decisions == gone:
+        raise InvalidInput(f"{end.id} only records that a pause was decided, so it stays for as long as that pause")
+    for name in loss.names:
+        naming.require_free(forest, name)
+    _require_unneeded(doomed, kept)
+    if files.interrupted_restores(forest, end.conversation) & doomed:
+        raise InvalidInput("this branch has the files from before an interrupted restore: finish or undo that first")
+    return loss
+
+
+def _unshared(forest: Forest, entries: dict[str, Entry], end: Entry, named: Iterable[str]) -> set[str]:
+    """The ids of the timeline that ends at `end`, back to where another branch or another name needs it."""
+    ending = _with_descendants(entries, {end.id})
+    for entry in entries.values():
+        if entry.id in ending and entry.id != end.id and not isinstance(entry.body, _RECORDS):
+            raise InvalidInput(f"{end.id} is not the end of a branch: one goes on to {forest.tree.tip(entry).id}")
+    timeline = _with_ancestors(entries, [end.id])
+    others = [id for id, entry in entries.items() if id not in timeline and not isinstance(entry.body, _RECORDS)]
+    others += [id for id in named if id not in ending]
+    if not others:
+        raise InvalidInput(f"{end.id} ends the only branch of its conversation: delete the conversation instead")
+    return _with_descendants(entries, timeline - _with_ancestors(entries, others))
+
+
+def _with_ancestors(entries: dict[str, Entry], ids: Iterable[str]) -> set[str]:
+    found = set(ids)
+    for entry in reversed(entries.values()):
+        if entry.id in found and entry.parent:
+            found.add(entry.parent)
+    return found
+
+
+def _with_descendants(entries: dict[str, Entry], ids: Iterable[str]) -> set[str]:
+    found = set(ids)
+    for entry in entries.values():
+        if entry.parent in found:
+            found.add(entry.id)
+    return found
+
+
+def _require_unneeded(doomed: set[str], kept: list[Entry]) -> None:
+    """A view or a request is rebuilt from the entries that it names."""
+    for entry in kept:
+        needed: set[str] = set()
+        if entry.view:
+            needed.update(saved.ids_in(entry.view))
+        if entry.trace:
+            needed.add(entry.trace.at)
+        if needed & doomed:
+            raise InvalidInput(f"entry {entry.id}, on another branch, is rebuilt from this one: delete that one first")
+
+
+def delete(forest: Forest, end: Entry, *, agreed: Loss | None = None) -> None:
+    """Raises as `plan` does, and `HeadMoved` if more would go than was `agreed`."""
+    conversation = end.conversation
+    with forest.transaction(SEVERAL):
+        names = forest.tree.names(conversation)
+        for name in names:  # before the conversation, as a run locks them
+            forest.database.lock(f"name {name}")
+        forest.database.lock(conversation)
+        loss = plan(forest, end)
+        if agreed and _takes_more(loss, agreed):
+            raise HeadMoved("the branch has changed meanwhile, so nothing was deleted")
+        for name in names:
+            naming.clear_ended_lease(forest, name)
+        workspaces = files.roots_by_workspace(forest, [conversation])
+        forest.remove_entries(conversation, loss.entries)
+        for decision in loss.decisions:
+            _decide_again(forest, decision)
+    forest.refresh()
+    files.free_unused(forest, conversation, workspaces, loss.snapshots)
+    forest.database.scrub()
+    document_cache.empty()
+
+
+def _takes_more(loss: Loss, agreed: Loss) -> bool:
+    more_entries = {entry.id for entry in loss.entries} - {entry.id for entry in agreed.entries}
+    more_names = set(loss.names) - set(agreed.names)
+    return bool(more_entries or more_names)
+
+
+def _decide_again(forest: Forest, decision: Entry) -> None:
+    """Put a decision straight after its pause, with none of its branch's text, so that no call is allowed twice."""
+    assert isinstance(decision.body, Decision)
+    head = Head(forest, forest.point(forest.tree.get(decision.body.pause)))
+    view = head.view
+    decided = replace(view, items=tuple(item for item in view.items if role(item) != "waiting"))
+    head.write(decision.body, fit(decided, view), time=decision.time)
