@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import click
 
-from timeslip.cli import erase, inspect, running, servers, spending, talk, transfer, upkeep
+from timeslip.cli import erase, inspect, naming, rerun, running, servers, spending, talk, transfer, upkeep
 from timeslip.cli.terminal import notice
 from timeslip.errors import TimeslipError, TimeslipWarning
 
@@ -20,8 +20,10 @@ from timeslip.errors import TimeslipError, TimeslipWarning
         inspect.show,
         inspect.diff,
         inspect.recall,
+        naming.name_,
         spending.status,
         spending.replay,
+        rerun.rerun,
         transfer.import_,
         transfer.export,
         erase.delete,
