@@ -295,7 +295,7 @@ class ClientRun(RunLog):
     def _ends(self) -> list[Entry]:
         """Of the conversation's branches, newest first. The client never saw a re-run, so each stops short of any."""
         tree, ends = self.head.forest.tree, {}
-        for branch in tree.branches(self.head.entry.conversation):
+        for branch in tree.leaves(self.head.entry.conversation):
             end = tree.get(branch.id)
             while (rerun := tree.latest(end, "rerun")) and rerun.parent:
                 end = tree.get(rerun.parent)

@@ -44,8 +44,11 @@ def runs(branches: list[Branch]) -> list[Run]:
     while stack:
         segment, depth, lane, opens = stack.pop()
         end = stretches[segment, depth][0]
-        found.append(Run(segment, depth, end - depth + 1, lane, opens, end == by_segment[segment].last))
-        if not found[-1].closes:
-            *older, last = sorted([segment, *forks[segment][end]], key=lambda way: stretches[way, end + 1][1])
+        ways = forks[segment][end]
+        if end < by_segment[segment].last:  # or else the segment's own way on was deleted, if it ever had one
+            ways = [segment, *ways]
+        found.append(Run(segment, depth, end - depth + 1, lane, opens, not ways))
+        if ways:
+            *older, last = sorted(ways, key=lambda way: stretches[way, end + 1][1])
             stack += [(last, end + 1, lane, False), *((way, end + 1, lane + 1, True) for way in reversed(older))]
     return found
