@@ -141,3 +141,18 @@ async def test_a_new_system_prompt_replaces_a_logs(shop, store, location, tmp_pa
     await agent("And?", parent_id=head)
     for request in agent.model.requests:
         assert [message["content"] for message in request["messages"] if message["role"] == "system"] == sent
+
+
+async def test_deleting_the_rerun_of_a_failed_run_keeps_that_run(shop, store):
+    with pytest.raises(timeslip.ModelError) as caught:
+        await shop.agent()("Hello?")
+    store.delete_branch((await shop.agent("Hello.").rerun(caught.value.run_id)).run_id)
+    assert store.run(caught.value.run_id).stop == "error"
+
+
+async def test_a_rerun_does_not_go_on_without_its_record(shop, old, store):
+    paused = await shop.agent(call("refund", order=8, amount=5)).rerun(old)
+    store.delete_branch(old)
+    with pytest.raises(timeslip.NotFound, match="has been deleted"):
+        await shop.agent()(parent_id=paused.run_id, decisions={paused.pending[0].id: True})
+    assert ((await shop.agent("Hi.")("Hello.", parent_id=paused.run_id)).text, shop.done) == ("Hi.", [])

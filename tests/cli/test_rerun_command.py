@@ -124,3 +124,14 @@ async def test_a_frameworks_run_is_run_again(store, rerun, model):
     assert "1 of 1 sample agreed" in done.stdout
     assert "SN-a-4471" in flat(requests[-1].body)
     assert "update_table" in flat(requests[0].body["tools"])
+
+
+def test_an_answer_that_was_sent_back_is_not_expected_again_and_silence_is_no_answer(rerun, store):
+    old = Agent(model=ScriptedModel(["Three.", "3"]), output_type=int, store=store).run_sync("How many?").run_id
+    done, _ = rerun(old, ["3", ""], "--samples", 2, "--yes", "--json")
+    assert [sample["agreed"] for sample in json.loads(done.stdout)["result"]["samples"]] == [True, False]
+
+
+def test_a_budget_that_would_change_no_request_is_not_compared_with_itself(old, rerun):
+    done, requests = rerun(old, [], "--each", "--budget", "32k", "--yes")
+    assert ("already held to 32,000" in done.stderr, requests) == (True, [])

@@ -13,6 +13,7 @@ from timeslip.timeline.forest import Forest
 from timeslip.timeline.steps import Step, signature
 
 _ANSWER = ("answer",)
+_SILENCE = ("silence",)
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,15 @@ class Move:
 
     @classmethod
     def of(cls, step: Step, forest: Forest) -> "Move":
-        return cls(step.text, step.calls, _action(step.calls, forest.seen(forest.tree.get(step.entry_id)).setup))
+        return cls(step.text, step.calls, _action(step, forest.seen(forest.tree.get(step.entry_id)).setup))
 
 
-def _action(calls: list[Call], setup: Setup) -> tuple[str, ...] | None:
-    if not calls:
+def _action(step: Step, setup: Setup) -> tuple[str, ...] | None:
+    if step.calls:
+        return tuple(sorted(signature(call) for call in step.calls if not setup.our_tool(call.name))) or None
+    if step.text.strip():
         return _ANSWER
-    return tuple(sorted(signature(call) for call in calls if not setup.our_tool(call.name))) or None
+    return _SILENCE
 
 
 def actions(moves: Iterable[Move]) -> list[tuple[str, ...]]:
@@ -59,6 +62,8 @@ class Sample:
         if self.stop == "max_tokens":
             whole = self.new[:-1]
         expected = actions(self.old)
+        # An answer that the old run went on from was sent back or cut off, and a sample ends at its first.
+        expected[:-1] = [action for action in expected[:-1] if action not in (_ANSWER, _SILENCE)]
         return bool(expected) and actions(whole)[: len(expected)] == expected
 
     @property

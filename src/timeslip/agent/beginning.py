@@ -145,8 +145,8 @@ class Beginning:
                 _give_notice(head, wording.NOTHING_NEW)
         return run
 
-    def _for_a_rerun(self, setup: Setup, source: Entry | None) -> Setup:
-        if self.tools or source is None:
+    def _for_a_rerun(self, setup: Setup, source: Entry) -> Setup:
+        if self.tools:
             return setup
         return with_recorded_tools(setup, self.forest, source)
 

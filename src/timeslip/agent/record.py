@@ -6,7 +6,7 @@ from dataclasses import replace
 from timeslip.core import ledger, wording
 from timeslip.core.entries import CallKey, Entry, Rerun, Said, Setup
 from timeslip.core.message import Media, Result, ToolSpec, text_of
-from timeslip.errors import InvalidInput
+from timeslip.errors import InvalidInput, NotFound
 from timeslip.formats import protocol
 from timeslip.formats.writer import sendable_name
 from timeslip.timeline import steps
@@ -28,10 +28,10 @@ class Record:
     def __init__(self, head: Head, start: Entry, rerun: Rerun) -> None:
         self._head = head
         self._start = start
-        self.source = head.forest.tree.many([rerun.source]).get(rerun.source)  # unless that branch has been deleted
-        self._old: list[steps.Step] = []
-        if self.source:
-            self._old = steps.steps_to(head.forest, self.source)
+        if not (found := head.forest.tree.many([rerun.source])):
+            raise NotFound(f"this is a re-run of {rerun.source}, which has been deleted: give a prompt to go on here")
+        self.source = found[rerun.source]
+        self._old = steps.steps_to(head.forest, self.source)
         self._results: dict[str, list[Result | None]] = defaultdict(list)
         for step in self._old[rerun.step - 1 :]:
             for call, result in steps.results_of(step):

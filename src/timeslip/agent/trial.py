@@ -103,6 +103,7 @@ class Trial:
             model=changes.model,
             system_prompt=changes.system_prompt or recorded.system_text or None,
             budget=budget,
+            cut=recorded.cut,
             memory_tools=memory_tools,
             max_iter=max_iter,
             store=store,

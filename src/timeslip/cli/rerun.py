@@ -89,6 +89,11 @@ def rerun(
         run = store.run(reference)
         variants = [Changes(model, options.make_ready(model, budget), system_prompt)]
         if each and budget is not KEEP:
+            recorded = forest.point(forest.tree.get(run.run_id)).view.setup.budget
+            if recorded is not None and (budget is None or budget >= recorded):
+                raise InvalidInput(
+                    f"that run's requests were already held to {recorded:,} tokens: try a smaller budget"
+                )
             variants.append(replace(variants[0], budget=KEEP))
         with scratch_copy(store, run.run_id) as scratch:
             trials = [Trial(store, scratch, run, changes, first_step=step, each=each) for changes in variants]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from timeslip.core import saved
-from timeslip.core.entries import Aside, Decision, Entry, RunEnd, Said, Snapshot
+from timeslip.core.entries import Aside, Decision, Entry, Rerun, RunEnd, Said, Snapshot
 from timeslip.core.eviction import fit
 from timeslip.core.items import role
 from timeslip.database.database import SEVERAL
@@ -63,6 +63,8 @@ def _unshared(forest: Forest, entries: dict[str, Entry], end: Entry, named: Iter
     timeline = _with_ancestors(entries, [end.id])
     others = [id for id, entry in entries.items() if id not in timeline and not isinstance(entry.body, _RECORDS)]
     others += [id for id in named if id not in ending]
+    reruns = [entries[id].body for id in timeline]
+    others += [body.source for body in reruns if isinstance(body, Rerun) and body.source in entries]  # the originals
     if not others:
         raise InvalidInput(f"{end.id} ends the only branch of its conversation: delete the conversation instead")
     return _with_descendants(entries, timeline - _with_ancestors(entries, others))
