@@ -77,6 +77,10 @@ class ModelError(TimeslipError):
     """A model could not be loaded or reached, or refused a request."""
 
 
+class RateLimited(ModelError):
+    """The provider is taking no more requests for now."""
+
+
 class ContextOverflow(ModelError):
     """The provider says that the request is longer than the model's window."""
 

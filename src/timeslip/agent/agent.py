@@ -57,7 +57,8 @@ class Agent:
     replies in a run, and `max_run_tokens` all that a run sends and is sent.
 
     A tool result above `fold_over` tokens is replaced by the model's note on it; a mapping sets that size for some
-    tools only. `memory_tools=False` withholds fold, recall and update_table. A call to a tool that `approve` names, or
+    tools only, and `parallel` is how many of a round's notes are asked for at once.
+    `memory_tools=False` withholds fold, recall and update_table. A call to a tool that `approve` names, or
     for which it returns true, pauses the run. With `output_type`, the answer is checked by pydantic and given as the
     result's `value`. The files under `workspace` are saved at every step, and with `fold_restores_files` the model may
     put them back.
@@ -74,6 +75,7 @@ class Agent:
         cut: Cut = "full",
         store: Store | str | os.PathLike[str] | None = None,
         fold_over: int | Mapping[str, int] | None = None,
+        parallel: int = 1,
         approve: Iterable[str] | Callable[[Call], bool] = (),
         output_type: Any = None,
         memory_tools: bool = True,
@@ -99,9 +101,10 @@ class Agent:
         typed = None
         if output_type is not None:
             typed = OutputType(output_type)
+        parallel = options.at_least(1, "parallel", parallel)
         max_iter = options.at_least(1, "max_iter", max_iter)
         self._rules = Rules(
-            named, options.fold_sizes(fold_over, named), max_iter, options.approval(approve, named), typed
+            named, options.fold_sizes(fold_over, named), parallel, max_iter, options.approval(approve, named), typed
         )
         self._system = system_prompt
         self._budget = budget if budget is KEEP else parse_budget(budget)

@@ -1,14 +1,19 @@
 """Sending a run's turns to a `Model`."""
 
+import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from timeslip.agent import spans
 from timeslip.agent.waiting import off_loop, stop_if_cancelled
 from timeslip.core.message import Json
+from timeslip.errors import RateLimited
 from timeslip.providers.model import Model
 from timeslip.turn.cycle import Answer, RunLog, Turn, prepare
 from timeslip.turn.notes import NoteTurn, ViewWithin
+
+_WAITS = (1, 2, 4, 8, 15, 30, 60, 60)  # seconds after each rate limit, besides the SDK's own tries
 
 
 class CapReached(Exception):
@@ -24,6 +29,8 @@ class Asker:
     note_parameters: Json
     cap: int | None = None  # on the tokens of all the run's requests and replies
     streamed: list[str] = field(default_factory=list)  # of a reply that is not on disk yet
+    _under_way: int = 0  # the tokens of requests that have not been answered
+    _limited: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def ask(self, on_text: Callable[[str], None], ends: Callable[[Answer], bool] = lambda _: True) -> Answer:
         """Have the head's view answered. An answer with no calls to run closes the run, if `ends` says so."""
@@ -42,15 +49,29 @@ class Asker:
         await off_loop(lambda: turn.answered(answer, end=answer.stop != "calls" and ends(answer)))
         return answer
 
-    async def note(self, view_within: ViewWithin) -> str:
+    async def note(self, view_within: ViewWithin, begun: Callable[[], None] = lambda: None) -> str:
+        """Several may be asked for at once. Those that meet a rate limit wait, and go again one at a time."""
         turn = await off_loop(NoteTurn, self.run, view_within)
-        return await off_loop(turn.noted, await self._send(turn, self.note_parameters, lambda _: None))
+
+        async def send() -> str:
+            return await off_loop(turn.noted, await self._send(turn, self.note_parameters, lambda _: begun()))
+
+        with suppress(RateLimited):
+            return await send()
+        async with self._limited:
+            for seconds in _WAITS:
+                with suppress(RateLimited):
+                    return await send()
+                stop_if_cancelled()
+                await asyncio.sleep(seconds)
+            return await send()
 
     async def _send(self, turn: Turn, parameters: Json, on_text: Callable[[str], None]) -> Answer:
         while True:
             max_tokens = self._reply_cap(turn)
             request = turn.allowed(parameters) | turn.request()
             self.streamed.clear()
+            self._under_way += (size := turn.view.tokens)
             try:
                 with spans.chat(self.model.name, self.run) as done:
                     stop_if_cancelled()
@@ -62,11 +83,13 @@ class Asker:
             else:
                 self.streamed.clear()
                 return answer
+            finally:
+                self._under_way -= size
 
     def _reply_cap(self, turn: Turn) -> int:
         if self.cap is None:
             return self.max_tokens
-        if (left := self.cap - self.run.spent - turn.view.tokens) < 1:
+        if (left := self.cap - self.run.spent - self._under_way - turn.view.tokens) < 1:
             self.run.waiting = None
             raise CapReached
         return min(self.max_tokens, left)

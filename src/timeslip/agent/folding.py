@@ -4,40 +4,51 @@ What is due is read from the view, so a fold that failed, or that a crash preven
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import takewhile
 
 from timeslip.agent.asker import Asker
 from timeslip.agent.repeats import has_failed
+from timeslip.agent.together import SHORTEST_CACHED, together
 from timeslip.agent.waiting import off_loop
 from timeslip.core import ledger, wording
 from timeslip.core.entries import Aside
 from timeslip.core.fold import check_note
-from timeslip.core.items import Shown, numbered
+from timeslip.core.items import Shown, numbered, size
 from timeslip.core.message import text_of
 from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
 from timeslip.turn.notes import Reading
 
 
 class Folding:
-    def __init__(self, asker: Asker, fold_over: Mapping[str, int]) -> None:
+    def __init__(self, asker: Asker, fold_over: Mapping[str, int], parallel: int) -> None:
         self._asker = asker
         self._head = asker.run.head
         self._fold_over = fold_over  # by tool: the size above which its result is folded
+        self._parallel = parallel
         self._considered: set[int] = set()  # the numbers of results
 
     async def fold_what_is_due(self) -> None:
         if not self._fold_over:
             return
         due = await off_loop(self._due)
+        if not due:
+            return
         notes: list[tuple[Shown, str]] = []
+
+        async def read(result: Shown, begun: Callable[[], None]) -> None:
+            try:
+                notes.append((result, await self._note(result, {other.id for other in due}, begun)))
+            except (InvalidInput, BudgetTooSmall) as error:
+                not_folded(result.number, error)
+
+        shared = self._head.view.tokens - size(due)
         try:
-            for result in due:
-                try:
-                    notes.append((result, await self._note(result, {other.id for other in due})))
-                except (InvalidInput, BudgetTooSmall) as error:
-                    not_folded(result.number, error)
+            jobs = [partial(read, result) for result in due]
+            for failure in await together(jobs, self._parallel, warm=shared >= SHORTEST_CACHED):
+                if failure:
+                    raise failure
         finally:
             await off_loop(self._fold, notes)
 
@@ -67,10 +78,10 @@ class Folding:
         asked = [entry.trace for entry in later if isinstance(entry.body, Aside) and entry.trace]
         return bool(asked) and not asked[-1].error
 
-    async def _note(self, result: Shown, due: set[str]) -> str:
+    async def _note(self, result: Shown, due: set[str], begun: Callable[[], None]) -> str:
         reading, note = await off_loop(Reading, self._head, result, due), ""
         while not reading.done:
-            note = await self._asker.note(partial(reading.next, note)) or note  # a page may add nothing
+            note = await self._asker.note(partial(reading.next, note), begun) or note  # a page may add nothing
         check_note(note, self._head.view)
         repeat, _ = wording.without_repeat(result.message.text)
         return repeat + note

@@ -36,6 +36,7 @@ _PATIENCE = 600  # seconds after a cancellation, when an async tool that hangs i
 class Rules:
     tools: Mapping[str, Tool]
     fold_over: Mapping[str, int]  # by tool: the size above which its result is folded
+    parallel: int  # requests for notes that may be under way at once
     max_iter: int
     needs_approval: Callable[[Call], bool]
     output_type: OutputType | None
@@ -60,7 +61,7 @@ class Loop:
         self._head = asker.run.head
         self._rules = rules
         self._emit = emit
-        self._folding = Folding(asker, rules.fold_over)
+        self._folding = Folding(asker, rules.fold_over, rules.parallel)
         self._made: dict[str, tuple[int, int]] = {}  # each call so far: its message's number, and its result's hash
         self._wrong_answers = 0
         self._record: Record | None = None  # of the run that this one takes again

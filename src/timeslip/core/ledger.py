@@ -44,6 +44,16 @@ def exchanges(messages: Iterable[tuple[int, Said]]) -> list[Exchange]:
     return list(found.values())
 
 
+def source_of(call: Call) -> str:
+    """What its result is known by: the file that it read, or else the call itself."""
+    match spellings.files(call), spellings.page_of(call):
+        case [("Read", path)], int(page):
+            return f"{one_line(path, _LONGEST_PATH)}, page {page}"
+        case [("Read", path)], _:
+            return one_line(path, _LONGEST_PATH)
+    return one_line(f"{call.name} {call.arguments}", _LONGEST_CALL)
+
+
 def deeds(messages: Iterable[tuple[int, Said]], setup: Setup) -> list[Deed]:
     found = []
     for key, call, result, result_number in exchanges(messages):

@@ -226,6 +226,10 @@ def files(call: Call) -> list[tuple[Verb, str]]:
     return found + [("Read", path) for path in _SHELL_READ.findall(before_heredoc)]
 
 
+def page_of(call: Call) -> object:
+    return _arguments(call).get("page")
+
+
 def says_unchanged(result: Result) -> bool:
     """Whether a tool withheld a file, since the model has read it before."""
     text = text_of(result.parts)

@@ -129,13 +129,18 @@ def note_so_far(note: str) -> str:
     return f"[Note on the pages before this one]\n{note}"
 
 
-def ask_for_note(call: int | None, *, paged: bool) -> str:
-    which = "the tool result above" if call is None else f"the result of call {call} in the last round"
-    keep = " Your note replaces the earlier one, so repeat what still matters." if paged else ""
+def _for_a_note(what: str, more: str = "") -> str:
     return (
-        f"[timeslip: Write a short note of what matters for the task in {which}; only the note will stay in view. "
-        f"Quote key facts exactly. If nothing matters, say so.{keep} Reply with the note alone, and call no tools.]"
+        f"[timeslip: Write a short note of what matters for the task in {what}; only the note will stay in view. "
+        f"Quote key facts exactly. If nothing matters, say so.{more} Reply with the note alone, and call no tools.]"
     )
+
+
+def ask_for_note(source: str) -> str:
+    return _for_a_note(f"the result for {source}")
+
+
+ASK_FOR_NEXT_NOTE = _for_a_note("the page above", " Your note replaces the earlier one, so repeat what still matters.")
 
 
 def ask_for_reflection(prompts: int) -> str:
@@ -219,8 +224,12 @@ def matches(total: int, shown: int, in_view: int, *, inexact: bool) -> str:
     return text
 
 
-def hit(number: int, speaker: str, when: str, later: int | None, text: str) -> str:
-    place = f"{speaker} after message {number}" if speaker in ("note", "table") else f"message {number}, {speaker}"
+def hit(number: int, speaker: str, when: str, later: int | None, text: str, source: str | None) -> str:
+    place = f"message {number}, {speaker}"
+    if speaker in ("note", "table"):
+        place = f"{speaker} after message {number}"
+    if source:
+        when += f"; from {source}"
     if later:
         when += f"; a later match is in message {later}"
     return f"[{place}, {when}]\n{text}"

@@ -13,7 +13,7 @@ from timeslip.core.tokens import estimate
 from timeslip.documents import wording
 from timeslip.documents.driven import DrivenReader
 from timeslip.documents.files import Skipped
-from timeslip.documents.library import Library, Reading
+from timeslip.documents.library import Library, Reading, tools_for_ask
 from timeslip.documents.quotes import Source, evidence
 from timeslip.errors import BudgetTooSmall, InvalidInput, ModelError, TimeslipWarning
 from timeslip.providers.model import Model
@@ -58,7 +58,8 @@ def page_tokens(budget: int | None) -> int:
 
 def reader(library: Library, **options: Any) -> Agent:
     """An agent that searches and reads the library as it sees fit, and folds every page."""
-    return Agent(system_prompt=wording.READER, tools=library.tools, fold_over={"read_document": 0}, **options)
+    tools = tools_for_ask(library)
+    return Agent(system_prompt=wording.READER, tools=tools, fold_over={"read_document": 0}, parallel=8, **options)
 
 
 async def ask(

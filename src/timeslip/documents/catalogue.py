@@ -2,6 +2,7 @@
 
 import heapq
 import os
+import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,7 @@ from timeslip.search.analysis import query_terms, terms
 
 _CANDIDATES = 30
 _LISTED = 8
+_AROUND = 40  # characters
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,21 @@ class Catalogue:
             if len(lines) == _LISTED:
                 break
         return "\n".join(lines.values()) or wording.no_pages(list(self._names.values()))
+
+    def files(self, page_tokens: int) -> list[str]:
+        return [wording.file(name, len(_pages(document, page_tokens))) for document, name in self._names.items()]
+
+    def holding(self, text: str, page_tokens: int) -> list[str]:
+        """A line for each page that has exactly this text, wherever its lines were wrapped."""
+        pattern, lines = re.compile(r"\s+".join(map(re.escape, text.split()))), {}
+        for document, name in self._names.items():
+            for match in pattern.finditer(document.text):
+                pages = self._pages(document, page_tokens)
+                number = bisect_right(pages, match.start(), key=lambda page: page.start)
+                if (name, number) not in lines:
+                    around = document.text[max(0, match.start() - _AROUND) : match.end() + _AROUND]
+                    lines[name, number] = f"{wording.listed(name, number, len(pages))}: {one_line(around, 200)}"
+        return list(lines.values())
 
     def pages(self, name: str, page_tokens: int) -> list[Excerpt]:
         """A name is only ever looked up among the documents, so no name can lead to any other file."""

@@ -23,8 +23,7 @@ from timeslip.turn.cycle import Answer
 
 _MOST_PAGES = 3
 _WORTH_READING = 0.6  # of the best page's score
-# A small model will answer from any page at all, so the ranking has to be the one to say that none is relevant.
-_LEAST_COVERAGE = 0.35
+_LEAST_COVERAGE = 0.35  # below this only the best is read, since a small model will answer from any page at all
 _REPLY_TOKENS = 120
 
 
@@ -47,7 +46,7 @@ class DrivenReader(Agent):
     def _choose(self) -> list[Match]:
         best = self._reading.catalogue.rank(self._question)[:_MOST_PAGES]
         if all(match.coverage < _LEAST_COVERAGE for match in best):
-            return []
+            return best[:1]
         return [match for match in best if match.score >= best[0].score * _WORTH_READING]
 
     async def _work(self, asker: Asker, start: Beginning, emit: Callable[[Event], None]) -> Answer:

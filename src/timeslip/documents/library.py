@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from timeslip.core.tokens import estimate
 from timeslip.documents import files, wording
 from timeslip.documents.catalogue import Catalogue, Excerpt
 from timeslip.documents.files import Document, Skipped
@@ -64,6 +65,33 @@ class Reading(Library):
     def _show(self, page: Excerpt, number: int, pages: int) -> str:
         self.opened.append(page)
         return super()._show(page, number, pages)
+
+
+def tools_for_ask(library: Library) -> list[Callable[..., Any]]:
+    """The library's own two, and two for questions that no ranking answers."""
+    catalogue = library._catalogue
+
+    def list_files(skip: int = 0) -> str:
+        """List the user's files."""
+        return _one_page(catalogue.files(library.page_tokens), "file", skip, library.page_tokens)
+
+    def find_text(text: str, skip: int = 0) -> str:
+        """List every page that has exactly this text."""
+        if not text.strip():
+            raise InvalidInput("the text is empty")
+        return _one_page(catalogue.holding(text, library.page_tokens), "page", skip, library.page_tokens)
+
+    return [*library.tools, list_files, find_text]
+
+
+def _one_page(lines: list[str], noun: str, skip: int, tokens: int) -> str:
+    skip, shown = max(0, skip), list[str]()
+    for line in lines[skip:]:
+        tokens -= estimate(line)
+        if shown and tokens < 0:
+            break
+        shown.append(line)
+    return "\n".join([wording.part_of_a_list(noun, len(lines), skip + len(shown)), *shown])
 
 
 def documents_of(library: Library) -> list[Document]:

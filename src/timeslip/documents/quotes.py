@@ -11,8 +11,13 @@ from timeslip.documents.catalogue import Excerpt
 from timeslip.documents.library import Reading
 from timeslip.search.analysis import terms
 
-_QUOTED = re.compile(r'"([^"]+)"|“([^”]+)”')
-_SHORTEST_QUOTE = 15  # below this, quotation marks are around a name or a word
+_MARKS = ['""', "“”", "„“”", "””", "«»", "»«", "‹›", "「」", "『』"]  # an opening mark, and those that may close it
+_QUOTED = re.compile(
+    "|".join(f"{opening}([^{''.join(closing)}]+)[{''.join(closing)}]" for opening, *closing in _MARKS)
+    + r"|(?<!\w)‘((?:[^‘’]|’(?=\w))+)’(?!\w)"  # which also writes an apostrophe
+)
+_APOSTROPHE = "['’‘ʼ\"“”„«»]"  # a quote within a quote changes its marks too
+_SHORTEST_EVIDENCE = 15  # a shorter quote is checked, but is only a name or a word
 _LONGEST_QUOTE = 400
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n\s*\n")
 # Scripts that are written without spaces, or join particles to a word, may be quoted from any character.
@@ -45,26 +50,33 @@ def evidence(reading: Reading, question: str, answer: str) -> tuple[list[Source]
     if not answer:
         return [], []
     found, unverified = [], []
-    for quote in dict.fromkeys(match[1] or match[2] for match in _QUOTED.finditer(answer)):
-        if len(quote) >= _SHORTEST_QUOTE and quote not in question:
-            if excerpt := _find(reading, quote):
-                found.append(excerpt)
-            else:
-                unverified.append(quote)
+    for quote in dict.fromkeys(match[match.lastindex or 0].strip() for match in _QUOTED.finditer(answer)):
+        if quote in question or not any(map(str.isalnum, quote)):
+            continue
+        if not (excerpt := _find(reading, quote)):
+            unverified.append(quote)
+        elif len(quote) >= _SHORTEST_EVIDENCE:
+            found.append(excerpt)
     excerpts = dict.fromkeys(found or _closest(reading, f"{question} {answer}"))
     return [Source(e.document.path, e.text, e.document.place(e.start)) for e in excerpts], unverified
 
 
 def _find(reading: Reading, quote: str) -> Excerpt | None:
-    # A file wraps its lines, and a writer moves the full stop.
-    words = _LOOSE_START.sub("", quote).rstrip(" .,;…").split()
-    pattern = re.compile(r"\s+".join(map(re.escape, words)))
     for document in dict.fromkeys([*(page.document for page in reading.opened), *reading.catalogue.documents]):
-        start = 0
-        while words and (match := pattern.search(document.text, start)):
-            if not any(_MID_WORD.match(document.text, edge) for edge in match.span()):
-                return Excerpt(document, *match.span())
-            start = match.start() + 1
+        if found := find_quote(Excerpt(document, 0, len(document.text)), quote):
+            return found
+    return None
+
+
+def find_quote(within: Excerpt, quote: str) -> Excerpt | None:
+    """Where a quote is, as whole words. A file wraps its lines, and a writer moves the full stop and curls marks."""
+    words = _LOOSE_START.sub("", quote).rstrip(" .,;…").split()
+    pattern = re.compile(r"\s+".join(re.sub(_APOSTROPHE, _APOSTROPHE, re.escape(word)) for word in words))
+    text, start = within.document.text, within.start
+    while words and (match := pattern.search(text, start, within.end)):
+        if not any(_MID_WORD.match(text, edge) for edge in match.span()):
+            return Excerpt(within.document, *match.span())
+        start = match.start() + 1
     return None
 
 

@@ -33,6 +33,16 @@ def listed(name: str, page: int, pages: int) -> str:
     return f"{name}, page {page} of {pages}"
 
 
+def file(name: str, pages: int) -> str:
+    return f"{name} ({counted(pages, 'page')})"
+
+
+def part_of_a_list(noun: str, total: int, reached: int) -> str:
+    if reached < total:
+        return f"{counted(total, noun)} in all. For more, give skip={reached}."
+    return f"{counted(total, noun)} in all."
+
+
 def no_pages(names: list[str]) -> str:
     return f"No page has those words. The files are: {first_ten(names, ', and')}"
 

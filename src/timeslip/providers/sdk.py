@@ -12,13 +12,14 @@ from typing import Any
 
 from timeslip.core.message import Json, Reply
 from timeslip.core.text import one_line
-from timeslip.errors import ContextOverflow, ModelError
+from timeslip.errors import ContextOverflow, ModelError, RateLimited
 from timeslip.formats.contract import END, OVERFLOW, Failed, Stream
 from timeslip.formats.wire import reading, without
 from timeslip.providers.endpoint import Endpoint
 
 # What `model_params` may hold that the SDKs take as options, and do not put in the body.
 _OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
+_BUSY = re.compile("rate_limit_e|overloaded_error")  # in the middle of a stream, where there is no status
 
 
 class Connection:
@@ -116,8 +117,12 @@ class Connection:
             failed += f" with HTTP {status}"
         # Servers quote a wrong key back, and errors are stored in traces.
         text = re.sub(rf"(?<!\w){re.escape(self._endpoint.key)}(?!\w)|\b[\w-]+\*{{3,}}\w*", "[key]", _words(detail))
-        kind = ContextOverflow if OVERFLOW.search(str(detail)) else ModelError
-        return kind(f"{failed}: {one_line(text, 400)}")
+        message = f"{failed}: {one_line(text, 400)}"
+        if OVERFLOW.search(str(detail)):
+            return ContextOverflow(message)
+        if (status in (429, 529) or _BUSY.search(str(detail))) and "insufficient_quota" not in str(detail):
+            return RateLimited(message)
+        return ModelError(message)
 
 
 @functools.cache

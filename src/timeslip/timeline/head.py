@@ -188,6 +188,12 @@ class Head:
             raise NotFound(f"entry {reference} is not on this timeline")
         return entry
 
+    def call(self, key: CallKey) -> Call:
+        """As it was stored, since the view may have clipped it."""
+        said = self.locate(key.message).body
+        assert isinstance(said, Said)
+        return said.message.calls[key.place]
+
     def since(self, entry: Entry) -> Iterator[Entry]:
         return self.forest.tree.walk(self.entry, since=entry.depth + 1)
 

@@ -9,6 +9,7 @@ from timeslip.core.entries import WHOLE, Aside, Look
 from timeslip.core.eviction import fit
 from timeslip.core.fold import resume
 from timeslip.core.items import Item, Kind, Shown, insert
+from timeslip.core.ledger import source_of
 from timeslip.core.message import Json
 from timeslip.core.text import page_end
 from timeslip.core.view import View
@@ -48,13 +49,14 @@ class NoteTurn(Turn):
         super().__init__(run, view=view_within(None))
 
     def noted(self, answer: Answer) -> str:
-        self.count(answer)
         note = answer.text
         for call in answer.calls:
             if self.view.setup.our_tool(call.name) == "fold":  # a model may well hand in its note that way
                 note = str((parse_arguments(call.arguments) or {}).get("note", ""))
                 break
-        self.run.head.write(Aside(note), self.view, trace=self.trace(usage=answer.usage))
+        with self.run.head.writing():  # which also keeps notes that arrive together from losing a count
+            self.count(answer)
+            self.run.head.write(Aside(note), self.view, trace=self.trace(usage=answer.usage))
         if answer.truncated and note.strip():
             warnings.warn("a note was cut off by the cap on output", TimeslipWarning, stacklevel=1)
             note += wording.CUT_OFF
@@ -104,10 +106,7 @@ class Reading:
                 self._results.append(item)
         # From the view at the call: an eviction that only made room for this result is about to be undone.
         self._before = head.span(head.locate(reply[-1].id)).before
-        calls = [key for item in reply for key, _ in item.calls]
-        self._call = None  # which call of the round it answers, if there are several
-        if len(calls) > 1:
-            self._call = next(i for i, key in enumerate(calls, 1) if key in result.said.answers)
+        self._source = next(source_of(call) for item in reply for key, call in item.calls if key in result.said.answers)
         self._start = self._end = 0
         self.done = False
 
@@ -141,8 +140,14 @@ class Reading:
         view, result = self._view, self._result
         items: list[Item] = list(self._before.items)
         at = 1 + max(i for i, item in enumerate(items) if item.round == result.round)
-        items[at:at] = [result.looking(look, view.count) if item.id == result.id else item for item in self._results]
+        round: list[Item] = [
+            result.looking(look, view.count) if item.id == result.id else item for item in self._results
+        ]
         if note:
             items.append(insert("note", wording.note_so_far(note), view.number, view.count))
-        items.append(insert("notice", wording.ask_for_note(self._call, paged=bool(note)), view.number, view.count))
+            items.append(insert("notice", wording.ASK_FOR_NEXT_NOTE, view.number, view.count))
+        else:  # it quotes the model's call, so it ends the round's results and never speaks as the user or the system
+            request = insert("notice", wording.ask_for_note(self._source), view.number, view.count)
+            round.append(replace(request, round=result.round))
+        items[at:at] = round
         return resume(view, self._before, items)

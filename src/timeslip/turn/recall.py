@@ -1,6 +1,8 @@
 """The text of the model's `recall` tool, which never exceeds its allowance of tokens."""
 
 from timeslip.core import wording
+from timeslip.core.entries import Said
+from timeslip.core.ledger import source_of
 from timeslip.core.text import minute, page_end
 from timeslip.errors import InvalidInput
 from timeslip.timeline import archive
@@ -45,13 +47,20 @@ def _passages(head: Head, search: archive.Search) -> str:
         return wording.NO_MATCH
     allowance, in_view = _Allowance(head), 0
     for passage in search:
-        hit = wording.hit(passage.message, passage.speaker, minute(passage.time), passage.later, passage.text.strip())
         if passage.in_view:
             in_view += 1
-        elif not allowance.take(hit):
+        elif not allowance.take(_hit(head, passage)):
             break
     heading = wording.matches(len(search), len(allowance.pieces), in_view, inexact=search.inexact)
     return "\n\n".join([heading, *allowance.pieces])
+
+
+def _hit(head: Head, passage: archive.Passage) -> str:
+    source, said = None, head.forest.tree.get(passage.entry_id).body
+    if isinstance(said, Said) and len(said.answers) == 1 and (key := said.answers[0]):
+        source = source_of(head.call(key))
+    when, text = minute(passage.time), passage.text.strip()
+    return wording.hit(passage.message, passage.speaker, when, passage.later, text, source)
 
 
 def _row(head: Head, row: str, before: int, after: int) -> str:

@@ -65,7 +65,7 @@ def rehearse(head: Head, call_id: str, arguments: Json | None = None) -> tuple[O
     `arguments` are those that the framework is running it with, where a person may have edited them.
     """
     for key, id in head.view.tail.open:
-        call = _call(head, key)
+        call = head.call(key)
         if not head.view.setup.our_tool(call.name):
             continue
         if id != call_id:
@@ -95,9 +95,9 @@ def was_accepted(head: Head, message: Message, has_run: Callable[[Ran], bool]) -
     if key is None:
         return False
     in_view = dict(pair for item in head.view.latest_round for pair in item.calls)
-    if setup.our_tool((in_view.get(key) or _call(head, key)).name) not in ("fold", "update_table"):
+    if setup.our_tool((in_view.get(key) or head.call(key)).name) not in ("fold", "update_table"):
         return False
-    return message.text in (wording.FOLDED, wording.TABLE_UPDATED) or has_run(_ran(key, _call(head, key)))
+    return message.text in (wording.FOLDED, wording.TABLE_UPDATED) or has_run(_ran(key, head.call(key)))
 
 
 def take_effect(head: Head, results: Said) -> None:
@@ -107,7 +107,7 @@ def take_effect(head: Head, results: Said) -> None:
     """
     setup = head.view.setup
     for key in _accepted(results):
-        call = _call(head, key)
+        call = head.call(key)
         if setup.our_tool(call.name) == "update_table":
             head.update_table(our_arguments(call, setup)["rows"], announce=False)
     close_round(head, touch_files=False)  # a client's history may be a replay of what happened long ago
@@ -117,7 +117,7 @@ def close_round(head: Head, *, touch_files: bool = True) -> None:
     """Apply the fold that the model asked for in the round that has just had its last result, if it did."""
     if head.view.tail.open or not (key := _accepted_fold(head)):
         return
-    arguments = our_arguments(_call(head, key), head.view.setup)
+    arguments = our_arguments(head.call(key), head.view.setup)
     if numbers := _range(head, arguments):
         with suppress(InvalidInput):  # a cut may have taken the stretch since the fold was accepted
             head.write(*fold_in_place(head.view, *numbers, arguments["note"], key))
@@ -129,12 +129,6 @@ def close_round(head: Head, *, touch_files: bool = True) -> None:
     head.fold(span, arguments["note"], by_call=key, restored=restored)
 
 
-def _call(head: Head, key: CallKey) -> Call:
-    said = head.locate(key.message).body
-    assert isinstance(said, Said)
-    return said.message.calls[key.place]
-
-
 def _accepted(results: Said) -> list[CallKey]:
     return [key for key in results.answers if key and results.accepted]
 
@@ -143,7 +137,7 @@ def _accepted_fold(head: Head) -> CallKey | None:
     """Read from the timeline: the view may have clipped the call, and another process may have answered it."""
     for _, said in head.round(head.view.tail.round):
         for key in _accepted(said):
-            if head.view.setup.our_tool(_call(head, key).name) == "fold":
+            if head.view.setup.our_tool(head.call(key).name) == "fold":
                 return key
     return None
 
