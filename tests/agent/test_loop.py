@@ -8,12 +8,19 @@ from samples import calling, flat, prose
 
 import timeslip
 from timeslip import Agent
+from timeslip.core import wording
 from timeslip.testing import ScriptedModel, call
 
 
 def read(name: str, words: int = 300):
     """Read a document."""
     return f"{name} begins. {prose(words // 2)} The {name} code is {len(name) * 1111}. {prose(words // 2, 1)}"
+
+
+def call_text(name, words=None):
+    if words:
+        return f"read {call('read', name=name, words=words).arguments}"
+    return f"read {call('read', name=name).arguments}"
 
 
 def results(request):
@@ -185,7 +192,7 @@ def test_a_large_result_is_folded_by_one_request_in_the_same_context(store):
     script = noting([call("read", name="big"), call("read", name="small", words=2)], lambda _: "Code 3333")
     outcome, (first, asking, last) = run(store, script, fold_over=100)
     assert asking["messages"][0] == first["messages"][0]
-    assert results(asking) == [read("big"), read("small", 2)]
+    assert results(asking) == [read("big"), f"{read('small', 2)}\n{wording.ask_for_note(call_text('big'))}"]
     assert results(last) == ["[Note in place of message 3]\nCode 3333", read("small", 2)]
     assert "Write a short note" not in flat([last, list(store.at(outcome.run_id).history())])
 
@@ -196,7 +203,7 @@ def test_a_result_too_large_for_the_budget_is_read_page_by_page_with_the_note_ca
         [call("read", name="huge", words=9000), call("read", name="big", words=2000)], lambda _: next(notes)
     )
     _, (_, *asking, last) = run(store, script, fold_over=100, budget=2000)
-    pages = [results(request)[0] for request in asking if "call 1 " in request["messages"][-1]["content"]]
+    pages = [results(request)[0] for request in asking if results(request)[0].startswith("[message 3")]
     assert "".join(page.partition("\n")[2] for page in pages) == read("huge", 9000)
     assert all(f"note{n - 1}." in flat(asking[n]) for n in range(1, len(pages)))
     assert results(last) == [
@@ -262,7 +269,11 @@ def test_a_note_request_that_overflows_is_tried_again_in_smaller_pages(store):
 
     _, requests = run(store, noting(call("read", name="a", words=3000), note), budget=8000, fold_over=100)
     assert results(requests[-1]) == ["[Note in place of message 3]\nNoted"]
-    assert "".join(results(r)[0].partition("\n")[2] for r in requests[2:-1]) == read("a", 3000)
+    pages = (
+        results(request)[0].removesuffix(f"\n{wording.ask_for_note(call_text('a', 3000))}")
+        for request in requests[2:-1]
+    )
+    assert "".join(page.partition("\n")[2] for page in pages) == read("a", 3000)
 
 
 def test_pages_shrink_to_leave_room_for_a_long_note(store):

@@ -85,9 +85,26 @@ def test_the_command_drives_a_model_that_cannot_call_tools(folder):
     assert FACT in turns[3]["content"]
 
 
-def test_it_says_so_when_nothing_is_relevant(folder):
+def test_the_best_passage_is_read_however_few_of_the_questions_words_it_has(tmp_path):
+    (tmp_path / "lease.txt").write_text("The rent is 950 euros a month.")
     with StandIn(without_tools) as server:
-        found = json.loads(ask(server, "When do penguins migrate over the river?", folder, "--json").stdout)
+        ask(server, "How much rent do I have to pay?", tmp_path / "lease.txt")
+    assert "950 euros" in flat(server.requests[-1].body)
+
+
+def test_the_model_can_list_the_files_and_find_an_exact_string(folder):
+    calls = [("list_files", {}), ("find_text", {"text": "kept by Mara"}), ("find_text", {"text": "Mara kept"})]
+    with StandIn([Say(calls=calls), "Mara."]) as server:
+        ask(server, QUESTION, folder)
+    files, found, nowhere = (message["content"] for message in server.requests[-1].body["messages"][-3:])
+    assert (files.splitlines()[0], "deep/keys.md (1 page)" in files) == ("21 files in all.", True)
+    assert found.startswith("1 page in all.\ndeep/keys.md, page 1 of 1: ")
+    assert nowhere == "0 pages in all."
+
+
+def test_it_says_so_when_no_passage_has_a_word_of_the_question(folder):
+    with StandIn(without_tools) as server:
+        found = json.loads(ask(server, "When do penguins migrate?", folder, "--json").stdout)
     assert found["answer"].startswith("Nothing relevant")
     assert (found["sources"], found["tokens_read"], found["folds"]) == ([], 0, 0)
     assert found["run_id"]

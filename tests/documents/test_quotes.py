@@ -25,3 +25,14 @@ def test_a_quote_is_verified_only_by_whole_words_and_numbers(tmp_path, text, quo
     (tmp_path / "a.txt").write_text(text, encoding="utf-8")
     sources, unverified = evidence(Reading(Library(tmp_path)), "What?", f'It says "{quote}".')
     assert ([source.quote for source in sources], unverified) == (([quote], []) if verified else ([], [quote]))
+
+
+@pytest.mark.parametrize("marks", ['""', "“”", "„“", "«»", ("« ", " »"), "»«", "「」", "‘’"])
+@pytest.mark.parametrize(
+    ("quote", "verified"),
+    [("$900", False), ("$950", True), ("The rent is $900 a month", False), ("the tenant's deposit is kept", True)],
+)
+def test_a_quote_is_checked_whatever_its_length_and_its_marks(tmp_path, marks, quote, verified):
+    (tmp_path / "a.txt").write_text("The rent is $950 a month, and the tenant’s deposit is kept.", encoding="utf-8")
+    _, unverified = evidence(Reading(Library(tmp_path)), "What?", f"It’s so: {marks[0]}{quote}{marks[1]}, isn’t it?")
+    assert unverified == ([] if verified else [quote])

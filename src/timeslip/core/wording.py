@@ -224,7 +224,7 @@ def matches(total: int, shown: int, in_view: int, *, inexact: bool) -> str:
     return text
 
 
-def hit(number: int, speaker: str, when: str, later: int | None, text: str, source: str | None) -> str:
+def hit(number: int, speaker: str, when: str, later: int | None, text: str, source: str | None = None) -> str:
     place = f"message {number}, {speaker}"
     if speaker in ("note", "table"):
         place = f"{speaker} after message {number}"

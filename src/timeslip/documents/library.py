@@ -11,6 +11,7 @@ from timeslip.documents.files import Document, Skipped
 from timeslip.errors import InvalidInput, NotFound
 
 _Path = str | os.PathLike[str]
+_PAGE_WORTH_MORE_TOOLS = 400  # smaller pages mean a budget with no room for their definitions
 
 
 class Library:
@@ -70,6 +71,8 @@ class Reading(Library):
 def tools_for_ask(library: Library) -> list[Callable[..., Any]]:
     """The library's own two, and two for questions that no ranking answers."""
     catalogue = library._catalogue
+    if library.page_tokens < _PAGE_WORTH_MORE_TOOLS:
+        return library.tools
 
     def list_files(skip: int = 0) -> str:
         """List the user's files."""

@@ -11,9 +11,9 @@ from timeslip.documents.catalogue import Excerpt
 from timeslip.documents.library import Reading
 from timeslip.search.analysis import terms
 
-_MARKS = ['""', "“”", "„“”", "””", "«»", "»«", "‹›", "「」", "『』"]  # an opening mark, and those that may close it
+_CLOSING_MARKS = {'"': '"', "“": "”", "„": "“”", "”": "”", "«": "»", "»": "«", "‹": "›", "「": "」", "『": "』"}
 _QUOTED = re.compile(
-    "|".join(f"{opening}([^{''.join(closing)}]+)[{''.join(closing)}]" for opening, *closing in _MARKS)
+    "|".join(f"{opening}([^{closing}]+)[{closing}]" for opening, closing in _CLOSING_MARKS.items())
     + r"|(?<!\w)‘((?:[^‘’]|’(?=\w))+)’(?!\w)"  # which also writes an apostrophe
 )
 _APOSTROPHE = "['’‘ʼ\"“”„«»]"  # a quote within a quote changes its marks too
