@@ -39,6 +39,20 @@ ASK: Shape = [
     "folds",
     "stop",
 ]
+ASK_ALL: Shape = [
+    "answer",
+    "run_id",
+    "count",
+    "files",
+    ("findings", ["path", "page", "finding", "quote", "place"]),
+    ("rejected", ["path", "page", "finding", "quote"]),
+    "unverified",
+    ("coverage", ["files", "pages", "read", "read_earlier", ("failed", ["path", "page", "reason"])]),
+    ("skipped", ["path", "reason"]),
+    ("usage", _USAGE),
+    "cost",
+    "peak_tokens",
+]
 CHECK: Shape = ["conversations", "entries", "requests", "redacted", "problems", "elsewhere"]
 DIFF: Shape = ["fork", "shared_messages", ("a", _SIDE), ("b", _SIDE), "setup", "table", ("files", _CHANGE)]
 DIFF_WITH_PATCH: Shape = [*DIFF, "patch"]

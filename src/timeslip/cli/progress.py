@@ -18,19 +18,19 @@ def describe(event: Event) -> list[str | tuple[str, str]]:
     """Nothing for an event that needs no line."""
     match event:
         case ToolCalled(Call(name="recall") as call):
-            return _line("recall", _arguments(call), "")
+            return line("recall", _arguments(call), "")
         case ToolReturned(call, text, True):
-            return _line(_VERBS.get(call.name, call.name), one_line(text, 100), "")
+            return line(_VERBS.get(call.name, call.name), one_line(text, 100), "")
         case ToolReturned(call, _, _, tokens) if call.name not in ("fold", "recall"):
-            return _line(_VERBS.get(call.name, call.name), _arguments(call), f"{tokens:,} tokens in view")
+            return line(_VERBS.get(call.name, call.name), _arguments(call), f"{tokens:,} tokens in view")
         case Folded(note, _, _, saved, tokens):
-            return _line("fold", one_line(note, 60), f"{saved:,} won back, {tokens:,} in view")
+            return line("fold", one_line(note, 60), f"{saved:,} won back, {tokens:,} in view")
         case Evicted(saved, tokens):
-            return _line("evict", "older messages move to the archive", f"{saved:,} won back, {tokens:,} in view")
+            return line("evict", "older messages move to the archive", f"{saved:,} won back, {tokens:,} in view")
     return []
 
 
-def _line(verb: str, what: str, figures: str) -> list[str | tuple[str, str]]:
+def line(verb: str, what: str, figures: str) -> list[str | tuple[str, str]]:
     return [(f"{verb:>8}  ", "cyan"), what, (f"  {figures}", "dim")]
 
 
@@ -53,9 +53,13 @@ def guard(stop: Stop) -> None:
 
 def sources(findings: Findings) -> None:
     for source in findings.sources:
-        quoted = "".join(f"  > {line}\n" for line in source.quote.splitlines())
+        quoted = "".join(f"  > {text}\n" for text in source.quote.splitlines())
         say("\n", quoted, (f"    {source.path}, {source.place}", "cyan"))
-    for quote in findings.unverified:
-        say("\n", ("Not found in the files: ", "yellow"), f'"{quote}"')
+    unverified(findings.unverified)
     if not findings.sources and findings.answer != NOTHING_RELEVANT:
         say("\n", ("Nothing that was read bears this out.", "yellow"))
+
+
+def unverified(quotes: list[str]) -> None:
+    for quote in quotes:
+        say("\n", ("Not found in the files: ", "yellow"), f'"{quote}"')

@@ -6,11 +6,12 @@ import os
 import click
 
 from timeslip.agent.events import Event
-from timeslip.cli import json_output, options, progress
+from timeslip.cli import json_output, options, progress, survey
 from timeslip.cli.terminal import console, notice, say, styled
 from timeslip.core.entries import Cut
 from timeslip.documents import ask as asking
 from timeslip.documents.library import Library, documents_of
+from timeslip.documents.survey import Surveyor
 from timeslip.documents.wording import counted
 from timeslip.errors import InvalidInput
 from timeslip.providers.model import Model
@@ -19,10 +20,17 @@ from timeslip.timeline.forest import Forest
 from timeslip.timeline.store import forest_of, open, shown_location
 from timeslip.timeline.timeline import KEEP, Keep
 
+_PARALLEL = 8
+
 
 @click.command()
 @click.argument("question")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+@click.option("--all", "read_all", is_flag=True, help="Read every page, to learn which files or how many.")
+@click.option(
+    "--parallel", type=click.IntRange(min=1), metavar="N", help=f"With --all: pages at once. Default: {_PARALLEL}."
+)
+@options.yes_option
 @options.model_option
 @options.budget_option()
 @options.cut_option()
@@ -31,6 +39,9 @@ from timeslip.timeline.timeline import KEEP, Keep
 def ask(
     question: str,
     paths: tuple[str, ...],
+    read_all: bool,
+    parallel: int | None,
+    yes: bool,
     model_name: str | None,
     budget: int | Keep | None,
     cut: Cut,
@@ -41,6 +52,8 @@ def ask(
 
     In a folder, credentials and hidden or ignored files are left out. A file that you name is always read.
     """
+    if parallel is not None and not read_all:
+        raise InvalidInput("--parallel goes with --all")
     model = options.model_named(model_name)
     asking.check_question(question, None if budget is KEEP else budget)
     with console(errors=True).status("Ranking the files"):
@@ -54,6 +67,12 @@ def ask(
     with open(options.store_location(location)) as store:
         budget = options.make_ready(model, budget)
         _size_pages(library, model, budget)
+        if read_all:
+            surveyor = Surveyor(
+                question, library, parallel or _PARALLEL, model=model, budget=budget, cut=cut, store=store
+            )
+            survey.carry_out(surveyor, yes=yes, as_json=as_json)
+            return
         documents = documents_of(library)
         characters = sum(len(document.text) for document in documents)
         subject = f"{counted(len(documents), 'file')}, {characters:,} characters"

@@ -1,0 +1,252 @@
+"""One question, put to every page of a library: `timeslip ask --all`."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from timeslip.agent.agent import Agent
+from timeslip.agent.asker import Asker
+from timeslip.agent.beginning import Beginning
+from timeslip.agent.events import Event
+from timeslip.agent.together import together
+from timeslip.agent.waiting import off_loop
+from timeslip.core.entries import derived_id
+from timeslip.core.message import Text, Usage
+from timeslip.core.tokens import PER_MESSAGE, estimate
+from timeslip.documents import merging, survey_wording, wording
+from timeslip.documents.desk import Desk, Earlier
+from timeslip.documents.files import Skipped
+from timeslip.documents.findings import Claim, Finding, Page, checked, claims_in
+from timeslip.documents.library import Library, Reading
+from timeslip.documents.quotes import evidence
+from timeslip.errors import BudgetTooSmall, ModelError
+from timeslip.formats import compose
+from timeslip.turn.cycle import Answer
+
+_USUAL_REPLY = 100  # tokens, for the estimate of the cost
+_MOST_FAILURES_IN_A_ROW = 16  # by then the fault is the key's or the server's, and not a page's
+_TOKENS_TO_A_WORD = 2  # generous, since notes are full of names
+_LONGEST_MERGED = 500  # words
+
+
+@dataclass(frozen=True)
+class Plan:
+    files: int
+    pages: int
+    read_earlier: int
+    usage: Usage  # an estimate for the other pages, without the merging
+    cost: float | None
+
+
+@dataclass(frozen=True)
+class Failure:
+    path: str
+    page: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Coverage:
+    files: int
+    pages: int
+    read: int  # with those read earlier
+    read_earlier: int
+    failed: list[Failure]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What was found. Only `answer` and each finding's sentence are the model's: code makes the lists and counts."""
+
+    answer: str
+    run_id: str
+    files: list[str]  # that have a finding
+    findings: list[Finding]
+    rejected: list[Finding]  # whose quotes are not on their pages
+    unverified: list[str]  # what the answer quotes and the files do not say
+    coverage: Coverage
+    skipped: list[Skipped]
+    usage: Usage
+    cost: float | None
+    peak_tokens: int
+
+    @property
+    def count(self) -> int:
+        return len(self.files)
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """Who is told of progress."""
+
+    page_read: Callable[[Page, list[Finding]], None]
+    page_failed: Callable[[Failure], None]
+    merging: Callable[[int], None]  # given the number of requests in the round
+
+
+class Surveyor(Agent):
+    """An agent for one question, which asks it of every page, checks each finding's quote, and merges the findings.
+
+    Its timeline is named after the question, the model and the budget. So a later surveyor finds there the pages that
+    were read, and asks only about those that are new, have changed or failed. The model needs no tools.
+    """
+
+    def __init__(self, question: str, library: Library, parallel: int, **options: Any) -> None:
+        super().__init__(name="ask", system_prompt=survey_wording.SURVEYOR, memory_tools=False, **options)
+        self._question = question
+        self._reading = Reading(library)
+        self._at_once = parallel
+        self._pages = _pages_of(self._reading)
+        self._timeline = f"ask-all-{derived_id(question, self.model.name, self._setup.budget)}"
+        self._findings: dict[Page, list[Finding]] = {}  # for each page that has been read
+        self._failures: dict[Page, Failure] = {}
+        self._read_earlier = 0
+        self._failures_in_a_row = 0
+
+    def plan(self) -> Plan:
+        """What is left to read. It stores and sends nothing. Raises `BudgetTooSmall` if some page would not fit."""
+        shared = (survey_wording.SURVEYOR, self._question, survey_wording.ASK_FOR_FINDINGS)
+        overhead = sum(estimate(text) + PER_MESSAGE for text in shared)
+        earlier = Earlier(self._forest, self._forest.tree.named(self._timeline))
+        sizes = [estimate(page.message) + PER_MESSAGE for page in self._pages if _claimed(earlier, page) is None]
+        budget, largest = self._setup.budget, max(sizes, default=0)
+        if budget is not None and overhead + largest > budget:
+            raise BudgetTooSmall(budget, {"instructions and the question": overhead, "a page": largest})
+        usage = Usage(sum(sizes) + overhead * len(sizes), _USUAL_REPLY * len(sizes))
+        files, pages = len(self._reading.catalogue.documents), len(self._pages)
+        return Plan(files, pages, pages - len(sizes), usage, self._cost(usage))
+
+    async def survey(self, watcher: Watcher) -> Survey:
+        """Raises `ModelError` if no page could be read, or the findings could not be merged. No reply is lost."""
+        self._watcher = watcher
+        result = await self(self._question, timeline=self._timeline)
+        findings, rejected = [], []
+        for page in self._pages:
+            for finding in self._findings.get(page, []):
+                if finding.place is None:
+                    rejected.append(finding)
+                else:
+                    findings.append(finding)
+        failed = [self._failures[page] for page in self._pages if page in self._failures]
+        files = len(self._reading.catalogue.documents)
+        _, unverified = evidence(self._reading, self._question, result.text)
+        return Survey(
+            answer=result.text,
+            run_id=result.run_id,
+            files=list(dict.fromkeys(finding.path for finding in findings)),
+            findings=findings,
+            rejected=rejected,
+            unverified=unverified,
+            coverage=Coverage(files, len(self._pages), len(self._findings), self._read_earlier, failed),
+            skipped=self._reading.skipped,
+            usage=result.usage,
+            cost=result.cost,
+            peak_tokens=result.peak_tokens,
+        )
+
+    async def _work(self, asker: Asker, start: Beginning, emit: Callable[[Event], None]) -> Answer:
+        desk = await off_loop(Desk, asker.run.head)
+        await self._read_all(desk, asker)
+        if not self._findings:
+            raise ModelError(f"no page could be read: {self._failures[self._pages[0]].reason}")
+        message = compose(self.model.format, "assistant", Text(await self._conclude(desk, asker)))
+
+        def close() -> None:
+            with asker.run.head.writing():
+                asker.run.head.append(message)
+                asker.run.close("answer")
+
+        await off_loop(close)
+        return Answer([message], None, truncated=False)
+
+    async def _read_all(self, desk: Desk, asker: Asker) -> None:
+        if self.model.name.startswith("local/"):
+            asker = replace(asker, note_parameters={"grammar": survey_wording.FINDINGS_GRAMMAR})
+        jobs = []
+        for page in self._pages:
+            if (claims := _claimed(desk.earlier, page)) is None:
+                jobs.append(functools.partial(self._read, desk, asker, page))
+            else:
+                self._findings[page] = checked(page, claims)
+                self._read_earlier += 1
+        _results(await together(jobs, self._at_once, warm=desk.is_worth_warming))
+
+    async def _read(self, desk: Desk, asker: Asker, page: Page, begun: Callable[[], None]) -> None:
+        if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
+            self._failures[page] = Failure(page.path, page.number, "not tried, after so many failures in a row")
+            return
+        try:
+            reply = await desk.ask(asker, page.message, survey_wording.ASK_FOR_FINDINGS, begun)
+        except (ModelError, BudgetTooSmall) as error:
+            self._failures_in_a_row += 1
+            self._fail(page, str(error))
+            return
+        self._failures_in_a_row = 0
+        if (claims := claims_in(reply)) is None:
+            self._fail(page, "the model's reply was not a whole list of findings")
+            return
+        self._findings[page] = checked(page, claims)
+        self._watcher.page_read(page, self._findings[page])
+
+    def _fail(self, page: Page, reason: str) -> None:
+        self._failures[page] = Failure(page.path, page.number, reason)
+        self._watcher.page_failed(self._failures[page])
+
+    async def _conclude(self, desk: Desk, asker: Asker) -> str:
+        """The model's answer, from the findings that were borne out."""
+        notes, matching = [], set()
+        for page in self._pages:
+            for finding in self._findings.get(page, []):
+                if finding.place is not None:
+                    notes.append(survey_wording.finding(page.name, finding.finding, finding.quote))
+                    matching.add(page.path)
+        if not notes:
+            return survey_wording.NO_FINDINGS
+        files = len(self._reading.catalogue.documents)
+        instruction = survey_wording.ask_for_answer(len(notes), len(matching), files, len(self._failures))
+        if (room := desk.room(instruction)) is not None:  # the instruction to merge is the shorter of the two
+            room -= self._forest.count(survey_wording.gathered([""]))
+            words = min(_LONGEST_MERGED, merging.longest_note(room) // _TOKENS_TO_A_WORD)
+            merge_round = functools.partial(self._merge, desk, asker, survey_wording.ask_to_merge(words))
+            notes = await merging.merged(notes, room, self._forest.count, merge_round)
+        return self._written(await desk.ask(asker, survey_wording.gathered(notes), instruction))
+
+    async def _merge(self, desk: Desk, asker: Asker, instruction: str, groups: list[list[str]]) -> list[str]:
+        async def merge(text: str, begun: Callable[[], None]) -> str:
+            if earlier := desk.earlier.replies.get((text, instruction)):
+                return earlier
+            return self._written(await desk.ask(asker, text, instruction, begun))
+
+        self._watcher.merging(len(groups))
+        jobs = [functools.partial(merge, survey_wording.gathered(group)) for group in groups]
+        return _results(await together(jobs, self._at_once, warm=desk.is_worth_warming))
+
+    def _written(self, reply: str) -> str:
+        if not reply:
+            raise ModelError(f"{self.model.name} wrote nothing from the findings: ask again to go on from here")
+        return reply
+
+
+def _pages_of(reading: Reading) -> list[Page]:
+    pages = []
+    for document in reading.catalogue.documents:
+        name = reading.catalogue.name(document)
+        excerpts = reading.catalogue.pages(name, reading.page_tokens)
+        for number, excerpt in enumerate(excerpts, 1):
+            message = wording.page(wording.listed(name, number, len(excerpts)), excerpt.text)
+            pages.append(Page(excerpt, name, number, message))
+    return pages
+
+
+def _claimed(earlier: Earlier, page: Page) -> list[Claim] | None:
+    """What an earlier run found on exactly this page. None if it has yet to be read."""
+    return claims_in(earlier.replies.get((page.message, survey_wording.ASK_FOR_FINDINGS), ""))
+
+
+def _results(outcomes: list[Any]) -> list[Any]:
+    """Raises the first of them that is an error."""
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise outcome
+    return outcomes
