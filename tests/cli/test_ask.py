@@ -85,10 +85,11 @@ def test_the_command_drives_a_model_that_cannot_call_tools(folder):
     assert FACT in turns[3]["content"]
 
 
-def test_the_best_passage_is_read_however_few_of_the_questions_words_it_has(tmp_path):
+@pytest.mark.parametrize("question", ["How much rent do I have to pay?", "What do I owe?"])
+def test_the_best_passage_is_read_however_few_of_the_questions_words_it_has(tmp_path, question):
     (tmp_path / "lease.txt").write_text("The rent is 950 euros a month.")
     with StandIn(without_tools) as server:
-        ask(server, "How much rent do I have to pay?", tmp_path / "lease.txt")
+        ask(server, question, tmp_path / "lease.txt")
     assert "950 euros" in flat(server.requests[-1].body)
 
 

@@ -13,6 +13,7 @@ from samples import SHARED, cli, flat, needs_data, prose
 from standin import Fail, Say, StandIn
 
 import timeslip
+from timeslip.documents.findings import claims_in
 
 QUESTION = "Which leases allow pets?"
 PETS = r"Pets are welcome in flat \d+"
@@ -187,3 +188,27 @@ def test_every_pep_that_meets_a_condition_is_found_under_16k_with_checked_quotes
     assert found["coverage"]["read"] == found["coverage"]["pages"] == len(set(pages_in(server.requests)))
     assert max(request.input_tokens for request in server.requests) <= 16_000
     assert server.violations == []
+
+
+@pytest.mark.parametrize(
+    ("reply", "found"),
+    [("ONE\nONE", 2), ("<think>\n[]\n</think>ONE", 1), ("See [1]: ONE", 1), ('{"findings": ONE}', 1), ("[]", 0)],
+)
+def test_every_list_of_findings_in_a_reply_is_read(reply, found):
+    assert len(claims_in(reply.replace("ONE", '[{"finding": "a", "quote": "b"}]'))) == found
+
+
+def test_pages_that_always_fail_do_not_hide_the_rest_and_a_failed_answer_does_not_hide_the_findings(leases):
+    for number in range(20):
+        (leases / f"bad{number}.txt").write_text(f"Filtered {number}.")
+
+    def filtering(request):
+        text, instruction = texts(request)
+        if "Filtered" in text or "JSON" not in instruction:
+            return Fail(400)
+        return following(PETS)(request)
+
+    with StandIn(filtering) as server:
+        ask(server, leases, "--parallel", 1)
+        done = ask(server, leases, "--parallel", 1, "--json")
+    assert (done.returncode, json.loads(done.stdout)["count"], "not merged" in done.stderr) == (1, 2, True)

@@ -175,4 +175,4 @@ def test_with_paths_the_chat_reads_for_a_model_that_cannot_call_tools(tmp_path):
     (tmp_path / "keys.txt").write_text(f"Mara has the key. {prose(100)}")
     model = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
     done = cli("chat", "--model", model, tmp_path / "keys.txt", stdin="Who has the key?\nDo penguins fly?\n")
-    assert re.search(r"(?s)read +keys.txt.*Nothing relevant", done.stdout)
+    assert len(re.findall(r"read +keys.txt", done.stdout)) == 2

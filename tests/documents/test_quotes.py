@@ -16,6 +16,7 @@ FEE = "The total fee is 500"
         ("It is .5 percent a year", ".5 percent a year", True),
         ("It is 5 percent a year", ".5 percent a year", False),
         ("It is unsafe to drink it", "safe to drink it", False),
+        ("A non-refundable deposit is due", "refundable deposit is due", False),
         ("The tenant here can't stay", "The tenant here can", False),
         ("他说灯塔的钥匙由玛拉保管而且费用是500元整", "灯塔的钥匙由玛拉保管而且费用是500", True),
         ("他说灯塔的钥匙由玛拉保管而且费用是五百万元", "灯塔的钥匙由玛拉保管而且费用是五百", False),
@@ -27,7 +28,7 @@ def test_a_quote_is_verified_only_by_whole_words_and_numbers(tmp_path, text, quo
     assert ([source.quote for source in sources], unverified) == (([quote], []) if verified else ([], [quote]))
 
 
-@pytest.mark.parametrize("marks", ['""', "“”", "„“", "«»", ("« ", " »"), "»«", "「」", "‘’"])
+@pytest.mark.parametrize("marks", ['""', "“”", "„“", "«»", ("« ", " »"), "»«", "「」", "‘’", "''", '„"', '“"'])
 @pytest.mark.parametrize(
     ("quote", "verified"),
     [("$900", False), ("$950", True), ("The rent is $900 a month", False), ("the tenant's deposit is kept", True)],
@@ -36,3 +37,9 @@ def test_a_quote_is_checked_whatever_its_length_and_its_marks(tmp_path, marks, q
     (tmp_path / "a.txt").write_text("The rent is $950 a month, and the tenant’s deposit is kept.", encoding="utf-8")
     _, unverified = evidence(Reading(Library(tmp_path)), "What?", f"It’s so: {marks[0]}{quote}{marks[1]}, isn’t it?")
     assert unverified == ([] if verified else [quote])
+
+
+@pytest.mark.parametrize("quote", ["cats stay 30-60 days", "at the caf\u00e9", "“days at the”"])
+def test_a_true_quote_is_found_however_its_marks_are_written(tmp_path, quote):
+    (tmp_path / "a.txt").write_text("Cats stay 30–60 days at the cafe\u0301.", encoding="utf-8")
+    assert evidence(Reading(Library(tmp_path)), "What?", f'The 5" sign says "{quote}".')[1] == []

@@ -30,6 +30,8 @@ def carry_out(surveyor: Surveyor, *, yes: bool, as_json: bool) -> None:
         json_output.write(json_output.ASK_ALL, found)
     else:
         _print(found)
+    if found.error:
+        raise click.ClickException(f"the findings were not merged, so run this again: {found.error}")
     if failed := found.coverage.failed:
         raise click.ClickException(f"{counted(len(failed), 'page')} could not be read: run this again to retry")
 

@@ -97,6 +97,12 @@ class Catalogue:
             matches.append(Match(excerpt, scores[position] * coverage, coverage))
         return sorted(matches, key=lambda match: -match.score)
 
+    def all_if_few(self, most: int) -> list[Match]:
+        """Every passage, or none if there are more than `most`."""
+        if self._corpus.passages > most:
+            return []
+        return [Match(self._excerpt(position), 0, 0) for position in range(self._corpus.passages)]
+
     def listing(self, query: str, page_tokens: int, *, previews: bool) -> str:
         lines: dict[tuple[str, int], str] = {}
         for match in self.rank(query):

@@ -45,6 +45,8 @@ class DrivenReader(Agent):
 
     def _choose(self) -> list[Match]:
         best = self._reading.catalogue.rank(self._question)[:_MOST_PAGES]
+        if not best:
+            return self._reading.catalogue.all_if_few(_MOST_PAGES)
         if all(match.coverage < _LEAST_COVERAGE for match in best):
             return best[:1]
         return [match for match in best if match.score >= best[0].score * _WORTH_READING]

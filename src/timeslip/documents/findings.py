@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from timeslip.documents.catalogue import Excerpt
 from timeslip.documents.quotes import find_quote
 
-_ARRAY_START = re.compile(r"^[ \t]*(?:```(?:json)?\s*)?(?=\[)", re.MULTILINE)
+_ARRAY_START = re.compile(r"\[(?=\s*(?:[{\]]|$))")  # of objects, or empty, and not a bracket in a sentence
+_THINKING = re.compile(r"\A.*</think>", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,15 @@ class Finding:
 
 def claims_in(reply: str) -> list[Claim] | None:
     """None unless the reply holds a whole list of findings, so that one which was cut off is not taken for all."""
-    if not (start := _ARRAY_START.search(reply)):
-        return None
-    try:
-        items, _ = json.JSONDecoder(strict=False).raw_decode(reply, start.end())
-    except (ValueError, RecursionError):
+    reply = _THINKING.sub("", reply)
+    items, end = [], 0
+    while start := _ARRAY_START.search(reply, end):
+        try:
+            listed, end = json.JSONDecoder(strict=False).raw_decode(reply, start.start())
+        except (ValueError, RecursionError):
+            return None
+        items += listed
+    if not end:
         return None
     claims = []
     for item in items:

@@ -1,6 +1,7 @@
 """The evidence for an answer. Every quote is a slice of a file, and never the model's copy of one."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,12 +12,13 @@ from timeslip.documents.catalogue import Excerpt
 from timeslip.documents.library import Reading
 from timeslip.search.analysis import terms
 
-_CLOSING_MARKS = {'"': '"', "“": "”", "„": "“”", "”": "”", "«": "»", "»": "«", "‹": "›", "「": "」", "『": "』"}
+_CLOSING_MARKS = {"“": '”"', "„": '“”"', "”": "”", "«": "»", "»": "«", "‹": "›", "「": "」", "『": "』"}
 _QUOTED = re.compile(
     "|".join(f"{opening}([^{closing}]+)[{closing}]" for opening, closing in _CLOSING_MARKS.items())
-    + r"|(?<!\w)‘((?:[^‘’]|’(?=\w))+)’(?!\w)"  # which also writes an apostrophe
+    + r'|(?<![0-9A-Za-z])"([^"]+)"'  # which also writes inches
+    + r"|(?<!\w)['‘](?=[^\W\d]|[$€£])((?:[^'‘’\n]|['’](?=\w))+)['’](?!\w)"  # which also write apostrophes
 )
-_APOSTROPHE = "['’‘ʼ\"“”„«»]"  # a quote within a quote changes its marks too
+_ALIKE = ("'’‘ʼ\"“”„«»", "-‐‑–—−")  # marks that a writer puts for one another
 _SHORTEST_EVIDENCE = 15  # a shorter quote is checked, but is only a name or a word
 _LONGEST_QUOTE = 400
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n\s*\n")
@@ -28,6 +30,7 @@ _MID_WORD = regex.compile(
     rf"(?V1)(?<={_LETTER}){_LETTER}"
     rf"|(?<=\d){_IN_NUMBER}\d|(?<=\d{_IN_NUMBER})\d|(?<=\d|{_NUMERAL}){_NUMERAL}"
     r"|(?<=(?<!\S)[-\u2212.])\d"  # after a number's sign or its leading point
+    rf"|(?<={_LETTER}-){_LETTER}|(?<={_LETTER})-{_LETTER}"  # or "non-refundable" would bear out "refundable"
     r"|(?<=n)['\u2019]t\b"  # or "can't" would bear out "can"
 )
 _LOOSE_START = re.compile(r"^(?:[\s,;…]|\.{2,}|\.(?!\d))+")
@@ -70,14 +73,28 @@ def _find(reading: Reading, quote: str) -> Excerpt | None:
 
 def find_quote(within: Excerpt, quote: str) -> Excerpt | None:
     """Where a quote is, as whole words. A file wraps its lines, and a writer moves the full stop and curls marks."""
-    words = _LOOSE_START.sub("", quote).rstrip(" .,;…").split()
-    pattern = re.compile(r"\s+".join(re.sub(_APOSTROPHE, _APOSTROPHE, re.escape(word)) for word in words))
+    if enclosed := _QUOTED.fullmatch(quote.strip()):
+        quote = enclosed[enclosed.lastindex or 0]
+    words = _LOOSE_START.sub("", unicodedata.normalize("NFC", quote)).rstrip(" .,;…").split()
+    spellings = [[_spellings(character) for character in word] for word in words]
+    if spellings:
+        spellings[0][0] = f"(?i:{spellings[0][0]})"  # it may have opened a sentence
+    pattern = re.compile(r"\s+".join(map("".join, spellings)))
     text, start = within.document.text, within.start
     while words and (match := pattern.search(text, start, within.end)):
         if not any(_MID_WORD.match(text, edge) for edge in match.span()):
             return Excerpt(within.document, *match.span())
         start = match.start() + 1
     return None
+
+
+def _spellings(character: str) -> str:
+    for marks in _ALIKE:
+        if character in marks:
+            return f"[{re.escape(marks)}]"
+    if (decomposed := unicodedata.normalize("NFD", character)) != character:
+        return f"(?:{character}|{decomposed})"
+    return re.escape(character)
 
 
 def _sentences(page: Excerpt) -> Iterator[Excerpt]:

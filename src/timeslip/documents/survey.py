@@ -70,6 +70,7 @@ class Survey:
     usage: Usage
     cost: float | None
     peak_tokens: int
+    error: str | None  # why there is no answer, if the findings could not be merged
 
     @property
     def count(self) -> int:
@@ -103,6 +104,7 @@ class Surveyor(Agent):
         self._failures: dict[Page, Failure] = {}
         self._read_earlier = 0
         self._failures_in_a_row = 0
+        self._error: str | None = None
 
     def plan(self) -> Plan:
         """What is left to read. It stores and sends nothing. Raises `BudgetTooSmall` if some page would not fit."""
@@ -118,7 +120,7 @@ class Surveyor(Agent):
         return Plan(files, pages, pages - len(sizes), usage, self._cost(usage))
 
     async def survey(self, watcher: Watcher) -> Survey:
-        """Raises `ModelError` if no page could be read, or the findings could not be merged. No reply is lost."""
+        """Raises `ModelError` if no page could be read. No reply is lost."""
         self._watcher = watcher
         result = await self(self._question, timeline=self._timeline)
         findings, rejected = [], []
@@ -143,6 +145,7 @@ class Surveyor(Agent):
             usage=result.usage,
             cost=result.cost,
             peak_tokens=result.peak_tokens,
+            error=self._error,
         )
 
     async def _work(self, asker: Asker, start: Beginning, emit: Callable[[Event], None]) -> Answer:
@@ -150,7 +153,11 @@ class Surveyor(Agent):
         await self._read_all(desk, asker)
         if not self._findings:
             raise ModelError(f"no page could be read: {self._failures[self._pages[0]].reason}")
-        message = compose(self.model.format, "assistant", Text(await self._conclude(desk, asker)))
+        try:
+            answer = await self._conclude(desk, asker)
+        except ModelError as error:  # the findings are checked and paid for, and are shown all the same
+            answer, self._error = survey_wording.NOT_MERGED, str(error)
+        message = compose(self.model.format, "assistant", Text(answer))
 
         def close() -> None:
             with asker.run.head.writing():
@@ -164,7 +171,8 @@ class Surveyor(Agent):
         if self.model.name.startswith("local/"):
             asker = replace(asker, note_parameters={"grammar": survey_wording.FINDINGS_GRAMMAR})
         jobs = []
-        for page in self._pages:
+        # New pages go first, or else some that always fail could keep every run from reaching them.
+        for page in sorted(self._pages, key=lambda page: page.message in desk.earlier.texts):
             if (claims := _claimed(desk.earlier, page)) is None:
                 jobs.append(functools.partial(self._read, desk, asker, page))
             else:

@@ -21,6 +21,7 @@ item ::= "{\"finding\": " string ", \"quote\": " string "}"
 string ::= "\"" ([^"\\\n] | "\\" ["\\n])+ "\""
 """
 
+NOT_MERGED = "The findings could not be merged into an answer."
 NO_FINDINGS = "No page that was read has a finding that its text bears out."
 
 
