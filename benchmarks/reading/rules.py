@@ -17,14 +17,35 @@ _WANTED = re.compile(r"What is the name of the ([a-z ]+) of ([A-Z]\w+)\?")
 def reply(request: dict[str, Any]) -> str:
     texts = [message["content"] for message in request["messages"]]
     everything, last = "\n".join(texts), texts[-1]
-    known = {(relation, subject): value for relation, subject, value in _FACT.findall(everything)}
     if last == prompts.WRITE_NOTE:
-        questions = _WANTED.findall(everything)
-        useful = [str(fact) for path, subject in questions for fact in _follow(path, subject, known)[0]]
-        return " ".join(fact for fact in dict.fromkeys(useful) if fact in texts[-2]) or prompts.NOTHING
-    path, subject = _WANTED.findall(last)[-1]
-    facts, gap = _follow(path, subject, known)
-    return f"{prompts.MISSING} {gap}" if gap else facts[-1].value
+        return note(texts[-2], everything)
+    return answers(last, everything)[-1]
+
+
+def note(document: str, in_view: str) -> str:
+    """The document's facts that lie on the path of a question in view."""
+    known = _known(in_view)
+    useful = [str(fact) for path, subject in _WANTED.findall(in_view) for fact in _follow(path, subject, known)[0]]
+    return " ".join(fact for fact in dict.fromkeys(useful) if fact in document) or prompts.NOTHING
+
+
+def answers(questions: str, in_view: str) -> list[str]:
+    known, said = _known(in_view), []
+    for path, subject in _WANTED.findall(questions):
+        facts, gap = _follow(path, subject, known)
+        if gap:
+            said.append(f"{prompts.MISSING} {gap}")
+        else:
+            said.append(facts[-1].value)
+    return said
+
+
+def findings(in_view: str) -> list[str]:
+    return [str(Fact(*found)) for found in _FACT.findall(in_view)]
+
+
+def _known(in_view: str) -> dict[tuple[str, str], str]:
+    return {(relation, subject): value for relation, subject, value in _FACT.findall(in_view)}
 
 
 def _follow(path: str, subject: str, known: dict[tuple[str, str], str]) -> tuple[list[Fact], str | None]:

@@ -1,11 +1,13 @@
+import asyncio
 import json
 
 import pytest
 
 from benchmarks.boundary import count
 from benchmarks.reading import __main__ as command
-from benchmarks.reading import prompts, rules
+from benchmarks.reading import prompts, rules, timed
 from benchmarks.reading.dossier import generate
+from benchmarks.reading.provider import Provider
 from timeslip import Reply, Usage
 from timeslip.testing import ScriptedModel
 
@@ -80,3 +82,31 @@ def test_the_rule_following_reader_remembers_nothing():
 
     assert ask(str(question.facts[0])) == question.facts[0].value
     assert ask().startswith(prompts.MISSING)
+
+
+def test_every_timed_way_reads_each_document_and_only_one_a_round_follows_a_chain(tmp_path, capsys):
+    timed.main(["--documents", "8", "--tokens", "400", "--latency", "0", "--out", str(tmp_path)])
+
+    results = {entry["case"]["way"]: entry["result"] for entry in json.loads((tmp_path / "results.json").read_text())}
+    assert [result["notes"] for result in results.values()] == [8] * len(timed.WAYS)
+    assert sorted(results.pop("fold, one document a round")["right"]) == ["chain"] * 3 + ["single"] * 3
+    assert [result["right"] for result in results.values()] == [["single"] * 3] * 4
+    assert results["sub-agents, written briefs"]["cost"] > results["sub-agents, free briefs"]["cost"]
+    assert "not a model" in capsys.readouterr().out
+
+
+def test_the_simulated_cache_is_read_only_after_it_was_written():
+    provider = Provider(lambda _: "Yes.", latency=0)
+    shared = {"role": "user", "content": "word " * 2_000}
+
+    async def cached(question):
+        request = {"messages": [shared, {"role": "user", "content": question}]}
+        reply = await provider.complete(request, max_tokens=10, on_text=lambda _: None)
+        return reply.usage.cached_tokens
+
+    async def two_together_and_one_after():
+        return [*await asyncio.gather(cached("One?"), cached("Two?")), await cached("Three?")]
+
+    first, second, third = asyncio.run(two_together_and_one_after())
+    assert first == second == 0
+    assert 2_000 < third < provider.served[-1].usage.input_tokens
