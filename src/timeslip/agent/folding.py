@@ -10,9 +10,10 @@ from itertools import takewhile
 
 from timeslip.agent.asker import Asker
 from timeslip.agent.repeats import has_failed
-from timeslip.agent.together import SHORTEST_CACHED, together
+from timeslip.agent.together import together
 from timeslip.agent.waiting import off_loop
 from timeslip.core import ledger, wording
+from timeslip.core.cost import SHORTEST_CACHED
 from timeslip.core.entries import Aside
 from timeslip.core.fold import check_note
 from timeslip.core.items import Shown, numbered, size

@@ -10,8 +10,6 @@ T = TypeVar("T")
 # A job is given what to call once its reply has begun, which it passes to `Asker.note`.
 Job = Callable[[Callable[[], None]], Awaitable[T]]
 
-SHORTEST_CACHED = 1_024  # tokens: providers do not cache a shorter prefix
-
 
 async def together(jobs: Sequence[Job[T]], parallel: int, *, warm: bool) -> list[T | BaseException]:
     """Each job's result or error, in order. One failure stops no other job.

@@ -14,7 +14,7 @@ from timeslip.core.view import View
 
 HOUR = 3_600
 _SECONDS = {"m": 60, "h": HOUR}
-_SMALLEST_CACHED = 1_024
+SHORTEST_CACHED = 1_024  # tokens: providers do not cache a shorter prefix
 _CACHES_FOR_HALF_AN_HOUR = re.compile(r"(.*/)?gpt-(5\.[6-9]|[6-9])")
 _RECENT = 20_000  # tokens of the newest rounds that a timed cut keeps, if that is at most a third of the room
 _LEAST_GAIN = 0.1  # of the messages in view
@@ -65,9 +65,9 @@ class Cache:
     def usage(self, tokens: int, output: int, *, found: int) -> Usage:
         """Of a request that opens with `found` tokens which were sent before, and have not expired."""
         cached = written = 0
-        if self.reads and found >= _SMALLEST_CACHED:
+        if self.reads and found >= SHORTEST_CACHED:
             cached = min(found, tokens)
-        if self.writes and tokens >= _SMALLEST_CACHED:
+        if self.writes and tokens >= SHORTEST_CACHED:
             written = tokens - cached
         return Usage(tokens, output, cached, written)
 

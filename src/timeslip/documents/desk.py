@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from timeslip.agent.asker import Asker
-from timeslip.agent.together import SHORTEST_CACHED
 from timeslip.agent.waiting import off_loop
 from timeslip.core import saved
+from timeslip.core.cost import SHORTEST_CACHED
 from timeslip.core.entries import WHOLE, Aside, Entry, Said
 from timeslip.core.eviction import fit
 from timeslip.core.items import Shown, insert, show
