@@ -1,0 +1,104 @@
+"""An equation in MathML as one line that keeps its structure: `(1)/(2)`, `√(49)`, `x^2`."""
+
+import re
+from html.parser import HTMLParser
+from xml.etree.ElementTree import Element, SubElement
+
+_UNSEEN = ("annotation", "annotation-xml", "mphantom")
+_SCRIPTS = {"msub": "_", "msup": "^", "msubsup": "_^", "munder": "_", "mover": "^", "munderover": "_^"}
+_SIMPLE = re.compile(r"\d+(?:\.\d+)?|[^\W\d]+|.")
+_INVISIBLE = str.maketrans("\u2061\u2062\u2063\u2064", "  ,+")  # a function's application, times, comma and plus
+
+
+def text_of(xml: str) -> str:
+    """The markup may have any prefix and HTML's named characters, and needs no namespace."""
+    tree = _Tree()
+    tree.feed(xml)
+    tree.close()
+    return " ".join(_text(tree.root).translate(_INVISIBLE).split())
+
+
+class _Tree(HTMLParser):
+    """Lenient, since MathML in a web page need not be well-formed XML."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.root = Element("math")
+        self._open = [self.root]
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        attributes = {name: value or "" for name, value in attrs}
+        self._open.append(SubElement(self._open[-1], tag.rpartition(":")[2], attributes))
+
+    def handle_endtag(self, tag: str) -> None:
+        name = tag.rpartition(":")[2]
+        if any(element.tag == name for element in self._open[1:]):
+            while self._open.pop().tag != name:
+                pass
+
+    def handle_data(self, data: str) -> None:
+        if data.strip():
+            SubElement(self._open[-1], "#text").text = data
+
+
+def _text(element: Element) -> str:
+    if element.tag in _UNSEEN:
+        return ""
+    parts = [_text(child) for child in element]
+    match element.tag, parts:
+        case "#text", _:
+            return element.text or ""
+        case "mspace", _:
+            return " "
+        case "mi" | "mn" | "mo", _:
+            return "".join(parts).strip()
+        case "mfrac", [above, below] if re.fullmatch(r"0[a-z]*", element.get("linethickness", "")):
+            return f"({above} choose {below})"
+        case "mfrac", [above, below]:
+            return f"({above})/({below})"
+        case "msqrt", _:
+            return f"√({_row(parts)})"
+        case "mroot", [base, degree]:
+            return f"({base})^(1/{_grouped(degree)})"
+        case tag, [base, *scripts] if tag in _SCRIPTS:
+            if element[0].tag == "mfrac" or (element[0].tag == "mrow" and not base.endswith((")", "]"))):
+                base = _grouped(base)
+            return base + _scripts(_SCRIPTS[tag], scripts)
+        case "mmultiscripts", [base, *scripts]:
+            split = [*(child.tag for child in element[1:]), "mprescripts"].index("mprescripts")
+            signs = "_^" * len(scripts)
+            return _row([_scripts(signs, scripts[split + 1 :]), base]) + _scripts(signs, scripts[:split])
+        case "mfenced", _:
+            separator = element.get("separators", ",")[:1] + " "
+            return element.get("open", "(") + separator.join(parts) + element.get("close", ")")
+        case "menclose", _ if "strike" in element.get("notation", ""):
+            return f"~~{_row(parts)}~~"
+        case "mtable", _:
+            return f"[{'; '.join(parts)}]"
+        case "mtr" | "mlabeledtr", _:
+            return ", ".join(parts)
+        case "apply", [function, *arguments]:  # content markup names its operations with empty elements
+            return f"{function or element[0].tag}({', '.join(arguments)})"
+    return _row(parts)
+
+
+def _scripts(signs: str, scripts: list[str]) -> str:
+    return "".join(sign + _grouped(script) for sign, script in zip(signs, scripts, strict=False) if script)
+
+
+def _grouped(text: str) -> str:
+    if not text or _SIMPLE.fullmatch(text):
+        return text
+    return f"({text})"
+
+
+def _row(parts: list[str]) -> str:
+    """A space keeps a number, or the end of a script, from running into what follows."""
+    text = previous = ""
+    for part in filter(None, parts):
+        ends_in_script = re.search(r"[_^][\w.]+$", previous) and part[0].isalnum()
+        if ends_in_script or (previous[-1:].isdigit() and (part[0].isdigit() or ")/(" in part)):
+            text += " "
+        text += part
+        previous = part
+    return text
