@@ -291,7 +291,9 @@ class Agent:
         finally:
             lease.cancel()
             link.ended(run.id)
-        return await off_loop(self._result, run, answer, t0, start.prompt is None)
+        if run.stop == "paused" or start.prompt is None:  # only then does the result need the store
+            return await off_loop(self._result, run, answer, t0, start.prompt is None)
+        return self._result(run, answer, t0, may_be_a_rerun=False)
 
     async def _work(self, asker: Asker, start: Beginning, emit: Callable[[Event], None]) -> Answer:
         """Everything between the prompt and the end of the run. Returns the last reply."""

@@ -55,6 +55,8 @@ class Shown:
         return Shown(self.id, self.number, look, self.said, self.written, parts, tokens, self.deferred)
 
     def changed(self, count: Counter, **look: object) -> "Shown":
+        if all(getattr(self.look, name) == value for name, value in look.items()):
+            return self
         return self.looking(replace(self.look, **look), count)  # type: ignore[arg-type]
 
 

@@ -329,7 +329,7 @@ def with_stand_ins(view: View, items: Round, deeds: Ledger, archived: int) -> Ro
         at = gaps[-1][0] if gaps else 0
         items.insert(at, insert("table", wording.table(view.table, view.number), view.number, view.count))
     for at, first, last, done in reversed(gaps):
-        mixed = any(first < number < last for number in present)
+        mixed = not present.isdisjoint(range(first, last))
         prefix = view.setup.offered_prefix if last == gaps[-1][2] else None  # how to get them back is said once
         items.insert(at, insert("pointer", wording.archived(first, last, done, prefix, mixed), last, view.count))
     return items
