@@ -18,10 +18,20 @@ class Unreadable(InvalidInput):
 
 
 @dataclass(frozen=True)
+class Enclosed:
+    """A file inside another, and where its text lies in the other's."""
+
+    name: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
 class Content:
     text: str
     marks: Sequence[Mark]
     missing: str = ""  # what was left unread, if the file was read only in part
+    enclosed: Sequence[Enclosed] = ()  # for the check for credentials, so the cache does not keep it
 
     def place(self, offset: int) -> str:
         """Where a person would look for the text at an offset: a page, a slide, a sheet's row or a line."""
@@ -38,21 +48,40 @@ class Draft:
     def __init__(self) -> None:
         self._pieces: list[str] = []
         self._marks: list[Mark] = []
-        self._size = 0
+        self._missing: dict[str, None] = {}  # in order, and each once
+        self._enclosed: list[Enclosed] = []
+        self.size = 0
 
     def add(self, text: str, label: str, number: int = 0, *, end: str = "\n\n") -> None:
         if not text.strip():
             return
         if number or not self._marks or self._marks[-1][1] != label:
-            self._marks.append((self._size, label, number))
+            self._marks.append((self.size, label, number))
         self.extend(text.replace("\r\n", "\n").replace("\r", "\n") + end)
 
     def extend(self, text: str) -> None:
         """More text, in the same place."""
         self._pieces.append(text)
-        self._size += len(text)
-        if self._size > MAX_BYTES:  # a small workbook can show one long string in every cell
+        self.size += len(text)
+        if self.size > MAX_BYTES:  # a small workbook can show one long string in every cell
             raise Unreadable(f"its text is larger than {LIMIT}")
 
+    def miss(self, notice: str) -> None:
+        """Say that something was not read, or was read by a guess."""
+        if notice:
+            self._missing[notice] = None
+
+    def include(self, content: Content, prefix: str, *, file: str = "") -> None:
+        """Add other content, with `prefix` before each of its places. `file` is its name, if it has one."""
+        start = self.size
+        self._marks += [(start + offset, prefix + label, number) for offset, label, number in content.marks]
+        self._enclosed += [Enclosed(inner.name, start + inner.start, start + inner.end) for inner in content.enclosed]
+        self.extend(content.text.rstrip("\n") + "\n\n")
+        if file:
+            self._enclosed.append(Enclosed(file, start, self.size))
+        if content.missing:
+            self.miss(prefix + content.missing)
+
     def finish(self, missing: str = "") -> Content:
-        return Content("".join(self._pieces), self._marks, missing)
+        self.miss(missing)
+        return Content("".join(self._pieces), self._marks, "; ".join(self._missing), self._enclosed)

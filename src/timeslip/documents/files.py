@@ -122,13 +122,24 @@ def _file(path: Path, cache: Cache, named: bool) -> tuple[Content, Index]:
     if cached := cache.load(key):
         return cached
     content = readers.read(data, suffix)
-    secret = credentials.in_text(content.text, in_settings=in_settings)
+    secret = credentials.in_text(content.text, in_settings=in_settings) or _enclosed_secret(content)
     if secret and not named:
         raise Unreadable(f"credentials, as it seems to hold {secret}: name the file to have it read")
     index = Index.of(content.text)
     if not secret and not secret_name:
         cache.save(key, content, index)
     return content, index
+
+
+def _enclosed_secret(content: Content) -> str | None:
+    """An attachment is judged by its own name and kind, as it would be in a folder."""
+    for file in content.enclosed:
+        path, text = Path(file.name), content.text[file.start : file.end]
+        if credentials.by_name(path):
+            return f"some in its attachment {file.name}"
+        if secret := credentials.in_text(text, in_settings=credentials.is_settings(path)):
+            return f"{secret} in its attachment {file.name}"
+    return None
 
 
 def _bytes(path: Path) -> bytes:

@@ -1,6 +1,5 @@
 """From the bytes of a text file to its characters."""
 
-import codecs
 import re
 
 from timeslip.documents.content import Unreadable
@@ -8,18 +7,40 @@ from timeslip.documents.wording import counted
 
 # A log's terminal codes and its padding would pass for binary. NULs go in fours, which keeps UTF-16 and -32 in step.
 _LOG_NOISE = re.compile(rb"(?:\x1b\(B)?\x1b\[|\0{8}(?:\0{4})*+")
+# Beside the web's encodings and ISO's. With every DOS and Mac one, a lone € or ° of Windows is taken for a letter.
+_DOS_AND_MAC = ["cp437", "cp850", "cp852", "cp866", "mac-roman"]
 _NULS = re.compile(r"\0+")
 
 
 def decode(data: bytes) -> tuple[str, str]:
-    """The text, and a notice if some bytes could not be read. Raises `Unreadable` for a binary file."""
+    """The text, and a notice if its encoding is a guess or some bytes are lost. Raises `Unreadable` if binary."""
     import chardet
+    from chardet.registry import REGISTRY
 
+    eras = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
+    candidates = [known.name for known in REGISTRY.values() if known.era & eras]
     sample = _LOG_NOISE.sub(b"", data)
-    encoding = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data) + 1)["encoding"]
+    encoding = chardet.detect(sample, include_encodings=[*candidates, *_DOS_AND_MAC], max_bytes=len(data) + 1)[
+        "encoding"
+    ]
     if encoding is None:
         raise Unreadable("a binary file")
-    text, notice = data.decode(encoding, "replace"), ""
+    text, notices = data.decode(encoding, "replace"), []
+    if not encoding.lower().startswith(("utf", "ascii")):
+        notices.append(f"not Unicode, so it was read as {encoding}: if letters look wrong, save it as UTF-8")
     if lost := len(text) - len(data.decode(encoding, "ignore")):
-        notice = f"not valid {codecs.lookup(encoding).name} in {counted(lost, 'place')}; the rest was read"
-    return _NULS.sub(" ", text).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), notice
+        notices.append(f"not valid {encoding} in {counted(lost, 'place')}; the rest was read")
+    return _NULS.sub(" ", text).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), "; ".join(notices)
+
+
+def as_utf8(data: bytes, charset: str) -> bytes:
+    """Text in the charset that a message declares for it. Bytes that belie it are left for `decode` to judge."""
+    import webencodings
+
+    declared = webencodings.lookup(charset)
+    if declared is None or charset == "us-ascii":  # which is written by default, whatever the bytes
+        return data
+    try:
+        return data.decode(declared.codec_info.name).encode()
+    except (UnicodeError, LookupError):
+        return data

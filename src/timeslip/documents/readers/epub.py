@@ -3,6 +3,7 @@
 import io
 import posixpath
 import zipfile
+from functools import partial
 from urllib.parse import unquote
 
 from lxml import etree
@@ -23,13 +24,24 @@ def read(data: bytes) -> Content:
         items = {item.get("id"): unquote(item.get("href", "")) for item in listed(contents, "item")}
         locks = "META-INF/encryption.xml"  # which may list only fonts
         locked = listed(locks, "CipherReference") if locks in book.namelist() else []
-        draft, missing = Draft(), ""
+        draft = Draft()
         for number, entry in enumerate(listed(contents, "itemref"), 1):
             name = posixpath.normpath(posixpath.join(posixpath.dirname(contents), items[entry.get("idref")]))
             if any(unquote(lock.get("URI", "")) == name for lock in locked):
                 raise Unreadable("encrypted: the book is copy-protected")
-            text, notice = decode(book.read(name))
-            missing = missing or notice
             # Covers and prefaces count too, so the number is not that of a chapter.
-            html.write(text, draft, f"section {number} ({posixpath.basename(name)})")
-    return draft.finish(missing)
+            label = f"section {number} ({posixpath.basename(name)})"
+            if name not in book.namelist():
+                draft.miss(f"{label} is not in the book")
+                continue
+            text, notice = decode(book.read(name))
+            draft.miss(notice)
+            html.write(text, draft, label, partial(_sheet, book, posixpath.dirname(name)))
+    return draft.finish()
+
+
+def _sheet(book: zipfile.ZipFile, folder: str, address: str) -> str | None:
+    try:
+        return decode(book.read(posixpath.normpath(posixpath.join(folder, unquote(address)))))[0]
+    except (KeyError, Unreadable):
+        return None

@@ -1,9 +1,14 @@
 """A web page as a reader sees it, with the line of the source that each part came from."""
 
 import re
-from html.parser import HTMLParser
+from collections.abc import Callable
+from typing import Any
+from xml.etree.ElementTree import Element
+
+import cssselect2
 
 from timeslip.documents.content import Content, Draft
+from timeslip.documents.readers import css, html_tree
 from timeslip.documents.readers.styles import Run, Style, signs
 
 _UNSEEN = ("script", "style", "template")
@@ -15,13 +20,10 @@ _BREAKS = (
 )
 _GAPS = ("", " ", "\n", "\n\n")  # where two meet, the later in this list stands for both
 _SPACE = re.compile(r"\s+")
-_TAG_STYLES = dict.fromkeys(["del", "s", "strike"], Style.STRUCK) | {"sup": Style.RAISED, "sub": Style.LOWERED}
-_CSS_STYLES = {
-    re.compile(r"text-decoration[^;]*line-through", re.I): Style.STRUCK,
-    re.compile(r"vertical-align\s*:\s*super", re.I): Style.RAISED,
-    re.compile(r"vertical-align\s*:\s*sub", re.I): Style.LOWERED,
-}
-_INLINE = (*_TAG_STYLES, "a", "b", "em", "font", "i", "small", "span", "strong")  # whose end tags cannot be left out
+_LISTS = ("ol", "ul", "menu")
+_CELLS = ("td", "th")
+_ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
+_ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
 _MOST_COLUMNS, _MOST_ROWS = 1_000, 65_534  # that a cell may span, by the HTML standard
 
 
@@ -31,14 +33,72 @@ def read(source: str) -> Content:
     return draft.finish()
 
 
-def write(source: str, draft: Draft, label: str = "") -> bool:
-    """Whether the page shows any text. With a `label`, all of it has that place."""
-    page = _Page(draft, label)
-    page.feed(source)
-    page.close()
+def write(source: str, draft: Draft, label: str = "", fetch: Callable[[str], str | None] = lambda _: None) -> bool:
+    """Whether the page shows any text. With a `label`, all of it has that place. `fetch` gives a linked style sheet."""
+    root, events = html_tree.parse(source)
+    page = _Page(draft, label, root, _sheets(root, fetch))
+    for event in events:
+        match event:
+            case html_tree.Text(data, line):
+                page.text(data, line)
+            case html_tree.End(element):
+                page.end(element.tag)
+            case _:
+                page.start(event)
     if page.started:
         draft.extend(signs(page.last, ("", Style.PLAIN))[0] + "\n\n")
     return page.started
+
+
+def _sheets(root: Element, fetch: Callable[[str], str | None]) -> css.Sheets:
+    sheets = css.Sheets(fetch)
+    for element in root.iter():
+        if element.tag not in ("style", "link") or not css.is_for_screen(element.get("media", "")):
+            continue
+        if element.tag == "style":
+            sheets.add((element.text or "").replace("<![CDATA[", "").replace("]]>", ""))
+        elif element.get("rel", "").lower().split() == ["stylesheet"]:
+            sheets.link(element.get("href", ""))
+    return sheets
+
+
+def _integer(value: str | None, default: int) -> int:
+    digits = re.match(r"\s*(-?[0-9]{1,9})", value or "")
+    return int(digits[1]) if digits else default
+
+
+def _marker(number: int, numbering: str) -> str:
+    """What stands before an item of a list. Bullets say nothing, and are left out."""
+    case, _, system = numbering.partition("-")
+    if not system and numbering != "decimal":
+        return ""
+    if not system or not 0 < number < 4000:
+        return f"{number}. "
+    letters = ""
+    if system == "roman":
+        for numeral, worth in _ROMAN.items():
+            times, number = divmod(number, worth)
+            letters += numeral * times
+    else:
+        while number:
+            number, letter = divmod(number - 1, 26)
+            letters = chr(ord("a") + letter) + letters
+    return f"{letters.upper() if case == 'upper' else letters}. "
+
+
+class _List:
+    """The numbers of a list's items."""
+
+    def __init__(self, element: Element) -> None:
+        self._step, first = 1, 1
+        if "reversed" in element.attrib:
+            self._step, first = -1, len(element.findall("li"))
+        self._next = _integer(element.get("start"), first)
+
+    def number(self, item: Element) -> int:
+        number = _integer(item.get("value"), self._next)
+        self._next = number + self._step
+        return number
 
 
 def _span(value: str | None, most: int) -> int:
@@ -59,7 +119,7 @@ class _Grid:
         self._row += 1
         self._column = self._free = 0
 
-    def place(self, attributes: dict[str, str | None]) -> int:
+    def place(self, attributes: dict[str, str]) -> int:
         """How many borders lie between this cell and the one before it, or the start of the row."""
         previous, self._column = self._column, self._free
         while self._taken_until.get(self._column, 0) > self._row:
@@ -71,11 +131,10 @@ class _Grid:
         return self._column - previous
 
 
-class _Page(HTMLParser):
+class _Page:
     """Writes a page's text to a draft. White space and cell borders are owed until text follows, so none is doubled."""
 
-    def __init__(self, draft: Draft, label: str) -> None:
-        super().__init__()
+    def __init__(self, draft: Draft, label: str, root: Element, sheets: css.Sheets) -> None:
         self.started = False
         self.last: Run = ("", Style.PLAIN)
         self._draft, self._label = draft, label
@@ -84,55 +143,70 @@ class _Page(HTMLParser):
         self._cells = 0  # begun in this row; while there are any, the row stays on one line
         self._bars = 0  # borders of cells, owed before the next text
         self._grids = [_Grid()]  # one more for each open table
-        self._open: list[tuple[str, Style]] = []  # inline tags, each with the style of the text inside it
+        self._lists = [_List(Element("ul"))]  # one more for each open list
+        self._marker = ""  # an item's number, owed before the next text
+        self._looks = [css.Look()]  # one more for each open element
+        self._sheets = sheets
+        self._elements: Any = cssselect2.ElementWrapper.from_html_root(root).iter_subtree()
+        next(self._elements)  # the root, which has no tag in the source
+        self._at_box = self._at_tag = False  # what lies between the last text and the next
 
-    @property
-    def _style(self) -> Style:
-        return self._open[-1][1] if self._open else Style.PLAIN
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+    def start(self, element: Element) -> None:
+        tag = element.tag
+        is_inline = tag not in _BREAKS and tag not in (*_CELLS, "img", "thead", "tbody", "tfoot")
+        look = self._sheets.look(next(self._elements), self._looks[-1], inline=is_inline)
+        self._looks.append(look)
         if tag in _UNSEEN:
             self._unseen += 1
-        elif tag == "pre":
+        if look.removed:
+            return
+        self._edge(tag, look)
+        if tag == "pre":
             self._preformatted += 1
-        if tag in ("td", "th"):
-            self._bars += self._grids[-1].place(dict(attrs))
+        elif tag in _CELLS:
+            self._bars += self._grids[-1].place(element.attrib)
             self._cells += 1
         elif tag == "img":
-            self.handle_data(f" {dict(attrs).get('alt') or ''} ")
-        elif tag in _INLINE:
-            style, css = self._style | _TAG_STYLES.get(tag, Style.PLAIN), dict(attrs).get("style") or ""
-            for pattern, meaning in _CSS_STYLES.items():
-                if pattern.search(css):
-                    style |= meaning
-            self._open.append((tag, style))
-        else:
-            self._break(tag)
-        if tag == "table":
+            self.text(f" {' '.join(element.get('alt', '').split())} ", int(element.get(html_tree.LINE, 1)))
+        elif tag in _LISTS:
+            self._lists.append(_List(element))
+        elif tag == "li":
+            self._marker += _marker(self._lists[-1].number(element), look.numbering)
+        elif tag == "table":
             self._grids.append(_Grid())
         elif tag == "tr":
             self._grids[-1].next_row()
         elif tag in ("tbody", "tfoot"):  # no cell reaches into the next group of rows
             self._grids[-1] = _Grid()
 
-    def handle_endtag(self, tag: str) -> None:
-        if tag in _UNSEEN and self._unseen:
+    def end(self, tag: str) -> None:
+        look = self._looks.pop()
+        if tag in _UNSEEN:
             self._unseen -= 1
-        elif tag == "pre" and self._preformatted:
+        if look.removed:
+            return
+        self._edge(tag, look)
+        if tag == "pre":
             self._preformatted -= 1
-        elif tag == "table" and len(self._grids) > 1:
+        elif tag == "table":
             self._grids.pop()
-        if tag in _INLINE:
-            while self._open and self._open.pop()[0] != tag:  # it also ends any left open inside it
-                pass
-        elif tag not in ("td", "th"):
-            self._break(tag)
+        elif tag in _LISTS:
+            self._lists.pop()
+        elif tag == "li":
+            self._marker = ""
 
-    def handle_data(self, data: str) -> None:
+    def text(self, data: str, first_line: int) -> None:
         if self._unseen:
             return
-        for number, line in enumerate(data.replace("\xad", "").split("\n"), self.getpos()[0]):
-            if number > self.getpos()[0]:
+        look = self._looks[-1]
+        if look.hidden:
+            if data.strip():
+                self._draft.miss("text that the page hides was left out")
+            if not look.removed:  # it still takes up room
+                self._at_box = True
+            return
+        for number, line in enumerate(data.replace("\xad", "").split("\n"), first_line):
+            if number > first_line:
                 self._owe("\n" if self._preformatted else " ")
             if self._preformatted and line.strip():
                 self._put(line, number)
@@ -143,7 +217,9 @@ class _Page(HTMLParser):
             if line[-1:].isspace():
                 self._owe(" ")
 
-    def _break(self, tag: str) -> None:
+    def _edge(self, tag: str, look: css.Look) -> None:
+        self._at_tag = True
+        self._at_box = self._at_box or look.boxed
         if tag in ("tr", "table"):
             self._cells = self._bars = 0
         if gap := _BREAKS.get(tag):
@@ -155,12 +231,23 @@ class _Page(HTMLParser):
     def _put(self, text: str, line: int) -> None:
         if not text:
             return
+        style = self._looks[-1].style
         gap, bars = self._gap, " | " * self._bars
         if bars:  # which bring their own spaces
             gap = gap.strip(" ")
-        closing, opening = signs(self.last, (text, self._style), gap + bars)
+        elif not gap and style == self.last[1] and self.last[0][-1:].isdigit() and text[0].isdigit():
+            gap = self._between_digits()
+        closing, opening = signs(self.last, (text, style), gap + bars)
         if self.started:
             self._draft.extend(closing + gap)
-        self._draft.add(bars + opening + text, self._label or f"line {line}", end="")
-        self.last = (text, self._style)
-        self.started, self._gap, self._bars = True, "", 0
+        self._draft.add(bars + self._marker + opening + text, self._label or f"line {line}", end="")
+        self.last = (text, style)
+        self.started, self._gap, self._bars, self._marker = True, "", 0, ""
+        self._at_box = self._at_tag = False
+
+    def _between_digits(self) -> str:
+        if self._at_box:
+            return " "
+        if self._at_tag and not self._sheets.complete:
+            self._draft.miss("digits that were read as one number may be set apart by a style sheet that was not read")
+        return ""

@@ -2,97 +2,110 @@
 
 import datetime
 import io
-import re
+import zipfile
+from collections.abc import Iterator
 from contextlib import closing
-from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
 
 import openpyxl
-from openpyxl.cell.read_only import EMPTY_CELL
+from openpyxl.cell.read_only import ReadOnlyCell
+from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.utils.datetime import MAC_EPOCH
+from openpyxl.worksheet._reader import WorkSheetParser
 
 from timeslip.documents.content import Content, Draft
+from timeslip.documents.readers import number_formats
+from timeslip.documents.readers.styles import Run, Style, spell
 
-# In a number format: quoted text, an escaped character, a currency, padding or a colour, and digits.
-_TOKEN = re.compile(
-    r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|[_*].|\[[^\]]*\]|(?P<digits>[#0?][#0?,]*(?:\.[#0?]*,*)?)|(?P<sign>.)'
-)
-_DECIMALS = Context(prec=400, rounding=ROUND_HALF_UP)
+_HEIGHTS = {"superscript": Style.RAISED, "subscript": Style.LOWERED}
 
 
 def read(data: bytes) -> Content:
     draft = Draft()
+    with closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, rich_text=True)) as book:
+        for sheet in book.worksheets:
+            _write(sheet, draft)
+    return draft.finish(_unread(data))
+
+
+def _write(sheet: Any, draft: Draft) -> None:
+    heading = f"Sheet: {sheet.title}\n"
     # A workbook that a program wrote holds formulas with no results, and openpyxl gives one or the other.
-    with (
-        closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as results,
-        closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True)) as formulas,
-    ):
-        for sheet, written in zip(results.worksheets, formulas.worksheets, strict=True):
-            heading = f"Sheet: {sheet.title}\n"
-            for number, (row, sources) in enumerate(zip(_rows(sheet), _rows(written), strict=True), 1):
-                # A row is padded out to its last styled cell, which may be thousands of columns past its last value.
-                stored: list[Any] = [cell for cell in row if cell is not EMPTY_CELL]
-                shown = {cell.column: text for cell in stored if (text := _shown(cell, sources[cell.column - 1]))}
-                if shown:
-                    cells = [shown.get(column, "") for column in range(1, max(shown) + 1)]
-                    draft.add(heading, f"sheet {sheet.title}", end="")
-                    draft.add(" | ".join(cells), f"sheet {sheet.title}, row {number}", end="\n")
-                    heading = ""
-            if not heading:  # the sheet had rows
-                draft.extend("\n")
-    return draft.finish()
+    for (number, cells), (_, sources) in zip(_rows(sheet, results=True), _rows(sheet, results=False), strict=True):
+        shown = {}
+        for cell, source in zip(cells, sources, strict=True):
+            if text := _shown(ReadOnlyCell(sheet, **cell), source["value"]):
+                shown[cell["column"]] = text
+        if shown:
+            line = " | ".join(shown.get(column, "") for column in range(1, max(shown) + 1))
+            draft.add(heading, f"sheet {sheet.title}", end="")
+            draft.add(line, f"sheet {sheet.title}, row {number}", end="\n")
+            heading = ""
+    if not heading:  # the sheet had rows
+        draft.extend("\n")
 
 
-def _rows(sheet: Any) -> Any:
-    sheet.reset_dimensions()  # many writers record too small a range
-    return sheet.iter_rows()
+def _rows(sheet: Any, *, results: bool) -> Iterator[tuple[int, list[dict[str, Any]]]]:
+    """Each row's number and stored cells. A read-only sheet's own `iter_rows` drops the styles within a cell."""
+    with sheet._get_source() as source:
+        yield from WorkSheetParser(source, sheet._shared_strings, data_only=results, rich_text=True).parse()
 
 
-def _shown(cell: Any, source: Any) -> str:
+def _shown(cell: Any, formula: Any) -> str:
     match value := cell.value:
         case None if cell.data_type == "n":  # no result was saved, so the formula stands for it
-            return str(getattr(source.value, "text", source.value) or "")
+            return str(getattr(formula, "text", formula) or "")
         case None:
             return ""
+        case CellRichText():
+            return " ".join(spell(_runs(value, cell)).split())
         case bool():
-            return str(value).upper()
-        case datetime.datetime():  # year first, since 01/02 depends on the computer that shows it
-            return value.isoformat(" ", "seconds").removesuffix(" 00:00:00")
-        case datetime.timedelta():
-            minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
-            sign = "-" if value.days < 0 else ""
-            return f"{sign}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+            text = str(value).upper()
+        case datetime.date() | datetime.time() | datetime.timedelta():
+            text = number_formats.moment(value)
         case int() | float():
-            return _number(value, cell.number_format or "General")
-    return " ".join(str(value).split())
-
-
-def _number(value: float, form: str) -> str:
-    """In its format if that is one run of digits with text around it; in full otherwise."""
-    plain = str(value) if isinstance(value, int) else f"{value:.15g}"
-    sections = form.split(";")
-    has_own_section = value < 0 and len(sections) > 1  # the second is for negative numbers
-    tokens = list(_TOKEN.finditer(sections[1] if has_own_section else sections[0]))
-    runs = [token["digits"] for token in tokens if token["digits"]]
-    signs = [token["sign"] for token in tokens]
-    if len(runs) != 1 or re.search(r"\[[<>=]", form) or "/" in signs:
-        return plain
-    digits = _digits(abs(Decimal(plain)).scaleb(2 * signs.count("%")), runs[0])
-    text = ""
-    for token in tokens:
-        text += digits if token["digits"] else "".join(token.groups(""))
-    text = text.strip()
-    # A format may show a negative number by its colour alone.
-    if value < 0 and not (has_own_section and re.search(r"[-(]", text)):
-        return f"-{text}"
+            text = number_formats.shown(value, cell.number_format, date1904=cell.parent.parent.epoch == MAC_EPOCH)
+        case _:
+            text = " ".join(str(value).split())
+    if cell.has_style:
+        return spell([(text, _style(cell.font))])
     return text
 
 
-def _digits(number: Decimal, run: str) -> str:
-    """The number as a run such as `#,##0.00` shows it."""
-    whole, _, fraction = run.partition(".")
-    # Each comma after the last digit, on either side of the point, divides by a thousand.
-    thousands = len(whole) - len(whole.rstrip(",")) + fraction.count(",")
-    whole, fraction = whole.rstrip(","), fraction.rstrip(",")
-    number = number.scaleb(-3 * thousands).quantize(Decimal(10) ** -len(fraction), context=_DECIMALS)
-    left, _, right = format(number, ",f" if "," in whole else "f").partition(".")
-    return f"{left.zfill(whole.count('0'))}.{right.rstrip('0').ljust(fraction.count('0'), '0')}".rstrip(".")
+def _runs(value: CellRichText, cell: Any) -> Iterator[Run]:
+    for piece in value:
+        text = str(piece)
+        font = piece.font if isinstance(piece, TextBlock) else cell.font
+        if _is_white(font.color) and not cell.fill.fill_type:  # unseen, so no part of what stands beside it
+            text = f" {text} "
+        yield text, _style(font)
+
+
+def _style(font: Any) -> Style:
+    style = _HEIGHTS.get(font.vertAlign, Style.PLAIN)
+    if font.strike:
+        style |= Style.STRUCK
+    return style
+
+
+def _is_white(colour: Any) -> bool:
+    if colour is None or colour.tint < 0:
+        return False
+    if colour.type == "rgb":
+        return bool(colour.value.upper().endswith("FFFFFF"))
+    return (colour.type, colour.value) in (("theme", 0), ("indexed", 1), ("indexed", 9))
+
+
+def _unread(data: bytes) -> str:
+    kinds = set()
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        for name in archive.namelist():
+            if name.startswith("xl/comments"):
+                kinds.add("comments")
+            elif name.startswith("xl/charts/"):
+                kinds.add("charts")
+            elif name.startswith("xl/drawings/") and b"<a:t>" in archive.read(name):
+                kinds.add("text boxes")
+    if not kinds:
+        return ""
+    return f"its {' and '.join(sorted(kinds))} were not read; its cells were"

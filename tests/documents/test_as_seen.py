@@ -1,0 +1,202 @@
+"""Workbooks, web pages, books, e-mail and plain text read as a person sees them, or say what was not read."""
+
+import io
+import zipfile
+from email.message import EmailMessage
+
+import openpyxl
+import pytest
+import xlsxwriter
+from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.cell.text import InlineFont
+from openpyxl.comments import Comment
+from openpyxl.styles import Font
+from openpyxl.utils.datetime import MAC_EPOCH
+
+from timeslip.documents import Library
+from timeslip.documents.library import documents_of
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, data):
+        (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        library = Library(tmp_path / name)
+        return documents_of(library)[0].text.strip(), " ".join(item.reason for item in library.skipped)
+
+    return read
+
+
+def saved(book):
+    packed = io.BytesIO()
+    book.save(packed)
+    return packed.getvalue()
+
+
+def message(body="See the file.", **attachments):
+    mail = EmailMessage()
+    mail["From"], mail["Subject"] = "sales@example.org", "Größe"
+    mail.set_content(body, charset="iso-8859-2", cte="quoted-printable")
+    for name, data in attachments.items():
+        if isinstance(data, EmailMessage):
+            mail.add_attachment(data)
+        else:
+            mail.add_attachment(data, "application", "octet-stream", filename=name.replace("_", "."))
+    return mail
+
+
+@pytest.mark.parametrize(
+    ("value", "form", "shown"),
+    [
+        (21341234, "00000-0000", "02134-1234"),
+        (12.5, 'General" kg"', "12.5 kg"),
+        (5551234567, "[<=9999999]###-####;(###) ###-####", "(555) 123-4567"),
+        (1.5, "# ?/?", "1 1/2"),
+        (0, '0;-0;"nil; none"', "nil; none"),
+        (7, ";;;", "7"),
+        (CellRichText("250", TextBlock(InlineFont(vertAlign="superscript"), "1")), "@", "250^1"),
+        (CellRichText(TextBlock(InlineFont(strike=True), "30"), "60"), "@", "~~30~~60"),
+        (CellRichText("250", TextBlock(InlineFont(color="FFFFFF"), "1")), "@", "250 1"),
+    ],
+)
+def test_a_cell_keeps_its_format_and_its_digits_apart(read, value, form, shown):
+    book = openpyxl.Workbook()
+    book.active.cell(1, 1, value).number_format = form
+    assert read("a.xlsx", saved(book)) == (f"Sheet: Sheet\n{shown}", "")
+
+
+def test_a_shared_string_keeps_its_digits_apart(read):
+    book = xlsxwriter.Workbook(packed := io.BytesIO())
+    book.add_worksheet("S").write_rich_string("A1", "10", book.add_format({"font_script": 1}), "6")
+    book.close()
+    assert read("a.xlsx", packed.getvalue())[0] == "Sheet: S\n10^6"
+
+
+def test_a_workbook_shows_struck_cells_and_dates_from_1904_and_names_its_comments(read):
+    book = openpyxl.Workbook()
+    book.epoch = MAC_EPOCH
+    book.active.append([30, 366])
+    book.active["A1"].font, book.active["A1"].comment = Font(strike=True), Comment("Old", "")
+    book.active["B1"].number_format = "d/m/yy"
+    text, skipped = read("a.xlsx", saved(book))
+    assert text.endswith("~~30~~ | 1905-01-01")
+    assert "comments were not read" in skipped
+
+
+@pytest.mark.parametrize(
+    ("sheet", "shown"),
+    [
+        (".n { vertical-align: super }", "250^1"),
+        ("p > span, q { position: relative; top: -.5em }", "250^1"),
+        ("#a { font-size: 60%; vertical-align: top }", "250^1"),
+        ("@media screen { p .n { text-decoration: line-through } }", "250~~1~~"),
+        (".n { display: inline-block }", "250 1"),
+        (".n { display: none }", "250"),
+        (".n { visibility: hidden }", "250"),
+        ("#a { display: inline } .n { display: none }", "2501"),
+        ("@media print { .n { display: none } } div .n { display: none }", "2501"),
+    ],
+)
+def test_a_style_sheet_keeps_digits_apart(read, sheet, shown):
+    text, skipped = read("a.html", f"<p>250<span class='m n' id=a>1</span></p><style>{sheet}</style>")
+    assert text == shown
+    assert ("hides" in skipped) == (shown == "250")
+
+
+def test_digits_that_an_unread_sheet_may_part_are_reported(read):
+    link = "<link rel=stylesheet href=site.css>"
+    assert "style sheet that was not read" in read("a.html", link + "250<span class=n>1</span>")[1]
+    assert read("b.html", link + "250 <span class=n>1</span>") == ("250 1", "")
+
+
+@pytest.mark.parametrize(
+    ("source", "shown"),
+    [
+        ("<p hidden>a<p>b<ul><li hidden>c<li>d</ul>", "b\n\nd"),
+        ("<ol start=4><li>a<ul><li>b</ul><li value=9><p>c</ol>", "4. a\n\nb\n\n9. c"),
+        ("<ol reversed><li>a<li>b</ol>", "2. a\n1. b"),
+        ("<ol type=I start=4><li>a</ol><ol style='list-style: lower-alpha'><li>b</ol>", "IV. a\n\na. b"),
+        ("<ol style='list-style-type: none'><li>a</ol>", "a"),
+        ("2<math><mfrac><mn>1</mn><mn>2</mn></mfrac></math> l", "2 (1)/(2) l"),
+        ("<m:math><m:msqrt><m:mn>49</m:mn></m:msqrt><m:annotation>x</m:annotation></m:math>", "√(49)"),
+        ("<math><msup><mi>x</mi><mrow><mi>n</mi><mo>&lt;</mo><mn>2</mn></mrow></msup></math>", "x^(n<2)"),
+        pytest.param("<font>" * 1500 + "deep", "deep", id="unclosed tags"),
+    ],
+)
+def test_lists_and_equations_keep_their_shape(read, source, shown):
+    assert read("a.html", source)[0] == shown
+
+
+def test_a_book_is_read_with_its_style_sheets(read):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as book:
+        book.writestr("META-INF/container.xml", '<c><rootfile full-path="o"/></c>')
+        book.writestr("o", '<p><item id="a" href="text/a"/><itemref idref="a"/></p>')
+        book.writestr("text/a", '<link rel="stylesheet" href="../css/a.css"/><p>250<a class="n">1</a></p>')
+        book.writestr("css/a.css", '@import url("b.css");')
+        book.writestr("css/b.css", "a.n { vertical-align: super }")
+    assert read("a.epub", packed.getvalue()) == ("250^1", "")
+
+
+@pytest.mark.parametrize("name", ["a.eml", "a"])
+def test_mail_is_read_with_its_attachments_and_names_those_that_cannot_be(read, tmp_path, name):
+    book = openpyxl.Workbook()
+    book.active.append(["Crane", 2350])
+    mail = message("Łódź", costs_xlsx=saved(book), logo_jpg=b"\xff\xd8\xff\0\0\0" * 50, inner=message("Earlier"))
+    text, skipped = read(name, mail.as_bytes())
+    assert text.startswith("From: sales@example.org\nSubject: Größe\n\nŁódź")
+    assert "Earlier" in text
+    assert skipped == "attachment logo.jpg: a binary file"
+    [document] = documents_of(Library(tmp_path))
+    assert document.place(text.index("Crane | 2350")) == "attachment costs.xlsx, sheet Sheet, row 1"
+
+
+def test_of_two_forms_of_a_body_the_richer_is_read_once(read):
+    mail = message("Pay 3060")
+    mail.add_alternative("<p>Pay <s>30</s>60", subtype="html")
+    assert read("a.eml", mail.as_bytes())[0].endswith("Größe\n\nPay ~~30~~60")
+
+
+def test_a_mailbox_gives_each_message(read):
+    envelope = b"From sales@example.org Tue Mar  3 09:15:00 2026\n"
+    text, _ = read("Inbox", b"".join(envelope + message(body).as_bytes() + b"\n" for body in ("Łąka", "Żuraw")))
+    assert text.index("Łąka") < text.index("Żuraw")
+
+
+def test_mail_that_is_nested_too_deep_or_cut_short_says_so(read):
+    mail = message("Innermost")
+    for _ in range(6):
+        mail = message(inner=mail)
+    text, skipped = read("a.eml", mail.as_bytes())
+    assert "Innermost" not in text
+    assert "nested more than 5 deep" in skipped
+    assert "cut short" in read("b.eml", message(a_txt=b"word " * 99).as_bytes()[:-90])[1]
+
+
+@pytest.mark.parametrize("attachment", [{"prod_env": b"A=walrus"}, {"app_ini": b"password = walrus"}])
+def test_credentials_in_an_attachment_are_read_only_if_named_and_never_cached(read, tmp_path, cache, attachment):
+    assert "walrus" in read("a.eml", message(inner=message(**attachment)).as_bytes())[0]
+    assert not list(cache.glob("*"))
+    (tmp_path / "b.txt").write_text("Fine")
+    library = Library(tmp_path)
+    assert [document.text for document in documents_of(library)] == ["Fine"]
+    assert library.skipped[0].reason.startswith("credentials")
+
+
+@pytest.mark.parametrize("text", ["BMI,age\n22.5,31", "MZ,Mozambique\nZA,South Africa", "From: me\nTo: you\n\nHello"])
+def test_text_that_begins_as_another_format_does_is_text(read, text):
+    assert read("a.csv", text) == (text, "")
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "cp866", "iso8859-5"])
+def test_the_encoding_that_was_assumed_is_named(read, encoding):
+    text = "Ключ от маяка хранится у смотрителя, а запасной лежит в сарае."
+    shown, skipped = read("a.txt", text.encode(encoding))
+    assert shown == text
+    assert skipped.startswith("not Unicode, so it was read as")
+    assert encoding[-3:] in skipped
+
+
+def test_bytes_that_do_not_decode_are_counted_and_the_encoding_is_named(read):
+    text, skipped = read("a.log", "Müller paid 5 €\n".encode("utf-8-sig") + b"caf\xe9\n")
+    assert text == "Müller paid 5 €\ncaf\ufffd"
+    assert skipped.lower().startswith("not valid utf-8-sig in 1 place")
