@@ -197,6 +197,6 @@ def test_the_encoding_that_was_assumed_is_named(read, encoding):
 
 
 def test_bytes_that_do_not_decode_are_counted_and_the_encoding_is_named(read):
-    text, skipped = read("a.log", "Müller paid 5 €\n".encode("utf-8-sig") + b"caf\xe9\n")
-    assert text == "Müller paid 5 €\ncaf\ufffd"
-    assert skipped.lower().startswith("not valid utf-8-sig in 1 place")
+    text, skipped = read("a.log", "Müller paid 5 €\n".encode("utf-16") + b"c")
+    assert text == "Müller paid 5 €\n\ufffd"
+    assert skipped.lower().startswith("not valid utf-16 in 1 place")

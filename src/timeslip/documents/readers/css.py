@@ -16,6 +16,7 @@ _PROPERTIES = {
 }
 _SHORTHANDS = {"text-decoration-line": "text-decoration", "list-style-type": "list-style"}
 _TAG_STYLES = dict.fromkeys(["del", "s", "strike"], Style.STRUCK) | {"sup": Style.RAISED, "sub": Style.LOWERED}
+_OWN_LOOK = {*_TAG_STYLES, "li", "menu", "ol", "ul"}
 _WIDE_SCREEN = re.compile(r"(only )?(all|screen|)( ?(and )?\(min-width[^)]*\))*")
 _LIST_TYPES = {"1": "decimal", "a": "lower-alpha", "A": "upper-alpha", "i": "lower-roman", "I": "upper-roman"}
 _NUMBERING = re.compile(r"none|disc|circle|square|decimal|(?:lower|upper)-(?:alpha|latin|roman)")
@@ -89,6 +90,8 @@ class Sheets:
         if tag in ("html", "body"):  # hidden only until a script has run
             return outer
         values = self._values(element)
+        if not values and tag not in _OWN_LOOK and "hidden" not in attributes and not outer.boxed:
+            return outer  # as most elements do, so this is kept quick
         display = values.get("display", "none" if "hidden" in attributes else "")
         style = outer.style | _TAG_STYLES.get(tag, Style.PLAIN)
         if "line-through" in values.get("text-decoration", ""):

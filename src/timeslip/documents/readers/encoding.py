@@ -7,8 +7,8 @@ from timeslip.documents.wording import counted
 
 # A log's terminal codes and its padding would pass for binary. NULs go in fours, which keeps UTF-16 and -32 in step.
 _LOG_NOISE = re.compile(rb"(?:\x1b\(B)?\x1b\[|\0{8}(?:\0{4})*+")
-# Beside the web's encodings and ISO's. With every DOS and Mac one, a lone € or ° of Windows is taken for a letter.
-_DOS_AND_MAC = ["cp437", "cp850", "cp852", "cp866", "mac-roman"]
+# Beside the web's encodings and ISO's. With the Mac's or the rest of DOS's, a Windows € is taken for a letter.
+_DOS = ["cp437", "cp850", "cp852", "cp866"]
 _NULS = re.compile(r"\0+")
 
 
@@ -20,13 +20,13 @@ def decode(data: bytes) -> tuple[str, str]:
     eras = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
     candidates = [known.name for known in REGISTRY.values() if known.era & eras]
     sample = _LOG_NOISE.sub(b"", data)
-    encoding = chardet.detect(sample, include_encodings=[*candidates, *_DOS_AND_MAC], max_bytes=len(data) + 1)[
-        "encoding"
-    ]
+    candidates += _DOS
+    guess = chardet.detect(sample, include_encodings=candidates, prefer_superset=True, max_bytes=len(data) + 1)
+    encoding = guess["encoding"]
     if encoding is None:
         raise Unreadable("a binary file")
     text, notices = data.decode(encoding, "replace"), []
-    if not encoding.lower().startswith(("utf", "ascii")):
+    if not encoding.lower().startswith("utf") and text.encode() != data:
         notices.append(f"not Unicode, so it was read as {encoding}: if letters look wrong, save it as UTF-8")
     if lost := len(text) - len(data.decode(encoding, "ignore")):
         notices.append(f"not valid {encoding} in {counted(lost, 'place')}; the rest was read")

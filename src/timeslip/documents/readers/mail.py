@@ -5,7 +5,7 @@ import mimetypes
 import re
 from collections.abc import Callable
 from email.headerregistry import HeaderRegistry
-from email.message import EmailMessage
+from email.message import MIMEPart
 from pathlib import PurePosixPath
 
 from timeslip.documents.content import Content, Draft, Unreadable
@@ -63,7 +63,7 @@ class _Message:
         self._draft.miss(notice)
         return text
 
-    def _part(self, part: EmailMessage) -> None:
+    def _part(self, part: MIMEPart) -> None:
         kind = part.get_content_type()
         if kind in ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime"):
             self._draft.miss("the message is encrypted or sealed, so its body was not read")
@@ -77,7 +77,7 @@ class _Message:
         else:
             self._attachment(part)
 
-    def _alternatives(self, part: EmailMessage) -> None:
+    def _alternatives(self, part: MIMEPart) -> None:
         """A mail program shows the richest form, so the plain one is read only where that gives no text."""
         size, plain = self._draft.size, []
         for inner in part.iter_parts():
@@ -92,7 +92,7 @@ class _Message:
             if inner not in plain and inner.get_content_type() != "text/html" and not inner.is_multipart():
                 self._part(inner)
 
-    def _body(self, part: EmailMessage) -> None:
+    def _body(self, part: MIMEPart) -> None:
         try:
             text = self._decoded(_bytes(part))
         except Unreadable as error:
@@ -105,7 +105,7 @@ class _Message:
             text = text.replace(" \n", "")
         self._draft.add(text, "body")
 
-    def _attachment(self, part: EmailMessage) -> None:
+    def _attachment(self, part: MIMEPart) -> None:
         name = " ".join((part.get_filename() or "").split())
         name = name or "unnamed" + (mimetypes.guess_extension(part.get_content_type()) or "")
         suffix = PurePosixPath(name).suffix.lower()
@@ -120,9 +120,11 @@ class _Message:
             self._draft.include(content, f"attachment {name}, ", file=name)
 
 
-def _bytes(part: EmailMessage) -> bytes:
+def _bytes(part: MIMEPart) -> bytes:
     if part.is_multipart():  # a message inside this one
-        return b"".join(inner.as_bytes() for inner in part.get_payload() if isinstance(inner, EmailMessage))
+        return b"".join(inner.as_bytes() for inner in part.get_payload() if isinstance(inner, MIMEPart))
+    if transfer := part["content-transfer-encoding"]:  # a space after its name would leave the part undecoded
+        part.replace_header("content-transfer-encoding", transfer.cte)
     data = part.get_payload(decode=True)
     if not isinstance(data, bytes):
         return b""
@@ -131,5 +133,5 @@ def _bytes(part: EmailMessage) -> bytes:
     return data
 
 
-def _is_damaged(part: EmailMessage) -> bool:
-    return any(re.search("Boundary|Base64", type(defect).__name__) for defect in part.defects)
+def _is_damaged(part: MIMEPart) -> bool:
+    return any(re.search("Boundary|Base64|Separator", type(defect).__name__) for defect in part.defects)
