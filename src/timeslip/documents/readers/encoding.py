@@ -18,7 +18,7 @@ def decode(data: bytes) -> tuple[str, str]:
     from chardet.registry import REGISTRY
 
     eras = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
-    candidates = [known.name for known in REGISTRY.values() if known.era & eras]
+    candidates: list[str] = [known.name for known in REGISTRY.values() if known.era & eras]
     sample = _LOG_NOISE.sub(b"", data)
     candidates += _DOS
     guess = chardet.detect(sample, include_encodings=candidates, prefer_superset=True, max_bytes=len(data) + 1)
