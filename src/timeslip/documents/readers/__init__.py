@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import partial
 
 from timeslip.documents.content import LIMIT, MAX_BYTES, Content, Unreadable
-from timeslip.documents.readers import office
 from timeslip.documents.readers.encoding import decode
+from timeslip.documents.readers.office import slides, word
 from timeslip.errors import MissingExtra
 
 # Both are part of the cache's key. Raise the version when any reader's output changes.
 VERSION = "4"
-LIBRARIES = ("chardet", "cssselect2", "tinycss2", "lxml", "openpyxl", "pypdfium2", "python-docx", "python-pptx")
+LIBRARIES = ("chardet", "cssselect2", "tinycss2", "lxml", "mammoth", "openpyxl", "pypdfium2", "python-pptx")
 
 _PACKED = (".docx", ".pptx", ".xlsx", ".epub", ".odt")
 _HTML = (".html", ".htm", ".xhtml")
@@ -118,9 +118,9 @@ def _unpack(data: bytes) -> Content:
 
             return workbook.read(data)
         if "word" in folders:
-            return office.read_docx(data)
+            return word.read(data)
         if "ppt" in folders:
-            return office.read_pptx(data)
+            return slides.read(data)
     raise Unreadable("a binary file: an archive that is not DOCX, PPTX, XLSX, ODT or EPUB")
 
 

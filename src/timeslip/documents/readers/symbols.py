@@ -1,0 +1,41 @@
+"""Symbol fonts, which draw other characters than the ones stored: in Symbol, 50 mg shows as 50 μg."""
+
+import re
+
+from timeslip.documents.readers.omissions import Omissions
+
+_KNOWN = {
+    "symbol": "Symbol",
+    "symbolmt": "Symbol",
+    "symbol mt": "Symbol",
+    "webdings": "Webdings",
+    "wingdings": "Wingdings",
+    "wingdings 2": "Wingdings 2",
+    "wingdings 3": "Wingdings 3",
+}
+_UNKNOWN = ("bookshelf symbol 7", "marlett", "monotype sorts", "mt extra", "zapf dingbats", "zapfdingbats")
+# A symbol is stored as its place in the font, either as it is or moved up into Unicode's private range.
+PRIVATE = re.compile("[\uf020-\uf0ff]")
+_ANY_PLACE = re.compile("[\x21-\xff\uf020-\uf0ff]")
+
+
+def drawn(text: str, font: str, omissions: Omissions) -> str:
+    """The characters that a font shows for some text."""
+    family = font.lower()
+    if family in _KNOWN or family in _UNKNOWN:
+        symbols = _ANY_PLACE
+    else:
+        symbols = PRIVATE
+    return symbols.sub(lambda found: _character(found[0], font, omissions), text)
+
+
+def _character(stored: str, font: str, omissions: Omissions) -> str:
+    from mammoth.docx.dingbats import dingbats
+
+    if stored == "\xa0":
+        return stored
+    code = dingbats.get((_KNOWN.get(font.lower()), ord(stored) & 0xFF))
+    if code is None:
+        omissions.add(f"symbols in the font {font or 'of the text'} were read as \ufffd")
+        return "\ufffd"
+    return chr(code)
