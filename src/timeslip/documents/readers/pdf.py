@@ -1,36 +1,91 @@
 """The text layer of a PDF, page by page."""
 
+import re
 import threading
 from contextlib import closing
+from itertools import groupby
 
 import pypdfium2
 from pypdfium2 import raw
 
 from timeslip.documents.content import Content, Draft, Unreadable
+from timeslip.documents.readers import pdf_bidi, pdf_hyphens, pdf_lines, pdf_symbols, pdf_tables
+from timeslip.documents.readers.pdf_drawing import Drawing
+from timeslip.documents.readers.pdf_lines import Line
+from timeslip.documents.readers.pdf_spans import Box, Span, TextLayer, turn
 from timeslip.documents.wording import first_ten
 
 _lock = threading.Lock()  # PDFium is not thread-safe, even across documents
 _STAMP = 60  # characters: a scanner may add a page number or its own name as real text
+_MEANINGLESS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ue000-\uf8ff]")  # controls, and a font's private codes
+_SCANNED = "no text on scanned"
+_HIDDEN = "hidden text was left out on"
+_UNMAPPED = "a font does not say what its characters are, so some may be wrong on"
 
 
 def read(data: bytes) -> Content:
-    draft, scanned = Draft(), []
+    texts = []
+    faults: dict[str, list[str]] = {}  # the pages on which each was found
     with _lock, closing(_open(data)) as document:
-        pages = len(document)
-        for number in range(1, pages + 1):
+        for number in range(1, len(document) + 1):
             with closing(document[number - 1]) as page:
                 if raw.FPDFPage_GetAnnotCount(page):  # what was typed into a form joins the page when it is reloaded
                     raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
-            with closing(document[number - 1]) as page:
-                # PDFium joins a word that was split at the end of a line, and marks where the hyphen was.
-                text = page.get_textpage().get_text_range().replace("\ufffe", "").strip()
-                if _is_picture(page, text):
-                    scanned.append(str(number))
-            draft.add(text, f"page {number}")
-    content = draft.finish(_missing(scanned, pages))
-    if scanned and not content.text:
+            with closing(document[number - 1]) as page, closing(page.get_textpage()) as textpage:
+                text, found = _read_page(page, TextLayer(textpage))
+            texts.append(text)
+            for fault in found:
+                faults.setdefault(fault, []).append(str(number))
+    draft = Draft()
+    for number, text in enumerate(pdf_hyphens.resolve(texts), 1):
+        draft.add(text, f"page {number}")
+    content = draft.finish(_missing(faults, len(texts)))
+    if _SCANNED in faults and not content.text:
         raise Unreadable("no text: it is a scan, and needs OCR")
     return content
+
+
+def _read_page(page: pypdfium2.PdfPage, layer: TextLayer) -> tuple[str, list[str]]:
+    """Its text, and what kept any of it from being read."""
+    faults = []
+    if _is_picture(page, layer.text.strip()):
+        faults.append(_SCANNED)
+    if not layer.text.strip():
+        return "", faults
+    drawing, spans = Drawing(page), layer.spans()
+    visible = drawing.visible(spans, layer)
+    if _ink(visible) < _ink(spans):
+        faults.append(_HIDDEN)
+    text = _lay_out(visible, drawing.rules, layer)
+    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # PDFium counts in halves of a pair
+    text = _MEANINGLESS.sub("\ufffd", text)
+    if "\ufffd" in text or layer.has_unmapped_characters():
+        faults.append(_UNMAPPED)
+    return text, faults
+
+
+def _ink(spans: list[Span]) -> int:
+    return len("".join("".join(span.text for span in spans).split()))
+
+
+def _lay_out(spans: list[Span], rules: list[Box], layer: TextLayer) -> str:
+    written = []
+    for direction, group in groupby(pdf_lines.lines(spans), lambda line: line[0].direction):
+        turned = [turn(rule, direction) for rule in rules]
+        written += pdf_tables.write([_read_line(line, turned, layer) for line in group], turned)
+    return "\n".join(written)
+
+
+def _read_line(line: Line, rules: list[Box], layer: TextLayer) -> Line:
+    line = pdf_lines.mark_struck(line, rules, layer)
+    if any(pdf_bidi.RIGHT_TO_LEFT.search(span.text) for span in line):
+        line = pdf_bidi.reorder(line, layer)
+    else:
+        line = [part for span in line for part in pdf_tables.split_at_gaps(span, layer)]
+    pdf_lines.mark_raised(line)
+    for span in line:
+        span.text = pdf_symbols.spell(span.text, span.font)
+    return line
 
 
 def _open(data: bytes) -> pypdfium2.PdfDocument:
@@ -52,8 +107,11 @@ def _is_picture(page: pypdfium2.PdfPage, text: str) -> bool:
     return bool(covered > page.get_width() * page.get_height() / 2)
 
 
-def _missing(scanned: list[str], pages: int) -> str:
-    if not scanned:
+def _missing(faults: dict[str, list[str]], pages: int) -> str:
+    if not faults:
         return ""
-    noun = "page" if len(scanned) == 1 else "pages"
-    return f"no text on scanned {noun} {first_ten(scanned)} (of {pages}); the rest was read"
+    reasons = []
+    for fault, numbers in faults.items():
+        noun = "page" if len(numbers) == 1 else "pages"
+        reasons.append(f"{fault} {noun} {first_ten(numbers)} (of {pages})")
+    return "; ".join([*reasons, "the rest was read"])
