@@ -174,10 +174,12 @@ def test_a_notebook_output_that_is_only_a_script_gives_its_plain_form(tmp_path):
     assert text_of(tmp_path) == "accuracy 0.93\n\n"
 
 
-def test_a_stray_byte_in_utf_8_is_reported_and_spoils_nothing_else(tmp_path):
-    (tmp_path / "a.log").write_bytes("Müller paid 5 €\n".encode() + b"caf\xe9\n")
-    assert text_of(tmp_path) == "Müller paid 5 €\ncaf\ufffd\n"
-    assert [item.reason for item in Library(tmp_path).skipped] == ["not valid utf-8 in 1 place; the rest was read"]
+def test_a_file_with_a_stray_byte_is_read_and_the_encoding_that_was_assumed_is_named(tmp_path):
+    data = "Müller paid 5 €\n".encode() + b"caf\xe9\n"
+    (tmp_path / "a.log").write_bytes(data)
+    [skipped] = Library(tmp_path).skipped
+    assumed = skipped.reason.removeprefix("not Unicode, so it was read as ").partition(":")[0]
+    assert text_of(tmp_path) == data.decode(assumed)
 
 
 def test_a_log_with_a_run_of_nuls_is_text(tmp_path):
