@@ -9,9 +9,9 @@ _STRICT_MAIN = "http://purl.oclc.org/ooxml/officeDocument/relationships/officeDo
 
 
 def main_part(data: bytes) -> Any:
-    from pptx.opc.package import OpcPackage
+    import pptx.opc.package
 
-    package = OpcPackage.open(io.BytesIO(data))
+    package = pptx.opc.package.OpcPackage.open(io.BytesIO(data))
     try:
         return package.main_document_part
     except KeyError:

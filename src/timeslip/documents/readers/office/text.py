@@ -1,5 +1,6 @@
 """The walk through paragraphs, tables and drawings that Word documents and slides share."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,8 @@ from timeslip.documents.readers.styles import Run, Style
 _UNSEEN = ("del", "moveFrom", "Fallback", "pPr", "rPr", "sdtPr", "lstStyle", "rt")
 _CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 _EMBEDDED = ("chart", "relIds", "OLEObject", "oleObj", "objectEmbed", "objectLink", "altChunk")
+# Word draws these fields each time, and saves no result for them.
+_DRAWN_FIELD = re.compile(r"\s*(EQ|SYMBOL|LISTNUM|AUTONUM|AUTONUMLGL|AUTONUMOUT|FORMCHECKBOX|FORMDROPDOWN)\b", re.I)
 _MOST_COLUMNS = 63  # in a Word table
 
 
@@ -84,6 +87,9 @@ class Text:
                 yield flow.PAGE_BREAK, style
             elif name in ("footnoteReference", "endnoteReference"):
                 yield flow.APART
+            elif field := _drawn_field(child):
+                self.omissions.add(f"a field of the kind {field} was not read")
+                yield "[field]", Style.PLAIN
             elif name == "oMath":
                 yield from self._equation(child)
             elif name == "p":
@@ -151,6 +157,17 @@ class Text:
         for notes in parts.related(part, "chartUserShapes"):
             lines.append(Text(notes, self.omissions).read())
         return "\n".join(filter(None, lines))
+
+
+def _drawn_field(element: Any) -> str:
+    instruction = ""
+    if name_of(element) == "instrText":
+        instruction = element.text or ""
+    elif name_of(element) == "fldSimple" and len(element) == 0:
+        instruction = attributes(element).get("instr", "")
+    if found := _DRAWN_FIELD.match(instruction):
+        return found[1].upper()
+    return ""
 
 
 def _columns(element: Any, path: str) -> int:
