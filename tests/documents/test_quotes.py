@@ -43,3 +43,9 @@ def test_a_quote_is_checked_whatever_its_length_and_its_marks(tmp_path, marks, q
 def test_a_true_quote_is_found_however_its_marks_are_written(tmp_path, quote):
     (tmp_path / "a.txt").write_text("Cats stay 30–60 days at the cafe\u0301.", encoding="utf-8")
     assert evidence(Reading(Library(tmp_path)), "What?", f'The 5" sign says "{quote}".')[1] == []
+
+
+def test_a_word_that_was_split_at_the_end_of_a_line_is_found_whole(tmp_path):
+    (tmp_path / "a.txt").write_text("It has compre-hensive cover.")
+    [source], _ = evidence(Reading(Library(tmp_path)), "What?", 'It has "comprehensive cover".')
+    assert source.quote == "compre-hensive cover"

@@ -78,7 +78,7 @@ def find_quote(within: Excerpt, quote: str) -> Excerpt | None:
     words = _LOOSE_START.sub("", unicodedata.normalize("NFC", quote)).rstrip(" .,;…").split()
     spellings = [[_spellings(character) for character in word] for word in words]
     if spellings:
-        spellings[0][0] = f"(?i:{spellings[0][0]})"  # it may have opened a sentence
+        spellings[0][0] = f"(?i:{spellings[0][0].removeprefix('-?')})"  # it may have opened a sentence
     pattern = re.compile(r"\s+".join(map("".join, spellings)))
     text, start = within.document.text, within.start
     while words and (match := pattern.search(text, start, within.end)):
@@ -92,6 +92,8 @@ def _spellings(character: str) -> str:
     for marks in _ALIKE:
         if character in marks:
             return f"[{re.escape(marks)}]"
+    if character.isascii() and character.islower():
+        return f"-?{character}"  # a PDF splits words at the ends of its lines
     if (decomposed := unicodedata.normalize("NFD", character)) != character:
         return f"(?:{character}|{decomposed})"
     return re.escape(character)
