@@ -200,3 +200,18 @@ def test_bytes_that_do_not_decode_are_counted_and_the_encoding_is_named(read):
     text, skipped = read("a.log", "Müller paid 5 €\n".encode("utf-16") + b"c")
     assert text == "Müller paid 5 €\n\ufffd"
     assert skipped.lower().startswith("not valid utf-16 in 1 place")
+
+
+@pytest.mark.parametrize(
+    ("page", "seen"),
+    [
+        ('50 <font face="Symbol">m</font>g', "50 μg"),
+        ("""50 <span style="font-family: 'Symbol', serif">m</span>g""", "50 μg"),
+        ('<div style="display:flex"><span>12</span><span>34</span></div>', "12 34"),
+        ('<span style="float:left">5</span><span style="float:right">60</span>', "5 60"),
+        ("<button>1</button><button>2</button>", "1 2"),
+        ('<div style="font-size:0"><span style="font:14px Arial">Seen 77</span></div>', "Seen 77"),
+    ],
+)
+def test_a_pages_fonts_and_boxes_change_no_unit_and_join_no_digits(read, page, seen):
+    assert read("a.html", page) == (seen, "")

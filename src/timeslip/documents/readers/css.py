@@ -13,10 +13,11 @@ from timeslip.documents.readers.styles import Style
 _PROPERTIES = {
     *("display", "visibility", "opacity", "font-size", "position", "top", "bottom", "vertical-align"),
     *("text-decoration", "font-variant-position", "list-style", "counter-increment"),
+    *("float", "font", "font-family"),
 }
 _SHORTHANDS = {"text-decoration-line": "text-decoration", "list-style-type": "list-style"}
 _TAG_STYLES = dict.fromkeys(["del", "s", "strike"], Style.STRUCK) | {"sup": Style.RAISED, "sub": Style.LOWERED}
-_OWN_LOOK = {*_TAG_STYLES, "li", "menu", "ol", "ul"}
+_OWN_LOOK = {*_TAG_STYLES, "button", "font", "li", "menu", "ol", "ul"}
 _WIDE_SCREEN = re.compile(r"(only )?(all|screen|)( ?(and )?\(min-width[^)]*\))*")
 _LIST_TYPES = {"1": "decimal", "a": "lower-alpha", "A": "upper-alpha", "i": "lower-roman", "I": "upper-roman"}
 _NUMBERING = re.compile(r"none|disc|circle|square|decimal|(?:lower|upper)-(?:alpha|latin|roman)")
@@ -33,6 +34,8 @@ class Look:
     sizeless: bool = False
     boxed: bool = False  # set off from the text around it
     numbering: str = "none"
+    font: str = ""
+    spreads: bool = False  # it sets each of its children off
 
     @property
     def hidden(self) -> bool:
@@ -101,16 +104,18 @@ class Sheets:
         invisible, sizeless = outer.invisible, outer.sizeless
         if "visibility" in values:
             invisible = values["visibility"] in ("hidden", "collapse")
-        if "font-size" in values:
-            sizeless = _amount(values["font-size"]) == 0
+        if size := values.get("font-size") or values.get("font"):
+            sizeless = _amount(size) == 0
         is_clear = inline and _amount(values.get("opacity", "")) == 0
         return Look(
             style,
             removed=outer.removed or display == "none" or is_clear,
             invisible=invisible,
             sizeless=sizeless,
-            boxed=display not in ("", "inline", "none") or values.get("position") in ("absolute", "fixed"),
+            boxed=outer.spreads or tag == "button" or _is_a_box(values),
             numbering=_numbering(tag, attributes.get("type", ""), values, outer),
+            font=_first_family(values.get("font-family") or attributes.get("face") or outer.font),
+            spreads=display.endswith(("flex", "grid")),
         )
 
     def _values(self, element: Any) -> dict[str, str]:
@@ -143,6 +148,16 @@ def _declarations(source: Any) -> list[Declaration]:
 def _amount(value: str) -> float | None:
     number = re.match(r"[-+]?\d*\.?\d+", value)
     return float(number[0]) if number else None
+
+
+def _is_a_box(values: dict[str, str]) -> bool:
+    if values.get("display", "inline") not in ("inline", "none"):
+        return True
+    return values.get("position") in ("absolute", "fixed") or values.get("float", "none") != "none"
+
+
+def _first_family(families: str) -> str:
+    return families.partition(",")[0].strip(" '\"")
 
 
 def _height(values: dict[str, str]) -> Style:

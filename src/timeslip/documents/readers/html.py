@@ -8,7 +8,8 @@ from xml.etree.ElementTree import Element
 import cssselect2
 
 from timeslip.documents.content import Content, Draft
-from timeslip.documents.readers import css, html_tree
+from timeslip.documents.readers import css, html_tree, symbols
+from timeslip.documents.readers.omissions import Omissions
 from timeslip.documents.readers.styles import Run, Style, signs
 
 _UNSEEN = ("script", "style", "template")
@@ -205,6 +206,10 @@ class _Page:
             if not look.removed:  # it still takes up room
                 self._at_box = True
             return
+        if symbols.is_a_symbol_font(look.font):
+            omissions = Omissions()
+            data = symbols.drawn(data, look.font, omissions)
+            self._draft.miss(omissions.summary())
         for number, line in enumerate(data.replace("\xad", "").split("\n"), first_line):
             if number > first_line:
                 self._owe("\n" if self._preformatted else " ")

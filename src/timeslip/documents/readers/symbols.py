@@ -19,10 +19,13 @@ PRIVATE = re.compile("[\uf020-\uf0ff]")
 _ANY_PLACE = re.compile("[\x21-\xff\uf020-\uf0ff]")
 
 
+def is_a_symbol_font(font: str) -> bool:
+    return font.lower() in (*_KNOWN, *_UNKNOWN)
+
+
 def drawn(text: str, font: str, omissions: Omissions) -> str:
     """The characters that a font shows for some text."""
-    family = font.lower()
-    if family in _KNOWN or family in _UNKNOWN:
+    if is_a_symbol_font(font):
         symbols = _ANY_PLACE
     else:
         symbols = PRIVATE
