@@ -147,3 +147,68 @@ def test_every_character_under_a_shape_that_does_not_cover_it_is_read():
     signs = 'a_b "c" 1.5, [d] {e} |f| ~g^ *h; i: j! -k'
     frame = "0 0 600 800 re 10 10 580 780 re f* "
     assert lines(at(50, 700, f"({signs}) Tj") + frame) == [signs]
+
+
+def placed(cells):
+    return "".join(at(x, y, f"({text}) Tj") for x, y, text in cells)
+
+
+@pytest.mark.parametrize("size", [30, 48, 72])
+@pytest.mark.parametrize("x", [50, 90])
+def test_a_large_line_does_not_swallow_the_small_line_under_it(size, x):
+    large = at(50, 700, f"/F {size} Tf (Room) Tj ( 12) Tj")
+    assert lines(large + at(x, 688, "(55 High) Tj ( Street) Tj")) == ["Room 12", "55 High Street"]
+
+
+@pytest.mark.parametrize("turn", ["", "0 1 -1 0 800 0 cm "])
+@pytest.mark.parametrize(("above", "width", "expected"), [("1", 5, "1/2"), ("a+1", 14, "(a+1)/2")])
+def test_a_stacked_fraction_is_written_with_a_slash(turn, above, width, expected):
+    fraction = at(77, 704.5, f"/F 8 Tf ({above}) Tj") + at(74.8 + width / 2, 696, "/F 8 Tf (2) Tj")
+    bar = f"77 702.7 {width} 0.6 re f "
+    drawing = at(50, 700, "(Add 3) Tj") + fraction + bar + at(81 + width, 700, "(litres) Tj")
+    assert lines(turn + drawing) == [f"Add 3 {expected} litres"]
+
+
+def test_the_rule_above_a_total_makes_no_fraction():
+    column = placed([(50, 712, "100"), (50, 700, "150"), (50, 688, "250")])
+    assert lines(column + "50 698 17 0.6 re f") == ["100", "150", "250"]
+
+
+def test_a_rule_under_a_raised_digit_does_not_strike_it():
+    assert lines(at(50, 700, "(Add 3) Tj /F 7 Tf 5 Ts (1) Tj") + "76 703.5 4 0.5 re f") == ["Add 3^1"]
+
+
+HEADINGS = [(50, 700, "Item"), (150, 700, "Debit"), (250, 700, "Credit")]
+
+
+@pytest.mark.parametrize("shift", [70, -40])
+def test_an_amount_stands_under_a_heading_that_is_aligned_the_other_way(shift):
+    cells = [*HEADINGS, (50, 680, "Rent"), (150 + shift, 680, "780"), (50, 660, "Refund"), (250 + shift, 660, "340")]
+    assert lines(placed(cells)) == ["Item | Debit | Credit", "Rent | 780 |", "Refund |  | 340"]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [*HEADINGS, (50, 680, "Rent"), (205, 680, "780")],
+        [(50, 680, "Rent"), (150, 680, "780"), (50, 660, "Refund"), (250, 660, "340")],
+    ],
+)
+def test_an_amount_that_has_no_clear_heading_is_read_and_reported(cells):
+    content = read(placed(cells))
+    assert "780" in content.text
+    assert "a table's values could not be matched to its headings on page 1" in content.missing
+
+
+def test_a_heading_merged_down_two_rows_leaves_them_in_order():
+    boxes = ["45 680 100 40", "145 700 200 20", "145 680 100 20", "245 680 100 20"]
+    boxes += [f"{x} 660 100 20" for x in (45, 145, 245)]
+    cells = [(50, 696, "Region"), (150, 707, "2024"), (150, 685, "H1"), (250, 685, "H2")]
+    cells += [(50, 665, "North"), (250, 665, "400")]
+    drawing = "".join(f"{box} re S " for box in boxes) + placed(cells)
+    assert lines(drawing) == ["| 2024 |", "Region | H1 | H2", "North |  | 400"]
+
+
+def test_white_text_drawn_over_its_shadow_is_read():
+    shadow = "q 0.3 g 48 695 60 16 re f Q " + at(50.7, 699.3, "3 Tr (Shadow 12) Tj")
+    assert lines(shadow + at(50, 700, "1 g (Shadow 12) Tj")) == ["Shadow 12"]

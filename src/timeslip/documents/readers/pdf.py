@@ -9,7 +9,7 @@ import pypdfium2
 from pypdfium2 import raw
 
 from timeslip.documents.content import Content, Draft, Unreadable
-from timeslip.documents.readers import pdf_bidi, pdf_hyphens, pdf_lines, pdf_symbols, pdf_tables
+from timeslip.documents.readers import pdf_bidi, pdf_fractions, pdf_hyphens, pdf_lines, pdf_symbols, pdf_tables
 from timeslip.documents.readers.pdf_drawing import Drawing
 from timeslip.documents.readers.pdf_lines import Line
 from timeslip.documents.readers.pdf_spans import Box, Span, TextLayer, turn
@@ -20,6 +20,7 @@ _STAMP = 60  # characters: a scanner may add a page number or its own name as re
 _MEANINGLESS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ue000-\uf8ff]")  # controls, and a font's private codes
 _SCANNED = "no text on scanned"
 _HIDDEN = "hidden text was left out on"
+_UNALIGNED = "a table's values could not be matched to its headings on"
 _UNMAPPED = "a font does not say what its characters are, so some may be wrong on"
 
 
@@ -56,7 +57,9 @@ def _read_page(page: pypdfium2.PdfPage, layer: TextLayer) -> tuple[str, list[str
     visible = drawing.visible(spans, layer)
     if _ink(visible) < _ink(spans):
         faults.append(_HIDDEN)
-    text = _lay_out(visible, drawing.rules, layer)
+    text, is_in_doubt = _lay_out(visible, drawing.rules, layer)
+    if is_in_doubt:
+        faults.append(_UNALIGNED)
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # PDFium counts in halves of a pair
     text = _MEANINGLESS.sub("\ufffd", text)
     if "\ufffd" in text or layer.has_unmapped_characters():
@@ -68,12 +71,16 @@ def _ink(spans: list[Span]) -> int:
     return len("".join("".join(span.text for span in spans).split()))
 
 
-def _lay_out(spans: list[Span], rules: list[Box], layer: TextLayer) -> str:
-    written = []
+def _lay_out(spans: list[Span], rules: list[Box], layer: TextLayer) -> tuple[str, bool]:
+    """The text, and whether any table's columns are in doubt."""
+    spans, rules = pdf_fractions.join(spans, rules)
+    written, doubts = [], []
     for direction, group in groupby(pdf_lines.lines(spans), lambda line: line[0].direction):
         turned = [turn(rule, direction) for rule in rules]
-        written += pdf_tables.write([_read_line(line, turned, layer) for line in group], turned)
-    return "\n".join(written)
+        texts, is_in_doubt = pdf_tables.write([_read_line(line, turned, layer) for line in group], turned)
+        written += texts
+        doubts.append(is_in_doubt)
+    return "\n".join(written), any(doubts)
 
 
 def _read_line(line: Line, rules: list[Box], layer: TextLayer) -> Line:
@@ -84,7 +91,7 @@ def _read_line(line: Line, rules: list[Box], layer: TextLayer) -> Line:
         line = [part for span in line for part in pdf_tables.split_at_gaps(span, layer)]
     pdf_lines.mark_raised(line)
     for span in line:
-        span.text = pdf_symbols.spell(span.text, span.font)
+        span.text = span.fraction or pdf_symbols.spell(span.text, span.font)
     return line
 
 

@@ -1,6 +1,7 @@
 """What a PDF page draws besides text: rules, which strike words and divide cells, and fills, which may hide them."""
 
 import ctypes
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from pypdfium2 import raw
 from timeslip.documents.readers.pdf_spans import Box, Span, TextLayer, address, overlap
 
 _THIN = 2.5  # points: a filled box this narrow is a rule
+_SHADOW = 6  # points: the most by which the bounds of text and of its shadow differ
 _WHITE = (255, 255, 255, 255)
 _ALIKE = 12  # of 255: colours this close cannot be told apart
 _MOST_PIXELS = 1600  # along the longer side of a page
@@ -28,6 +30,7 @@ class Drawing:
         self.rules: list[Box] = []
         self._page = page
         self._fills: list[Fill] = []
+        self._texts: list[Any] = []
         self._order: dict[int, int] = {}
         count = raw.FPDFPage_CountObjects(page)
         self._collect([raw.FPDFPage_GetObject(page.raw, index) for index in range(count)], pypdfium2.PdfMatrix())
@@ -38,8 +41,14 @@ class Drawing:
         if not doubted:
             return spans
         shown = self._render()
+        listed = {address(span.drawn_by) for span in spans}
+        unlisted = [(drawn, _bounds(drawn)) for drawn in self._texts if address(drawn) not in listed]
         for span in doubted.values():
-            raw.FPDFPageObj_SetIsActive(span.drawn_by, False)
+            # Text with a shadow is drawn twice, and PDFium lists only the first copy, which may be the unseen one.
+            place = _bounds(span.drawn_by)
+            copies = [drawn for drawn, bounds in unlisted if math.dist(bounds, place) < _SHADOW]
+            for drawn in [span.drawn_by, *copies]:
+                raw.FPDFPageObj_SetIsActive(drawn, False)
         blanked = self._render()
         is_scan = len(doubted) > len(spans) / 2
         kept = []
@@ -60,7 +69,9 @@ class Drawing:
                 self._collect(inner, _matrix(drawn).multiply(matrix))
             elif kind == raw.FPDF_PAGEOBJ_PATH:
                 self._add_path(drawn, matrix, order)
-            elif kind != raw.FPDF_PAGEOBJ_TEXT:
+            elif kind == raw.FPDF_PAGEOBJ_TEXT:
+                self._texts.append(drawn)
+            else:
                 self._fills.append(Fill(matrix.on_rect(*_bounds(drawn)), order, None))
 
     def _add_path(self, path: Any, matrix: pypdfium2.PdfMatrix, order: int) -> None:

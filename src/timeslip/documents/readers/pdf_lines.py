@@ -45,7 +45,9 @@ def _stamp_looks(spans: list[Span]) -> set[tuple[complex, int]]:
 def _gather(spans: list[Span]) -> list[Line]:
     gathered: list[Line] = []
     for span in spans:
-        if gathered and _continues(gathered[-1][-1], span):
+        if len(gathered) > 1 and _resumes(gathered[-2][-1], gathered[-1][-1], span):
+            gathered[-2].append(span)
+        elif gathered and _continues(gathered[-1], span):
             gathered[-1].append(span)
         else:
             gathered.append([span])
@@ -64,6 +66,8 @@ def _gap(last: Span, span: Span) -> str:
         gap = ""
         if span.left - last.right > SPACE * min(span.size, last.size):
             gap = " "
+    if not gap and (last.fraction or span.fraction) and last.text[-1].isalnum() and span.text[0].isalnum():
+        return " "
     if not gap and last.text[-1].isdigit() and span.text[0].isdigit() and _is_unrelated(last, span):
         return " "
     return gap
@@ -82,10 +86,29 @@ def _is_unrelated(last: Span, span: Span) -> bool:
     return min(last.right, span.right) - max(last.left, span.left) > smaller / 3
 
 
-def _continues(last: Span, span: Span) -> bool:
+def _is_stacked(one: Span, other: Span) -> bool:
+    """Whether one stands over the other, rather than beside it."""
+    smaller = min(one.size, other.size)
+    shared_width = min(one.right, other.right) - max(one.left, other.left)
+    return abs(one.baseline - other.baseline) > smaller * 0.7 and shared_width > smaller / 3
+
+
+def _resumes(earlier: Span, last: Span, span: Span) -> bool:
+    """PDFium may shuffle a large line with the small one close under it. Whether this span goes back to the first."""
+    if span.baseline == last.baseline or _look(span) == _look(last) or _look(span) != _look(earlier):
+        return False
+    return span.baseline == earlier.baseline and abs(span.left - earlier.right) < span.size / 2
+
+
+def _continues(line: Line, span: Span) -> bool:
+    last = line[-1]
     if span.direction != last.direction:
         return False
-    rise = abs(span.baseline - last.baseline) / (max(span.size, last.size) or 1)
+    smaller, larger = sorted([last.size, span.size])
+    may_be_new_line = not _is_next(last, span) or smaller < larger * 0.7
+    if may_be_new_line and span.baseline != last.baseline and any(_is_stacked(earlier, span) for earlier in line):
+        return False
+    rise = abs(span.baseline - last.baseline) / (larger or 1)
     if _is_next(last, span):
         return rise < 0.9 or not span.text.isascii()  # Chinese and Japanese may run down the page
     return rise < 0.2 or (rise < 0.7 and max(span.left - last.right, last.left - span.right) < last.size)
@@ -115,20 +138,22 @@ def mark_struck(line: Line, rules: list[Box], layer: TextLayer) -> Line:
     """A rule strikes text if it runs through the small letters and, unlike a chart's grid, ends where text does."""
     if not rules:
         return line
-    tallest = max(line, key=lambda span: span.size)
-    size, baseline = tallest.size, tallest.baseline
+    size = max(span.size for span in line)
     first, last = min(span.left for span in line) - size, max(span.right for span in line) + size
-    strokes = [
-        (left, right)
-        for left, bottom, right, top in rules
-        if 0.12 * size < (bottom + top) / 2 - baseline < 0.55 * size
-        and right - left > top - bottom
-        and first < left < right < last
-    ]
+    floor, ceiling = min(span.baseline for span in line), max(span.baseline for span in line) + size
+    short = [rule for rule in rules if first < rule[0] < rule[2] < last and floor < rule[3] < ceiling]
+    strokes = [rule for rule in short if any(is_at_mid_height(rule, span) for span in line)]
     if not strokes:
         return line
     characters = [part for span in line for part in layer.split(span, r"\S")]
     for character in characters:
-        if any(left < character.middle < right for left, right in strokes):
+        if any(rule[0] < character.middle < rule[2] and is_at_mid_height(rule, character) for rule in strokes):
             character.style |= Style.STRUCK
     return characters
+
+
+def is_at_mid_height(rule: Box, span: Span) -> bool:
+    """Whether the rule is level, and as high as the span's small letters."""
+    left, bottom, right, top = rule
+    rise = (bottom + top) / 2 - span.baseline
+    return right - left > top - bottom and 0.12 * span.size < rise < 0.55 * span.size

@@ -31,6 +31,7 @@ class Span:
     right: float = 0
     gap: str = ""  # the white space before it
     style: Style = Style.PLAIN
+    fraction: str = ""  # how a stacked fraction is written; `text` is then only its first character
 
     @property
     def end(self) -> int:
@@ -94,7 +95,9 @@ class TextLayer:
         return spans
 
     def split(self, span: Span, pattern: str) -> list[Span]:
-        """A span for each match of the pattern."""
+        """A span for each match of the pattern. A fraction stays whole."""
+        if span.fraction:
+            return [span]
         parts: list[Span] = []
         for match in re.finditer(pattern, span.text):
             part = replace(span, text=match[0], start=span.start + match.start())

@@ -32,19 +32,23 @@ def split_at_gaps(span: Span, layer: TextLayer) -> Line:
     return [span]
 
 
-def write(lines: list[Line], rules: list[Box]) -> list[str]:
-    """A string for each line, or for each row of a table."""
+def write(lines: list[Line], rules: list[Box]) -> tuple[list[str], bool]:
+    """A string for each line or each row of a table, and whether any table's columns are in doubt."""
     upright = [rule for rule in rules if rule[3] - rule[1] > rule[2] - rule[0]]
     level = [rule for rule in rules if rule[3] - rule[1] <= rule[2] - rule[0]]
     rows = [_cells(line, upright) for line in lines]
-    written = [_spell(line) for line in lines]
+    written = [spell_spans(line) for line in lines]
+    is_in_doubt = False
     for block in reversed(_blocks(rows)):
-        if table := _table([rows[index] for index in block], level):
-            written[block[0] : block[-1] + 1] = table
-    return written
+        table = [rows[index] for index in block]
+        columns = _pair_headings(_columns(table), table)
+        if barred := _table(table, columns, level):
+            written[block[0] : block[-1] + 1] = barred
+            is_in_doubt = is_in_doubt or _is_in_doubt(columns, table)
+    return written, is_in_doubt
 
 
-def _spell(spans: Line) -> str:
+def spell_spans(spans: Line) -> str:
     if all(span.style is Style.PLAIN for span in spans):
         return "".join(span.gap + span.text for span in spans).strip()
     runs = []
@@ -134,6 +138,45 @@ def _columns(rows: list[Row]) -> list[Column]:
     return sorted(columns)
 
 
+def _is_ruled(rows: list[Row]) -> bool:
+    return any(row[0].is_ruled for row in rows)
+
+
+def _filled(rows: list[Row], columns: list[Column]) -> set[int]:
+    """The indices of the columns in which these rows have text."""
+    return {index for row in rows for cell in row for index in _under(cell, columns)}
+
+
+def _pair_headings(columns: list[Column], rows: list[Row]) -> list[Column]:
+    """A heading aligned one way and its values aligned the other look like two columns. Make them one.
+
+    Where the neighbours do not pair off, there is no telling which heading is whose, and nothing is merged.
+    """
+    has_headings = all(any(map(str.isalpha, spell_spans(cell.spans))) for cell in rows[0])
+    if _is_ruled(rows) or not has_headings:
+        return columns
+    headed, valued = _filled(rows[:1], columns), _filled(rows[1:], columns)
+    paired = columns[:1]  # the first column names the rows, and often has no heading
+    index = 1
+    while index < len(columns):
+        pair = {index, index + 1}
+        if pair & (headed - valued) and pair & (valued - headed):
+            paired.append((columns[index][0], columns[index + 1][1]))
+            index += 2
+        elif index in headed and index in valued:
+            paired.append(columns[index])
+            index += 1
+        else:
+            return columns
+    return paired
+
+
+def _is_in_doubt(columns: list[Column], rows: list[Row]) -> bool:
+    """Whether values stand under no heading, with no upright rules to show where they belong."""
+    unheaded = _filled(rows[1:], columns) - _filled(rows[:1], columns)
+    return not _is_ruled(rows) and bool(unheaded - {0})
+
+
 def _column_of(cell: Cell, columns: list[Column]) -> int:
     """A merged cell is read in the first column that its text reaches."""
     text = Cell(cell.spans, min(span.left for span in cell.spans), max(span.right for span in cell.spans))
@@ -151,7 +194,8 @@ def _join_wrapped(rows: list[Row], level: list[Box]) -> list[Row]:
             floor = max(floors, default=floor)
         bands.setdefault(round(floor), []).append(row)
     joined = []
-    for band in bands.values():
+    for floor in sorted(bands, reverse=True):  # a cell merged down the rows is drawn before its turn
+        band = bands[floor]
         heights = [row[0].spans[0].baseline for row in band]
         if heights == sorted(heights, reverse=True) and sum(1 for row in band if len(row) > 1) > 1:
             joined += band
@@ -160,25 +204,24 @@ def _join_wrapped(rows: list[Row], level: list[Box]) -> list[Row]:
     return joined
 
 
-def _table(rows: list[Row], level: list[Box]) -> list[str]:
+def _table(rows: list[Row], columns: list[Column], level: list[Box]) -> list[str]:
     """The rows with bars, or nothing if they are no table or no value could be taken for another column's."""
-    is_ruled = any(row[0].is_ruled for row in rows)
+    is_ruled = _is_ruled(rows)
     if not is_ruled and sum(1 for row in rows if len(row) > 1) < 2:
         return []
-    columns = _columns(rows)
     if all(len(row) == len(columns) for row in rows) or (len(columns) < 3 and not is_ruled):
         return []
     straddling = [row for row in rows if any(len(_under(cell, columns)) > 1 for cell in row)]
     if not is_ruled and len(straddling) > len(rows) / 3:  # justified prose has wide gaps too, but not in line
         return []
-    is_right_to_left = all(RIGHT_TO_LEFT.search(_spell(cell.spans)) for cell in rows[0])
+    is_right_to_left = all(RIGHT_TO_LEFT.search(spell_spans(cell.spans)) for cell in rows[0])
     if is_ruled:
         rows = _join_wrapped(rows, level)
     written = []
     for row in rows:
         texts = [""] * len(columns)
         for index, cells in groupby(row, lambda cell: _column_of(cell, columns)):
-            texts[index] = " ".join([texts[index], *(_spell(cell.spans) for cell in cells)]).strip()
+            texts[index] = " ".join([texts[index], *(spell_spans(cell.spans) for cell in cells)]).strip()
         if is_right_to_left:
             texts.reverse()
         written.append(" | ".join(texts).strip())
