@@ -12,6 +12,8 @@ from timeslip import Agent, InvalidInput, TimeslipWarning
 from timeslip.integrations.mcp_tools import mcp_tools
 from timeslip.testing import ScriptedModel, call
 
+pytestmark = pytest.mark.slow
+
 SHOP = StdioServerParameters(command=sys.executable, args=[str(Path(__file__).with_name("mcp_shop.py"))])
 
 

@@ -15,6 +15,8 @@ import timeslip
 from timeslip.timeline.store import forest_of
 from timeslip.upkeep.checking import check
 
+pytestmark = pytest.mark.slow
+
 fork = multiprocessing.get_context("fork")
 
 
@@ -36,7 +38,7 @@ def write_until_killed(location, seed, pipe):
 
 
 @pytest.mark.contract
-@pytest.mark.parametrize("kills", [20, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [200])
 def test_random_kills_lose_no_acknowledged_entry(location, kills):
     chance, acknowledged = random.Random(0), ""
     for seed in range(kills):
@@ -76,7 +78,7 @@ def write_turns(location, writer, name, together, turns):
 
 @pytest.mark.contract
 @pytest.mark.parametrize("heads", [1, 16])
-@pytest.mark.parametrize("turns", [3, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("turns", [50])
 def test_sixteen_processes_lose_nothing_and_are_never_locked_out(location, heads, turns):
     together = fork.Barrier(16)
     writers = [

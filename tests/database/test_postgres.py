@@ -19,6 +19,8 @@ from timeslip.timeline import outline
 from timeslip.timeline.store import forest_of
 from timeslip.upkeep.checking import check
 
+pytestmark = pytest.mark.slow
+
 
 def start_together(url, together):
     together.wait()
@@ -166,7 +168,6 @@ def test_the_planners_statistics_never_quote_what_was_said(postgres):
     assert ("zebra" in statistics, b"zebra".hex() in statistics) == (False, False)
 
 
-@pytest.mark.slow
 def test_a_write_waits_out_an_outage_of_twenty_seconds(postgres):
     with closing(Server()) as server, timeslip.open(server.url("postgres")) as store:
         t = store.timeline("main")

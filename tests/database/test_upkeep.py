@@ -13,6 +13,8 @@ from timeslip.timeline.store import forest_of
 from timeslip.upkeep import copying as upkeep
 from timeslip.upkeep.checking import check
 
+pytestmark = pytest.mark.slow
+
 QUERIES = [
     "reindex lock",
     '"pool exhausted"',

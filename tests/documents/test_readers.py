@@ -53,7 +53,8 @@ def test_every_expected_phrase_reaches_the_model_and_the_scan_is_reported():
     for expected in json.loads((SHARED / "expected-phrases.json").read_text(encoding="utf-8")):
         name, phrase = expected["file"], expected["phrase"]
         if expected["needs_ocr"]:
-            [skipped] = [item for item in library.skipped if not item.reason.startswith("not Unicode")]
+            skipped, *read_in_part = library.skipped
+            assert [item.reason.split()[1] for item in read_in_part] == ["table's", "Unicode,", "Unicode,"]
             assert skipped.path.endswith(name)
             assert skipped.reason.startswith("no text")
             continue

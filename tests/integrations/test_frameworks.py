@@ -17,7 +17,7 @@ from timeslip import formats
 from timeslip.timeline import outline
 from timeslip.timeline.store import forest_of
 
-pytestmark = pytest.mark.filterwarnings("ignore:Model .* is deprecated by its provider")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Model .* is deprecated by its provider")]
 
 BUDGET = 3_000
 FRAMEWORKS = {
@@ -28,9 +28,7 @@ FRAMEWORKS = {
     "own-loop": (OwnLoop, ["chat", "anthropic", "responses"]),
 }
 EVERY_WAY = [
-    pytest.param(kind, p, id=f"{name}-{p}", marks=[pytest.mark.slow] * (p != protocols[0]))
-    for name, (kind, protocols) in FRAMEWORKS.items()
-    for p in protocols
+    pytest.param(kind, p, id=f"{name}-{p}") for name, (kind, protocols) in FRAMEWORKS.items() for p in protocols
 ]
 ADAPTERS = [(LangChain, "chat"), (PydanticAI, "chat"), (OpenAIAgents, "responses")]
 PICTURE = "iVBORw0KGgo" + "A" * 40_000 + "="

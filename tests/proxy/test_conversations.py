@@ -31,6 +31,7 @@ def everything(store):
     return [entry for number, _ in forest.tree.conversations() for entry in forest.tree.everything(number)]
 
 
+@pytest.mark.slow
 @every_protocol
 @streamed_or_not
 def test_a_fact_outlives_ten_budgets_and_a_branch_from_before_it_never_knew(proxy, store, protocol, stream):

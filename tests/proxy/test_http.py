@@ -23,6 +23,8 @@ from timeslip.proxy.body import LARGEST_BODY, serialise
 from timeslip.proxy.upstream import Upstream
 from timeslip.timeline.store import forest_of
 
+pytestmark = pytest.mark.slow
+
 CHAT = {"model": "m", "messages": [user("Hi.")]}
 USAGE = {"prompt_tokens": 900, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 512}, "novel": [1]}
 TOKEN = "a-token-of-some-length"

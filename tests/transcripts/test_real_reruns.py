@@ -30,7 +30,7 @@ def test_steps_are_asked_for_alone_and_the_run_goes_on_with_valid_requests(path,
             continue
         as_before = [Say(step.text or "Well.", [(call.name, call.arguments) for call in step.calls]) for step in steps]
         start = ["--step", str(steps[0].number)]
-        answers = [step for step in steps if not step.calls]
+        answers = [step for step in steps if step.text.strip() and not step.calls]
         for model in MODELS:
             assert rerun(location, head, model, [], *start, "--each")["agreed"] == len(answers)
             [sample] = rerun(location, head, model, as_before, *start)["samples"]

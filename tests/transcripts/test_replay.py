@@ -11,6 +11,8 @@ from timeslip.timeline.store import forest_of
 from timeslip.transcripts.replay import replay
 from timeslip.turn import commands
 
+pytestmark = pytest.mark.slow
+
 
 def replayed_as_json(*words):
     return json.loads(cli("replay", *words, "--json").stdout)

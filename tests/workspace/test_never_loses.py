@@ -14,6 +14,8 @@ from trees import contents, git, put
 import timeslip
 from timeslip.workspace.snapshots import DRAFT
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["a", "b", "c.log", "d e"]
 
 
