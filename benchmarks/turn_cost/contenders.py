@@ -13,7 +13,7 @@ from typing import Annotated, Any, TypedDict
 from benchmarks.turn_cost import Texts
 
 Turn = Callable[[], Awaitable[int]]
-WINDOW = 71  # turns: what timeslip sends on average under 32K, as its view swings between half of that and all
+WINDOW = 71  # whole turns: about three quarters of 32K
 
 
 class Instant:

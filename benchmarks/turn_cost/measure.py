@@ -25,7 +25,12 @@ async def converse(name: str, limited: bool, turns: int, folder: Path) -> dict[s
             sent.append(await turn())
             times.append(1000 * (time.perf_counter() - started))
     whole, seen = 2 * turns - 1, sent[-1]
-    if not (min(whole, WINDOW) <= seen <= 3 * WINDOW if limited else seen == whole):
+    least = most = whole
+    if limited:
+        least, most = min(whole, WINDOW), 3 * WINDOW
+        if name == "timeslip":  # its thread holds old prompts and their stand-ins, which are short, in the same 32K
+            most = 7 * WINDOW
+    if not least <= seen <= most:
         raise SystemExit(f"{name} sent {seen} of {whole} messages, which is not what this pairing asks for")
     return {
         "ms": statistics.mean(times[-LAST:]),
