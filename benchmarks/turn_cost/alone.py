@@ -53,7 +53,7 @@ def floor(folder: Path, turns: int) -> dict[str, float]:
 
         timeline = store.timeline("main")
         times = in_turns({"floor": two_commits, "timeline": lambda: take_turn(timeline, texts)}, turns, texts)
-    ratio, size, branches = disk_ratio(folder / "ours", turns), (folder / "ours/store.db").stat().st_size, 3 * turns
+    ratio, size, branches = disk_ratio(folder / "ours", turns), (folder / "ours/store.db").stat().st_size, turns // 3
     with timeslip.open(folder / "ours" / "store.db") as store:
         head = store.timeline("main").head
         for _ in range(branches):
