@@ -9,7 +9,7 @@ from timeslip.core import ledger
 from timeslip.core.entries import CallKey, Decision, Entry, RunEnd, Stop
 from timeslip.core.message import Call
 from timeslip.errors import HeadMoved
-from timeslip.timeline import leases
+from timeslip.timeline import naming
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 from timeslip.timeline.steps import Step, steps_to
@@ -74,8 +74,8 @@ def require_undecided(forest: Forest, paused: Entry) -> None:
 
 def require_idle(head: Head) -> None:
     """A write to a named timeline in the middle of an agent's run would part a call there from its result."""
-    if head.name and (run_id := leases.holder(head.forest, head.name)):
-        raise HeadMoved(f"the run {run_id} is under way on {head.name!r}, so nothing was stored")
+    if head.name:
+        naming.require_free(head.forest, head.name)
 
 
 def _was_decided(head: Head, end: Entry) -> bool:

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 import cssselect2
 
 from timeslip.documents.content import Content, Draft
-from timeslip.documents.readers import css, html_tree, symbols
+from timeslip.documents.readers import counting, css, html_tree, symbols
 from timeslip.documents.readers.omissions import Omissions
 from timeslip.documents.readers.styles import Run, Style, signs
 
@@ -23,8 +23,8 @@ _GAPS = ("", " ", "\n", "\n\n")  # where two meet, the later in this list stands
 _SPACE = re.compile(r"\s+")
 _LISTS = ("ol", "ul", "menu")
 _CELLS = ("td", "th")
-_ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
-_ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
+_FIRST_NUMERALS = {"decimal": "1", "lower-roman": "i", "upper-roman": "I"}
+_FIRST_NUMERALS |= {"lower-alpha": "a", "lower-latin": "a", "upper-alpha": "A", "upper-latin": "A"}
 _MOST_COLUMNS, _MOST_ROWS = 1_000, 65_534  # that a cell may span, by the HTML standard
 
 
@@ -70,21 +70,9 @@ def _integer(value: str | None, default: int) -> int:
 
 def _marker(number: int, numbering: str) -> str:
     """What stands before an item of a list. Bullets say nothing, and are left out."""
-    case, _, system = numbering.partition("-")
-    if not system and numbering != "decimal":
+    if numbering not in _FIRST_NUMERALS:
         return ""
-    if not system or not 0 < number < 4000:
-        return f"{number}. "
-    letters = ""
-    if system == "roman":
-        for numeral, worth in _ROMAN.items():
-            times, number = divmod(number, worth)
-            letters += numeral * times
-    else:
-        while number:
-            number, letter = divmod(number - 1, 26)
-            letters = chr(ord("a") + letter) + letters
-    return f"{letters.upper() if case == 'upper' else letters}. "
+    return f"{counting.numeral(number, _FIRST_NUMERALS[numbering], Omissions(), repeats=False)}. "
 
 
 class _List:
