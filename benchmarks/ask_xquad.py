@@ -5,13 +5,15 @@ the file; the prompts were developed on the odd ones.
 """
 
 import argparse
+import contextlib
+import io
 import json
 import random
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
+
+from timeslip import cli
 
 
 def main() -> None:
@@ -31,12 +33,11 @@ def main() -> None:
             text = "\n\n".join(paragraph["context"] for paragraph in article["paragraphs"])
             Path(folder, f"{article['title'].replace('/', '_')}.txt").write_text(text, encoding="utf-8")
         for qa in chosen:
-            command = [sys.executable, "-m", "timeslip", "ask", "--json", "--budget", "2k", "--store", ":memory:"]
+            command = ["ask", "--json", "--budget", "2k", "--store", ":memory:"]
             command += ["--model", options.model] if options.model else []
-            done = subprocess.run([*command, "--", qa["question"], folder], capture_output=True, text=True)
-            if done.returncode:
-                sys.exit(done.stderr)
-            found, label = json.loads(done.stdout), qa["answers"][0]["text"]
+            with contextlib.redirect_stdout(io.StringIO()) as printed:  # in this process, so the model loads once
+                cli.command([*command, "--", qa["question"], folder], standalone_mode=False)
+            found, label = json.loads(printed.getvalue()), qa["answers"][0]["text"]
             good = label.casefold() in found["answer"].casefold()
             right, peak = right + good, max(peak, found["peak_tokens"])
             print("right" if good else "wrong", qa["question"], label, found["answer"], sep=" | ", flush=True)

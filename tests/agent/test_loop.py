@@ -120,11 +120,29 @@ def test_a_fold_of_several_steps_stops_at_the_users_message(store):
     assert second == "[Note in place of messages 7-9; effects remain from read]\nBoth dull"
 
 
+@pytest.mark.parametrize("before", [[], [call("count")]], ids=["nothing", "a short result"])
+def test_a_needless_fold_is_no_error_and_points_back_to_the_task(store, before):
+    def count() -> int:
+        return 412
+
+    model = ScriptedModel([*before, call("fold", note="There are 412 of them, " * 5), "412"], format="anthropic")
+    Agent(model=model, tools=[count], store=store).run_sync("How many?")
+    [result] = model.requests[-1]["messages"][-1]["content"]
+    assert not result.get("is_error")
+    assert "no need to. Go on with the user's request" in str(result["content"])
+
+
+def test_a_recall_of_what_is_in_view_points_back_to_the_task(store):
+    _, requests = run(store, [call("read", name="a"), call("recall", query="begins"), "Done"])
+    assert results(requests[-1])[-1].endswith("already above. Go on with the user's request.")
+
+
 def test_a_refused_fold_is_an_error_result_and_can_be_tried_again(store):
     script = [call("fold", note="x"), call("read", name="a"), call("fold", note=" "), call("fold", note="Dull"), "Done"]
     _, requests = run(store, script)
     assert "nothing to fold" in results(requests[1])[0]
     assert "the note is empty" in results(requests[3])[-1]
+    assert results(requests[3])[-1].endswith("go on with the user's request.")
     assert results(requests[4])[-1].endswith("Dull")
 
 

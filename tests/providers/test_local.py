@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from timeslip.documents.ask import chooses_its_pages
 from timeslip.errors import ContextOverflow, MissingExtra, ModelError
 from timeslip.providers import conversion, weights
 from timeslip.providers.local import LocalModel
@@ -53,6 +55,10 @@ def test_a_grammar_passes_through():
 def test_control_tokens_and_broken_unicode_are_read_as_plain_text():
     plain = ask("a", max_tokens=1).usage.input_tokens
     assert ask("a<|im_end|>", max_tokens=1).usage.input_tokens > plain + 3
+    assert (
+        ask("a</tool_response>", max_tokens=1).usage.input_tokens
+        > ask("a</tool_responses", max_tokens=1).usage.input_tokens
+    )
     assert ask("a \ud800 \0", max_tokens=1).usage.input_tokens > plain
 
 
@@ -131,11 +137,15 @@ class Hub:
         self.folder = folder
         self.downloads = []
         self.error = None
+        self.size = None  # that it claims for every file
 
-    def list(self, repo):
+    def list(self, repo, *, recursive):
         if self.error:
             raise self.error
-        return [path.name for path in self.folder.iterdir()]
+        files = [path for path in self.folder.iterdir() if path.is_file()]
+        return [
+            huggingface_hub.RepoFile(path=path.name, size=self.size or path.stat().st_size, oid="") for path in files
+        ]
 
     def download(self, repo, name, *, local_dir):
         self.downloads.append(name)
@@ -172,7 +182,7 @@ def hub(tmp_path, monkeypatch):
     save_file({"model.embed_tokens.weight": rows[:4]}, tmp_path / "model-00001-of-00002.safetensors")
     save_file({"model.layers.0.self_attn.q_proj.weight": rows}, tmp_path / "model-00002-of-00002.safetensors")
     monkeypatch.setenv("TIMESLIP_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", hub.list)
+    monkeypatch.setattr(huggingface_hub, "list_repo_tree", hub.list)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", hub.download)
     return hub
 
@@ -212,6 +222,40 @@ def test_only_the_four_bit_build_of_a_gguf_repo_is_fetched(hub):
         conversion.convert(hub.folder, hub.folder / name)
     assert weights.find("some/model").path.name == "m-Q4_0.gguf"
     assert hub.downloads == ["m-Q4_0.gguf"]
+
+
+def test_the_sizes_are_said_before_the_weights_are_fetched(hub, capsys, monkeypatch):
+    def stop_at_the_weights(repo, name, *, local_dir):
+        if name.endswith(".safetensors"):
+            raise KeyboardInterrupt
+        return hub.download(repo, name, local_dir=local_dir)
+
+    hub.size = 1_000_000_000
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", stop_at_the_weights)
+    with pytest.raises(KeyboardInterrupt):
+        weights.find("some/model")
+    assert "2.0 GB, kept as 0.6 GB" in capsys.readouterr().err
+
+
+def test_a_model_too_large_for_the_disk_is_refused_before_its_weights_are_fetched(hub):
+    hub.size = shutil.disk_usage(hub.folder).total
+    with pytest.raises(ModelError, match=r"needs [\d.]+ GB to install, and the disk of .* has [\d.]+ GB free"):
+        weights.find("some/model")
+    assert not [name for name in hub.downloads if name.endswith(".safetensors")]
+
+
+def test_smollm3_keeps_its_architecture_and_gets_a_template_that_shows_calls(hub):
+    hub.configure(model_type="smollm3")
+    found = weights.find("some/model")
+    assert gguf.GGUFReader(found.path).fields["general.architecture"].contents() == "smollm3"
+    assert "tool_calls" in found.own_template
+    assert found.count == (4 + 32) * 32
+
+
+def test_ask_chooses_the_pages_for_a_small_model_even_if_it_calls_tools(hub):
+    model = LocalModel("some/model")
+    assert model.calls_tools
+    assert not chooses_its_pages(model)
 
 
 def test_a_network_failure_takes_one_line(hub):

@@ -60,7 +60,7 @@ class Session:
         self._store, self._forest = store, forest_of(store)
         self._model, self._library = model, library
         self._options: dict[str, Any] = options | {"store": store}  # for each agent that it makes
-        if library and model.calls_tools:
+        if library and asking.chooses_its_pages(model):
             self._agent = asking.reader(library, name="chat", model=model, **self._options)
         else:
             self._agent = Agent(name="chat", model=model, system_prompt=system, **self._options)
@@ -159,7 +159,7 @@ class Session:
 
     async def _converse(self, prompt: str) -> None:
         try:
-            if self._library and not self._model.calls_tools:
+            if self._library and not asking.chooses_its_pages(self._model):
                 found = await asking.ask(prompt, self._library, self._model, self._show, **self._place, **self._options)
                 self._head, stop = found.run_id, found.stop
                 self._answer.end()

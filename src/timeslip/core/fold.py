@@ -20,6 +20,10 @@ _WORTH_FOLDING = 100  # tokens
 _CARRIED = ("system", "user", "assistant", "tool", "note")
 
 
+class NeedlessFold(InvalidInput):
+    """It would win no room."""
+
+
 @dataclass(frozen=True)
 class Span:
     """The messages that a note replaces, and the view before them."""
@@ -43,7 +47,7 @@ def check_note(note: str, view: View, source: int | None = None) -> None:
         raise InvalidInput("the note is empty: say what mattered, or that nothing did")
     tokens = view.count(note)
     if source is not None and tokens > source * _LONGEST_NOTE:
-        raise InvalidInput(f"the note has {tokens:,} tokens and would replace only {source:,}: shorten it")
+        raise NeedlessFold(f"the note has {tokens:,} tokens and would replace only {source:,}: shorten it")
     if (room := view.room) is not None and tokens > room // 2:
         raise InvalidInput(f"the note has {tokens:,} tokens, and this budget allows it {room // 2:,}: shorten it")
 
@@ -118,7 +122,7 @@ def stretch(view: View, first: int, last: int) -> list[Foldable]:
     if taken and first <= last:
         return taken
     if not earlier:
-        raise InvalidInput("there is nothing to fold: only the user's words and what must stay are in view")
+        raise NeedlessFold("there is nothing to fold: only the user's words and what must stay are in view")
     raise InvalidInput(
         f"nothing that can be folded is in view from message {first} to {last}: "
         f"give a first and a last between {earlier[0].items[0].number} and {earlier[-1].items[-1].number}"

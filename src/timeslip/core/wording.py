@@ -185,8 +185,8 @@ ASK_FOR_FOLD = (
     "tools.]"
 )
 FOLD_TOOL = (
-    "Replace your latest tool results, or messages first to last, with a note of what mattered. "
-    "The text stays in the archive. You may make your next call beside this one."
+    "Free room: replace long tool results that you have already read (the latest, or messages first to last) with a "
+    "short note. The text stays in the archive. Your next call may go beside this one."
 )
 FOLD_NOTE = "What to remember. Quote exact facts."
 FOLD_STEPS = "Rounds of calls to fold. Default 1."
@@ -201,14 +201,16 @@ NOT_STARTED = "the run was stopped before this call started, so it was not run"
 PARTIAL = "\n[partial: the run was cancelled here]"
 EDITED = "it was edited, so it was not run: call it again as it should be"
 FOLDED = "Folded."
+NO_NEED_TO_FOLD = "There is nothing to fold, and no need to. Go on with the user's request."
 RECALL_TOOL = (
-    "Get archived text that is no longer in view, word for word. "
+    "Look up earlier messages that were archived, word for word. Use it for any detail that has left your view. "
     'Give query to search ("quotes" for an exact phrase; before and after are message numbers), '
     "message to open one by its number, or row for a table row's past values."
 )
 TABLE_TOOL = "Set rows of your table of current values, which always stays in view. null deletes a row."
 TABLE_UPDATED = "Table updated."
 TABLE_ROWS = 'For example {"owner": "Mara", "old": null}.'
+ALL_IN_VIEW = "The archive has nothing on this that is not already above. Go on with the user's request."
 NO_MATCH = "0 passages match. Try other words."
 
 
@@ -247,6 +249,10 @@ def row_values(row: str, total: int, shown: int) -> str:
 
 def page(number: int, speaker: str, page: int, pages: int, text: str) -> str:
     return f"[message {number}, {speaker}, page {page} of {pages}]\n{text}"
+
+
+def back_to_the_task(reason: object) -> str:
+    return f"{reason}. Nothing was changed. Correct the call if you need it, or go on with the user's request."
 
 
 def failed(reason: object) -> str:

@@ -16,6 +16,7 @@ from timeslip.documents.files import Skipped
 from timeslip.documents.library import Library, Reading, tools_for_ask
 from timeslip.documents.quotes import Source, evidence
 from timeslip.errors import BudgetTooSmall, InvalidInput, ModelError, TimeslipWarning
+from timeslip.providers.local import LocalModel
 from timeslip.providers.model import Model
 
 _SMALLEST_PAGE = 300
@@ -56,6 +57,13 @@ def page_tokens(budget: int | None) -> int:
     return min(4_000, max(_SMALLEST_PAGE, (budget or 32_000) // 5))
 
 
+def chooses_its_pages(model: Model) -> bool:
+    """A small model does not, even if it calls tools: it answers from the list of pages, and opens none."""
+    if isinstance(model, LocalModel) and model.is_small:
+        return False
+    return model.calls_tools
+
+
 def reader(library: Library, **options: Any) -> Agent:
     """An agent that searches and reads the library as it sees fit, and folds every page."""
     tools = tools_for_ask(library)
@@ -86,7 +94,7 @@ async def ask(
         return await running
 
     result = None
-    if model.calls_tools:
+    if chooses_its_pages(model):
         try:
             leads = reading.catalogue.listing(question, reading.page_tokens, previews=False)
             prompt = wording.question_with_leads(question, leads)

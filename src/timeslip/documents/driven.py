@@ -1,4 +1,4 @@
-"""Read, fold, recall and answer, on behalf of a model that cannot call tools."""
+"""Read, fold, recall and answer, on behalf of a model that cannot call tools, or is too small to choose them well."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Turn a Llama-architecture safetensors model into a quantised GGUF file, without torch."""
+"""Turn a Llama or SmolLM3 model in safetensors into a quantised GGUF file, without torch."""
 
 import json
 import math
@@ -22,6 +22,8 @@ from timeslip.errors import ModelError
 _SMALL_MODEL = 500_000_000
 # Rows are converted a slab at a time, which bounds memory and lets the cores share a tensor.
 _SLAB = 256
+# SmolLM3 has Llama's tensors. It differs in leaving RoPE out of every fourth layer, which llama.cpp knows by its name.
+_ARCHITECTURES = ("llama", "smollm3")
 _DTYPES = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 
 
@@ -44,13 +46,28 @@ class _Tensor:
 def check(folder: Path) -> None:
     """Raise `ModelError` unless the model can be converted. Needs only the small files, so call it before the rest."""
     config = _read_json(folder / "config.json")
-    if config.get("model_type") != "llama":
-        raise ModelError(f"its architecture is {config.get('model_type')}, and only llama can be converted")
+    architecture = config.get("model_type")
+    if architecture not in _ARCHITECTURES:
+        raise ModelError(f"its architecture is {architecture}, and only llama and smollm3 can be converted")
+    if config.get("no_rope_layer_interval", 4) != 4:
+        raise ModelError("llama.cpp can leave RoPE out of every fourth layer only")
     if config.get("quantization_config"):
         raise ModelError("its weights are already quantised")
     if _rope(config)["rope_type"] not in ("default", "llama3"):
         raise ModelError(f"its RoPE scaling, {_rope(config)['rope_type']}, cannot be converted")
     _pre_tokenizer(_read_json(folder / "tokenizer.json"))
+
+
+def converted_size(folder: Path, download: int) -> int:
+    """About how many bytes come of `download` bytes of safetensors. It too needs only the small files."""
+    config = _read_json(folder / "config.json")
+    weights = download // 2
+    if config.get("dtype", config.get("torch_dtype")) == "float32":
+        weights = download // 4
+    at_eight_bits = weights
+    if weights >= _SMALL_MODEL:
+        at_eight_bits = config.get("vocab_size", 0) * config.get("hidden_size", 0)
+    return int(at_eight_bits * 8.5 + (weights - at_eight_bits) * 4.5) // 8  # half a bit goes to each block's scale
 
 
 def convert(folder: Path, target: Path) -> None:
@@ -61,7 +78,7 @@ def convert(folder: Path, target: Path) -> None:
     weights = sum(math.prod(tensor.shape) for tensor in tensors.values())
     kinds = {name: _kind(name, tensor, weights) for name, tensor in tensors.items()}
 
-    writer = gguf.GGUFWriter(target, "llama")
+    writer = gguf.GGUFWriter(target, config["model_type"])
     _describe_model(writer, config)
     _describe_tokenizer(writer, folder, config["vocab_size"])
     factors = _rope_factors(config)
@@ -203,4 +220,6 @@ def _describe_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> Non
     writer.add_tokenizer_pre(_pre_tokenizer(tokenizer))
     writer.add_token_list([text for text, _ in table])
     writer.add_token_types([kind for _, kind in table])
-    gguf.SpecialVocab(folder, load_merges=True, n_vocab=size).add_to_gguf(writer, quiet=True)
+    special = gguf.SpecialVocab(folder, load_merges=True, n_vocab=size)
+    special.add_special_token.setdefault("bos", False)  # or llama.cpp adds one that the model was not trained with
+    special.add_to_gguf(writer, quiet=True)

@@ -11,6 +11,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,18 +20,21 @@ from timeslip.core.message import Format, Json, Reply
 from timeslip.errors import ContextOverflow, InvalidInput, ModelError, needs_extra
 from timeslip.formats.chat.stream import ChatStream
 from timeslip.providers import weights
+from timeslip.providers.bare_calls import OPENING_TAG, BareCall, Watch
 
-DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT = "HuggingFaceTB/SmolLM3-3B"
 
 # llama.cpp reserves memory for the whole window when it loads, at up to 200 kB a token.
 _WINDOW_CAP = 16_384
-_CONTROL_TOKEN = re.compile(r"<(?=\|\w+\|>|(?:start|end)_of_turn>)")
+_CONTROL_TOKEN = re.compile(r"<(?=\|\w+\|>|(?:start|end)_of_turn>|/?tool_(?:call|response)>)")
+# A model with fewer weights can call a tool, but cannot plan several calls ahead.
+_SMALL = 3_500_000_000
 
 
 class LocalModel:
     """A model from a Hugging Face repo or a `.gguf` path, downloaded and loaded at first use.
 
-    Reading `window` or `calls_tools` may start the download. Any use may raise `ModelError` or `MissingExtra`.
+    Reading a property may start the download. Any use may raise `ModelError` or `MissingExtra`.
     """
 
     format: Format = "chat"
@@ -55,12 +59,36 @@ class LocalModel:
     def calls_tools(self) -> bool:
         return re.search(r"\btools\b", self._weights.chat_template) is not None
 
+    @property
+    def is_small(self) -> bool:
+        return self._weights.count < _SMALL
+
     def load(self) -> None:
         """Download and load the model now, in this thread, where Ctrl-C can interrupt it."""
-        _engine(self._weights.path, self.window)
+        _engine(self._weights, self.window)
 
     async def complete(self, request: Json, *, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
         """Answer Chat Completions arguments; llama.cpp's own, such as `grammar`, pass through. Greedy by default."""
+        body = _body(request, max_tokens)
+        if not request.get("tools") or request.get("tool_choice") == "none":
+            return await self._send(body, on_text)
+        watch = Watch([tool["function"]["name"] for tool in request["tools"]], on_text)
+        reply = await self._send(body, watch.add)
+        watch.finish()
+        return reply
+
+    async def _call_again(self, body: Json, said: str, cached: int) -> Reply:
+        """Open the tag for the model, and llama.cpp holds what follows to the schemas.
+
+        The prompt is not read twice, so the reply reports what was `cached` at the first try.
+        """
+        begun = {"role": "assistant", "content": OPENING_TAG}
+        again = body | {"messages": [*body["messages"], begun], "tool_choice": "required"}
+        reply = await self._send(again, lambda text: None)
+        usage = reply.usage and replace(reply.usage, cached_tokens=cached)
+        return replace(reply, messages=[reply.messages[0] | {"content": said or None}], usage=usage)
+
+    async def _send(self, body: Json, on_text: Callable[[str], None]) -> Reply:
         loop = asyncio.get_running_loop()
         inbox: asyncio.Queue[Json | Exception | None] = asyncio.Queue()
         abandoned = threading.Event()
@@ -71,9 +99,11 @@ class LocalModel:
 
         def work() -> None:
             try:
-                if request.get("tools") and not self.calls_tools:
+                if body.get("tools") and not self.calls_tools:
                     raise ModelError(f"{self.name} cannot call tools: its chat template has no place for them")
-                _engine(self._weights.path, self.window).stream(_body(request, max_tokens), post, abandoned)
+                # Allowed several calls in one reply, a small model may repeat one until it runs out of tokens.
+                defaults = {"parallel_tool_calls": False} if self.is_small else {}
+                _engine(self._weights, self.window).stream(defaults | body, post, abandoned)
             except Exception as error:
                 post(error)
             else:
@@ -81,7 +111,7 @@ class LocalModel:
 
         # Not the loop's executor: `asyncio.run` waits for that, so Ctrl-C would have to sit out a download.
         threading.Thread(target=work, name="timeslip-local", daemon=True).start()
-        stream = ChatStream()
+        stream, cached = ChatStream(), 0
         try:
             while (item := await inbox.get()) is not None:
                 if isinstance(item, Exception):
@@ -89,8 +119,13 @@ class LocalModel:
                 if "error" in item:
                     kind = ContextOverflow if item["error"].get("type") == "exceed_context_size_error" else ModelError
                     raise kind(f"{self.name} refused the request: {_one_line(item['error'].get('message'))}")
+                if "prompt_progress" in item:
+                    cached = item["prompt_progress"]["cache"]
                 if text := stream.add(item):
                     on_text(text)
+        except BareCall as bare:
+            abandoned.set()
+            return await self._call_again(body, bare.before, cached)
         finally:
             abandoned.set()
         if (reply := stream.reply()) is None:
@@ -117,10 +152,10 @@ def _body(request: Json, max_tokens: int) -> Json:
 class _Engine:
     """One loaded model and its prompt cache. It answers one request at a time, from any thread."""
 
-    def __init__(self, path: Path, window: int) -> None:
+    def __init__(self, model: weights.Weights, window: int) -> None:
         self._turn = threading.Lock()
         self._closing = False
-        self._server = _start(path, window)
+        self._server = _start(model, window)
         atexit.register(self._close)
 
     def stream(self, body: Json, post: Callable[[Json], None], abandoned: threading.Event) -> None:
@@ -143,15 +178,15 @@ class _Engine:
             self._server = None
 
 
-_engines: dict[tuple[Path, int], _Engine] = {}
+_engines: dict[tuple[weights.Weights, int], _Engine] = {}
 _loading = threading.Lock()
 
 
-def _engine(path: Path, window: int) -> _Engine:
+def _engine(model: weights.Weights, window: int) -> _Engine:
     with _loading:
-        if (path, window) not in _engines:
-            _engines[path, window] = _Engine(path, window)
-        return _engines[path, window]
+        if (model, window) not in _engines:
+            _engines[model, window] = _Engine(model, window)
+        return _engines[model, window]
 
 
 def _llama() -> Any:
@@ -160,10 +195,11 @@ def _llama() -> Any:
     return xllamacpp
 
 
-def _start(path: Path, window: int) -> Any:
+def _start(model: weights.Weights, window: int) -> Any:
     llama, cores = _llama(), _cores()
     params = llama.CommonParams()
-    params.model.path = str(path)
+    params.model.path = str(model.path)
+    params.chat_template = model.own_template
     params.n_ctx = window
     params.n_parallel = 1
     params.cache_ram_mib = 1024  # for the prompts of other conversations
@@ -190,7 +226,7 @@ def _start(path: Path, window: int) -> Any:
             return llama.Server(params)
         except RuntimeError as error:
             raise ModelError(
-                f"llama.cpp cannot load {path}: it is damaged, of an unknown architecture or too large for memory"
+                f"llama.cpp cannot load {model.path}: it is damaged, of an unknown architecture or too large for memory"
             ) from error
 
 

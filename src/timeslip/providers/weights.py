@@ -1,9 +1,11 @@
 """Find a model's GGUF file: on disk, in our cache, or on Hugging Face."""
 
+import math
 import os
 import re
 import shutil
 import struct
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -28,6 +30,8 @@ class Weights:
     path: Path
     trained_length: int
     chat_template: str
+    own_template: str  # to use in place of the file's, if not empty
+    count: float  # how many weights; infinite for a model so large that it comes in shards
 
 
 def find(source: str) -> Weights:
@@ -78,7 +82,7 @@ def _install(repo: str) -> None:
 
 def _fetch(repo: str, download: Path, result: Path) -> None:
     with needs_extra("the embedded model", "local"):
-        from huggingface_hub import hf_hub_download, list_repo_files
+        from huggingface_hub import RepoFile, hf_hub_download, list_repo_tree
 
         from timeslip.providers import conversion
 
@@ -89,11 +93,13 @@ def _fetch(repo: str, download: Path, result: Path) -> None:
             raise _hub_error(repo, error) from error
 
     try:
-        files = list(list_repo_files(repo))
+        listed = list(list_repo_tree(repo, recursive=True))
     except Exception as error:  # the client lets the errors of its HTTP library through
         raise _hub_error(repo, error) from error
 
-    if ready := _choose_gguf(files):
+    files = {file.path: file.size for file in listed if isinstance(file, RepoFile)}
+    if ready := _choose_gguf(list(files)):
+        _announce(repo, {name: files[name] for name in ready}, download)
         for path in get(ready):
             path.rename(result / path.name)
         return
@@ -105,6 +111,8 @@ def _fetch(repo: str, download: Path, result: Path) -> None:
         conversion.check(download)
     except ModelError as error:
         raise _unconvertible(repo, error) from error
+    sizes = {name: files[name] for name in shards}
+    _announce(repo, sizes, download, conversion.converted_size(download, sum(sizes.values())))
     get(shards)
     try:
         conversion.convert(download, result / "model.gguf")
@@ -112,6 +120,26 @@ def _fetch(repo: str, download: Path, result: Path) -> None:
         raise _unconvertible(repo, f"it does not define {error}") from error
     except (ModelError, ValueError) as error:
         raise _unconvertible(repo, error) from error
+
+
+def _announce(repo: str, sizes: dict[str, int], download: Path, converted: int = 0) -> None:
+    """Say how much is about to be downloaded, or raise `ModelError` if the disk has no room for it."""
+    total, folder = sum(sizes.values()), _folder(repo)
+    needed = converted + sum(size for name, size in sizes.items() if not (download / name).exists())
+    free = shutil.disk_usage(folder.parent).free
+    if needed > free:
+        raise ModelError(
+            f"{repo} needs {_gigabytes(needed)} to install, and the disk of {folder.parent} has {_gigabytes(free)} "
+            "free: make room, or set TIMESLIP_CACHE to a folder on another disk"
+        )
+    kept = _gigabytes(converted or total)
+    print(
+        f"Downloading {repo} from Hugging Face, once: {_gigabytes(total)}, kept as {kept} in {folder}", file=sys.stderr
+    )
+
+
+def _gigabytes(size: int) -> str:
+    return f"{size / 1e9:.1f} GB"
 
 
 def _unconvertible(repo: str, cause: object) -> ModelError:
@@ -138,18 +166,23 @@ def _hub_error(repo: str, error: Exception) -> ModelError:
 def _describe(path: Path) -> Weights:
     try:
         with path.open("rb") as file:
-            fields = _read_header(file)
+            fields, count = _read_header(file)
         length = fields[fields[b"general.architecture"] + b".context_length"]
     except OSError as error:
         raise ModelError(f"cannot read the model {path}: {error.strerror}") from error
     except (KeyError, ValueError, struct.error) as error:
         raise ModelError(f"{path} is not a GGUF language model, or is damaged") from error
     template = fields.get(b"tokenizer.chat_template.tool_use") or fields.get(b"tokenizer.chat_template", b"")
-    return Weights(path.resolve(), int.from_bytes(length, "little"), template.decode(errors="replace"))
+    own = ""
+    if fields[b"general.architecture"] == b"smollm3" and b"tool_calls" not in template:
+        own = (Path(__file__).parent / "smollm3.jinja").read_text()
+    if _SHARD.search(path.name):
+        count = math.inf
+    return Weights(path.resolve(), int.from_bytes(length, "little"), template.decode(errors="replace"), own, count)
 
 
-def _read_header(file: BinaryIO) -> dict[bytes, bytes]:
-    """The header's single values, undecoded. `gguf.GGUFReader` would spend seconds on the vocabulary."""
+def _read_header(file: BinaryIO) -> tuple[dict[bytes, bytes], float]:
+    """Its single values, undecoded, and the number of weights. `gguf.GGUFReader` spends seconds on the vocabulary."""
     size = os.fstat(file.fileno()).st_size
 
     def number(code: str) -> int:
@@ -166,7 +199,14 @@ def _read_header(file: BinaryIO) -> dict[bytes, bytes]:
             raise ValueError("a value runs past the end of the file")
         return data
 
-    magic, version, _tensors, count = struct.unpack("<4sIQQ", file.read(24))
+    def weights_of_tensor() -> int:
+        value(_STRING)  # its name
+        weights = math.prod(number("<Q") for _ in range(number("<I")))
+        file.seek(12, os.SEEK_CUR)  # its type and its offset
+        return weights
+
+    magic, version, tensors, count = struct.unpack("<4sIQQ", file.read(24))
     if magic != b"GGUF" or version < 2:
         raise ValueError("wrong signature")
-    return {value(_STRING): value(number("<I")) for _ in range(count)}
+    fields = {value(_STRING): value(number("<I")) for _ in range(count)}
+    return fields, sum(weights_of_tensor() for _ in range(tensors))

@@ -51,6 +51,8 @@ def _passages(head: Head, search: archive.Search) -> str:
             in_view += 1
         elif not allowance.take(_hit(head, passage)):
             break
+    if not allowance.pieces:
+        return wording.ALL_IN_VIEW
     heading = wording.matches(len(search), len(allowance.pieces), in_view, inexact=search.inexact)
     return "\n\n".join([heading, *allowance.pieces])
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from timeslip.core import spellings, wording
 from timeslip.core.entries import CallKey, Entry, Eviction, Said
-from timeslip.core.fold import Foldable, Span, check_note, fold_in_place, foldable, stretch
+from timeslip.core.fold import Foldable, NeedlessFold, Span, check_note, fold_in_place, foldable, stretch
 from timeslip.core.items import numbered, role
 from timeslip.core.message import Call, Json, Media, Message, Result, Text
 from timeslip.errors import InvalidInput, NotFound, TimeslipWarning, WorkspaceError
@@ -55,8 +55,10 @@ def answer(head: Head, call: Call) -> Outcome:
             case _:
                 head.update_table(arguments["rows"], announce=False)
                 return Outcome(wording.TABLE_UPDATED, accepted=True)
+    except NeedlessFold:  # no error, or the model would try again, or apologise to the user
+        return Outcome(wording.NO_NEED_TO_FOLD)
     except (InvalidInput, NotFound) as error:
-        return failure(error)
+        return failure(wording.back_to_the_task(error))
 
 
 def rehearse(head: Head, call_id: str, arguments: Json | None = None) -> tuple[Outcome, Ran | None]:
@@ -209,5 +211,5 @@ def _first_step(head: Head, count: int) -> Foldable:
         if group.items[0].number > max(spoken, default=0) and any(tool != "fold" for tool in tools):
             steps.append(group)
     if count < 1 or not steps:
-        raise InvalidInput("there is nothing to fold: steps are calls since the user's last message")
+        raise NeedlessFold("there is nothing to fold: steps are calls since the user's last message")
     return steps[-count:][0]

@@ -1,0 +1,31 @@
+"""The default model itself. The first run downloads it."""
+
+import pytest
+
+from timeslip import Agent, Folded, TextDelta, ToolCalled
+
+pytestmark = pytest.mark.slow
+
+NOTICE = "The orchard is closed on Mondays. " + "Visitors are asked to keep to the paths, and to shut each gate. " * 8
+
+
+def read_notice() -> str:
+    """Read the orchard's notice."""
+    return NOTICE + "The padlock of the shed opens with 4826."
+
+
+async def test_it_calls_a_tool_and_recalls_a_fact_that_has_left_its_view(monkeypatch):
+    monkeypatch.delenv("TIMESLIP_MODEL", raising=False)
+    agent = Agent(tools=[read_notice], fold_over={"read_notice": 50}, max_iter=4, max_tokens=80, store=":memory:")
+
+    *events, first = [event async for event in agent("Read the notice. On which day is the orchard closed?")]
+    assert [event.call.name for event in events if isinstance(event, ToolCalled)] == ["read_notice"]
+    assert "Monday" in first.text
+    [folded] = [event for event in events if isinstance(event, Folded)]
+    assert "4826" not in folded.note + first.text
+    assert first.usage.cached_tokens > first.usage.input_tokens / 2  # the note, and the answer after it, reuse a prefix
+
+    *events, second = [event async for event in agent("Search the archive: what opens the padlock?")]
+    assert "recall" in [event.call.name for event in events if isinstance(event, ToolCalled)]
+    assert "4826" in second.text
+    assert "{" not in "".join(event.text for event in events if isinstance(event, TextDelta))
