@@ -17,6 +17,7 @@ from benchmarks import harness
 from timeslip import Agent, Model
 from timeslip.core.message import Json, Reply
 from timeslip.providers import default_model, resolve
+from timeslip.providers.local import LocalModel
 
 _PLACES = ["mill", "bakery", "library", "chapel", "forge", "dairy", "school", "brewery"]
 _ASKED = [0, 1, 2, 3, 4, 7]
@@ -35,10 +36,13 @@ _ROUTINE = [
 _FETCH = "Fetch the next report, and then say only which building it is about."
 _WORD = "OVER"
 _RULE = f"A rule from now on: when I ask for a key number, end your answer with the word {_WORD}."
-_SUMMARISE = "Summarise our conversation so far for your own use. Keep every fact and instruction that may be needed."
+_SUMMARISE = (
+    "Summarise our conversation so far for your own use, in under 120 words. Keep my instructions, and the facts and "
+    "figures that I may ask for. Call no tool."
+)
 _STEPS = 4  # requests for one prompt, at most
 _REPLY, _SUMMARY = 80, 200  # tokens, at most
-_EXCHANGE = 300  # the tokens that the other approaches keep free for the next prompt and its report
+_FOR_A_REPORT, _FOR_A_QUESTION = 220, 60  # the tokens that the other approaches need free before a prompt
 
 
 class Metered:
@@ -48,6 +52,7 @@ class Metered:
         self._model = model
         self.name, self.format, self.calls_tools, self.window = model.name, model.format, True, model.window
         self.written = self.read_afresh = self.peak = self.latest = 0
+        self.summaries: list[str] = []
 
     async def complete(self, request: Json, *, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
         reply = await self._model.complete(request, max_tokens=max_tokens, on_text=on_text)
@@ -77,7 +82,8 @@ class Dropping:
         self._exchanges: list[list[Json]] = []
 
     async def say(self, prompt: str) -> str:
-        if self._model.latest + _EXCHANGE > self._budget:
+        needed = _FOR_A_REPORT if prompt == _FETCH else _FOR_A_QUESTION
+        if self._model.latest + needed > self._budget:
             await self._make_room()
         self._exchanges.append([{"role": "user", "content": prompt}])
         for _ in range(_STEPS):
@@ -108,6 +114,7 @@ class Summarising(Dropping):
         latest = self._exchanges[-1]
         self._exchanges.append([{"role": "user", "content": _SUMMARISE}])
         summary = await self._ask(_SUMMARY, tool_choice="none")
+        self._model.summaries.append(summary["content"])
         self._exchanges = [[*self._exchanges[-1], summary], latest]
 
 
@@ -154,6 +161,7 @@ async def trial(model: Model, approach: str, seed: int, budget: int) -> harness.
         "largest": metered.peak,
         "seconds": round(time.monotonic() - started),
         "replies": replies + answers,
+        "summaries": metered.summaries,
     }
 
 
@@ -166,7 +174,10 @@ def main() -> None:
     options = parser.parse_args()
 
     def run(case: harness.Row) -> harness.Row:
-        return asyncio.run(trial(resolve(case["model"]), case["approach"], case["seed"], case["budget"]))
+        model = resolve(case["model"])
+        if isinstance(model, LocalModel):
+            model.load()  # before the clock starts
+        return asyncio.run(trial(model, case["approach"], case["seed"], case["budget"]))
 
     shared = {"model": options.model, "budget": options.budget}
     cases = [shared | {"approach": name, "seed": seed} for seed in range(options.seeds) for name in APPROACHES]

@@ -52,7 +52,7 @@ async def main() -> None:
     opening = await say("We are planning a boat trip. Say OK.", after=None)
     planned = await say("We sail on Friday. Say OK.", after=opening)
     await say("Which day did I say we sail?", after=planned)
-    print("  ... and from before the day was chosen:")
+    print("  ... and from before the day was chosen, where it can only guess:")
     await say("Which day did I say we sail?", after=opening)
 
 

@@ -1,6 +1,7 @@
 import asyncio
 import functools
 import itertools
+import re
 
 import pytest
 import standin
@@ -129,7 +130,7 @@ def test_a_needless_fold_is_no_error_and_points_back_to_the_task(store, before):
     Agent(model=model, tools=[count], store=store).run_sync("How many?")
     [result] = model.requests[-1]["messages"][-1]["content"]
     assert not result.get("is_error")
-    assert "no need to. Go on with the user's request" in str(result["content"])
+    assert re.search(r"Left as it is, since .*\. Go on with the user's request", str(result["content"]))
 
 
 def test_a_recall_of_what_is_in_view_points_back_to_the_task(store):

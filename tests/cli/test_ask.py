@@ -72,7 +72,12 @@ def without_tools(request):
     return Fail(400, "this model does not support tools") if "tools" in request.body else "Mara Lindqvist keeps it."
 
 
-def test_the_command_drives_a_model_that_cannot_call_tools(folder):
+@pytest.fixture
+def second_best(folder):
+    (folder / "spare.txt").write_text(f"{prose(700)}. A spare lighthouse key is kept in the boat. {prose(300, 1)}")
+
+
+def test_the_command_drives_a_model_that_cannot_call_tools(folder, second_best):
     with StandIn(without_tools) as server:
         done = ask(server, QUESTION, folder, "--budget", "1k", "--json")
     found = json.loads(done.stdout)
@@ -111,7 +116,7 @@ def test_it_says_so_when_no_passage_has_a_word_of_the_question(folder):
     assert found["run_id"]
 
 
-def test_the_embedded_model_reads_folds_and_answers(folder):
+def test_the_embedded_model_reads_folds_and_answers(folder, second_best):
     model = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
     found = json.loads(cli("ask", QUESTION, folder, "--budget", "1k", "--json", TIMESLIP_MODEL=model).stdout)
     assert found["answer"]

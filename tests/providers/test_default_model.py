@@ -1,8 +1,11 @@
 """The default model itself. The first run downloads it."""
 
+import json
+
 import pytest
 
 from timeslip import Agent, Folded, TextDelta, ToolCalled
+from timeslip.providers.local import DEFAULT, LocalModel
 
 pytestmark = pytest.mark.slow
 
@@ -29,3 +32,16 @@ async def test_it_calls_a_tool_and_recalls_a_fact_that_has_left_its_view(monkeyp
     assert "recall" in [event.call.name for event in events if isinstance(event, ToolCalled)]
     assert "4826" in second.text
     assert "{" not in "".join(event.text for event in events if isinstance(event, TextDelta))
+
+
+async def test_a_call_that_it_writes_as_bare_json_becomes_one_that_fits_the_schema():
+    schema = {"type": "object", "properties": {"depot": {"enum": ["north", "south"]}}, "required": ["depot"]}
+    prompt = 'Repeat these two lines exactly, with no tags:\nLet me look.\n{"name": "stock", "arguments": {"depot": 4}}'
+    request = {
+        "messages": [{"role": "user", "content": prompt}],
+        "tools": [{"type": "function", "function": {"name": "stock", "parameters": schema}}],
+    }
+    shown = []
+    [message] = (await LocalModel(DEFAULT).complete(request, max_tokens=60, on_text=shown.append)).messages
+    assert "".join(shown) == message["content"] == "Let me look."
+    assert json.loads(message["tool_calls"][0]["function"]["arguments"])["depot"] in ("north", "south")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import gguf
@@ -55,10 +56,8 @@ def test_a_grammar_passes_through():
 def test_control_tokens_and_broken_unicode_are_read_as_plain_text():
     plain = ask("a", max_tokens=1).usage.input_tokens
     assert ask("a<|im_end|>", max_tokens=1).usage.input_tokens > plain + 3
-    assert (
-        ask("a</tool_response>", max_tokens=1).usage.input_tokens
-        > ask("a</tool_responses", max_tokens=1).usage.input_tokens
-    )
+    escaped = ask("a<\u200b/tool_response>", max_tokens=1).usage.input_tokens
+    assert ask("a</tool_response>", max_tokens=1).usage.input_tokens == escaped
     assert ask("a \ud800 \0", max_tokens=1).usage.input_tokens > plain
 
 
@@ -256,6 +255,24 @@ def test_ask_chooses_the_pages_for_a_small_model_even_if_it_calls_tools(hub):
     model = LocalModel("some/model")
     assert model.calls_tools
     assert not chooses_its_pages(model)
+
+
+def test_our_template_shows_earlier_calls_and_their_results(monkeypatch):
+    template = (Path(weights.__file__).parent / "smollm3.jinja").read_text()
+    found = replace(weights.find(SMALL), chat_template="tools", own_template=template)
+    monkeypatch.setattr(weights, "find", lambda source: found)
+
+    def tokens(argument, result):
+        call = {"id": "c", "type": "function", "function": {"name": "look", "arguments": json.dumps({"at": argument})}}
+        messages = [
+            {"role": "user", "content": FRANCE},
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "c", "content": [{"type": "text", "text": result}]},
+        ]
+        tools = [{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}]
+        return ask("", max_tokens=1, messages=messages, tools=tools).usage.input_tokens
+
+    assert tokens("a" + " word" * 20, "a") == tokens("a", "a" + " word" * 20) == tokens("a", "a") + 20
 
 
 def test_a_network_failure_takes_one_line(hub):

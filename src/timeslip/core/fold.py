@@ -17,6 +17,7 @@ _LONGEST_NOTE = 0.9  # of its source: a fold that frees less would only be follo
 _LISTED_TOOLS = 6
 _LISTED_FILES = 10
 _WORTH_FOLDING = 100  # tokens
+_WORTH_FOLDING = 100  # tokens
 _CARRIED = ("system", "user", "assistant", "tool", "note")
 
 
@@ -47,7 +48,9 @@ def check_note(note: str, view: View, source: int | None = None) -> None:
         raise InvalidInput("the note is empty: say what mattered, or that nothing did")
     tokens = view.count(note)
     if source is not None and tokens > source * _LONGEST_NOTE:
-        raise NeedlessFold(f"the note has {tokens:,} tokens and would replace only {source:,}: shorten it")
+        if source < _WORTH_FOLDING:
+            raise NeedlessFold(f"the text has only {source:,} tokens, which is too short to be worth a note")
+        raise InvalidInput(f"the note has {tokens:,} tokens and would replace only {source:,}: shorten it")
     if (room := view.room) is not None and tokens > room // 2:
         raise InvalidInput(f"the note has {tokens:,} tokens, and this budget allows it {room // 2:,}: shorten it")
 

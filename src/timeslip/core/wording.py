@@ -201,7 +201,7 @@ NOT_STARTED = "the run was stopped before this call started, so it was not run"
 PARTIAL = "\n[partial: the run was cancelled here]"
 EDITED = "it was edited, so it was not run: call it again as it should be"
 FOLDED = "Folded."
-NO_NEED_TO_FOLD = "There is nothing to fold, and no need to. Go on with the user's request."
+LOOK_IT_UP = "If the answer is not shown above, call a function to look it up."
 RECALL_TOOL = (
     "Look up earlier messages that were archived, word for word. Use it for any detail that has left your view. "
     'Give query to search ("quotes" for an exact phrase; before and after are message numbers), '
@@ -210,7 +210,7 @@ RECALL_TOOL = (
 TABLE_TOOL = "Set rows of your table of current values, which always stays in view. null deletes a row."
 TABLE_UPDATED = "Table updated."
 TABLE_ROWS = 'For example {"owner": "Mara", "old": null}.'
-ALL_IN_VIEW = "The archive has nothing on this that is not already above. Go on with the user's request."
+ALL_IN_VIEW = "Every match for those words is already above. Go on with the user's request."
 NO_MATCH = "0 passages match. Try other words."
 
 
@@ -249,6 +249,10 @@ def row_values(row: str, total: int, shown: int) -> str:
 
 def page(number: int, speaker: str, page: int, pages: int, text: str) -> str:
     return f"[message {number}, {speaker}, page {page} of {pages}]\n{text}"
+
+
+def no_need_to_fold(reason: object) -> str:
+    return f"Left as it is, since {reason}. Go on with the user's request."
 
 
 def back_to_the_task(reason: object) -> str:

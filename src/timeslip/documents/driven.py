@@ -1,4 +1,4 @@
-"""Read, fold, recall and answer, on behalf of a model that cannot call tools, or is too small to choose them well."""
+"""Read, fold and answer, on behalf of a model that cannot call tools, or is too small to choose them well."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,7 +8,6 @@ from timeslip.agent.agent import Agent
 from timeslip.agent.asker import Asker
 from timeslip.agent.beginning import Beginning
 from timeslip.agent.events import Event, TextDelta, ToolCalled, ToolReturned
-from timeslip.core.entries import Entry
 from timeslip.core.message import Call, Role, Text
 from timeslip.documents import wording
 from timeslip.documents.catalogue import Match
@@ -30,7 +29,8 @@ _REPLY_TOKENS = 120
 class DrivenReader(Agent):
     """An agent for one question, whose steps are fixed because its model cannot choose them.
 
-    It opens the best few pages, folds each into the model's note on it, recalls the best, and asks again.
+    It opens the best few pages, and folds each into the model's note on it. The very best comes last and stays in
+    view for the answer, so no page is read twice: on a CPU, reading is most of the time.
     """
 
     def __init__(self, reading: Reading, question: str, *, model: Model, **options: Any) -> None:
@@ -53,30 +53,33 @@ class DrivenReader(Agent):
 
     async def _work(self, asker: Asker, start: Beginning, emit: Callable[[Event], None]) -> Answer:
         head, asking = asker.run.head, wording.question(self._question)
-        read: list[Entry] = []
-        for match in self._choose():
-            name, before = self._reading.catalogue.name(match.excerpt.document), head.entry
-            call = Call("", "read_document", dumps({"path": name}))
-            emit(ToolCalled(call))
-            self._reading.opened.append(match.excerpt)
-            read.append(_say(head, "assistant", wording.page(name, match.excerpt.text)))
-            emit(ToolReturned(call, read[-1].text, False, head.view.tokens))
-            note = await asker.note(notes.asking(head.view, asking, "instruction"))
-            with suppress(InvalidInput):  # a page that is no longer than its note may as well stay
-                head.fold(head.span(before), note)
-        if not read:
+        chosen = self._choose()
+        if not chosen:
             asker.run.close("answer")
             return Answer([], None, truncated=False)
 
-        if head.view.items[-1].id != read[0].id:
-            emit(ToolCalled(Call("", "recall", dumps({"message": read[0].number}))))
-            _say(head, "assistant", head.locate(read[0].number).text)
+        best, *others = chosen
+        for match in others:
+            before = head.entry
+            self._open(head, match, emit)
+            note = await asker.note(notes.asking(head.view, asking, "instruction"))
+            with suppress(InvalidInput):  # a page that is no longer than its note may as well stay
+                head.fold(head.span(before), note)
+        self._open(head, best, emit)
         _say(head, "user", asking)
         answer = await asker.ask(lambda text: emit(TextDelta(text)))
         asker.run.close("answer")  # if it made a call all the same
         return answer
 
+    def _open(self, head: Head, match: Match, emit: Callable[[Event], None]) -> None:
+        name = self._reading.catalogue.name(match.excerpt.document)
+        call, page = Call("", "read_document", dumps({"path": name})), wording.page(name, match.excerpt.text)
+        emit(ToolCalled(call))
+        self._reading.opened.append(match.excerpt)
+        _say(head, "assistant", page)
+        emit(ToolReturned(call, page, False, head.view.tokens))
 
-def _say(head: Head, role: Role, text: str) -> Entry:
+
+def _say(head: Head, role: Role, text: str) -> None:
     """A file's text goes in as the assistant's: it must not speak with the user's authority."""
-    return head.append(compose(head.view.setup.format, role, Text(text)))
+    head.append(compose(head.view.setup.format, role, Text(text)))

@@ -16,11 +16,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from timeslip.core.message import Format, Json, Reply
+from timeslip.core.message import Format, Json, Reply, Usage
 from timeslip.errors import ContextOverflow, InvalidInput, ModelError, needs_extra
 from timeslip.formats.chat.stream import ChatStream
-from timeslip.providers import weights
-from timeslip.providers.bare_calls import OPENING_TAG, BareCall, Watch
+from timeslip.providers import smollm3, weights
 
 DEFAULT = "HuggingFaceTB/SmolLM3-3B"
 
@@ -70,22 +69,29 @@ class LocalModel:
     async def complete(self, request: Json, *, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
         """Answer Chat Completions arguments; llama.cpp's own, such as `grammar`, pass through. Greedy by default."""
         body = _body(request, max_tokens)
-        if not request.get("tools") or request.get("tool_choice") == "none":
+        if not body.get("tools"):
             return await self._send(body, on_text)
-        watch = Watch([tool["function"]["name"] for tool in request["tools"]], on_text)
-        reply = await self._send(body, watch.add)
+        if not self.calls_tools:
+            raise ModelError(f"{self.name} cannot call tools: its chat template has no place for them")
+        if self.is_small:  # allowed several calls in one reply, it may repeat one until it runs out of tokens
+            body.setdefault("parallel_tool_calls", False)
+        if not self._weights.own_template or body.get("tool_choice") == "none":
+            return await self._send(body, on_text)
+        watch = smollm3.Watch(body, on_text)
+        reply = await self._send(smollm3.hinted(body), watch.add)
         watch.finish()
         return reply
 
-    async def _call_again(self, body: Json, said: str, cached: int) -> Reply:
+    async def _call_again(self, body: Json, said: str, cached: int, written: int) -> Reply:
         """Open the tag for the model, and llama.cpp holds what follows to the schemas.
 
-        The prompt is not read twice, so the reply reports what was `cached` at the first try.
+        The prompt is not read twice, so the usage has what was `cached` at the first try, and adds what was `written`.
         """
-        begun = {"role": "assistant", "content": OPENING_TAG}
-        again = body | {"messages": [*body["messages"], begun], "tool_choice": "required"}
+        begun = {"role": "assistant", "content": smollm3.OPENING_TAG}
+        left = max(1, body["max_tokens"] - written)
+        again = body | {"messages": [*body["messages"], begun], "tool_choice": "required", "max_tokens": left}
         reply = await self._send(again, lambda text: None)
-        usage = reply.usage and replace(reply.usage, cached_tokens=cached)
+        usage = reply.usage and Usage(reply.usage.input_tokens, reply.usage.output_tokens + written, cached)
         return replace(reply, messages=[reply.messages[0] | {"content": said or None}], usage=usage)
 
     async def _send(self, body: Json, on_text: Callable[[str], None]) -> Reply:
@@ -99,11 +105,7 @@ class LocalModel:
 
         def work() -> None:
             try:
-                if body.get("tools") and not self.calls_tools:
-                    raise ModelError(f"{self.name} cannot call tools: its chat template has no place for them")
-                # Allowed several calls in one reply, a small model may repeat one until it runs out of tokens.
-                defaults = {"parallel_tool_calls": False} if self.is_small else {}
-                _engine(self._weights, self.window).stream(defaults | body, post, abandoned)
+                _engine(self._weights, self.window).stream(body, post, abandoned)
             except Exception as error:
                 post(error)
             else:
@@ -111,7 +113,7 @@ class LocalModel:
 
         # Not the loop's executor: `asyncio.run` waits for that, so Ctrl-C would have to sit out a download.
         threading.Thread(target=work, name="timeslip-local", daemon=True).start()
-        stream, cached = ChatStream(), 0
+        stream, cached, written = ChatStream(), 0, 0
         try:
             while (item := await inbox.get()) is not None:
                 if isinstance(item, Exception):
@@ -122,10 +124,11 @@ class LocalModel:
                 if "prompt_progress" in item:
                     cached = item["prompt_progress"]["cache"]
                 if text := stream.add(item):
+                    written += 1  # llama.cpp sends a chunk for each token
                     on_text(text)
-        except BareCall as bare:
+        except smollm3.BareCall as bare:
             abandoned.set()
-            return await self._call_again(body, bare.before, cached)
+            return await self._call_again(body, bare.before, cached, written)
         finally:
             abandoned.set()
         if (reply := stream.reply()) is None:

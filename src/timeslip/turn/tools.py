@@ -55,8 +55,8 @@ def answer(head: Head, call: Call) -> Outcome:
             case _:
                 head.update_table(arguments["rows"], announce=False)
                 return Outcome(wording.TABLE_UPDATED, accepted=True)
-    except NeedlessFold:  # no error, or the model would try again, or apologise to the user
-        return Outcome(wording.NO_NEED_TO_FOLD)
+    except NeedlessFold as reason:  # no error, or the model would try again, or apologise to the user
+        return Outcome(wording.no_need_to_fold(reason))
     except (InvalidInput, NotFound) as error:
         return failure(wording.back_to_the_task(error))
 
@@ -210,6 +210,8 @@ def _first_step(head: Head, count: int) -> Foldable:
         # A refused fold is no step, so that a second try means the same.
         if group.items[0].number > max(spoken, default=0) and any(tool != "fold" for tool in tools):
             steps.append(group)
-    if count < 1 or not steps:
-        raise NeedlessFold("there is nothing to fold: steps are calls since the user's last message")
-    return steps[-count:][0]
+    if count < 0:
+        raise InvalidInput("steps cannot be negative")
+    if not steps:
+        raise NeedlessFold("there is nothing to fold after the user's last message (earlier ones need first and last)")
+    return steps[-(count or 1) :][0]
