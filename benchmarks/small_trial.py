@@ -1,12 +1,14 @@
 """A language model at work under a tight budget, in a trial small enough for the embedded model on two cores.
 
-The model fetches eight reports, one to a prompt, with a tool that gives each only once. After the third, the user gives
-a rule. Six questions follow, five of them about early reports. The approaches share the prompts, the model and the
-budget, in which timeslip must also fit its three tools.
+Eight reports are fetched, one to a prompt, with a tool that gives each only once. After the third, the user gives a
+rule. Those turns are scripted, since the embedded model repeats its first answer and never fetches a second report. The
+model writes any summaries, and then answers six questions, five of them about early reports. The approaches share the
+prompts, the model and the budget, in which timeslip must also fit its three tools.
 """
 
 import argparse
 import asyncio
+import json
 import random
 import time
 from collections.abc import Callable
@@ -15,7 +17,7 @@ from typing import Any
 
 from benchmarks import harness
 from timeslip import Agent, Model
-from timeslip.core.message import Json, Reply
+from timeslip.core.message import Json, Reply, Usage
 from timeslip.providers import default_model, resolve
 from timeslip.providers.local import LocalModel
 
@@ -33,28 +35,33 @@ _ROUTINE = [
     "The stopcock turns easily, and no leak was found along the pipes.",
     "No sign of mice was seen in the cellar or under the roof.",
 ]
-_FETCH = "Fetch the next report, and then say only which building it is about."
+_FETCH = "Fetch the next report."
 _WORD = "OVER"
 _RULE = f"A rule from now on: when I ask for a key number, end your answer with the word {_WORD}."
 _SUMMARISE = (
     "Summarise our conversation so far for your own use, in under 120 words. Keep my instructions, and the facts and "
     "figures that I may ask for. Call no tool."
 )
+_TEMPLATE = 70  # tokens that a chat template adds to a request, whose size a script must estimate
 _STEPS = 4  # requests for one prompt, at most
 _REPLY, _SUMMARY = 80, 200  # tokens, at most
 _FOR_A_REPORT, _FOR_A_QUESTION = 220, 60  # the tokens that the other approaches need free before a prompt
 
 
 class Metered:
-    """A model that keeps count of what it reads and writes."""
+    """A model that keeps count of what it reads and writes. It is not asked while replies are left in `script`."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
         self.name, self.format, self.calls_tools, self.window = model.name, model.format, True, model.window
         self.written = self.read_afresh = self.peak = self.latest = 0
         self.summaries: list[str] = []
+        self.script: list[Json] = []
 
     async def complete(self, request: Json, *, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
+        if self.script and request["messages"][-1]["content"] != _SUMMARISE:
+            self.latest = _TEMPLATE + len(json.dumps(request)) // 4
+            return Reply([self.script.pop(0)], Usage(self.latest, 0))
         reply = await self._model.complete(request, max_tokens=max_tokens, on_text=on_text)
         assert reply.usage, "the trial needs a model that reports its usage"
         self.written += reply.usage.output_tokens
@@ -148,19 +155,24 @@ async def trial(model: Model, approach: str, seed: int, budget: int) -> harness.
         return unread.pop(0)
 
     talker, started = APPROACHES[approach](metered, next_report, budget), time.monotonic()
-    replies = [await talker.say(prompt) for prompt in [*[_FETCH] * 3, _RULE, *[_FETCH] * 5]]
-    fetched = len(everything) - len(unread)
+    for number, report in enumerate(everything, 1):
+        call = {"id": f"call{number}", "type": "function", "function": {"name": "next_report", "arguments": "{}"}}
+        metered.script.append({"role": "assistant", "content": None, "tool_calls": [call]})
+        metered.script.append({"role": "assistant", "content": f"I have read the report on the {report.place}."})
+        await talker.say(_FETCH)
+        if number == 3:
+            metered.script.append({"role": "assistant", "content": "Understood."})
+            await talker.say(_RULE)
     asked = [everything[index] for index in _ASKED]
     answers = [await talker.say(f"What is the key number of the {report.place}?") for report in asked]
     return {
-        "fetched": fetched,
         "right": sum(str(report.key) in answer for report, answer in zip(asked, answers, strict=True)),
         "rule kept": sum(answer.rstrip(" .!*\n").endswith(_WORD) for answer in answers),
         "written": metered.written,
         "read afresh": metered.read_afresh,
         "largest": metered.peak,
         "seconds": round(time.monotonic() - started),
-        "replies": replies + answers,
+        "answers": answers,
         "summaries": metered.summaries,
     }
 
@@ -182,7 +194,7 @@ def main() -> None:
     shared = {"model": options.model, "budget": options.budget}
     cases = [shared | {"approach": name, "seed": seed} for seed in range(options.seeds) for name in APPROACHES]
     rows = harness.run_cases("small trial", cases, run, options.out)
-    columns = ["approach", "seed", "fetched", "right", "rule kept", "written", "read afresh", "largest", "seconds"]
+    columns = ["approach", "seed", "right", "rule kept", "written", "read afresh", "largest", "seconds"]
     harness.write_table(options.out, columns, [[row[column] for column in columns] for row in rows])
 
 

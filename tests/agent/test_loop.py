@@ -133,6 +133,19 @@ def test_a_needless_fold_is_no_error_and_points_back_to_the_task(store, before):
     assert re.search(r"Left as it is, since .*\. Go on with the user's request", str(result["content"]))
 
 
+def test_a_short_hit_does_not_keep_a_long_one_out_of_a_recall(store):
+    t = store.start(budget=None)
+    hello = t.append({"role": "user", "content": "Hello"})
+    t.append({"role": "assistant", "content": "The mill."})
+    t.append({"role": "assistant", "content": f"The mill opens with 2528. {'Nothing else was found there. ' * 30}"})
+    t.fold(after=hello, note="Done.")
+    model = ScriptedModel([call("recall", query="mill"), "Done"])
+    Agent(model=model, store=store, budget=1_100).run_sync("How does it open?", parent_id=t.head)
+    found = results(model.requests[-1])[-1]
+    assert found.index("The mill.") < found.index("2528")
+    assert found.count("Nothing else") < 30
+
+
 def test_a_recall_of_what_is_in_view_points_back_to_the_task(store):
     _, requests = run(store, [call("read", name="a"), call("recall", query="begins"), "Done"])
     assert results(requests[-1])[-1].endswith("already above. Go on with the user's request.")

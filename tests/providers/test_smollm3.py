@@ -37,6 +37,7 @@ def stream(text, size, passed):
         ("", '{"arguments": {}, "name": "recall"}'),
         ("", f'{{"type": "function", "function": {CALL}}}'),
         ("", STAND_IN["content"]),
+        ("", wording.hit(5, "tool", "today", None, "It is 412.")),
         ("", wording.fold_note("Nothing.", 2, 3)),
     ],
 )

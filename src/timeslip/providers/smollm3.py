@@ -1,7 +1,7 @@
 """The help that SmolLM3 needs to call tools, besides the chat template in `smollm3.jinja`.
 
 It often writes a call as JSON alone, without the tag at which llama.cpp starts to check and parse one. After a cut it
-also copies the stand-ins, since that is how its earlier calls now look, or makes up what they stand for.
+also forges stand-ins and the results of a recall, in place of the call that would fetch them.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from timeslip.core.message import Json
 
 OPENING_TAG = "<tool_call>"
 
-_LABEL = regex.compile(r"\[(Archived:|Note in place of) ")
+_LABEL = regex.compile(r"\[(Archived:|Note in place of|message \d+,) ")  # of a stand-in, a note or a hit
 _OPENING = r'\s*(```\w*\s*)?(\[\s*)?\{\s*("type":\s*"function",\s*)?("function":\s*\{\s*)?'
 _ARGUMENTS = r'"(arguments|parameters)"\s*:'
 

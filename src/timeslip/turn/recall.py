@@ -30,12 +30,14 @@ def answer(
 class _Allowance:
     def __init__(self, head: Head) -> None:
         self.pieces: list[str] = []
-        self._count, self._left = head.view.count, archive.allowance(head.view)
+        self._count = head.view.count
+        self._whole = self._left = archive.allowance(head.view)
 
     def take(self, piece: str) -> bool:
-        """False once it is spent. The first piece is cut to fit, since part of it is better than nothing."""
+        """False once it is spent. While half is left, a piece is cut to fit: a short hit must not hide a long one."""
         if (tokens := self._count(piece) + 2) > self._left:
-            self.pieces = self.pieces or [piece[: page_end(piece, 0, self._left, self._count)]]
+            if self._left >= self._whole / 2:
+                self.pieces.append(piece[: page_end(piece, 0, self._left, self._count)])
             return False
         self.pieces.append(piece)
         self._left -= tokens
