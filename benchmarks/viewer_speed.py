@@ -9,7 +9,7 @@ import timeslip
 from benchmarks import harness
 from benchmarks.proxy_cost import prose
 from timeslip.timeline.store import forest_of
-from timeslip.viewer import answers
+from timeslip.viewer import answers, chart, finding, step
 
 
 def measure(case):
@@ -21,11 +21,11 @@ def measure(case):
                 t.append({"role": "assistant", "content": prose(150, turn)})
         head = forest.tree.get(t.head)
         questions = {
-            "the list": lambda: answers.conversations(forest, "", answers.PAGE),
+            "the list": lambda: finding.conversations(forest, "", answers.PAGE),
             "the tree's shape": lambda: answers.shape(forest, head),
             "50 rows": lambda: answers.rows(forest, head.segment, head.depth // 2),
-            "a step": lambda: answers.step(forest, head),
-            "the chart": lambda: answers.chart(forest, head),
+            "a step": lambda: step.step(forest, head),
+            "the chart": lambda: chart.chart(forest, head),
         }
 
         def seconds(question):

@@ -15,8 +15,9 @@ import timeslip
 from timeslip.testing import ScriptedModel
 from timeslip.timeline.store import forest_of
 from timeslip.transcripts.importing import import_file
-from timeslip.viewer import answers
+from timeslip.viewer import answers, finding
 from timeslip.viewer.app import application
+from timeslip.viewer.step import step as step_at
 
 pytestmark = pytest.mark.slow
 
@@ -147,7 +148,7 @@ def test_what_is_shown_is_exact(page, store, address):
 def test_recall_at_a_reply_does_not_know_that_reply(store):
     run = timeslip.Agent(model=ScriptedModel(["A zebra."]), store=store).run_sync("An okapi?")
     forest = forest_of(store)
-    assert [answers.recall(forest, forest.find(run.run_id), word)["total"] for word in ("okapi", "zebra")] == [1, 0]
+    assert [finding.recall(forest, forest.find(run.run_id), word)["total"] for word in ("okapi", "zebra")] == [1, 0]
 
 
 def test_recall_is_as_of_the_step(page, store, viewer):
@@ -298,7 +299,7 @@ def test_a_thread_is_shown_with_each_message_either_in_view_or_archived(page, st
     expect(panel.locator(".card[data-kind=notice]")).to_contain_text("ends the result above")
     expect(panel.locator(".card[data-kind=table]")).to_contain_text("owner: Mara")
     assert panel.locator(".card[data-kind=pointer]").count() > 1
-    step = answers.step(forest, head)
+    step = step_at(forest, head)
     numbers = [item["number"] for item in step["items"] if "number" in item]
     for label in panel.locator("details.archived summary").all_text_contents():
         ends = list(map(int, re.findall(r"\d+", label)))

@@ -12,11 +12,17 @@ from typing import Any
 from timeslip.core.entries import Entry
 from timeslip.errors import InvalidInput
 from timeslip.timeline.forest import Forest
-from timeslip.viewer import answers
+from timeslip.viewer import answers, branching, comparing
+from timeslip.viewer.chart import chart as chart_of
+from timeslip.viewer.step import request as request_at
+from timeslip.viewer.step import step as step_at
 
 LARGEST_EXPORT = 5_000  # entries
 _COMPARED = 8  # the newest branches, each with every other
-_SCRIPTS = ("dom", "sources", "conversation", "tree", "chart", "context", "panels", "app")
+_BASICS = ("dom", "sources", "conversation", "tree", "text", "list")
+_QUESTIONS = ("chart", "context", "entry", "request", "table", "recall", "compare", "branch")
+_SCRIPTS = (*_BASICS, *_QUESTIONS, "app")
+_STYLES = ("style", "text", "chart", "context", "compare")
 
 
 def _static(name: str) -> str:
@@ -30,7 +36,7 @@ def _hash(text: str) -> str:
 def page(data: Any = None) -> tuple[str, str]:
     """The HTML, and its content security policy: our one script and one style sheet, and nothing else."""
     script = "".join(['"use strict";\n', *(_static(f"{name}.js") for name in _SCRIPTS)])
-    style = _static("style.css")
+    style = "".join(_static(f"{name}.css") for name in _STYLES)
     connect = "'self'"
     if data:  # an export asks no server for anything
         connect = "'none'"
@@ -52,20 +58,19 @@ def export(forest: Forest, head: Entry, *, with_patch: bool = False) -> str:
     for entry, before in zip(entries, [None, *entries], strict=False):
         if before and before.id == entry.parent:  # each view follows from the last, and need not be loaded
             forest.step(before, entry)
-        step, request = answers.step(forest, entry), answers.request(forest, entry)
+        step, request = step_at(forest, entry), request_at(forest, entry)
         request["request"] = {key: pool.packed(value) for key, value in request["request"].items()}
-        for key in ("items", "setup", "table"):
-            step[key] = pool.packed(step[key])
-        steps[entry.id] = step | {"request": request}
+        packed = {key: pool.packed(value) for key, value in step.items() if key != "entry"}
+        steps[entry.id] = {"entry": step["entry"], "packed": packed, "request": request}
     tips = [forest.tree.get(branch["id"]) for branch in sorted(shape["branches"], key=lambda branch: -branch["time"])]
     charts = {}
     for tip in tips:
-        chart = answers.chart(forest, tip)
-        charts[tip.id] = pool.packed(chart["points"]) | {"budget": chart["budget"]}
+        chart = chart_of(forest, tip)
+        charts[tip.id] = {key: pool.packed(value) for key, value in chart.items()}
     data = {
         "head": head.id,
         "shape": shape,
-        "store": answers.store(None),
+        "store": branching.store(None),
         "messages": {
             entry.id: answers.message(entry) | {"text": entry.text} for entry in entries if entry.text or entry.number
         },
@@ -73,7 +78,7 @@ def export(forest: Forest, head: Entry, *, with_patch: bool = False) -> str:
         "pool": pool.values,
         "charts": charts,
         "compared": {
-            a.id + b.id: answers.compare(forest, a, b, with_patch=with_patch)
+            a.id + b.id: comparing.compare(forest, a, b, with_patch=with_patch)
             for a, b in permutations(tips[:_COMPARED], 2)
         },
     }

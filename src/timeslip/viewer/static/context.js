@@ -8,22 +8,6 @@ const INSERTED = {
   line: "that the user has said nothing new",
   instruction: "a question asked aside",
 };
-const BEGINNING = { characters: 500, lines: 6 };
-
-/** A text that shows its beginning, and the rest when asked. */
-function prose({ rest, text, length = text.length }) {
-  const beginning = text.slice(0, BEGINNING.characters).split("\n", BEGINNING.lines).join("\n");
-  const cut = text.length > beginning.length + 80;
-  const element = h("pre", cut ? `${beginning.trimEnd()} …` : text);
-  async function expand(event) {
-    event.target.remove();
-    fill(element, { tabindex: -1 }, []).focus({ preventScroll: true });
-    element.textContent = rest ? await source.ask("text", { id: rest }).catch((e) => e.message) : text;
-  }
-  const more = h("button.more", { type: "button", onclick: expand }, `Show all ${count(length)} characters`);
-  return [text ? element : h("p.quiet", "No text."), cut && more];
-}
-
 function card(item) {
   const target = item.id ?? item.edit;
   const heading = h(
@@ -118,36 +102,4 @@ function contextPanel(step) {
     list,
     !step.number && empty("Nothing has been said yet", "Press → to walk forward in time."),
   ];
-}
-
-/** The entry itself: what it says or did, and what it cost. */
-function entryHeader(step, names) {
-  const { entry, trace } = step;
-  const usage = trace?.usage;
-  const facts = [
-    ["Model", trace?.model],
-    ["Took", trace?.seconds > 0 && `${trace.seconds.toFixed(2)} s`],
-    ["Input, as billed", usage && count(usage.input_tokens)],
-    ["Cached", usage?.cached_tokens > 0 && count(usage.cached_tokens)],
-    ["Output", usage && count(usage.output_tokens)],
-  ].filter(([, value]) => value);
-  const gone = step.evicted ?? [];
-  const left =
-    gone.length > 0 && `The next request would not have fitted, so ${plural(gone.length, "message")} left the view.`;
-  return h(
-    ".entry",
-    h(".heading", kind(entry.kind), h("code", short(entry.id)), chips(names), h("span.size", when(entry.time))),
-    step.replaces
-      ? beside(entry.id, card({ ...entry, kind: "note", id: null, number: null, tokens: null }), step.replaces)
-      : prose(entry),
-    step.answer && card(step.answer),
-    left && [h("p.quiet", left), ...ranges(gone).map((range) => archived(entry.id, ...range, "left"))],
-    step.source && h("p", h("a", { href: link(step.source) }, "Go to the branch that was left")),
-    trace?.error && h("p.failed", `The request failed: ${trace.error}`),
-    facts.length > 0 &&
-      h(
-        "dl",
-        facts.map(([name, value]) => h("", h("dt", name), h("dd", value))),
-      ),
-  );
 }

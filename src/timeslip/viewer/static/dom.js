@@ -90,3 +90,27 @@ function copyable(label, text) {
   const button = h("button", { type: "button", onclick: copy, "aria-label": `Copy: ${label}` }, "Copy");
   return h(".copyable", h("h4", label), h(".line", code, button));
 }
+
+function grid(headings, rows) {
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      headings.map((heading) => h("th", { scope: "col" }, heading)),
+    ),
+  );
+  return h(
+    "table",
+    head,
+    h(
+      "tbody",
+      rows.map(([name, ...rest]) =>
+        h(
+          "tr",
+          h("th", { scope: "row" }, name),
+          rest.map((v) => h("td", v)),
+        ),
+      ),
+    ),
+  );
+}

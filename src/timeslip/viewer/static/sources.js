@@ -28,6 +28,7 @@ const server = {
 function embedded(data) {
   const unpacked = (packed) =>
     packed.many ? packed.many.flatMap((r) => data.pool.slice(...r)) : data.pool[packed.one];
+  const allUnpacked = (values) => Object.fromEntries(Object.entries(values).map(([k, v]) => [k, unpacked(v)]));
   const entries = Object.values(data.steps).map((step) => step.entry);
   function stepAt(id) {
     if (Object.hasOwn(data.steps, id)) return data.steps[id];
@@ -36,20 +37,26 @@ function embedded(data) {
     if (matching.length !== 1) throw new Error(`This file has no one entry or name that matches ${id}.`);
     return data.steps[matching[0].id];
   }
+  /** The steps up to this one, newest first. */
+  function timeline(id) {
+    const steps = [];
+    for (let at = id; at; at = steps.at(-1).entry.parent) steps.push(stepAt(at));
+    return steps;
+  }
   const questions = {
     store: () => data.store,
     shape: () => data.shape,
     rows: ({ segment, depth }) =>
       entries.filter((e) => e.segment === segment && e.depth >= depth && e.depth < depth + PAGE),
-    chart: ({ id }) => ({ points: unpacked(data.charts[id]), budget: data.charts[id].budget }),
+    chart: ({ id }) => allUnpacked(data.charts[id]),
     text: ({ id }) => data.messages[id].text,
     step({ id }) {
       const step = stepAt(id);
-      return { ...step, items: unpacked(step.items), setup: unpacked(step.setup), table: unpacked(step.table) };
+      return { entry: step.entry, ...allUnpacked(step.packed) };
     },
     request({ id }) {
       const found = stepAt(id).request;
-      return { ...found, request: Object.fromEntries(Object.entries(found.request).map(([k, v]) => [k, unpacked(v)])) };
+      return { ...found, request: allUnpacked(found.request) };
     },
     messages({ id, first, last }) {
       const found = [];
@@ -58,6 +65,13 @@ function embedded(data) {
       }
       return found.slice(0, PAGE);
     },
+    taken_by: ({ id, number }) =>
+      timeline(id).find((step) => unpacked(step.packed.left).numbers.includes(number))?.entry ?? null,
+    history: ({ id, row }) =>
+      timeline(id)
+        .filter((step) => Object.hasOwn(unpacked(step.packed.wrote), row))
+        .map((step) => ({ entry: step.entry, wrote: unpacked(step.packed.wrote)[row] }))
+        .reverse(),
     compare({ a, b }) {
       if (!Object.hasOwn(data.compared, a + b)) throw new Error("An exported page compares only its newest branches.");
       return data.compared[a + b];
