@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
+# llama.cpp slows badly beside another busy process.
+ALONE := tests/providers/test_default_model.py
 
 # Tests start many processes, and each would otherwise compile the SDKs afresh.
 unexport PYTHONDONTWRITEBYTECODE
@@ -15,7 +17,8 @@ test: .venv/installed-dev
 	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m "not slow"
 
 test-slow: .venv/installed-dev
-	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m slow
+	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m slow --ignore $(ALONE)
+	$(BIN)/pytest -q $(ALONE)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
