@@ -18,18 +18,23 @@ _PREVIEW = 3_000  # characters of a text
 def pulse(forest: Forest, entry: Entry) -> str:
     """Changes whenever `shape` would."""
     size = sum(branch.size for branch in forest.tree.branches(entry.conversation))
-    return " ".join([str(size), *forest.tree.names(entry.conversation).values()])
+    names = forest.tree.names(entry.conversation)
+    return " ".join([forest.tree.revision().hex(), str(size), *names.values()])
 
 
 def shape(forest: Forest, entry: Entry) -> Json:
     """The conversation that holds an entry: its branches, and how they lie in rows."""
-    before, branches = pulse(forest, entry), forest.tree.branches(entry.conversation)
+    # These two are read first, so that a change made meanwhile is noticed at the next pulse.
+    before = pulse(forest, entry)
+    revision = forest.tree.revision().hex()
+    branches = forest.tree.branches(entry.conversation)
     about = outline.conversation(forest, forest.tree.newest(entry.conversation))
     runs = [astuple(run) for run in layout.runs(branches)]
     return asdict(about) | {
         "branches": [asdict(branch) for branch in branches],
         "runs": runs,
         "pulse": before,
+        "revision": revision,
         "named": forest.tree.names(entry.conversation),
     }
 

@@ -74,7 +74,7 @@ class ConversationPage {
   #place() {
     this.branch = this.conversation.branchThrough(this.entry, this.branch);
     this.#tree.show(this.conversation, this.entry, this.branch);
-    this.#chart.show(this.entry, this.branch);
+    this.#chart.show(this.entry, this.branch, this.conversation.revision);
     entitle(this.conversation.title || this.conversation.names[0] || short(this.conversation.id));
   }
 

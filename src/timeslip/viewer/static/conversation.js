@@ -6,6 +6,8 @@ class Conversation {
   constructor(shape) {
     Object.assign(this, shape);
     this.bySegment = new Map(shape.branches.map((branch) => [branch.segment, branch]));
+    const forks = new Set(shape.branches.map((branch) => String(branch.fork)));
+    this.leaves = shape.branches.filter((branch) => !forks.has(String([branch.segment, branch.last])));
     this.size = 0;
     this.runs = shape.runs.map(([segment, depth, length, lane, opens, closes]) => {
       this.size += length;
@@ -32,7 +34,8 @@ class Conversation {
   branchThrough(entry, current) {
     const holds = (tip) => tip && entry.depth <= tip.last && this.segmentAt(tip, entry.depth) === entry.segment;
     const kept = this.bySegment.get(current?.segment);
-    return holds(kept) ? kept : this.branches.toSorted((a, b) => b.time - a.time).find(holds);
+    if (this.leaves.includes(kept) && holds(kept)) return kept;
+    return this.leaves.toSorted((a, b) => b.time - a.time).find(holds);
   }
 
   async entryAt(segment, depth) {
