@@ -6,14 +6,14 @@ from dataclasses import asdict
 from typing import Any
 
 from timeslip.core import wording
-from timeslip.core.entries import Entry, Eviction, Fold, Rewind, RunEnd
+from timeslip.core.entries import Entry, Fold, Rewind, RunEnd
 from timeslip.core.items import Inserted, Item, Shown
 from timeslip.core.message import Format, Json, text_of
 from timeslip.core.view import View, setup_tokens
 from timeslip.formats import protocol
 from timeslip.timeline import outline
 from timeslip.timeline.forest import Forest
-from timeslip.viewer import table
+from timeslip.viewer import leaving, table
 from timeslip.viewer.answers import extras, message, preview, row
 
 _ITEMS = 300  # of a view
@@ -80,15 +80,12 @@ def step(forest: Forest, entry: Entry) -> Json:
     match entry.body:
         case Fold(first=first, last=last):
             details["replaces"] = [first, last]
-        case Eviction() if entry.parent:
-            kept = {item.id for item in after.items}
-            before = forest.point(forest.tree.get(entry.parent)).view
-            details["evicted"] = [item.number for item in before.shown if item.id not in kept]
         case RunEnd() if entry.parent and (reply := forest.tree.get(entry.parent)).speaker == "assistant":
             details["answer"] = message(reply)
         case Rewind(source=source):
             details["source"] = source
     return details | {
+        "left": leaving.left(forest, entry),
         "wrote": table.wrote(entry),
         "tokens": view.tokens,
         "budget": setup.budget,
