@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from timeslip.core.entries import CallKey, Cut
-from timeslip.core.items import Inserted, Item
+from timeslip.core.items import Inserted, Item, Shown
+from timeslip.core.message import Call, Result, text_of
 from timeslip.core.text import one_line
 from timeslip.core.view import View, setup_tokens
 from timeslip.timeline.head import Head
@@ -38,7 +39,7 @@ def status_of(head: Head) -> Status:
     view = head.view
     pins = [item.message.text for item in commands.pins(view)]
     spend = spent(head.forest, [head.entry.conversation])
-    return Status(head.entry.id, view.setup.budget, view.setup.cut, view.tokens, _parts(view), pins, spend)
+    return Status(head.entry.id, view.setup.budget, view.setup.cut, view.tokens, parts_of(view), pins, spend)
 
 
 def described(head: Head) -> str:
@@ -65,7 +66,7 @@ def in_one_line(status: Status) -> str:
     return "timeslip " + " | ".join(fields)
 
 
-def _parts(view: View) -> list[Share]:
+def parts_of(view: View) -> list[Share]:
     """Our estimate of each, brought to the provider's count of the whole."""
     estimates = _estimates(view)
     scale = view.tokens / estimates.total()
@@ -75,26 +76,43 @@ def _parts(view: View) -> list[Share]:
     return [Share(name, count) for name, count in tokens.items()]
 
 
+def calls_in(view: View) -> dict[CallKey, Call]:
+    """As they were stored, since a clip may have taken their arguments."""
+    return {CallKey(item.number, place): call for item in view.shown for place, call in enumerate(item.message.calls)}
+
+
 def _estimates(view: View) -> Counter[str]:
     estimates = Counter(setup_tokens(view.setup, view.count))
-    tools = {key: call.name for item in view.shown for key, call in item.calls}
+    calls = calls_in(view)
     for item in view.items:
-        names = _names(item, view, tools)
-        for name in names:
-            estimates[name] += item.tokens // len(names)
+        if isinstance(item, Shown) and item.message.role == "tool":
+            estimates.update(_by_tool(item, calls))
+        else:
+            estimates[_name(item, view)] += item.tokens
     results = [name for name, _ in estimates.most_common() if name.startswith(_RESULTS)]
     for name in results[_TOOLS_LISTED:]:
         estimates["other results"] += estimates.pop(name)
     return estimates
 
 
-def _names(item: Item, view: View, tools: dict[CallKey, str]) -> list[str]:
-    """What an item counts under. A message with several results is shared evenly among them."""
+def _by_tool(item: Shown, calls: dict[CallKey, Call]) -> Counter[str]:
+    """A message with several results is shared among their tools by the length of each."""
+    results = [part for part in item.parts if isinstance(part, Result)]
+    lengths: Counter[str] = Counter()
+    for key, result in zip(item.said.answers, results, strict=False):
+        name = "other results"
+        if key in calls:
+            name = _RESULTS + one_line(calls[key].name, 60)
+        lengths[name] += max(1, len(text_of(result.parts)))
+    if not lengths:
+        return Counter({"other results": item.tokens})
+    whole = lengths.total()
+    return Counter({name: item.tokens * length // whole for name, length in lengths.items()})
+
+
+def _name(item: Item, view: View) -> str:
     if isinstance(item, Inserted):
-        return [_INSERTED.get(item.kind, "framing")]
-    if item.message.role == "tool":
-        answered = [tools[key] for key in item.said.answers if key and key in tools]
-        return [_RESULTS + one_line(name, 60) for name in answered] or ["other results"]
+        return _INSERTED.get(item.kind, "framing")
     if item.id in view.pins and item.message.role == "user":
-        return ["pins"]
-    return [_SPEAKERS[item.message.role]]
+        return "pins"
+    return _SPEAKERS[item.message.role]

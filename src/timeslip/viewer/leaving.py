@@ -8,20 +8,21 @@ from timeslip.core.entries import WHOLE, Entry, Eviction, Fold, Look, Pin, Remin
 from timeslip.core.items import Inserted, Shown, show
 from timeslip.core.message import Json
 from timeslip.core.view import View
-from timeslip.timeline.forest import Forest
+from timeslip.timeline.forest import Forest, Point
 from timeslip.viewer.answers import row
 
 _EDITS = ("setup", "fold", "eviction", "pin", "table", "rewind", "reminder", "decision", "rerun")
 _NOTHING: Json = {"why": None, "numbers": [], "notes": [], "clipped": [], "instead": []}
 
 
-def left(forest: Forest, entry: Entry) -> Json:
+def left(forest: Forest, point: Point) -> Json:
     """The `numbers` of the messages that left, the `notes` that left, and the messages that were `clipped`."""
+    entry, after = point.entry, point.view
     if isinstance(entry.body, Said):
-        return _on_arrival(forest.point(entry).view, entry, entry.body)
+        return _on_arrival(after, entry, entry.body)
     if entry.parent is None or entry.base != entry.depth:  # it is no edit
         return _NOTHING
-    before, after = forest.point(forest.tree.get(entry.parent)).view, forest.point(entry).view
+    before = forest.point(forest.tree.get(entry.parent)).view
     kept = {item.id: item for item in after.shown}
     numbers = sorted(item.number for item in before.shown if item.id not in kept)
     kept_notes = _inserted(after, "note")
@@ -32,20 +33,17 @@ def left(forest: Forest, entry: Entry) -> Json:
     gone = [*numbers, *(note.number for note in notes)]
     if isinstance(fold := entry.body, Fold):
         gone = [number for number in gone if not fold.first <= number <= fold.last]  # its note stands for the others
-    return {
-        "why": _why(entry, before, after),
-        "numbers": numbers,
-        "notes": [_text(note) for note in notes],
-        "clipped": clipped,
-        "instead": _stand_ins(after, gone),
-    }
+    why, instead = _why(entry, before, after), _stand_ins(after, gone)
+    if isinstance(entry.body, Fold) and instead:
+        why += " More had to leave for the view to fit its budget."
+    return {"why": why, "numbers": numbers, "notes": list(map(_text, notes)), "clipped": clipped, "instead": instead}
 
 
 def taken_by(forest: Forest, head: Entry, number: int) -> Json | None:
     """The row of the latest entry, up to `head`, at which this message left the view."""
     message = forest.tree.message(head, number)
     taker = None
-    if left(forest, message)["numbers"]:
+    if left(forest, forest.point(message))["numbers"]:
         taker = message
     in_view = taker is None
     for edit in forest.tree.walk(head, since=message.depth, kinds=_EDITS):  # a pin or a fold can bring it back
@@ -82,14 +80,14 @@ def _why(entry: Entry, before: View, after: View) -> str:
     budget = before.setup.budget
     match entry.body:
         case Eviction(why="cold"):
-            return "The provider's cache had expired, so a cut lost nothing of it and made the request cheaper."
+            return "The provider's cache had expired, so a cut made the next request cheaper."
         case Eviction(why="carried"):
             return "Carrying the old messages had come to cost more than a cut."
         case Eviction() if entry.trace:
             return "The provider did not take the whole request, so it was made shorter."
-        case Eviction() if before.tail != after.tail:  # no other cut ends the latest round
+        case Eviction() if budget is None or before.tail != after.tail:  # no other cut ends the latest round
             return "The client compacted its history."
-        case Eviction() if budget:
+        case Eviction():
             return f"The next request would not have fitted in the budget of {budget:,} tokens."
         case Setup(budget=int(new)) if budget is None:
             return f"A budget of {new:,} tokens was set."
@@ -98,7 +96,7 @@ def _why(entry: Entry, before: View, after: View) -> str:
         case Setup():
             return "The model, system text or tools changed, and the view could not stay as it was."
         case Fold():
-            return "A fold put its note in their place."
+            return "A fold put its note in place of what left."
         case Pin(number, removed=True):
             return f"The pin was taken off message {number}."
         case Pin(number):
@@ -109,7 +107,7 @@ def _why(entry: Entry, before: View, after: View) -> str:
             return "This write to the table needed room."
         case Rewind():
             return "The rewind's note needed room."
-    return "This step needed room."
+    return "The view was made to fit its budget at this step."
 
 
 def _inserted(view: View, kind: str) -> list[Inserted]:

@@ -1,26 +1,40 @@
 """What the model saw at one step, and what filled it."""
 
+import heapq
 import json
-import re
 from dataclasses import asdict
 from typing import Any
 
-from timeslip.core import wording
-from timeslip.core.entries import Entry, Fold, Rewind, RunEnd
-from timeslip.core.items import Inserted, Item, Shown
-from timeslip.core.message import Format, Json, text_of
+from timeslip.core import ledger, spellings, wording
+from timeslip.core.entries import CallKey, Entry, Fold, Rewind, RunEnd
+from timeslip.core.items import Inserted, Item, Shown, role
+from timeslip.core.message import Call, Format, Json, text_of
+from timeslip.core.text import one_line
 from timeslip.core.view import View, setup_tokens
 from timeslip.formats import protocol
 from timeslip.timeline import outline
 from timeslip.timeline.forest import Forest
+from timeslip.turn import status
 from timeslip.viewer import leaving, table
 from timeslip.viewer.answers import extras, message, preview, row
 
 _ITEMS = 300  # of a view
-_TABLE = re.compile(r"(?m)^\[Table (update|as of message \d+)\]$")
+_LARGEST = 8
+_LABEL = 120  # characters
 
 
-def _item(item: Item, view: View, edits: dict[str, Entry]) -> Json:
+def _source(call: Call) -> str:
+    """The tool and its files, or else the tool and its arguments."""
+    if paths := [path for _, path in spellings.files(call)]:
+        return one_line(f"{call.name} {', '.join(paths)}", _LABEL)
+    return ledger.source_of(call)
+
+
+def _sources(item: Shown, calls: dict[CallKey, Call]) -> list[str]:
+    return [_source(calls[key]) for key in item.said.answers if key in calls]
+
+
+def _item(item: Item, view: View, edits: dict[str, Entry], calls: dict[CallKey, Call]) -> Json:
     if isinstance(item, Shown):
         looks = {
             "pinned": item.id in view.pins,
@@ -30,6 +44,7 @@ def _item(item: Item, view: View, edits: dict[str, Entry]) -> Json:
         }
         marks = [*(name for name, true in looks.items() if true), *extras(item.parts)]
         about = {"id": item.id, "number": item.number, "kind": item.message.role, "tokens": item.tokens, "marks": marks}
+        about["sources"] = _sources(item, calls)
         text = text_of(item.parts)
         if text == item.message.text:
             return about | preview(text, item.id)
@@ -44,19 +59,13 @@ def _item(item: Item, view: View, edits: dict[str, Entry]) -> Json:
     return about
 
 
-def _fill(view: View) -> dict[str, int]:
-    """The estimate for each thing that fills a request, scaled so that they add up to its size."""
-    setup = setup_tokens(view.setup, view.count)
-    fill = {"system": setup["system text"], "tools": setup["tool definitions"], "table": 0, "notes": 0, "messages": 0}
-    for item in view.items:
-        if isinstance(item, Inserted):
-            fill["notes"] += item.tokens
-            if rows := _TABLE.search(item.text):
-                table = view.count(item.text[rows.start() :])
-                fill["table"] += table
-                fill["notes"] -= table
-    fill = {name: tokens * view.tokens // view.estimate for name, tokens in fill.items()}
-    return fill | {"messages": view.tokens - sum(fill.values())}
+def _large(item: Item, calls: dict[CallKey, Call]) -> Json:
+    """A line in the list of the largest."""
+    about = {"id": item.id, "kind": role(item), "tokens": item.tokens}
+    if isinstance(item, Inserted):
+        return about | {"label": one_line(item.text, _LABEL)}
+    sources = [*_sources(item, calls), *map(_source, item.message.calls)]
+    return about | {"number": item.number, "label": one_line("; ".join(sources) or text_of(item.parts), _LABEL)}
 
 
 def _tool_name(tool: Json, format: Format) -> str:
@@ -68,7 +77,9 @@ def _tool_name(tool: Json, format: Format) -> str:
 def step(forest: Forest, entry: Entry) -> Json:
     """An entry, and the request at it: the one that it answers, or else the one that would follow it."""
     view, trace = outline.view_at(forest, entry)
-    after, setup = forest.point(entry).view, view.setup
+    point, setup, calls = forest.point(entry), view.setup, status.calls_in(view)
+    largest = heapq.nlargest(_LARGEST, view.items, key=lambda item: item.tokens)
+    fixed = setup_tokens(setup, view.count)
     shown = view.items[-_ITEMS:]
     unlisted = [item.number for item in view.items[:-_ITEMS] if isinstance(item, Shown)]
     notes = {item.id for item in shown if isinstance(item, Inserted) and item.kind == "note" and item.id}
@@ -84,18 +95,29 @@ def step(forest: Forest, entry: Entry) -> Json:
             details["answer"] = message(reply)
         case Rewind(source=source):
             details["source"] = source
-    return details | {
-        "left": leaving.left(forest, entry),
-        "wrote": table.wrote(entry),
-        "tokens": view.tokens,
-        "budget": setup.budget,
-        "fill": _fill(view),
-        "setup": {"system": setup.system_text, "tools": names, "workspace": bool(setup.workspace)},
-        "items": [_item(item, view, edits) for item in shown],
-        "unlisted": unlisted[-1:],  # messages up to this one may be in view too
-        "number": view.number,
-        "table": {name: wording.cell(value) for name, value in after.table.items()},
-    }
+    return (
+        details
+        | {
+            "left": leaving.left(forest, point),
+            "wrote": table.wrote(entry),
+            "tokens": view.tokens,
+            "budget": setup.budget,
+            "scale": view.tokens / view.estimate,  # from our estimate of an item to its share of `tokens`
+            "parts": [asdict(part) for part in status.parts_of(view)],
+            "largest": [_large(item, calls) for item in largest],
+            "setup": {
+                "system": setup.system_text,
+                "system_tokens": fixed["system text"],
+                "tools": names,
+                "tools_tokens": fixed["tool definitions"],
+                "workspace": bool(setup.workspace),
+            },
+            "items": [_item(item, view, edits, calls) for item in shown],
+            "unlisted": unlisted[-1:],  # messages up to this one may be in view too
+            "number": view.number,
+            "table": {name: wording.cell(value) for name, value in point.view.table.items()},
+        }
+    )
 
 
 def request(forest: Forest, entry: Entry) -> Json:

@@ -8,6 +8,7 @@ const INSERTED = {
   line: "that the user has said nothing new",
   instruction: "a question asked aside",
 };
+
 function card(item) {
   const target = item.id ?? item.edit;
   const heading = h(
@@ -18,13 +19,32 @@ function card(item) {
     chips([...new Set(item.marks)]),
     item.tokens && h("span.size", plural(item.tokens, "token")),
   );
-  return h("article.card", { "data-kind": item.kind }, heading, prose(item));
+  const sources = (item.sources ?? []).map((text) => h("p.source", text));
+  return h("article.card", { "data-kind": item.kind }, heading, sources, prose(item, item.sought));
 }
 
-function messagesOf(id, first, last) {
+/** The card of an archived message, which leads to the entry that took it, up to the entry `id`. */
+function archivedCard(id, message) {
+  const button = h("button.more", { type: "button", onclick: follow }, "Why did this leave?");
+  async function follow() {
+    try {
+      const taker = await source.ask("taken_by", { id, number: message.number });
+      if (taker) location.hash = link(taker.id, "context");
+      else button.replaceWith(h("p.quiet", "No fold or cut has taken it."));
+    } catch (error) {
+      button.replaceWith(failure(error));
+    }
+  }
+  const element = card(message);
+  element.querySelector(".heading").append(button);
+  return element;
+}
+
+function messagesOf(id, first, last, draw = card) {
   return paged(first, async (start) => {
     const found = await source.ask("messages", { id, first: start, last });
-    return [found.map(card), found.length && start + found.length <= last ? start + found.length : null];
+    const next = start + found.length;
+    return [found.map((message) => draw(message)), found.length && next <= last ? next : null];
   });
 }
 
@@ -41,7 +61,8 @@ function noteCard(id, item) {
 }
 
 function archived(id, first, last, label = "in the archive") {
-  return lazily("details.archived", `${span(first, last)} ${label}`, () => messagesOf(id, first, last));
+  const draw = (message) => archivedCard(id, message);
+  return lazily("details.archived", `${span(first, last)} ${label}`, () => messagesOf(id, first, last, draw));
 }
 
 /** Rising message numbers as ranges: 2, 3, 4, 7 gives [2, 4] and [7, 7]. */
@@ -54,20 +75,51 @@ function ranges(numbers) {
   return found;
 }
 
-function budgetBar({ fill, tokens, budget }) {
-  const parts = Object.entries(fill);
-  const bar = parts.map(([name, size]) =>
-    h("span", { "data-kind": name, style: { width: `${(100 * size) / (budget ?? tokens)}%` } }),
-  );
+// A part takes the colour of the cards that it counts.
+const PART_KINDS = {
+  "your words": "user",
+  pins: "user",
+  replies: "assistant",
+  thread: "pointer",
+  notes: "note",
+  table: "table",
+  "other results": "tool",
+};
+
+function partKind(name) {
+  if (name.startsWith("results of ")) return "tool";
+  return PART_KINDS[name] ?? "system";
+}
+
+function budgetBar({ parts, tokens, budget }) {
+  const whole = Math.max(tokens, budget ?? 0);
+  const piece = (part) =>
+    h("span", { "data-kind": partKind(part.name), style: { width: `${(100 * part.tokens) / whole}%` } });
+  const line = (part) =>
+    h(
+      "li",
+      { "data-kind": partKind(part.name) },
+      h("span.name", part.name),
+      h("b", count(part.tokens)),
+      h("span.share", `${Math.round((100 * part.tokens) / tokens)}%`),
+    );
   return h(
     ".fill",
     h("p", h("b", count(tokens)), budget ? ` of ${count(budget)} tokens` : " tokens, with no budget"),
-    h(".bar", { "aria-hidden": "true" }, bar),
-    h(
-      ".legend",
-      parts.map(([name, size]) => h("span.key.box", { "data-kind": name }, name, h("b", count(size)))),
-    ),
+    h(".bar", { "aria-hidden": "true" }, parts.map(piece)),
+    h("ul.parts", parts.map(line)),
   );
+}
+
+function largest(items) {
+  const line = (item) =>
+    h(
+      "li",
+      kind(item.kind),
+      h("a.name", { href: link(item.id), title: item.label }, item.number && `${count(item.number)}: `, item.label),
+      h("span.size", count(item.tokens)),
+    );
+  return h(".largest", h("h4", "The largest messages, in tokens"), h("ol", items.map(line)));
 }
 
 function caption(trace) {
@@ -78,6 +130,7 @@ function caption(trace) {
 
 function contextPanel(step) {
   const { id } = step.entry;
+  const scaled = (item) => ({ ...item, tokens: Math.round(item.tokens * step.scale) });
   const shown = new Set(step.items.map((item) => item.number));
   let next = (step.unlisted[0] ?? 0) + 1; // the first message not yet accounted for
   const list = [next > 1 && archived(id, 1, next - 1, "come before these, in view or archived")];
@@ -86,19 +139,20 @@ function contextPanel(step) {
     for (; next <= last; next++) if (!shown.has(next)) missing.push(next);
     list.push(...ranges(missing).map((range) => archived(id, ...range)));
   }
-  for (const item of step.items) {
+  for (const item of step.items.map(scaled)) {
     if (item.number) gapUpTo(item.number - 1);
     if (item.replaces) gapUpTo(item.replaces[0] - 1);
     list.push(item.replaces ? noteCard(id, item) : card(item));
     if (item.replaces) gapUpTo(item.replaces[1]);
   }
   gapUpTo(step.number);
-  const { system, tools } = step.setup;
+  const { system, system_tokens, tools, tools_tokens } = step.setup;
   return [
     h("p.quiet", caption(step.trace)),
     budgetBar(step),
-    system && card({ kind: "system", text: system, tokens: step.fill.system }),
-    tools.length > 0 && card({ kind: "tools", text: tools.join(", "), tokens: step.fill.tools }),
+    step.largest.length > 1 && largest(step.largest.map(scaled)),
+    system && card(scaled({ kind: "system", text: system, tokens: system_tokens })),
+    tools.length > 0 && card(scaled({ kind: "tools", text: tools.join(", "), tokens: tools_tokens })),
     list,
     !step.number && empty("Nothing has been said yet", "Press → to walk forward in time."),
   ];

@@ -1,5 +1,48 @@
 // The head of a step.
 
+const NAMED_RANGES = 8;
+
+/** "2–5, 7, 9–12" */
+function listed(numbers) {
+  const all = ranges(numbers);
+  const named = all.slice(0, NAMED_RANGES).map(([first, last]) => {
+    if (first === last) return count(first);
+    return `${count(first)}–${count(last)}`;
+  });
+  if (all.length > NAMED_RANGES) named.push("…");
+  return named.join(", ");
+}
+
+/** The cards of exactly these messages. */
+function numberedMessages(id, numbers) {
+  return paged(0, async (start) => {
+    const next = start + PAGE;
+    const asked = ranges(numbers.slice(start, next)).map(([first, last]) => source.ask("messages", { id, first, last }));
+    const found = await Promise.all(asked);
+    return [found.flat().map((message) => card(message)), next < numbers.length ? next : null];
+  });
+}
+
+function clipLine({ id, number, what, before, after }) {
+  const message = h("a", { href: link(id) }, span(number, number));
+  return h("p", message, `: ${what}, from about ${count(before)} to ${plural(after, "token")}`);
+}
+
+/** What the view lost at the entry `id`, why, and what stands in its place. */
+function whatLeft(id, { why, numbers, notes, clipped, instead }) {
+  const group = (name, summary, contents) => lazily(`details.archived.${name}`, summary, () => h(".later", contents()));
+  const gone = `${plural(numbers.length, "message")} left: ${listed(numbers)}`;
+  const shortened = `${plural(clipped.length, "message")} shortened: ${listed(clipped.map((clip) => clip.number))}`;
+  return h(
+    ".left",
+    h("p.why", why),
+    numbers.length > 0 && group("gone", gone, () => numberedMessages(id, numbers)),
+    notes.length > 0 && group("notes", `${plural(notes.length, "note")} left`, () => notes.map(card)),
+    clipped.length > 0 && group("clipped", shortened, () => clipped.map(clipLine)),
+    instead.length > 0 && group("instead", `In their place: ${plural(instead.length, "stand-in")}`, () => instead.map(card)),
+  );
+}
+
 /** The entry itself: what it says or did, and what it cost. */
 function entryHeader(step, names, sought) {
   const { entry, trace } = step;
@@ -11,18 +54,15 @@ function entryHeader(step, names, sought) {
     ["Cached", usage?.cached_tokens > 0 && count(usage.cached_tokens)],
     ["Output", usage && count(usage.output_tokens)],
   ].filter(([, value]) => value);
-  const gone = step.evicted ?? [];
-  const left =
-    gone.length > 0 && `The next request would not have fitted, so ${plural(gone.length, "message")} left the view.`;
   return h(
     ".entry",
     h(".heading", kind(entry.kind), h("code", short(entry.id)), chips(names), h("span.size", when(entry.time))),
     step.replaces
-      ? beside(entry.id, card({ ...entry, kind: "note", id: null, number: null, tokens: null }), step.replaces)
+      ? beside(entry.id, card({ ...entry, kind: "note", id: null, number: null, tokens: null, sought }), step.replaces)
       : prose(entry, sought),
     tableWrite(step),
     step.answer && card(step.answer),
-    left && [h("p.quiet", left), ...ranges(gone).map((range) => archived(entry.id, ...range, "left"))],
+    step.left.why && whatLeft(entry.id, step.left),
     step.source && h("p", h("a", { href: link(step.source) }, "Go to the branch that was left")),
     trace?.error && h("p.failed", `The request failed: ${trace.error}`),
     facts.length > 0 &&
