@@ -22,14 +22,14 @@ def pulse(forest: Forest, entry: Entry) -> str:
     return " ".join([forest.tree.revision().hex(), str(size), *names.values()])
 
 
-def shape(forest: Forest, entry: Entry) -> Json:
-    """The conversation that holds an entry: its branches, and how they lie in rows."""
+def shape(forest: Forest, entry: Entry, trunk: int | None = None) -> Json:
+    """The conversation that holds an entry: its branches, and how they lie in rows around the segment `trunk`."""
     # These two are read first, so that a change made meanwhile is noticed at the next pulse.
     before = pulse(forest, entry)
     revision = forest.tree.revision().hex()
     branches = forest.tree.branches(entry.conversation)
     about = outline.conversation(forest, forest.tree.newest(entry.conversation))
-    runs = [astuple(run) for run in layout.runs(branches)]
+    runs = [astuple(run) for run in layout.runs(branches, trunk)]
     return asdict(about) | {
         "branches": [asdict(branch) for branch in branches],
         "runs": runs,

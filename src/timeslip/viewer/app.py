@@ -55,7 +55,7 @@ def application(forest: Forest, token: str | None) -> ASGIApp:
         "store": lambda _: branching.store(forest.database.location),
         "conversations": lambda q: finding.conversations(forest, q.text("query"), q.number("limit") or answers.PAGE),
         "pulse": lambda q: answers.pulse(forest, q.entry()),
-        "shape": lambda q: answers.shape(forest, q.entry()),
+        "shape": lambda q: answers.shape(forest, q.entry(), q.number("trunk")),
         "rows": lambda q: answers.rows(forest, q.number("segment"), q.number("depth")),
         "chart": lambda q: chart.chart(forest, q.entry()),
         "step": lambda q: step.step(forest, q.entry()),

@@ -1,5 +1,6 @@
 """A conversation's tree as rows, worked out from its branches alone, so that no entry has to be read."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -18,8 +19,11 @@ class Run:
     closes: bool  # it ends at a leaf
 
 
-def runs(branches: list[Branch]) -> list[Run]:
-    """At each fork the way to the newest entry keeps its lane, so that many rewinds do not march off to the right."""
+def runs(branches: list[Branch], trunk: int | None = None) -> list[Run]:
+    """At each fork the way to the newest entry keeps its lane, so that many rewinds do not march off to the right.
+
+    The end of the segment `trunk` counts as the newest, so that an open page keeps its order whoever writes.
+    """
     by_segment = {branch.segment: branch for branch in branches}
     forks: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     first_depth: dict[int, int] = defaultdict(int)
@@ -33,6 +37,8 @@ def runs(branches: list[Branch]) -> list[Run]:
     stretches: dict[tuple[int, int], tuple[int, float]] = {}
     for branch in reversed(branches):  # a segment is younger than the one it forks from
         end, newest = branch.last, branch.time
+        if branch.segment == trunk:
+            newest = math.inf
         for depth in sorted(forks[branch.segment], reverse=True):
             stretches[branch.segment, depth + 1] = end, newest
             end = depth

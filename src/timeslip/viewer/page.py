@@ -19,9 +19,10 @@ from timeslip.viewer.step import step as step_at
 
 LARGEST_EXPORT = 5_000  # entries
 _COMPARED = 8  # the newest branches, each with every other
-_BASICS = ("dom", "sources", "conversation", "tree", "text", "list")
+_BASICS = ("dom", "address", "sources", "conversation", "tree", "text", "list")
 _QUESTIONS = ("chart", "context", "entry", "request", "table", "recall", "compare", "branch")
-_SCRIPTS = (*_BASICS, *_QUESTIONS, "app")
+_FRAME = ("detail", "following", "workbench", "connection", "theme", "app")
+_SCRIPTS = (*_BASICS, *_QUESTIONS, *_FRAME)
 _STYLES = ("style", "text", "chart", "context", "compare")
 
 

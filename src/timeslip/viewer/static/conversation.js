@@ -15,6 +15,24 @@ class Conversation {
     });
   }
 
+  /** The segment whose branch keeps the first lane. */
+  get trunk() {
+    return this.runs.at(-1).segment;
+  }
+
+  holds(entry) {
+    return this.rowOf(entry) >= 0;
+  }
+
+  leafAfter(leaf) {
+    return this.leaves[(this.leaves.indexOf(leaf) + 1) % this.leaves.length];
+  }
+
+  placeOf(row) {
+    const run = this.runAt(row);
+    return { segment: run.segment, depth: run.depth + row - run.row };
+  }
+
   runAt(row) {
     return this.runs.findLast((run) => run.row <= row);
   }
@@ -30,10 +48,10 @@ class Conversation {
     return tip.segment;
   }
 
-  /** The branch to follow from an entry: `current`, if it goes through it, or else the newest that does. */
-  branchThrough(entry, current) {
+  /** The branch to follow from an entry: this segment's, if it goes through it, or else the newest that does. */
+  branchThrough(entry, segment) {
     const holds = (tip) => tip && entry.depth <= tip.last && this.segmentAt(tip, entry.depth) === entry.segment;
-    const kept = this.bySegment.get(current?.segment);
+    const kept = this.bySegment.get(segment);
     if (this.leaves.includes(kept) && holds(kept)) return kept;
     return this.leaves.toSorted((a, b) => b.time - a.time).find(holds);
   }
@@ -50,11 +68,20 @@ class Conversation {
   }
 
   entryInRow(row) {
-    const run = this.runAt(row);
-    return this.entryAt(run.segment, run.depth + row - run.row);
+    const { segment, depth } = this.placeOf(row);
+    return this.entryAt(segment, depth);
+  }
+
+  entryOn(branch, depth) {
+    return this.entryAt(this.segmentAt(branch, depth), depth);
   }
 
   namesOf(id) {
     return Object.keys(this.named).filter((name) => this.named[name] === id);
   }
+}
+
+/** The conversation that holds an entry. Without a `trunk`, the newest branch keeps the first lane. */
+async function loadConversation(id, trunk = 0) {
+  return new Conversation(await source.ask("shape", { id, trunk }));
 }

@@ -31,10 +31,6 @@ const span = (first, last) => (first === last ? `message ${count(first)}` : `mes
 const when = (seconds) => new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 const short = (id) => id.slice(0, 8);
 
-function link(id, tab, query) {
-  return `#/${encodeURIComponent(id)}${tab ? `/${tab}` : ""}${query ? `/${encodeURIComponent(query)}` : ""}`;
-}
-
 const kind = (name) => h("span.kind", { "data-kind": name }, name);
 const chips = (words) => words.map((word) => h("span.chip", word));
 const empty = (heading, ...help) =>
@@ -53,6 +49,20 @@ function later(making) {
     element.removeAttribute("aria-busy");
   });
   return element;
+}
+
+/** Resolves when nothing in the element is still loading. */
+function loaded(element) {
+  return new Promise((resolve) => {
+    const observer = new MutationObserver(check);
+    function check() {
+      if (element.querySelector(".later[aria-busy]")) return;
+      observer.disconnect();
+      resolve();
+    }
+    observer.observe(element, { subtree: true, attributeFilter: ["aria-busy"] });
+    check();
+  });
 }
 
 /** A disclosure whose contents are made when it is first opened. */

@@ -11,17 +11,29 @@ function takeTokenFromAddress() {
   history.replaceState(null, "", location.pathname + location.hash);
 }
 
+/** Takes a token, or the printed address that holds one. */
+function keepToken(pasted) {
+  const [, options] = pasted.split(/^https?:[^?]*/);
+  localStorage.setItem("token", new URLSearchParams(options).get("token") ?? pasted);
+}
+
+/** Whether an error is of the kind that a restart of the server causes. */
+const isPassing = (error) => error.unanswered || error.status === 401;
+
+function unanswered() {
+  const error = new Error("The viewer's server does not answer. Is `timeslip ui` still running?");
+  throw Object.assign(error, { unanswered: true });
+}
+
 const server = {
   live: true,
   async ask(question, given = {}) {
     const token = localStorage.getItem("token");
     const headers = token ? { "x-timeslip-token": token } : {};
-    const response = await fetch(`api/${question}?${new URLSearchParams(given)}`, { headers }).catch(() => {
-      throw new Error("The viewer's server does not answer. Is `timeslip ui` still running?");
-    });
+    const response = await fetch(`api/${question}?${new URLSearchParams(given)}`, { headers }).catch(unanswered);
+    if (response.ok) return response.json().catch(unanswered);
     const body = await response.json().catch(() => ({ error: { message: `The server failed: ${response.status}` } }));
-    if (!response.ok) throw Object.assign(new Error(body.error.message), { status: response.status });
-    return body;
+    throw Object.assign(new Error(body.error.message), { status: response.status });
   },
 };
 

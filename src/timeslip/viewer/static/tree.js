@@ -8,26 +8,57 @@ const MARKED = ["fold", "eviction", "rewind"];
 class Tree {
   #rows = h(".rows");
   #drawn = 0;
-  element = h(
-    ".tree",
-    { role: "listbox", tabindex: 0, "aria-label": "Entries", onscroll: () => this.#draw() },
-    this.#rows,
-  );
+  #placed = 0; // where the page last scrolled it to: any other place is the reader's doing
+  element = h(".tree", { role: "listbox", tabindex: 0, "aria-label": "Entries" }, this.#rows);
 
-  constructor(go) {
+  constructor(go, onScrolled) {
     this.go = go;
+    this.element.addEventListener("scroll", () => {
+      if (this.element.scrollTop !== this.#placed) onScrolled();
+      this.#draw();
+    });
     new ResizeObserver(() => this.#draw()).observe(this.element);
   }
 
   show(conversation, entry, branch) {
     const moved = entry.id !== this.entry?.id;
+    if (conversation !== this.conversation) this.#makeRoomFor(conversation);
     Object.assign(this, { conversation, entry, branch });
-    this.#rows.style.height = `${conversation.size * ROW}px`;
-    const top = conversation.rowOf(entry) * ROW;
-    const { scrollTop, clientHeight } = this.element;
-    if (moved && (top < scrollTop || top + ROW > scrollTop + clientHeight))
-      this.element.scrollTop = top - clientHeight / 2;
+    if (moved) this.reveal();
     this.#draw();
+  }
+
+  reveal() {
+    const row = this.conversation.rowOf(this.entry);
+    if (!this.#onScreen(row)) this.#scrollTo(row * ROW - this.element.clientHeight / 2);
+  }
+
+  #onScreen(row) {
+    const { scrollTop, clientHeight } = this.element;
+    return scrollTop <= row * ROW && (row + 1) * ROW <= scrollTop + clientHeight + 1;
+  }
+
+  #scrollTo(top) {
+    this.element.scrollTop = top;
+    this.#placed = this.element.scrollTop;
+  }
+
+  /** New rows may come above those on screen. The chosen row stays where it is, or the top one if that is out of sight. */
+  #makeRoomFor(grown) {
+    const { scrollTop, clientHeight } = this.element;
+    let top = 0;
+    if (this.conversation) {
+      let row = this.conversation.rowOf(this.entry);
+      if (!this.#onScreen(row)) row = Math.ceil(scrollTop / ROW);
+      const anchor = this.conversation.placeOf(row);
+      if (grown.holds(anchor)) top = scrollTop + (grown.rowOf(anchor) - row) * ROW;
+    }
+    let height = grown.size * ROW;
+    if (top > 0) height = Math.max(height, top + clientHeight);
+    this.#rows.style.height = `${height}px`;
+    // Until they are drawn again, the old rows move along.
+    for (const row of this.#rows.children) row.style.top = `${parseFloat(row.style.top) + top - scrollTop}px`;
+    if (top !== scrollTop) this.#scrollTo(top);
   }
 
   async #draw() {

@@ -1,0 +1,83 @@
+// One step: its head, the tabs, and the chosen panel.
+
+// Each is given the step, and the page's state.
+const PANELS = {
+  context: ["Context", contextPanel],
+  request: ["Request", requestPanel],
+  table: ["Table", tablePanel],
+  recall: ["Recall", recallPanel],
+  compare: ["Compare", comparePanel],
+  branch: ["Branch", branchPanel],
+};
+
+class Detail {
+  element = h("section.detail", { "aria-label": "This step", tabindex: 0 });
+  #panel = h(".panel");
+  #drawn = 0;
+  #opened = false; // whether the reader has opened something in the panel since it was drawn
+
+  /** With `inPlace`, what is shown stays until all that replaces it has loaded, so that nothing jumps. */
+  async show(step, state, { inPlace = false } = {}) {
+    const turn = ++this.#drawn;
+    const panel = await this.#madePanel(step, state);
+    const { id } = step.entry;
+    const sought = state.panel === "context" && state.query;
+    const header = entryHeader(step, state.conversation.namesOf(id), sought);
+    if (inPlace) await Promise.all([loaded(header), loaded(panel)]);
+    if (turn !== this.#drawn) return;
+    const tabs = Object.entries(PANELS).map(([name, [label]]) =>
+      h("a", { href: link(id, name), "aria-current": name === state.panel && "page" }, label),
+    );
+    const { scrollTop } = this.element;
+    this.#keepingFocus(() => put(this.element, header, h(".tabs", tabs), panel));
+    this.element.scrollTop = id === this.step?.entry.id ? scrollTop : 0;
+    this.step = step;
+    this.#panel = panel;
+    this.#opened = false;
+  }
+
+  /** Draws the panel again. If that would close something, it offers to instead. */
+  async updatePanel(state) {
+    if (this.#opened) {
+      this.#offerUpdate(state);
+      return;
+    }
+    const [turn, old] = [this.#drawn, this.#panel];
+    const panel = await this.#madePanel(this.step, state);
+    await loaded(panel);
+    if (turn !== this.#drawn || old !== this.#panel) return;
+    if (this.#opened) {
+      this.#offerUpdate(state);
+      return;
+    }
+    this.#keepingFocus(() => old.replaceWith(panel));
+    this.#panel = panel;
+  }
+
+  #offerUpdate(state) {
+    if (this.#panel.querySelector(".outdated")) return;
+    const update = (event) => {
+      event.stopPropagation();
+      this.#opened = false;
+      this.updatePanel(state).catch(showError);
+    };
+    this.#panel.append(h("button.primary.outdated", { type: "button", onclick: update }, "There are new steps: update"));
+  }
+
+  async #madePanel(step, state) {
+    const [, make] = PANELS[state.panel];
+    const notice = (event) => {
+      if (event.target.closest("button, summary")) this.#opened = true;
+    };
+    return h(".panel", { onclick: notice }, await Promise.resolve(make(step, state)).catch(failure));
+  }
+
+  #keepingFocus(change) {
+    const focused = document.activeElement;
+    const wasInside = this.element.contains(focused);
+    change();
+    if (!wasInside || focused.isConnected) return;
+    const similar = this.element.querySelector(focused.matches("a") ? "[aria-current]" : "input, select");
+    (similar ?? this.element).focus({ preventScroll: true });
+  }
+}
