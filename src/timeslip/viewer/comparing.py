@@ -1,27 +1,160 @@
 """Why do two branches differ?"""
 
+import json
+from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
+from itertools import islice, zip_longest
+from os.path import commonprefix
 
 from timeslip.core import wording
-from timeslip.core.entries import Entry
-from timeslip.core.message import Json
+from timeslip.core.entries import Entry, Rerun, Said, Setup
+from timeslip.core.message import Json, Message
 from timeslip.errors import WorkspaceError
 from timeslip.timeline import files, outline
 from timeslip.timeline.forest import Forest
+from timeslip.timeline.steps import signature
+from timeslip.viewer import answers
 from timeslip.viewer.answers import row
 
-_PATCH = 200_000
+_PATCH = 200_000  # characters, as are the next two
+_EXCERPT = 400
+_LEAD = 60  # of an excerpt, before the first character that differs
+_EDITS = 20  # on each side
+_ENDING = 200  # entries at a branch's end, among which its answer and its model are looked for
 
 
 def compare(forest: Forest, a: Entry, b: Entry, *, with_patch: bool) -> Json:
-    """Without the entries of each side, which the page loads as it needs them. Only a patch holds files' contents."""
-    fork, first, second = forest.tree.fork(a, b), forest.point(a).view, forest.point(b).view
-    table = {
-        key: [None if v is None else wording.cell(v) for v in values]
-        for key, values in outline.differing(first.table, second.table).items()
+    """Without the messages of each side, which the page loads as it needs them. Only a patch holds files' contents."""
+    fork, since = forest.tree.fork(a, b), 0
+    if fork:
+        since = fork.depth + 1
+    first, second = _first_difference(forest, a, b, since)
+    return {
+        "fork": fork and row(fork),
+        "a": _side(forest, a, b, since) | {"differs_at": first and first.number},
+        "b": _side(forest, b, a, since) | {"differs_at": second and second.number},
+        "setup": _setups(forest, a, b),
+        "table": outline.differing(_cells(forest, a), _cells(forest, b)),
+    } | _files(forest, a, b, with_patch)
+
+
+def _side(forest: Forest, tip: Entry, other: Entry, since: int) -> Json:
+    """`original` is the run that this branch takes again. `retaken` is its own run that the other takes again."""
+    edits = list(islice(forest.tree.walk(tip, since=since, kinds=["fold", "rewind", "pin"]), _EDITS + 1))
+    original = _original(forest, tip, 0)
+    retaken = _original(forest, other, since)
+    if retaken and not forest.tree.holds(tip, retaken):
+        retaken = None
+    answer = _answer(forest, retaken or tip, since)
+    return row(tip) | {
+        "edits": [row(edit) for edit in edits[:_EDITS]],
+        "more_edits": len(edits) > _EDITS,
+        "original": original and row(original),
+        "retaken": retaken and row(retaken),
+        "answer": answer and answers.message(answer),
     }
-    found: dict[str, Any] = {"a": row(a), "b": row(b), "fork": fork and row(fork), "table": table, "files": None}
+
+
+def _original(forest: Forest, tip: Entry, since: int) -> Entry | None:
+    """The end of the run that the branch's latest re-run took again, unless that run has been deleted."""
+    start = forest.tree.latest(tip, "rerun")
+    if start is None or start.depth < since:
+        return None
+    assert isinstance(start.body, Rerun)
+    return forest.tree.many([start.body.source]).get(start.body.source)
+
+
+def _messages(forest: Forest, tip: Entry, since: int) -> Iterator[tuple[Entry, Message]]:
+    for entry in forest.tree.walk(tip, since=since, kinds=["message"]):
+        assert isinstance(entry.body, Said)
+        yield entry, entry.body.message
+
+
+def _ending(forest: Forest, tip: Entry, since: int) -> list[tuple[Entry, Message]]:
+    """The last messages, newest first."""
+    return list(_messages(forest, tip, max(since, tip.depth - _ENDING)))[::-1]
+
+
+def _answer(forest: Forest, tip: Entry, since: int) -> Entry | None:
+    """The last words of the model's, unless it went on to call a tool."""
+    for entry, message in _ending(forest, tip, since):
+        if message.calls:
+            return None
+        if message.role == "assistant" and message.speech.strip():
+            return entry
+    return None
+
+
+def _first_difference(forest: Forest, a: Entry, b: Entry, since: int) -> tuple[Entry | None, Entry | None]:
+    """The first message of each that the other does not match. None for a side that has ended by then."""
+    pairs = zip_longest(_messages(forest, a, since), _messages(forest, b, since), fillvalue=(None, None))
+    for (first, first_message), (second, second_message) in pairs:
+        if first_message is None or second_message is None or _gist(first_message) != _gist(second_message):
+            return first, second
+    return None, None
+
+
+def _gist(message: Message) -> list[str]:
+    """As when a re-run is judged, the ids of calls and the words beside them make no difference."""
+    if message.calls:
+        return sorted(map(signature, message.calls))
+    return [message.role, message.text.strip()]
+
+
+def _cells(forest: Forest, tip: Entry) -> dict[str, str]:
+    return {name: wording.cell(value) for name, value in forest.point(tip).view.table.items()}
+
+
+def _setups(forest: Forest, a: Entry, b: Entry) -> dict[str, list[str]]:
+    first, second = forest.point(a).view.setup, forest.point(b).view.setup
+    ours = _settings(first, second) | {"Model": first.model or _last_model(forest, a)}
+    theirs = _settings(second, first) | {"Model": second.model or _last_model(forest, b)}
+    return {name: _excerpts(*values) for name, values in outline.differing(ours, theirs).items()}
+
+
+def _last_model(forest: Forest, tip: Entry) -> str:
+    return next((entry.trace.model for entry, _ in _ending(forest, tip, 0) if entry.trace), "")
+
+
+def _settings(setup: Setup, other: Setup) -> dict[str, str]:
+    """In words. The workspace's path is left out, since an export does not say where it came from."""
+    budget = ""
+    if setup.budget:
+        budget = f"{setup.budget:,} tokens"
+    workspace = ""
+    if setup.workspace:
+        workspace = "saved at every step"
+    unshared = [json.dumps(tool, ensure_ascii=False) for tool in setup.tools if tool not in other.tools]
+    return {
+        "System prompt": setup.system_text,
+        "Budget": budget,
+        "Tools that differ": "\n".join(unshared),
+        "Format": setup.format,
+        "Cut": setup.cut,
+        "Cache life": f"{setup.cache_life:,} s",
+        "Workspace": workspace,
+    }
+
+
+def _excerpts(first: str, second: str) -> list[str]:
+    """Two texts, from a little before where they part if either is long."""
+    start = 0
+    if max(len(first), len(second)) > _EXCERPT:
+        start = max(0, len(commonprefix([first, second])) - _LEAD)  # noqa: RUF071 - these are texts, not paths
+    return [_excerpt(first, start), _excerpt(second, start)]
+
+
+def _excerpt(text: str, start: int) -> str:
+    shown = text[start : start + _EXCERPT]
+    if start > 0:
+        shown = f"… {shown}"
+    if len(text) > start + _EXCERPT:
+        shown = f"{shown} …"
+    return shown
+
+
+def _files(forest: Forest, a: Entry, b: Entry, with_patch: bool) -> Json:
+    found: Json = {"files": None}
     try:
         if (changes := files.changes(forest, a, b)) is not None:
             found["files"] = [asdict(change) for change in changes]
