@@ -166,7 +166,7 @@ def test_an_archived_message_leads_to_the_cut_that_lists_exactly_what_left(page,
     page.get_by_role("button", name="Why did this leave?").first.click()
     expect(page.locator(".left .why")).to_contain_text("budget of 4,000 tokens", timeout=20_000)
     assert cut.id in page.url
-    page.get_by_text(f"{len(gone)} messages left: 2–7, 9–{gone[-1]}").click()  # noqa: RUF001
+    page.get_by_text(f"{len(gone)} messages left: 2–7, 9–{gone[-1]}").click()
     expect(page.locator(".gone .card .heading a")).to_have_text([f"message {number}" for number in gone])
     page.get_by_text("In their place").click()
     expect(page.locator(".instead")).to_contain_text("src/file0.py")

@@ -112,11 +112,12 @@ function budgetBar({ parts, tokens, budget }) {
 }
 
 function largest(items) {
+  const number = (item) => item.number && `${count(item.number)}: `;
   const line = (item) =>
     h(
       "li",
       kind(item.kind),
-      h("a.name", { href: link(item.id), title: item.label }, item.number && `${count(item.number)}: `, item.label),
+      h("a.name", { href: link(item.id), title: item.label }, number(item), item.label),
       h("span.size", count(item.tokens)),
     );
   return h(".largest", h("h4", "The largest messages, in tokens"), h("ol", items.map(line)));

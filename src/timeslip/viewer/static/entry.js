@@ -17,8 +17,8 @@ function listed(numbers) {
 function numberedMessages(id, numbers) {
   return paged(0, async (start) => {
     const next = start + PAGE;
-    const asked = ranges(numbers.slice(start, next)).map(([first, last]) => source.ask("messages", { id, first, last }));
-    const found = await Promise.all(asked);
+    const wanted = ranges(numbers.slice(start, next));
+    const found = await Promise.all(wanted.map(([first, last]) => source.ask("messages", { id, first, last })));
     return [found.flat().map((message) => card(message)), next < numbers.length ? next : null];
   });
 }
@@ -33,13 +33,14 @@ function whatLeft(id, { why, numbers, notes, clipped, instead }) {
   const group = (name, summary, contents) => lazily(`details.archived.${name}`, summary, () => h(".later", contents()));
   const gone = `${plural(numbers.length, "message")} left: ${listed(numbers)}`;
   const shortened = `${plural(clipped.length, "message")} shortened: ${listed(clipped.map((clip) => clip.number))}`;
+  const standIns = `In their place: ${plural(instead.length, "stand-in")}`;
   return h(
     ".left",
     h("p.why", why),
     numbers.length > 0 && group("gone", gone, () => numberedMessages(id, numbers)),
     notes.length > 0 && group("notes", `${plural(notes.length, "note")} left`, () => notes.map(card)),
     clipped.length > 0 && group("clipped", shortened, () => clipped.map(clipLine)),
-    instead.length > 0 && group("instead", `In their place: ${plural(instead.length, "stand-in")}`, () => instead.map(card)),
+    instead.length > 0 && group("instead", standIns, () => instead.map(card)),
   );
 }
 
