@@ -1,5 +1,7 @@
 """The text of the model's `recall` tool, which never exceeds its allowance of tokens."""
 
+from dataclasses import dataclass
+
 from timeslip.core import wording
 from timeslip.core.entries import Said
 from timeslip.core.ledger import source_of
@@ -7,6 +9,15 @@ from timeslip.core.text import minute, page_end
 from timeslip.errors import InvalidInput
 from timeslip.timeline import archive
 from timeslip.timeline.head import Head
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The answer to a query."""
+
+    text: str
+    search: archive.Search
+    held: list[int]  # the places, in the search's order, of the passages that the text holds
 
 
 def answer(
@@ -19,6 +30,10 @@ def answer(
         return wording.page(message, entry.speaker, found.page, found.pages, found.text)
     if row:
         return _row(head, row, before, after)
+    return searched(head, query, before, after).text
+
+
+def searched(head: Head, query: str, before: int = 0, after: int = 0) -> Answer:
     if not query.strip():
         raise InvalidInput("recall needs a query, the number of a message, or a table row")
     prompts = [item for item in head.view.shown if item.message.role == "user"]
@@ -44,19 +59,21 @@ class _Allowance:
         return True
 
 
-def _passages(head: Head, search: archive.Search) -> str:
+def _passages(head: Head, search: archive.Search) -> Answer:
     if not len(search):
-        return wording.NO_MATCH
-    allowance, in_view = _Allowance(head), 0
-    for passage in search:
+        return Answer(wording.NO_MATCH, search, [])
+    allowance, in_view, offered = _Allowance(head), 0, []
+    for place, passage in enumerate(search):
         if passage.in_view:
             in_view += 1
-        elif not allowance.take(_hit(head, passage)):
+            continue
+        offered.append(place)
+        if not allowance.take(_hit(head, passage)):
             break
     if not allowance.pieces:
-        return wording.ALL_IN_VIEW
+        return Answer(wording.ALL_IN_VIEW, search, [])
     heading = wording.matches(len(search), len(allowance.pieces), in_view, inexact=search.inexact)
-    return "\n\n".join([heading, *allowance.pieces])
+    return Answer("\n\n".join([heading, *allowance.pieces]), search, offered[: len(allowance.pieces)])
 
 
 def _hit(head: Head, passage: archive.Passage) -> str:

@@ -1,38 +1,111 @@
 """Where did this happen? Searching the store, and recalling as of one step."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from itertools import islice
 
-from timeslip.core.entries import Entry
+from timeslip.core.entries import Entry, Said
 from timeslip.core.message import Json
+from timeslip.errors import NotFound
 from timeslip.timeline import everywhere, outline
-from timeslip.timeline.archive import Search
+from timeslip.timeline.archive import LONGEST_QUERY
+from timeslip.timeline.exact import Exact, Match
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 from timeslip.turn import recall as recall_tool
 
+_HITS = 20  # of a recall, besides those in the tool's answer
+_SHORTEST_ID = 6
+_MOST_NAMES = 1_000
+
+# A conversation's number, and what to say of it besides its outline.
+_Found = tuple[int, Json]
+
 
 def conversations(forest: Forest, query: str, limit: int) -> Json:
-    name = query.strip()
-    if not name:
-        found = outline.conversations(forest, limit + 1)
-        return {"conversations": [asdict(c) for c in found[:limit]], "more": len(found) > limit}
-    tree = forest.tree
-    heads = list(filter(None, map(tree.named, tree.names_like(name, limit + 1))))
-    if len(name) >= 6:  # it may be the start of an id
-        heads += map(tree.get, tree.starting_with(name))
-    listed = {head.conversation: asdict(outline.conversation(forest, head)) for head in heads}
-    for hit in everywhere.search(forest, query, limit + 1, each=1):
-        head, match = tree.get(hit.head), {"match": hit.passage.text.strip(), "head": hit.passage.entry_id}
-        listed.setdefault(head.conversation, asdict(outline.conversation(forest, head)) | match)
-    return {"conversations": list(listed.values())[:limit], "more": len(listed) > limit}
+    """Newest first. With a query, those with an exact match come first, each with the passage that matched."""
+
+    def outlined(conversation: int) -> Json:
+        return asdict(outline.conversation(forest, forest.tree.newest(conversation)))
+
+    listed: dict[int, Json] = {}
+    for conversation, match in _found(forest, query.strip()):
+        if conversation not in listed and (about := everywhere.unless_deleted(forest, conversation, outlined)):
+            listed[conversation] = about | match
+        if len(listed) > limit:
+            break
+    remaining = [about for conversation, about in listed.items() if forest.tree.segments(conversation)]
+    return {"conversations": remaining[:limit], "more": len(listed) > limit}
+
+
+def _found(forest: Forest, query: str) -> Iterator[_Found]:
+    if not query:
+        yield from ((conversation, {}) for conversation, _ in forest.tree.conversations())
+        return
+    if len(query) <= LONGEST_QUERY:  # or else the search by words says what is wrong
+        yield from _by_name(forest, query)
+        yield from _by_string(forest, Exact(query))
+    for hit in everywhere.best_of_each(forest, query):
+        with suppress(NotFound):  # deleted since
+            yield _matched(forest, Match(forest.tree.get(hit.passage.entry_id), hit.passage.text), exact=False)
+
+
+def _by_name(forest: Forest, name: str) -> Iterator[_Found]:
+    references = forest.tree.names_like(name, _MOST_NAMES)
+    if len(name) >= _SHORTEST_ID:
+        references += forest.tree.starting_with(name)
+    for reference in references:
+        with suppress(NotFound):  # deleted since
+            head = forest.find(reference)
+            yield head.conversation, {"head": head.id, "exact": True}
+
+
+def _by_string(forest: Forest, exact: Exact) -> Iterator[_Found]:
+    def first(conversation: int) -> _Found | None:
+        for match in exact.on_any_branch(forest, conversation):
+            return _matched(forest, match, exact=True)
+        return None
+
+    return everywhere.each_conversation(forest, first)
+
+
+def _matched(forest: Forest, match: Match, *, exact: bool) -> _Found:
+    entry = match.entry
+    elsewhere = not forest.tree.holds(forest.tree.newest(entry.conversation), entry)
+    place = {"head": entry.id, "number": entry.number, "on_another_branch": elsewhere}
+    return entry.conversation, place | {"match": match.text.strip(), "exact": exact}
 
 
 def recall(forest: Forest, entry: Entry, query: str) -> Json:
-    """As of the same moment as the step's request."""
+    """Exact matches first. `given` marks the passages in the tool's answer, and `asked` whether the model had it."""
+    head, answer, asked = _answer(forest, entry, query)
+    exact = Exact(query)
+    hits = []
+    reach = max(_HITS, max(answer.held, default=0) + 1)
+    for rank, passage in enumerate(islice(answer.search, reach)):
+        if rank < _HITS or rank in answer.held:
+            hits.append(asdict(passage) | {"given": rank in answer.held, "exact": exact.is_in(passage.text)})
+    known = {hit["entry_id"] for hit in hits if hit["exact"]}
+    for match in islice(exact.on_timeline(forest, head), _HITS):
+        if match.entry.id not in known:
+            place = {"entry_id": match.entry.id, "message": match.entry.number, "speaker": match.entry.speaker}
+            hits.append(place | {"text": match.text, "given": False, "exact": True})
+    hits.sort(key=lambda hit: not hit["exact"])
+    return {"hits": hits, "total": max(len(answer.search), len(hits)), "answer": answer.text, "asked": asked}
+
+
+def _answer(forest: Forest, entry: Entry, query: str) -> tuple[Entry, recall_tool.Answer, bool]:
+    """The answer that the model had at this step, if it is this query's. Or else as of the step's request."""
+
+    def at(head: Entry) -> recall_tool.Answer:
+        return recall_tool.searched(Head(forest, forest.point(head)), query)
+
+    for result in forest.tree.page(entry.segment, entry.depth, 2):  # the step may be the result, or its call
+        if isinstance(result.body, Said) and result.body.recalled and result.body.answers and result.parent:
+            before = forest.tree.get(result.parent)
+            if (answer := at(before)).text == result.text:
+                return before, answer, True
     if trace := outline.view_at(forest, entry)[1]:
         entry = forest.tree.get(trace.at)
-    answer = recall_tool.answer(Head(forest, forest.point(entry)), query=query)
-    search = Search(forest, entry, query)
-    hits = [asdict(p) | {"given": not p.in_view and p.text.strip()[:200] in answer} for p in islice(search, 20)]
-    return {"hits": hits, "total": len(search), "answer": answer}
+    return entry, at(entry), False

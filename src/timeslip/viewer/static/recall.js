@@ -11,21 +11,44 @@ function recallPanel({ entry }, { query, store }) {
     placeholder: "Words, or a “phrase”",
     "aria-label": "Recall as of this step",
   });
-  const submit = (event) => (event.preventDefault(), (location.hash = link(entry.id, "recall", input.value.trim())));
-  const form = h("form.search", { onsubmit: submit }, input, h("button.primary", "Recall"));
-  if (!query) return [form, empty("Search as the model could have", "Only this branch, and only up to this step.")];
-  return [form, later(source.ask("recall", { id: entry.id, query }).then(recalled))];
+  let results = empty("Search as the model could have", "Only this branch, and only up to this step.");
+  if (query) results = later(source.ask("recall", { id: entry.id, query }).then((found) => recalled(found, query)));
+  function submit(event) {
+    event.preventDefault();
+    const asked = input.value.trim();
+    if (asked !== (query ?? "")) put(results, h("p.quiet", "Searching…"));
+    location.hash = link(entry.id, "recall", asked);
+  }
+  return [h("form.search", { onsubmit: submit }, input, h("button.primary", "Recall")), results];
 }
 
-function recalled({ hits, total, answer }) {
+function recalled({ hits, total, answer, asked }, query) {
   if (!total)
     return empty("Nothing matches at this step", "Recall matches words, not meanings. Try others, or a later step.");
-  const state = (hit) => (hit.in_view ? "already in view" : hit.given ? "given to the model" : "past the allowance");
+  let tally = `${plural(total, "passage")} matched.`;
+  if (hits.length < total) tally += ` Showing ${count(hits.length)}: narrow the query to see others.`;
+  const label = asked ? "The tool's answer, word for word" : "What the tool would answer, word for word";
   return [
-    h("p.quiet", `${plural(total, "passage")} matched.`),
-    hits.map((hit) =>
-      card({ id: hit.entry_id, number: hit.message, kind: hit.speaker, text: hit.text.trim(), marks: [state(hit)] }),
-    ),
-    lazily("details", "The tool's answer, word for word", () => h("article.card", h("pre", answer))),
+    !hits[0].exact && noExactMatch(),
+    h("p.quiet", tally),
+    hits.map((hit) => recalledCard(hit, asked, query)),
+    lazily("details", label, () => h("article.card", h("pre", answer))),
   ];
+}
+
+function recalledCard(hit, asked, query) {
+  const isMessage = !["note", "table"].includes(hit.speaker);
+  const place = `${isMessage ? "" : "after "}message ${count(hit.message)}`;
+  const heading = h(
+    ".heading",
+    kind(hit.speaker),
+    h("a", { href: link(hit.entry_id, "context", query) }, place),
+    chips([hit.exact ? "exact match" : "some of the words", fateOf(hit, asked)]),
+  );
+  return h("article.card", { "data-kind": hit.speaker }, heading, snippet(hit.text.trim(), query));
+}
+
+function fateOf(hit, asked) {
+  if (hit.given) return asked ? "given to the model" : "would be given to the model";
+  return hit.in_view ? "already in view" : "not in the tool's answer";
 }
