@@ -61,7 +61,8 @@ class Detail {
       this.#opened = false;
       this.updatePanel(state).catch(showError);
     };
-    this.#panel.append(h("button.primary.outdated", { type: "button", onclick: update }, "There are new steps: update"));
+    const button = h("button.primary.outdated", { type: "button", onclick: update }, "There are new steps: update");
+    this.#panel.append(button);
   }
 
   async #madePanel(step, state) {

@@ -43,7 +43,7 @@ class Tree {
     this.#placed = this.element.scrollTop;
   }
 
-  /** New rows may come above those on screen. The chosen row stays where it is, or the top one if that is out of sight. */
+  /** New rows may come above. The chosen row stays where it is, or the top one if that is out of sight. */
   #makeRoomFor(grown) {
     const { scrollTop, clientHeight } = this.element;
     let top = 0;

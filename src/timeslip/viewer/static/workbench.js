@@ -32,7 +32,8 @@ class ConversationPage {
       Object.assign(this, { conversation, entry: step.entry, panel: "context", query });
       if (Object.hasOwn(PANELS, panel)) this.panel = panel;
       this.#place(segment);
-      if (step.entry.id !== this.#detail.step?.entry.id) this.#following.set(step.entry.id === this.branch.id && !query);
+      const moved = step.entry.id !== this.#detail.step?.entry.id;
+      if (moved) this.#following.set(step.entry.id === this.branch.id && !query);
       await this.#detail.show(step, this);
     } finally {
       if (move === this.#moves) this.#loading = false;
