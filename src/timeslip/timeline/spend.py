@@ -45,6 +45,33 @@ class Spend:
         return round(self.cost_without - self.cost, 6)
 
 
+@dataclass(frozen=True)
+class Charge:
+    """One request, as it was billed."""
+
+    model: str
+    time: float  # when it was sent
+    billed: Usage
+    life: int  # of its cache, in idle seconds
+
+    def priced(self, usage: Usage) -> float | None:
+        return cost_of(self.model, usage, self.life)
+
+
+def answered(entry: Entry) -> Trace | None:
+    """The request that an entry records, unless it failed."""
+    if entry.trace and not entry.trace.error:
+        return entry.trace
+    return None
+
+
+def charge_for(entry: Entry, trace: Trace, setup: Setup) -> Charge | None:
+    """None if the provider gave no usage."""
+    if not trace.usage:
+        return None
+    return Charge(trace.model, entry.time - trace.seconds, trace.usage, cost.cache_life(setup))
+
+
 def spent(forest: Forest, conversations: Iterable[int]) -> Spend:
     """Over every branch of these conversations, each given by its number: `entry.conversation`."""
     return _summed([_Walk(forest, forest.tree.everything(conversation)) for conversation in set(conversations)])
@@ -64,10 +91,10 @@ def _summed(walks: "list[_Walk]") -> Spend:
         usage=sum((request.billed for request in requests), Usage()),
         cuts=sum(walk.cuts for walk in walks),
         folds=sum(walk.folds for walk in walks),
-        cost=cost.total(request.priced(request.billed) for request in requests),
+        cost=cost.total(request.charge.priced(request.billed) for request in requests),
         usage_without=sum((usage for _, usage in alone), Usage()),
-        cost_without=cost.total(request.priced(usage) for request, usage in alone),
-        unpriced=tuple(sorted({request.model for request in requests if not prices_of(request.model)})),
+        cost_without=cost.total(request.charge.priced(usage) for request, usage in alone),
+        unpriced=tuple(sorted({request.charge.model for request in requests if not prices_of(request.charge.model)})),
         unreported=unreported,
     )
 
@@ -157,9 +184,7 @@ class _History:
 class _Request:
     """One that was billed. What its reply called is filled in as the reply's pieces are met."""
 
-    model: str
-    time: float
-    billed: Usage
+    charge: Charge
     history: _History
     estimate: int = 0  # ours, of what was sent
     measured: bool = False  # whether the estimate is exact and the billed input is this one request's size
@@ -178,11 +203,8 @@ class _Request:
         return self.is_note or self.callees == {"ours"}
 
     @property
-    def life(self) -> int:
-        return cost.cache_life(self.history.setup)
-
-    def priced(self, usage: Usage) -> float | None:
-        return cost_of(self.model, usage, self.life)
+    def billed(self) -> Usage:
+        return self.charge.billed
 
 
 class _Walk:
@@ -200,8 +222,8 @@ class _Walk:
             if isinstance(entry.body, Setup):
                 history = _configured(history, entry.body, forest.count)
             assert history
-            if entry.trace and not entry.trace.error:
-                history = self._asked(history, entry, entry.trace, in_view)
+            if trace := answered(entry):
+                history = self._asked(history, entry, trace, in_view)
             match entry.body:
                 case Said() as said:
                     history = _heard(history, said, entry.number, entry.total - total)
@@ -220,10 +242,10 @@ class _Walk:
                 self.cuts = self.folds = self.unreported = 0
 
     def _asked(self, history: _History, entry: Entry, trace: Trace, in_view: int) -> _History:
-        if not trace.usage:
+        if not (charge := charge_for(entry, trace, history.setup)):
             self.unreported += 1
             return replace(history, latest=None)
-        request = _Request(trace.model, entry.time - trace.seconds, trace.usage, history)
+        request = _Request(charge, history)
         self.requests.append(request)
         if not isinstance(entry.body, Said):
             request.is_note = isinstance(entry.body, Aside)
@@ -282,11 +304,12 @@ def _without_us(requests: list[_Request]) -> list[tuple[_Request, Usage]]:
     all_billed = sum((request.billed for request in requests), Usage())
     ratio = _growth_ratio(requests)
     alone, previous = [], -math.inf
-    for request in sorted(requests, key=lambda request: request.time):
+    for request in sorted(requests, key=lambda request: request.charge.time):
         if not request.only_for_us:
-            cache = cost.Cache.shown_by(all_billed, request.life)
-            alone.append((request, _usage_alone(request, cache, ratio or request.scale, request.time - previous)))
-        previous = request.time
+            cache = cost.Cache.shown_by(all_billed, request.charge.life)
+            idle = request.charge.time - previous
+            alone.append((request, _usage_alone(request, cache, ratio or request.scale, idle)))
+        previous = request.charge.time
     return alone
 
 

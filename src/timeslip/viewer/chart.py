@@ -1,18 +1,154 @@
 """Tokens and cost along one branch."""
 
-from timeslip.core.entries import Entry
+import threading
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from itertools import groupby, islice
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+from timeslip.core import cost
+from timeslip.core.entries import Entry, Eviction, Fold, Rewind, Setup
 from timeslip.core.message import Json
-from timeslip.timeline.forest import Forest
+from timeslip.timeline import spend
+from timeslip.timeline.forest import Forest, kind_of
+from timeslip.timeline.ledger import Ledger, Loss
 
 _POINTS = 400
+_READ_AT_ONCE = 5_000  # entries; no fewer than an export holds, since it cannot ask again
+_REMEMBERED = 4  # branches
+
+
+@dataclass(frozen=True)
+class _Mark:
+    """An entry that a tap snaps to, with the tokens in view on either side of it."""
+
+    id: str
+    depth: int
+    kind: str
+    before: int
+    after: int
+
+
+@dataclass(frozen=True)
+class _Budget:
+    depth: int  # from which it holds
+    tokens: int | None
+
+
+_Placed = TypeVar("_Placed", _Mark, _Budget, Loss)
+
+
+class _Reading:
+    """What only the entries' bodies tell. It is kept between answers, so a growing branch is read once."""
+
+    def __init__(self, revision: bytes) -> None:
+        self.revision = revision
+        self.last: Entry | None = None
+        self.marks: list[_Mark] = []
+        self.budgets: list[_Budget] = []
+        self.ledger = Ledger()
+
+    @property
+    def size(self) -> int:
+        if self.last is None:
+            return 0
+        return self.last.depth + 1
+
+    def add(self, entry: Entry) -> None:
+        self.ledger.add(entry)
+        marked = isinstance(entry.body, Eviction | Fold | Rewind)
+        if isinstance(entry.body, Setup) and (not self.budgets or self.budgets[-1].tokens != entry.body.budget):
+            self.budgets.append(_Budget(entry.depth, entry.body.budget))
+            marked = True
+        if marked and self.last:
+            self.marks.append(_Mark(entry.id, entry.depth, kind_of(entry), self.last.tokens, entry.tokens))
+        self.last = entry
+
+
+_readings: WeakKeyDictionary[Forest, deque[_Reading]] = WeakKeyDictionary()
+_lock = threading.Lock()
 
 
 def chart(forest: Forest, tip: Entry) -> Json:
-    """Each point is an entry, with the least and the most that was in view since the point before."""
+    """Each point is an entry, with the least and the most that was in view since the point before.
+
+    The points are always whole. The rest covers the first `read` entries: until it is `complete`, ask again.
+    """
     view = forest.point(tip).view
     scale = view.tokens / view.estimate  # the provider's count, where it is known, over ours
-    points = []
-    for id, depth, kind, low, high, total in forest.tree.sizes(tip, tip.depth // _POINTS + 1):
+    step = tip.depth // _POINTS + 1
+    points: list[Json] = []
+    for id, depth, kind, low, high, total in forest.tree.sizes(tip, step):
         everything = round((total + view.overhead) * scale)
         points.append({"id": id, "depth": depth, "kind": kind, "low": low, "high": high, "everything": everything})
-    return {"points": points, "budget": view.setup.budget}
+    with _lock:
+        reading = _read_towards(forest, tip)
+        ledger = reading.ledger
+        marks = _thinned(reading.marks, step, lambda mark: mark.before - mark.after)
+        budgets = _thinned(reading.budgets, step, lambda budget: budget.depth)
+        losses = _thinned(ledger.losses, step, lambda loss: loss.tokens)
+        return {
+            "points": points,
+            "budget": view.setup.budget,
+            "read": reading.size,
+            "complete": reading.size > tip.depth,
+            "marks": [asdict(mark) for mark in marks],
+            "budgets": [asdict(budget) for budget in budgets],
+            "spent": [_spent_by(ledger, point["depth"]) for point in points if point["depth"] < reading.size],
+            "bill": _bill(ledger),
+            "losses": [asdict(loss) for loss in losses],
+            "causes": _causes(ledger.losses),
+        }
+
+
+def _read_towards(forest: Forest, tip: Entry) -> _Reading:
+    remembered = _readings.setdefault(forest, deque(maxlen=_REMEMBERED))
+    reading = _Reading(forest.revision)
+    for known in remembered:
+        if known.revision == forest.revision and known.last and forest.tree.holds(tip, known.last):
+            reading = known
+            remembered.remove(known)
+            break
+    for entry in islice(forest.tree.walk(tip, since=reading.size), _READ_AT_ONCE):
+        reading.add(entry)
+    remembered.append(reading)
+    return reading
+
+
+def _thinned(placed: list[_Placed], step: int, weight: Callable[[_Placed], int]) -> list[_Placed]:
+    """All of them if there is room, or else the weightiest in every `step` entries."""
+    if len(placed) <= _POINTS:
+        return placed
+    return [max(near, key=weight) for _, near in groupby(placed, key=lambda one: one.depth // step)]
+
+
+def _spent_by(ledger: Ledger, depth: int) -> float:
+    """In dollars, or in tokens if any price is unknown."""
+    balance = ledger.balances[bisect_right(ledger.balances, depth, key=lambda balance: balance.depth) - 1]
+    if ledger.unpriced:
+        return balance.tokens
+    return round(balance.dollars, 6)
+
+
+def _bill(ledger: Ledger) -> Json:
+    no_prices = None
+    if ledger.unpriced:
+        no_prices = spend.no_prices(sorted(ledger.unpriced))
+    counts = {"requests": ledger.requests, "unreported": ledger.unreported}
+    return counts | {"usage": asdict(ledger.usage), "no_prices": no_prices}
+
+
+def _causes(losses: list[Loss]) -> list[Json]:
+    """The losses added up by their cause, the largest first."""
+    by_cause: dict[str, list[Loss]] = {}
+    for loss in losses:
+        by_cause.setdefault(loss.why, []).append(loss)
+    causes: list[Json] = []
+    for why, alike in by_cause.items():
+        tokens = sum(loss.tokens for loss in alike)
+        dollars = cost.total(loss.dollars for loss in alike)
+        causes.append({"why": why, "times": len(alike), "tokens": tokens, "dollars": dollars})
+    return sorted(causes, key=lambda cause: -cause["tokens"])
