@@ -32,7 +32,7 @@ async function likeliestOther(conversation, branch, others) {
   const newest = others[0];
   const found = await source.ask("compare", { a: branch.id, b: newest.id }).catch(() => null); // it is asked again
   if (!found?.a.original) return newest;
-  const original = conversation.branchThrough(found.a.original, found.a.original);
+  const original = conversation.branchThrough(found.a.original, found.a.original.segment);
   return others.find((other) => other === original) ?? newest;
 }
 
@@ -41,7 +41,7 @@ async function branchThatEndedAt(conversation, id) {
   if (unchanged) return unchanged;
   try {
     const { entry } = await source.ask("step", { id });
-    return conversation.branchThrough(entry, entry); // a branch that grows stays in its segment
+    return conversation.branchThrough(entry, entry.segment); // a branch that grows stays in its segment
   } catch (error) {
     if (source.live && error.status !== 404) throw error;
     return undefined;
