@@ -70,11 +70,26 @@ class Tree {
     const loading = Array.from({ length }, (_, i) => conversation.entryInRow(first + i).catch(() => null));
     const entries = await Promise.all(loading);
     if (turn !== this.#drawn) return;
-    put(
-      this.#rows,
-      entries.map((entry, i) => entry && this.#row(entry, first + i)),
-    );
+    this.#putRows(present(entries.map((entry, i) => entry && this.#row(entry, first + i))));
     element.setAttribute("aria-activedescendant", `entry-${this.entry.id}`);
+  }
+
+  /** A row that looks the same is kept, since a click is lost if its row is replaced while the button is down. */
+  #putRows(fresh) {
+    const rows = fresh.map((row) => {
+      const old = document.getElementById(row.id);
+      if (!old || old.className !== row.className || old.innerHTML !== row.innerHTML) return row;
+      for (const name of ["aria-selected", "aria-posinset", "aria-setsize"]) {
+        old.setAttribute(name, row.getAttribute(name));
+      }
+      old.style.top = row.style.top;
+      return old;
+    });
+    for (const old of [...this.#rows.children]) if (!rows.includes(old)) old.remove();
+    rows.forEach((row, place) => {
+      const there = this.#rows.children[place] ?? null;
+      if (there !== row) this.#rows.insertBefore(row, there);
+    });
   }
 
   #row(entry, row) {
