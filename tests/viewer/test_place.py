@@ -106,6 +106,7 @@ def test_a_write_to_another_branch_moves_nothing_and_a_rewind_is_followed(page, 
     other.append(user("That way."))
     chatter(long, 3)
     page.goto(f"{viewer}/#/{long.head}")
+    expect(page.locator(".plot polyline").first).to_be_attached()
     row = page.locator(".row", has_text="This way.")
     place = row.bounding_box()
     with noticed(page), forest_of(store).database.transaction():

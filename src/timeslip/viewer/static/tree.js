@@ -8,16 +8,28 @@ const MARKED = ["fold", "eviction", "rewind"];
 class Tree {
   #rows = h(".rows");
   #drawn = 0;
-  #placed = 0; // where the page last scrolled it to: any other place is the reader's doing
+  #placed = 0; // where the page last scrolled it to
   element = h(".tree", { role: "listbox", tabindex: 0, "aria-label": "Entries" }, this.#rows);
 
   constructor(go, onScrolled) {
     this.go = go;
     this.element.addEventListener("scroll", () => {
-      if (this.element.scrollTop !== this.#placed) onScrolled();
+      if (this.#scrolledByReader()) onScrolled();
       this.#draw();
     });
-    new ResizeObserver(() => this.#draw()).observe(this.element);
+    new ResizeObserver(() => {
+      if (this.conversation && !this.#scrolledByReader()) {
+        this.#placed = this.element.scrollTop;
+        this.reveal();
+      }
+      this.#draw();
+    }).observe(this.element);
+  }
+
+  /** The browser also scrolls it, when it grows taller while at its end. */
+  #scrolledByReader() {
+    const { scrollTop, scrollHeight, clientHeight } = this.element;
+    return Math.abs(scrollTop - Math.min(this.#placed, scrollHeight - clientHeight)) > 1;
   }
 
   show(conversation, entry, branch) {
