@@ -9,16 +9,20 @@ class Tree {
   #rows = h(".rows");
   #drawn = 0;
   #placed = 0; // where the page last scrolled it to
+  #wandered = false; // whether the reader has scrolled since the chosen row was revealed
   element = h(".tree", { role: "listbox", tabindex: 0, "aria-label": "Entries" }, this.#rows);
 
   constructor(go, onScrolled) {
     this.go = go;
     this.element.addEventListener("scroll", () => {
-      if (this.#scrolledByReader()) onScrolled();
+      if (this.#scrolledByReader()) {
+        this.#wandered = true;
+        onScrolled();
+      }
       this.#draw();
     });
     new ResizeObserver(() => {
-      if (this.conversation && !this.#scrolledByReader()) {
+      if (this.conversation && !this.#wandered) {
         this.#placed = this.element.scrollTop;
         this.reveal();
       }
@@ -41,6 +45,7 @@ class Tree {
   }
 
   reveal() {
+    this.#wandered = false;
     const row = this.conversation.rowOf(this.entry);
     if (!this.#onScreen(row)) this.#scrollTo(row * ROW - this.element.clientHeight / 2);
   }
