@@ -20,6 +20,10 @@ def measure(case):
                 t.append({"role": "user", "content": prose(30, turn)})
                 t.append({"role": "assistant", "content": prose(150, turn)})
         head = forest.tree.get(t.head)
+        started = time.perf_counter()
+        while not chart.chart(forest, head)["complete"]:
+            pass
+        first_bill = time.perf_counter() - started
         questions = {
             "the list": lambda: finding.conversations(forest, "", answers.PAGE),
             "the tree's shape": lambda: answers.shape(forest, head),
@@ -34,7 +38,8 @@ def measure(case):
             question()
             return time.perf_counter() - start
 
-        return {"ms": {name: 1e3 * statistics.median(seconds(q) for _ in range(7)) for name, q in questions.items()}}
+        times = {name: 1e3 * statistics.median(seconds(q) for _ in range(7)) for name, q in questions.items()}
+        return {"ms": times | {"the chart's bill, once": 1e3 * first_bill}}
 
 
 def main():

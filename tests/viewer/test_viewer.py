@@ -15,7 +15,7 @@ import timeslip
 from timeslip.testing import ScriptedModel
 from timeslip.timeline.store import forest_of
 from timeslip.transcripts.importing import import_file
-from timeslip.viewer import answers, finding
+from timeslip.viewer import answers, chart, finding
 from timeslip.viewer.app import application
 from timeslip.viewer.step import step as step_at
 
@@ -179,6 +179,8 @@ def test_the_list_is_searchable_and_both_pages_keep_up_with_a_writer(page, viewe
             expect(page.locator(".conversation")).to_have_count(count)
         page.locator(".conversation").click()
         at(page, "About zebras.")
+        page.get_by_role("button", name="Follow new steps").click()  # a search opens at its match, and stays there
+        expect(page.locator(".follow")).to_have_text("Following")
         t.append(assistant("They have stripes."))
         at(page, "They have stripes.")
         t.rewind(1, note="Ask about manes.")
@@ -279,6 +281,7 @@ def test_what_is_loaded_does_not_grow_with_the_conversation(page, store, viewer)
     for turns in (500, 1_500):
         with forest.database.transaction():
             chatter(t, turns, words=20)
+        chart.chart(forest, forest.tree.get(t.head))  # the bill needs every entry, once
         forest.forget()
         with rows_read(store) as tally:
             page.goto(f"{viewer}/?{turns}#/{t.head}")
@@ -288,6 +291,16 @@ def test_what_is_loaded_does_not_grow_with_the_conversation(page, store, viewer)
         read.append(tally.count)
         page.goto("about:blank")  # or it would follow the next writes
     assert read[1] < 1.5 * read[0]
+
+
+def test_a_message_links_to_the_fold_that_took_it_later(page, store, address):
+    t = store.start()
+    hello = t.append(user("Hello"))
+    tangent = t.append(assistant(prose(300)))
+    t.fold(after=hello, note="Nothing came of it.")
+    page.goto(address(tangent))
+    page.get_by_role("button", name="Did it leave the view later?").click()
+    at(page, "Nothing came of it.")
 
 
 def test_a_thread_is_shown_with_each_message_either_in_view_or_archived(page, store, viewer):

@@ -13,8 +13,8 @@ from timeslip.core import cost
 from timeslip.core.entries import Entry, Eviction, Fold, Rewind, Setup
 from timeslip.core.message import Json
 from timeslip.timeline import spend
+from timeslip.timeline.bill import Bill, Loss
 from timeslip.timeline.forest import Forest, kind_of
-from timeslip.timeline.ledger import Ledger, Loss
 
 _POINTS = 400
 _READ_AT_ONCE = 5_000  # entries; no fewer than an export holds, since it cannot ask again
@@ -49,7 +49,7 @@ class _Reading:
         self.last: Entry | None = None
         self.marks: list[_Mark] = []
         self.budgets: list[_Budget] = []
-        self.ledger = Ledger()
+        self.bill = Bill()
 
     @property
     def size(self) -> int:
@@ -58,7 +58,7 @@ class _Reading:
         return self.last.depth + 1
 
     def add(self, entry: Entry) -> None:
-        self.ledger.add(entry)
+        self.bill.add(entry)
         marked = isinstance(entry.body, Eviction | Fold | Rewind)
         if isinstance(entry.body, Setup) and (not self.budgets or self.budgets[-1].tokens != entry.body.budget):
             self.budgets.append(_Budget(entry.depth, entry.body.budget))
@@ -86,10 +86,10 @@ def chart(forest: Forest, tip: Entry) -> Json:
         points.append({"id": id, "depth": depth, "kind": kind, "low": low, "high": high, "everything": everything})
     with _lock:
         reading = _read_towards(forest, tip)
-        ledger = reading.ledger
+        bill = reading.bill
         marks = _thinned(reading.marks, step, lambda mark: mark.before - mark.after)
         budgets = _thinned(reading.budgets, step, lambda budget: budget.depth)
-        losses = _thinned(ledger.losses, step, lambda loss: loss.tokens)
+        losses = _thinned(bill.losses, step, lambda loss: loss.tokens)
         return {
             "points": points,
             "budget": view.setup.budget,
@@ -97,10 +97,10 @@ def chart(forest: Forest, tip: Entry) -> Json:
             "complete": reading.size > tip.depth,
             "marks": [asdict(mark) for mark in marks],
             "budgets": [asdict(budget) for budget in budgets],
-            "spent": [_spent_by(ledger, point["depth"]) for point in points if point["depth"] < reading.size],
-            "bill": _bill(ledger),
+            "spent": [_spent_by(bill, point["depth"]) for point in points if point["depth"] < reading.size],
+            "bill": _bill(bill),
             "losses": [asdict(loss) for loss in losses],
-            "causes": _causes(ledger.losses),
+            "causes": _causes(bill.losses),
         }
 
 
@@ -125,20 +125,20 @@ def _thinned(placed: list[_Placed], step: int, weight: Callable[[_Placed], int])
     return [max(near, key=weight) for _, near in groupby(placed, key=lambda one: one.depth // step)]
 
 
-def _spent_by(ledger: Ledger, depth: int) -> float:
+def _spent_by(bill: Bill, depth: int) -> float:
     """In dollars, or in tokens if any price is unknown."""
-    balance = ledger.balances[bisect_right(ledger.balances, depth, key=lambda balance: balance.depth) - 1]
-    if ledger.unpriced:
+    balance = bill.balances[bisect_right(bill.balances, depth, key=lambda balance: balance.depth) - 1]
+    if bill.unpriced:
         return balance.tokens
     return round(balance.dollars, 6)
 
 
-def _bill(ledger: Ledger) -> Json:
+def _bill(bill: Bill) -> Json:
     no_prices = None
-    if ledger.unpriced:
-        no_prices = spend.no_prices(sorted(ledger.unpriced))
-    counts = {"requests": ledger.requests, "unreported": ledger.unreported}
-    return counts | {"usage": asdict(ledger.usage), "no_prices": no_prices}
+    if bill.unpriced:
+        no_prices = spend.no_prices(sorted(bill.unpriced))
+    counts = {"requests": bill.requests, "unreported": bill.unreported}
+    return counts | {"usage": asdict(bill.usage), "no_prices": no_prices}
 
 
 def _causes(losses: list[Loss]) -> list[Json]:

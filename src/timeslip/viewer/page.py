@@ -64,6 +64,7 @@ def export(forest: Forest, head: Entry, *, with_patch: bool = False) -> str:
         packed = {key: pool.packed(value) for key, value in step.items() if key != "entry"}
         steps[entry.id] = {"entry": step["entry"], "packed": packed, "request": request}
     tips = [forest.tree.get(branch["id"]) for branch in sorted(shape["branches"], key=lambda branch: -branch["time"])]
+    ends = {branch.id for branch in forest.tree.leaves(head.conversation)}
     charts = {}
     for tip in tips:
         chart = chart_of(forest, tip)
@@ -80,7 +81,7 @@ def export(forest: Forest, head: Entry, *, with_patch: bool = False) -> str:
         "charts": charts,
         "compared": {
             a.id + b.id: comparing.compare(forest, a, b, with_patch=with_patch)
-            for a, b in permutations(tips[:_COMPARED], 2)
+            for a, b in permutations([tip for tip in tips if tip.id in ends][:_COMPARED], 2)
         },
     }
     return page(data)[0]

@@ -23,20 +23,25 @@ function card(item) {
   return h("article.card", { "data-kind": item.kind }, heading, sources, prose(item, item.sought));
 }
 
-/** The card of an archived message, which leads to the entry that took it, up to the entry `id`. */
-function archivedCard(id, message) {
-  const button = h("button.more", { type: "button", onclick: follow }, "Why did this leave?");
+/** Opens the fold or cut that took a message, on the way to the entry `id`. */
+function whyButton(id, number, label) {
+  const button = h("button.more", { type: "button", onclick: follow }, label);
   async function follow() {
     try {
-      const taker = await source.ask("taken_by", { id, number: message.number });
+      const taker = await source.ask("taken_by", { id, number });
       if (taker) location.hash = link(taker.id, "context");
       else button.replaceWith(h("p.quiet", "No fold or cut has taken it."));
     } catch (error) {
       button.replaceWith(failure(error));
     }
   }
+  return button;
+}
+
+/** The card of an archived message, which leads to the entry that took it, up to the entry `id`. */
+function archivedCard(id, message) {
   const element = card(message);
-  element.querySelector(".heading").append(button);
+  element.querySelector(".heading").append(whyButton(id, message.number, "Why did this leave?"));
   return element;
 }
 

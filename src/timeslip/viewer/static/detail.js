@@ -22,7 +22,7 @@ class Detail {
     const panel = await this.#madePanel(step, state);
     const { id } = step.entry;
     const sought = state.panel === "context" && state.query;
-    const header = entryHeader(step, state.conversation.namesOf(id), sought);
+    const header = entryHeader(step, state.conversation.namesOf(id), sought, state.branch);
     if (inPlace) await Promise.all([loaded(header), loaded(panel)]);
     if (turn !== this.#drawn) return;
     const tabs = Object.entries(PANELS).map(([name, [label]]) =>

@@ -45,8 +45,9 @@ function whatLeft(id, { why, numbers, notes, clipped, instead }) {
 }
 
 /** The entry itself: what it says or did, and what it cost. */
-function entryHeader(step, names, sought) {
+function entryHeader(step, names, sought, branch) {
   const { entry, trace } = step;
+  const isMessage = ["user", "assistant", "tool"].includes(entry.kind);
   const usage = trace?.usage;
   const facts = [
     ["Model", trace?.model],
@@ -61,6 +62,7 @@ function entryHeader(step, names, sought) {
     step.replaces
       ? beside(entry.id, card({ ...entry, kind: "note", id: null, number: null, tokens: null, sought }), step.replaces)
       : prose(entry, sought),
+    isMessage && entry.id !== branch.id && whyButton(branch.id, entry.number, "Did it leave the view later?"),
     tableWrite(step),
     step.answer && card(step.answer),
     step.left.why && whatLeft(entry.id, step.left),

@@ -37,7 +37,7 @@ class Loss:
     dollars: float | None  # paid over the price of reading them from the cache
 
 
-class Ledger:
+class Bill:
     """Takes a timeline's entries in order, from its root, so it can be carried on as the timeline grows."""
 
     def __init__(self) -> None:
