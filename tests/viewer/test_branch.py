@@ -61,6 +61,7 @@ def test_the_copied_text_runs_in_another_folder(page, tmp_path, monkeypatch, exp
         run("-c", copied(page, "With an agent"))
         run("-m", *shlex.split(copied(page, "In the chat")), typed="And another.\n")
         assert page.evaluate("() => main.scrollWidth <= main.clientWidth")
+        page.goto("about:blank")  # or it would go on asking a server that has stopped
         leaves = forest.tree.leaves(forest.find(here).conversation)
         histories = [flat(list(store.at(leaf.id).history())) for leaf in leaves]
         new = [history for history in histories if "After the fork." not in history]

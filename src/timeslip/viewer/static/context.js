@@ -128,10 +128,13 @@ function largest(items) {
   return h(".largest", h("h4", "The largest messages, in tokens"), h("ol", items.map(line)));
 }
 
-function caption(trace) {
+function caption({ trace, tokens }) {
   if (!trace) return "What the model would see next, by our count.";
   if (trace.digest) return "What the model saw when it was asked, by our count.";
-  return "The messages that led to this reply, by our count. It was recorded elsewhere, and may have had more before it.";
+  const recorded = "The messages that led to this reply, by our count. It was recorded elsewhere";
+  const unlogged = (trace.usage?.input_tokens ?? 0) - tokens;
+  if (unlogged > 0) return `${recorded}, and billed for about ${count(unlogged)} more tokens than the log holds.`;
+  return `${recorded}, and may have had more before it.`;
 }
 
 function contextPanel(step) {
@@ -154,7 +157,7 @@ function contextPanel(step) {
   gapUpTo(step.number);
   const { system, system_tokens, tools, tools_tokens } = step.setup;
   return [
-    h("p.quiet", caption(step.trace)),
+    h("p.quiet", caption(step)),
     budgetBar(step),
     step.largest.length > 1 && largest(step.largest.map(scaled)),
     system && card(scaled({ kind: "system", text: system, tokens: system_tokens })),

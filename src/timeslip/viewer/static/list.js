@@ -82,7 +82,8 @@ class ListPage {
   }
 }
 
-const noExactMatch = () => h("p.inexact", { role: "status" }, h("b", "No exact match."), " These have some of the words.");
+const noExactMatch = () =>
+  h("p.inexact", { role: "status" }, h("b", "No exact match of whole words."), " These have some of them.");
 
 function allListed(conversations, query) {
   const elements = conversations.map((c) => listedConversation(c, query));

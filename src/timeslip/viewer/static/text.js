@@ -33,7 +33,8 @@ function marked(text, places, first = 0, last = text.length) {
 }
 
 /** A few lines around the first match. */
-function snippet(text, sought) {
+function snippet(stored, sought) {
+  const text = stored.replace(/\x1b\[[0-9;]*m/g, ""); // a terminal's colours
   const places = placesOf(sought, text);
   const [start, stop] = places[0] ?? [0, 0];
   const first = Math.max(0, start - AROUND_A_MATCH.before);
@@ -44,7 +45,7 @@ function snippet(text, sought) {
 /** A text that shows its beginning, and the rest when asked. With `sought`, it opens whole, at the first match. */
 function prose({ rest, text, length = text.length }, sought) {
   if (!text) return [h("p.quiet", "No text.")];
-  const beginning = text.slice(0, BEGINNING.characters).split("\n", BEGINNING.lines).join("\n");
+  const beginning = text.replace(/^\s*\n/, "").slice(0, BEGINNING.characters).split("\n", BEGINNING.lines).join("\n");
   const cut = text.length > beginning.length + 80;
   const element = h("pre", cut ? `${beginning.trimEnd()} …` : text);
   const more = h("button.more", { type: "button", onclick: expand }, `Show all ${count(length)} characters`);
