@@ -19,10 +19,27 @@ _PLACE_BITS = 28
 _SUFFIXES = {count: f"_{level(count)}" for count in range(1, LEVELS[-1] + 1)}
 
 
-def _tokens(conversation: int, counts: Mapping[str, int]) -> str:
+# Each passage's offsets, its length in terms, and its `_levelled` terms. It holds for any entry with that text.
+Analysis = list[tuple[int, int, int, str]]
+
+
+def analyse(text: str) -> Analysis:
+    """The slow part of indexing, which needs no database."""
+    return [(passage.start, passage.end, passage.length, _levelled(passage.counts)) for passage in passages(text)]
+
+
+def _levelled(counts: Mapping[str, int]) -> str:
+    """Each term as `term_level`, with spaces between."""
+    most = _SUFFIXES[LEVELS[-1]]
+    return " ".join([term + _SUFFIXES.get(count, most) for term, count in counts.items()])
+
+
+def _tokens(conversation: int, levelled: str) -> str:
     """Each term as `conversation_term_level`."""
-    prefix, most = f"{conversation:x}_", _SUFFIXES[LEVELS[-1]]
-    return " ".join([prefix + term + _SUFFIXES.get(count, most) for term, count in counts.items()])
+    if not levelled:
+        return ""
+    prefix = f"{conversation:x}_"
+    return prefix + levelled.replace(" ", " " + prefix)
 
 
 def _last(database: Database, entry_key: int) -> tuple[int, int]:
@@ -36,14 +53,16 @@ def _last(database: Database, entry_key: int) -> tuple[int, int]:
     return key + 1, terms
 
 
-def _rows(entry: Entry, first: int, terms: int) -> tuple[list[tuple[int, ...]], list[tuple[int, str]]]:
+def _rows(
+    entry: Entry, analysis: Analysis, first: int, terms: int
+) -> tuple[list[tuple[int, ...]], list[tuple[int, str]]]:
     """An entry's passages and postings, after `terms` terms in its segment."""
     places: list[tuple[int, ...]] = []
     postings = []
-    for key, passage in enumerate(passages(entry.text), first):
-        terms += passage.length
-        places.append((key, key_of(entry), passage.start, passage.end, terms))
-        postings.append((key << LENGTH_BITS | length_code(passage.length), _tokens(entry.conversation, passage.counts)))
+    for key, (start, end, length, levelled) in enumerate(analysis, first):
+        terms += length
+        places.append((key, key_of(entry), start, end, terms))
+        postings.append((key << LENGTH_BITS | length_code(length), _tokens(entry.conversation, levelled)))
     return places, postings
 
 
@@ -52,9 +71,12 @@ def _indexed(entry: Entry) -> bool:
     return bool(entry.text) and not (isinstance(entry.body, Said) and entry.body.recalled)
 
 
-def add(database: Database, entry: Entry) -> None:
+def add(database: Database, entry: Entry, analysis: Analysis | None = None) -> None:
+    """`analysis` is that of the entry's text, if it was made ahead."""
     if _indexed(entry):
-        places, postings = _rows(entry, *_last(database, key_of(entry)))
+        if analysis is None:
+            analysis = analyse(entry.text)
+        places, postings = _rows(entry, analysis, *_last(database, key_of(entry)))
         database.add_postings(postings)
         database.write_many("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", places)
 
@@ -75,7 +97,7 @@ def is_sound(database: Database, conversation: int, entries: Iterable[Entry]) ->
         expected: list[tuple[int, ...]] = []
         total = 0  # of the terms so far in this segment
         for entry in filter(_indexed, group):
-            places, postings = _rows(entry, (segment << _PLACE_BITS) + len(expected), total)
+            places, postings = _rows(entry, analyse(entry.text), (segment << _PLACE_BITS) + len(expected), total)
             expected += places
             if places:
                 *_, total = places[-1]
@@ -110,7 +132,7 @@ class TimelineIndex:
         self.corpus = Corpus(position, total)
 
     def postings(self, term: str) -> Postings:
-        found = {count: self._matching(_tokens(self._conversation, {term: count})) for count in LEVELS}
+        found = {count: self._matching(_tokens(self._conversation, _levelled({term: count}))) for count in LEVELS}
         return {count: postings for count, postings in found.items() if postings}
 
     def beginning_with(self, prefix: str) -> Postings:

@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 
 from timeslip.core import saved
@@ -16,6 +16,7 @@ from timeslip.database.codec import content_of, entry_from, kind_of
 from timeslip.database.database import SEVERAL, Database
 from timeslip.database.tree import Branch, Tree
 from timeslip.errors import NotFound, StoreError
+from timeslip.timeline.ahead import Ahead
 
 # With what the layers above need from `database/`, which they may not import.
 __all__ = ["LONGEST_NAME", "SEVERAL", "Branch", "Forest", "Point", "content_of", "entry_from", "is_name", "kind_of"]
@@ -53,6 +54,7 @@ class Forest:
         self.database = database
         self.tree = Tree(database)
         self.count = count
+        self._ahead = Ahead()
         self._recent: OrderedDict[str, Point] = OrderedDict()
         self._lock = threading.Lock()
         self.revision = b""  # changes when entries do, which only redacting or deleting a branch makes them
@@ -66,10 +68,20 @@ class Forest:
                 self.database.lock(lock)
             yield
 
+    def analysed(self, texts: Iterable[str]) -> AbstractContextManager[None]:
+        """Analyse texts for the index now, so that a transaction inside this block holds its lock only to insert.
+
+            with forest.analysed(message.text for message in messages), forest.transaction():
+
+        Until the block ends, `add` in this thread uses the result for any entry whose `text` is one of these, whether
+        it is called directly or by a `Head`. It analyses any other text itself. Blocks may nest.
+        """
+        return self._ahead.of(texts)
+
     def add(self, entry: Entry, parent: Entry | None) -> Entry:
         """Write an entry and index its text. This and the next five go inside a transaction."""
         entry = self.tree.add(entry, parent)
-        index.add(self.database, entry)
+        index.add(self.database, entry, self._ahead.analysis(entry.text))
         return entry
 
     def put_name(self, name: str, entry: Entry) -> None:
