@@ -120,6 +120,7 @@ def test_the_embedded_model_reads_folds_and_answers(folder, second_best):
     model = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
     found = json.loads(cli("ask", QUESTION, folder, "--budget", "1k", "--json", TIMESLIP_MODEL=model).stdout)
     assert found["answer"]
+    assert "opened" not in found["answer"]
     assert found["folds"] == 1
     assert 100 < found["peak_tokens"] <= 1000
 

@@ -59,7 +59,7 @@ def question(question: str) -> str:
 
 
 # For llama.cpp: a reply that opens neither as a page does nor with a label. A small model copies earlier turns.
-NO_IMITATION = r'root ::= ([^I\[\n] | "I" [^ \n]) .*'
+NO_IMITATION = r"""root ::= ([^I\[\n] | "I" [^ '\n] | "I'" [^v\n]) .*"""
 
 SMALL_READER = "\n\n".join(
     [
