@@ -14,6 +14,7 @@ from pathlib import Path
 
 from timeslip import folders
 from timeslip.core.entries import Entry, Setup, Snapshot
+from timeslip.database.draft import Draft
 from timeslip.database.sqlite import SQLite
 from timeslip.errors import InvalidInput, NotFound, TimeslipError, TimeslipWarning, WorkspaceError
 from timeslip.timeline.forest import Forest
@@ -37,6 +38,8 @@ class Restored:
 def snapshots_of(forest: Forest, workspace: str) -> Snapshots:
     temporary.remove_abandoned()
     database = forest.database
+    if isinstance(database, Draft):
+        database = database.store
     if isinstance(database, SQLite) and database.location == ":memory:":
         return Snapshots(Path(workspace), database.identity, _temporary_home(database))
     return Snapshots(Path(workspace), database.identity)

@@ -6,17 +6,20 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from timeslip.core.entries import Entry
-from timeslip.errors import InvalidInput
+from timeslip.errors import InvalidInput, StoreError
+from timeslip.timeline.drafting import Overtaken, draft_of
 from timeslip.timeline.forest import SEVERAL, Forest
 from timeslip.transcripts import chatgpt, claude_code, codex, provider, swe_agent, tree
 from timeslip.transcripts.records import Record, read_records
-from timeslip.transcripts.writing import Writer
+from timeslip.transcripts.writing import Progress, Writer
 
 LARGEST_FILE = 2**30
+_ATTEMPTS = 20  # one is lost only to another writer of the same conversations
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 _ZIP = b"PK\x03\x04"
 _IN_CHATGPT_ZIP = re.compile(r"(.*/)?conversations(-\d+)?\.json")  # a large export is split into numbered files
@@ -48,28 +51,38 @@ def files_under(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file())
 
 
-def import_file(forest: Forest, path: str | os.PathLike[str]) -> Imported:
-    """Add whatever of the file is readable and new, in one transaction.
+def import_file(forest: Forest, path: str | os.PathLike[str], progress: Progress = lambda share: None) -> Imported:
+    """Add whatever of the file is readable and new, in one transaction, which begins once all its rows are made.
 
     Raises `InvalidInput`, having stored nothing, if the file cannot be opened, is too large or holds no conversation.
     """
-    warnings: list[str] = []
-    # A forest of its own: our ids come again at the next attempt, so no view may be remembered past a rollback.
-    writer = Writer(Forest(forest.database, forest.count), warnings)
     try:
-        records = _records(_bytes(Path(path)), warnings)
-        with forest.transaction(SEVERAL):  # and two imports of one file would give their entries the same ids
-            source, heads = _write(writer, records)
-            if not heads:
-                raise InvalidInput(f"it has no readable messages{_first(warnings)}")
-            forest.note_import(heads)
+        data = _bytes(Path(path))
+        for _ in range(_ATTEMPTS):
+            with suppress(Overtaken):
+                return _attempt(forest, data, str(path), progress)
     except OSError as error:
         raise InvalidInput(f"cannot import {path}: {error.strerror}") from error
     except RecursionError as error:
         raise InvalidInput(f"cannot import {path}: its JSON is nested too deeply") from error
     except InvalidInput as error:
         raise InvalidInput(f"cannot import {path}: {error}") from error
-    conversations = [Conversation(head.id, head.number, source, str(path)) for head in heads]
+    raise StoreError(f"cannot import {path}: its conversations keep changing in {forest.database.location}; try again")
+
+
+def _attempt(forest: Forest, data: bytes, path: str, progress: Progress) -> Imported:
+    warnings: list[str] = []
+    with draft_of(forest) as draft:
+        writer = Writer(draft, forest.count, warnings, progress)
+        source, heads = _write(writer, _records(data, warnings))
+        if not heads:
+            raise InvalidInput(f"it has no readable messages{_first(warnings)}")
+        with forest.transaction(SEVERAL):  # and two imports of one file would give their entries the same ids
+            draft.move()
+            for name, id in writer.names:
+                tree.give_name(forest, name, forest.tree.get(id), warnings)
+            forest.note_import(forest.tree.many(writer.roots).values())
+    conversations = [Conversation(head.id, head.number, source, path) for head in heads]
     return Imported(conversations, [f"{path}: {warning}" for warning in warnings], writer.added)
 
 
@@ -123,7 +136,7 @@ def _write(writer: Writer, records: list[Record]) -> tuple[str, list[Entry]]:
         return "timeslip", tree.restore(writer, records)
     for source, (recognises, read) in _READERS.items():
         if any(recognises(record.data) for record in records):
-            return source, [head for one in read(records, writer.warnings) if (head := writer.write(one))]
+            return source, writer.write_all(list(read(records, writer.warnings)))
     raise InvalidInput(f"it is not a transcript in any format that `timeslip import -h` lists{_first(writer.warnings)}")
 
 

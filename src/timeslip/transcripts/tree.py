@@ -60,6 +60,7 @@ def restore(writer: Writer, records: list[Record]) -> list[Entry]:
             raise InvalidInput(
                 f"this export has version {version!r:.20}, and we read up to {VERSION}: upgrade timeslip"
             )
+    writer.expect(sum(len(entries) for _, entries in trees))
     return [head for header, entries in trees if (head := _restore_tree(writer, header, entries))]
 
 
@@ -87,13 +88,17 @@ def _restore_tree(writer: Writer, header: Json, records: list[Record]) -> Entry 
         with _reading(record):
             if entry := entry or _afresh(writer, record, parent or last):
                 last = places[id] = entry
+        writer.step_done()
     # A checksum shows damage, but not that whatever wrote the line got it right.
     for id in (exact - {parents[id] for id in exact}) | (exact & {field(header, str, "head")}):
         with _reading(by_id[id]):
             Rendering(writer.forest.point(places[id]).view).request()
     for name, id in field(header, dict, "names").items():
-        _name(writer, name, places.get(str(id)))
-    writer.forest.note_import(places.values())
+        if is_name(name) and (named := places.get(str(id))):
+            writer.names.append((name, named.id))
+        else:
+            writer.warnings.append(f"the name {name!r:.60} could not be restored")
+    writer.roots |= {entry.id for entry in places.values() if entry.parent is None}
     return places.get(field(header, str, "head"), last)
 
 
@@ -149,12 +154,10 @@ def _afresh(writer: Writer, record: Record, parent: Entry | None) -> Entry | Non
         return parent
 
 
-def _name(writer: Writer, name: str, entry: Entry | None) -> None:
+def give_name(forest: Forest, name: str, entry: Entry, warnings: list[str]) -> None:
     """A name that is in use only ever moves forwards."""
-    tree = writer.forest.tree
-    if entry is None or not is_name(name):
-        writer.warnings.append(f"the name {name!r:.60} could not be restored")
-    elif (old := tree.named(name)) is None or tree.holds(entry, old):
-        writer.forest.move_name(name, old, entry)
+    tree = forest.tree
+    if (old := tree.named(name)) is None or tree.holds(entry, old):
+        forest.move_name(name, old, entry)
     elif not tree.holds(old, entry):
-        writer.warnings.append(f"the name {name!r} is taken, so this timeline is only known as {entry.id}")
+        warnings.append(f"the name {name!r} is taken, so this timeline is only known as {entry.id}")

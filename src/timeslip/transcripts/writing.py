@@ -5,6 +5,7 @@ file has been since, and whatever differs becomes a branch. Changing the hash wo
 """
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 from timeslip.core import wording
@@ -15,31 +16,50 @@ from timeslip.core.message import Format, Message, Role
 from timeslip.core.view import Tail
 from timeslip.errors import InvalidInput
 from timeslip.formats import accept
+from timeslip.timeline.drafting import Draft
 from timeslip.timeline.forest import Forest, Point
 from timeslip.timeline.head import Head
 from timeslip.transcripts.transcript import Compaction, Step, Transcript
 
 MOST_MESSAGES = 100_000  # in one conversation: each copies the list of those in view, and an import has no budget
 
+Progress = Callable[[float], None]  # told the share of some work that is done, from 0 to 1
+
 
 class Writer:
-    """Puts one file's transcripts into a store, inside the importer's transaction.
+    """Puts one file's transcripts into the importer's draft of a store.
 
     It adds only the entries that the store does not have yet, and counts the messages among them in `added`. A message
     that cannot be stored is left out with a line in `warnings`, and what follows it is kept.
     """
 
-    def __init__(self, forest: Forest, warnings: list[str]) -> None:
-        self.forest = forest
+    def __init__(self, draft: Draft, count: Callable[[str], int], warnings: list[str], progress: Progress) -> None:
+        self._draft = draft
+        self.forest = Forest(draft, count)
+        self._progress = progress
+        self._steps = self._done = 0
+        self.names: list[tuple[str, str]] = []  # each with its head's id, to be given once the entries are stored
+        self.roots: set[str] = set()  # of the conversations that the file has a part in
         self.warnings = warnings
         self.added = 0
         self._forks: dict[str, Point] = {}  # entries with children yet to come, whose views would be slow to load again
 
     def known(self, id: str) -> Entry | None:
-        return self.forest.tree.many([id]).get(id)
+        return self._draft.find(id)
 
-    def write(self, transcript: Transcript) -> Entry | None:
-        """Returns the live leaf, or None if nothing could be read."""
+    def write_all(self, transcripts: list[Transcript]) -> list[Entry]:
+        """Returns the live leaf of each one that could be read."""
+        self.expect(sum(len(transcript.steps) for transcript in transcripts))
+        return [head for transcript in transcripts if (head := self._write(transcript))]
+
+    def expect(self, steps: int) -> None:
+        self._steps = steps
+
+    def step_done(self) -> None:
+        self._done += 1
+        self._progress(self._done / self._steps)
+
+    def _write(self, transcript: Transcript) -> Entry | None:
         setup = transcript.setup
         if (size := len(transcript.steps)) > MOST_MESSAGES:
             raise InvalidInput(f"a conversation has {size:,} messages, over the limit of {MOST_MESSAGES:,}: split it")
@@ -58,6 +78,7 @@ class Writer:
             entries[step] = parent
             if content:
                 entries[step] = self.add(parent, step, content, setup.format, forks=children[step.parent] > 0)
+            self.step_done()
         self._forks.clear()
         return entries[transcript.live]
 
@@ -107,6 +128,7 @@ class Writer:
 
     def root(self, key: str, setup: Setup, time: float) -> Entry:
         id = _root_id(key, setup)
+        self.roots.add(id)
         return self.known(id) or Head.start(self.forest, setup, id=id, time=time).entry
 
     def add(
