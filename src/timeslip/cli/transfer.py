@@ -19,6 +19,7 @@ from timeslip.formats import PROTOCOLS
 from timeslip.timeline.forest import Forest
 
 if TYPE_CHECKING:
+    from timeslip.cli.import_bar import ImportBar
     from timeslip.transcripts.importing import Imported
 
 
@@ -32,12 +33,14 @@ def import_(paths: tuple[Path, ...], location: str | None, as_json: bool) -> Non
     Reads Claude Code and Codex logs, OpenAI and Anthropic message lists and request bodies, SWE-agent trajectories,
     ChatGPT's zip or its conversations.json, and what `timeslip export --format jsonl` writes.
     """
+    from timeslip.cli.import_bar import ImportBar
+
     results: list[Imported] = []
     errors: list[str] = []
-    with options.opened_store(location) as forest:
+    with options.opened_store(location) as forest, ImportBar() as bar:
         for path in paths:
             try:
-                results += _import(forest, path)
+                results += _import(forest, path, bar)
             except InvalidInput as error:
                 errors.append(" ".join(str(error).split()))
     conversations = [conversation for result in results for conversation in result.conversations]
@@ -59,15 +62,16 @@ def import_(paths: tuple[Path, ...], location: str | None, as_json: bool) -> Non
         sys.exit(1)
 
 
-def _import(forest: Forest, path: Path) -> list["Imported"]:
+def _import(forest: Forest, path: Path, bar: "ImportBar") -> list["Imported"]:
     from timeslip.transcripts.importing import Imported, files_under, import_file
 
     if not path.is_dir():
-        return [import_file(forest, path)]
+        return [import_file(forest, path, bar.begin(path))]
     results = []
-    for file in files_under(path):
+    files = files_under(path)
+    for done, file in enumerate(files):
         try:
-            results.append(import_file(forest, file))
+            results.append(import_file(forest, file, bar.begin(file, done, len(files))))
         except InvalidInput as error:  # nobody said that this one is a transcript
             results.append(Imported([], [str(error)], 0))
     if not any(result.conversations for result in results):
