@@ -88,10 +88,12 @@ class Beginning:
         """None if another run has the timeline."""
         if self.rerun:
             return self._store_rerun(self.rerun, agent, setup, observer)
+        prompts = [self.prompt] if self.prompt else []
         if self.timeline is None:
-            return self._store(self._head(setup), agent, setup, observer)
+            with self.forest.ready_for(prompts):
+                return self._store(self._head(setup), agent, setup, observer)
         check_name(self.timeline)
-        with self.forest.transaction():
+        with self.forest.ready_for(prompts), self.forest.transaction():
             is_our_turn = leases.take(self.forest, self.timeline, self.run_id)
             if self.pause:
                 runs.require_undecided(self.forest, self.pause)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from timeslip.core import saved
 from timeslip.core.entries import SHORT_ID, Aside, Entry, Said
 from timeslip.core.items import Item
+from timeslip.core.message import Message
 from timeslip.core.tokens import Counter
 from timeslip.core.view import View
 from timeslip.database import index
@@ -53,8 +54,8 @@ class Forest:
     def __init__(self, database: Database, count: Counter) -> None:
         self.database = database
         self.tree = Tree(database)
-        self.count = count
-        self._ahead = Ahead()
+        self._ahead = Ahead(count)
+        self.count: Counter = self._ahead.count
         self._recent: OrderedDict[str, Point] = OrderedDict()
         self._lock = threading.Lock()
         self.revision = b""  # changes when entries do, which only redacting or deleting a branch makes them
@@ -76,12 +77,19 @@ class Forest:
         Until the block ends, `add` in this thread uses the result for any entry whose `text` is one of these, whether
         it is called directly or by a `Head`. It analyses any other text itself. Blocks may nest.
         """
-        return self._ahead.of(texts)
+        return self._ahead.of(texts=texts)
+
+    def ready_for(self, messages: Iterable[Message]) -> AbstractContextManager[None]:
+        """As `analysed`, for messages, whose tokens are counted and whose bytes are packed ahead too.
+
+        Whoever opens the outermost transaction around an append calls this first.
+        """
+        return self._ahead.of(messages=messages)
 
     def add(self, entry: Entry, parent: Entry | None) -> Entry:
         """Write an entry and index its text. This and the next five go inside a transaction."""
-        entry = self.tree.add(entry, parent)
-        index.add(self.database, entry, self._ahead.analysis(entry.text))
+        entry = self.tree.add(entry, parent, self._ahead.opening(entry))
+        index.add(self.database, entry, self._ahead.analysis(entry))
         return entry
 
     def put_name(self, name: str, entry: Entry) -> None:

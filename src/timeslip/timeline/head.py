@@ -223,7 +223,7 @@ class Head:
 
         With `strays`, a result with no open call is archived. Without `thinking`, the message is shown without it.
         """
-        with self.writing():
+        with self.forest.ready_for([message]), self.writing():
             view = self.view
             # A trace marks the start of a reply, which never continues an earlier one.
             said = (Tail() if trace else view.tail).admit(message, view.number + 1)

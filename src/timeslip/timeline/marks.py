@@ -25,13 +25,20 @@ class Marks:
 
     def last(self, hashes: Sequence[bytes]) -> tuple[bytes, Entry] | None:
         """The last of `hashes` to have a mark, and its entry."""
+        if not (found := self.last_key(hashes)):
+            return None
+        hash, key = found
+        return hash, self._tree.at_key(key)
+
+    def last_key(self, hashes: Sequence[bytes]) -> tuple[bytes, int] | None:
+        """As `last`, without reading the entry, which outside a transaction may be deleted at any moment."""
         for stop in range(len(hashes), 0, -_BATCH):
             batch = hashes[max(0, stop - _BATCH) : stop]
             sql = f"SELECT hash, entry FROM marks WHERE hash IN ({placeholders(batch)})"
             found = dict(self._database.rows(sql, batch))
             for hash in reversed(batch):
                 if hash in found:
-                    return hash, self._tree.at_key(found[hash])
+                    return hash, found[hash]
         return None
 
     def get(self, hash: bytes) -> Entry | None:

@@ -84,10 +84,15 @@ class Mirror:
         lock = seed
         if not client.name:
             lock = self.keyed([seed.hex(), history[:1]])
-        with self.forest.transaction(lock.hex()):
+        guess = self._likely_known(client, history, hashes)
+        if not guess and 0 not in hashes:  # the shortcuts covered only its end
+            hashes = self._shortcuts.chain(seed, history, setup.format, client.likeness, whole=True)
+            guess = self._likely_known(client, history, hashes)
+        expected = [accept(raw, setup.format) for raw in history[guess:]]
+        with self.forest.ready_for(expected), self.forest.transaction(lock.hex()):
             run, known = self._find(client, setup, history, seed, hashes)
             run.history = history
-            news = [accept(raw, setup.format) for raw in history[known:]]
+            news = [accept(raw, setup.format) for raw in history[known:guess]] + expected[max(0, known - guess) :]
             may_compact = client.name and not client.any_system  # a framework's own summary is only a message
             if may_compact and (summaries := [at for at, message in enumerate(news) if summary_in(message)]):
                 run.carry_on(setup, seed, news[: summaries[-1]], summary_in(news[summaries[-1]]))
@@ -99,20 +104,28 @@ class Mirror:
                 if client.commands:
                     run.sieve.awaiting = latest_command(history[:known], setup.format)
                 whole = needing_reasoning(news)
+                taken = len(history) - len(news)
                 for at, message in enumerate(news):
-                    run.take(message, trusted=at in whole)
+                    run.take(message, hashes.get(taken + at + 1), trusted=at in whole)
                 if asking:
                     prepare(run.head)
                 run.ready()
         return run
 
+    def _likely_known(self, client: Client, history: list[Json], hashes: dict[int, bytes]) -> int:
+        """How many messages `_find` will know, unless another writer comes first. It takes no lock."""
+        least = _least_known(client, history)
+        counts = {hash: count for count, hash in hashes.items() if count >= least}
+        if not (found := self.marks.last_key(list(counts))):
+            return 0
+        marked, _ = found
+        return counts[marked]
+
     def _find(
         self, client: Client, setup: Setup, history: list[Json], seed: bytes, hashes: dict[int, bytes]
     ) -> tuple["ClientRun", int]:
         """A run at the end of the longest known part of `history`, and how many messages that is."""
-        least = 0
-        if not client.name:
-            least = _through_first_reply(history)
+        least = _least_known(client, history)
         first_request = least > len(history)
         if first_request:
             found = self._claim_failed(hashes[len(history)], len(history))
@@ -163,6 +176,13 @@ class Mirror:
 
     def retry_of(self, hash: bytes) -> bytes:
         return self.keyed(["retry", hash.hex()])
+
+
+def _least_known(client: Client, history: list[Json]) -> int:
+    """The fewest messages by which a conversation can be recognised."""
+    if client.name:
+        return 0
+    return _through_first_reply(history)
 
 
 def _through_first_reply(history: list[Json]) -> int:
@@ -219,9 +239,12 @@ class ClientRun(RunLog):
         self.history: list[Json] = []  # as the client sent it, after its system text
         self.sieve = commands.Sieve()
 
-    def take(self, message: Message, *, trusted: bool = False) -> None:
-        """Go past one of the client's messages. With `trusted` its reasoning stays, whoever it was written for."""
-        before, self.hash = self.hash, self._after([message])
+    def take(self, message: Message, hash: bytes | None, *, trusted: bool = False) -> None:
+        """Go past one of the client's messages. `hash` is that of the history through it, if that is at hand.
+
+        With `trusted` its reasoning stays, whoever it was written for.
+        """
+        before, self.hash = self.hash, hash or self._after([message])
         rest: Message | None = message
         typed: list[commands.Command] = []
         if self.client.commands:
@@ -311,7 +334,7 @@ class ClientRun(RunLog):
     def answer(self, turn: Turn, answer: Answer) -> None:
         """Record a reply whose calls to our tools the client will not see, and answer those."""
         head = self.head
-        with head.writing():
+        with head.forest.ready_for(answer.messages), head.writing():
             turn.answered(answer)
             for call in answer.calls:
                 if head.view.setup.our_tool(call.name):
@@ -326,7 +349,7 @@ class ClientRun(RunLog):
         A door that hides our tools gives `shown`: the whole run as its client is given it, and will send it back.
         """
         hash = self._after(answer.messages if shown is None else shown)
-        with self.head.writing():
+        with self.head.forest.ready_for(answer.messages), self.head.writing():
             if trace := self._join_earlier(turn, answer, hash):
                 turn.count(answer)
                 self.head.write(RunEnd(answer.stop, self.door), id=self.id, trace=trace)
