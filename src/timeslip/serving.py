@@ -5,12 +5,14 @@ whose name was pointed at 127.0.0.1. Anywhere else, there must be an access toke
 would give the store to any account on the machine.
 """
 
+import asyncio
 import hmac
 import ipaddress
 import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -26,6 +28,7 @@ TOKEN_VARIABLE = "TIMESLIP_TOKEN"
 TOKEN_HEADER = "x-timeslip-token"
 _SHORTEST_TOKEN = 16
 _GRACE_SECONDS = 30
+_MOST_THREADS = 1_000  # each is started only when all the others are busy
 _IDLE_SECONDS = 75  # longer than clients keep a connection, so that we never close one as they reuse it
 
 
@@ -95,7 +98,7 @@ def run(app: ASGIApp, host: str, port: int, announce: Callable[[str], None]) -> 
 @contextmanager
 def in_background(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
     """Serve from a thread, for a caller that sees to signals and to logging itself."""
-    server = _server(app, timeout_graceful_shutdown=2, log_config=None, lifespan="off")
+    server = _server(app, timeout_graceful_shutdown=2, lifespan="off")
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     thread.start()
     try:
@@ -118,9 +121,21 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
+class _Server(uvicorn.Server):
+    """Has a thread for each request that waits on the store.
+
+    With asyncio's few, the others would queue, and begin their own wait only when an earlier one had run out.
+    """
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_MOST_THREADS))
+        await super().startup(sockets)
+
+
 def _server(app: ASGIApp, **settings: Any) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
+        log_config=None,  # its warnings go wherever the program sends those of other libraries
         log_level="warning",
         access_log=False,  # it would show query strings, which may hold keys
         server_header=False,
@@ -130,4 +145,4 @@ def _server(app: ASGIApp, **settings: Any) -> uvicorn.Server:
         timeout_keep_alive=_IDLE_SECONDS,
         **settings,
     )
-    return uvicorn.Server(config)
+    return _Server(config)

@@ -1,6 +1,5 @@
 """`timeslip serve`, `ui` and `mcp`: the commands that run until they are stopped."""
 
-import logging
 import os
 import secrets
 import threading
@@ -47,7 +46,7 @@ def serve(
     """Give any agent fold, recall and rewind: point its base URL here."""
     with needs_extra("timeslip serve", "server"):
         from timeslip.proxy.app import Policy, application
-        from timeslip.proxy.report import log
+        from timeslip.proxy.report import log_as_json
         from timeslip.proxy.upstream import Upstream
         from timeslip.serving import TOKEN_VARIABLE, check_exposure, is_loopback, run
 
@@ -61,8 +60,7 @@ def serve(
         budget = Policy.budget
     check_exposure(host, token := os.environ.get(TOKEN_VARIABLE) or None)
     upstream = Upstream(url)
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
+    log_as_json()
     with options.opened_store(location) as forest:
         folder = with_files(Setup(), files.adopt(forest, workspace), fold_restores_files).workspace
         policy = Policy(budget, not no_memory_tools, record_only, folder, fold_restores_files, strict, single_user, cut)

@@ -13,6 +13,8 @@ with needs_extra("a PostgreSQL store", "postgres"):
 
     from timeslip.database.postgres_session import Session, Statement, cause
 
+_PING_SECONDS = 2  # the shortest wait that PostgreSQL's client allows
+
 # A server may be set to acknowledge a commit before it is on disk. One that waits for a standby is left to.
 _SETTINGS = f"""
     SET search_path = timeslip; SET lock_timeout = '{WAIT_SECONDS}s'; SET client_encoding = 'UTF8';
@@ -56,6 +58,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
 class Postgres:
     def __init__(self, url: str, location: str, *, create: bool = True) -> None:
         self.location = location
+        self._url = url
         try:
             psycopg.conninfo.conninfo_to_dict(url)
         except psycopg.Error:  # its message quotes the URL
@@ -105,6 +108,14 @@ class Postgres:
             for statement in step:
                 connection.execute(statement)
         connection.execute("UPDATE format SET version = %s", [len(MIGRATIONS)])
+
+    def ping(self) -> None:
+        """Raises `StoreError` unless the store can be read now. It neither waits for the pool nor tries again."""
+        try:
+            with psycopg.connect(self._url, autocommit=True, connect_timeout=_PING_SECONDS) as connection:
+                connection.execute("SELECT 1 FROM timeslip.format")
+        except psycopg.Error as error:
+            raise StoreError(f"cannot use the store {self.location}: {cause(error)}") from None
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         return list(self._session.run(Statement(sql.replace("?", "%s"), parameters)))

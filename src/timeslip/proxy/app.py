@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import httpx2
@@ -20,13 +20,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from timeslip.core.cost import asked_cache_life
 from timeslip.core.entries import Cut, Setup
 from timeslip.core.message import Json
-from timeslip.errors import BudgetTooSmall, InvalidInput, StoreError
+from timeslip.errors import BudgetTooSmall, InvalidInput, NotFound, StoreError
 from timeslip.formats import PROTOCOLS
 from timeslip.formats.contract import Dialect
 from timeslip.proxy import body as bodies
 from timeslip.proxy import clients, fallback, steering, stored
 from timeslip.proxy.downstream import Downstream
-from timeslip.proxy.relay import Relay, overflow
+from timeslip.proxy.health import Health
+from timeslip.proxy.relay import Relay, overflow, store_trouble
 from timeslip.proxy.report import Report
 from timeslip.proxy.upstream import Upstream, passed_on, trouble
 from timeslip.serving import Guard
@@ -62,13 +63,21 @@ class _Asked:
     urls: list[httpx2.URL]
     raw: bytes
 
-    @cached_property
-    def unpacked(self) -> bytes:
-        return bodies.unpacked(self.raw, self.request.headers.get("content-encoding", "identity"))
+    # Not `cached_property`: before Python 3.12 it has one lock for all instances, so a large body would hold up others.
+    _unpacked: bytes | None = None
+    _body: Json | None = None
 
-    @cached_property
+    @property
+    def unpacked(self) -> bytes:
+        if self._unpacked is None:
+            self._unpacked = bodies.unpacked(self.raw, self.request.headers.get("content-encoding", "identity"))
+        return self._unpacked
+
+    @property
     def body(self) -> Json:
-        return bodies.parse(self.unpacked)
+        if self._body is None:
+            self._body = bodies.parse(self.unpacked)
+        return self._body
 
     def history(self, dialect: Dialect) -> list[Json]:
         history = self.body.get(dialect.HISTORY)
@@ -80,12 +89,10 @@ class _Asked:
 
 
 def application(forest: Forest, upstream: Upstream, policy: Policy, token: str | None) -> ASGIApp:
-    report = Report()
+    report, store_health = Report(), Health(forest)
 
-    def health(_: Request) -> Response:
-        try:
-            forest.refresh()
-        except StoreError:
+    async def health(_: Request) -> Response:
+        if await store_health.is_failing():
             return JSONResponse({"status": "the store is failing"}, 503)
         return JSONResponse({"status": "ok"})
 
@@ -129,6 +136,8 @@ class Proxy:
         except (InvalidInput, bodies.TooLarge) as error:
             out.mode, status = "refused", 400 if isinstance(error, InvalidInput) else 413
             await out.refuse(status, errors(status, f"timeslip: {error}"))
+        except (NotFound, StoreError) as error:
+            await out.refuse(*store_trouble(dialect or _USUAL, error))
         except ClientDisconnect:
             pass
         finally:
@@ -143,9 +152,7 @@ class Proxy:
         try:
             if counting:
                 return await self._pass(asked, out, dialect, await asyncio.to_thread(self._to_count, asked, dialect))
-            if self._steers(asked) and steering.wants_a_title(dialect, asked.body, asked.history(dialect)):
-                return await steering.give_no_title(dialect, asked.body, out)
-            run = await asyncio.to_thread(self._follow, asked, dialect, self._policy)
+            run = await asyncio.to_thread(self._begin, asked, dialect)
         except InvalidInput as error:  # the provider may understand what we do not
             out.mode, out.reason = "passed", _without_values(str(error))
             return await self._pass(asked, out, dialect, await asyncio.to_thread(self._completed, asked, dialect))
@@ -154,8 +161,8 @@ class Proxy:
                 out.mode, out.reason = "passed", "it is too large for the budget"
                 return await self._pass(asked, out, dialect)
             return await out.refuse(400, overflow(dialect, error))
-        except StoreError as error:
-            return await out.refuse(500, dialect.error_body(500, f"timeslip: {error}"))
+        if run is None:
+            return await steering.give_no_title(dialect, asked.body, out)
         out.entry = run.id
         if self.on_conversation:
             self.on_conversation(run.head.entry.conversation)
@@ -179,6 +186,12 @@ class Proxy:
 
     def _steers(self, asked: _Asked) -> bool:
         return not self._policy.record_only and clients.is_a_person(asked.request)
+
+    def _begin(self, asked: _Asked, dialect: Dialect) -> ClientRun | None:
+        """None if it only wants a title for a command. This is the first to read the body, so it runs in a thread."""
+        if self._steers(asked) and steering.wants_a_title(dialect, asked.body, asked.history(dialect)):
+            return None
+        return self._follow(asked, dialect, self._policy)
 
     def _follow(self, asked: _Asked, dialect: Dialect, policy: Policy) -> ClientRun:
         """Raises `InvalidInput` if the request cannot be managed."""
@@ -224,7 +237,7 @@ class Proxy:
         changed = None
         if self._steers(asked):
             changed = steering.for_passing(dialect, body, history)
-        with suppress(StoreError):
+        with suppress(NotFound, StoreError):
             return stored.with_our_results(self._mirror, self._client(asked).owner, changed or body) or changed
         return changed
 

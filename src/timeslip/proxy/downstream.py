@@ -1,5 +1,6 @@
 """The response to one client."""
 
+import asyncio
 import json
 from dataclasses import dataclass, field
 
@@ -36,6 +37,9 @@ class Downstream:
         self.ended = last
         if data or last:
             await self.send({"type": "http.response.body", "body": data, "more_body": not last})
+        if data and not last:
+            # The server learns of a hang-up only when the loop has a turn, and until then warns of every write.
+            await asyncio.sleep(0)
 
     async def whole(self, status: int, headers: RawHeaders, body: bytes) -> None:
         await self.begin(status, [*headers, (b"content-length", b"%d" % len(body))])

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 import httpx2
 
-from timeslip.core.entries import Entry
-from timeslip.core.message import Json, Usage
-from timeslip.errors import BudgetTooSmall, ContextOverflow, ModelError, StoreError
+from timeslip.core.entries import Entry, Stop
+from timeslip.core.message import Json, Message, Usage
+from timeslip.errors import BudgetTooSmall, ContextOverflow, ModelError, NotFound, StoreError
 from timeslip.formats import accept, protocol
 from timeslip.formats.contract import END, OVERFLOW, Dialect, Failed, Stream
 from timeslip.formats.wire import MALFORMED, reading
@@ -26,6 +26,7 @@ from timeslip.turn.notes import NoteTurn, ViewWithin
 Send = Callable[[bytes], AbstractAsyncContextManager[httpx2.Response]]
 HIDDEN_ROUNDS = 8  # then the model is asked once more, without our tools
 _GARBLED = "the provider sent something that is not its API's JSON"
+_DELETED = "the conversation was deleted during this request"
 
 
 @dataclass
@@ -84,7 +85,7 @@ class Relay:
         try:
             await self._rounds()
         except asyncio.CancelledError:
-            await asyncio.to_thread(self._run.close, "cancelled")
+            await self._close("cancelled")
             raise
         except httpx2.HTTPError as error:
             await self._fail(*trouble(error))
@@ -93,10 +94,19 @@ class Relay:
         except ModelError as error:
             await self._fail(502, str(error), retry=not isinstance(error, _Endless))
         except BudgetTooSmall as error:
-            await asyncio.to_thread(self._run.close, "error", str(error))
+            await self._close("error", str(error))
             await self._refuse(400, overflow(self._dialect, error))
+        except (NotFound, StoreError) as error:
+            await self._refuse(*store_trouble(self._dialect, error))
+
+    async def _close(self, stop: Stop, cause: str | None = None) -> None:
+        """Record a run that got no answer. If that fails too, the client is still told of the first failure."""
+        try:
+            await asyncio.to_thread(self._run.close, stop, cause)
+        except NotFound:
+            self._out.entry, self._out.reason = "", _DELETED
         except StoreError as error:
-            await self._refuse(500, self._dialect.error_body(500, f"timeslip: {error}"))
+            self._out.entry, self._out.reason = "", f"its end was not recorded: {error}"
 
     async def note(self, head: Head, view_within: ViewWithin) -> str:
         """Ask the model for a note, in place of an answer. Raises `ModelError`."""
@@ -165,15 +175,22 @@ class Relay:
             shown = self._dialect.as_one_reply(self._said, self._ours)
             seen = [accept(message, self._dialect.FORMAT) for message in shown]
         rest = self._rest(round)  # first, so that a run which cannot be sent is not recorded as answered
-        await asyncio.to_thread(self._run.finish, turn, answer, None if self.verbatim else seen)
-        if self.on_mixed_round and any(call.name in self._ours for call in answer.calls):
-            await asyncio.to_thread(self.on_mixed_round, _response_id(round), self._run.head.entry)
+        try:
+            await asyncio.to_thread(self._record, turn, round, answer, seen)
+        except NotFound:  # the reply is paid for, and is the client's all the same
+            self._out.entry, self._out.reason = "", _DELETED
         await self._finish(round, rest, shown)
+
+    def _record(self, turn: Turn, round: _Round, answer: Answer, seen: list[Message]) -> None:
+        self._run.finish(turn, answer, None if self.verbatim else seen)
+        if self.on_mixed_round and any(call.name in self._ours for call in answer.calls):
+            with self._run.head.writing():
+                self.on_mixed_round(_response_id(round), self._run.head.entry)
 
     async def _pass_on_failure(self, round: _Round) -> None:
         self._out.error = str(self._error(round))
         rest = self._rest(round)
-        await asyncio.to_thread(self._run.close, "error", self._out.error)
+        await self._close("error", self._out.error)
         await self._finish(round, rest)
 
     def _error(self, round: _Round) -> ModelError:
@@ -294,7 +311,7 @@ class Relay:
             return body
 
     async def _fail(self, status: int, cause: str, *, retry: bool = True) -> None:
-        await asyncio.to_thread(self._run.close, "error", cause)
+        await self._close("error", cause)
         await self._refuse(status, self._dialect.error_body(status, f"timeslip: {cause}"), retry=retry)
 
     async def _refuse(self, status: int, body: Json, *, retry: bool = True) -> None:
@@ -317,6 +334,13 @@ def _response_id(round: _Round) -> str:
 
 def overflow(dialect: Dialect, error: BudgetTooSmall) -> Json:
     return dialect.overflow_body(sum(error.items.values()), error.budget, f"timeslip: {error}")
+
+
+def store_trouble(dialect: Dialect, error: NotFound | StoreError) -> tuple[int, Json]:
+    """A status and a body. The SDKs send a request again after a 409, and it then starts a new conversation."""
+    if isinstance(error, NotFound):
+        return 409, dialect.error_body(409, f"timeslip: {_DELETED}")
+    return 500, dialect.error_body(500, f"timeslip: {error}")
 
 
 def _error_in(round: _Round) -> Json:

@@ -13,6 +13,22 @@ log = logging.getLogger("timeslip.proxy")
 _SECONDS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 300)
 
 
+def log_as_json() -> None:
+    """To standard error, with the warnings of the libraries that the proxy runs on."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines())
+    logging.root.addHandler(handler)
+    log.setLevel(logging.INFO)
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        text = super().format(record)
+        if record.name == log.name:  # JSON already
+            return text
+        return json.dumps({"level": record.levelname.lower(), "logger": record.name, "message": text})
+
+
 class Report:
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()

@@ -46,7 +46,12 @@ async def respond(command: Command, run: ClientRun, dialect: Dialect, body: Json
 
     text = await _Steering(run, ask_for_note).answer(command)
     response, events = dialect.own_reply(text, str(body.get("model")), _OURS + run.id)
-    await asyncio.to_thread(run.answered_by_us, [accept(raw, dialect.FORMAT) for raw in dialect.replies(response)])
+
+    def close() -> None:
+        with run.head.writing():  # which finds out if it has been deleted, so that no mark is left to lead there
+            run.answered_by_us([accept(raw, dialect.FORMAT) for raw in dialect.replies(response)])
+
+    await asyncio.to_thread(close)
     out.entry = run.head.entry.id
     await _send(response, events, dialect, body, out)
 
