@@ -1,20 +1,22 @@
 """The one analyser, for what is stored and for what is asked."""
 
+import functools
 import json
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from timeslip.core.text import cut
+from timeslip.search.remembered import Remembered, Terms
 
 # Terms and passages are stored. Any change to them needs a new version, and a migration that rebuilds the index.
 VERSION = "1"
 
 _PASSAGE_BYTES = 1_000
 _FEWEST_CHARACTERS = 400
-_REMEMBERED_WORDS = 100_000
-_LONGEST_REMEMBERED = 64
 _ESCAPE = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\[ntr"/\\]')
+_SHORT_ESCAPES = {escape: json.loads(f'"{escape}"') for escape in ("\\n", "\\t", '\\"', "\\\\")}
 _COLOUR = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\(B)")
 _QUOTED = re.compile(r'(?<![0-9])"([^"]*)"|“([^“”]*)”')  # after a digit it means inches
 _SPACED_NUMBER = re.compile(r"\d(?<![\w.,]\d)\d{0,3}\)?(?:[ \u00a0\u202f\u2009-]\(?\d{2,4}\)?){1,5}(?!\d)")
@@ -28,32 +30,34 @@ what when where which who whom whose why will with would you your
 def unescaped(text: str) -> str:
     """Tool output is often JSON, JSON inside JSON, or in colour, where an escape hides the word beside it."""
     for _ in range(3):
-        text = _ESCAPE.sub(lambda match: json.loads(f'"{match[0]}"'), text)
+        if "\\" in text:
+            text = _ESCAPE.sub(_meaning, text)
     return _COLOUR.sub("", text)
 
 
-Terms = tuple[tuple[str, ...], tuple[str, ...]]  # a word's smallest parts, and the larger forms that they make
+def _meaning(escape: re.Match[str]) -> str:
+    return _SHORT_ESCAPES.get(escape[0]) or json.loads(f'"{escape[0]}"')
 
 
-class _Known(dict[str, Terms]):
-    """Each word's terms, remembered. Every append looks up every word, and no cache is as quick as a dict."""
+@functools.cache
+def _word_analyser() -> Callable[[str], Terms]:
+    from timeslip.search.words import word_terms  # its Unicode tables are slow to load
 
-    def __missing__(self, word: str) -> Terms:
-        from timeslip.search.words import word_terms  # its Unicode tables are slow to load
-
-        parts, forms = word_terms(word)
-        if ("\\" in word or "\x1b" in word) and (plain := unescaped(word)) != word:
-            # Both readings, since `C:\new` is not a new line.
-            literal, (parts, forms) = parts + forms, word_terms(plain)
-            forms += tuple(term for term in dict.fromkeys(literal) if term not in parts + forms)
-        if len(self) >= _REMEMBERED_WORDS:
-            self.clear()
-        if len(word) <= _LONGEST_REMEMBERED:
-            self[word] = parts, forms
-        return parts, forms
+    return word_terms
 
 
-_known = _Known()
+def _readings(word: str) -> Terms:
+    word_terms = _word_analyser()
+    parts, forms = word_terms(word)
+    if ("\\" in word or "\x1b" in word) and (plain := unescaped(word)) != word:
+        # Both readings, since `C:\new` is not a new line.
+        literal, (parts, forms) = parts + forms, word_terms(plain)
+        found = {*parts, *forms}
+        forms += tuple([term for term in dict.fromkeys(literal) if term not in found])
+    return parts, forms
+
+
+_known = Remembered(_readings)
 
 
 def _analyse(text: str) -> tuple[list[str], list[str]]:

@@ -1,10 +1,13 @@
 """From one word, as it stands between spaces, to the terms by which it can be found."""
 
+import re
 import threading
 import unicodedata
 
 import regex
 import Stemmer
+
+from timeslip.search.remembered import Remembered, Terms
 
 _LONGEST_TERM = 64
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -13,6 +16,8 @@ _LETTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]"
 _TOKEN = regex.compile(
     rf"(?V1)([[{_UNSPACED}]&&[\p{{L}}\p{{M}}]]+)|({_LETTER}+(?:(?:[_\-./\\:@]{{1,3}}|(?<=\d)[,'’](?=\d)){_LETTER}+)*)"
 )
+# What that comes to in ASCII, where `re` is several times quicker.
+_ASCII_TOKEN = re.compile(r"()([a-zA-Z0-9]+(?:(?:[_\-./\\:@]{1,3}|(?<=\d)[,'](?=\d))[a-zA-Z0-9]+)*)")
 # A name comes apart in stages, so that `src/parse_config.py` also yields `parse_config.py` and `parse_config`.
 _SEAMS = [
     regex.compile(pattern)
@@ -25,7 +30,8 @@ _SEAMS = [
         r"(?<=\p{L})(?=\d{1,32}$)(?<=^\p{L}{1,32})|(?<=\d)(?=\p{L}{1,32}$)(?<=^\d{1,32})",
     )
 ]
-_PUNCTUATION = regex.compile(r"[_\-./\\:@,'’]")
+_SEAMS_WITHOUT_PUNCTUATION = _SEAMS[3:]
+_PUNCTUATION = re.compile(r"[_\-./\\:@,'’]")
 _DECIMAL = regex.compile(r"(?|(\d{1,3}(?:([.,'’_])\d{3})+)(?!\2)[.,](\d+)|(\d+)()[.,](?!\d{3}$)(\d+))")
 # People leave out accents and vowel points. In other scripts a mark is part of the spelling.
 _OPTIONAL_MARKS = regex.compile(
@@ -79,41 +85,73 @@ def whole_words(phrase: str) -> "regex.Pattern[str]":
 
 
 def _stem(word: str) -> str:
-    word = folded(word)[:_LONGEST_TERM]
+    if word.isascii():
+        word, language = word.lower()[:_LONGEST_TERM], "english"
+    else:
+        word = folded(word)[:_LONGEST_TERM]
+        language = _STEMMERS.get(unicodedata.name(word[0], "").partition(" ")[0], "english")
     word = _REGULAR.get(word, word)
-    language = _STEMMERS.get(unicodedata.name(word[0], "").partition(" ")[0], "english")
     if not hasattr(_local, language):
         setattr(_local, language, Stemmer.Stemmer(language, 0))
     stem: str = getattr(_local, language).stemWord(word)
     return stem or word
 
 
-def _take_apart(name: str, stage: int, parts: list[str], forms: list[str]) -> None:
-    if stage == len(_SEAMS) or (name.isalpha() and name.islower()):
-        parts.append(_stem(name))
-        return
-    pieces = [piece for piece in _SEAMS[stage].split(name) if piece]
+def _take_apart(name: str) -> Terms:
+    """At the first kind of seam that it has. No piece then has a seam of that kind, or of an earlier one."""
+    if name.isalpha() and name.islower():
+        return (_stem(name),), ()
+    seams = _SEAMS
+    if name.isalnum():
+        seams = _SEAMS_WITHOUT_PUNCTUATION
+    for seam in seams:
+        if len(split := seam.split(name)) > 1:
+            break
+    else:
+        return (_stem(name),), ()
+    pieces = [piece for piece in split if piece]
+    parts: list[str] = []
+    forms: list[str] = []
     if len(pieces) > 1:
         forms.append(_stem(_PUNCTUATION.sub("", name)))  # so `parse_config` is `parseConfig`, and `1,234` is `1234`
     for piece in pieces:
-        _take_apart(piece, stage + 1, parts, forms)
+        own, larger = _known_pieces[piece]
+        parts += own
+        forms += larger
+    return tuple(parts), tuple(forms)
 
 
-def word_terms(word: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _name_terms(name: str) -> Terms:
+    number = _DECIMAL.fullmatch(name)
+    if not number:
+        return _known_pieces[name]
+    # `1,234.50` is `1234,5`, and holds `1234`; but `1.5` is not `15`.
+    whole = _PUNCTUATION.sub("", number[1])[:_LONGEST_TERM]
+    parts = tuple(piece[:_LONGEST_TERM] for piece in _PUNCTUATION.split(name))
+    exact = f"{whole}d{number[3].rstrip('0')[:_LONGEST_TERM]}"
+    if number[2]:  # it has a thousands separator
+        return parts, (exact, whole)
+    return parts, (exact,)
+
+
+# In code and paths, most words are new, but are made of names and pieces that are not.
+_known_pieces = Remembered(_take_apart)
+_known_names = Remembered(_name_terms)
+
+
+def word_terms(word: str) -> Terms:
     """Its smallest parts, and the larger forms that they make."""
     parts: list[str] = []
     forms: list[str] = []
-    for unspaced, name in _TOKEN.findall(_unaccented(word)):
-        if number := _DECIMAL.fullmatch(name):
-            # `1,234.50` is `1234,5`, and holds `1234`; but `1.5` is not `15`.
-            whole = _PUNCTUATION.sub("", number[1])[:_LONGEST_TERM]
-            parts += (piece[:_LONGEST_TERM] for piece in _PUNCTUATION.split(name))
-            forms.append(f"{whole}d{number[3].rstrip('0')[:_LONGEST_TERM]}")
-            if number[2]:  # it has a thousands separator
-                forms.append(whole)
-            continue
+    if word.isascii():
+        tokens = _ASCII_TOKEN.findall(word)
+    else:
+        tokens = _TOKEN.findall(_unaccented(word))
+    for unspaced, name in tokens:
         if name:
-            _take_apart(name, 0, parts, forms)
+            own, larger = _known_names[name]
+            parts += own
+            forms += larger
             continue
         # With no spaces to go by, each pair of characters is a term. In Chinese and Korean one may be a word too.
         characters = _CHARACTER.findall(unspaced)
