@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from timeslip.core import thread, wording
-from timeslip.core.items import Item, Round, role, rounds, size, squeeze
+from timeslip.core.items import Round, role, rounds, size, squeeze
 from timeslip.core.view import VOICE, View, setup_tokens
 from timeslip.errors import BudgetTooSmall
 
@@ -152,13 +152,7 @@ class _Cut:
         if archived == view.number:
             archived += len(view.tail.open)  # results will follow their calls to the archive
         items = thread.with_stand_ins(view, items, left.ledger, archived)
-        self.view = replace(view, items=_reused(items, view), ledger=left.ledger).closed()
-
-
-def _reused(items: Round, view: View) -> tuple[Item, ...]:
-    """A stand-in that reads as it did need not be stored again."""
-    earlier = {item: item for item in view.items if role(item) == "pointer" and item.id}
-    return tuple(earlier.get(item, item) if role(item) == "pointer" else item for item in items)
+        self.view = replace(view, items=tuple(items), ledger=left.ledger).closed()
 
 
 def _too_small(view: View, budget: int, items: Round, more: dict[str, int]) -> BudgetTooSmall:

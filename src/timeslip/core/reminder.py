@@ -1,5 +1,6 @@
 """Telling a model that a cut is near, with the figures that it needs to fold first. It is said once for each cut."""
 
+from bisect import bisect_left, bisect_right
 from dataclasses import replace
 
 from timeslip.core import wording
@@ -29,18 +30,22 @@ def reminded(view: View) -> View | None:
 
 def _stretches(view: View) -> list[Round]:
     """Runs of rounds that could be folded. One ends at a prompt, or once it has a fifth of the view."""
-    prompts = [item.number for item in view.shown if item.message.role == "user"]
+    prompts = sorted(item.number for item in view.shown if item.message.role == "user")
     enough = size(view.items) // 5
     stretches: list[Round] = []
     for round, _ in foldable(view):
         if "note" in map(role, round):
             continue  # folding it again would win next to nothing
         latest = stretches[-1] if stretches else []
-        if latest and size(latest) < enough and not any(latest[-1].number < n < round[0].number for n in prompts):
+        if latest and size(latest) < enough and not _any_between(prompts, latest[-1].number, round[0].number):
             latest += round
         else:
             stretches.append(list(round))
     return stretches
+
+
+def _any_between(ordered: list[int], low: int, high: int) -> bool:
+    return bisect_right(ordered, low) < bisect_left(ordered, high)
 
 
 def _describe(stretch: Round, view: View) -> str:

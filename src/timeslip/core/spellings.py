@@ -5,7 +5,9 @@ What is found here is stored with the cut that used it, so these rules are free 
 
 import json
 import re
-from typing import Literal
+from collections.abc import Callable
+from functools import wraps
+from typing import Literal, TypeVar
 
 from timeslip.core.message import Call, Json, Message, Opaque, Part, Result, Text, text_of
 
@@ -14,6 +16,7 @@ from timeslip.core.message import Call, Json, Message, Opaque, Part, Result, Tex
 PURPOSE = "x-timeslip"
 
 Verb = Literal["Changed", "Read", "Ran"]
+_Found = TypeVar("_Found")
 
 # Users write tags of their own, such as <context>, and some clients wrap the real request in one.
 _INJECTED_TAG = re.compile(
@@ -69,6 +72,20 @@ def _texts(value: object) -> list[str]:
 # What users and clients say
 
 
+def _once(read: Callable[[Message], _Found]) -> Callable[[Message], _Found]:
+    """Keep the answer on the message, as `cached_property` would: every cut asks again about every prompt in view."""
+
+    @wraps(read)
+    def remembered(message: Message) -> _Found:
+        known: dict[str, _Found] = vars(message)
+        if read.__name__ not in known:
+            known[read.__name__] = read(message)
+        return known[read.__name__]
+
+    return remembered
+
+
+@_once
 def injected_tags(message: Message) -> tuple[str, ...]:
     """The tags in which a client has put text of its own into a user's message."""
     return tuple(dict.fromkeys(_INJECTED_TAG.findall(message.speech)))
@@ -99,9 +116,10 @@ def ends_a_prompt(block: str) -> bool:
     return block.startswith(("[Request interrupted by user", "<local-command-stdout>")) or bool(_SUMMARY.match(block))
 
 
+@_once
 def is_typed(message: Message) -> bool:
     """Whether it holds anything but results and what a client injected."""
-    if relayed(message.speech):
+    if quotes_the_user(message):
         return True
     if message.raw.get(PURPOSE):
         return False
@@ -116,6 +134,11 @@ def relayed(text: str) -> str:
     """The end of the text, from where a client begins to quote its user. Empty if it does not."""
     found = _RELAYED.search(text)
     return text[found.start() :] if found else ""
+
+
+@_once
+def quotes_the_user(message: Message) -> bool:
+    return bool(relayed(message.speech))
 
 
 def asks_for_a_summary(message: Message) -> bool:
@@ -133,6 +156,7 @@ def summary_in(message: Message) -> str:
     return ""
 
 
+@_once
 def is_skill_text(message: Message) -> bool:
     return bool(_SKILL_TEXT.match(message.speech))
 

@@ -5,10 +5,11 @@ each prompt says which messages left there, and what they did. Each cut extends 
 the budget and not the timeline.
 """
 
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from timeslip.core import ledger, spellings, wording
 from timeslip.core.entries import CallKey
@@ -33,14 +34,16 @@ _LONGEST_PASTE = 4_000  # tokens
 _STAND_IN = 14  # tokens in one that lists nothing
 
 
-@dataclass
-class Kept:
+class Kept(NamedTuple):
     reason: Reason
     items: Round
 
 
 def reasons(rounds: Sequence[Round], count: Counter) -> dict[int, Kept]:
-    """By its place, each round that the thread wants, and as much of it as it wants."""
+    """By its place, each round that the thread wants, and as much of it as it wants.
+
+    An answer is still whole, since only the last few are worth the work of clipping.
+    """
     kept: dict[int, Kept] = {}
     standing = _Standing(rounds)
     opening = 0  # how many messages came before the first reply
@@ -93,19 +96,21 @@ def _launches_a_skill(round: Round) -> bool:
 
 
 def untagged(item: Item, count: Counter) -> Item:
-    if not isinstance(item, Shown) or spellings.relayed(item.message.speech):
+    if not isinstance(item, Shown) or spellings.quotes_the_user(item.message):
         return item
     return item.changed(count, untagged=spellings.injected_tags(item.message))
 
 
 def _closing(round: Round, prompt: Shown | None, count: Counter) -> Kept | None:
+    if prompt is None:
+        return None
     messages = [said.message for _, said in numbered(round)]
     speech = "".join(message.speech for message in messages)
-    if prompt is None or not speech.strip() or any(message.calls for message in messages):
+    if not speech.strip() or any(message.calls for message in messages):
         return None
     if spellings.answers("".join(part.text for part in prompt.parts if isinstance(part, Text)), speech):
         return Kept("question", [_clipped(item, _QUESTION_CLIP, (), count) for item in round])
-    return Kept("answer", [_clipped(item, _ANSWER_CLIP, (), count) for item in round])
+    return Kept("answer", round)
 
 
 def _clipped(item: Item, clip: int, spared: tuple[int, ...], count: Counter) -> Item:
@@ -130,16 +135,20 @@ class _Standing:
             if reason := self._reason(exchange):
                 wanted[exchange.key] = reason
         found = set(wanted.values())
-        items: Round = []
         for item in round:
             if isinstance(item, Shown):
                 found.update(_reasons_beside_calls(item.message))
-                item = _clipped(item, _clip_for(item.message), _spared(item, wanted), count)
             elif item.kind == "note":
                 found.add("note")
+        if not found:
+            return None
+        items: Round = []
+        for item in round:
+            if isinstance(item, Shown):
+                item = _clipped(item, _clip_for(item.message), _spared(item, wanted), count)
             items.append(item)
         weightiest_first: list[Reason] = ["words", "standing", "plan", "relayed", "note"]
-        return next((Kept(reason, items) for reason in weightiest_first if reason in found), None)
+        return next(Kept(reason, items) for reason in weightiest_first if reason in found)
 
     def _reason(self, exchange: Exchange) -> Reason | None:
         call, result = exchange.call, exchange.result
@@ -170,12 +179,16 @@ def _finished_items(rounds: Sequence[Round]) -> set[str]:
     """Items of a plan that can be forgotten. One made beside an open item would look open without its end."""
     by_round = []
     finished: set[str] = set()
-    for round in rounds:
+    for round in filter(_has_calls, rounds):
         amending = [one for one in ledger.exchanges(numbered(round)) if spellings.amends_the_plan(one.call)]
         states = [spellings.plan_item(one.call, one.result) for one in amending]
         by_round.append({item for item, done in states if not done})
         finished.update(item for item, done in states if done)
     return finished.difference(*(items for items in by_round if items - finished))
+
+
+def _has_calls(round: Round) -> bool:
+    return any(isinstance(item, Shown) and item.message.calls for item in round)
 
 
 def _reasons_beside_calls(message: Message) -> Iterator[Reason]:
@@ -218,7 +231,10 @@ class Thread:
     """
 
     def __init__(self, view: View, wanted: dict[int, Kept], taken: Round, share: int) -> None:
-        self.kept = {at: Kept(one.reason, one.items) for at, one in wanted.items()}
+        self.kept = dict(wanted)
+        self._sizes: dict[Reason, dict[int, int]] = defaultdict(dict)  # of what is kept, by reason and then by place
+        for at, one in wanted.items():
+            self._sizes[one.reason][at] = size(one.items)
         self.ledger = ledger.extended(view.ledger, ledger.deeds(numbered(taken), view.setup))
         self._count = view.count
         self._share = share
@@ -227,9 +243,11 @@ class Thread:
 
     def _fit(self) -> None:
         for at in self._places("answer")[:-_ANSWERS]:
-            del self.kept[at]
-        for at in self._places("words"):
-            self.kept[at].items = squeeze(self.kept[at].items, _LONGEST_PASTE, self._count)
+            self._remove(at)
+        for at in self._places("answer"):
+            self._shorten(at, [_clipped(item, _ANSWER_CLIP, (), self._count) for item in self.kept[at].items])
+        for at in self._larger("words", _LONGEST_PASTE):
+            self._shorten(at, squeeze(self.kept[at].items, _LONGEST_PASTE, self._count))
         self._untag_the_opening()
         self._clip("words", floor=self._share // 4)
         self._clip("standing", floor=self._share // 2)
@@ -257,45 +275,60 @@ class Thread:
 
     @property
     def _excess(self) -> int:
-        items = sum(size(one.items) for one in self.kept.values())
-        stand_ins = _STAND_IN * len(self._places("words")) + sum(self._costs[deed] for deed in self.ledger)
+        items = sum(sum(sizes.values()) for sizes in self._sizes.values())
+        stand_ins = _STAND_IN * len(self._sizes["words"]) + sum(self._costs[deed] for deed in self.ledger)
         return items + stand_ins - self._share
 
     def _places(self, reason: Reason) -> list[int]:
-        return [at for at, one in self.kept.items() if one.reason == reason]
+        return list(self._sizes[reason])
+
+    def _larger(self, reason: Reason, than: int) -> list[int]:
+        return [at for at, tokens in self._sizes[reason].items() if tokens > than]
+
+    def _shorten(self, at: int, items: Round) -> None:
+        reason = self.kept[at].reason
+        self.kept[at] = Kept(reason, items)
+        self._sizes[reason][at] = size(items)
+
+    def _remove(self, at: int) -> int:
+        """Returns the tokens that this frees."""
+        return self._sizes[self.kept.pop(at).reason].pop(at)
 
     def _untag_the_opening(self) -> None:
         """What a client puts around the first prompt, such as a project's rules, stays while there is room."""
-        for at in self._places("words"):
+        for at in self._larger("words", self._share // 4):
             items = self.kept[at].items
-            if role(items[0]) == "user" and size(items) > self._share // 4 and self._excess > 0:
-                self.kept[at].items = [untagged(items[0], self._count)]
+            if role(items[0]) == "user" and self._excess > 0:
+                self._shorten(at, [untagged(items[0], self._count)])
 
     def _clip(self, reason: Reason, *, floor: int) -> None:
         """Clip the largest, by as much as is needed but to no fewer than `floor` tokens each."""
-        excess = self._excess
-        for at in sorted(self._places(reason), key=lambda at: -size(self.kept[at].items)):
-            before = size(self.kept[at].items)
-            if excess > 0 and before > floor:
-                self.kept[at].items = squeeze(self.kept[at].items, max(floor, before - excess), self._count)
-                excess -= before - size(self.kept[at].items)
+        excess, sizes = self._excess, self._sizes[reason]
+        for at in sorted(self._larger(reason, floor), key=lambda at: -sizes[at]):
+            if excess <= 0:
+                break
+            before = sizes[at]
+            self._shorten(at, squeeze(self.kept[at].items, max(floor, before - excess), self._count))
+            excess -= before - sizes[at]
 
     def _drop(self, reason: Reason, *, beyond: int = 0) -> None:
         """Drop the oldest, as many as is needed, but spare the newest `beyond` tokens."""
+        if (excess := self._excess) <= 0:
+            return
         places = self._places(reason)
         if compactions := [at for at in places if _holds_a_compaction(self.kept[at].items)]:
             places.remove(compactions[-1])  # it is all that the provider has of what came before
-        excess, held = self._excess, sum(size(self.kept[at].items) for at in places)
+        held = sum(self._sizes[reason][at] for at in places)
         for at in places:
             if excess <= 0 or held <= beyond:
                 break
-            freed = size(self.kept.pop(at).items)
+            freed = self._remove(at)
             excess, held = excess - freed, held - freed
             if reason == "words":
                 excess -= _STAND_IN + self._drop_questions_before(at)
 
     def _drop_questions_before(self, place: int) -> int:
-        return sum(size(self.kept.pop(at).items) for at in self._places("question") if at < place)
+        return sum(self._remove(at) for at in self._places("question") if at < place)
 
     def _forget(self, verb: spellings.Verb, *, beyond: int = 0) -> None:
         deeds = [deed for deed in self.ledger if deed.verb == verb]
@@ -318,18 +351,24 @@ def with_stand_ins(view: View, items: Round, deeds: Ledger, archived: int) -> Ro
     """Put a stand-in under each prompt that lost messages, up to number `archived`, and the table after the last."""
     present = {item.number for item in items if isinstance(item, Shown)}
     prompts = [(at + 1, item.number) for at, item in enumerate(items) if role(item) in ("user", "system")]
+    numbers_of_deeds = [deed.number for deed in deeds]
     gaps = []
     for (at, after), (_, before) in pairwise([(0, 0), *prompts, (0, archived + 1)]):
         numbers = range(after + 1, min(before, archived + 1))
         if first := next((number for number in numbers if number not in present), None):
             last = next(number for number in reversed(numbers) if number not in present)
-            gaps.append((at, first, last, [deed for deed in deeds if after < deed.number < before]))
+            done = deeds[bisect_right(numbers_of_deeds, after) : bisect_left(numbers_of_deeds, before)]
+            gaps.append((at, first, last, done))
     items = list(items)
     if view.table:
         at = gaps[-1][0] if gaps else 0
         items.insert(at, insert("table", wording.table(view.table, view.number), view.number, view.count))
+    # A stand-in that reads as it did need not be counted or stored again.
+    stored = [item for item in view.items if isinstance(item, Inserted) and item.kind == "pointer" and item.id]
+    earlier = {(item.text, item.number): item for item in stored}
     for at, first, last, done in reversed(gaps):
         mixed = not present.isdisjoint(range(first, last))
         prefix = view.setup.offered_prefix if last == gaps[-1][2] else None  # how to get them back is said once
-        items.insert(at, insert("pointer", wording.archived(first, last, done, prefix, mixed), last, view.count))
+        text = wording.archived(first, last, done, prefix, mixed)
+        items.insert(at, earlier.get((text, last)) or insert("pointer", text, last, view.count))
     return items

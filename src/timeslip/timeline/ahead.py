@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from timeslip.core import spellings
 from timeslip.core.entries import Entry, Said
 from timeslip.core.message import Message
 from timeslip.core.tokens import Counter, part_tokens
@@ -48,6 +49,8 @@ class Ahead(threading.local):
         self._analyse(message.text)
         for part in message.parts:
             part_tokens(part, self._count_and_keep)
+        if message.role != "assistant":
+            spellings.is_typed(message)  # a cut asks this, and the message remembers the answer
         self._openings[id(message)] = codec.Opening(message)
 
     def _count_and_keep(self, text: str) -> int:

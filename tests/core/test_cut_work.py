@@ -1,0 +1,26 @@
+"""A cut's work follows what it changes, and not the number of prompts that it leaves as they were."""
+
+import timeslip
+from timeslip.core.tokens import estimate
+
+
+def test_a_cut_counts_only_the_answers_that_it_keeps_and_the_stand_ins_that_are_new():
+    counted = []
+
+    def count(text):
+        counted.append(text)
+        return estimate(text)
+
+    with timeslip.open(":memory:", count_tokens=count) as store:
+        timeline = store.timeline("main", budget=16_000)
+        cuts = 0
+        for number in range(200):
+            for role, text in (("user", f"Tell me about bird {number}."), ("assistant", "It wades. " * 100)):
+                before = [message["content"] for message in timeline.context()]
+                counted.clear()
+                timeline.append({"role": role, "content": text})
+                if stand_ins := {text for text in counted if text.startswith("[Archived")}:
+                    cuts += 1
+                    assert stand_ins.isdisjoint(before)
+                    assert sum("It wades." in text for text in counted) <= 7  # itself, and three for each of two drafts
+    assert cuts > 3
