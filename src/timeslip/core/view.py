@@ -1,20 +1,24 @@
 """Which of a timeline's messages the model sees, and how."""
 
 import json
+from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from operator import itemgetter
+from typing import Any, cast
 
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Said, Setup, Trace
 from timeslip.core.items import QUOTING, Inserted, Item, Shown, insert, priced, role, show, size
 from timeslip.core.ledger import Ledger
 from timeslip.core.message import Message, Text, Thinking, is_built_in
+from timeslip.core.pile import Pile
 from timeslip.core.tokens import PER_MESSAGE, Counter, Meter
 from timeslip.core.tool_costs import deferred_tokens, loaded_tokens, preamble_tokens
 
 # The version of rendering. In 1, which past requests still need, a bare "Continue." follows all inserted text.
 VOICE = 2
+_LONGEST_COPY = 256  # items that a push copies, with no budget to bound them, before it sets them aside
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Tail:
     """The timeline's latest round, in view or not, as far as the next message needs to know it."""
 
     round: int = 0
-    open: tuple[tuple[CallKey, str], ...] = ()  # calls that await a result, with their ids
+    open: tuple[tuple[CallKey, str], ...] = ()  # calls that await a result, with their ids, in the order of their keys
     last: str = ""  # "text" or "other" after a piece of a reply that more pieces may follow
 
     def admit(self, message: Message, number: int) -> Said:
@@ -37,12 +41,32 @@ class Tail:
         return Said(message, number)
 
     def _pair(self, message: Message) -> tuple[CallKey | None, ...]:
-        waiting: dict[str, list[CallKey]] = {result.call_id: [] for result in message.results}
+        ids = [result.call_id for result in message.results]
+        unanswered = {id: filter(self._is_open, self._keys_by_id.get(id, ())) for id in ids}
+        return tuple(next(unanswered[id], None) for id in ids)
+
+    @cached_property
+    def _keys_by_id(self) -> dict[str, list[CallKey]]:
+        """Those of the open calls, and maybe of some answered since: it is handed on, so no result needs a scan."""
+        keys: dict[str, list[CallKey]] = {}
         for key, id in self.open:
-            if id in waiting:
-                waiting[id].append(key)
-        unanswered = {id: iter(keys) for id, keys in waiting.items()}
-        return tuple(next(unanswered[result.call_id], None) for result in message.results)
+            keys.setdefault(id, []).append(key)
+        return keys
+
+    def _place_of(self, key: CallKey) -> int:
+        return bisect_left(self.open, key, key=itemgetter(0))
+
+    def _is_open(self, key: CallKey) -> bool:
+        at = self._place_of(key)
+        return at < len(self.open) and self.open[at][0] == key
+
+    def _without(self, answered: set[CallKey | None], last: str) -> "Tail":
+        still_open = list(self.open)
+        for at in sorted((self._place_of(key) for key in answered if key and self._is_open(key)), reverse=True):
+            del still_open[at]
+        tail = Tail(self.round, tuple(still_open), last)
+        vars(tail)["_keys_by_id"] = self._keys_by_id
+        return tail
 
     def _goes_on_with(self, message: Message) -> bool:
         """Whether it is one more piece of the latest reply. Two plain texts can each stand alone."""
@@ -54,10 +78,9 @@ class Tail:
 
     def after(self, said: Said, number: int) -> "Tail":
         if answered := set(said.answers):
-            still_open = tuple(call for call in self.open if call[0] not in answered)
             if said.message.is_hosted_output:  # the reply goes on
-                return Tail(self.round, still_open, "other")
-            return Tail(self.round, still_open)
+                return self._without(answered, "other")
+            return self._without(answered, "")
         calls = tuple((CallKey(number, i), call.id) for i, call in enumerate(said.message.calls))
         if said.round == self.round:
             calls = self.open + calls
@@ -85,6 +108,17 @@ def setup_tokens(setup: Setup, count: Counter) -> dict[str, int]:
     }
 
 
+class _JoinedWhenRead:
+    """The items of a view that `push` left in a pile. Any other view has its own, which Python finds first."""
+
+    def __get__(self, view: "View | None", _: type) -> tuple[Item, ...]:
+        if view is None:
+            return ()  # the field's default
+        assert view._pile
+        items = vars(view)["items"] = view._pile.joined()
+        return items
+
+
 @dataclass(frozen=True)
 class View:
     """Everything that the next request is made of: the setup, and the messages and inserted texts that are shown.
@@ -98,7 +132,7 @@ class View:
     setup: Setup
     setup_id: str
     overhead: int  # the estimate for the setup
-    items: tuple[Item, ...] = ()
+    items: tuple[Item, ...] = cast("tuple[Item, ...]", _JoinedWhenRead())
     number: int = 0  # messages on the timeline
     tail: Tail = field(default_factory=Tail)
     pins: frozenset[str] = frozenset()
@@ -110,10 +144,19 @@ class View:
     memo: dict[str, Any] = field(default_factory=dict, compare=False)  # the renderer's; views made from this share it
     deferred: dict[str, int] = field(default_factory=dict, compare=False)  # what each such tool costs, once found
 
+    _pile = cast("Pile | None", None)  # no field, so `replace` leaves it behind
+
     def __post_init__(self) -> None:
         """However a message came into the view, it pays for the deferred tools that it names."""
         if self.deferred:
             object.__setattr__(self, "items", tuple(priced(item, self.deferred) for item in self.items))
+
+    @property
+    def recent(self) -> tuple[Item, ...]:
+        """The last of the items, with all of the latest round that is in view. It costs nothing to read."""
+        if self._pile:
+            return self._pile.top
+        return self.items
 
     @cached_property
     def estimate(self) -> int:
@@ -143,7 +186,7 @@ class View:
     def latest_round(self) -> list[Shown]:
         """As much of it as is in view."""
         found: list[Shown] = []
-        for item in reversed(self.items):
+        for item in reversed(self.recent):
             if isinstance(item, Shown):
                 if item.round != self.tail.round:
                     break
@@ -164,10 +207,14 @@ class View:
 
     def push(self, id: str, said: Said, trace: Trace | None) -> "View":
         """The view after one more message, whether or not it fits."""
-        number, items, estimate = self.number + 1, self.items, self.estimate
+        number, estimate = self.number + 1, self.estimate
+        items, below = self.recent, self._pile and self._pile.below
         if said.look is not None and (at := self._place_for(said)) is not None:
             item = priced(show(id, number, said, trace, said.look, self.count), self.deferred)
-            items = items[:at] + (item, *items[at:])  # noqa: RUF005  (unpacking would copy them twice)
+            if self.setup.budget is None and said.round == number and len(items) >= _LONGEST_COPY:
+                items, below = (item,), Pile(items, below)
+            else:
+                items = items[:at] + (item, *items[at:])  # noqa: RUF005  (unpacking would copy them twice)
             estimate += item.tokens
         pins = self.pins
         if said.pinned:
@@ -175,14 +222,20 @@ class View:
         tail, meter = self.tail.after(said, number), said.meter or self.meter
         pushed = replace(self, items=items, number=number, tail=tail, pins=pins, meter=meter)
         vars(pushed)["estimate"] = estimate  # with no budget, a fresh sum would cover the whole past
+        if below:
+            vars(pushed)["_pile"] = Pile(vars(pushed).pop("items"), below)
         return pushed
 
     def _place_for(self, said: Said) -> int | None:
-        """At the end of its round, ahead of any text inserted while that was open. None if the round has left."""
+        """Among the recent items: at the end of its round, ahead of any text inserted while that was open.
+
+        None if the round has left.
+        """
+        items = self.recent
         if said.round > self.number:
-            return len(self.items)
-        for at in range(len(self.items), 0, -1):
-            if self.items[at - 1].round == said.round:
+            return len(items)
+        for at in range(len(items), 0, -1):
+            if items[at - 1].round == said.round:
                 return at
         return None
 

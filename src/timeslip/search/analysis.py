@@ -16,7 +16,7 @@ VERSION = "1"
 _PASSAGE_BYTES = 1_000
 _FEWEST_CHARACTERS = 400
 _ESCAPE = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\[ntr"/\\]')
-_SHORT_ESCAPES = {escape: json.loads(f'"{escape}"') for escape in ("\\n", "\\t", '\\"', "\\\\")}
+_SHORT_ESCAPES: dict[str, str] = {escape: json.loads(f'"{escape}"') for escape in ("\\n", "\\t", '\\"', "\\\\")}
 _COLOUR = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\(B)")
 _QUOTED = re.compile(r'(?<![0-9])"([^"]*)"|“([^“”]*)”')  # after a digit it means inches
 _SPACED_NUMBER = re.compile(r"\d(?<![\w.,]\d)\d{0,3}\)?(?:[ \u00a0\u202f\u2009-]\(?\d{2,4}\)?){1,5}(?!\d)")
@@ -36,7 +36,7 @@ def unescaped(text: str) -> str:
 
 
 def _meaning(escape: re.Match[str]) -> str:
-    return _SHORT_ESCAPES.get(escape[0]) or json.loads(f'"{escape[0]}"')
+    return _SHORT_ESCAPES.get(escape[0]) or str(json.loads(f'"{escape[0]}"'))
 
 
 @functools.cache

@@ -21,7 +21,7 @@ from timeslip.timeline.forest import Forest, Point
 from timeslip.timeline.head import Head
 from timeslip.transcripts.transcript import Compaction, Step, Transcript
 
-MOST_MESSAGES = 100_000  # in one conversation: each copies the list of those in view, and an import has no budget
+MOST_MESSAGES = 100_000  # in one conversation: an import has no budget, so all of them are in view
 
 Progress = Callable[[float], None]  # told the share of some work that is done, from 0 to 1
 
