@@ -87,11 +87,20 @@ class Repository:
             with (self.path / "timeslip.lock").open("w") as lock:
                 lock_file(lock.fileno())
                 self._held = [lock.fileno()]
-                for stale in self.path.glob("[Hic]*.lock"):  # git's own, for HEAD, index and config, left by a kill
-                    stale.unlink()
+                self._remove_gits_locks()
                 yield
         except OSError as error:
             raise WorkspaceError(f"cannot work on {self.workspace}: {error}") from error
+
+    def _remove_gits_locks(self) -> None:
+        """Those for HEAD, the index and the config, which stay if git is killed. Our own lock must be held."""
+        for stale in self.path.glob("[Hic]*.lock"):
+            stale.unlink()
+
+    def _clear_up_after_a_kill(self) -> None:
+        self._remove_gits_locks()
+        for unfinished in self.path.glob("objects/tmp_objdir-*"):
+            shutil.rmtree(unfinished)
 
     def start(
         self, *arguments: str, in_workspace: bool = True, scratch: Path | None = None
@@ -129,6 +138,11 @@ class Repository:
         with self.start(*arguments, **where) as process:
             output, complaint = process.communicate(given)
         self.warnings = complaint
+        if process.returncode < 0:
+            self._clear_up_after_a_kill()
+            raise WorkspaceError(
+                f"git {arguments[0]} failed for {self.workspace}: signal {-process.returncode} ended it"
+            )
         if process.returncode:
             cause = " ".join(complaint.decode(errors="replace").split())[-300:]
             raise WorkspaceError(f"git {arguments[0]} failed for {self.workspace}: {cause}")

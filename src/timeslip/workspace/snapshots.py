@@ -15,11 +15,12 @@ from typing import Literal, NamedTuple
 
 from timeslip import folders
 from timeslip.errors import InvalidInput, WorkspaceError
-from timeslip.workspace import permissions
+from timeslip.workspace import permissions, staging
 from timeslip.workspace.claims import Claims
 from timeslip.workspace.ignored import outer_rules
 from timeslip.workspace.permissions import Permissions, folders_of
 from timeslip.workspace.repository import Repository, short_hash
+from timeslip.workspace.staging import listed
 from timeslip.workspace.survey import Survey, fields, include, is_git_directory, survey_of
 
 DRAFT = ".timeslip-restoring-"  # begins the name of a file that a restore has not finished writing
@@ -89,10 +90,6 @@ def _line(value: object) -> str:
     return json.dumps(value, sort_keys=True)
 
 
-def _listed(paths: Sequence[bytes]) -> bytes:
-    return b"".join(path + b"\0" for path in paths)
-
-
 class Snapshots:
     """One workspace's snapshots, as one store uses them. `store` is a file's real path, or else any name for it.
 
@@ -126,9 +123,12 @@ class Snapshots:
                 self._claims.keep(conversation, id)
             return id
 
-    def _forget(self, paths: Sequence[bytes]) -> None:
-        if paths:
-            self.repository.git("update-index", "--force-remove", "-z", "--stdin", given=_listed(paths))
+    def _survey(self) -> Survey:
+        try:
+            return survey_of(self.repository)
+        except WorkspaceError:  # a file may have changed while git compared it
+            staging.forget_touched(self.repository)
+            return survey_of(self.repository)
 
     def _set_rules(self, nested: list[str]) -> bool:
         rules = outer_rules(self.workspace, nested) + DRAFT.encode() + b"*\n"
@@ -140,8 +140,8 @@ class Snapshots:
         repository, last = self.repository, self.repository.note("last")
         nested = [folder for folder in last.get("nested", []) if os.path.lexists(self.workspace / folder / ".git")]
         new_rules = self._set_rules(nested)
-        self._forget([os.fsencode(path) for path in (*reread, *last.get("fresh", ()))])
-        survey = survey_of(repository)
+        staging.forget(repository, [os.fsencode(path) for path in (*reread, *last.get("fresh", ()))])
+        survey = self._survey()
         same = not (survey.changed or survey.gone or survey.unsettled or survey.repositories or new_rules or even)
         if same and survey.left == last.get("left") and repository.read("HEAD").strip().decode() == last["id"]:
             fingerprint = short_hash(_line(vars(self._present_permissions())))
@@ -151,11 +151,9 @@ class Snapshots:
         survey = self._without_stale_paths(survey)
         survey, nested = self._with_nested_repositories(survey, nested)
         include(survey, repository, even)
-        self._forget(survey.gone + [os.fsencode(path) for path in survey.left if not path.endswith("/")])
-        if survey.changed:
-            repository.git(
-                "update-index", "--add", "--remove", "--replace", "-z", "--stdin", given=_listed(survey.changed)
-            )
+        staging.forget(repository, survey.gone + [os.fsencode(path) for path in survey.left if not path.endswith("/")])
+        for path in staging.add(repository, survey.changed):
+            survey.left[os.fsdecode(path)] = "being written"
         tree = repository.git("write-tree").strip().decode()
         access = self._present_permissions()
         id = self._commit_tree(tree, survey.left, access)
@@ -170,8 +168,8 @@ class Snapshots:
         """Drop from the index what is ignored by now, and any file that hides a repository that took its place."""
         newly_ignored = fields(self.repository.git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard"))
         if newly_ignored or any(os.path.isdir(self.workspace / os.fsdecode(path)) for path in survey.gone):
-            self._forget(newly_ignored + survey.gone)
-            return survey_of(self.repository)
+            staging.forget(self.repository, newly_ignored + survey.gone)
+            return self._survey()
         return survey
 
     def _with_nested_repositories(self, survey: Survey, nested: list[str]) -> tuple[Survey, list[str]]:
@@ -183,8 +181,8 @@ class Snapshots:
             self._set_rules(nested)
             # Git looks into a nested repository only if the index has a path in it. This one is then found gone.
             lines = [b"100644 %s\t%s%s" % (_EMPTY_BLOB, path, DRAFT.encode()) for path in survey.repositories]
-            self.repository.git("update-index", "--replace", "-z", "--index-info", given=_listed(lines))
-            survey = survey_of(self.repository)
+            self.repository.git("update-index", "--replace", "-z", "--index-info", given=listed(lines))
+            survey = self._survey()
         survey.left |= {os.fsdecode(path): "nested too deeply" for path in survey.repositories}
         return survey, nested
 
@@ -214,7 +212,7 @@ class Snapshots:
         left = self.left_alone(other) | self.left_alone(base)
         lines = [os.fsencode(f"{mode} {id}\t{path}") for path, (mode, id) in files.items()]
         with tempfile.TemporaryDirectory() as scratch, self.repository.locked():
-            self.repository.git("update-index", "-z", "--index-info", given=_listed(lines), scratch=Path(scratch))
+            self.repository.git("update-index", "-z", "--index-info", given=listed(lines), scratch=Path(scratch))
             tree = self.repository.git("write-tree", scratch=Path(scratch)).strip().decode()
             combined = self._commit_tree(tree, left, access)
             self._claims.keep(conversation, combined)
