@@ -1,16 +1,18 @@
 """`timeslip status` and `replay`: what a conversation has cost, and what a budget would have cost."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from timeslip.cli import json_output, options
 from timeslip.cli.terminal import notice, say
-from timeslip.core.entries import Cut
+from timeslip.core.entries import Cut, Entry
 from timeslip.core.tokens import parse_budget
 from timeslip.documents.wording import counted
 from timeslip.errors import NotFound
+from timeslip.timeline.everywhere import each_conversation
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 from timeslip.timeline.spend import dollars, no_prices
@@ -19,6 +21,10 @@ from timeslip.turn.status import described, in_one_line, status_of
 if TYPE_CHECKING:
     from timeslip.transcripts.bills import Bill
     from timeslip.transcripts.replay import Replay
+
+T = TypeVar("T")
+
+_NO_CONVERSATIONS = "timeslip: no conversations yet"
 
 
 @click.command()
@@ -31,23 +37,27 @@ def status(reference: str | None, line: bool, location: str | None, as_json: boo
     if line and as_json:
         raise click.UsageError("--line and --json are two forms of the answer: choose one")
     with options.existing_store(location) as forest:
-        head = _head_at(forest, reference)
         if as_json:
-            json_output.write(json_output.STATUS, head and status_of(head))
-        elif head is None:
-            click.echo("timeslip: no conversations yet")
+            json_output.write(json_output.STATUS, _read_at(forest, reference, status_of))
         elif line:
-            click.echo(in_one_line(status_of(head)))
+            click.echo(_read_at(forest, reference, _status_line) or _NO_CONVERSATIONS)
         else:
-            say(described(head))
+            say(_read_at(forest, reference, described) or _NO_CONVERSATIONS)
 
 
-def _head_at(forest: Forest, reference: str | None) -> Head | None:
+def _status_line(head: Head) -> str:
+    return in_one_line(status_of(head))
+
+
+def _read_at(forest: Forest, reference: str | None, read: Callable[[Head], T]) -> T | None:
+    """With no reference, the latest conversation that is not deleted while it is read. None if there is none."""
+
+    def at(entry: Entry) -> T:
+        return read(Head(forest, forest.point(entry)))
+
     if reference is not None:
-        return Head(forest, forest.point(forest.find(reference)))
-    for _, newest in forest.tree.conversations():
-        return Head(forest, forest.point(forest.tree.at_key(newest)))
-    return None
+        return at(forest.find(reference))
+    return next(each_conversation(forest, lambda number: at(forest.tree.newest(number))), None)
 
 
 @click.command()

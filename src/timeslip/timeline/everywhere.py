@@ -7,7 +7,8 @@ from operator import itemgetter
 from typing import TypeVar
 
 from timeslip.core.entries import Entry
-from timeslip.errors import NotFound
+from timeslip.database.tree import Tree
+from timeslip.errors import NotFound, StoreError
 from timeslip.search.analysis import query_terms, terms
 from timeslip.timeline.archive import Passage, Search
 from timeslip.timeline.forest import Forest
@@ -21,23 +22,23 @@ class Hit:
     passage: Passage
 
 
-def unless_deleted(forest: Forest, conversation: int, read: Callable[[int], T]) -> T | None:
+def unless_deleted(tree: Tree, conversation: int, read: Callable[[int], T]) -> T | None:
     """What `read` makes of a conversation, or None if it was deleted before that had ended."""
     try:
         found = read(conversation)
-    except (NotFound, ValueError):  # the index raises the second for a passage that has gone
-        if not forest.tree.segments(conversation):
+    except (NotFound, StoreError, ValueError):  # a view whose entries have gone, or a passage, looks like damage
+        if not tree.segments(conversation):
             return None
         found = read(conversation)  # one of its branches may have gone; any other fault comes again
-    if not forest.tree.segments(conversation):
+    if not tree.segments(conversation):
         return None
     return found
 
 
-def each_conversation(forest: Forest, read: Callable[[int], T | None]) -> Iterator[T]:
-    """What `read` makes of each, newest first, where that is anything."""
-    for conversation, _ in forest.tree.conversations():
-        if (found := unless_deleted(forest, conversation, read)) is not None:
+def each_conversation(forest: Forest, read: Callable[[int], T | None], *, skip: int = 0) -> Iterator[T]:
+    """What `read` makes of each, newest first, where that is anything. The `skip` newest are not read."""
+    for conversation, _ in forest.tree.conversations()[skip:]:
+        if (found := unless_deleted(forest.tree, conversation, read)) is not None:
             yield found
 
 

@@ -12,7 +12,7 @@ from timeslip.core.text import one_line
 from timeslip.core.view import View
 from timeslip.database.codec import kind_of
 from timeslip.formats.render import Rendering
-from timeslip.timeline import files
+from timeslip.timeline import everywhere, files
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.spend import Spend, spent_since
 from timeslip.workspace.snapshots import FileChange
@@ -33,7 +33,17 @@ class Conversation:
 
 
 def conversations(forest: Forest, limit: int | None, offset: int = 0) -> list[Conversation]:
-    return [conversation(forest, forest.tree.at_key(key)) for _, key in forest.tree.conversations()[offset:][:limit]]
+    """Newest first, without any that is deleted while it is read."""
+
+    def outlined(number: int) -> Conversation:
+        return conversation(forest, forest.tree.newest(number))
+
+    found = []
+    for one in everywhere.each_conversation(forest, outlined, skip=offset):
+        found.append(one)
+        if len(found) == limit:
+            break
+    return found
 
 
 def conversation(forest: Forest, newest: Entry) -> Conversation:

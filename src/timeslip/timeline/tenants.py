@@ -4,6 +4,7 @@ from itertools import islice
 
 from timeslip.core.entries import Entry, RunEnd, Setup
 from timeslip.database.tree import IN_SEGMENT, Tree
+from timeslip.timeline.everywhere import unless_deleted
 from timeslip.timeline.forest import Forest
 
 # The names under which these doors close a turn. Stores hold them, so they cannot change.
@@ -23,11 +24,11 @@ class _OwnTree(Tree):
     """Filters the ways of finding a conversation, so that a tenant's looks just like one that does not exist."""
 
     def conversations(self) -> list[tuple[int, int]]:
-        return [(number, key) for number, key in super().conversations() if not self._is_tenants(number)]
+        return [(number, key) for number, key in super().conversations() if self._is_shown(number)]
 
     def named(self, name: str) -> Entry | None:
         entry = super().named(name)
-        if entry is None or self._is_tenants(entry.conversation):
+        if entry is None or not self._is_shown(entry.conversation):
             return None
         return entry
 
@@ -36,7 +37,11 @@ class _OwnTree(Tree):
 
     def starting_with(self, prefix: str) -> list[str]:
         entries = self.many(super().starting_with(prefix))
-        return [id for id, entry in entries.items() if not self._is_tenants(entry.conversation)]
+        return [id for id, entry in entries.items() if self._is_shown(entry.conversation)]
+
+    def _is_shown(self, conversation: int) -> bool:
+        """It is the owner's, and has not been deleted meanwhile."""
+        return unless_deleted(self, conversation, self._is_tenants) is False
 
     def _is_tenants(self, conversation: int) -> bool:
         """Nothing names the door until a turn is closed. Before that, a doubtful conversation counts as a tenant's."""

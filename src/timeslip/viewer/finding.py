@@ -31,7 +31,7 @@ def conversations(forest: Forest, query: str, limit: int) -> Json:
 
     listed: dict[int, Json] = {}
     for conversation, match in _found(forest, query.strip()):
-        if conversation not in listed and (about := everywhere.unless_deleted(forest, conversation, outlined)):
+        if conversation not in listed and (about := everywhere.unless_deleted(forest.tree, conversation, outlined)):
             listed[conversation] = about | match
         if len(listed) > limit:
             break
