@@ -10,13 +10,15 @@ from typing import Any
 from timeslip.core.entries import WHOLE, Entry, TableWrite
 from timeslip.core.items import Inserted
 from timeslip.core.message import text_of
-from timeslip.core.text import cut, pages
+from timeslip.core.text import cut
 from timeslip.core.view import View
 from timeslip.database.index import TimelineIndex
 from timeslip.errors import InvalidInput, NotFound
 from timeslip.search.analysis import phrases, query_terms, required_terms, unescaped
 from timeslip.search.ranking import LENGTH_BITS, Postings, Ranking
+from timeslip.timeline.exact import candidates
 from timeslip.timeline.forest import Forest
+from timeslip.timeline.paging import page_spans
 
 LONGEST_QUERY = 10_000  # characters
 _LARGEST_PAGE = 2_000
@@ -125,20 +127,12 @@ class Search:
         """The index narrows the passages down, and their text decides."""
         from timeslip.search.words import folded, whole_words
 
-        near_each_term = []
-        for term in required_terms(phrase):
-            holders = {posting >> LENGTH_BITS for found in self._index.postings(term).values() for posting in found}
-            holders |= {position - 1 for position in holders if position}  # it may begin in the passage before
-            near_each_term.append(holders)
-        candidates: Collection[int] = range(self._index.corpus.passages)
-        if near_each_term:
-            candidates = set.intersection(*near_each_term)
         wanted, held = whole_words(phrase), set()
 
         def holds(text: str) -> bool:
             return any(wanted.search(folded(reading)) for reading in {text, unescaped(text)})
 
-        for position in candidates:
+        for position in candidates(self._index, required_terms(phrase)):
             entry, start, stop = self._place(position)
             reach = cut(entry.text, stop, 6 * len(phrase) + 60)
             if holds(entry.text[start:stop]):
@@ -217,7 +211,7 @@ def allowance(view: View) -> int:
 
 def read(entry: Entry, page: int, view: View) -> Page:
     text = entry.text
-    spans = list(pages(text, allowance(view), view.count))
+    spans = page_spans(text, allowance(view), view.count)
     if not isinstance(page, int) or not 1 <= page <= len(spans):
         raise NotFound(f"there is no page {page!r}: the pages run from 1 to {len(spans)}")
     start, end = spans[page - 1]

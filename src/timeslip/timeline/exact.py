@@ -1,6 +1,6 @@
 """Finding a string as it was typed, without ranking, and reading no further than the caller does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from timeslip.core.entries import Entry
@@ -50,7 +50,7 @@ class Exact:
     def _within(self, forest: Forest, conversation: int, ranges: list[Range]) -> Iterator[Match]:
         index = TimelineIndex(forest.database, conversation, ranges)
         matched = None
-        for position in self._candidates(index):
+        for position in candidates(index, self._terms):
             key, start, stop = index.place(position)
             if key == matched:
                 continue
@@ -60,13 +60,16 @@ class Exact:
                 matched = key
                 yield Match(entry, text)
 
-    def _candidates(self, index: TimelineIndex) -> list[int]:
-        near_each_term = []
-        for term in self._terms:
-            holders = {posting >> LENGTH_BITS for found in index.postings(term).values() for posting in found}
-            if not holders:
-                return []
-            near_each_term.append(holders | {position - 1 for position in holders if position})
-        if not near_each_term:
-            return list(range(index.corpus.passages))
-        return sorted(set.intersection(*near_each_term))
+
+def candidates(index: TimelineIndex, terms: Iterable[str]) -> list[int]:
+    """The passages, in order, in which a string with all these terms may begin."""
+    near_each_term = []
+    for term in terms:
+        holders = {posting >> LENGTH_BITS for found in index.postings(term).values() for posting in found}
+        if not holders:
+            return []
+        holders |= {position - 1 for position in holders if position}  # it may begin in the passage before
+        near_each_term.append(holders)
+    if not near_each_term:
+        return list(range(index.corpus.passages))
+    return sorted(set.intersection(*near_each_term))
