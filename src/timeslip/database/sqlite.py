@@ -5,17 +5,23 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from timeslip.database.database import WAIT_SECONDS, require_known
+from timeslip.database.sqlite_access import Access
 from timeslip.errors import StoreError
 
 APPLICATION_ID = int.from_bytes(b"tslp")
-# VACUUM builds a whole copy, which may not fit in memory.
-_REWRITE = "PRAGMA temp_store = FILE; VACUUM; PRAGMA temp_store = MEMORY"
+_RETRY_SECONDS = 0.001  # SQLite's own wait backs off to 0.1 s, and so misses the gaps between another's transactions
+_READERS_WAIT_MS = 1_000  # before giving up on emptying the log. Every writer waits meanwhile.
+_UNTIDY_SHARE = 0.1  # of the file, which erasures may rewrite before it is tidied
+# In older SQLite, such as 3.40, each merge of the whole index adds two levels to it, and at 2,000 it cannot be read.
+_MOST_INDEX_LEVELS = 1_000
+_INSTANCES = "CREATE VIRTUAL TABLE IF NOT EXISTS temp.instances USING fts5vocab(main, postings, instance)"
+_STEP_PAGES = 32  # of tidying in one transaction, all of which the log must have room for
 
 # A store's format version is the number of these that it has run. Add a step to change the format; never edit one.
 MIGRATIONS: list[tuple[str, ...]] = [
@@ -51,25 +57,36 @@ MIGRATIONS: list[tuple[str, ...]] = [
 
 
 class SQLite:
-    """One connection, which threads take in turn. A transaction holds the whole file, so it needs no other lock."""
+    """A connection that threads take in turn, and a spare one for reads while that is taken.
+
+    A transaction holds the whole file, so it needs no other lock.
+    """
 
     def __init__(self, location: str, *, create: bool = True) -> None:
         self.location = location
         self._lock, self._process = threading.RLock(), os.getpid()
+        self._access: Access | None = None
+        self._spare: sqlite3.Connection | None = None
+        self._spare_lock = threading.Lock()
+        self._erasing = False  # whether the present transaction takes a conversation out of the index
+        self._untidy_pages = 0  # that such transactions have written since the index was last merged
         self.on_close = ExitStack()  # for whatever must not outlive an in-memory store
         with self._translated():
             if location == ":memory:":
                 self.identity = f"memory {os.urandom(8).hex()}"
+                self._connection = sqlite3.connect(location, isolation_level=None, check_same_thread=False)
             else:
                 self.identity = os.path.realpath(location)
                 _touch(Path(location), create=create)
-            self._connection = sqlite3.connect(
-                location, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
-            )
+                self._access = Access(self.identity)
+                self._connection = self._access.connect()
             try:
                 self._prepare()
+                if self._access and self._access.locks:
+                    self._spare = self._access.connect()
+                    self._run(self._spare, "PRAGMA temp_store = MEMORY")
             except BaseException:
-                self._connection.close()
+                self.close()
                 raise
 
     def _version(self) -> int:
@@ -88,28 +105,16 @@ class SQLite:
         self.rows("PRAGMA secure_delete = ON")
         if version == len(MIGRATIONS):
             return
-        if not any(MIGRATIONS[version:]) and not os.access(self.location, os.W_OK):
+        if not any(MIGRATIONS[version:]) and self._access and not self._access.writable:
             return  # its tables are today's, and nothing newer can be written to it
         self.rows("PRAGMA auto_vacuum = INCREMENTAL")
-        self._use_write_ahead_log()
+        self.rows("PRAGMA journal_mode = WAL")
         with self.transaction():
             for step in MIGRATIONS[self._version() :]:  # again: another process may have been quicker
                 for statement in step:
                     self.rows(statement)
             self.rows(f"PRAGMA application_id = {APPLICATION_ID}")
             self.rows(f"PRAGMA user_version = {len(MIGRATIONS)}")
-
-    def _use_write_ahead_log(self) -> None:
-        # SQLite does not wait for the lock that this needs, and processes often create a store together.
-        deadline = time.monotonic() + WAIT_SECONDS
-        while True:
-            try:
-                self._connection.execute("PRAGMA journal_mode = WAL").fetchall()
-                return
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -126,11 +131,24 @@ class SQLite:
         return StoreError(f"cannot use the store {self.location}: {getattr(error, 'strerror', None) or error}")
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        with self._lock:
-            try:
-                return self._connection.execute(sql, parameters).fetchall()
-            except sqlite3.Error as error:
-                raise self._error(error) from error
+        if not self._lock.acquire(blocking=False):  # another thread has it, so this one is in no transaction
+            if self._spare and sql.lstrip().startswith("SELECT"):
+                with self._spare_lock:
+                    return self._run(self._spare, sql, parameters)
+            self._lock.acquire()
+        try:
+            return self._run(self._connection, sql, parameters)
+        finally:
+            self._lock.release()
+
+    def _run(self, connection: sqlite3.Connection, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        try:
+            return _patiently(connection.execute, sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise self._error(error) from error
+        finally:
+            if self._access:
+                self._access.require_unchanged()
 
     def write_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> int:
         return self._connection.executemany(sql, rows).rowcount
@@ -150,12 +168,17 @@ class SQLite:
                 yield
                 return
             try:
-                self._connection.execute(begin)
+                self._erasing = False
+                _patiently(self._connection.execute, begin)
                 yield
-                self._connection.execute(end)
+                _patiently(self._connection.execute, end)
             except BaseException:
                 self._connection.rollback()
                 raise
+            erased = self._erasing and end == "COMMIT"
+        if erased:
+            with suppress(StoreError):  # it has committed, and the `scrub` that follows reports what it cannot do
+                self._make_room()
 
     def lock(self, key: int | str) -> None:
         pass
@@ -181,7 +204,7 @@ class SQLite:
         return keys
 
     def postings(self, prefix: str) -> list[tuple[int, str]]:
-        self.rows("CREATE VIRTUAL TABLE IF NOT EXISTS temp.instances USING fts5vocab(main, postings, instance)")
+        self.rows(_INSTANCES)
         sql = "SELECT doc, group_concat(term, ' ') FROM temp.instances WHERE term >= ? AND term < ? GROUP BY doc"
         return self.rows(sql, [prefix, f"{prefix[:-1]}`"])
 
@@ -189,6 +212,7 @@ class SQLite:
         if prefix is None:
             self.rows("INSERT INTO postings (postings) VALUES ('delete-all')")
         else:  # an index that holds no text must be told a row's terms to delete it
+            self._erasing = True
             self.write_many(
                 "INSERT INTO postings (postings, rowid, terms) VALUES ('delete', ?, ?)", self.postings(prefix)
             )
@@ -197,21 +221,113 @@ class SQLite:
         return [f"SQLite: {problem}" for (problem,) in self.rows("PRAGMA integrity_check") if problem != "ok"]
 
     def scrub(self, *, thorough: bool = False) -> list[str]:
-        with self._lock, self._translated():
-            self.rows("INSERT INTO postings (postings) VALUES ('optimize')")  # until then, it only notes a deletion
+        with self._translated():
+            self._merge_index()
             if thorough:
-                self._connection.executescript(_REWRITE)
+                with self._temporary_files():
+                    self.rows("VACUUM")
             else:
-                self._connection.executescript("PRAGMA incremental_vacuum")
-            busy = self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
-        if busy:
-            return [f"{self.location} and its log, while another process is reading: run this again"]
-        return []
+                self._give_back_free_pages()
+            if self._empty_log():
+                return []
+        return [f"{self.location} and its log, while another process is reading: run this again"]
+
+    def _make_room(self) -> None:
+        """Keep a run of erasures from filling the disk.
+
+        Each copies the pages that it wipes into the log, and adds to the index. Merging the index then wipes all that
+        they deleted from it in one step, however small a step is asked for, so that must not be left to pile up.
+        """
+        self._untidy_pages += self._reuse_log()
+        [(pages,)] = self.rows("PRAGMA page_count")
+        if self._untidy_pages > pages * _UNTIDY_SHARE:
+            self._merge_index()
+            self._give_back_free_pages()
+
+    def _merge_index(self) -> None:
+        """Until its trees are merged into one, the index only notes a deletion."""
+        self._untidy_pages = 0
+        if self._index_levels() > _MOST_INDEX_LEVELS:
+            self._refill_index()
+        pages = -_STEP_PAGES  # a negative number begins a merge of them all, and a positive one carries it on
+        while True:
+            with self._lock:
+                before = self._connection.total_changes
+                with self.transaction():
+                    self.rows("INSERT INTO postings (postings, rank) VALUES ('merge', ?)", [pages])
+                if self._connection.total_changes - before < 2:  # the command itself counts as one
+                    return
+            self._reuse_log()
+            pages = _STEP_PAGES
+
+    def _index_levels(self) -> int:
+        """From FTS5's structure record, where it follows a cookie of four bytes, in one or two groups of seven bits."""
+        [((first, second),)] = self.rows("SELECT substr(block, 5, 2) FROM postings_data WHERE id = 10")
+        if first < 128:
+            return int(first)
+        return int((first - 128) * 128 + second)
+
+    def _refill_index(self) -> None:
+        """With the same rows. Only emptying it takes its levels away."""
+        with self._temporary_files(), self.transaction():
+            self.rows(_INSTANCES)
+            self.rows("CREATE TEMP TABLE kept AS SELECT doc, group_concat(term, ' ') FROM temp.instances GROUP BY doc")
+            self.remove_postings(None)
+            self.rows("INSERT INTO postings (rowid, terms) SELECT * FROM temp.kept ORDER BY doc")
+            self.rows("DROP TABLE temp.kept")
+
+    def _give_back_free_pages(self) -> None:
+        [(free,)] = self.rows("PRAGMA freelist_count")
+        for _ in range(0, free, _STEP_PAGES):
+            with self.transaction():
+                for _ in range(_STEP_PAGES):  # Python may run this pragma for only one page, whatever is asked
+                    self.rows("PRAGMA incremental_vacuum(1)")
+            self._reuse_log()
+
+    @contextmanager
+    def _temporary_files(self) -> Iterator[None]:
+        """For building a whole copy of something, which may not fit in memory."""
+        with self._lock:
+            self.rows("PRAGMA temp_store = FILE")
+            try:
+                yield
+            finally:
+                self.rows("PRAGMA temp_store = MEMORY")
+
+    def _reuse_log(self) -> int:
+        """Let the next transaction write over the log, if no reader still needs it. Returns its length in pages."""
+        [(_, pages, _)] = self.rows("PRAGMA wal_checkpoint(PASSIVE)")
+        return int(pages)
+
+    def _empty_log(self) -> bool:
+        """False if a long read, such as a copy, still needs it."""
+        with self._lock:
+            self.rows(f"PRAGMA busy_timeout = {_READERS_WAIT_MS}")
+            try:
+                [(busy, _, _)] = self.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+            finally:
+                self.rows("PRAGMA busy_timeout = 0")
+        return not busy
 
     def close(self) -> None:
-        with self._lock:
+        with self._lock, self._spare_lock:
+            if self._spare:
+                self._spare.close()
             self._connection.close()
         self.on_close.close()
+
+
+def _patiently(execute: Callable[..., sqlite3.Cursor], *arguments: Any) -> sqlite3.Cursor:
+    """Try one statement again and again, while another process has a lock that it needs."""
+    deadline = time.monotonic() + WAIT_SECONDS
+    while True:
+        try:
+            return execute(*arguments)
+        except sqlite3.OperationalError as error:
+            busy = getattr(error, "sqlite_errorname", "") in ("SQLITE_BUSY", "SQLITE_BUSY_RECOVERY")
+            if not busy or time.monotonic() > deadline:
+                raise
+        time.sleep(_RETRY_SECONDS)
 
 
 def _touch(path: Path, *, create: bool) -> None:

@@ -12,7 +12,7 @@ from timeslip.errors import HeadMoved, InvalidInput
 from timeslip.timeline import files, naming
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
-from timeslip.upkeep import document_cache
+from timeslip.upkeep import erasure
 
 _RECORDS = (RunEnd, Aside, Snapshot)  # they change no view, so alone they make no branch, and go with their parent
 
@@ -117,8 +117,7 @@ def delete(forest: Forest, end: Entry, *, agreed: Loss | None = None) -> None:
             _decide_again(forest, decision)
     forest.refresh()
     files.free_unused(forest, conversation, workspaces, loss.snapshots)
-    forest.database.scrub()
-    document_cache.empty()
+    erasure.wipe_traces(forest, "the branch was deleted")
 
 
 def _takes_more(loss: Loss, agreed: Loss) -> bool:

@@ -1,6 +1,7 @@
 """Removing things for good. Everything else only ever moves text out of view."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection
 from itertools import groupby, islice
 from operator import attrgetter
@@ -8,7 +9,7 @@ from operator import attrgetter
 from timeslip.core.entries import Entry, RunEnd, Said, derived_id
 from timeslip.database.database import SEVERAL
 from timeslip.database.tree import Tree
-from timeslip.errors import InvalidInput
+from timeslip.errors import InvalidInput, StoreError
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
 from timeslip.upkeep import document_cache
@@ -77,19 +78,43 @@ def delete(forest: Forest, conversations: Collection[int], *, before: float = ma
     """With every branch, name and snapshot. The store goes first: a snapshot too many harms nobody.
 
     Any that was written to or imported at `before` or later is spared. Returns the number deleted.
+    Each goes in a transaction of its own, since a transaction needs as much free disk as it deletes.
     """
-    with forest.transaction(SEVERAL):
-        doomed = []
+    deleted = 0
+    workspaces: dict[str, list[str]] = defaultdict(list)
+    try:
         for conversation in sorted(set(conversations)):
-            forest.database.lock(conversation)
-            if _is_idle(forest, conversation, before):
-                doomed.append(conversation)
-        workspaces = files.roots_by_workspace(forest, doomed)
-        for conversation in doomed:
-            forest.remove(conversation)
-    forest.forget()
+            with forest.transaction(SEVERAL):
+                forest.database.lock(conversation)
+                if not _is_idle(forest, conversation, before):
+                    continue
+                its_workspaces = files.roots_by_workspace(forest, [conversation])
+                forest.remove(conversation)
+            deleted += 1
+            for workspace, roots in its_workspaces.items():
+                workspaces[workspace] += roots
+    except StoreError as error:
+        if not deleted:
+            raise
+        raise StoreError(f"deleted {deleted:,} of the conversations, and then stopped: {error}") from error
+    finally:
+        forest.forget()
+        if deleted:
+            _clean_up(forest, workspaces)
+    return deleted
+
+
+def _clean_up(forest: Forest, workspaces: dict[str, list[str]]) -> None:
     for workspace, roots in workspaces.items():
         files.free(forest, workspace, roots)
-    forest.database.scrub()
-    document_cache.empty()
-    return len(doomed)
+    wipe_traces(forest, "what was deleted is gone")
+
+
+def wipe_traces(forest: Forest, done: str, *, thorough: bool = False) -> list[str]:
+    """After an erasure has committed. Returns where traces may remain. A `StoreError` begins with what is `done`."""
+    try:
+        return forest.database.scrub(thorough=thorough)
+    except StoreError as error:
+        raise StoreError(f"{done}, but the store's files may still hold the old text: {error}") from error
+    finally:
+        document_cache.empty()

@@ -12,7 +12,7 @@ from timeslip.database import codec, index
 from timeslip.database.database import SEVERAL
 from timeslip.errors import InvalidInput, NotFound
 from timeslip.timeline.forest import Forest
-from timeslip.upkeep import document_cache
+from timeslip.upkeep import erasure
 from timeslip.upkeep.secret import Secret
 
 _THEIRS = ("chat", "anthropic", "responses", "rows", "old", "table")  # fields in which a number may be the secret
@@ -68,8 +68,8 @@ def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted
         ids = ", ".join(alike)
         beyond.append(f"text that it shares with what seems to be another secret, left in these conversations: {ids}")
     if not dry_run:
-        beyond = database.scrub(thorough=True) + beyond
-        document_cache.empty()
+        done = "the redaction was committed, and needs running again to finish"
+        beyond = erasure.wipe_traces(forest, done, thorough=True) + beyond
     return Redacted(entries, heads, beyond)
 
 
