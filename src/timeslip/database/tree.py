@@ -13,6 +13,7 @@ import zlib
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from time import time as now
 from typing import Any
 
@@ -59,6 +60,7 @@ def placeholders(values: Collection[object]) -> str:
     return ", ".join("?" for _ in values)
 
 
+@lru_cache(maxsize=256)  # every append to a named timeline asks
 def lease_key(name: str) -> str:
     return f"lease {derived_id(name)}"
 
@@ -209,7 +211,8 @@ class Tree:
             if there > 1 or closed:
                 segment = self._new_segment()
                 self._db.rows("INSERT INTO segments VALUES (?, ?, ?)", [segment, conversation, key_of(parent)])
-        entry = replace(entry, segment=segment, conversation=conversation)
+        if (entry.segment, entry.conversation) != (segment, conversation):
+            entry = replace(entry, segment=segment, conversation=conversation)
         id, parent_id = bytes.fromhex(entry.id), bytes.fromhex(parent.id) if parent else None
         row = [key_of(entry), id, parent_id, conversation, codec.kind_of(entry), entry.number, entry.base, entry.time]
         pack = opening.pack if opening else codec.pack

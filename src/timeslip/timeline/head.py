@@ -160,7 +160,9 @@ class Head:
                     entry, following = replace(entry, base=entry.depth), view
             if (workspace := following.setup.workspace) and (snapshot or self._is_a_moment(body, following)):
                 entry = replace(entry, files=snapshot or self._snapshot(workspace))
-            self.point = Point(self.forest.add(replace(entry, tokens=following.tokens), parent), following)
+            # It goes on in its parent's segment, unless the tree finds that place taken.
+            entry = replace(entry, tokens=following.tokens, segment=parent.segment, conversation=parent.conversation)
+            self.point = Point(self.forest.add(entry, parent), following)
             assert self._written is not None
             self._written.append(self.point)
             return self.entry
@@ -354,8 +356,8 @@ def _words(view: View) -> object:
 
 
 def _whole_tokens(entry: Entry, said: Said, view: View) -> int:
-    if said.look == WHOLE and view.items and view.items[-1].id == entry.id:
-        return view.items[-1].tokens  # counted already
+    if said.look == WHOLE and view.recent and view.recent[-1].id == entry.id:
+        return view.recent[-1].tokens  # counted already
     return show(entry.id, 0, said, entry.trace, WHOLE, view.count).tokens
 
 
