@@ -67,6 +67,18 @@ def test_the_index_outlasts_a_thousand_deletions(location):
         assert check(forest).problems == []
 
 
+def test_a_prune_during_a_long_read_merges_the_index_only_once(location, monkeypatch):
+    statements = []
+    before_each_statement(monkeypatch, statements.append)
+    with timeslip.open(location) as store, timeslip.open(location) as reader:
+        for n in range(10):
+            store.start().append(user(prose(20, n)))
+        with forest_of(reader).database.snapshot():
+            assert len(reader.conversations()) == 10
+            assert erasure.delete(forest_of(store), range(1, 11)) == 10
+    assert sum("'merge', -" in sql for sql in statements) == 1
+
+
 def no_room(*_, **__):
     raise StoreError("database or disk is full")
 

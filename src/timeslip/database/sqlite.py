@@ -237,6 +237,7 @@ class SQLite:
 
         Each copies the pages that it wipes into the log, and adds to the index. Merging the index then wipes all that
         they deleted from it in one step, however small a step is asked for, so that must not be left to pile up.
+        While a reader holds the log, merging would only lengthen it, so those erasures do not count.
         """
         self._untidy_pages += self._reuse_log()
         [(pages,)] = self.rows("PRAGMA page_count")
@@ -295,8 +296,10 @@ class SQLite:
                 self.rows("PRAGMA temp_store = MEMORY")
 
     def _reuse_log(self) -> int:
-        """Let the next transaction write over the log, if no reader still needs it. Returns its length in pages."""
-        [(_, pages, _)] = self.rows("PRAGMA wal_checkpoint(PASSIVE)")
+        """Let the next transaction write over the log, unless a reader needs it. Returns the pages so won."""
+        [(_, pages, copied)] = self.rows("PRAGMA wal_checkpoint(PASSIVE)")
+        if copied < pages:
+            return 0
         return int(pages)
 
     def _empty_log(self) -> bool:
