@@ -7,7 +7,7 @@ from typing import Any
 
 from timeslip.core.entries import Entry
 from timeslip.database.database import Database
-from timeslip.database.index import _PLACE_BITS, _keys, _last
+from timeslip.database.index import PLACE_BITS, passage_keys, passages_up_to
 from timeslip.database.sqlite import SQLite
 from timeslip.database.tree import COLUMNS, DEPTH_BITS, Tree, key_of, placeholders
 from timeslip.search.ranking import LENGTH_BITS
@@ -43,7 +43,7 @@ class Draft(SQLite):
 
     def add_postings(self, rows: Sequence[tuple[int, str]]) -> None:
         for key, terms in rows:
-            self._postings[key >> LENGTH_BITS >> _PLACE_BITS].append((key, terms))
+            self._postings[key >> LENGTH_BITS >> PLACE_BITS].append((key, terms))
 
     def find(self, id: str) -> Entry | None:
         """The draft's entry with this id. If only the store has one, its conversation is borrowed first."""
@@ -110,10 +110,10 @@ class Draft(SQLite):
 
     def _move_index(self, drafted: Entry, placed: Entry) -> None:
         """The draft indexes only what is new, so in each segment it has counted passages and terms from zero."""
-        first_key, terms_before = _last(self.store, key_of(placed))
-        shift = first_key - (drafted.segment << _PLACE_BITS)
+        first_key, terms_before = passages_up_to(self.store, key_of(placed))
+        shift = first_key - (drafted.segment << PLACE_BITS)
         sql = "SELECT key + ?, entry + ?, start, stop, terms + ? FROM passages WHERE key BETWEEN ? AND ? ORDER BY key"
-        places = self.rows(sql, [shift, key_of(placed) - key_of(drafted), terms_before, *_keys(drafted.segment)])
+        places = self.rows(sql, [shift, key_of(placed) - key_of(drafted), terms_before, *passage_keys(drafted.segment)])
         self.store.write_many("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", places)
         old, new = f" {drafted.conversation:x}_", f" {placed.conversation:x}_"
         postings = self._postings[drafted.segment]

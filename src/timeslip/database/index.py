@@ -15,7 +15,7 @@ from timeslip.database.tree import DEPTH_BITS, Range, key_of
 from timeslip.search.analysis import passages
 from timeslip.search.ranking import LENGTH_BITS, LEVELS, Corpus, Postings, length_code, level
 
-_PLACE_BITS = 28
+PLACE_BITS = 28
 _SUFFIXES = {count: f"_{level(count)}" for count in range(1, LEVELS[-1] + 1)}
 
 
@@ -42,13 +42,13 @@ def _tokens(conversation: int, levelled: str) -> str:
     return prefix + levelled.replace(" ", " " + prefix)
 
 
-def _last(database: Database, entry_key: int) -> tuple[int, int]:
+def passages_up_to(database: Database, entry_key: int) -> tuple[int, int]:
     """The key that follows the segment's passages up to this entry, and how many terms they hold."""
     segment = entry_key >> DEPTH_BITS
     sql = "SELECT key, terms FROM passages WHERE entry BETWEEN ? AND ? ORDER BY entry DESC, key DESC LIMIT 1"
     rows = database.rows(sql, [segment << DEPTH_BITS, entry_key])
     if not rows:
-        return segment << _PLACE_BITS, 0
+        return segment << PLACE_BITS, 0
     [(key, terms)] = rows
     return key + 1, terms
 
@@ -76,18 +76,18 @@ def add(database: Database, entry: Entry, analysis: Analysis | None = None) -> N
     if _indexed(entry):
         if analysis is None:
             analysis = analyse(entry.text)
-        places, postings = _rows(entry, analysis, *_last(database, key_of(entry)))
+        places, postings = _rows(entry, analysis, *passages_up_to(database, key_of(entry)))
         database.add_postings(postings)
         database.write_many("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", places)
 
 
-def _keys(segment: int) -> tuple[int, int]:
-    return segment << _PLACE_BITS, (segment + 1 << _PLACE_BITS) - 1
+def passage_keys(segment: int) -> tuple[int, int]:
+    return segment << PLACE_BITS, (segment + 1 << PLACE_BITS) - 1
 
 
 def remove(database: Database, conversation: int, segments: list[int]) -> None:
     database.remove_postings(f"{conversation:x}_")
-    database.write_many("DELETE FROM passages WHERE key BETWEEN ? AND ?", map(_keys, segments))
+    database.write_many("DELETE FROM passages WHERE key BETWEEN ? AND ?", map(passage_keys, segments))
 
 
 def is_sound(database: Database, conversation: int, entries: Iterable[Entry]) -> bool:
@@ -97,13 +97,16 @@ def is_sound(database: Database, conversation: int, entries: Iterable[Entry]) ->
         expected: list[tuple[int, ...]] = []
         total = 0  # of the terms so far in this segment
         for entry in filter(_indexed, group):
-            places, postings = _rows(entry, analyse(entry.text), (segment << _PLACE_BITS) + len(expected), total)
+            places, postings = _rows(entry, analyse(entry.text), (segment << PLACE_BITS) + len(expected), total)
             expected += places
             if places:
                 *_, total = places[-1]
             if any(stored.pop(key, {""}) != set(terms.split(" ")) for key, terms in postings):
                 return False
-        if database.rows("SELECT * FROM passages WHERE key BETWEEN ? AND ? ORDER BY key", _keys(segment)) != expected:
+        if (
+            database.rows("SELECT * FROM passages WHERE key BETWEEN ? AND ? ORDER BY key", passage_keys(segment))
+            != expected
+        ):
             return False
     return not stored
 
@@ -124,8 +127,8 @@ class TimelineIndex:
         self._stretches: dict[int, _Stretch] = {}  # by segment, which only ever grows along a timeline
         position = total = 0
         for _, last in lineage:
-            first = last >> DEPTH_BITS << _PLACE_BITS
-            stop, terms = _last(database, last)
+            first = last >> DEPTH_BITS << PLACE_BITS
+            stop, terms = passages_up_to(database, last)
             self._stretches[last >> DEPTH_BITS] = _Stretch(first, stop, position)
             position, total = position + stop - first, total + terms
         self._ordered = list(self._stretches.values())
@@ -162,4 +165,6 @@ class TimelineIndex:
         """Those of an entry's passages."""
         stretch = self._stretches[entry.segment]
         shift = stretch.position - stretch.first
-        return range(_last(self._db, key_of(entry) - 1)[0] + shift, _last(self._db, key_of(entry))[0] + shift)
+        return range(
+            passages_up_to(self._db, key_of(entry) - 1)[0] + shift, passages_up_to(self._db, key_of(entry))[0] + shift
+        )
