@@ -1,11 +1,13 @@
 """A SQLite store with little disk, no right to write, or a writer in the way."""
 
+import itertools
 import os
 import shutil
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
+from pathlib import Path
 
 import pytest
 from samples import prose, user
@@ -95,12 +97,46 @@ def test_an_erasure_whose_clean_up_fails_says_that_it_was_committed(store, monke
     assert store.conversations() == []
 
 
+@pytest.mark.parametrize("erase", ["redact", "delete"])
+def test_an_erased_word_leaves_the_index_though_another_writes_during_the_clean_up(location, monkeypatch, erase):
+    with timeslip.open(location) as store, timeslip.open(location) as other:
+        store.start().append(user(" ".join(f"w{n * 7919 % 10**6}x{n}" for n in range(50_000))))
+        id = store.start().append(user("The token is zzqxwvkjhgfdzzq."))
+        database, writer, steps = forest_of(store).database, other.start(), itertools.count(1)
+        database.scrub()
+        between_steps = database._reuse_log
+
+        def write_once():
+            if next(steps) == 3:
+                for _ in range(3):
+                    writer.append(user("Hello"))
+            return between_steps()
+
+        monkeypatch.setattr(database, "_reuse_log", write_once)
+        getattr(store, erase)({"redact": "zzqxwvkjhgfdzzq", "delete": id}[erase])
+        assert len(list(writer.history())) == 3
+    assert b"qxwvkjhgfdzzq" not in Path(location).read_bytes()
+
+
+def test_a_deletion_that_is_interrupted_after_its_commit_is_still_cleaned_up(store, monkeypatch):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    id, database, scrubbed = store.start().append(user("Hello")), forest_of(store).database, []
+    monkeypatch.setattr(database, "_make_room", interrupt)
+    monkeypatch.setattr(database, "scrub", lambda thorough: scrubbed.append(thorough))
+    with pytest.raises(KeyboardInterrupt):
+        store.delete(id)
+    assert (store.conversations(), scrubbed) == ([], [False])
+
+
 def test_a_prune_that_has_to_stop_says_how_far_it_got(store, monkeypatch):
     forest = forest_of(store)
     for n in range(3):
         store.start().append(user(prose(20, n)))
     remove = forest.remove
     monkeypatch.setattr(forest, "remove", lambda number: no_room() if number == 3 else remove(number))
+    monkeypatch.setattr(forest.database, "scrub", no_room)
     with pytest.raises(StoreError, match=r"deleted 2 of the conversations.*disk is full"):
         erasure.delete(forest, [1, 2, 3])
     assert len(store.conversations()) == 1

@@ -54,7 +54,10 @@ class Database(Protocol):
         """What the database's own check finds wrong."""
 
     def scrub(self, *, thorough: bool = False) -> list[str]:
-        """Give back the space of deleted rows, and wipe their traces. Returns where any may remain."""
+        """Give back the space of deleted rows, and wipe their traces.
+
+        Returns where it was kept from that. If `thorough`, also where it never can.
+        """
 
     def close(self) -> None: ...
 

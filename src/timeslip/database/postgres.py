@@ -173,6 +173,8 @@ class Postgres:
 
     def scrub(self, *, thorough: bool = False) -> list[str]:
         self.rows("VACUUM entries, passages, postings, marks, heads")
+        if not thorough:
+            return []
         return ["PostgreSQL's write-ahead log and replicas, and its files until VACUUM FULL rewrites them"]
 
     def close(self) -> None:

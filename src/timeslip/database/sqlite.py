@@ -223,6 +223,9 @@ class SQLite:
     def scrub(self, *, thorough: bool = False) -> list[str]:
         with self._translated():
             self._merge_index()
+            # Another's write can end that merge early. This cannot be interrupted, and is free if nothing is left.
+            with self.transaction():
+                self.rows("INSERT INTO postings (postings) VALUES ('optimize')")
             if thorough:
                 with self._temporary_files():
                     self.rows("VACUUM")

@@ -117,7 +117,7 @@ def delete(forest: Forest, end: Entry, *, agreed: Loss | None = None) -> None:
             _decide_again(forest, decision)
     forest.refresh()
     files.free_unused(forest, conversation, workspaces, loss.snapshots)
-    erasure.wipe_traces(forest, "the branch was deleted")
+    erasure.wipe_or_warn(forest, "the branch was deleted")
 
 
 def _takes_more(loss: Loss, agreed: Loss) -> bool:

@@ -1,6 +1,7 @@
 """Removing things for good. Everything else only ever moves text out of view."""
 
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Collection
 from itertools import groupby, islice
@@ -9,7 +10,7 @@ from operator import attrgetter
 from timeslip.core.entries import Entry, RunEnd, Said, derived_id
 from timeslip.database.database import SEVERAL
 from timeslip.database.tree import Tree
-from timeslip.errors import InvalidInput, StoreError
+from timeslip.errors import InvalidInput, StoreError, TimeslipWarning
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
 from timeslip.upkeep import document_cache
@@ -80,34 +81,44 @@ def delete(forest: Forest, conversations: Collection[int], *, before: float = ma
     Any that was written to or imported at `before` or later is spared. Returns the number deleted.
     Each goes in a transaction of its own, since a transaction needs as much free disk as it deletes.
     """
-    deleted = 0
+    deleted, done = 0, "what was deleted is gone"
     workspaces: dict[str, list[str]] = defaultdict(list)
+    has_begun = False
     try:
         for conversation in sorted(set(conversations)):
             with forest.transaction(SEVERAL):
                 forest.database.lock(conversation)
                 if not _is_idle(forest, conversation, before):
                     continue
-                its_workspaces = files.roots_by_workspace(forest, [conversation])
+                # Noted before the commit, which an interruption may follow.
+                has_begun = True
+                for workspace, roots in files.roots_by_workspace(forest, [conversation]).items():
+                    workspaces[workspace] += roots
                 forest.remove(conversation)
             deleted += 1
-            for workspace, roots in its_workspaces.items():
-                workspaces[workspace] += roots
     except StoreError as error:
         if not deleted:
+            has_begun = False  # it was undone
             raise
-        raise StoreError(f"deleted {deleted:,} of the conversations, and then stopped: {error}") from error
+        done = f"deleted {deleted:,} of the conversations, and then stopped: {error}"
+        raise StoreError(done) from error
     finally:
         forest.forget()
-        if deleted:
-            _clean_up(forest, workspaces)
+        if has_begun:
+            for workspace, roots in workspaces.items():
+                files.free(forest, workspace, [root for root in roots if not forest.tree.many([root])])
+            wipe_or_warn(forest, done)
     return deleted
 
 
-def _clean_up(forest: Forest, workspaces: dict[str, list[str]]) -> None:
-    for workspace, roots in workspaces.items():
-        files.free(forest, workspace, roots)
-    wipe_traces(forest, "what was deleted is gone")
+def wipe_or_warn(forest: Forest, done: str) -> None:
+    if wipe_traces(forest, done):
+        warnings.warn(
+            f"{done}, but its text may stay in the files of {forest.database.location} until the next deletion, "
+            "since another reader or writer was using them",
+            TimeslipWarning,
+            stacklevel=1,
+        )
 
 
 def wipe_traces(forest: Forest, done: str, *, thorough: bool = False) -> list[str]:
