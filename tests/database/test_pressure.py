@@ -77,7 +77,8 @@ def test_a_prune_during_a_long_read_merges_the_index_only_once(location, monkeyp
             store.start().append(user(prose(20, n)))
         with forest_of(reader).database.snapshot():
             assert len(reader.conversations()) == 10
-            assert erasure.delete(forest_of(store), range(1, 11)) == 10
+            with pytest.warns(timeslip.TimeslipWarning, match="its text may stay"):
+                assert erasure.delete(forest_of(store), range(1, 11)) == 10
     assert sum("'merge', -" in sql for sql in statements) == 1
 
 

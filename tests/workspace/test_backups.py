@@ -103,6 +103,7 @@ def test_a_moved_store_keeps_the_earlier_snapshots_of_a_conversation_that_goes_o
     assert restored("moved.db", saved)
 
 
+@pytest.mark.filterwarnings("ignore:.*its text may stay")
 def test_a_conversation_deleted_during_a_copy_has_its_snapshots_in_the_copy(saved, monkeypatch):
     rebuild = upkeep.rebuild_index
     monkeypatch.setattr(upkeep, "rebuild_index", lambda target: (delete("a.db", saved), rebuild(target)))
