@@ -22,6 +22,7 @@ _NOTES = "notes.txt"
 _PROMPTS = (prompts.READ, prompts.QUESTION, prompts.SUMMARISE)
 _SLOTS = {"who": r"[A-Z][a-z]+", "name": r"\w+ \w+", "thing": r"[a-z ]+?", "n": r"[a-z0-9-]+", "batch": r"\d+"}
 _ROW = re.compile(r"^(\w+ \w+): (\w+) \(batch (\d+)\)$", re.MULTILINE)
+_ARCHIVED_CALL = re.compile(r'read_batch\(\{"number": (\d+)\}\)')
 _PAST_ROW = re.compile(r"^after message (\d+): (\w+) \(batch (\d+)\)$", re.MULTILINE)
 
 
@@ -78,7 +79,9 @@ class Seen:
         """While reading: the latest batch, whether it has only just arrived, and the call for the next."""
         first, total = map(int, re.findall(r"\d+", self.prompt))
         headings = [re.match(r"Batch (\d+) of", result) for result in self.results]
-        batch = max((int(heading[1]) for heading in headings if heading), default=first - 1)
+        in_view = [heading[1] for heading in headings if heading]
+        archived = _ARCHIVED_CALL.findall(" ".join(self.texts))  # a cut may have taken every batch
+        batch = max([first - 1, *map(int, in_view + archived)])
         following = [("read_batch", {"number": batch + 1})] if batch < total else []
         return batch, bool(headings and headings[-1]), following
 

@@ -81,7 +81,9 @@ async def test_the_reader_depends_only_on_the_request(family):
     for request, reply in reversed(exchanges):
         assert await Reader().complete(request, max_tokens=1, on_text=print) == reply
     asked = ["Question:" in json.dumps(request) for request, _ in exchanges]
-    assert "Batch 12 of 12" in json.dumps(exchanges[asked.index(True) - 1][0])
+    before_the_questions = json.dumps([request for request, _ in exchanges[: asked.index(True)]])
+    assert "Batch 12 of 12" in before_the_questions
+    assert "nothing to read now" not in before_the_questions
 
 
 def test_a_run_over_its_budget_is_void(task):
