@@ -23,10 +23,11 @@ def read_letter() -> str:
     return LETTER
 
 
-agent = Agent(tools=[read_letter], fold_over={"read_letter": 100}, budget=2_000, max_iter=4, store=":memory:")
+reader = Agent(tools=[read_letter], fold_over={"read_letter": 100}, budget=2_000, max_iter=4, store=":memory:")
+talker = Agent(memory_tools=False, store=":memory:")
 
 
-async def say(prompt: str, after: str | None) -> str:
+async def say(agent: Agent, prompt: str, after: str | None) -> str:
     print(f"  you    {prompt}", flush=True)
     run = agent(prompt, parent_id=after)
     async for event in run:
@@ -43,17 +44,17 @@ async def say(prompt: str, after: str | None) -> str:
 
 async def main() -> None:
     print("Fold: the model's note takes the place of a letter.")
-    folded = await say("Read the letter. When is the east quay closed?", after=None)
+    folded = await say(reader, "Read the letter. When is the east quay closed?", after=None)
 
     print("\nRecall: what the note left out is in the archive.")
-    await say("Search the archive: what is the code for the showers?", after=folded)
+    await say(reader, "Search the archive: what is the code for the showers?", after=folded)
 
     print("\nRewind: a branch remembers nothing that came after its parent.")
-    opening = await say("We are planning a boat trip. Say OK.", after=None)
-    planned = await say("We sail on Friday. Say OK.", after=opening)
-    await say("Which day did I say we sail?", after=planned)
+    opening = await say(talker, "We are planning a boat trip. Say OK.", after=None)
+    planned = await say(talker, "We sail on Friday. Say OK.", after=opening)
+    await say(talker, "Which day did I say we sail?", after=planned)
     print("  ... and from before the day was chosen, where it can only guess:")
-    await say("Which day did I say we sail?", after=opening)
+    await say(talker, "Which day did I say we sail?", after=opening)
 
 
 asyncio.run(main())
