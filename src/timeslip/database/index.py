@@ -103,10 +103,8 @@ def is_sound(database: Database, conversation: int, entries: Iterable[Entry]) ->
                 *_, total = places[-1]
             if any(stored.pop(key, {""}) != set(terms.split(" ")) for key, terms in postings):
                 return False
-        if (
-            database.rows("SELECT * FROM passages WHERE key BETWEEN ? AND ? ORDER BY key", passage_keys(segment))
-            != expected
-        ):
+        sql = "SELECT * FROM passages WHERE key BETWEEN ? AND ? ORDER BY key"
+        if database.rows(sql, passage_keys(segment)) != expected:
             return False
     return not stored
 
@@ -165,6 +163,6 @@ class TimelineIndex:
         """Those of an entry's passages."""
         stretch = self._stretches[entry.segment]
         shift = stretch.position - stretch.first
-        return range(
-            passages_up_to(self._db, key_of(entry) - 1)[0] + shift, passages_up_to(self._db, key_of(entry))[0] + shift
-        )
+        first, _ = passages_up_to(self._db, key_of(entry) - 1)
+        stop, _ = passages_up_to(self._db, key_of(entry))
+        return range(first + shift, stop + shift)

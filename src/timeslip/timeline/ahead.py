@@ -26,11 +26,9 @@ class Ahead(threading.local):
         self._openings: dict[int, codec.Opening] = {}  # by the `id` of a message, which its opening keeps alive
 
     @contextmanager
-    def of(self, texts: Iterable[str] = (), messages: Iterable[Message] = ()) -> Iterator[None]:
+    def of(self, messages: Iterable[Message]) -> Iterator[None]:
         self._blocks += 1
         try:
-            for text in texts:
-                self._analyse(text)
             for message in messages:
                 self._prepare(message)
             yield

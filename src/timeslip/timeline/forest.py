@@ -69,22 +69,13 @@ class Forest:
                 self.database.lock(lock)
             yield
 
-    def analysed(self, texts: Iterable[str]) -> AbstractContextManager[None]:
-        """Analyse texts for the index now, so that a transaction inside this block holds its lock only to insert.
-
-            with forest.analysed(message.text for message in messages), forest.transaction():
-
-        Until the block ends, `add` in this thread uses the result for any entry whose `text` is one of these, whether
-        it is called directly or by a `Head`. It analyses any other text itself. Blocks may nest.
-        """
-        return self._ahead.of(texts=texts)
-
     def ready_for(self, messages: Iterable[Message]) -> AbstractContextManager[None]:
-        """As `analysed`, for messages, whose tokens are counted and whose bytes are packed ahead too.
+        """Analyse, count and pack messages now, so that a transaction inside this block holds its lock only to insert.
 
-        Whoever opens the outermost transaction around an append calls this first.
+        Whoever opens the outermost transaction around an append calls this first. Until the block ends, `add` in this
+        thread uses the results, and works out any others itself. Blocks may nest.
         """
-        return self._ahead.of(messages=messages)
+        return self._ahead.of(messages)
 
     def add(self, entry: Entry, parent: Entry | None) -> Entry:
         """Write an entry and index its text. This and the next five go inside a transaction."""

@@ -16,7 +16,6 @@ from timeslip.timeline.head import Head
 from timeslip.turn import recall as recall_tool
 
 _HITS = 20  # of a recall, besides those in the tool's answer
-_SHORTEST_ID = 6
 _MOST_NAMES = 1_000
 
 # A conversation's number, and what to say of it besides its outline.
@@ -52,10 +51,7 @@ def _found(forest: Forest, query: str) -> Iterator[_Found]:
 
 
 def _by_name(forest: Forest, name: str) -> Iterator[_Found]:
-    references = forest.tree.names_like(name, _MOST_NAMES)
-    if len(name) >= _SHORTEST_ID:
-        references += forest.tree.starting_with(name)
-    for reference in references:
+    for reference in forest.tree.names_like(name, _MOST_NAMES) + forest.tree.starting_with(name):
         with suppress(NotFound):  # deleted since
             head = forest.find(reference)
             yield head.conversation, {"head": head.id, "exact": True}
