@@ -13,7 +13,7 @@ from timeslip.documents.readers.office import slides, word
 from timeslip.errors import MissingExtra
 
 # Both are part of the cache's key. Raise the version when any reader's output changes.
-VERSION = "4"
+VERSION = "5"
 LIBRARIES = ("chardet", "cssselect2", "tinycss2", "lxml", "mammoth", "openpyxl", "pypdfium2", "python-pptx")
 
 _PACKED = (".docx", ".pptx", ".xlsx", ".epub", ".odt")

@@ -32,6 +32,7 @@ _COMPARE = {
     "=": operator.eq,
     "<>": operator.ne,
 }
+_THOUSANDS = re.compile(r"(?<=\d)(?=(?:\d{3})+$)")
 _DECIMALS = Context(prec=400, rounding=ROUND_HALF_UP)
 
 Token = tuple[str, str]  # the name of its group in `_TOKEN`, and its text
@@ -149,22 +150,28 @@ def _decimal(number: Decimal, tokens: list[Token]) -> str:
         pieces[at] = run
     whole_places, decimal_places = "".join(pieces[at] for at in before), "".join(pieces[at] for at in after)
     number = number.quantize(Decimal(10) ** -len(decimal_places), context=_DECIMALS)
-    is_grouped = "," in whole_places and len(before) == 1
-    whole, _, decimals = format(number, ",f" if is_grouped else "f").partition(".")
-    decimals = decimals.rstrip("0").ljust(decimal_places.count("0"), "0")
-    if whole == "0" and set(whole_places) == {"?"} and not decimals:  # padding, as after an accountant's dash
+    whole, _, decimals = format(number, "f").partition(".")
+    decimals = decimals.rstrip("0")
+    is_padding = set(whole_places) == {"?"} and not decimals  # as after an accountant's dash
+    if whole == "0" and (is_padding or "0" in whole_places):
         whole = ""
-    whole = whole.zfill(whole_places.count("0"))
-    if point < len(pieces) and after and not decimals:
-        pieces[point] = ""
     for at in after:
-        width = len(pieces[at])
-        pieces[at], decimals = decimals[:width], decimals[width:]
-    for at in reversed(before[1:]):
-        width = len(pieces[at].replace(",", ""))
-        whole, pieces[at] = whole[:-width], whole[-width:]
-    if before:
-        pieces[before[0]] = whole
-    else:
+        digits, decimals = decimals[: len(pieces[at])], decimals[len(pieces[at]) :]
+        pieces[at] = digits + _zeros(pieces[at][len(digits) :])
+    if after and not any(pieces[at] for at in after):
+        pieces[point] = ""
+    for at in reversed(before):
+        places = pieces[at].replace(",", "")
+        digits = whole if at == before[0] else whole[-len(places) :]
+        whole = whole.removesuffix(digits)
+        pieces[at] = _zeros(places[::-1][len(digits) :]) + digits
+    if not before:
         pieces[point] = whole + pieces[point]
+    elif len(before) == 1 and "," in whole_places:
+        pieces[before[0]] = _THOUSANDS.sub(",", pieces[before[0]])
     return "".join(pieces)
+
+
+def _zeros(unfilled: str) -> str:
+    """What placeholders show when the number has no digit for them: a `0` itself, and a `#` or `?` nothing."""
+    return "0" * unfilled.count("0")
