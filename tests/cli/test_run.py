@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -146,6 +147,24 @@ def test_the_receipt_leaves_out_other_conversations_and_owns_up_to_a_resumed_one
     receipts = [user.run(user.client(code), name).err for name in ("a", "b", "a")]
     assert ["earlier runs" in receipt for receipt in receipts] == [False, False, True]
     assert "Requests: 1." in receipts[1]
+
+
+def test_the_receipt_says_where_the_session_is_kept_and_its_command_erases_that_session_alone(user):
+    code = """
+for name in sys.argv[1:]:
+    headers = {"x-api-key": "for-openai", "x-timeslip-conversation": name}
+    post(OPENAI + "/chat/completions", headers, messages=[{"role": "user", "content": name + "-password"}])
+"""
+    store = user.home / "my store.db"
+    user.run("--store", str(store), user.client(code), "earlier")
+    kept, erase = user.run("--store", str(store), user.client(code), "main", "delegated").err.splitlines()[-2:]
+    assert kept.endswith(f"is kept in {store}")
+    assert b"main-password" in store.read_bytes()
+    command = shlex.split(erase.removeprefix("To erase it: "))
+    subprocess.run([sys.executable, "-m", *command, "--yes"], env=user.environment, check=True)
+    left = [name for name in (b"earlier", b"main", b"delegated") if name + b"-password" in store.read_bytes()]
+    assert left == [b"earlier"]
+    assert "kept nothing" in user.run("--store", ":memory:", user.client(code), "main").err
 
 
 def test_no_variable_is_added_that_could_outrank_the_one_that_is_set(user):

@@ -15,8 +15,9 @@ from pathlib import Path
 import click
 
 from timeslip.cli import options
+from timeslip.cli.display import short
 from timeslip.cli.terminal import notice
-from timeslip.core.entries import Cut
+from timeslip.core.entries import Cut, Entry
 from timeslip.errors import TimeslipError, needs_extra
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.timeline import KEEP, Keep
@@ -37,6 +38,7 @@ class _NotFound(click.ClickException):
 def run(budget: int | Keep | None, cut: Cut, location: str | None, words: tuple[str, ...]) -> None:
     """Run Claude Code, Codex, OpenCode or any other client within a budget, and say what it cost.
 
+    The session is kept in the store until you delete it; with `--store :memory:`, only until the client ends.
     Type `timeslip: help` as a prompt to see how to steer it.
     """
     if os.name != "posix":
@@ -71,7 +73,7 @@ def run(budget: int | Keep | None, cut: Cut, location: str | None, words: tuple[
             status = process.run(plan.words, plan.environment())
         with suppress(OSError):  # the terminal may have gone, and the status must still be the client's
             try:
-                notice(logs.getvalue() + _receipt(forest, proxy.conversations, started))
+                notice(logs.getvalue() + _receipt(forest, proxy.conversations, started, location))
             except TimeslipError as error:
                 notice(f"timeslip: there is no receipt: {error}")
     process.exit_as(status)
@@ -91,7 +93,7 @@ def _logs_held_back() -> Iterator[io.StringIO]:
         logging.root.removeHandler(handler)
 
 
-def _receipt(forest: Forest, conversations: set[int], started: float) -> str:
+def _receipt(forest: Forest, conversations: set[int], started: float, location: str | None) -> str:
     from timeslip.timeline.spend import receipt, spent
 
     roots = [root for number in conversations for root in islice(forest.tree.everything(number), 1)]
@@ -100,4 +102,15 @@ def _receipt(forest: Forest, conversations: set[int], started: float) -> str:
     heading = "timeslip: this run"
     if any(root.time < started for root in roots):
         heading += ", together with the earlier runs of the conversation that it resumed"
-    return f"{heading}\n{receipt(spent(forest, [root.conversation for root in roots]))}"
+    bill = receipt(spent(forest, [root.conversation for root in roots]))
+    return f"{heading}\n{bill}\n{_where_it_is_kept(forest, roots, location)}"
+
+
+def _where_it_is_kept(forest: Forest, roots: list[Entry], location: str | None) -> str:
+    if forest.database.location == ":memory:":
+        return "timeslip kept nothing of this session."
+    erase = options.again(location, "delete", *(short(root.id) for root in roots))
+    return (
+        f"The whole session, with any files and secrets that it read, is kept in {forest.database.location}\n"
+        f"To erase it: {erase}"
+    )
