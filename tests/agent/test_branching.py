@@ -183,6 +183,7 @@ async def test_wait_for_and_run_sync_forget_no_turn(agent):
     assert (await agent("Three")).text == "One|Two|Three"
 
 
+@pytest.mark.filterwarnings("ignore:this call follows no earlier run")
 async def test_tasks_and_named_timelines_do_not_share_memory(agent):
     async def serve(who):
         await agent(f"{who}1")

@@ -17,6 +17,8 @@ from timeslip import Agent
 from timeslip.state import RunContext, set_run_context
 from timeslip.testing import ScriptedModel, call
 
+pytestmark = pytest.mark.filterwarnings("ignore:this call follows no earlier run")
+
 
 def echo(request):
     return "|".join(message["content"] for message in request["messages"] if message["role"] == "user")

@@ -97,6 +97,8 @@ class Agent:
             raise InvalidInput("base_url and api_key go with a model's name, not with a model object")
         self.name = name
         self.model = model
+        tools = list(tools)
+        options.refuse_agents(tools, Agent)
         named = options.named_tools(tools)
         typed = None
         if output_type is not None:
@@ -133,7 +135,7 @@ class Agent:
         timeline: str | None = None,
         decisions: Decisions | None = None,
     ) -> Run:
-        """Prepare a run that follows `parent_id`, or the named `timeline`, or else this agent's last run.
+        """Prepare a run that follows `parent_id`, or the named `timeline`, or else the calling function's last run.
 
         `parent_id=None` starts afresh. With no prompt, it carries on from a run that was stopped, or from one that
         paused, given `decisions`: for each call's id, `True` or the reason for refusing it.

@@ -25,6 +25,20 @@ def named_tools(functions: Sequence[Callable[..., Any] | Tool]) -> dict[str, Too
     return tools
 
 
+def refuse_agents(functions: Sequence[Callable[..., Any] | Tool], agent_class: type) -> None:
+    """An agent's own arguments would let the model approve calls that wait for a person, and pick a conversation."""
+    for function in functions:
+        inner: Any = getattr(function, "func", function)  # within a `functools.partial`
+        inner = inspect.unwrap(inner)
+        if inspect.ismethod(inner) and hasattr(agent_class, inner.__name__):
+            inner = inner.__self__
+        if isinstance(inner, agent_class):
+            raise InvalidInput(
+                "an Agent, or a method of one, cannot be a tool: the model could pass decisions=, and approve its own "
+                "calls. Write a function that takes only the prompt, and calls the agent"
+            )
+
+
 def _require_tools(option: str, names: Iterable[str], tools: Mapping[str, Tool]) -> None:
     for name in names:
         if name not in tools:
