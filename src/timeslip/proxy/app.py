@@ -24,7 +24,7 @@ from timeslip.errors import BudgetTooSmall, InvalidInput, NotFound, StoreError
 from timeslip.formats import PROTOCOLS
 from timeslip.formats.contract import Dialect
 from timeslip.proxy import body as bodies
-from timeslip.proxy import clients, fallback, steering, stored
+from timeslip.proxy import clients, fallback, masking, steering, stored
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.health import Health
 from timeslip.proxy.relay import Relay, overflow, store_trouble
@@ -37,6 +37,7 @@ from timeslip.turn import specs
 from timeslip.turn.budgets import with_room
 from timeslip.turn.cycle import Turn
 from timeslip.turn.mirror import Client, ClientRun, Mirror, opening_of
+from timeslip.upkeep import fingerprints
 
 PREFIX = "timeslip_"
 _USUAL = PROTOCOLS["chat"].dialect  # for errors on any other path
@@ -113,7 +114,7 @@ class Proxy:
     """The ASGI application that decides what becomes of each request, and reports it once.
 
     A request for a reply is matched to its conversation and handed to a `Relay`. Any other request, and one that we
-    cannot manage, goes upstream as it came.
+    cannot manage, goes upstream as it came, but for redacted text.
     """
 
     def __init__(self, mirror: Mirror, upstream: Upstream, policy: Policy, report: Report) -> None:
@@ -166,7 +167,7 @@ class Proxy:
         out.entry = run.id
         if self.on_conversation:
             self.on_conversation(run.head.entry.conversation)
-        send = partial(self._upstream.open, asked.request, asked.urls, read=True)
+        send = partial(self._send, asked, dialect, read=True)
         client, history = run.client, asked.history(dialect)
         if client.commands and (command := run.sieve.awaiting):
             return await steering.respond(command, run, dialect, asked.body, send, out)
@@ -241,11 +242,35 @@ class Proxy:
             return stored.with_our_results(self._mirror, self._client(asked).owner, changed or body) or changed
         return changed
 
-    async def _pass(self, asked: _Asked, out: Downstream, dialect: Dialect = _USUAL, body: Json | None = None) -> None:
-        """Send the request as it came, or with `body` in it, and the response back as it is."""
-        payload = asked.raw if body is None else bodies.serialise(body)
+    @asynccontextmanager
+    async def _send(
+        self, asked: _Asked, dialect: Dialect | None, payload: bytes | None, *, read: bool = False
+    ) -> AsyncIterator[httpx2.Response]:
+        """The only way upstream. With no `payload`, the client's own bytes go, unless they hold redacted text."""
+        if payload or asked.raw:
+            payload = await asyncio.to_thread(self._masked, asked, dialect, payload) or payload
+        body, changed = payload or asked.raw, payload is not None
+        async with self._upstream.open(asked.request, asked.urls, body, read=read, changed=changed) as response:
+            yield response
+
+    def _masked(self, asked: _Asked, dialect: Dialect | None, payload: bytes | None) -> bytes | None:
+        """None if it needs no change. Raises `StoreError` or `InvalidInput` if that cannot be told."""
+        redacted = fingerprints.load(self._mirror.forest)
+        if not redacted:
+            return None
         try:
-            async with self._upstream.open(asked.request, asked.urls, payload, changed=body is not None) as response:
+            payload = payload or asked.unpacked
+        except InvalidInput as error:
+            raise InvalidInput(f"the request cannot be searched for redacted text: {error}") from None
+        return masking.masked(payload, dialect, redacted)
+
+    async def _pass(
+        self, asked: _Asked, out: Downstream, dialect: Dialect | None = None, body: Json | None = None
+    ) -> None:
+        """Send the request as it came, or with `body` in it, and the response back as it is."""
+        payload = None if body is None else bodies.serialise(body)
+        try:
+            async with self._send(asked, dialect, payload) as response:
                 await out.begin(response.status_code, passed_on(response.headers.raw, same_body=True))
                 async for chunk in response.aiter_raw():
                     await out.write(chunk)
@@ -253,7 +278,7 @@ class Proxy:
         except httpx2.HTTPError as error:
             status, out.error = trouble(error)
             if not out.status:  # or else the response is left unfinished, and the client's connection breaks too
-                await out.refuse(status, dialect.error_body(status, f"timeslip: {out.error}"))
+                await out.refuse(status, (dialect or _USUAL).error_body(status, f"timeslip: {out.error}"))
 
 
 def _route(method: str, path: str) -> tuple[Dialect | None, bool]:

@@ -38,11 +38,15 @@ def own_request(head: Head, dialect: Dialect, body: Json, history: list[Json], t
         if entry.body.round == entry.number:
             ours = bool(entry.trace and entry.trace.digest)
         if ours:
-            signed.update(seal for part in message.parts for seal in _seals(part))
+            signed.update(seal for part in message.parts for seal in seals(part))
     ever_redacted = head.forest.refresh()
     if ever_redacted and masked.difference(*map(_texts, messages)):
         return None
+    return without_thinking(dialect, body, messages, signed)
 
+
+def without_thinking(dialect: Dialect, body: Json, messages: list[Message], signed: set[str]) -> Json:
+    """`body` with `messages` for its history, less the thinking that has any of these seals."""
     sent: list[Json] = []
     turn_lost_thinking = turn_begins = False
     for role, neighbours in groupby(messages, key=lambda message: message.role):
@@ -67,7 +71,7 @@ def _texts(message: Message) -> list[str]:
 def _without(signed: set[str], reply: list[Message]) -> list[Json] | None:
     """None if it has none of that thinking."""
     parts = [part for message in reply for part in message.parts]
-    kept = [part for part in parts if signed.isdisjoint(_seals(part))]
+    kept = [part for part in parts if signed.isdisjoint(seals(part))]
     if len(kept) == len(parts):
         return None
     first = reply[0]
@@ -75,7 +79,7 @@ def _without(signed: set[str], reply: list[Message]) -> list[Json] | None:
     return protocol(first.format).messages.write("assistant", kept, original)
 
 
-def _seals(part: Part) -> Iterator[str]:
+def seals(part: Part) -> Iterator[str]:
     def within(value: Any) -> Iterator[str]:
         if isinstance(value, dict):
             yield from (value[key] for key in _SEALS if isinstance(value.get(key), str) and value[key])

@@ -12,7 +12,7 @@ from timeslip.database import codec, index
 from timeslip.database.database import SEVERAL
 from timeslip.errors import InvalidInput, NotFound
 from timeslip.timeline.forest import Forest
-from timeslip.upkeep import erasure
+from timeslip.upkeep import erasure, fingerprints
 from timeslip.upkeep.secret import Secret
 
 _THEIRS = ("chat", "anthropic", "responses", "rows", "old", "table")  # fields in which a number may be the secret
@@ -35,8 +35,10 @@ def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted
     found, alike = _search(forest, secret)
     entries, heads, workspaces = 0, [], set()
     with forest.transaction(SEVERAL, keep=not dry_run):
+        texts = secret.recognisable([])
         for number in sorted(filter(tree.segments, found)):  # unless it has just been deleted
             database.lock(number)
+            texts |= secret.recognisable(list(_suspects(forest, number, secret)))
             heads.append(tree.newest(number).id)
             for entry, held in _rewritten(forest, number, secret):
                 tree.overwrite(entry)
@@ -50,6 +52,7 @@ def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted
                 index.add(database, entry)
                 if isinstance(entry.body, Setup) and entry.body.workspace:
                     workspaces.add(entry.body.workspace)
+        fingerprints.add(forest, texts, secret.mask)  # even if no entry has it, a client may
         if found:
             tree.revise()
     forest.refresh()

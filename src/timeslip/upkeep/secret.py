@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from timeslip.core.tokens import estimate
@@ -56,7 +57,65 @@ def _rewrapped(text: str) -> re.Pattern[str] | None:
     return re.compile(r"(?:\s|\\+[nrt])*+".join(map(re.escape, characters)))
 
 
-class Secret:
+def texts_in(value: Any) -> Iterator[str]:
+    """Every key, string and number in some JSON, in no particular order."""
+    waiting = [value]
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, dict):
+            waiting += item.keys()
+            waiting += item.values()
+        elif isinstance(item, (list, tuple)):
+            waiting += item
+        else:
+            yield str(item)
+
+
+class Masker:
+    """Replaces exact texts, in the order given, and leaves JSON valid."""
+
+    def __init__(self, spellings: list[str], mask: str) -> None:
+        self._spellings = spellings
+        self.mask = mask
+
+    def masked(self, value: Any, *, cut: bool = False, numbers: bool = False) -> Any:
+        """With `cut`, the value is a copy that we made, where a page or a line may end in the middle of the secret."""
+        match value:
+            case str():
+                return self._still_json(value, self._in_text(value, cut=cut))
+            case dict():
+                result = {}
+                for key, item in value.items():
+                    new = self.masked(key)
+                    while new != key and (new in value or new in result):  # two rows of a table must stay two
+                        new += "'"
+                    result[new] = self.masked(item, cut=cut, numbers=numbers)
+                return result
+            case list():
+                return [self.masked(item, cut=cut, numbers=numbers) for item in value]
+            case tuple():
+                return tuple(self.masked(list(value), cut=cut, numbers=numbers))
+            case int() | float() if numbers and (masked := self.masked(str(value))) != str(value):
+                return masked
+        return value
+
+    def _in_text(self, text: str, *, cut: bool) -> str:
+        for spelling in self._spellings:
+            text = text.replace(spelling, self.mask)
+        return text
+
+    def _still_json(self, old: str, new: str) -> str:
+        """A call's arguments must still parse, though the secret was a bare number in them."""
+        if new == old or parse_arguments(new) is not None or parse_arguments(old) is None:
+            return new
+        string_or_number = rf'("(?:[^"\\]|\\.)*+")|[-\d.]*+(?:{re.escape(self.mask)}[-+\d.eE]*+)+'
+        quoted = re.sub(string_or_number, lambda found: found[1] or f'"{found[0]}"', new)
+        if parse_arguments(quoted) is None:
+            return new
+        return quoted
+
+
+class Secret(Masker):
     """A text to redact, in every spelling that JSON, wrapping or paging may have given it.
 
     A redaction asks `is_in` which conversations hold it, and rewrites those with `masked`.
@@ -68,7 +127,10 @@ class Secret:
         if not isinstance(text, str) or not SHORTEST <= len(text.strip()) <= LONGEST or text in MASK:
             raise InvalidInput(f"the text to redact must have {SHORTEST} to {LONGEST:,} characters")
         self._text = text
-        self._spellings = _spellings(text)
+        # A view that fitted its budget must still fit, though a number may gain quotes.
+        written = dumps(MASK) if text.isdecimal() else MASK
+        mask = _SHORT_MASK if estimate(written) > estimate(text) else MASK
+        super().__init__(_spellings(text), mask)
         self._rewrapped = _rewrapped(text)
         sliced = []
         if len(text) >= LONG or "\n" in text.strip():
@@ -83,11 +145,23 @@ class Secret:
         self._strides = _slices(sliced, _STRIDE)
         self._common = [spelling for part in _COMMON.findall(text) for spelling in _spellings(part)]
         self._signatures = _SIGNATURE.findall(text)
-        # A view that fitted its budget must still fit, though a number may gain quotes.
-        written = dumps(MASK) if text.isdecimal() else MASK
-        self._mask = MASK
-        if estimate(written) > estimate(text):
-            self._mask = _SHORT_MASK
+
+    def recognisable(self, holders: Any) -> set[str]:
+        """The texts to know it by later: its spellings, its long lines, and the forms that it has in `holders`.
+
+        Never every stretch: from one that is known, the next could be guessed, a character at a time.
+        """
+        texts = {*self._spellings, *self._signatures}
+        for line in map(str.strip, self._text.splitlines()):
+            if line[:STRETCH] in self._stretches and not any(line in part for part in self._common):
+                texts.add(line)
+        for text in texts_in(holders):
+            if self._rewrapped:
+                texts.update(self._rewrapped.findall(text))
+            for start, end in self._spans(text):
+                if self._is_its_own(text, start, end):
+                    texts.add(text[start:end])
+        return {text for text in texts if len(text) >= SHORTEST}
 
     def is_in(self, value: Any) -> bool:
         """Whether the value has this very secret, or a stretch of it, and not just another that is like it."""
@@ -116,36 +190,15 @@ class Secret:
             return True
         return not _KEY_TEXT.fullmatch(text, start - _SHORTEST_PIECE, start)
 
-    def masked(self, value: Any, *, cut: bool = False, numbers: bool = False) -> Any:
-        """With `cut`, the value is a copy that we made, where a page or a line may end in the middle of the secret."""
-        match value:
-            case str():
-                return self._still_json(value, self._in_text(value, cut=cut))
-            case dict():
-                result = {}
-                for key, item in value.items():
-                    new = self.masked(key)
-                    while new != key and (new in value or new in result):  # two rows of a table must stay two
-                        new += "'"
-                    result[new] = self.masked(item, cut=cut, numbers=numbers)
-                return result
-            case list():
-                return [self.masked(item, cut=cut, numbers=numbers) for item in value]
-            case tuple():
-                return tuple(self.masked(list(value), cut=cut, numbers=numbers))
-            case int() | float() if numbers and (masked := self.masked(str(value))) != str(value):
-                return masked
-        return value
-
     def masked_excerpt(self, text: str) -> str:
         """For a path or a call that we took out of a longer text: it may begin, end or lie inside the secret."""
         piece = text.removesuffix("…")
         if len(piece) >= _SHORTEST_PIECE and any(piece in spelling for spelling in self._spellings):
-            return self._mask
+            return self.mask
         return self._in_text(text, cut=True)
 
     def _in_text(self, text: str, *, cut: bool) -> str:
-        mask = self._mask
+        mask = self.mask
         text = self._without_stretches(self._without_whole(text))
         for signature in self._signatures:
             text = text.replace(signature, mask)
@@ -157,10 +210,9 @@ class Secret:
         return text
 
     def _without_whole(self, text: str) -> str:
-        for spelling in self._spellings:
-            text = text.replace(spelling, self._mask)
+        text = super()._in_text(text, cut=False)
         if self._rewrapped:
-            text = self._rewrapped.sub(self._mask, text)
+            text = self._rewrapped.sub(self.mask, text)
         return text
 
     def _without_stretches(self, text: str) -> str:
@@ -168,7 +220,7 @@ class Secret:
         kept: list[str] = []
         done = 0
         for start, end in self._spans(text):
-            kept += [text[done:start], self._mask]
+            kept += [text[done:start], self.mask]
             done = end
         return "".join(kept) + text[done:]
 
@@ -186,16 +238,6 @@ class Secret:
                         else:
                             spans.append((start, start + STRETCH))
         return spans
-
-    def _still_json(self, old: str, new: str) -> str:
-        """A call's arguments must still parse, though the secret was a bare number in them."""
-        if new == old or parse_arguments(new) is not None or parse_arguments(old) is None:
-            return new
-        string_or_number = rf'("(?:[^"\\]|\\.)*+")|[-\d.]*+(?:{re.escape(self._mask)}[-+\d.eE]*+)+'
-        quoted = re.sub(string_or_number, lambda found: found[1] or f'"{found[0]}"', new)
-        if parse_arguments(quoted) is None:
-            return new
-        return quoted
 
 
 def _without_ends(text: str, secret: str, mask: str) -> str:
