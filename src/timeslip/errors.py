@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 class TimeslipError(Exception):
     """The root of all our errors. The message is one line that names the cause."""
 
-    # Set when the error ended a run that is recorded: its id, its usage, and its cost if the prices are known.
+    # Set when the error ended a run that had begun: its id, its usage, and its cost if the prices are known.
     run_id: str | None = None
     usage: "Usage | None" = None
     cost: float | None = None

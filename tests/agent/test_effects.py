@@ -10,6 +10,7 @@ import pytest
 from samples import flat, prose
 from servers import eventually
 
+import timeslip
 from timeslip import Agent, HeadMoved, ModelError, TextDelta
 from timeslip.agent import beginning
 from timeslip.core import wording
@@ -306,3 +307,128 @@ def test_finding_a_customer_creates_none_and_tells_how_the_last_run_ended(store)
     with pytest.raises(ModelError):
         agent.run_sync("Again", timeline="c")
     assert (store.find("c").last_run.stop, store.find("c").last_run.error) == ("error", "overloaded")
+
+
+class Payments:
+    """Its answer times out whenever `times_out` is set."""
+
+    def __init__(self, store):
+        self.store, self.keys, self.times_out = store, [], True
+
+    def refund(self, order: int):
+        self.keys.append(get_run_context().call_key)
+        if self.times_out:
+            raise TimeoutError("the bank did not answer")
+        return "paid"
+
+    def ask(self, **where):
+        """Returns the id of a run that leaves the refund out of view."""
+        model = ScriptedModel([call("refund", order=7), *[call("read")] * 8, "Done"])
+        agent = Agent(model=model, tools=[self.refund, read], budget=2_000, memory_tools=False, store=self.store)
+        result = agent.run_sync("Refund it", **where)
+        assert not {"paid", "Error: TimeoutError: the bank did not answer"} & set(results(self.store.at(result.run_id)))
+        return result.run_id
+
+
+@pytest.mark.contract
+def test_a_call_that_was_cut_from_view_keeps_its_key_until_it_works_on_that_branch(store):
+    bank = Payments(store)
+    failed = bank.ask(parent_id=bank.ask(parent_id=None))
+    bank.times_out = False
+    bank.ask(parent_id=bank.ask(parent_id=failed))
+    bank.ask(parent_id=failed)
+    first, second, worked, another, on_a_branch = bank.keys
+    assert first == second == worked == on_a_branch != another
+
+
+@pytest.mark.slow
+@pytest.mark.contract
+def test_a_call_that_waits_is_still_pending_after_a_kill_during_another_and_is_decided_once(store, location):
+    script = """
+def refund(): ...
+def look_up():
+    input("started\\n")
+model = ScriptedModel([[call("refund"), call("look_up")]])
+Agent(model=model, tools=[refund, look_up], approve=["refund"], store=store).run_sync("Go", timeline="c")
+"""
+    with process(script, location):
+        pass
+    last = store.find("c").last_run
+    assert (last.stop, [waiting.name for waiting in last.pending]) == ("unfinished", ["refund"])
+    assert results(store.find("c")) == [wording.WAITING, wording.INTERRUPTED]
+
+    def refund():
+        return "paid"
+
+    agent = Agent(model=ScriptedModel(["Done"]), tools=[refund], approve=["refund"], store=store)
+    approval = {"parent_id": last.run_id, "decisions": {last.pending[0].id: True}}
+    agent.run_sync(**approval)
+    assert results(store.find("c")) == ["paid", wording.INTERRUPTED]
+    with pytest.raises(HeadMoved, match="already decided"):
+        agent.run_sync(**approval)
+
+
+async def test_a_call_that_was_allowed_before_its_run_had_paused_cannot_be_allowed_again(store):
+    bank, asked = Bank(), [call("read"), call("plain", order=1)]
+    run = Agent(model=ScriptedModel([asked]), tools=[read, bank.plain], approve=["read"], store=store)("Go")
+    task = await bank.at_work(run)
+    early = store.run(store.conversations()[0].head)
+    agent = Agent(model=ScriptedModel(["Done"]), tools=[read], store=store)
+    decisions = {early.pending[0].id: True}
+    await agent(parent_id=early.run_id, decisions=decisions)
+    bank.let_go.set()
+    with pytest.raises(HeadMoved, match="already decided"):
+        await agent(parent_id=(await task).run_id, decisions=decisions)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no limit on a file's size")
+@pytest.mark.parametrize("where", ["timeline='c'", "parent_id=failure.run_id"])
+def test_a_disk_that_fills_after_a_payment_gives_the_runs_id_and_the_next_run_has_the_result(where, tmp_path):
+    script = f"""
+import resource
+limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+paid = []
+def refund(order: int):
+    paid.append(order)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    return "paid"
+model = ScriptedModel([[call("refund", order=1), call("refund", order=2)], "Done"])
+agent = Agent(model=model, tools=[refund], store=store)
+run = agent("Refund both", timeline="c")
+try:
+    asyncio.run(run.collect())
+except timeslip.StoreError as error:
+    failure = error
+resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+assert (failure.run_id, paid) == (run.run_id, [1])
+timeslip.agent.beginning.LONGEST_WAIT = 0
+print(agent.run_sync({where}).run_id)
+"""
+    with process(script, str(tmp_path / "full.db")) as child, timeslip.open(tmp_path / "full.db") as store:
+        assert results(store.at(child.said)) == ["paid", wording.failed(wording.NOT_STARTED)]
+
+
+@pytest.mark.parametrize(
+    ("message", "told"),
+    [
+        ("['psql', 'postgres://ann:wal@rus@db/shop']", "['psql', 'postgres://ann:[credential]@db/shop']"),
+        ("['mysql', '--password', 'walrus']", "['mysql', '--password', '[credential]']"),
+        ("401 for 'https://h/?api_key=walrus&to=example'", "401 for 'https://h/?api_key=[credential]&to=example'"),
+        ("{'Authorization': 'Bearer walrus'}", "{'Authorization': 'Bearer [credential]'}"),
+        ("password='aged walrus' is wrong", "password='[credential]' is wrong"),
+        ("bad key sk-" + "a1" * 20 + "walrus given", "bad key [credential] given"),
+        ("-----BEGIN PRIVATE KEY-----\nMIIE\nwalrus\n-----END PRIVATE KEY----- is old", "[credential] is old"),
+        ("invalid token: expired", "invalid token: expired"),
+    ],
+)
+def test_a_tools_error_reaches_the_model_and_the_log_without_its_credentials(message, told, caplog):
+    def connect():
+        raise ValueError(message) from OSError(message)
+
+    model = ScriptedModel([call("connect"), "Sorry"])
+    Agent(model=model, tools=[connect]).run_sync("Connect")
+    assert model.requests[-1]["messages"][-1]["content"] == wording.failed(f"ValueError: {told}")
+    assert "in connect\n" in caplog.text
+    assert f"OSError: {told}" in caplog.text
+    assert "walrus" not in caplog.text

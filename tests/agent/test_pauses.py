@@ -13,6 +13,7 @@ from standin import Say, StandIn
 import timeslip
 from timeslip import Agent, HeadMoved, InvalidInput, ToolCalled
 from timeslip.core import wording
+from timeslip.core.items import role
 from timeslip.core.message import Call
 from timeslip.state import get_run_context
 from timeslip.testing import ScriptedModel, call
@@ -315,3 +316,15 @@ def test_a_write_to_a_timeline_during_its_run_is_refused(store):
 
     Agent(model=ScriptedModel([call("pay"), "Done"]), tools=[pay], store=store).run_sync("Go", timeline="t")
     assert [message["content"] for message in store.find("t").history()][2:] == ["Paid.", "Done"]
+
+
+def test_a_fold_after_a_decision_does_not_bring_back_that_a_call_waits(desk, store):
+    def send(to: str):
+        return prose(400)
+
+    paused = desk.paused(store, timeline="c")
+    agent = desk.agent(store, "It went.", "Sent", tools=[send, desk.look], fold_over=100)
+    agent.run_sync(**allow(paused))
+    assert "It went." in flat(agent.model.requests[-1])
+    assert not any(wording.WAITING in flat(request) for request in agent.model.requests)
+    assert "waiting" not in map(role, store.find("c")._head.view.items)

@@ -6,12 +6,11 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from timeslip import state
-from timeslip.agent import options, spans
+from timeslip.agent import ending, options, spans
 from timeslip.agent.asker import Asker
 from timeslip.agent.beginning import Beginning, existing
 from timeslip.agent.events import Event, Evicted, Folded, Output, RunResult, ToolCalled
@@ -28,7 +27,7 @@ from timeslip.core.fold import check_note
 from timeslip.core.message import Call, Json, Message, Text, Usage
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import HeadMoved, InvalidInput, ModelError, RunFailed, TimeslipError
-from timeslip.formats import accept, compose, protocol
+from timeslip.formats import accept, protocol
 from timeslip.providers import default_model, resolve
 from timeslip.providers.model import Model
 from timeslip.providers.prices import cost_of
@@ -305,13 +304,7 @@ class Agent:
     def _failed(self, asker: Asker, error: BaseException) -> BaseException:
         """Close the run, and return what its caller is to be told."""
         run, failure = asker.run, _as_ours(error)
-        with suppress(HeadMoved), run.head.writing():  # it is written all the same, and the first error says more
-            if isinstance(error, Exception):
-                run.close("error", str(failure) or None)
-            else:
-                if seen := "".join(asker.streamed).strip():
-                    run.head.append(compose(self.model.format, "assistant", Text(seen + wording.PARTIAL)))
-                run.close("cancelled", str(failure) or None)
+        ending.close(asker, "error" if isinstance(error, Exception) else "cancelled", str(failure) or None)
         vars(failure).update(run_id=run.id, usage=run.usage, cost=self._cost(run.usage))
         return failure
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from timeslip.agent import spans
+from timeslip.agent import repeats, spans
 from timeslip.agent.waiting import off_loop, stop_if_cancelled
 from timeslip.core.message import Json
 from timeslip.errors import RateLimited
@@ -29,6 +29,7 @@ class Asker:
     note_parameters: Json
     cap: int | None = None  # on the tokens of all the run's requests and replies
     streamed: list[str] = field(default_factory=list)  # of a reply that is not on disk yet
+    unstored: list[Callable[[], None]] = field(default_factory=list)  # writes that the store refused, in order
     _under_way: int = 0  # the tokens of requests that have not been answered
     _limited: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -43,10 +44,16 @@ class Asker:
             self.streamed.append(text)
             on_text(text)
 
+        def store() -> None:
+            head, is_the_end = self.run.head, answer.stop != "calls" and ends(answer)
+            with head.forest.ready_for(answer.messages), head.writing():
+                turn.answered(answer, end=is_the_end)
+                repeats.mark_first_tries(head)
+
         stop_if_cancelled()
         turn = await off_loop(begin)
         answer = await self._send(turn, self.parameters, stream)
-        await off_loop(lambda: turn.answered(answer, end=answer.stop != "calls" and ends(answer)))
+        await off_loop(store)
         return answer
 
     async def note(self, view_within: ViewWithin, begun: Callable[[], None] = lambda: None) -> str:

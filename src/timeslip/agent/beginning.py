@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 
+from timeslip.agent import ending
 from timeslip.agent.record import Record, starting_point, with_recorded_tools
 from timeslip.agent.run import LONGEST_WAIT, POLL, ended
 from timeslip.agent.waiting import off_loop, stop_if_cancelled
@@ -57,6 +58,8 @@ class Beginning:
     async def begin(self, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog:
         """Waits while another run has its timeline, or while its parent is still finishing a tool."""
         await ended(self.parent_id)
+        if ending.is_owed():
+            await off_loop(ending.settle, self.forest, self.parent_id, self.timeline)
         if self.parent_id is not None or self.decisions is not None:
             await off_loop(self._find_the_pause)
         deadline = time.monotonic() + LONGEST_WAIT
@@ -88,6 +91,7 @@ class Beginning:
         """None if another run has the timeline."""
         if self.rerun:
             return self._store_rerun(self.rerun, agent, setup, observer)
+        ending.settle(self.forest, self.parent_id, self.timeline)  # of a run that failed while this one waited
         prompts = [self.prompt] if self.prompt else []
         if self.timeline is None:
             with self.forest.ready_for(prompts):
@@ -120,7 +124,7 @@ class Beginning:
     def _store(self, head: Head, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog:
         run = self._run_at(head, agent, observer)
         paused = runs.pause_at(head)
-        if self.pause and (paused is None or paused.id != self.pause.id):
+        if self.pause and (paused is None or not runs.same_round(self.forest, paused, self.pause)):
             raise HeadMoved(f"{self.timeline!r} has moved on from the pause {self.pause.id}, so nothing was stored")
         if self.prompt is None and (record := Record.at(head)):
             setup = self._for_a_rerun(setup, record.source)
@@ -183,7 +187,7 @@ def _name_waiting_at(forest: Forest, paused: Entry) -> str | None:
     """A run that paused on a named timeline goes on there, though it is given by its id."""
     for name in forest.tree.names(paused.conversation):
         waiting = runs.pause_at(existing(forest, None, name))
-        if waiting and waiting.id == paused.id:
+        if waiting and runs.same_round(forest, waiting, paused):
             return name
     return None
 

@@ -12,16 +12,18 @@ from timeslip.agent.asker import Asker, CapReached
 from timeslip.agent.events import Event, TextDelta, ToolCalled, ToolReturned
 from timeslip.agent.folding import Folding, not_folded
 from timeslip.agent.record import Record
-from timeslip.agent.repeats import idempotency_key
+from timeslip.agent.repeats import idempotency_key, mark_if_it_worked
 from timeslip.agent.tools import Tool
 from timeslip.agent.typed import OutputType
 from timeslip.agent.waiting import off_loop, to_its_end
 from timeslip.core import ledger, wording
+from timeslip.core.credentials import masked
 from timeslip.core.entries import CallKey, Reminder, Said
 from timeslip.core.eviction import fit
 from timeslip.core.items import insert
-from timeslip.core.message import Call, text_of
-from timeslip.errors import InvalidInput, ModelError
+from timeslip.core.message import Call, Result, Text, text_of
+from timeslip.errors import InvalidInput, ModelError, StoreError
+from timeslip.formats import compose_result
 from timeslip.timeline import runs
 from timeslip.timeline.steps import signature
 from timeslip.turn import pauses, tools
@@ -104,9 +106,11 @@ class Loop:
             for call in answer.calls:
                 await off_loop(tools.add_result, self._head, call, tools.failure(wording.NOT_STARTED))
             raise
+        if waiting:
+            await off_loop(pauses.hold, self._head, waiting)
         await self._round({key: call for key, call in calls.items() if call.id not in waiting})
         if waiting:
-            await off_loop(pauses.pause, self._asker.run)
+            await off_loop(self._asker.run.close, "paused")
         return bool(waiting)
 
     def _waits(self, call: Call) -> bool:
@@ -132,7 +136,8 @@ class Loop:
         owner = asyncio.current_task()
 
         def is_called_off() -> bool:
-            return not approved and owner is not None and owner.cancelling() > 0
+            is_cancelled = owner is not None and owner.cancelling() > 0
+            return not approved and (is_cancelled or bool(self._asker.unstored))
 
         # A result finds its call by id, so if ids repeat the results must be stored in order.
         in_order = len({call.id for call in calls.values()}) < len(calls)
@@ -170,9 +175,23 @@ class Loop:
             with spans.execute_tool(call) as span:
                 if (outcome := await tool.run(call)).error:
                     spans.failed(span, "tool_error")
+                    outcome = replace(outcome, text=masked(outcome.text))
         outcome = replace(outcome, text=self._repeat_notice(call, outcome) + outcome.text)
-        await off_loop(tools.add_result, self._head, call, outcome)
+        store = partial(self._store_result, call, outcome)
+        try:
+            await off_loop(store)
+        except StoreError:
+            self._asker.unstored.append(store)
+            raise
         self._emit(ToolReturned(call, outcome.text, outcome.error, self._head.view.tokens))
+
+    def _store_result(self, call: Call, outcome: Outcome) -> None:
+        head = self._head
+        message = compose_result(
+            head.view.setup.format, Result(call.id, (Text(outcome.text), *outcome.media), outcome.error)
+        )
+        with head.forest.ready_for([message]), head.writing():
+            mark_if_it_worked(head, call, head.append(message, accepted=outcome.accepted))
 
     def _repeat_notice(self, call: Call, outcome: Outcome) -> str:
         """A repeated call still runs, since the world may have changed, but the model is told."""

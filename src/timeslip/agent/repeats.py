@@ -1,10 +1,16 @@
-"""Calls that the model has made before: which idempotency key they get, and whether the earlier one worked."""
+"""Calls that the model has made before: which idempotency key they get, and whether the earlier one worked.
+
+A call's first try is marked in the store, and so is the result that shows it to have worked. So the last mark says
+whether a call is a retry, however long ago its first try left the view.
+"""
 
 from timeslip.core import ledger, wording
-from timeslip.core.entries import CallKey, Said
+from timeslip.core.entries import CallKey, Entry, Said
 from timeslip.core.items import numbered
 from timeslip.core.message import Call, Result, text_of
 from timeslip.timeline.head import Head
+from timeslip.timeline.marks import CallMarks
+from timeslip.timeline.runs import open_calls
 from timeslip.timeline.steps import signature
 
 
@@ -15,26 +21,52 @@ def has_failed(result: Result) -> bool:
 
 
 def idempotency_key(head: Head, key: CallKey, call: Call) -> str:
-    """Unique to a call in the open round, unless it retries one in view that is not known to have worked.
+    """Unique to a call in the open round, unless it retries one that is not known to have worked.
 
     A call that failed may have had its effect all the same, as when a bank's answer timed out.
     """
-    view = head.view
-    first_try = key
-    for earlier in reversed(ledger.exchanges(numbered(view.items))):
-        if earlier.key.message >= view.tail.round or earlier.call.name != call.name:
-            continue
-        if signature(earlier.call) != signature(call):
-            continue
-        if _has_worked(head, earlier.key):
-            break
-        first_try = earlier.key
+    first_try = _first_try(head, key, call)
     return f"{head.locate(first_try.message).id}-{first_try.place}"
 
 
-def _has_worked(head: Head, key: CallKey) -> bool:
-    """Read from the timeline, since a note may stand in the result's place."""
-    round = head.locate(key.message).body
-    assert isinstance(round, Said)
-    stored = ledger.exchanges((entry.number, said) for entry, said in head.round(round.round))
-    return any(one.key == key and one.result and not has_failed(one.result) for one in stored)
+def mark_first_tries(head: Head) -> None:
+    """For the open round, in the transaction that stores its reply."""
+    for key, call in open_calls(head).items():
+        if not head.view.setup.our_tool(call.name):
+            CallMarks(head.forest, signature(call)).put(head.locate(_first_try(head, key, call).message))
+
+
+def mark_if_it_worked(head: Head, call: Call, result: Entry) -> None:
+    """In the transaction that stores the result."""
+    assert isinstance(result.body, Said)
+    if not head.view.setup.our_tool(call.name) and not any(map(has_failed, result.body.message.results)):
+        CallMarks(head.forest, signature(call)).put(result)
+
+
+def _first_try(head: Head, key: CallKey, call: Call) -> CallKey:
+    first_try = key
+    for round in sorted(_earlier_rounds(head, call), reverse=True):
+        # Read from the timeline, since a note may stand in a result's place.
+        for earlier in reversed(ledger.exchanges((entry.number, said) for entry, said in head.round(round))):
+            if signature(earlier.call) != signature(call):
+                continue
+            if earlier.result and not has_failed(earlier.result):
+                return first_try
+            first_try = earlier.key
+    return first_try
+
+
+def _earlier_rounds(head: Head, call: Call) -> set[int]:
+    """The last that is marked with this call, and any in view since that have it: an import, for one, has no marks."""
+    rounds, marked_round = set(), 0
+    opening = head.locate(head.view.tail.round)
+    if marked := CallMarks(head.forest, signature(call)).last_before(opening):
+        assert isinstance(marked.body, Said)
+        marked_round = marked.body.round
+        rounds.add(marked_round)
+    for _, said in numbered(head.view.items):
+        if marked_round < said.round < opening.number:
+            namesakes = [earlier for earlier in said.message.calls if earlier.name == call.name]
+            if signature(call) in map(signature, namesakes):
+                rounds.add(said.round)
+    return rounds

@@ -39,6 +39,7 @@ class Look:
     clip: int | None = None  # characters kept of each piece of text
     page: tuple[int, int] | None = None  # only these characters of a result
     thinking: bool = True
+    signatures: bool = True  # of the thinking, on calls: only another model is not sent them
     hidden_calls: tuple[int, ...] = ()
     spared: tuple[int, ...] = ()  # the places of the parts that `clip` leaves whole
     untagged: tuple[str, ...] = ()  # tags that are left out, with what a client put in them
@@ -161,6 +162,8 @@ class Rewind:
 @dataclass(frozen=True)
 class Reminder:
     """Words of ours: that a cut is near, where a file that was read has gone, or that a reply was cut off."""
+
+    waiting: list[str] = field(default_factory=list)  # or that the open round's calls with these ids await a decision
 
 
 @dataclass(frozen=True)

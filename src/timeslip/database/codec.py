@@ -41,6 +41,8 @@ def kind_of(entry: Entry) -> str:
 def content_of(entry: Entry) -> Json:
     body = entry.body
     content = _said_content(body, entry.number) if isinstance(body, Said) else vars(body).copy()
+    if body == entries.Reminder():
+        del content["waiting"]
     if entry.view:
         content["view"] = entry.view
     if entry.inserted:

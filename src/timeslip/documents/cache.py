@@ -10,7 +10,8 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-from timeslip.documents import credentials, readers
+from timeslip.core import credentials
+from timeslip.documents import readers
 from timeslip.documents.content import Content
 from timeslip.documents.index import Index
 from timeslip.search import analysis

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from timeslip.documents import credentials, readers
+from timeslip.core import credentials
+from timeslip.documents import readers
 from timeslip.documents.cache import Cache
 from timeslip.documents.content import LIMIT, MAX_BYTES, Content, Unreadable
 from timeslip.documents.index import Index

@@ -1,7 +1,8 @@
 """One run at a time on a named timeline, across processes.
 
 A lease names the run that holds it. It ends when that run's last entry is written, so releasing it costs no commit. If
-its process dies it ends at once, as seen from the same machine, and otherwise when it is no longer renewed.
+its process dies it ends at once, as seen from the same machine, and otherwise when it is no longer renewed. So too if
+the store refused that entry, except that its own process knows at once.
 """
 
 import json
@@ -14,6 +15,8 @@ from timeslip.timeline.forest import Forest
 
 SECONDS = 30
 
+_given_up: set[str] = set()  # runs of this process that ended with no last entry
+
 
 def take(forest: Forest, name: str, run_id: str) -> bool:
     """Take or renew the lease. False if another run holds it. It joins the caller's transaction."""
@@ -25,12 +28,17 @@ def take(forest: Forest, name: str, run_id: str) -> bool:
         return True
 
 
+def give_up(run_id: str) -> None:
+    """It writes nothing, so it works on a full disk."""
+    _given_up.add(run_id)
+
+
 def holder(forest: Forest, name: str) -> str | None:
     """The id of the run that has the timeline now."""
     if not (held := forest.tree.setting(lease_key(name))):
         return None
     run_id, until, host, process = json.loads(held)
-    if until < time.time() or forest.tree.many([run_id]) or _has_died(host, process):
+    if until < time.time() or run_id in _given_up or forest.tree.many([run_id]) or _has_died(host, process):
         return None
     return str(run_id)
 

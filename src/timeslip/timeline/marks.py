@@ -1,5 +1,6 @@
-"""Marks: the entry that a client's history leads to, filed under a keyed hash of that history."""
+"""Marks: entries filed under a keyed hash, of the client's history that leads to one or of a call that it holds."""
 
+import hmac
 import os
 from collections.abc import Sequence
 
@@ -8,6 +9,11 @@ from timeslip.database.tree import key_of, placeholders
 from timeslip.timeline.forest import Forest
 
 _BATCH = 200
+Place = int  # of an entry in its store
+place_of = key_of
+_CALL_HASH = 12  # bytes
+_KEY = 8
+CALL_MARK_LENGTH = _CALL_HASH + _KEY  # which tells these marks from those of histories
 
 
 class Marks:
@@ -23,15 +29,8 @@ class Marks:
         [(secret,)] = database.rows(select)
         self.secret = bytes(secret)  # the key of every hash: the store's, so that all who share the store agree
 
-    def last(self, hashes: Sequence[bytes]) -> tuple[bytes, Entry] | None:
-        """The last of `hashes` to have a mark, and its entry."""
-        if not (found := self.last_key(hashes)):
-            return None
-        hash, key = found
-        return hash, self._tree.at_key(key)
-
-    def last_key(self, hashes: Sequence[bytes]) -> tuple[bytes, int] | None:
-        """As `last`, without reading the entry, which outside a transaction may be deleted at any moment."""
+    def last(self, hashes: Sequence[bytes]) -> tuple[bytes, Place] | None:
+        """The last of `hashes` to have a mark. Its entry is not read: outside a transaction, it may be deleted."""
         for stop in range(len(hashes), 0, -_BATCH):
             batch = hashes[max(0, stop - _BATCH) : stop]
             sql = f"SELECT hash, entry FROM marks WHERE hash IN ({placeholders(batch)})"
@@ -52,3 +51,28 @@ class Marks:
 
     def drop(self, hash: bytes) -> None:
         self._database.rows("DELETE FROM marks WHERE hash = ?", [hash])
+
+
+class CallMarks:
+    """Finds the last entry of a timeline that was filed under a call's signature, without reading those between.
+
+    A mark's hash ends with its entry's key, so a timeline's marks are a few ranges, as its entries are.
+    """
+
+    def __init__(self, forest: Forest, signature: str) -> None:
+        self._forest = forest
+        self._marks = Marks(forest)
+        self._prefix = hmac.digest(self._marks.secret, signature.encode(), "sha256")[:_CALL_HASH]
+
+    def put(self, entry: Entry) -> None:
+        self._marks.put(self._hash(key_of(entry)), entry)
+
+    def last_before(self, entry: Entry) -> Entry | None:
+        sql = "SELECT entry FROM marks WHERE hash BETWEEN ? AND ? AND entry != ? ORDER BY hash DESC LIMIT 1"
+        for first, last in reversed(self._forest.tree.lineage(entry)):
+            for (key,) in self._forest.database.rows(sql, [self._hash(first), self._hash(last), key_of(entry)]):
+                return self._forest.tree.at_key(key)
+        return None
+
+    def _hash(self, key: int) -> bytes:
+        return self._prefix + key.to_bytes(_KEY)

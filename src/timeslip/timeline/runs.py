@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Literal
 
 from timeslip.core import ledger
-from timeslip.core.entries import CallKey, Decision, Entry, RunEnd, Stop
+from timeslip.core.entries import CallKey, Decision, Entry, Reminder, RunEnd, Said, Stop
 from timeslip.core.message import Call
 from timeslip.errors import HeadMoved
 from timeslip.timeline import naming
@@ -22,7 +22,7 @@ class RecordedRun:
     run_id: str  # of an unfinished one, the id of its latest entry
     stop: Stop | Literal["unfinished"]
     error: str | None
-    pending: list[Call]  # the calls that wait for a decision, if it paused
+    pending: list[Call]  # the calls that wait for a decision, even if it failed or died before it could pause
     _read_steps: Callable[[], list[Step]] = field(default=list, repr=False, compare=False)
 
     @cached_property
@@ -35,16 +35,13 @@ def last_run(head: Head) -> RecordedRun | None:
     """None if the timeline has no message."""
     if not head.entry.number:
         return None
-    end = head.forest.tree.latest(head.entry, "run")
+    end, pending = head.forest.tree.latest(head.entry, "run"), waiting_calls(head)
     if end is None or end.number < head.entry.number or _was_decided(head, end):
         read = partial(steps_to, head.forest, head.entry)
         if head.view.ends_with_reply and not head.view.tail.open:  # as a log does, which has no entry for a run's end
             return RecordedRun(head.entry.id, "answer", None, [], read)
-        return RecordedRun(head.entry.id, "unfinished", None, [], read)
+        return RecordedRun(head.entry.id, "unfinished", None, pending, read)
     assert isinstance(end.body, RunEnd)
-    pending = []
-    if end.body.stop == "paused":
-        pending = list(open_calls(head).values())
     return RecordedRun(end.id, end.body.stop, end.body.error, pending, partial(steps_to, head.forest, end))
 
 
@@ -56,19 +53,49 @@ def open_calls(head: Head) -> dict[CallKey, Call]:
     return {one.key: one.call for one in ledger.exchanges(messages) if one.result is None}
 
 
+def waiting_calls(head: Head) -> list[Call]:
+    """The open calls that await a decision."""
+    calls = list(open_calls(head).values())
+    if not calls:
+        return []
+    waiting = []
+    for entry in head.since(head.locate(head.view.tail.round)):
+        match entry.body:
+            case Reminder(ids) if ids:
+                waiting = [call for call in calls if call.id in ids]
+            case RunEnd(stop="paused"):
+                waiting = calls
+            case Decision():
+                waiting = []
+    return waiting
+
+
 def pause_at(head: Head) -> Entry | None:
-    """The end of the paused run that this timeline has got no further than."""
-    if not head.view.tail.open or not (last := head.forest.tree.latest(head.entry, "run")):
+    """If calls wait on this timeline, the end of the run that made them or, if it has none, the head."""
+    if not waiting_calls(head):
         return None
-    assert isinstance(last.body, RunEnd)
-    if last.body.stop != "paused" or last.number < head.view.tail.round or _was_decided(head, last):
-        return None
+    last = head.forest.tree.latest(head.entry, "run")
+    if last is None or last.number < head.view.tail.round:
+        return head.entry
     return last
 
 
+def same_round(forest: Forest, one: Entry, other: Entry) -> bool:
+    """A pause is known by its round, since any of that round's entries may stand for it."""
+    return _opening(forest, one).id == _opening(forest, other).id
+
+
+def _opening(forest: Forest, entry: Entry) -> Entry:
+    said = forest.tree.message(entry, entry.number).body
+    assert isinstance(said, Said)
+    return forest.tree.message(entry, said.round)
+
+
 def require_undecided(forest: Forest, paused: Entry) -> None:
+    opening = _opening(forest, paused)
     for entry in forest.tree.everything(paused.conversation, kinds=["decision"]):
-        if isinstance(entry.body, Decision) and entry.body.pause == paused.id:
+        assert isinstance(entry.body, Decision)
+        if entry.number >= opening.number and same_round(forest, entry, paused):
             raise HeadMoved(f"the pause {paused.id} was already decided, by the run {entry.body.run}: go on from that")
 
 

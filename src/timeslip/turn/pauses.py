@@ -1,6 +1,6 @@
 """A run that must not make a call stops with that round open. Any process goes on from there, once."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from timeslip.core import wording
@@ -9,24 +9,24 @@ from timeslip.core.eviction import fit
 from timeslip.core.items import insert, role
 from timeslip.core.message import Call
 from timeslip.errors import InvalidInput
-from timeslip.timeline.runs import open_calls, require_undecided
+from timeslip.timeline.head import Head
+from timeslip.timeline.runs import open_calls, require_undecided, waiting_calls
 from timeslip.turn import tools
 from timeslip.turn.cycle import RunLog
 
 Decisions = Mapping[str, bool | str]  # by the id of a call: True allows it, and False or a reason refuses it
 
 
-def pause(run: RunLog) -> None:
-    """Close a run whose open calls wait for a decision. Until then they read as waiting, and not as interrupted."""
-    head = run.head
+def hold(head: Head, ids: Collection[str]) -> None:
+    """Record which open calls wait for a decision, before the others run: they wait though the run never ends."""
     with head.writing():
-        view = head.view
+        view = held = head.view
         if view.latest_round:
             text = insert("waiting", wording.WAITING, view.number, view.count)
-            waiting = [replace(text, round=view.tail.round, calls=(key,)) for key, _ in view.tail.open]
+            waiting = [replace(text, round=view.tail.round, calls=(key,)) for key, id in view.tail.open if id in ids]
             at = 1 + view.items.index(view.latest_round[-1])
-            head.write(Reminder(), fit(replace(view, items=(*view.items[:at], *waiting, *view.items[at:])), view))
-        run.close("paused")
+            held = replace(view, items=(*view.items[:at], *waiting, *view.items[at:]))
+        head.write(Reminder(sorted(ids)), fit(held, view))
 
 
 def decide(run: RunLog, paused: Entry, decisions: Decisions | None) -> list[Call]:
@@ -37,7 +37,7 @@ def decide(run: RunLog, paused: Entry, decisions: Decisions | None) -> list[Call
     head = run.head
     with head.writing():
         require_undecided(head.forest, paused)
-        calls = list(open_calls(head).values())
+        calls = waiting_calls(head)
         if decisions is None:
             decisions = {call.id: wording.MOVED_ON for call in calls}
         if set(decisions) != (ids := {call.id for call in calls}):
@@ -48,8 +48,10 @@ def decide(run: RunLog, paused: Entry, decisions: Decisions | None) -> list[Call
         rest = replace(view, items=tuple(item for item in view.items if role(item) != "waiting"))
         allowed = [call for call in calls if decisions[call.id] is True]
         head.write(Decision(paused.id, run.id, [call.id for call in allowed]), fit(rest, view))
-        for call in calls:
-            if (reason := decisions[call.id]) is not True:
+        for call in open_calls(head).values():
+            if call.id not in decisions:  # its run died
+                tools.add_result(head, call, tools.Outcome(wording.INTERRUPTED, error=True))
+            elif (reason := decisions[call.id]) is not True:
                 tools.add_result(head, call, tools.Outcome(wording.refused(reason or ""), error=True))
         tools.close_round(head, touch_files=False)
     return allowed

@@ -1,6 +1,7 @@
-"""Telling a file that holds credentials, by its name or its text, so that a folder's are not sent to a model."""
+"""Finding credentials, so that those in a folder's files, or in a tool's error, are not sent to a model."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 VERSION = "2"  # part of the cache's key: raise it when `in_text` changes
@@ -94,6 +95,14 @@ _NO_SECRET = re.compile(
 )
 _SHORTEST_RANDOM = 12
 
+_MASK = "[credential]"
+# The patterns above read only as far as it takes to tell a credential. These find where it ends.
+_REST_OF_SHAPE = {"a private key": r"(?s:.*?(?:-{4} ?END [A-Z0-9 ]+-{4,5}|\Z))", "an access token": r"[\w.+/=-]*"}
+_WHOLE_IN_ADDRESS = re.compile(r"://[^\s:/@]*+:([^\s/]+)@")
+_IN_COMMAND = re.compile(r"--(?:[a-z]+-){0,3}(?:password|secret|token|api-key)(?:', '| )([^\s']+)")
+_REST_OF_WORD = re.compile(r"[^\s\"'<,;]*")
+_REST_OF_QUOTE = re.compile(r"[^\n\"']*")
+
 
 def by_name(path: Path) -> bool:
     name = Path(path.name.lower())
@@ -119,6 +128,31 @@ def in_text(text: str, *, in_settings: bool) -> str | None:
     if any(_is_secret(assigned, in_settings) for assigned in _ASSIGNED.finditer(text)):
         return "a password or a key"
     return None
+
+
+def masked(text: str) -> str:
+    """The text with a label in place of each credential. For an error's message, where a false alarm costs little."""
+    pieces, done = [], 0
+    for start, end in sorted(_spans(text)):
+        if start >= done:
+            pieces += [text[done:start], _MASK]
+        done = max(done, end)
+    return "".join(pieces) + text[done:]
+
+
+def _spans(text: str) -> Iterator[tuple[int, int]]:
+    for kind, shapes in _SHAPES.items():
+        for shape in shapes:
+            for found in re.finditer(shape + _REST_OF_SHAPE[kind], text):
+                yield found.span()
+    for pattern in (_WHOLE_IN_ADDRESS, _IN_HEADER, _IN_COMMAND):
+        for found in pattern.finditer(text):
+            yield found.span(1)
+    for reading in (text, text.replace("&", ";")):  # an ampersand may be in a password, or end a URL's parameter
+        for assigned in _ASSIGNED.finditer(reading):
+            ending = _REST_OF_QUOTE if assigned["quote"] else _REST_OF_WORD
+            if _is_secret(assigned, in_settings=True) and (rest := ending.match(reading, assigned.end("value"))):
+                yield assigned.start("value"), rest.end()
 
 
 def _is_secret(assigned: re.Match[str], in_settings: bool) -> bool:
