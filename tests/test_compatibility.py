@@ -15,6 +15,7 @@ from timeslip.core import wording
 from timeslip.core.entries import Setup
 from timeslip.database import codec, postgres, sqlite
 from timeslip.timeline.store import forest_of
+from timeslip.transcripts import tree
 from timeslip.turn import specs
 from timeslip.turn.mirror import Client, Mirror
 from timeslip.upkeep.checking import check
@@ -22,6 +23,8 @@ from timeslip.upkeep.checking import check
 FIXTURES = Path(__file__).parent / "fixtures"
 EXPECTED = json.loads((FIXTURES / "format-2.json").read_text())
 THREADED = json.loads((FIXTURES / "format-3.json").read_text())
+LATE = json.loads((FIXTURES / "format-3-late.json").read_text())  # with decisions, a redaction and a deleted branch
+STORES = {"format-2.db": EXPECTED, "format-3.db": THREADED, "format-3-late.db": LATE}
 
 
 def holds_all_that_it_did(store, held=EXPECTED):
@@ -58,44 +61,70 @@ def test_an_export_of_version_1_imports_whole(store, location):
 
 
 @pytest.mark.contract
-def test_a_store_of_format_3_opens_whole(location, tmp_path):
-    old = shutil.copy(FIXTURES / "format-3.db", tmp_path / "store.db")
+@pytest.mark.parametrize("name", ["format-3.db", "format-3-late.db"])
+def test_a_store_of_format_3_opens_whole(location, tmp_path, name):
+    old = shutil.copy(FIXTURES / name, tmp_path / "store.db")
     if "://" in location:
         assert cli("copy", old, location).returncode == 0
     with timeslip.open(location) as store:
-        holds_all_that_it_did(store, THREADED)
+        holds_all_that_it_did(store, STORES[name])
 
 
-def test_an_export_of_version_2_imports_whole(store, location):
-    assert cli("import", FIXTURES / "export-2.jsonl", "--store", location).stderr == ""
-    holds_all_that_it_did(store, THREADED)
+@pytest.mark.parametrize(("name", "held"), [("export-2.jsonl", THREADED), ("export-2-late.jsonl", LATE)])
+def test_an_export_of_version_2_imports_whole(store, location, name, held):
+    assert cli("import", FIXTURES / name, "--store", location).stderr == ""
+    holds_all_that_it_did(store, held)
+
+
+def test_an_export_has_a_version_that_earlier_releases_refuse(store):
+    forest = forest_of(store)
+    header = next(tree.lines(forest, forest.tree.get(store.start().head)))
+    assert json.loads(header)["timeslip"] == 3
 
 
 @pytest.mark.contract
-def test_a_version_from_before_the_thread_refuses_a_store_that_we_have_opened(location, monkeypatch):
+@pytest.mark.parametrize(("sqlite_format", "postgres_format"), [(2, 1), (3, 2)])
+def test_an_earlier_release_refuses_a_store_that_we_have_opened(location, monkeypatch, sqlite_format, postgres_format):
     def open_as_released():
         with monkeypatch.context() as patch:
-            patch.setattr(sqlite, "MIGRATIONS", sqlite.MIGRATIONS[:2])
-            patch.setattr(postgres, "MIGRATIONS", postgres.MIGRATIONS[:1])
+            patch.setattr(sqlite, "MIGRATIONS", sqlite.MIGRATIONS[:sqlite_format])
+            patch.setattr(postgres, "MIGRATIONS", postgres.MIGRATIONS[:postgres_format])
             return timeslip.open(location)
 
     with open_as_released() as store:
         head = store.start().append(user("Hello."))
     with timeslip.open(location) as store:
         assert store.at(head).context() == [user("Hello.")]
-    with pytest.raises(timeslip.StoreError, match=r"version [23]"):
+    with pytest.raises(timeslip.StoreError, match=r"version [34], .* upgrade timeslip"):
         open_as_released()
 
 
-def test_a_released_store_that_is_read_only_still_opens(as_a_user):
-    data = (FIXTURES / "format-2.db").read_bytes()
+@pytest.mark.slow
+@pytest.mark.parametrize("location", ["postgres"], indirect=True)
+def test_a_released_postgres_store_opens_whole_where_it_is_read_only_and_where_it_is_not(location, tmp_path):
+    assert cli("copy", shutil.copy(FIXTURES / "format-3-late.db", tmp_path), location).returncode == 0
+    with timeslip.open(location) as store:
+        forest_of(store).database.rows("UPDATE format SET version = 2")  # whose tables were the same
+    with timeslip.open(f"{location}&options=-c%20default_transaction_read_only%3Don") as store:
+        for head, expected in LATE["timelines"].items():
+            assert store.at(head).request() == expected["request"]
+        assert forest_of(store).database.rows("SELECT version FROM format") == [(2,)]
+    with timeslip.open(location) as store:
+        holds_all_that_it_did(store, LATE)
+
+
+@pytest.mark.parametrize("name", STORES)
+def test_a_released_store_that_is_read_only_still_opens(as_a_user, name):
+    data = (FIXTURES / name).read_bytes()
 
     def scenario(home):
         (path := home / "old.db").write_bytes(data)
         path.chmod(0o400)
         with timeslip.open(path) as store:
-            for head, expected in EXPECTED["timelines"].items():
+            for head, expected in STORES[name]["timelines"].items():
                 assert list(store.at(head).history()) == expected["history"]
+                assert store.at(head).request() == expected["request"]
+            assert check(forest_of(store)).problems == []
         assert path.read_bytes() == data
 
     as_a_user(scenario)

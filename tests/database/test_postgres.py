@@ -36,7 +36,7 @@ def test_replicas_that_start_together_migrate_once(postgres):
         replica.start()
     assert [replica.join() or replica.exitcode for replica in replicas] == [0] * 8
     assert postgres.run("SELECT (SELECT count(*) FROM timeslip.segments), version FROM timeslip.format", name) == [
-        (8, 2)
+        (8, 3)
     ]
 
 

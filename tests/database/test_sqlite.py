@@ -19,7 +19,7 @@ def test_a_new_store_is_private_versioned_and_logs_ahead(tmp_path):
     assert path.stat().st_mode & 0o777 == 0o600
     with closing(sqlite3.connect(path)) as raw:
         assert raw.execute("PRAGMA journal_mode").fetchone() == ("wal",)
-        assert raw.execute("PRAGMA user_version").fetchone() == (3,)
+        assert raw.execute("PRAGMA user_version").fetchone() == (4,)
 
 
 def foreign_database(path):

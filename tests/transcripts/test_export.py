@@ -90,7 +90,7 @@ def test_no_lost_or_edited_line_leaves_a_broken_store(store, lived, tmp_path, da
 
 def test_a_newer_export_is_refused_and_nothing_of_the_file_is_kept(store, lived, copy, tmp_path):
     with pytest.raises(InvalidInput, match="upgrade timeslip"):
-        restore(copy, tmp_path, [*exported(store), '{"timeslip": 3}\n'])
+        restore(copy, tmp_path, [*exported(store), '{"timeslip": 4}\n'])
     assert outline.conversations(forest_of(copy), None) == []
 
 

@@ -78,7 +78,8 @@ def redact(text: str | None, dry_run: bool, yes: bool, location: str | None) -> 
     with options.existing_store(location) as forest:
         secret = Secret(text)
         found = redaction.redact(forest, secret, dry_run=True)
-        holders = (outline.conversation(forest, forest.tree.get(id)) for id in found.conversations)
+        newest = forest.tree.many(found.conversations).values()
+        holders = outline.conversations_numbered(forest, sorted(entry.conversation for entry in newest))
         # A title may hold a piece of the secret.
         display.conversations([replace(one, title="", names=secret.masked(one.names)) for one in holders])
         say(f"Entries that hold it: {found.entries:,}, in {counted(len(found.conversations), 'conversation')}.")
@@ -102,7 +103,7 @@ def _read_secret() -> str:
 
 
 def _delete(forest: Forest, numbers: list[int], dry_run: bool, yes: bool, before: float = math.inf) -> None:
-    display.conversations([outline.conversation(forest, forest.tree.newest(number)) for number in numbers])
+    display.conversations(outline.conversations_numbered(forest, numbers))
     if not numbers:
         return say("No conversation is that old.")
     many = counted(len(numbers), "conversation")
@@ -111,7 +112,7 @@ def _delete(forest: Forest, numbers: list[int], dry_run: bool, yes: bool, before
     if not yes:
         confirm(f"Delete {many}, with every branch and snapshot? This cannot be undone.")
     if spared := len(numbers) - erasure.delete(forest, numbers, before=before):
-        return say(f"Deleted {many}, less {spared:,} written to meanwhile.")
+        return say(f"Deleted {many}, less {spared:,} written to or deleted meanwhile.")
     return say(f"Deleted {many}.")
 
 

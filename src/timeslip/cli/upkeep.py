@@ -37,10 +37,17 @@ def check(rebuild_index: bool, location: str | None, as_json: bool) -> None:
         size += f" and {counted(found.requests, 'request')}"
         if found.redacted:
             size += f" ({found.redacted:,} more redacted)"
-        verdict = "the store is damaged" if found.problems else "all is well"
-        say(f"Checked {size}: {verdict}.")
+        say(f"Checked {size}: {_verdict(found.problems)}.")
     if found.problems:
         sys.exit(1)
+
+
+def _verdict(problems: list[str]) -> str:
+    if not problems:
+        return "all is well"
+    if problems == [checking.WIPE_OWED]:
+        return "the store is sound, but a wipe is owed"
+    return "the store is damaged"
 
 
 @click.command()

@@ -15,6 +15,11 @@ class Database(Protocol):
 
     location: str  # safe to show
     identity: str  # a file's real path, or else some name that no other store has
+    version_query: str  # selects the store's format version, which another process may raise at any time
+    never_wiped: Sequence[str]  # where erased text stays, whatever `scrub` does
+
+    def require_readable(self, version: int) -> None:
+        """Refuse to go on if what `version_query` gave is newer than we know. Every transaction begins with this."""
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
 
@@ -50,14 +55,14 @@ class Database(Protocol):
     def remove_postings(self, prefix: str | None) -> None:
         """Those rows, or all."""
 
+    def index_is_unreadable(self) -> bool:
+        """If so, `remove_postings(None)` still works, and nothing else that touches the index."""
+
     def damage(self) -> list[str]:
         """What the database's own check finds wrong."""
 
     def scrub(self, *, thorough: bool = False) -> list[str]:
-        """Give back the space of deleted rows, and wipe their traces.
-
-        Returns where it was kept from that. If `thorough`, also where it never can.
-        """
+        """Give back the space of deleted rows, and wipe their traces. Returns where it was kept from that."""
 
     def close(self) -> None: ...
 
@@ -66,4 +71,12 @@ def require_known(location: str, version: int, newest: int) -> None:
     if version > newest:
         raise StoreError(
             f"{location} has format version {version}, and this timeslip reads up to {newest}: upgrade timeslip"
+        )
+
+
+def require_not_migrated(location: str, version: int, newest: int) -> None:
+    if version > newest:
+        raise StoreError(
+            f"a newer timeslip has moved {location} to format version {version} since this program opened it, "
+            f"and this one reads up to {newest}. Nothing is lost: upgrade timeslip, and restart this program"
         )

@@ -1,11 +1,11 @@
 """A store in the `timeslip` schema of a PostgreSQL database."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from timeslip.database.database import WAIT_SECONDS, require_known
+from timeslip.database.database import WAIT_SECONDS, require_known, require_not_migrated
 from timeslip.errors import StoreError, needs_extra
 
 with needs_extra("a PostgreSQL store", "postgres"):
@@ -52,10 +52,16 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "ALTER TABLE postings ALTER terms SET STATISTICS 0",
     ),
     (),  # No table changes, but views hold a thread, which an earlier version would misread.
+    (),  # Nor here, but entries have new fields and kinds of item, and `settings` records the wipes that are owed.
 ]
 
 
 class Postgres:
+    version_query = "SELECT version FROM format"
+    never_wiped: Sequence[str] = (
+        "PostgreSQL's write-ahead log and replicas, and its files until VACUUM FULL rewrites them",
+    )
+
     def __init__(self, url: str, location: str, *, create: bool = True) -> None:
         self.location = location
         self._url = url
@@ -83,9 +89,12 @@ class Postgres:
             return 0
         if "format" not in tables:
             raise StoreError(f"{self.location} is not a timeslip store: its timeslip schema is another program's")
-        [(version,)] = connection.execute("SELECT version FROM format")
+        [(version,)] = connection.execute(self.version_query)
         require_known(self.location, version, len(MIGRATIONS))
         return int(version)
+
+    def require_readable(self, version: int) -> None:
+        require_not_migrated(self.location, version, len(MIGRATIONS))
 
     def _prepare(self, connection: psycopg.Connection[Any], *, create: bool) -> None:
         connection.execute(f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_SETTINGS}")
@@ -123,8 +132,13 @@ class Postgres:
     def write_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> int:
         return int(self._session.run(Statement(sql.replace("?", "%s"), list(rows), many=True)))
 
-    def transaction(self, *, keep: bool = True) -> AbstractContextManager[None]:
-        return self._session.transaction("BEGIN ISOLATION LEVEL READ COMMITTED", keep=keep, repeatable=True)
+    @contextmanager
+    def transaction(self, *, keep: bool = True) -> Iterator[None]:
+        is_outermost = not self._session.in_transaction
+        with self._session.transaction("BEGIN ISOLATION LEVEL READ COMMITTED", keep=keep, repeatable=True):
+            if is_outermost:
+                self.require_readable(self.rows(self.version_query)[0][0])
+            yield
 
     def snapshot(self) -> AbstractContextManager[None]:
         return self._session.transaction(
@@ -168,14 +182,15 @@ class Postgres:
         else:
             self.rows("DELETE FROM postings WHERE terms @@ ?::text::tsquery", [f"'{prefix}':*"])
 
+    def index_is_unreadable(self) -> bool:
+        return False
+
     def damage(self) -> list[str]:
         return []  # the server's files are its administrator's to check
 
     def scrub(self, *, thorough: bool = False) -> list[str]:
         self.rows("VACUUM entries, passages, postings, marks, heads")
-        if not thorough:
-            return []
-        return ["PostgreSQL's write-ahead log and replicas, and its files until VACUUM FULL rewrites them"]
+        return []
 
     def close(self) -> None:
         self._session.close()

@@ -99,6 +99,10 @@ class Session:
             self._start()
         return getattr(self._local, "transaction", None)
 
+    @property
+    def in_transaction(self) -> bool:
+        return self._open is not None
+
     def run(self, statement: Statement, *, logged: bool = True) -> Any:
         if (transaction := self._open) is None:
             with self._holding(_Transaction("", repeatable=True)) as alone:

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import Any
 
-from timeslip.database.database import WAIT_SECONDS, require_known
+from timeslip.database.database import WAIT_SECONDS, require_known, require_not_migrated
 from timeslip.database.sqlite_access import Access
 from timeslip.errors import StoreError
 
@@ -21,6 +21,7 @@ _UNTIDY_SHARE = 0.1  # of the file, which erasures may rewrite before it is tidi
 # In older SQLite, such as 3.40, each merge of the whole index adds two levels to it, and at 2,000 it cannot be read.
 _MOST_INDEX_LEVELS = 1_000
 _INSTANCES = "CREATE VIRTUAL TABLE IF NOT EXISTS temp.instances USING fts5vocab(main, postings, instance)"
+_NO_LEVELS = bytes(7)  # FTS5's structure record for an empty index
 _STEP_PAGES = 32  # of tidying in one transaction, all of which the log must have room for
 
 # A store's format version is the number of these that it has run. Add a step to change the format; never edit one.
@@ -53,6 +54,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE INDEX heads_by_entry ON heads (entry)",
     ),
     (),  # No table changes, but views hold a thread, which an earlier version would misread.
+    (),  # Nor here, but entries have new fields and kinds of item, and `settings` records the wipes that are owed.
 ]
 
 
@@ -61,6 +63,9 @@ class SQLite:
 
     A transaction holds the whole file, so it needs no other lock.
     """
+
+    version_query = "SELECT user_version FROM pragma_user_version"
+    never_wiped: Sequence[str] = ()
 
     def __init__(self, location: str, *, create: bool = True) -> None:
         self.location = location
@@ -98,6 +103,9 @@ class SQLite:
         require_known(self.location, version, len(MIGRATIONS))
         return int(version)
 
+    def require_readable(self, version: int) -> None:
+        require_not_migrated(self.location, version, len(MIGRATIONS))
+
     def _prepare(self) -> None:
         version = self._version()  # before anything is written, so that a file that we refuse stays untouched
         self.rows("PRAGMA synchronous = FULL")
@@ -126,6 +134,11 @@ class SQLite:
     def _error(self, error: Exception) -> StoreError:
         if getattr(error, "sqlite_errorname", "") == "SQLITE_NOTADB":
             return StoreError(f"{self.location} is not a timeslip store: it is not a database")
+        if _is_index_damage(error):
+            return StoreError(
+                f"the search index of {self.location} cannot be read, but no conversation is lost: "
+                "`timeslip check --rebuild-index` mends it"
+            )
         if getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
             return StoreError(f"{self.location} is damaged, as when a file is cut short: restore it from a backup")
         return StoreError(f"cannot use the store {self.location}: {getattr(error, 'strerror', None) or error}")
@@ -170,6 +183,7 @@ class SQLite:
             try:
                 self._erasing = False
                 _patiently(self._connection.execute, begin)
+                self.require_readable(self.rows("PRAGMA user_version")[0][0])
                 yield
                 _patiently(self._connection.execute, end)
             except BaseException:
@@ -210,12 +224,23 @@ class SQLite:
 
     def remove_postings(self, prefix: str | None) -> None:
         if prefix is None:
+            if self.index_is_unreadable():  # FTS5 reads this record before it will empty, or even drop, its table
+                self.rows("REPLACE INTO postings_data VALUES (10, ?)", [_NO_LEVELS])
             self.rows("INSERT INTO postings (postings) VALUES ('delete-all')")
         else:  # an index that holds no text must be told a row's terms to delete it
             self._erasing = True
             self.write_many(
                 "INSERT INTO postings (postings, rowid, terms) VALUES ('delete', ?, ?)", self.postings(prefix)
             )
+
+    def index_is_unreadable(self) -> bool:
+        try:
+            self.rows("SELECT rowid FROM postings WHERE postings MATCH 'none'")
+        except StoreError as error:
+            if _is_index_damage(error.__cause__):
+                return True
+            raise
+        return False
 
     def damage(self) -> list[str]:
         return [f"SQLite: {problem}" for (problem,) in self.rows("PRAGMA integrity_check") if problem != "ok"]
@@ -233,7 +258,7 @@ class SQLite:
                 self._give_back_free_pages()
             if self._empty_log():
                 return []
-        return [f"{self.location} and its log, while another process is reading: run this again"]
+        return [f"{self.location} and its log, while another process is reading: `timeslip check` ends the wipe"]
 
     def _make_room(self) -> None:
         """Keep a run of erasures from filling the disk.
@@ -321,6 +346,10 @@ class SQLite:
                 self._spare.close()
             self._connection.close()
         self.on_close.close()
+
+
+def _is_index_damage(error: BaseException | None) -> bool:
+    return getattr(error, "sqlite_errorname", "") == "SQLITE_CORRUPT_VTAB"
 
 
 def _patiently(execute: Callable[..., sqlite3.Cursor], *arguments: Any) -> sqlite3.Cursor:

@@ -12,13 +12,14 @@ import re
 import zlib
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from time import time as now
 from typing import Any
 
 from timeslip.core.entries import SHORT_ID, Entry, derived_id
-from timeslip.database import codec
+from timeslip.database import codec, wiping
 from timeslip.database.database import Database
 from timeslip.errors import HeadMoved, NotFound, StoreError
 
@@ -84,7 +85,13 @@ class Tree:
         self._db = database
 
     def _select(self, where: str, parameters: Sequence[Any]) -> list[Entry]:
-        return [self._entry(*row) for row in self._db.rows(f"SELECT {COLUMNS} FROM entries WHERE {where}", parameters)]
+        """The format is read with the rows, since a newer version's would be misread, or look like damage."""
+        sql = f"SELECT ({self._db.version_query}), {COLUMNS} FROM entries WHERE {where}"
+        entries = []
+        for version, *row in self._db.rows(sql, parameters):
+            self._db.require_readable(version)
+            entries.append(self._entry(*row))
+        return entries
 
     def _entry(self, key: int, id: bytes, parent: bytes | None, conversation: int, kind: str, *rest: Any) -> Entry:
         number, base, time, tokens, total, body = rest
@@ -227,6 +234,7 @@ class Tree:
         return segment
 
     def overwrite(self, entry: Entry) -> None:
+        wiping.owe(self._db, wiping.FILE)
         self._db.rows("UPDATE entries SET body = ? WHERE key = ?", [codec.pack(codec.content_of(entry)), key_of(entry)])
 
     def lineage(self, head: Entry, *, since: int = 0) -> list[Range]:
@@ -412,7 +420,8 @@ class Tree:
 
     def named(self, name: str) -> Entry | None:
         if name.isprintable() and (rows := self._db.rows("SELECT entry FROM heads WHERE name = ?", [name])):
-            return self.at_key(rows[0][0])
+            with suppress(NotFound):  # it has just been deleted
+                return self.at_key(rows[0][0])
         return None
 
     def put(self, name: str, entry: Entry) -> None:
@@ -421,6 +430,7 @@ class Tree:
         self._db.rows(sql, [name, key_of(entry)])
 
     def rename(self, old: str, new: str) -> None:
+        wiping.owe(self._db, wiping.FILE)
         self._db.rows("UPDATE heads SET name = ? WHERE name = ?", [new, old])
 
     def move(self, name: str, old: Entry | None, new: Entry) -> None:

@@ -144,7 +144,11 @@ class Forest:
     def _stored_view(self, entry: Entry) -> View:
         if entry.view is None:
             raise StoreError(f"{self.database.location} is damaged: the edit before entry {entry.id} is missing")
-        return saved.load(entry.view, entry.number, self.tree.many(saved.ids_in(entry.view)), self.count)
+        needed = saved.ids_in(entry.view)
+        found = self.tree.many(needed)
+        if len(found) < len(needed):
+            self.tree.at(entry.segment, entry.depth)  # raises `NotFound` if the cause is a deletion, and not damage
+        return saved.load(entry.view, entry.number, found, self.count)
 
     def seen(self, entry: Entry) -> View:
         """What the model saw when it wrote this entry; for any other entry, what it would see next."""

@@ -1,7 +1,9 @@
 """What is in a store, for people: its conversations, one as a tree, a past request, and two branches compared."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -34,16 +36,25 @@ class Conversation:
 
 def conversations(forest: Forest, limit: int | None, offset: int = 0) -> list[Conversation]:
     """Newest first, without any that is deleted while it is read."""
-
-    def outlined(number: int) -> Conversation:
-        return conversation(forest, forest.tree.newest(number))
-
     found = []
-    for one in everywhere.each_conversation(forest, outlined, skip=offset):
+    for one in everywhere.each_conversation(forest, partial(_at_its_newest, forest), skip=offset):
         found.append(one)
         if len(found) == limit:
             break
     return found
+
+
+def conversations_numbered(forest: Forest, numbers: Iterable[int]) -> list[Conversation]:
+    """In that order, without any that is deleted before it has been read."""
+    found = []
+    for number in numbers:
+        if one := everywhere.unless_deleted(forest.tree, number, partial(_at_its_newest, forest)):
+            found.append(one)
+    return found
+
+
+def _at_its_newest(forest: Forest, number: int) -> Conversation:
+    return conversation(forest, forest.tree.newest(number))
 
 
 def conversation(forest: Forest, newest: Entry) -> Conversation:

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
@@ -10,7 +11,7 @@ from timeslip.core.entries import Entry, Setup
 from timeslip.core.message import Format, Json
 from timeslip.core.tokens import estimate
 from timeslip.database.location import connect, shown
-from timeslip.errors import InvalidInput, NotFound
+from timeslip.errors import InvalidInput, NotFound, TimeslipError
 from timeslip.timeline import files, going_back, naming, outline, runs
 from timeslip.timeline.files import Restore, Restored
 from timeslip.timeline.forest import LONGEST_NAME, Forest, is_name
@@ -18,7 +19,7 @@ from timeslip.timeline.head import Head
 from timeslip.timeline.outline import Conversation
 from timeslip.timeline.runs import RecordedRun
 from timeslip.timeline.timeline import KEEP, Keep, Timeline, amended
-from timeslip.upkeep import branch_erasure, erasure, redaction
+from timeslip.upkeep import branch_erasure, copying, erasure, redaction
 from timeslip.upkeep.redaction import Redacted
 from timeslip.upkeep.secret import Secret
 
@@ -88,7 +89,8 @@ class Store:
         """The timeline of that name as it is now, or None. It writes nothing, and appending to it branches."""
         check_name(name)
         if entry := self._forest.tree.named(name):
-            return self.at(entry.id)
+            with suppress(NotFound):  # it has just been deleted
+                return self.at(entry.id)
         return None
 
     def conversations(self) -> list[Conversation]:
@@ -130,14 +132,21 @@ class Store:
 
     def delete(self, id: str) -> None:
         """Delete for good the conversation that holds an entry, a run or a name, with every branch and snapshot."""
-        erasure.delete(self._forest, [erasure.conversation_to_delete(self._forest, self._entry(id))])
+        erasure.delete(self._forest, [erasure.conversation_to_delete(self._forest, self._to_delete(id))])
 
     def delete_branch(self, id: str) -> None:
         """Delete for good the branch that ends at an entry, a run or a name. What another branch shares is kept.
 
         Raises `InvalidInput` if no branch ends there or it is the only one, and `HeadMoved` while a run holds its name.
         """
-        branch_erasure.delete(self._forest, self._entry(id))
+        branch_erasure.delete(self._forest, self._to_delete(id))
+
+    def _to_delete(self, id_or_name: str) -> Entry:
+        try:
+            return self._entry(id_or_name)
+        except NotFound:
+            erasure.finish_wipe(self._forest)  # this may be a second try, after the first was killed
+            raise
 
     def _entry(self, id_or_name: str) -> Entry:
         tree = self._forest.tree
@@ -158,15 +167,23 @@ def check_name(name: str) -> None:
 
 def open_named(forest: Forest, name: str, setup: Callable[[Setup], Setup]) -> Head:
     check_name(name)
-    if (entry := forest.tree.named(name)) is None:
+    if (head := _head_named(forest, name)) is None:
         with forest.transaction(f"name {name}"):
-            if (entry := forest.tree.named(name)) is None:  # still, now that no other writer can create it
+            if (head := _head_named(forest, name)) is None:  # still, now that no other writer can create it
                 return Head.start(forest, setup(Setup()), name)
-    head = Head(forest, forest.point(entry), name)
-    if (wanted := setup(head.fresh().setup)) != head.view.setup:
+    if (wanted := setup(head.view.setup)) != head.view.setup:
         runs.require_idle(head)
         head.configure(wanted)
     return head
+
+
+def _head_named(forest: Forest, name: str) -> Head | None:
+    if entry := forest.tree.named(name):
+        with suppress(NotFound):  # it has just been deleted
+            head = Head(forest, forest.point(entry), name)
+            head.fresh()
+            return head
+    return None
 
 
 def open(location: str | os.PathLike[str], *, count_tokens: Callable[[str], int] | None = None) -> Store:
@@ -181,7 +198,13 @@ def open(location: str | os.PathLike[str], *, count_tokens: Callable[[str], int]
 def open_forest(
     location: str | os.PathLike[str], *, count_tokens: Callable[[str], int] | None = None, create: bool = True
 ) -> Forest:
-    return Forest(connect(location, create=create), count_tokens or estimate)
+    forest = Forest(connect(location, create=create), count_tokens or estimate)
+    with suppress(TimeslipError):  # a store that cannot be mended now can still be read, and `check` reports it
+        if forest.database.index_is_unreadable():
+            copying.rebuild_index(forest.database)
+            erasure.wipe_traces(forest, "the index was rebuilt")  # of the deletion that broke it
+    erasure.finish_wipe(forest)
+    return forest
 
 
 @functools.cache

@@ -22,7 +22,7 @@ from timeslip.transcripts.records import Record, field
 from timeslip.transcripts.transcript import Step, gap, parents_first, seconds
 from timeslip.transcripts.writing import Writer
 
-VERSION = 2
+VERSION = 3
 _PLACE = ("id", "parent", "depth", "number", "base", "time")
 
 

@@ -111,12 +111,11 @@ def delete(forest: Forest, end: Entry, *, agreed: Loss | None = None) -> None:
             raise HeadMoved("the branch has changed meanwhile, so nothing was deleted")
         for name in names:
             naming.clear_ended_lease(forest, name)
-        workspaces = files.roots_by_workspace(forest, [conversation])
+        erasure.owe_snapshots(forest, conversation, only=loss.snapshots)
         forest.remove_entries(conversation, loss.entries)
         for decision in loss.decisions:
             _decide_again(forest, decision)
     forest.refresh()
-    files.free_unused(forest, conversation, workspaces, loss.snapshots)
     erasure.wipe_or_warn(forest, "the branch was deleted")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from timeslip.core.entries import REDACTED
-from timeslip.database import index
+from timeslip.database import index, wiping
 from timeslip.database.tree import DEPTH_BITS, IN_SEGMENT, Branch
 from timeslip.errors import TimeslipError
 from timeslip.formats.render import Rendering
@@ -23,6 +23,10 @@ _COUNTS = {
     "entries in no branch": _ORPHANS,
     "branches with no entries": _EMPTY,
 }
+WIPE_OWED = (
+    "an erasure has not been wiped yet, so its text or snapshots may still be on disk: "
+    "run this again with the right to write, free space, and no other process in a long read"
+)
 
 
 @dataclass
@@ -43,6 +47,8 @@ def check(forest: Forest) -> Checked:
     named: _Named = defaultdict(dict)
     with database.snapshot():
         found.problems += database.damage()
+        if wiping.owed(database):
+            found.problems.append(WIPE_OWED)
         for what, sql in _COUNTS.items():
             found.problems += [f"{what}: {count:,}" for (count,) in database.rows(sql) if count]
         for conversation, _ in forest.tree.conversations():

@@ -1,16 +1,20 @@
 """Removing things for good. Everything else only ever moves text out of view."""
 
+import json
 import math
 import warnings
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import suppress
 from itertools import groupby, islice
 from operator import attrgetter
 
-from timeslip.core.entries import Entry, RunEnd, Said, derived_id
-from timeslip.database.database import SEVERAL
+from timeslip.core.entries import Entry, RunEnd, Said, derived_id, new_id
+from timeslip.core.message import Json
+from timeslip.database import wiping
+from timeslip.database.database import SEVERAL, Database
 from timeslip.database.tree import Tree
-from timeslip.errors import InvalidInput, StoreError, TimeslipWarning
+from timeslip.errors import InvalidInput, StoreError, TimeslipError, TimeslipWarning
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
 from timeslip.upkeep import document_cache
@@ -82,7 +86,6 @@ def delete(forest: Forest, conversations: Collection[int], *, before: float = ma
     Each goes in a transaction of its own, since a transaction needs as much free disk as it deletes.
     """
     deleted, done = 0, "what was deleted is gone"
-    workspaces: dict[str, list[str]] = defaultdict(list)
     has_begun = False
     try:
         for conversation in sorted(set(conversations)):
@@ -90,10 +93,8 @@ def delete(forest: Forest, conversations: Collection[int], *, before: float = ma
                 forest.database.lock(conversation)
                 if not _is_idle(forest, conversation, before):
                     continue
-                # Noted before the commit, which an interruption may follow.
-                has_begun = True
-                for workspace, roots in files.roots_by_workspace(forest, [conversation]).items():
-                    workspaces[workspace] += roots
+                has_begun = True  # noted before the commit, which an interruption may follow
+                owe_snapshots(forest, conversation)
                 forest.remove(conversation)
             deleted += 1
     except StoreError as error:
@@ -105,17 +106,44 @@ def delete(forest: Forest, conversations: Collection[int], *, before: float = ma
     finally:
         forest.forget()
         if has_begun:
-            for workspace, roots in workspaces.items():
-                files.free(forest, workspace, [root for root in roots if not forest.tree.many([root])])
             wipe_or_warn(forest, done)
     return deleted
 
 
+def owe_snapshots(forest: Forest, conversation: int, only: Collection[str] | None = None) -> None:
+    """Before its entries go, in the same transaction: record that all its snapshots are to be freed, or `only` some."""
+    if workspaces := files.roots_by_workspace(forest, [conversation]):
+        debt: Json = {"conversation": conversation, "workspaces": workspaces}
+        if only is not None:
+            debt["only"] = sorted(only)
+        wiping.owe(forest.database, f"{wiping.SNAPSHOTS} {new_id()}", json.dumps(debt).encode())
+
+
+def _free_snapshots(forest: Forest) -> None:
+    debts = {name: value for name, value in wiping.owed(forest.database).items() if name.startswith(wiping.SNAPSHOTS)}
+    deleted: dict[str, list[str]] = defaultdict(list)  # so that each repository is tidied once
+    for debt in map(json.loads, debts.values()):
+        if "only" in debt:
+            files.free_unused(forest, debt["conversation"], debt["workspaces"], set(debt["only"]))
+        else:
+            for workspace, roots in debt["workspaces"].items():
+                deleted[workspace] += roots
+    for workspace, roots in deleted.items():
+        files.free(forest, workspace, [root for root in roots if not forest.tree.many([root])])
+    for name, value in debts.items():
+        wiping.settle(forest.database, name, value)
+
+
 def wipe_or_warn(forest: Forest, done: str) -> None:
-    if wipe_traces(forest, done):
+    """After a deletion has committed."""
+    try:
+        _free_snapshots(forest)
+    finally:
+        remaining = wipe_traces(forest, done)
+    if remaining:
         warnings.warn(
-            f"{done}, but its text may stay in the files of {forest.database.location} until the next deletion, "
-            "since another reader or writer was using them",
+            f"{done}, but its text may stay in the files of {forest.database.location} until that store is next "
+            "opened, since another reader or writer was using them",
             TimeslipWarning,
             stacklevel=1,
         )
@@ -124,8 +152,28 @@ def wipe_or_warn(forest: Forest, done: str) -> None:
 def wipe_traces(forest: Forest, done: str, *, thorough: bool = False) -> list[str]:
     """After an erasure has committed. Returns where traces may remain. A `StoreError` begins with what is `done`."""
     try:
-        return forest.database.scrub(thorough=thorough)
+        remaining = _scrub(forest.database, thorough=thorough)
     except StoreError as error:
-        raise StoreError(f"{done}, but the store's files may still hold the old text: {error}") from error
-    finally:
         document_cache.empty()
+        raise StoreError(f"{done}, but the store's files may still hold the old text: {error}") from error
+    if thorough:
+        return [*remaining, *forest.database.never_wiped]
+    return remaining
+
+
+def finish_wipe(forest: Forest) -> None:
+    """Do what any erasure has left undone. What cannot be done now stays owed, and `check` reports it."""
+    with suppress(TimeslipError):
+        if wiping.owed(forest.database):
+            _free_snapshots(forest)
+            _scrub(forest.database)
+
+
+def _scrub(database: Database, *, thorough: bool = False) -> list[str]:
+    debts = wiping.owed(database)  # first: this wipe may miss an erasure that commits during it
+    remaining = database.scrub(thorough=thorough or wiping.FILE in debts)
+    document_cache.empty()
+    if not remaining:
+        for name in debts.keys() & {wiping.ROWS, wiping.FILE}:
+            wiping.settle(database, name, debts[name])
+    return remaining
