@@ -12,16 +12,19 @@ from timeslip.agent.returned import outcome_of
 from timeslip.agent.waiting import off_loop
 from timeslip.core.credentials import masked
 from timeslip.core.message import Call, ToolSpec
-from timeslip.errors import InvalidInput
+from timeslip.errors import InvalidInput, NotFound
 from timeslip.turn.specs import checked_arguments
 from timeslip.turn.tools import Outcome, failure
 
 log = logging.getLogger("timeslip.agent")
 
 
-def log_failure(call: Call, error: BaseException) -> None:
+def _log_failure(call: Call, error: BaseException) -> None:
     """As text, since a handler that was given the exception would print its credentials."""
-    log.warning("the tool %s failed:\n%s", call.name, masked("".join(traceback.format_exception(error)).rstrip()))
+    level = logging.WARNING
+    if isinstance(error, InvalidInput | NotFound):  # as our own tools answer a model's mistake
+        level = logging.INFO
+    log.log(level, "the tool %s failed:\n%s", call.name, masked("".join(traceback.format_exception(error)).rstrip()))
 
 
 class Tool:
@@ -75,7 +78,7 @@ class Tool:
                 value = await value
             return outcome_of(value)
         except (Exception, SystemExit) as error:
-            log_failure(call, error)
+            _log_failure(call, error)
             return failure(f"{type(error).__name__}: {error}")
 
     async def _in_thread(self, arguments: dict[str, Any]) -> Any:
