@@ -15,7 +15,6 @@ from timeslip.core import wording
 from timeslip.core.entries import Setup
 from timeslip.database import codec, postgres, sqlite
 from timeslip.timeline.store import forest_of
-from timeslip.transcripts import tree
 from timeslip.turn import specs
 from timeslip.turn.mirror import Client, Mirror
 from timeslip.upkeep.checking import check
@@ -74,12 +73,6 @@ def test_a_store_of_format_3_opens_whole(location, tmp_path, name):
 def test_an_export_of_version_2_imports_whole(store, location, name, held):
     assert cli("import", FIXTURES / name, "--store", location).stderr == ""
     holds_all_that_it_did(store, held)
-
-
-def test_an_export_has_a_version_that_earlier_releases_refuse(store):
-    forest = forest_of(store)
-    header = next(tree.lines(forest, forest.tree.get(store.start().head)))
-    assert json.loads(header)["timeslip"] == 3
 
 
 @pytest.mark.contract

@@ -194,4 +194,4 @@ def test_a_conversation_with_a_thread_exports_as_a_valid_request_without_our_wor
         request = exporting.messages(forest, forest.find(found.head), format)
         standin.check(format, request, complete=False)
         assert not any(words in flat(request) for words in ("[Archived", "[timeslip", "Continue."))
-        assert json.loads(exported(store, found.head)[0])["timeslip"] == 2
+        assert json.loads(exported(store, found.head)[0])["timeslip"] == 3
