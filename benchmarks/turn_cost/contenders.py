@@ -39,9 +39,11 @@ async def ours(folder: Path, texts: Texts, limited: bool) -> AsyncIterator[Turn]
     with timeslip.open(folder / "store.db") as store:
         model = Instant(texts)
         agent = timeslip.Agent(model=model, store=store, budget=32_000 if limited else None)
+        last_run = None
 
         async def turn() -> int:
-            await agent(prompt=texts.prompt).collect()
+            nonlocal last_run
+            last_run = (await agent(prompt=texts.prompt, parent_id=last_run).collect()).run_id
             return model.seen
 
         yield turn

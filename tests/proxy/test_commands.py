@@ -100,7 +100,7 @@ def test_fold_replaces_the_work_since_the_previous_prompt(proxy, store, protocol
 
 @every_way
 def test_only_the_note_in_a_bottle_comes_back(proxy, store, protocol, stream):
-    p = proxy()
+    p = proxy(policy={"single_user": True})
     client = Client(protocol, p.url, stream=stream, read=lambda path: "segfault in libfoo")
     client.say("Hello.")
     before = list(client.history)
@@ -178,7 +178,7 @@ def test_output_that_a_client_sends_as_a_prompt_is_no_command(proxy, prompt):
 
 @pytest.mark.parametrize("since", ["timeslip: bottle Once.", "Try again."])
 def test_a_branch_is_not_bottled_once_the_user_has_gone_on(proxy, since):
-    client = Client("chat", proxy().url)
+    client = Client("chat", proxy(policy={"single_user": True}).url)
     client.say("Hello.")
     client.say("Force it.")
     del client.history[2:]

@@ -157,3 +157,17 @@ def test_a_redaction_from_before_fingerprints_holds_beside_a_new_one(tmp_path, h
         assert "The token is [redacted], and the other is [redacted]." in sent_with("sk-first")
         store.redact(SECRET)  # which no entry has any more
         assert "The token is [redacted], and the other is [redacted]." in sent_with("sk-rotated")
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("key", ["sk-first", "sk-rotated"])
+def test_a_redacted_secret_is_not_stored_again(proxy, store, protocol, key):
+    p = proxy()
+    before, after = Client(protocol, p.url, system=TOLD), Client(protocol, p.url, system=TOLD, key=key)
+    before.say(TOLD)
+    store.redact(SECRET)
+    after.history = before.history
+    after.say(f"Is it still {SECRET}?")
+    after.say("Well?")
+    assert store.redact(SECRET, dry_run=True).entries == 0
+    assert len(forest_of(store).tree.conversations()) == len({"sk-first", key})

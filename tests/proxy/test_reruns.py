@@ -17,7 +17,7 @@ def run_again(store, id):
 
 
 def test_a_bottle_is_from_the_branch_that_the_client_left(proxy, store):
-    p = proxy()
+    p = proxy(policy={"single_user": True})
     client = Client("chat", p.url)
     client.say("Hello.")
     p.steps += ["It crashed."]
@@ -30,7 +30,7 @@ def test_a_bottle_is_from_the_branch_that_the_client_left(proxy, store):
 
 
 def test_a_rerun_is_no_abandoned_branch(proxy, store):
-    client = Client("chat", proxy().url)
+    client = Client("chat", proxy(policy={"single_user": True}).url)
     client.say("Hello.")
     run_again(store, client.headers["x-timeslip-entry"])
     assert "no abandoned branch" in client.say("timeslip: bottle A note.")

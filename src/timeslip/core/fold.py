@@ -17,7 +17,6 @@ _LONGEST_NOTE = 0.9  # of its source: a fold that frees less would only be follo
 _LISTED_TOOLS = 6
 _LISTED_FILES = 10
 _WORTH_FOLDING = 100  # tokens
-_WORTH_FOLDING = 100  # tokens
 _CARRIED = ("system", "user", "assistant", "tool", "note")
 
 
@@ -63,7 +62,10 @@ def resume(view: View, before: View, items: list[Item]) -> View:
     resumed = replace(view, items=tuple(items), ledger=before.ledger, meter=meter)
     whole = {item.id for item in resumed.shown if item.look.clip is None}
     for group in rounds(view.items):
-        if any(item.id in view.pins and item.id not in whole for item in group):
+        if group[0].round is None:  # inserted text, which has no round to come back with
+            if group[0].id in view.pins and role(group[0]) in ("instruction", "note") and group[0] not in items:
+                resumed = replace(resumed, items=(group[0], *resumed.items))
+        elif any(item.id in view.pins and item.id not in whole for item in group):
             resumed = resumed.with_round([item for item in group if isinstance(item, Shown)])
     return resumed
 

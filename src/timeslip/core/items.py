@@ -7,7 +7,19 @@ from typing import Literal
 
 from timeslip.core import spellings, wording
 from timeslip.core.entries import WHOLE, CallKey, Look, Said, Trace
-from timeslip.core.message import Call, Media, Message, Opaque, Part, Result, Text, Thinking, text_of
+from timeslip.core.message import (
+    SIGNATURE_FIELD,
+    Call,
+    Media,
+    Message,
+    Opaque,
+    Part,
+    Result,
+    Text,
+    Thinking,
+    holds_thinking,
+    text_of,
+)
 from timeslip.core.tokens import PER_MESSAGE, Counter, part_tokens
 from timeslip.core.tool_costs import found_tokens
 
@@ -106,6 +118,13 @@ def priced(item: Item, deferred: Mapping[str, int]) -> Item:
     return replace(item, deferred=deferred, tokens=item.tokens + change)
 
 
+def without_thinking(item: Shown, count: Counter) -> Shown:
+    """As it is shown to a model that did not write it."""
+    if any(map(holds_thinking, item.message.parts)):
+        return item.changed(count, thinking=False, signatures=False)
+    return item
+
+
 def numbered(items: Sequence[Item]) -> list[tuple[int, Said]]:
     """The stored messages among them, whole, each with its number."""
     return [(item.number, item.said) for item in items if isinstance(item, Shown)]
@@ -194,10 +213,12 @@ def _parts(message: Message, number: int, look: Look) -> tuple[Part, ...]:
             if not typed.strip():
                 continue
             part = Text(typed.strip())
+        if isinstance(part, Call) and any(part is call for call in hidden):
+            continue
+        if isinstance(part, Call) and part.raw and not look.signatures:
+            part = replace(part, raw={key: value for key, value in part.raw.items() if key != SIGNATURE_FIELD})
         match part:
             case Thinking() if not look.thinking:
-                continue
-            case Call() if any(part is call for call in hidden):
                 continue
             case Result() if look.page:
                 text, (start, end) = text_of(part.parts), look.page

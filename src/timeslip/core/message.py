@@ -101,6 +101,13 @@ class Result(Block):
 Part = Text | Media | Opaque | Thinking | Call | Result
 
 
+SIGNATURE_FIELD = "extra_content"  # of a call, in which Gemini seals the thinking that led to it
+
+
+def holds_thinking(part: Part) -> bool:
+    return isinstance(part, Thinking) or (isinstance(part, Call) and SIGNATURE_FIELD in (part.raw or {}))
+
+
 @dataclass(frozen=True)
 class ToolSpec:
     name: str

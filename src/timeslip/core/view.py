@@ -1,6 +1,7 @@
 """Which of a timeline's messages the model sees, and how."""
 
 import json
+import re
 from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Any, cast
 
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Said, Setup, Trace
-from timeslip.core.items import QUOTING, Inserted, Item, Shown, insert, priced, role, show, size
+from timeslip.core.items import QUOTING, Inserted, Item, Shown, insert, priced, role, show, size, without_thinking
 from timeslip.core.ledger import Ledger
 from timeslip.core.message import Message, Text, Thinking, is_built_in
 from timeslip.core.pile import Pile
@@ -18,6 +19,7 @@ from timeslip.core.tool_costs import deferred_tokens, loaded_tokens, preamble_to
 
 # The version of rendering. In 1, which past requests still need, a bare "Continue." follows all inserted text.
 VOICE = 2
+_RELEASE = re.compile(r"-(latest|20\d\d-?\d\d-?\d\d)$")
 _LONGEST_COPY = 256  # items that a push copies, with no budget to bound them, before it sets them aside
 
 
@@ -202,7 +204,7 @@ class View:
         """The estimate that the budget leaves for messages that are not pinned."""
         if self.setup.budget is None:
             return None
-        pinned = sum(item.tokens for item in self.shown if item.id in self.pins)
+        pinned = sum(item.tokens for item in self.items if item.id in self.pins)
         return self.meter.unanchored().allows(self.setup.budget) - self.overhead - pinned
 
     def push(self, id: str, said: Said, trace: Trace | None) -> "View":
@@ -274,8 +276,10 @@ class View:
         return replace(self, items=(*items[:at], *messages, *items[at:]))
 
     def settled(self, before: "View") -> "View":
-        """Drop the thinking that is bound to text which has changed since `before`."""
+        """Drop the thinking that another model wrote, or that is bound to text which has changed since `before`."""
         items = list(self.items)
+        if is_another_model(before.setup.model, self.setup.model):
+            items = [without_thinking(item, self.count) if isinstance(item, Shown) else item for item in items]
         for at in range(self.shared_with(before), len(items)):
             item = items[at]
             if isinstance(item, Shown) and any(isinstance(part, Thinking) and part.bound for part in item.parts):
@@ -301,6 +305,14 @@ class View:
         deferred = deferred_tokens(setup, self.count)
         items = tuple(priced(item, deferred) for item in self.items)
         return replace(self, setup=setup, setup_id=id, overhead=overhead, meter=meter, items=items, deferred=deferred)
+
+
+def is_another_model(old: str | None, new: str | None) -> bool:
+    """A model is the same one under its provider's prefix, or with the date of its release."""
+    if not old or not new or old == new:
+        return False
+    old, new = _RELEASE.sub("", old), _RELEASE.sub("", new)
+    return old not in (new, new.partition("/")[2]) and new != old.partition("/")[2]
 
 
 def _prefix(setup: Setup) -> object:

@@ -33,10 +33,9 @@ def issue(step: Step, reply: Reply) -> Receipt:
     """Leave a step open, and store nothing of its reply. The conversation's name moves to what was sent."""
     run = step.turn.run
     assert isinstance(run, ClientRun)
-    name, forest = run.client.name, run.head.forest
-    if name:
-        with forest.transaction():
-            forest.put_name(name, run.head.entry)
+    if run.client.name:
+        with run.head.writing():
+            run.move_name()
     usage = []
     if reply.usage:
         usage = list(astuple(reply.usage))
@@ -44,7 +43,7 @@ def issue(step: Step, reply: Reply) -> Receipt:
         run=run.id,
         entry=run.head.entry.id,
         number=run.head.entry.number,
-        name=name,
+        name=run.client.name,
         hash=run.hash.hex(),
         first_request=run.first_request,
         seconds=step.turn.trace().seconds,
@@ -63,7 +62,8 @@ def settle(mirror: Mirror, receipt: Receipt, reply: Json) -> None:
             return
         head = Head(forest, forest.point(forest.tree.get(receipt["entry"])))
         client, hash = Client(name=receipt["name"]), bytes.fromhex(receipt["hash"])
-        run = ClientRun(mirror, client, head, hash, receipt["first_request"], recognised=True)
+        marks = mirror.marks_of(client, head.view.setup)
+        run = ClientRun(mirror, client, marks, head, hash, receipt["first_request"], recognised=True)
         run.id = receipt["run"]
         turn = _EarlierTurn(run, receipt["seconds"])
         usage = None

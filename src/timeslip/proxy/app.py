@@ -181,9 +181,8 @@ class Proxy:
         return await relay.run()
 
     def _client(self, asked: _Asked) -> Client:
-        tenant, name = clients.identify(asked.request, self._mirror, single_user=self._policy.single_user)
-        likeness = clients.likeness(asked.request)
-        return Client(tenant, name, likeness, trusted=self._policy.record_only, commands=self._steers(asked))
+        client = clients.identify(asked.request, asked.body, self._mirror, single_user=self._policy.single_user)
+        return replace(client, trusted=self._policy.record_only, commands=self._steers(asked))
 
     def _steers(self, asked: _Asked) -> bool:
         return not self._policy.record_only and clients.is_a_person(asked.request)

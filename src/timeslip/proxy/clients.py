@@ -1,11 +1,13 @@
 """Whose request this is, and which of their conversations."""
 
 import re
+from dataclasses import replace
 
 from starlette.requests import Request
 
+from timeslip.core.message import Json
 from timeslip.formats.fingerprint import Likeness
-from timeslip.turn.mirror import Mirror
+from timeslip.turn.mirror import Client, Mirror
 
 # Gateways have headers of their own, and one too many only makes a conversation look new.
 _CREDENTIAL = re.compile(r".*(key|token|authorization|secret)|openai-(organization|project)|x-timeslip-user")
@@ -23,7 +25,7 @@ _CONVERSATIONS = (
 )
 
 
-def likeness(request: Request) -> Likeness:
+def _likeness(request: Request) -> Likeness:
     """Claude Code fills in a call's defaults, and trims its commands, before it sends the call back."""
     return "call ids" if "x-claude-code-session-id" in request.headers else "usual"
 
@@ -33,17 +35,31 @@ def is_a_person(request: Request) -> bool:
     return not any(header in request.headers for header in _SUB_AGENTS)
 
 
-def identify(request: Request, mirror: Mirror, *, single_user: bool) -> tuple[str, str | None]:
+def identify(request: Request, body: Json, mirror: Mirror, *, single_user: bool) -> Client:
     """The tenant, as a keyed hash, and the name that the conversation has in the store, if the client gives one."""
     headers = request.headers
     fields = [*headers.items(), *request.query_params.multi_items()]
+    user = _user_in(body)
     if single_user:  # whose token may be refreshed at any time
         fields = [(name, value) for name, value in fields if name == "x-timeslip-user"]
+        user = ""
     tenant = mirror.keyed(
         sorted(f for f in fields if _CREDENTIAL.fullmatch(f[0]) and not _PASSING.fullmatch(f[0]))
     ).hex()
+    client = Client(tenant, likeness=_likeness(request), user=user)
     given = next((names for names in _CONVERSATIONS if headers.get(names[0], "").strip()), None)
     if given is None:
-        return tenant, None
+        return replace(client, anonymous=not single_user)
     name = "/".join(filter(None, map(headers.get, given))).encode("latin-1").decode(errors="backslashreplace")
-    return tenant, f"{mirror.storable(name)}@{tenant[:8]}"
+    suffix = tenant
+    if user:
+        suffix = mirror.keyed([tenant, user]).hex()
+    return replace(client, name=f"{mirror.storable(name)}@{suffix[:8]}")
+
+
+def _user_in(body: Json) -> str:
+    """OpenAI's two fields for the person behind a request, and Anthropic's."""
+    given = [body.get("user"), body.get("safety_identifier")]
+    if isinstance(metadata := body.get("metadata"), dict):
+        given.append(metadata.get("user_id"))
+    return "\n".join(str(one) for one in given if one)

@@ -166,6 +166,11 @@ class _Steering:
     def _abandoned(self) -> tuple[Head, int]:
         """The branch that had the conversation's latest reply, and how many prompts it has of its own."""
         forest, here = self.run.head.forest, self.run.head
+        if self.run.client.anonymous:
+            raise InvalidInput(
+                "a branch of a chat with no name could be another person's: send x-timeslip-conversation, "
+                "or use `timeslip run` or `--single-user`"
+            )
         for end in self.run.branches(here.view.setup):
             fork = forest.tree.fork(end, here.entry)
             assert fork

@@ -30,10 +30,10 @@ from timeslip.core.entries import (
 )
 from timeslip.core.eviction import fit, require_working_room
 from timeslip.core.fold import Span, check_note, fold
-from timeslip.core.items import Shown, insert, role, show
+from timeslip.core.items import Shown, insert, role, show, without_thinking
 from timeslip.core.message import Call, Message, Thinking
 from timeslip.core.tokens import Meter
-from timeslip.core.view import Tail, View, empty_view
+from timeslip.core.view import Tail, View, empty_view, is_another_model
 from timeslip.errors import BudgetTooSmall, HeadMoved, InvalidInput, NotFound, TimeslipWarning
 from timeslip.timeline import files, notices
 from timeslip.timeline.forest import Forest, Point
@@ -288,11 +288,15 @@ class Head:
             raise InvalidInput(f"entry {entry.id} cannot be pinned: it is not a message that a request can hold")
         with self.writing():
             view = self.view
-            thinking = {item.id: item.look.thinking for item in view.shown}
-            messages = [
-                show(other.id, other.number, said, other.trace, Look(thinking=thinking.get(other.id, True)), view.count)
-                for other, said in self.round(entry.body.round)
-            ]
+            looks = {item.id: item.look for item in view.shown}
+            messages = []
+            for other, said in self.round(entry.body.round):
+                look = looks.get(other.id, WHOLE)
+                whole = Look(thinking=look.thinking, signatures=look.signatures)
+                item = show(other.id, other.number, said, other.trace, whole, view.count)
+                if other.id not in looks and is_another_model(self.forest.seen(other).setup.model, view.setup.model):
+                    item = without_thinking(item, view.count)
+                messages.append(item)
             pinned = replace(view, pins=view.pins | {entry.id}).with_round(messages)
             require_working_room(pinned)
             self.write(Pin(entry.number), fit(pinned, view))

@@ -9,7 +9,7 @@ from typing import Any
 
 from timeslip.core.entries import Entry, Eviction, RunEnd, Said, Setup, Stop, Trace
 from timeslip.core.eviction import evict
-from timeslip.core.message import Format, Json, Message, Text, Thinking
+from timeslip.core.message import Format, Json, Message, Text, Thinking, holds_thinking
 from timeslip.core.spellings import asks_for_a_summary, summary_in
 from timeslip.core.view import Tail
 from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
@@ -19,10 +19,12 @@ from timeslip.formats.responses.messages import needing_reasoning
 from timeslip.timeline.forest import Forest, is_name
 from timeslip.timeline.head import Head
 from timeslip.timeline.marks import Marks
-from timeslip.turn import commands, tools
+from timeslip.turn import commands, outside_writes, tools
+from timeslip.turn.chat_marks import ChatMarks
 from timeslip.turn.clocks import without_clock
 from timeslip.turn.cycle import Answer, RunLog, Turn, prepare
 from timeslip.turn.tools import Outcome
+from timeslip.upkeep import fingerprints
 
 _ROOM_FOR_STAND_INS = 1_000
 _LONGEST_NAME = 180  # which leaves room for a tenant
@@ -39,6 +41,13 @@ class Client:
     # Signed thinking that we did not see written was signed for some other context than ours, so it is hidden.
     trusted: bool = False
     commands: bool = False  # whether a person types its prompts, which may then be commands to us
+    anonymous: bool = False  # whether another person's chat could have the same history, and be taken for it
+    user: str = ""  # whom the request says that it is made for
+
+    @property
+    def program_name(self) -> str | None:
+        """The name under which a program may write to the conversation. A person types commands instead."""
+        return None if self.commands else self.name
 
 
 class Mirror:
@@ -84,15 +93,20 @@ class Mirror:
         lock = seed
         if not client.name:
             lock = self.keyed([seed.hex(), history[:1]])
-        guess = self._likely_known(client, history, hashes)
+        marks = self.marks_of(client, setup)
+        guess = _likely_known(marks, client, history, hashes)
         if not guess and 0 not in hashes:  # the shortcuts covered only its end
             hashes = self._shortcuts.chain(seed, history, setup.format, client.likeness, whole=True)
-            guess = self._likely_known(client, history, hashes)
-        expected = [accept(raw, setup.format) for raw in history[guess:]]
+            guess = _likely_known(marks, client, history, hashes)
+        # Only after hashing: marks are of what the client sends, so that a redaction leaves them matching.
+        masked = fingerprints.load(self.forest).masked
+        setup = replace(setup, system=masked(setup.system), opening=masked(setup.opening), tools=masked(setup.tools))
+        expected = [accept(raw, setup.format) for raw in masked(history[guess:])]
         with self.forest.ready_for(expected), self.forest.transaction(lock.hex()):
-            run, known = self._find(client, setup, history, seed, hashes)
+            run, known = self._find(client, marks, setup, history, seed, hashes)
             run.history = history
-            news = [accept(raw, setup.format) for raw in history[known:guess]] + expected[max(0, known - guess) :]
+            news = [accept(raw, setup.format) for raw in masked(history[known:guess])]
+            news += expected[max(0, known - guess) :]
             may_compact = client.name and not client.any_system  # a framework's own summary is only a message
             if may_compact and (summaries := [at for at, message in enumerate(news) if summary_in(message)]):
                 run.carry_on(setup, seed, news[: summaries[-1]], summary_in(news[summaries[-1]]))
@@ -107,54 +121,52 @@ class Mirror:
                 taken = len(history) - len(news)
                 for at, message in enumerate(news):
                     run.take(message, hashes.get(taken + at + 1), trusted=at in whole)
+                if client.program_name:
+                    outside_writes.take_up(run.head, client.program_name)
                 if asking:
                     prepare(run.head)
                 run.ready()
         return run
 
-    def _likely_known(self, client: Client, history: list[Json], hashes: dict[int, bytes]) -> int:
-        """How many messages `_find` will know, unless another writer comes first. It takes no lock."""
-        least = _least_known(client, history)
-        counts = {hash: count for count, hash in hashes.items() if count >= least}
-        if not (found := self.marks.last_key(list(counts))):
-            return 0
-        marked, _ = found
-        return counts[marked]
+    def marks_of(self, client: Client, setup: Setup) -> ChatMarks:
+        system = setup.system_text if client.anonymous else None
+        return ChatMarks(self.forest, self.marks, user=client.user, system=system)
 
     def _find(
-        self, client: Client, setup: Setup, history: list[Json], seed: bytes, hashes: dict[int, bytes]
+        self, client: Client, marks: ChatMarks, setup: Setup, history: list[Json], seed: bytes, hashes: dict[int, bytes]
     ) -> tuple["ClientRun", int]:
         """A run at the end of the longest known part of `history`, and how many messages that is."""
         least = _least_known(client, history)
         first_request = least > len(history)
         if first_request:
-            found = self._claim_failed(hashes[len(history)], len(history))
+            found = self._claim_failed(marks, hashes[len(history)], len(history))
         else:
-            found = self._longest(hashes, least)
+            found = self._longest(marks, hashes, least)
             if not found and 0 not in hashes:  # the shortcuts covered only its end
                 hashes = self._shortcuts.chain(seed, history, setup.format, client.likeness, whole=True)
-                found = self._longest(hashes, least)
+                found = self._longest(marks, hashes, least)
         if found:
             entry, known = found
+            if client.program_name:
+                entry = outside_writes.past_them(self.forest, entry, client.program_name)
             head = Head(self.forest, self.forest.point(entry))
-            return ClientRun(self, client, head, hashes[known], first_request, recognised=True), known
+            return ClientRun(self, client, marks, head, hashes[known], first_request, recognised=True), known
         head = Head.start(self.forest, setup)
         # Marked at once, so that it is known for a client's. With a name, even an edit of its opening is a branch.
-        self.marks.put(seed if client.name else self.keyed(head.entry.id), head.entry)
-        return ClientRun(self, client, head, seed, first_request, recognised=bool(client.name)), 0
+        marks.put(seed if client.name else self.keyed(head.entry.id), head.entry)
+        return ClientRun(self, client, marks, head, seed, first_request, recognised=bool(client.name)), 0
 
-    def _longest(self, hashes: dict[int, bytes], least: int) -> tuple[Entry, int] | None:
-        hashes = {count: hash for count, hash in hashes.items() if count >= least}
-        if not (found := self.marks.last(list(hashes.values()))):
+    def _longest(self, marks: ChatMarks, hashes: dict[int, bytes], least: int) -> tuple[Entry, int] | None:
+        if not (found := marks.longest({count: hash for count, hash in hashes.items() if count >= least})):
             return None
-        marked, entry = found
-        return entry, min(count for count, hash in hashes.items() if hash == marked)  # thinking adds nothing to a hash
+        place, known = found
+        return self.forest.tree.at_key(place), known
 
-    def _claim_failed(self, hash: bytes, count: int) -> tuple[Entry, int] | None:
+    def _claim_failed(self, marks: ChatMarks, hash: bytes, count: int) -> tuple[Entry, int] | None:
         """The conversation of a first request that had no answer. Only one retry gets it."""
-        if not (entry := self.marks.get(self.retry_of(hash))):
+        if not (entry := marks.get(self.retry_of(hash))):
             return None
-        self.marks.drop(self.retry_of(hash))
+        marks.drop(self.retry_of(hash))
         return entry, count
 
     def answer(
@@ -176,6 +188,13 @@ class Mirror:
 
     def retry_of(self, hash: bytes) -> bytes:
         return self.keyed(["retry", hash.hex()])
+
+
+def _likely_known(marks: ChatMarks, client: Client, history: list[Json], hashes: dict[int, bytes]) -> int:
+    """How many messages `_find` will know, unless another writer comes first. It takes no lock."""
+    least = _least_known(client, history)
+    found = marks.longest({count: hash for count, hash in hashes.items() if count >= least})
+    return found[1] if found else 0
 
 
 def _least_known(client: Client, history: list[Json]) -> int:
@@ -219,6 +238,11 @@ def _is_system_text(raw: Any, format: Format) -> bool:
     return "content" in raw and all(isinstance(part, Text) for part in accept(raw, format).parts)
 
 
+def _thinking(messages: Sequence[Message]) -> list[Json | None]:
+    """What the hash of a history leaves out of its replies, as the provider wrote it."""
+    return [part.raw for message in messages for part in message.parts if holds_thinking(part)]
+
+
 def _signed(message: Message) -> bool:
     return any(isinstance(part, Thinking) and (part.bound or message.format == "responses") for part in message.parts)
 
@@ -227,9 +251,18 @@ class ClientRun(RunLog):
     """One of a client's requests. As it closes, it leaves the mark by which the client's next one will be known."""
 
     def __init__(
-        self, mirror: Mirror, client: Client, head: Head, hash: bytes, first_request: bool, *, recognised: bool
+        self,
+        mirror: Mirror,
+        client: Client,
+        marks: ChatMarks,
+        head: Head,
+        hash: bytes,
+        first_request: bool,
+        *,
+        recognised: bool,
     ) -> None:
         super().__init__(head, mirror.door)
+        self._marks = marks
         self._mirror = mirror
         self.client = client
         self.hash = hash  # of the client's history so far
@@ -249,13 +282,26 @@ class ClientRun(RunLog):
         typed: list[commands.Command] = []
         if self.client.commands:
             rest, typed = self.sieve.sift(message)
+        thinks = bool(rest and _thinking([rest]) and self._shows_thinking(rest, trusted))
         if rest:
-            self._append(rest, thinking=trusted or self.client.trusted or not _signed(rest))
+            self._append(rest, thinking=thinks)
+        if thinks:  # the hash leaves thinking out, so another chat may have this message with other thinking
+            self._marks.note_private()
         for command in typed:
             with suppress(BudgetTooSmall):  # the command's answer says so
                 commands.take_effect(self.head, command)
         if self._recognised and self.hash != before:
-            self._mirror.marks.put(self.hash, self.head.entry)
+            put = self._marks.put_reply if thinks else self._marks.put
+            put(self.hash, self.head.entry)
+
+    def _shows_thinking(self, message: Message, trusted: bool) -> bool:
+        if trusted or self.client.trusted:
+            return True
+        # Nothing private outlasts the tick of such a clock, so each request would store the whole history again.
+        system = self.head.view.setup.system_text
+        if self.client.anonymous and without_clock(system) != system:
+            return False
+        return not _signed(message)
 
     def _append(self, message: Message, *, thinking: bool) -> None:
         head = self.head
@@ -270,9 +316,15 @@ class ClientRun(RunLog):
     def answered_by_us(self, answer: Sequence[Message]) -> None:
         """Close a request that was a command. Its answer is not stored, but the next history will have it."""
         with self.head.forest.transaction():
-            self._mirror.marks.put(self._after(answer), self.head.entry)
-            if self.client.name:
-                self.head.forest.put_name(self.client.name, self.head.entry)
+            self._marks.put(self._after(answer), self.head.entry)
+            self.move_name()
+
+    def move_name(self) -> None:
+        """Point the conversation's name here, and keep what a program has written under it during the request."""
+        if self.client.program_name:
+            outside_writes.take_up(self.head, self.client.program_name)
+        if self.client.name:
+            self.head.forest.put_name(self.client.name, self.head.entry)
 
     def mark_of(self, call: tools.Ran) -> bytes:
         """Under this is filed that a call has run. Providers reuse ids, so the prompts before it tell chats apart."""
@@ -285,7 +337,7 @@ class ClientRun(RunLog):
 
     def carry_on(self, setup: Setup, seed: bytes, kept: list[Message], summary: str) -> None:
         """The client has compacted its history to `kept` and a summary. Go on from where that history had got to."""
-        forest, marks, key = self.head.forest, self._mirror.marks, self._mirror.keyed([seed.hex(), summary])
+        forest, marks, key = self.head.forest, self._marks, self._mirror.keyed([seed.hex(), summary])
         end = marks.get(key) or self._just_summarised() or next(self.branches(setup), self.head.entry)
         self.head = head = Head(forest, forest.point(end))
         marks.put(key, head.entry)  # a later branch from before the summary must not hear of what followed it
@@ -329,11 +381,12 @@ class ClientRun(RunLog):
         """A retry starts from here, past any new setup and reminder."""
         self._asked = self.head.entry
         if not self.first_request:
-            self._mirror.marks.put(self.hash, self._asked)
+            self._marks.put(self.hash, self._asked)
 
     def answer(self, turn: Turn, answer: Answer) -> None:
         """Record a reply whose calls to our tools the client will not see, and answer those."""
         head = self.head
+        self._marks.note_private()
         with head.forest.ready_for(answer.messages), head.writing():
             turn.answered(answer)
             for call in answer.calls:
@@ -349,17 +402,22 @@ class ClientRun(RunLog):
         A door that hides our tools gives `shown`: the whole run as its client is given it, and will send it back.
         """
         hash = self._after(answer.messages if shown is None else shown)
+        if _thinking(answer.messages):
+            self._marks.note_private()
         with self.head.forest.ready_for(answer.messages), self.head.writing():
             if trace := self._join_earlier(turn, answer, hash):
                 turn.count(answer)
                 self.head.write(RunEnd(answer.stop, self.door), id=self.id, trace=trace)
-            elif shown is not None and answer.stop == "calls":
+            elif shown is not None and answer.stop == "calls" and self._calls_ours(answer):
                 self.answer(turn, answer)
             else:
                 turn.answered(answer)
             self.close(answer.stop)
             if hash != self.hash:
-                self._mirror.marks.put(hash, self.head.entry)
+                self._marks.put_reply(hash, self.head.entry, repeated=trace is not None)
+
+    def _calls_ours(self, answer: Answer) -> bool:
+        return any(self.head.view.setup.our_tool(call.name) for call in answer.calls)
 
     def close(self, stop: Stop, error: str | None = None) -> None:
         head = self.head
@@ -367,9 +425,8 @@ class ClientRun(RunLog):
             super().close(stop, error)
             if head.entry.number == self._asked.number:  # a retry need not be a branch, and keeps any eviction
                 hash = self._mirror.retry_of(self.hash) if self.first_request else self.hash
-                self._mirror.marks.put(hash, head.entry)
-            if self.client.name:
-                head.forest.put_name(self.client.name, head.entry)
+                self._marks.put(hash, head.entry)
+            self.move_name()
 
     def _after(self, messages: Sequence[Message]) -> bytes:
         hash = self.hash
@@ -383,8 +440,10 @@ class ClientRun(RunLog):
         had_hidden_rounds = self.head.entry.id != asked.id
         if had_hidden_rounds or hash == self.hash or hash != self._after(answer.messages):
             return None
-        earlier = self._mirror.marks.get(hash)
+        earlier = self._marks.get(hash)
         if earlier is None or earlier.number != asked.number + len(answer.messages):
+            return None
+        if self.client.anonymous and _thinking(answer.messages) != _thinking(self._reply_at(earlier)):
             return None
         trace = turn.trace(usage=answer.usage)
         if not forest.tree.holds(earlier, asked):
@@ -395,6 +454,11 @@ class ClientRun(RunLog):
             trace = replace(trace, at=first.at)
         self.head.point = forest.point(earlier)
         return trace
+
+    def _reply_at(self, end: Entry) -> list[Message]:
+        tree = self.head.forest.tree
+        bodies = [tree.message(end, number).body for number in range(self._asked.number + 1, end.number + 1)]
+        return [said.message for said in bodies if isinstance(said, Said)]
 
     def _can_merge_with(self, earlier: Entry) -> bool:
         """Whether that chat has got no further than this one, and this one has nothing of its own to lose."""
