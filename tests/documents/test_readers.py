@@ -183,6 +183,14 @@ def test_a_file_with_a_stray_byte_is_read_and_the_encoding_that_was_assumed_is_n
     assert text_of(tmp_path) == data.decode(assumed)
 
 
+@pytest.mark.parametrize("line", ["Müller paid 5 €\n", "Ключ у Мары\n", "会議は三月です\n"])
+def test_a_stray_byte_amid_much_utf_8_spoils_only_its_own_place(tmp_path, line):
+    half = line * 2_000
+    (tmp_path / "a.log").write_bytes(half.encode() + b"caf\xe9\n" + half.encode())
+    assert set(text_of(tmp_path).splitlines(keepends=True)) == {line, "caf\ufffd\n"}
+    assert [item.reason for item in Library(tmp_path).skipped] == ["not valid utf-8 in 1 place; the rest was read"]
+
+
 def test_a_log_with_a_run_of_nuls_is_text(tmp_path):
     (tmp_path / "a.log").write_bytes(b"log line\n" * 9 + bytes(203) + b"more\n")
     assert text_of(tmp_path) == "log line\n" * 9 + " more\n"

@@ -90,7 +90,7 @@ def test_a_mirror_stores_each_message_once_when_another_writer_came_first(store,
     mirror = Mirror(forest_of(store), "proxy")
     history = [{"role": "user", "content": word} for word in ("one", "two", "three", "four")]
     mirror.follow(Client(name="chat"), Setup(), history[:2])
-    monkeypatch.setattr(mirror, "_likely_known", lambda *_: guess)
+    monkeypatch.setattr("timeslip.turn.mirror._likely_known", lambda *_: guess)
     run = mirror.follow(Client(name="chat"), Setup(), history)
     assert [item.message.raw for item in run.head.view.shown] == history
 

@@ -6,6 +6,7 @@ from timeslip.core.entries import Entry, RunEnd, Setup
 from timeslip.database.tree import IN_SEGMENT, Tree
 from timeslip.timeline.everywhere import unless_deleted
 from timeslip.timeline.forest import Forest
+from timeslip.timeline.marks import CALL_MARK_LENGTH
 
 # The names under which these doors close a turn. Stores hold them, so they cannot change.
 _PROXY = "proxy"
@@ -62,6 +63,9 @@ class _OwnTree(Tree):
         return self._has_marks(conversation)
 
     def _has_marks(self, conversation: int) -> bool:
-        """Only the proxy and the adapters leave marks."""
-        sql = f"SELECT 1 FROM segments s JOIN marks m ON m.entry {IN_SEGMENT} WHERE s.conversation = ? LIMIT 1"
-        return bool(self._db.rows(sql, [conversation]))
+        """Only the proxy and the adapters leave marks of histories."""
+        sql = f"""
+            SELECT 1 FROM segments s JOIN marks m ON m.entry {IN_SEGMENT}
+            WHERE s.conversation = ? AND length(m.hash) != ? LIMIT 1
+        """
+        return bool(self._db.rows(sql, [conversation, CALL_MARK_LENGTH]))

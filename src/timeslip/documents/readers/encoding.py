@@ -9,6 +9,8 @@ from timeslip.documents.wording import counted
 _LOG_NOISE = re.compile(rb"(?:\x1b\(B)?\x1b\[|\0{8}(?:\0{4})*+")
 # Beside the web's encodings and ISO's. With the Mac's or the rest of DOS's, a Windows € is taken for a letter.
 _DOS = ["cp437", "cp850", "cp852", "cp866"]
+# chardet rules out UTF-8 at any stray byte that it sees, so it reads only the first 1,000 that are not ASCII.
+_EVIDENCE = re.compile(rb"(?:[\0-\x7f]*+[\x80-\xff]?){1000}")
 _NULS = re.compile(r"\0+")
 
 
@@ -21,7 +23,8 @@ def decode(data: bytes) -> tuple[str, str]:
     candidates: list[str] = [known.name for known in REGISTRY.values() if known.era & eras]
     sample = _LOG_NOISE.sub(b"", data)
     candidates += _DOS
-    guess = chardet.detect(sample, include_encodings=candidates, prefer_superset=True, max_bytes=len(data) + 1)
+    enough = next(_EVIDENCE.finditer(sample)).end() + 1
+    guess = chardet.detect(sample, include_encodings=candidates, prefer_superset=True, max_bytes=enough)
     encoding = guess["encoding"]
     if encoding is None:
         raise Unreadable("a binary file")
