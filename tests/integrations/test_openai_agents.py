@@ -9,8 +9,10 @@ from types import SimpleNamespace
 import pytest
 from agents import Agent, RunConfig, Runner, RunState, SQLiteSession, ToolSearchTool, Usage, function_tool, handoff
 from agents.extensions.memory.encrypt_session import EncryptedSession
+from agents.models.chatcmpl_converter import Converter
 from agents.testing import ScriptedModel, assistant_message, function_call
 from frameworks import OpenAIAgents
+from openai.types.chat import ChatCompletionMessage
 from samples import prose
 from standin import Say, StandIn
 
@@ -295,3 +297,20 @@ async def test_disabled_handoffs_cost_nothing(enabled):
     others = [handoff(Agent(name=f"b{n}", handoff_description=prose(200)), is_enabled=enabled) for n in range(40)]
     agent = Agent(name="a", model=ScriptedModel([says("Done.")]), handoffs=others, tools=memory_tools())
     assert (await run(agent, "Hi.", TimeslipSession("s", budget=4_000, store=":memory:"))).final_output == "Done."
+
+
+@pytest.mark.parametrize(("writer", "outlasts_a_cut"), [("anthropic/claude-sonnet-4-5", False), ("deepseek/r1", True)])
+async def test_thinking_that_is_signed_against_the_text_before_it_leaves_with_a_cut(writer, outlasts_a_cut):
+    block = {"type": "thinking", "thinking": "Hmm.", "signature": "sealed"}
+    thought = ChatCompletionMessage(role="assistant", reasoning_content="Hmm.", thinking_blocks=[block])
+    reasoning = Converter.message_to_output_items(thought, provider_data={"model": writer})
+    model = ScriptedModel([says(prose(1000)), [*reasoning, *calls("look", "c1")], says("Done.")])
+    agent = Agent(name="a", model=model, tools=[look(prose(400, 1))])
+    session = TimeslipSession("s", budget=2_000, store=":memory:")
+    await run(agent, "Begin.", session)
+    await run(agent, "Look.", session)
+    before, after = (json.dumps(call.input) for call in model.calls[-2:])
+    assert json.dumps(prose(1000)) in before
+    assert json.dumps(prose(1000)) not in after
+    assert last_result(model).startswith(prose(400, 1))
+    assert ("sealed" in after) == outlasts_a_cut

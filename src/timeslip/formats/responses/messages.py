@@ -47,7 +47,8 @@ def describe(raw: Json) -> Message:
         part = Text(text_of(parts), raw=raw, edited=any(isinstance(inner, Media) for inner in parts))
     elif kind == "reasoning":
         sealed = need(raw, "encrypted_content", str, _NONE) or ""
-        part = Thinking(readable([need(raw, "summary", list), raw.get("content")]), len(sealed), raw=raw)
+        text = readable([need(raw, "summary", list), raw.get("content")])
+        part = Thinking(text, len(sealed), bound=_is_claudes(raw), raw=raw)
     elif kind in _ARGUMENTS:
         part = Call(need(raw, "call_id", str), need(raw, "name", str), need(raw, _ARGUMENTS[kind], str), raw=raw)
     elif kind in _OUTPUTS:
@@ -58,6 +59,14 @@ def describe(raw: Json) -> Message:
     else:
         part = other_item(kind, raw)
     return Message("responses", "tool" if isinstance(part, Result) else "assistant", (part,), raw)
+
+
+def _is_claudes(reasoning: Json) -> bool:
+    """OpenAI Agents puts any model's thinking in such an item, and names the model."""
+    match reasoning:
+        case {"provider_data": {"model": str(model)}}:
+            return "claude" in model.lower() or "anthropic" in model.lower()
+    return False
 
 
 def pairing_id(item: Json) -> str | None:
