@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -58,6 +59,18 @@ def test_a_model_with_tools_chooses_its_pages_and_each_is_folded_within_the_budg
     assert "won back" in done.stderr
     with timeslip.open(tmp_path / "s.db") as store:
         assert not store.at(found["run_id"]).recall("Lindqvist key kept")[-1].in_view
+
+
+@pytest.mark.parametrize(("flags", "replies"), [([], reading("Mara.")), (["--all"], lambda _: "[]")])
+def test_it_says_where_the_pages_are_kept_and_its_command_erases_them(folder, tmp_path, flags, replies):
+    store = tmp_path / "s.db"
+    with StandIn(replies) as server:
+        done = ask(server, QUESTION, folder, "--store", store, *flags)
+    kept, erase = done.stderr.splitlines()[-2:]
+    assert kept.endswith(f"is kept in {store}")
+    assert cli(*shlex.split(erase.removeprefix("To erase it: timeslip ")), "--yes").returncode == 0
+    with timeslip.open(store) as opened:
+        assert opened.conversations() == []
 
 
 def test_the_answer_is_printed_with_its_quotes_and_cannot_drive_the_terminal(folder):

@@ -109,6 +109,7 @@ def test_escape_twice_goes_back_to_a_branch_that_has_forgotten():
         chat.type("/tree", r"├ \w+ user +My name is David.*◀ here")
         chat.child.sendeof()
         run = chat.see(r"timeslip chat --resume (\w+)")[1]
+        chat.see(rf"(?s)is kept in .*To erase it: timeslip delete {run}")
     with StandIn(scripted) as server, Terminal(server, "--resume", run) as chat:
         chat.type("Back again", "Heard <Back again>")
         chat.see("of 4,000 tokens")

@@ -140,3 +140,14 @@ def _show_loss(loss: branch_erasure.Loss) -> None:
         say(f"These names go with it: {', '.join(loss.names)}.")
     if loss.decisions:
         say("It decided a pause that another branch shares, which stays decided.")
+
+
+def where_it_is_kept(forest: Forest, location: str | None, *ids: str) -> str:
+    """The last words of a command that has stored these conversations."""
+    if forest.database.location == ":memory:":
+        return "timeslip kept nothing of this session."
+    erase = options.again(location, "delete", *map(display.short, ids))
+    return (
+        f"The whole session, with any files and secrets that it read, is kept in {forest.database.location}\n"
+        f"To erase it: {erase}"
+    )

@@ -15,9 +15,9 @@ from pathlib import Path
 import click
 
 from timeslip.cli import options
-from timeslip.cli.display import short
+from timeslip.cli.erase import where_it_is_kept
 from timeslip.cli.terminal import notice
-from timeslip.core.entries import Cut, Entry
+from timeslip.core.entries import Cut
 from timeslip.errors import TimeslipError, needs_extra
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.timeline import KEEP, Keep
@@ -103,14 +103,5 @@ def _receipt(forest: Forest, conversations: set[int], started: float, location: 
     if any(root.time < started for root in roots):
         heading += ", together with the earlier runs of the conversation that it resumed"
     bill = receipt(spent(forest, [root.conversation for root in roots]))
-    return f"{heading}\n{bill}\n{_where_it_is_kept(forest, roots, location)}"
-
-
-def _where_it_is_kept(forest: Forest, roots: list[Entry], location: str | None) -> str:
-    if forest.database.location == ":memory:":
-        return "timeslip kept nothing of this session."
-    erase = options.again(location, "delete", *(short(root.id) for root in roots))
-    return (
-        f"The whole session, with any files and secrets that it read, is kept in {forest.database.location}\n"
-        f"To erase it: {erase}"
-    )
+    kept = where_it_is_kept(forest, location, *(root.id for root in roots))
+    return f"{heading}\n{bill}\n{kept}"

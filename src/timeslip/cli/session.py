@@ -70,8 +70,8 @@ class Session:
         self._keyboard = Keyboard([usage.split()[0] for usage in _HELP], self._meter)
         self._runner = asyncio.Runner()
 
-    def run(self, again: list[str]) -> None:
-        """`again` are the arguments that would open this chat another day."""
+    def run(self, again: list[str]) -> str | None:
+        """Returns the id of its last entry. `again` are the arguments that would open this chat another day."""
         say(("timeslip", "bold"), (f"  {self._model.name}  /help lists the commands", "dim"))
         if self._head:
             for entry in self._prompts()[-1:]:
@@ -82,6 +82,7 @@ class Session:
         if self._head:
             command = ["timeslip", "chat", "--resume", self._name or display.short(self._head), *again]
             say((f"To go on: {shlex.join(command)}", "dim"))
+        return self._head
 
     def _step(self) -> bool:
         try:

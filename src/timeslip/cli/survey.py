@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 
 import click
 
@@ -15,7 +16,7 @@ from timeslip.documents.wording import counted, first_ten
 from timeslip.timeline.spend import dollars, no_prices
 
 
-def carry_out(surveyor: Surveyor, *, yes: bool, as_json: bool) -> None:
+def carry_out(surveyor: Surveyor, say_where: Callable[[str], None], *, yes: bool, as_json: bool) -> None:
     plan = surveyor.plan()
     _announce(plan, surveyor.model.name)
     if not yes and sys.stdin.isatty():
@@ -30,6 +31,7 @@ def carry_out(surveyor: Surveyor, *, yes: bool, as_json: bool) -> None:
         json_output.write(json_output.ASK_ALL, found)
     else:
         _print(found)
+    say_where(found.run_id)
     if found.error:
         raise click.ClickException(f"the findings were not merged, so run this again: {found.error}")
     if failed := found.coverage.failed:

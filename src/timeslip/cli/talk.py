@@ -7,6 +7,7 @@ import click
 
 from timeslip.agent.events import Event
 from timeslip.cli import json_output, options, progress, survey
+from timeslip.cli.erase import where_it_is_kept
 from timeslip.cli.terminal import console, notice, say, styled
 from timeslip.core.entries import Cut
 from timeslip.documents import ask as asking
@@ -51,6 +52,7 @@ def ask(
     """Answer QUESTION from files and folders of any size, with quotes. A PATH of - is standard input.
 
     In a folder, credentials and hidden or ignored files are left out. A file that you name is always read.
+    What the model reads is kept in the store until you delete it, unless you give `--store :memory:`.
     """
     if parallel is not None and not read_all:
         raise InvalidInput("--parallel goes with --all")
@@ -65,24 +67,29 @@ def ask(
             notice(*line)
 
     with open(options.store_location(location)) as store:
+
+        def say_where(run_id: str) -> None:
+            notice((where_it_is_kept(forest_of(store), location, run_id), "dim"))
+
         budget = options.make_ready(model, budget)
         _size_pages(library, model, budget)
         if read_all:
             surveyor = Surveyor(
                 question, library, parallel or _PARALLEL, model=model, budget=budget, cut=cut, store=store
             )
-            survey.carry_out(surveyor, yes=yes, as_json=as_json)
+            survey.carry_out(surveyor, say_where, yes=yes, as_json=as_json)
             return
         documents = documents_of(library)
         characters = sum(len(document.text) for document in documents)
         subject = f"{counted(len(documents), 'file')}, {characters:,} characters"
         with console(errors=True).status(styled(f"Asking {model.name} about {subject}")):
             findings = asyncio.run(asking.ask(question, library, model, show, budget=budget, cut=cut, store=store))
-    progress.guard(findings.stop)
-    if as_json:
-        json_output.write(json_output.ASK, findings)
-    else:
-        _print(findings)
+        progress.guard(findings.stop)
+        if as_json:
+            json_output.write(json_output.ASK, findings)
+        else:
+            _print(findings)
+        say_where(findings.run_id)
 
 
 def _print(findings: asking.Findings) -> None:
@@ -115,6 +122,7 @@ def chat(
     """Talk to a model, about the files under PATH if you like. Escape twice goes back in time.
 
     In a folder, credentials and hidden or ignored files are left out. A file that you name is always read.
+    What the model reads is kept in the store until you delete it, unless you give `--store :memory:`.
     """
     from timeslip.cli.session import Session
 
@@ -151,7 +159,9 @@ def chat(
         if model_name:
             again += ["--model", model_name]
         options_for_agent = {"budget": budget, "cut": cut, "workspace": workspace}
-        Session(store, model, options_for_agent, system, library, head, name).run([*again, *paths])
+        session = Session(store, model, options_for_agent, system, library, head, name)
+        if last := session.run([*again, *paths]):
+            notice((where_it_is_kept(forest, location, last), "dim"))
 
 
 def _if_still_here(forest: Forest, workspace: str) -> str | None:
