@@ -15,7 +15,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from inspect import CO_OPTIMIZED
+from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR, CO_OPTIMIZED
 from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
@@ -90,6 +90,8 @@ class _Choice:
     @property
     def lapsed(self) -> bool:
         """Whether the code that chose has returned or raised. Only then does CPython hand a frame to its collector."""
+        if self.frame.f_code.co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR):  # while it is suspended, others are served
+            return all(frame is not self.frame for frame, _ in traceback.walk_stack(sys._getframe()))
         return gc.is_tracked(self.frame)
 
 
@@ -159,7 +161,11 @@ def _is_top_level(frame: FrameType) -> bool:
 
 def _may_be_a_pool(frame: FrameType) -> bool:
     """A pool that is handed `agent.run_sync` calls it for everyone from one loop, whose code never names it."""
-    if _is_top_level(frame) or threading.current_thread() is threading.main_thread():
+    if _is_top_level(frame):
+        return False
+    if frame.f_globals.get("__name__", "").partition(".")[0] in sys.stdlib_module_names:  # such as `sched`
+        return True
+    if threading.current_thread() is threading.main_thread():
         return False
     return asyncio._get_running_loop() is None and _SYNC_METHODS.isdisjoint(frame.f_code.co_names)
 

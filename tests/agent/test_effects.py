@@ -402,6 +402,10 @@ except timeslip.StoreError as error:
     failure = error
 resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 assert (failure.run_id, paid) == (run.run_id, [1])
+try:
+    store.timeline("c").update_table({{"a": "write that would part the call from its result"}})
+except timeslip.HeadMoved:
+    pass
 timeslip.agent.beginning.LONGEST_WAIT = 0
 print(agent.run_sync({where}).run_id)
 """
@@ -419,6 +423,8 @@ print(agent.run_sync({where}).run_id)
         ("password='aged walrus' is wrong", "password='[credential]' is wrong"),
         ("bad key sk-" + "a1" * 20 + "walrus given", "bad key [credential] given"),
         ("-----BEGIN PRIVATE KEY-----\nMIIE\nwalrus\n-----END PRIVATE KEY----- is old", "[credential] is old"),
+        ("403 for https://h/?key=walrus&to=example", "403 for https://h/?key=[credential]&to=example"),
+        ("postgres://ann:wal/rus@db/shop", "postgres://ann:[credential]@db/shop"),
         ("invalid token: expired", "invalid token: expired"),
     ],
 )

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import gc
+import sched
 import subprocess
 import sys
 import threading
@@ -189,3 +190,27 @@ def test_a_function_that_calls_an_agent_is_a_tool_and_starts_afresh_each_time(ag
     model = ScriptedModel([call("consult", prompt="A"), call("consult", prompt="B"), "Done"])
     Agent(model=model, tools=[consult]).run_sync("Go")
     assert [message["content"] for message in model.requests[-1]["messages"] if message["role"] == "tool"] == ["A", "B"]
+
+
+def test_neither_a_suspended_generator_nor_a_scheduler_hands_one_persons_run_to_the_next(store):
+    model = ScriptedModel(lambda _: "ok")
+    agent = Agent(model=model, store=store)
+    first = agent.run_sync("My PIN is 4471.", parent_id=None)
+
+    def streaming_handler():
+        set_run_context(RunContext(parent_id=first.run_id))
+        yield "header"
+
+    def handler():
+        agent.run_sync("Hello.")
+
+    stream = streaming_handler()
+    next(stream)
+    with pytest.warns(UserWarning, match="timeline="):
+        handler()
+    assert "4471" not in str(model.requests[-1])
+    scheduler = sched.scheduler()
+    for prompt in ("My PIN is 4471.", "Hello."):
+        scheduler.enter(0, 1, agent.run_sync, [prompt])
+    scheduler.run()
+    assert "4471" not in str(model.requests[-1])

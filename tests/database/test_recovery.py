@@ -14,7 +14,7 @@ import timeslip
 from timeslip import folders
 from timeslip.database import postgres, sqlite
 from timeslip.timeline.store import forest_of
-from timeslip.upkeep import copying, document_cache
+from timeslip.upkeep import copying, document_cache, erasure
 from timeslip.upkeep.checking import check
 
 UNREADABLE_INDEX = Path(__file__).parent.parent / "fixtures" / "unreadable-index.db"  # by 1,002 deletions in format 2
@@ -117,6 +117,7 @@ def test_a_wipe_does_not_settle_an_erasure_that_commits_during_it(store, monkeyp
     def scrub_and_be_overtaken(thorough):
         remaining = scrub(thorough=thorough)
         with forest.transaction():
+            erasure.owe_wipe(forest, 2)
             forest.remove(2)
         return remaining
 

@@ -19,7 +19,7 @@ import timeslip
 from timeslip.integrations.mcp import server
 from timeslip.proxy.app import Policy, application
 from timeslip.proxy.upstream import Upstream
-from timeslip.testing import ScriptedModel
+from timeslip.testing import ScriptedModel, call
 from timeslip.timeline.store import forest_of, open_forest
 
 pytestmark = pytest.mark.slow
@@ -137,8 +137,14 @@ async def test_agents_and_adapters_are_not_taken_for_tenants(store):
 
     await timeslip.Agent(name="proxy", model=ScriptedModel(["Hi."]), store=store)("From an agent.")
     await timeslip.Agent(model=ScriptedModel(["Hi."]), store=store, memory_tools=False)("From a plain agent.")
+
+    def look() -> str:
+        return "Nothing."
+
+    model = ScriptedModel([call("look"), "Hi."])
+    await timeslip.Agent(model=model, tools=[look], store=store, memory_tools=False)("From an agent with a tool.")
     await TimeslipSession("mine", store=store, prefix="timeslip_").add_items([user("From a session.")])
-    assert (await listed(forest_of(store))).count("From a") == 3
+    assert (await listed(forest_of(store))).count("From a") == 4
 
 
 def test_a_wrong_path_is_an_error_and_not_an_empty_server(tmp_path):

@@ -53,3 +53,12 @@ async def test_a_row_written_during_a_request_is_kept_and_an_earlier_fork_lacks_
         await agent.go_back(early)
         await agent.say("Another way.")
         assert "gold-member" not in flat(provider.requests[-1].body)
+
+
+async def test_two_chats_with_no_name_each_keep_their_own_thinking(store):
+    steps = [Say("Hello.", thinking="thought-first"), Say("Hello.", thinking="thought-second")]
+    with StandIn(lambda _: steps.pop(0) if steps else "ok") as provider:
+        chats = [LangChain("anthropic", provider.url, store, 9_000, checkpointer=None, system_prompt=s) for s in "AB"]
+        said = [await chat.agent.ainvoke({"messages": ["Hi"]}) for chat in chats]
+        await chats[0].agent.ainvoke({"messages": [*said[0]["messages"], "Well?"]})
+    assert "thought-first" in flat(provider.requests[-1].body)

@@ -28,7 +28,8 @@ def named_tools(functions: Sequence[Callable[..., Any] | Tool]) -> dict[str, Too
 def refuse_agents(functions: Sequence[Callable[..., Any] | Tool], agent_class: type) -> None:
     """An agent's own arguments would let the model approve calls that wait for a person, and pick a conversation."""
     for function in functions:
-        inner: Any = getattr(function, "func", function)  # within a `functools.partial`
+        inner: Any = function.function if isinstance(function, Tool) else function
+        inner = getattr(inner, "func", inner)  # within a `functools.partial`
         inner = inspect.unwrap(inner)
         if inspect.ismethod(inner) and hasattr(agent_class, inner.__name__):
             inner = inner.__self__

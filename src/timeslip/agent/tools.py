@@ -40,7 +40,7 @@ class Tool:
         name = getattr(inner, "__name__", type(inner).__name__)
         if not callable(function) or not re.fullmatch(r"\w{1,64}", name, re.ASCII):
             raise InvalidInput(f"a tool is a function with a name of letters, digits and _, not {function!r:.60}")
-        self._function = function
+        self.function = function
         self.is_async = inspect.iscoroutinefunction(inner) or inspect.iscoroutinefunction(type(inner).__call__)
         try:
             bound = getattr(function, "keywords", {})
@@ -73,7 +73,7 @@ class Tool:
             return failure(error)
         arguments = {name.removeprefix("field_"): value for name, value in checked.items()}
         try:
-            value = self._function(**arguments) if self.is_async else await self._in_thread(arguments)
+            value = self.function(**arguments) if self.is_async else await self._in_thread(arguments)
             if inspect.isawaitable(value):
                 value = await value
             return outcome_of(value)
@@ -84,7 +84,7 @@ class Tool:
     async def _in_thread(self, arguments: dict[str, Any]) -> Any:
         def run() -> Any:
             try:
-                return self._function(**arguments)
+                return self.function(**arguments)
             except StopIteration as error:  # a future cannot hold this one, and would never finish
                 raise RuntimeError("StopIteration") from error
 

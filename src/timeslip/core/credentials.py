@@ -98,7 +98,8 @@ _SHORTEST_RANDOM = 12
 _MASK = "[credential]"
 # The patterns above read only as far as it takes to tell a credential. These find where it ends.
 _REST_OF_SHAPE = {"a private key": r"(?s:.*?(?:-{4} ?END [A-Z0-9 ]+-{4,5}|\Z))", "an access token": r"[\w.+/=-]*"}
-_WHOLE_IN_ADDRESS = re.compile(r"://[^\s:/@]*+:([^\s/]+)@")
+_WHOLE_IN_ADDRESS = re.compile(r"://[^\s:/@]*+:(?!\d+/)(\S+)@")
+_IN_QUERY = re.compile(r"[?&](?:key|sig|signature)=([^&\s'\"]+)", re.IGNORECASE)
 _IN_COMMAND = re.compile(r"--(?:[a-z]+-){0,3}(?:password|secret|token|api-key)(?:', '| )([^\s']+)")
 _REST_OF_WORD = re.compile(r"[^\s\"'<,;]*")
 _REST_OF_QUOTE = re.compile(r"[^\n\"']*")
@@ -145,7 +146,7 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
         for shape in shapes:
             for found in re.finditer(shape + _REST_OF_SHAPE[kind], text):
                 yield found.span()
-    for pattern in (_WHOLE_IN_ADDRESS, _IN_HEADER, _IN_COMMAND):
+    for pattern in (_WHOLE_IN_ADDRESS, _IN_QUERY, _IN_HEADER, _IN_COMMAND):
         for found in pattern.finditer(text):
             yield found.span(1)
     for reading in (text, text.replace("&", ";")):  # an ampersand may be in a password, or end a URL's parameter

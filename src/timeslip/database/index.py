@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from timeslip.core.entries import Entry, Said
-from timeslip.database import wiping
 from timeslip.database.database import Database
 from timeslip.database.tree import DEPTH_BITS, Range, key_of
 from timeslip.search.analysis import passages
@@ -87,8 +86,6 @@ def passage_keys(segment: int) -> tuple[int, int]:
 
 
 def remove(database: Database, conversation: int, segments: list[int]) -> None:
-    """Every erasure does this, and so owes a wipe."""
-    wiping.owe(database, wiping.ROWS)
     database.remove_postings(f"{conversation:x}_")
     database.write_many("DELETE FROM passages WHERE key BETWEEN ? AND ?", map(passage_keys, segments))
 

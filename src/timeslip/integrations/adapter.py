@@ -64,7 +64,8 @@ class Adapter:
 
     def _client(self, name: str | None) -> Client:
         # A session sees a reply only once the framework has stored it, so it cannot tell ours from others.
-        return Client(name=name, likeness=self._likeness, any_system=True, trusted=self._likeness == "exact")
+        trusted = self._likeness == "exact"
+        return Client(name=name, likeness=self._likeness, any_system=True, trusted=trusted, anonymous=name is None)
 
     def _unasked(self, prefix: str) -> Setup:
         """For a conversation that is first seen while no request is being made."""

@@ -61,7 +61,8 @@ def settle(mirror: Mirror, receipt: Receipt, reply: Json) -> None:
         if not _is_open(mirror, receipt):  # a reply's calls run in parallel, and each of them comes here
             return
         head = Head(forest, forest.point(forest.tree.get(receipt["entry"])))
-        client, hash = Client(name=receipt["name"]), bytes.fromhex(receipt["hash"])
+        client = Client(name=receipt["name"], anonymous=receipt["name"] is None)
+        hash = bytes.fromhex(receipt["hash"])
         marks = mirror.marks_of(client, head.view.setup)
         run = ClientRun(mirror, client, marks, head, hash, receipt["first_request"], recognised=True)
         run.id = receipt["run"]

@@ -33,6 +33,14 @@ def give_up(run_id: str) -> None:
     _given_up.add(run_id)
 
 
+def is_unsettled(forest: Forest, name: str) -> bool:
+    """Whether this process still has to store the end of the run that had the timeline."""
+    if not _given_up or not (held := forest.tree.setting(lease_key(name))):
+        return False
+    run_id = json.loads(held)[0]
+    return run_id in _given_up and not forest.tree.many([run_id])
+
+
 def holder(forest: Forest, name: str) -> str | None:
     """The id of the run that has the timeline now."""
     if not (held := forest.tree.setting(lease_key(name))):

@@ -10,6 +10,8 @@ from timeslip.timeline.forest import Forest
 def require_free(forest: Forest, name: str) -> None:
     if run_id := leases.holder(forest, name):
         raise HeadMoved(f"the run {run_id} is under way on {name!r}, so nothing was changed")
+    if leases.is_unsettled(forest, name):
+        raise HeadMoved(f"a run on {name!r} could not store its results: run the agent there first, which stores them")
 
 
 def clear_ended_lease(forest: Forest, name: str) -> None:

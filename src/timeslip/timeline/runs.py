@@ -55,19 +55,21 @@ def open_calls(head: Head) -> dict[CallKey, Call]:
 
 def waiting_calls(head: Head) -> list[Call]:
     """The open calls that await a decision."""
-    calls = list(open_calls(head).values())
-    if not calls:
+    tree, tail = head.forest.tree, head.view.tail
+    if not tail.open:
         return []
-    waiting = []
-    for entry in head.since(head.locate(head.view.tail.round)):
+    ids: list[str] = []
+    for entry in tree.walk(head.entry, since=head.locate(tail.round).depth, kinds=["reminder", "run", "decision"]):
         match entry.body:
-            case Reminder(ids) if ids:
-                waiting = [call for call in calls if call.id in ids]
+            case Reminder(waiting) if waiting:
+                ids = waiting
             case RunEnd(stop="paused"):
-                waiting = calls
+                ids = [id for _, id in tail.open]
             case Decision():
-                waiting = []
-    return waiting
+                ids = []
+    if not ids:
+        return []
+    return [call for call in open_calls(head).values() if call.id in ids]
 
 
 def pause_at(head: Head) -> Entry | None:

@@ -111,7 +111,7 @@ def delete(forest: Forest, end: Entry, *, agreed: Loss | None = None) -> None:
             raise HeadMoved("the branch has changed meanwhile, so nothing was deleted")
         for name in names:
             naming.clear_ended_lease(forest, name)
-        erasure.owe_snapshots(forest, conversation, only=loss.snapshots)
+        erasure.owe_wipe(forest, conversation, only=loss.snapshots)
         forest.remove_entries(conversation, loss.entries)
         for decision in loss.decisions:
             _decide_again(forest, decision)

@@ -94,7 +94,7 @@ def delete(forest: Forest, conversations: Collection[int], *, before: float = ma
                 if not _is_idle(forest, conversation, before):
                     continue
                 has_begun = True  # noted before the commit, which an interruption may follow
-                owe_snapshots(forest, conversation)
+                owe_wipe(forest, conversation)
                 forest.remove(conversation)
             deleted += 1
     except StoreError as error:
@@ -110,8 +110,9 @@ def delete(forest: Forest, conversations: Collection[int], *, before: float = ma
     return deleted
 
 
-def owe_snapshots(forest: Forest, conversation: int, only: Collection[str] | None = None) -> None:
-    """Before its entries go, in the same transaction: record that all its snapshots are to be freed, or `only` some."""
+def owe_wipe(forest: Forest, conversation: int, only: Collection[str] | None = None) -> None:
+    """In the transaction that removes entries: their traces are to be wiped, and its snapshots, or `only` some."""
+    wiping.owe(forest.database, wiping.ROWS)
     if workspaces := files.roots_by_workspace(forest, [conversation]):
         debt: Json = {"conversation": conversation, "workspaces": workspaces}
         if only is not None:
