@@ -39,7 +39,7 @@ async def through_timeslip(steps: list[Step], budget: int, cut: str = "full") ->
 
     class Recorded(Upstream):
         @asynccontextmanager
-        async def open(self, request, url, body, *, read):
+        async def open(self, request, url, body, *, read, changed):
             assert read, "the proxy passed a request on without managing it"
             yield httpx2.Response(200, json=model.answer(body))
 

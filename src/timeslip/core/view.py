@@ -2,25 +2,21 @@
 
 import json
 import re
-from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from operator import itemgetter
-from typing import Any, cast
+from typing import Any
 
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Said, Setup, Trace
 from timeslip.core.items import QUOTING, Inserted, Item, Shown, insert, priced, role, show, size, without_thinking
 from timeslip.core.ledger import Ledger
 from timeslip.core.message import Message, Text, Thinking, is_built_in
-from timeslip.core.pile import Pile
 from timeslip.core.tokens import PER_MESSAGE, Counter, Meter
 from timeslip.core.tool_costs import deferred_tokens, loaded_tokens, preamble_tokens
 
 # The version of rendering. In 1, which past requests still need, a bare "Continue." follows all inserted text.
 VOICE = 2
 _RELEASE = re.compile(r"-(latest|20\d\d-?\d\d-?\d\d)$")
-_LONGEST_COPY = 256  # items that a push copies, with no budget to bound them, before it sets them aside
 
 
 @dataclass(frozen=True)
@@ -43,32 +39,15 @@ class Tail:
         return Said(message, number)
 
     def _pair(self, message: Message) -> tuple[CallKey | None, ...]:
-        ids = [result.call_id for result in message.results]
-        unanswered = {id: filter(self._is_open, self._keys_by_id.get(id, ())) for id in ids}
-        return tuple(next(unanswered[id], None) for id in ids)
-
-    @cached_property
-    def _keys_by_id(self) -> dict[str, list[CallKey]]:
-        """Those of the open calls, and maybe of some answered since: it is handed on, so no result needs a scan."""
-        keys: dict[str, list[CallKey]] = {}
-        for key, id in self.open:
-            keys.setdefault(id, []).append(key)
-        return keys
-
-    def _place_of(self, key: CallKey) -> int:
-        return bisect_left(self.open, key, key=itemgetter(0))
-
-    def _is_open(self, key: CallKey) -> bool:
-        at = self._place_of(key)
-        return at < len(self.open) and self.open[at][0] == key
-
-    def _without(self, answered: set[CallKey | None], last: str) -> "Tail":
-        still_open = list(self.open)
-        for at in sorted((self._place_of(key) for key in answered if key and self._is_open(key)), reverse=True):
-            del still_open[at]
-        tail = Tail(self.round, tuple(still_open), last)
-        vars(tail)["_keys_by_id"] = self._keys_by_id
-        return tail
+        waiting: dict[str, list[CallKey]] = {result.call_id: [] for result in message.results}
+        for key, id in reversed(self.open):
+            if id in waiting:
+                waiting[id].append(key)
+        answers: list[CallKey | None] = []
+        for result in message.results:
+            keys = waiting[result.call_id]
+            answers.append(keys.pop() if keys else None)
+        return tuple(answers)
 
     def _goes_on_with(self, message: Message) -> bool:
         """Whether it is one more piece of the latest reply. Two plain texts can each stand alone."""
@@ -80,9 +59,9 @@ class Tail:
 
     def after(self, said: Said, number: int) -> "Tail":
         if answered := set(said.answers):
-            if said.message.is_hosted_output:  # the reply goes on
-                return self._without(answered, "other")
-            return self._without(answered, "")
+            still_open = tuple(call for call in self.open if call[0] not in answered)
+            reply_goes_on = said.message.is_hosted_output
+            return Tail(self.round, still_open, "other" if reply_goes_on else "")
         calls = tuple((CallKey(number, i), call.id) for i, call in enumerate(said.message.calls))
         if said.round == self.round:
             calls = self.open + calls
@@ -110,17 +89,6 @@ def setup_tokens(setup: Setup, count: Counter) -> dict[str, int]:
     }
 
 
-class _JoinedWhenRead:
-    """The items of a view that `push` left in a pile. Any other view has its own, which Python finds first."""
-
-    def __get__(self, view: "View | None", _: type) -> tuple[Item, ...]:
-        if view is None:
-            return ()  # the field's default
-        assert view._pile
-        items = vars(view)["items"] = view._pile.joined()
-        return items
-
-
 @dataclass(frozen=True)
 class View:
     """Everything that the next request is made of: the setup, and the messages and inserted texts that are shown.
@@ -134,7 +102,7 @@ class View:
     setup: Setup
     setup_id: str
     overhead: int  # the estimate for the setup
-    items: tuple[Item, ...] = cast("tuple[Item, ...]", _JoinedWhenRead())
+    items: tuple[Item, ...] = ()
     number: int = 0  # messages on the timeline
     tail: Tail = field(default_factory=Tail)
     pins: frozenset[str] = frozenset()
@@ -146,19 +114,10 @@ class View:
     memo: dict[str, Any] = field(default_factory=dict, compare=False)  # the renderer's; views made from this share it
     deferred: dict[str, int] = field(default_factory=dict, compare=False)  # what each such tool costs, once found
 
-    _pile = cast("Pile | None", None)  # no field, so `replace` leaves it behind
-
     def __post_init__(self) -> None:
         """However a message came into the view, it pays for the deferred tools that it names."""
         if self.deferred:
             object.__setattr__(self, "items", tuple(priced(item, self.deferred) for item in self.items))
-
-    @property
-    def recent(self) -> tuple[Item, ...]:
-        """The last of the items, with all of the latest round that is in view. It costs nothing to read."""
-        if self._pile:
-            return self._pile.top
-        return self.items
 
     @cached_property
     def estimate(self) -> int:
@@ -188,7 +147,7 @@ class View:
     def latest_round(self) -> list[Shown]:
         """As much of it as is in view."""
         found: list[Shown] = []
-        for item in reversed(self.recent):
+        for item in reversed(self.items):
             if isinstance(item, Shown):
                 if item.round != self.tail.round:
                     break
@@ -197,7 +156,8 @@ class View:
 
     @property
     def ends_with_reply(self) -> bool:
-        return [item.message.role for item in self.latest_round[-1:]] == ["assistant"]
+        latest = self.latest_round
+        return bool(latest) and latest[-1].message.role == "assistant"
 
     @property
     def room(self) -> int | None:
@@ -210,30 +170,25 @@ class View:
     def push(self, id: str, said: Said, trace: Trace | None) -> "View":
         """The view after one more message, whether or not it fits."""
         number, estimate = self.number + 1, self.estimate
-        items, below = self.recent, self._pile and self._pile.below
+        items = self.items
         if said.look is not None and (at := self._place_for(said)) is not None:
             item = priced(show(id, number, said, trace, said.look, self.count), self.deferred)
-            if self.setup.budget is None and said.round == number and len(items) >= _LONGEST_COPY:
-                items, below = (item,), Pile(items, below)
-            else:
-                items = items[:at] + (item, *items[at:])  # noqa: RUF005  (unpacking would copy them twice)
+            items = (*items[:at], item, *items[at:])
             estimate += item.tokens
         pins = self.pins
         if said.pinned:
             pins |= {id}
         tail, meter = self.tail.after(said, number), said.meter or self.meter
         pushed = replace(self, items=items, number=number, tail=tail, pins=pins, meter=meter)
-        vars(pushed)["estimate"] = estimate  # with no budget, a fresh sum would cover the whole past
-        if below:
-            vars(pushed)["_pile"] = Pile(vars(pushed).pop("items"), below)
+        vars(pushed)["estimate"] = estimate  # a fresh sum would double the cost of an append at 10,000 messages
         return pushed
 
     def _place_for(self, said: Said) -> int | None:
-        """Among the recent items: at the end of its round, ahead of any text inserted while that was open.
+        """At the end of its round, ahead of any text inserted while that was open.
 
         None if the round has left.
         """
-        items = self.recent
+        items = self.items
         if said.round > self.number:
             return len(items)
         for at in range(len(items), 0, -1):

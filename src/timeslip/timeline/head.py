@@ -362,8 +362,8 @@ def _words(view: View) -> object:
 
 
 def _whole_tokens(entry: Entry, said: Said, view: View) -> int:
-    if said.look == WHOLE and view.recent and view.recent[-1].id == entry.id:
-        return view.recent[-1].tokens  # counted already
+    if said.look == WHOLE and view.items and view.items[-1].id == entry.id:
+        return view.items[-1].tokens  # counted already
     return show(entry.id, 0, said, entry.trace, WHOLE, view.count).tokens
 
 

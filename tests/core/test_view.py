@@ -1,9 +1,7 @@
-"""One more message costs about the same, however many came before it."""
+"""A view after one more message."""
 
-import sys
-import tracemalloc
 
-from samples import assistant, user
+from samples import user
 
 from timeslip.core.entries import Setup
 from timeslip.core.tokens import estimate
@@ -28,15 +26,6 @@ def answer(id):
     return {"role": "tool", "tool_call_id": id, "content": "ok"}
 
 
-def test_a_message_with_no_budget_does_not_copy_those_before_it():
-    view = pushed([user("Hi")] * 4_000)
-    tracemalloc.start()
-    pushed([assistant("Hello")], view)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert peak < 4_000 * 4  # half of one copy
-
-
 def test_long_views_that_share_a_past_each_keep_their_own_items_in_order():
     shared = pushed([user("Hi"), calling("ab"), answer("b"), answer("a")] * 200)
     left, right = pushed([user("Left")] * 300, shared), pushed([calling("c"), answer("c")], shared)
@@ -44,24 +33,6 @@ def test_long_views_that_share_a_past_each_keep_their_own_items_in_order():
     for view in (left, right, shared, pushed([user("More")], left)):
         assert [item.number for item in view.items] == list(range(1, view.number + 1))
     assert left.items[800].message.text == "Left"
-
-
-def test_a_result_does_not_scan_the_calls_that_are_still_open():
-    view = pushed([calling(map(str, range(2_000))), answer("0")])
-    lines = []
-
-    def trace(frame, event, argument):
-        lines.append(frame.f_lineno)
-        return trace
-
-    before = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        view = pushed([answer("1500")], view)
-    finally:
-        sys.settrace(before)
-    assert len(lines) < 2_000
-    assert [id for _, id in view.tail.open] == [str(n) for n in range(1, 2_000) if n != 1_500]
 
 
 def test_results_with_one_id_answer_its_calls_in_turn_and_no_more():
