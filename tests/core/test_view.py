@@ -1,6 +1,5 @@
 """A view after one more message."""
 
-
 from samples import user
 
 from timeslip.core.entries import Setup

@@ -8,8 +8,9 @@ import pytest
 from samples import cli, flat, prose
 from standin import Say, StandIn
 
+import timeslip_readers as readers
 from timeslip import Agent
-from timeslip.documents import Library, readers
+from timeslip.documents import Library
 from timeslip.documents.library import documents_of
 from timeslip.errors import NotFound
 from timeslip.search import analysis

@@ -7,13 +7,13 @@ from timeslip.cli.terminal import console, say, styled
 from timeslip.core.entries import SHORT_ID
 from timeslip.core.message import Media, Message, Opaque, Thinking
 from timeslip.core.text import minute, one_line
-from timeslip.documents.wording import counted
 from timeslip.formats import protocol
 from timeslip.formats.wire import readable
 from timeslip.timeline.archive import Passage
 from timeslip.timeline.files import Restored
 from timeslip.timeline.outline import Conversation, Node, Request
 from timeslip.workspace.snapshots import FileChange
+from timeslip_readers.content import counted
 
 COLOURS = defaultdict(lambda: "magenta", user="green", assistant="blue", tool="yellow", run="cyan", setup="dim")
 _CHANGES = {"added": "green", "modified": "yellow", "deleted": "red"}

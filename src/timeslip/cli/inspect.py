@@ -8,10 +8,10 @@ from timeslip.cli import display, json_output, options
 from timeslip.cli.display import COLOURS, short
 from timeslip.cli.terminal import say
 from timeslip.core.text import one_line
-from timeslip.documents.wording import counted
 from timeslip.formats.wire import dumps
 from timeslip.timeline import files, outline, spend
 from timeslip.timeline.store import Store
+from timeslip_readers.content import counted
 
 
 @click.command()

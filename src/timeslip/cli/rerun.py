@@ -11,13 +11,13 @@ from timeslip.agent.trial import Changes, Forecast, Trial
 from timeslip.cli import json_output, options, rerun_display
 from timeslip.cli.terminal import confirm, console, notice
 from timeslip.core.entries import USUAL_CACHE_LIFE
-from timeslip.documents.wording import counted
 from timeslip.errors import InvalidInput
 from timeslip.providers.prices import cost_of
 from timeslip.timeline.scratch import scratch_copy
 from timeslip.timeline.spend import dollars, no_prices
 from timeslip.timeline.store import Store
 from timeslip.timeline.timeline import KEEP, Keep
+from timeslip_readers.content import counted
 
 _CALL: json_output.Shape = ["name", "arguments"]
 _MOVE: json_output.Shape = ["text", ("calls", _CALL)]

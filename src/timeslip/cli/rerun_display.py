@@ -6,7 +6,7 @@ from itertools import zip_longest
 from timeslip.agent.agreement import Move, Sample, Tally
 from timeslip.cli.terminal import console, say, styled
 from timeslip.core.message import Call
-from timeslip.documents.wording import counted
+from timeslip_readers.content import counted
 
 _LONGEST = 600  # characters of one text or call; --json has them whole
 

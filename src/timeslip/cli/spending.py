@@ -10,13 +10,13 @@ from timeslip.cli import json_output, options
 from timeslip.cli.terminal import notice, say
 from timeslip.core.entries import Cut, Entry
 from timeslip.core.tokens import parse_budget
-from timeslip.documents.wording import counted
 from timeslip.errors import NotFound
 from timeslip.timeline.everywhere import each_conversation
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 from timeslip.timeline.spend import dollars, no_prices
 from timeslip.turn.status import described, in_one_line, status_of
+from timeslip_readers.content import counted
 
 if TYPE_CHECKING:
     from timeslip.transcripts.bills import Bill

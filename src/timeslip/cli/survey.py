@@ -12,8 +12,8 @@ from timeslip.cli.terminal import confirm, notice, say
 from timeslip.core.text import one_line
 from timeslip.documents.findings import Finding, Page
 from timeslip.documents.survey import Coverage, Failure, Plan, Survey, Surveyor, Watcher
-from timeslip.documents.wording import counted, first_ten
 from timeslip.timeline.spend import dollars, no_prices
+from timeslip_readers.content import counted, first_ten
 
 
 def carry_out(surveyor: Surveyor, say_where: Callable[[str], None], *, yes: bool, as_json: bool) -> None:

@@ -13,13 +13,13 @@ from timeslip.core.entries import Cut
 from timeslip.documents import ask as asking
 from timeslip.documents.library import Library, documents_of
 from timeslip.documents.survey import Surveyor
-from timeslip.documents.wording import counted
 from timeslip.errors import InvalidInput
 from timeslip.providers.model import Model
 from timeslip.timeline.files import snapshots_of
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.store import forest_of, open, shown_location
 from timeslip.timeline.timeline import KEEP, Keep
+from timeslip_readers.content import counted
 
 _PARALLEL = 8
 

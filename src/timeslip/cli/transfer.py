@@ -13,10 +13,10 @@ from timeslip.cli import json_output, options
 from timeslip.cli.display import short
 from timeslip.cli.terminal import notice, safe, say
 from timeslip.core.message import Format
-from timeslip.documents.wording import counted
 from timeslip.errors import InvalidInput
 from timeslip.formats import PROTOCOLS
 from timeslip.timeline.forest import Forest
+from timeslip_readers.content import counted
 
 if TYPE_CHECKING:
     from timeslip.cli.import_bar import ImportBar

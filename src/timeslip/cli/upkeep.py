@@ -7,13 +7,13 @@ import click
 
 from timeslip.cli import display, json_output, options
 from timeslip.cli.terminal import confirm, notice, say
-from timeslip.documents.wording import counted
 from timeslip.errors import InvalidInput
 from timeslip.timeline import files
 from timeslip.timeline.files import Restore
 from timeslip.timeline.going_back import save_present
 from timeslip.upkeep import checking
 from timeslip.upkeep import copying as upkeep
+from timeslip_readers.content import counted
 
 
 @click.command()

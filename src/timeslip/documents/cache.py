@@ -10,12 +10,12 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+import timeslip_readers as readers
 from timeslip.core import credentials
-from timeslip.documents import readers
-from timeslip.documents.content import Content
 from timeslip.documents.index import Index
 from timeslip.search import analysis
 from timeslip.upkeep import document_cache
+from timeslip_readers.content import Content
 
 _LAYOUT = "1"
 _KEPT_SECONDS = 30 * 24 * 3600

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import timeslip_readers as readers
 from timeslip.core import credentials
-from timeslip.documents import readers
 from timeslip.documents.cache import Cache
-from timeslip.documents.content import LIMIT, MAX_BYTES, Content, Unreadable
 from timeslip.documents.index import Index
-from timeslip.errors import InvalidInput
+from timeslip.errors import MissingExtra, InvalidInput
 from timeslip.workspace.ignored import Rules
+from timeslip_readers.content import LIMIT, MAX_BYTES, Content, Unreadable
 
 STDIN = "<stdin>"
 
@@ -104,6 +104,8 @@ def _read(path: Path | None, cache: Cache, *, named: bool) -> Iterator[Document 
             content, index = _file(path, cache, named)
     except OSError as error:
         yield Skipped(name, error.strerror or str(error))
+    except ImportError:
+        yield Skipped(name, str(MissingExtra("reading it", "documents")))
     except Unreadable as error:
         yield Skipped(name, str(error))
     else:

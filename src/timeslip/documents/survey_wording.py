@@ -1,6 +1,6 @@
 """What `ask --all` says, most of it to a model."""
 
-from timeslip.documents.wording import counted
+from timeslip_readers.content import counted
 
 SURVEYOR = (
     "You help to answer a question about all of the user's files, which are read one page at a time. "

@@ -1,18 +1,8 @@
 """What `ask` says, most of it to a model."""
 
+from timeslip_readers.content import counted, first_ten
+
 NOTHING_RELEVANT = "Nothing relevant to the question was found in these files."
-
-
-def counted(number: int, noun: str, plural: str = "") -> str:
-    if number == 1:
-        return f"1 {noun}"
-    return f"{number:,} {plural or noun + 's'}"
-
-
-def first_ten(names: list[str], joint: str = " and") -> str:
-    if len(names) <= 10:
-        return ", ".join(names)
-    return f"{', '.join(names[:10])}{joint} {len(names) - 10} more"
 
 
 # To a model that calls tools.

@@ -1,0 +1,141 @@
+"""Office's equations, restated as MathML so that every format spells an equation in the same way."""
+
+from collections.abc import Callable
+from html import escape
+from typing import Any
+
+from timeslip_readers.office.elements import find, find_all, is_on, name_of, setting
+from timeslip_readers.web import mathml
+
+# The MathML element for each structure, and the order in which it takes the structure's arguments.
+_STRUCTURES = {
+    "sSup": ("msup", "e", "sup"),
+    "sSub": ("msub", "e", "sub"),
+    "sSubSup": ("msubsup", "e", "sub", "sup"),
+    "limLow": ("munder", "e", "lim"),
+    "limUpp": ("mover", "e", "lim"),
+}
+_SPACE = "<mspace/>"
+
+
+def text_of(equation: Any, read_run: Callable[[Any], str]) -> str:
+    body = _Translation(read_run).row(equation)
+    return mathml.text_of(f'<math xmlns="http://www.w3.org/1998/Math/MathML">{body}</math>')
+
+
+def _tag(name: str, *children: str) -> str:
+    return f"<{name}>{''.join(children)}</{name}>"
+
+
+def _sign(character: str) -> str:
+    return _tag("mo", escape(character))
+
+
+class _Translation:
+    def __init__(self, read_run: Callable[[Any], str]) -> None:
+        self._read_run = read_run
+
+    def row(self, element: Any) -> str:
+        pieces = []
+        text = ""  # Word splits runs anywhere, even inside a number
+        for child in self._children(element):
+            if name_of(child) == "r":
+                text += self._read_run(child)
+                continue
+            if text:
+                pieces.append(_tag("mtext", escape(text)))
+                text = ""
+            pieces.append(self._structure(child))
+        if text:
+            pieces.append(_tag("mtext", escape(text)))
+        return _tag("mrow", *pieces)
+
+    def _children(self, element: Any) -> list[Any]:
+        """Those that are shown, with tracked changes accepted."""
+        children = []
+        for child in element:
+            name = name_of(child)
+            if name in ("ins", "moveTo"):
+                children += self._children(child)
+            elif name.endswith("Pr") or name in ("del", "moveFrom") or len(child) == 0:
+                continue
+            elif find(child, f"{name}Pr/ctrlPr/del") is None:
+                children.append(child)
+        return children
+
+    def _argument(self, element: Any, name: str) -> str:
+        argument = find(element, name)
+        if argument is None:
+            return _tag("mrow")
+        return self.row(argument)
+
+    def _structure(self, element: Any) -> str:
+        name = name_of(element)
+        if name in _STRUCTURES:
+            tag, *arguments = _STRUCTURES[name]
+            return _tag(tag, *(self._argument(element, argument) for argument in arguments))
+        match name:
+            case "f":
+                return self._fraction(element)
+            case "rad":
+                return self._root(element)
+            case "d":
+                return self._brackets(element)
+            case "nary":
+                return self._large_operator(element)
+            case "m":
+                return _tag("mtable", *(self._table_row(find_all(row, "e")) for row in find_all(element, "mr")))
+            case "eqArr":
+                return _tag("mtable", *(self._table_row([line]) for line in find_all(element, "e")))
+            case "func":
+                return _tag("mrow", self._argument(element, "fName"), _SPACE, self._argument(element, "e"))
+            case "sPre":
+                scripts = _tag("msubsup", _tag("mrow"), self._argument(element, "sub"), self._argument(element, "sup"))
+                return _tag("mrow", scripts, _SPACE, self._argument(element, "e"))
+            case "acc":
+                return _tag("mover", self._argument(element, "e"), _sign(setting(element, "accPr/chr", "\u0302")))
+            case "bar" if setting(element, "barPr/pos") == "top":
+                return _tag("mover", self._argument(element, "e"), _sign("‾"))
+            case "phant" if setting(element, "phantPr/show") in ("0", "false", "off"):
+                return _SPACE
+            case "borderBox" if any(is_on(element, f"borderBoxPr/strike{way}") for way in ("H", "BLTR", "TLBR")):
+                return _tag("mrow", _tag("mtext", "~~"), self._argument(element, "e"), _tag("mtext", "~~"))
+        return self.row(element)
+
+    def _fraction(self, element: Any) -> str:
+        halves = self._argument(element, "num") + self._argument(element, "den")
+        if setting(element, "fPr/type") == "noBar":
+            return f'<mfrac linethickness="0">{halves}</mfrac>'
+        return _tag("mfrac", halves)
+
+    def _root(self, element: Any) -> str:
+        if _is_shown(element, "deg"):
+            return _tag("mroot", self._argument(element, "e"), self._argument(element, "deg"))
+        return _tag("msqrt", self._argument(element, "e"))
+
+    def _brackets(self, element: Any) -> str:
+        separator = _sign(setting(element, "dPr/sepChr", "|") or " ")
+        inside = separator.join(self.row(item) for item in find_all(element, "e"))
+        opening = _sign(setting(element, "dPr/begChr", "("))
+        closing = _sign(setting(element, "dPr/endChr", ")"))
+        return _tag("mrow", opening, inside, closing)
+
+    def _large_operator(self, element: Any) -> str:
+        operator = _sign(setting(element, "naryPr/chr", "∫"))
+        lower, upper = self._argument(element, "sub"), self._argument(element, "sup")
+        if _is_shown(element, "sub") and _is_shown(element, "sup"):
+            operator = _tag("msubsup", operator, lower, upper)
+        elif _is_shown(element, "sub"):
+            operator = _tag("msub", operator, lower)
+        elif _is_shown(element, "sup"):
+            operator = _tag("msup", operator, upper)
+        return _tag("mrow", operator, _SPACE, self._argument(element, "e"))
+
+    def _table_row(self, cells: list[Any]) -> str:
+        return _tag("mtr", *(_tag("mtd", self.row(cell)) for cell in cells))
+
+
+def _is_shown(element: Any, argument: str) -> bool:
+    if is_on(element, f"{name_of(element)}Pr/{argument}Hide"):
+        return False
+    return element.find(f"{{*}}{argument}//{{*}}t") is not None

@@ -1,0 +1,151 @@
+"""The text layer of a PDF, page by page."""
+
+import re
+import threading
+from contextlib import closing
+from itertools import groupby
+
+import pypdfium2
+from pypdfium2 import raw
+
+from timeslip_readers import symbols
+from timeslip_readers.content import Content, ContentBuilder, Unreadable, first_ten
+from timeslip_readers.pdf import bidi, fractions, lines, tables
+from timeslip_readers.pdf.drawing import Drawing
+from timeslip_readers.pdf.lines import Line
+from timeslip_readers.pdf.spans import Box, TextLayer, TextSpan, turn
+
+_lock = threading.Lock()  # PDFium is not thread-safe, even across documents
+_STAMP = 60  # characters: a scanner may add a page number or its own name as real text
+_MEANINGLESS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ue000-\uf8ff]")  # controls, and a font's private codes
+_SCANNED = "no text on scanned"
+_HIDDEN = "hidden text was left out on"
+_UNALIGNED = "a table's values could not be matched to its headings on"
+_UNMAPPED = "a font does not say what its characters are, so some may be wrong on"
+
+
+def read(data: bytes) -> Content:
+    texts = []
+    faults: dict[str, list[str]] = {}  # the pages on which each was found
+    with _lock, closing(_open(data)) as document:
+        for number in range(1, len(document) + 1):
+            with closing(document[number - 1]) as page:
+                if raw.FPDFPage_GetAnnotCount(page):  # what was typed into a form joins the page when it is reloaded
+                    raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
+            with closing(document[number - 1]) as page, closing(page.get_textpage()) as textpage:
+                text, found = _read_page(page, TextLayer(textpage))
+            texts.append(text)
+            for fault in found:
+                faults.setdefault(fault, []).append(str(number))
+    draft = ContentBuilder()
+    for number, text in enumerate(resolve(texts), 1):
+        draft.add(text, f"page {number}")
+    content = draft.finish(_missing(faults, len(texts)))
+    if _SCANNED in faults and not content.text:
+        raise Unreadable("no text: it is a scan, and needs OCR")
+    return content
+
+
+def _read_page(page: pypdfium2.PdfPage, layer: TextLayer) -> tuple[str, list[str]]:
+    """Its text, and what kept any of it from being read."""
+    faults = []
+    if _is_picture(page, layer.text.strip()):
+        faults.append(_SCANNED)
+    if not layer.text.strip():
+        return "", faults
+    drawing, spans = Drawing(page), layer.spans()
+    visible = drawing.visible(spans, layer)
+    if _ink(visible) < _ink(spans):
+        faults.append(_HIDDEN)
+    text, is_in_doubt = _lay_out(visible, drawing.rules, layer)
+    if is_in_doubt:
+        faults.append(_UNALIGNED)
+    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # PDFium counts in halves of a pair
+    text = _MEANINGLESS.sub("\ufffd", text)
+    if "\ufffd" in text or layer.has_unmapped_characters():
+        faults.append(_UNMAPPED)
+    return text, faults
+
+
+def _ink(spans: list[TextSpan]) -> int:
+    return len("".join("".join(span.text for span in spans).split()))
+
+
+def _lay_out(spans: list[TextSpan], rules: list[Box], layer: TextLayer) -> tuple[str, bool]:
+    """The text, and whether any table's columns are in doubt."""
+    spans, rules = fractions.join(spans, rules)
+    written, doubts = [], []
+    for direction, group in groupby(lines.lines(spans), lambda line: line[0].direction):
+        turned = [turn(rule, direction) for rule in rules]
+        texts, is_in_doubt = tables.write([_read_line(line, turned, layer) for line in group], turned)
+        written += texts
+        doubts.append(is_in_doubt)
+    return "\n".join(written), any(doubts)
+
+
+def _read_line(line: Line, rules: list[Box], layer: TextLayer) -> Line:
+    line = lines.mark_struck(line, rules, layer)
+    if any(bidi.RIGHT_TO_LEFT.search(span.text) for span in line):
+        line = bidi.reorder(line, layer)
+    else:
+        line = [part for span in line for part in tables.split_at_gaps(span, layer)]
+    lines.mark_raised(line)
+    for span in line:
+        span.text = span.fraction or symbols.spell(span.text, span.font)
+    return line
+
+
+def _open(data: bytes) -> pypdfium2.PdfDocument:
+    try:
+        return pypdfium2.PdfDocument(data)
+    except pypdfium2.PdfiumError as error:
+        if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
+            raise Unreadable("encrypted: it needs a password") from error
+        raise
+
+
+def _is_picture(page: pypdfium2.PdfPage, text: str) -> bool:
+    if len(text) > _STAMP:
+        return False
+    if not text:
+        return any(page.get_objects())
+    boxes = (image.get_bounds() for image in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
+    covered = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
+    return bool(covered > page.get_width() * page.get_height() / 2)
+
+
+def _missing(faults: dict[str, list[str]], pages: int) -> str:
+    if not faults:
+        return ""
+    reasons = []
+    for fault, numbers in faults.items():
+        noun = "page" if len(numbers) == 1 else "pages"
+        reasons.append(f"{fault} {noun} {first_ten(numbers)} (of {pages})")
+    return "; ".join([*reasons, "the rest was read"])
+
+
+# A hyphen at the end of a line may split a word or belong to it, and a PDF does not say which.
+
+
+BREAK = "\ufffe"  # stands for such a hyphen and the line break after it
+_AT_LINE_END = re.compile(r"[-\u2010\u00ad\ufffe](?<=\w.)\n(?=\w)")
+_SPLIT_WORD = re.compile(r"(?<![\w-])[\w-]*+\ufffe[\w\ufffe-]*")
+_WORD = re.compile(r"[\w\ufffe-]+")
+
+
+def resolve(pages: list[str]) -> list[str]:
+    """The hyphen stays, as on the page, unless the document elsewhere spells the word whole and never with it."""
+    pages = [_AT_LINE_END.sub(BREAK, page) for page in pages]
+    if not any(BREAK in page for page in pages):
+        return pages
+    words = set(_WORD.findall(" ".join(set(" ".join(pages).lower().split()))))
+
+    def spelling(match: re.Match[str]) -> str:
+        word = match[0]
+        whole, hyphenated = word.replace(BREAK, ""), word.replace(BREAK, "-")
+        is_ordinary = whole.isalpha() and whole[1:].islower() and not word.endswith(BREAK)
+        if is_ordinary and whole.lower() in words and hyphenated.lower() not in words:
+            return whole
+        return hyphenated
+
+    return [_SPLIT_WORD.sub(spelling, page) for page in pages]
