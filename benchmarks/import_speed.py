@@ -12,7 +12,7 @@ from pathlib import Path
 
 import timeslip
 from benchmarks import harness
-from timeslip.timeline.store import forest_of
+from timeslip.api.store import forest_of
 from timeslip.transcripts.importing import import_file
 
 

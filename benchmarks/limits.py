@@ -19,10 +19,10 @@ import httpx2
 
 import timeslip
 from benchmarks import harness
+from timeslip.api.store import forest_of
 from timeslip.documents import Library
 from timeslip.proxy.app import Policy, application
 from timeslip.proxy.upstream import Upstream
-from timeslip.timeline.store import forest_of
 from timeslip.transcripts.importing import import_file
 
 _letters = random.Random(0)

@@ -8,7 +8,7 @@ import time
 import timeslip
 from benchmarks import harness
 from benchmarks.proxy_cost import prose
-from timeslip.timeline.store import forest_of
+from timeslip.api.store import forest_of
 from timeslip.viewer import answers, chart, finding, step
 
 

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import timeslip
 from benchmarks import harness
-from timeslip.database.location import connect
+from timeslip.database import connect
 
 PROMPT, REPLY = 200, 1_000  # characters
 

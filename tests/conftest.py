@@ -8,6 +8,7 @@ import platformdirs
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from postgres import PROGRAMS, Server
+from proxies import proxy  # noqa: F401  (a fixture)
 
 import timeslip.state
 

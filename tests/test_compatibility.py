@@ -11,12 +11,13 @@ from samples import cli, flat, prose, user
 
 import timeslip
 from timeslip import folders
+from timeslip.api.store import forest_of
 from timeslip.core import wording
 from timeslip.core.entries import Setup
 from timeslip.database import codec, postgres, sqlite
-from timeslip.timeline.store import forest_of
+from timeslip.mirror.matching import Mirror
+from timeslip.mirror.run import Client
 from timeslip.turn import specs
-from timeslip.turn.mirror import Client, Mirror
 from timeslip.upkeep.checking import check
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -11,11 +11,11 @@ from servers import serving
 from standin import Say, StandIn, tokens
 
 import timeslip
-from timeslip.core.entries import Eviction, Fold, RunEnd, Said, TableWrite
+from timeslip.api.store import forest_of
+from timeslip.core.entries import Cut, Fold, RunEnd, Said, TableWrite
 from timeslip.proxy.app import PREFIX, Policy, application
 from timeslip.proxy.upstream import Upstream
-from timeslip.timeline import outline
-from timeslip.timeline.store import forest_of
+from timeslip.reports import outline
 
 pytestmark = pytest.mark.filterwarnings("ignore:Model .* is deprecated by its provider")
 
@@ -137,7 +137,7 @@ async def test_one_scenario_stores_the_same_messages_edits_and_stops(door, store
     _, document, _, recalled = messages(entries, "tool")
     assert document.text == read("report")
     assert "SN-report-4471" in recalled.text
-    assert [entry.number for entry in entries if isinstance(entry.body, Eviction)] == [10]
+    assert [entry.number for entry in entries if isinstance(entry.body, Cut)] == [10]
     sizes = [request.input_tokens for request in provider.requests]
     assert [entry.trace.usage.input_tokens for entry in messages(entries, "assistant")] == sizes
     assert view.meter.reported == sizes[-1]
@@ -213,5 +213,5 @@ async def test_a_cheap_cut_is_made_once_the_cache_is_cold(door, store, monkeypat
         monkeypatch.setattr(time, "time", lambda: later)
         await say("Still there?")
     entries, _ = stored(store)
-    assert [entry.body.why for entry in entries if isinstance(entry.body, Eviction)] == ["cold"]
+    assert [entry.body.why for entry in entries if isinstance(entry.body, Cut)] == ["cold"]
     assert provider.requests[-1].input_tokens < provider.requests[-2].input_tokens

@@ -8,9 +8,9 @@ from servers import serving
 from starlette.responses import Response
 
 import timeslip
+from timeslip.api.store import forest_of
 from timeslip.proxy.app import Policy, application
 from timeslip.proxy.upstream import Upstream
-from timeslip.timeline.store import forest_of
 from timeslip.transcripts import tree
 from timeslip.transcripts.importing import import_file
 

@@ -5,9 +5,9 @@ import pytest
 
 import timeslip
 from timeslip import InvalidInput, formats
+from timeslip.api.store import forest_of
 from timeslip.documents import Library
 from timeslip.testing import ScriptedModel, call
-from timeslip.timeline.store import forest_of
 from timeslip.transcripts import importing, writing
 
 HI = {"role": "user", "content": "Hi"}

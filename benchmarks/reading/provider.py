@@ -9,8 +9,8 @@ from typing import Any
 
 from benchmarks.boundary import count
 from timeslip import Reply, Usage
-from timeslip.core.cost import USUAL_RATIOS, Cache
 from timeslip.core.entries import USUAL_CACHE_LIFE
+from timeslip.policy.cost import USUAL_RATIOS, Cache
 from timeslip.testing import ScriptedModel
 
 # The simulated latency, in seconds. These are assumptions, and were measured on no provider.

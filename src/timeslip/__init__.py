@@ -5,6 +5,9 @@ if TYPE_CHECKING:
     from timeslip.agent.agent import Agent
     from timeslip.agent.events import Event, Evicted, Folded, RunResult, TextDelta, ToolCalled, ToolReturned
     from timeslip.agent.run import Run
+    from timeslip.api.store import Store, open
+    from timeslip.api.timeline import Timeline
+    from timeslip.archive.search import Page, Passage, RowValue
     from timeslip.core.message import Call, Reply, Usage
     from timeslip.errors import (
         BudgetTooSmall,
@@ -21,16 +24,12 @@ if TYPE_CHECKING:
         WorkspaceError,
     )
     from timeslip.integrations.own_loop import Memory
-    from timeslip.providers.model import Model
-    from timeslip.timeline.archive import Page, Passage, RowValue
+    from timeslip.providers import Model
+    from timeslip.reports.outline import Conversation
+    from timeslip.reports.spend import Spend
+    from timeslip.reports.steps import RecordedRun, Step
     from timeslip.timeline.files import Restored
-    from timeslip.timeline.going_back import Rewound
-    from timeslip.timeline.outline import Conversation
-    from timeslip.timeline.runs import RecordedRun
-    from timeslip.timeline.spend import Spend
-    from timeslip.timeline.steps import Step
-    from timeslip.timeline.store import Store, open
-    from timeslip.timeline.timeline import Timeline
+    from timeslip.timeline.rewinding import Rewound
     from timeslip.upkeep.redaction import Redacted
     from timeslip.workspace.snapshots import FileChange
 
@@ -81,11 +80,11 @@ __all__ = [
 _HOMES = (
     "errors",
     "core.message",
-    "providers.model",
-    "timeline.store",
-    "timeline.timeline",
+    "providers",
+    "api.store",
+    "api.timeline",
     "timeline.files",
-    "timeline.steps",
+    "reports.steps",
     "integrations.own_loop",
     "agent.events",
     "agent.agent",

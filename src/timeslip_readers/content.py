@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-
 MAX_BYTES = 100_000_000  # for a file, for what it unpacks to, and for its text
 LIMIT = f"the limit of {MAX_BYTES // 1_000_000} MB"
 

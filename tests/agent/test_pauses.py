@@ -12,12 +12,12 @@ from standin import Say, StandIn
 
 import timeslip
 from timeslip import Agent, HeadMoved, InvalidInput, ToolCalled
+from timeslip.api.store import forest_of
 from timeslip.core import wording
 from timeslip.core.items import role
 from timeslip.core.message import Call
 from timeslip.state import get_run_context
 from timeslip.testing import ScriptedModel, call
-from timeslip.timeline.store import forest_of
 from timeslip.viewer.app import application
 
 ROUND = [call("send", to="a"), call("look")]

@@ -14,7 +14,7 @@ from samples import prose
 from standin import Say, StandIn
 
 from timeslip import Agent, TimeslipWarning
-from timeslip.agent.returned import outcome_of
+from timeslip.agent.tool_results import outcome_of
 from timeslip.testing import ScriptedModel, call
 
 PROTOCOLS = {"ollama": "chat", "anthropic": "anthropic", "openai-responses": "responses"}

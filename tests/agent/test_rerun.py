@@ -7,9 +7,9 @@ from samples import cli, flat, prose
 
 import timeslip
 from timeslip import Agent
+from timeslip.api.store import forest_of
 from timeslip.core.message import Call
 from timeslip.testing import ScriptedModel, call
-from timeslip.timeline.store import forest_of
 from timeslip.upkeep.checking import check
 
 SCRIPT = [call("poll"), call("poll"), call("refund", order=7, amount=5), "Refunded."]

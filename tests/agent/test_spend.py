@@ -5,8 +5,8 @@ from samples import user
 
 import timeslip
 from timeslip import Agent, Reply, Usage
+from timeslip.api.store import forest_of
 from timeslip.testing import ScriptedModel, call
-from timeslip.timeline.store import forest_of
 
 USAGE = Usage(1_000, 100, cached_tokens=400, cache_write_tokens=200)
 COST = (400 * 3 + 400 * 0.3 + 200 * 3.75 + 100 * 15) / 1e6

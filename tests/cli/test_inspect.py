@@ -8,10 +8,10 @@ import pytest
 from samples import cli, prose
 
 import timeslip
+from timeslip.api.store import forest_of
 from timeslip.core.entries import Setup
 from timeslip.testing import ScriptedModel, call
 from timeslip.timeline.head import Head
-from timeslip.timeline.store import forest_of
 
 HOSTILE = "My name is David \x1b]0;owned\x07 [red]x[/red] \x9b2J \ud800"
 

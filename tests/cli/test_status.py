@@ -5,11 +5,11 @@ import pytest
 from samples import cli, prose, user
 
 import timeslip
+from timeslip.api.store import forest_of
 from timeslip.core.message import Reply, Usage
 from timeslip.core.tokens import estimate
+from timeslip.reports.spend import receipt, spent
 from timeslip.testing import ScriptedModel, call
-from timeslip.timeline.spend import receipt, spent
-from timeslip.timeline.store import forest_of
 
 
 class Billing(ScriptedModel):

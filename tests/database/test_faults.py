@@ -12,7 +12,7 @@ import pytest
 from samples import assistant, chatter, cli, prose, user
 
 import timeslip
-from timeslip.timeline.store import forest_of
+from timeslip.api.store import forest_of
 from timeslip.upkeep.checking import check
 
 pytestmark = pytest.mark.slow

@@ -12,11 +12,11 @@ from servers import serving
 from standin import Say, StandIn
 
 import timeslip
+from timeslip.api.store import forest_of
 from timeslip.database import postgres_session
 from timeslip.proxy.app import Policy, application
 from timeslip.proxy.upstream import Upstream
-from timeslip.timeline import outline
-from timeslip.timeline.store import forest_of
+from timeslip.reports import outline
 from timeslip.upkeep.checking import check
 
 pytestmark = pytest.mark.slow

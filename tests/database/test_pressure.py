@@ -13,8 +13,8 @@ import pytest
 from samples import prose, user
 
 import timeslip
+from timeslip.api.store import forest_of
 from timeslip.errors import StoreError
-from timeslip.timeline.store import forest_of
 from timeslip.upkeep import copying, erasure
 from timeslip.upkeep.checking import check
 

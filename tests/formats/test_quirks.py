@@ -5,11 +5,12 @@ import standin
 from samples import assistant, calling, flat, prose, result, user
 
 import timeslip
+from timeslip.api.store import forest_of
 from timeslip.core.entries import Setup
 from timeslip.formats.anthropic import dialect
-from timeslip.timeline.store import forest_of
+from timeslip.mirror.matching import Mirror
+from timeslip.mirror.run import Client
 from timeslip.turn.cycle import Turn
-from timeslip.turn.mirror import Client, Mirror
 
 MARK = {"cache_control": {"type": "ephemeral"}}
 THOUGHT = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}

@@ -14,8 +14,8 @@ from standin import Say, StandIn
 
 import timeslip
 from timeslip import formats
-from timeslip.timeline import outline
-from timeslip.timeline.store import forest_of
+from timeslip.api.store import forest_of
+from timeslip.reports import outline
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Model .* is deprecated by its provider")]
 

@@ -16,11 +16,11 @@ from servers import serving
 from standin import StandIn
 
 import timeslip
+from timeslip.api.store import forest_of, open_forest
 from timeslip.integrations.mcp import server
 from timeslip.proxy.app import Policy, application
 from timeslip.proxy.upstream import Upstream
 from timeslip.testing import ScriptedModel, call
-from timeslip.timeline.store import forest_of, open_forest
 
 pytestmark = pytest.mark.slow
 

@@ -17,8 +17,8 @@ from samples import prose
 from standin import Say, StandIn
 
 import timeslip
+from timeslip.api.store import forest_of
 from timeslip.integrations.openai_agents import TimeslipSession, memory_tools
-from timeslip.timeline.store import forest_of
 
 PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgo="}}
 

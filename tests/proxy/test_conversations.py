@@ -9,9 +9,9 @@ from samples import flat, prose
 from sdk_clients import PROTOCOLS, Client
 from standin import Fail, Hangup, Say
 
+from timeslip.api.store import forest_of
 from timeslip.proxy.relay import HIDDEN_ROUNDS
-from timeslip.timeline import outline
-from timeslip.timeline.store import forest_of
+from timeslip.reports import outline
 
 every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])

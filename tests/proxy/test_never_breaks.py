@@ -14,9 +14,9 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+from timeslip.api.store import forest_of
 from timeslip.proxy.body import LARGEST_BODY
-from timeslip.timeline import outline
-from timeslip.timeline.store import forest_of
+from timeslip.reports import outline
 from timeslip.upkeep.checking import check
 
 HELLO = {"model": "m", "messages": [user("Hi.")]}

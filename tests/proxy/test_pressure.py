@@ -20,13 +20,13 @@ from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
 import timeslip
+from timeslip.api.store import forest_of
 from timeslip.errors import StoreError
+from timeslip.mirror.matching import Mirror
 from timeslip.proxy import body as bodies
 from timeslip.proxy.app import Policy, application
 from timeslip.proxy.upstream import Upstream
 from timeslip.serving import in_background, listen
-from timeslip.timeline.store import forest_of
-from timeslip.turn.mirror import Mirror
 from timeslip.upkeep.checking import check
 
 HELLO = {"model": "m", "messages": [user("Hi.")]}

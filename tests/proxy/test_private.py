@@ -4,9 +4,9 @@ from sdk_clients import Client
 from servers import serving
 from standin import StandIn
 
+from timeslip.api.store import forest_of
 from timeslip.proxy.app import Policy
 from timeslip.proxy.private import Destination, Private
-from timeslip.timeline.store import forest_of
 
 
 def test_a_chatgpt_login_and_a_key_each_go_to_their_own_host(store):

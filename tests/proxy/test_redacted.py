@@ -18,9 +18,9 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 import timeslip
+from timeslip.api.store import forest_of
 from timeslip.proxy.app import Policy, application
 from timeslip.proxy.upstream import Upstream
-from timeslip.timeline.store import forest_of
 
 SECRET = "tok-4471-secret"
 TOLD = f"The token is {SECRET}."

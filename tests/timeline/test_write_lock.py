@@ -6,15 +6,16 @@ import pytest
 
 import timeslip
 from timeslip import Agent
+from timeslip.api.store import forest_of
 from timeslip.core.entries import Setup
 from timeslip.core.message import Reply
 from timeslip.core.tokens import estimate
 from timeslip.database import codec, index
 from timeslip.formats import accept
+from timeslip.mirror.matching import Mirror
+from timeslip.mirror.run import Client
 from timeslip.testing import ScriptedModel
-from timeslip.timeline.store import forest_of
 from timeslip.turn.cycle import Turn
-from timeslip.turn.mirror import Client, Mirror
 
 PROMPT, REPLY = "Where is the heron? " * 50, "The heron is by the weir. " * 50
 
@@ -90,7 +91,7 @@ def test_a_mirror_stores_each_message_once_when_another_writer_came_first(store,
     mirror = Mirror(forest_of(store), "proxy")
     history = [{"role": "user", "content": word} for word in ("one", "two", "three", "four")]
     mirror.follow(Client(name="chat"), Setup(), history[:2])
-    monkeypatch.setattr("timeslip.turn.mirror._likely_known", lambda *_: guess)
+    monkeypatch.setattr("timeslip.mirror.matching._likely_known", lambda *_: guess)
     run = mirror.follow(Client(name="chat"), Setup(), history)
     assert [item.message.raw for item in run.head.view.shown] == history
 

@@ -7,9 +7,9 @@ from markdown_it import MarkdownIt
 from samples import assistant, calling, chatter, cli, flat, prose, result, user
 
 import timeslip
+from timeslip.api.store import forest_of
 from timeslip.errors import InvalidInput
-from timeslip.timeline import outline
-from timeslip.timeline.store import forest_of
+from timeslip.reports import outline
 from timeslip.transcripts import exporting, tree
 from timeslip.transcripts.importing import import_file
 

@@ -5,10 +5,10 @@ import zipfile
 import pytest
 from samples import SHARED, assistant, calling, cli, flat, needs_data, result, user
 
+from timeslip.api.store import forest_of
 from timeslip.core.message import Usage
 from timeslip.errors import InvalidInput
-from timeslip.timeline import outline
-from timeslip.timeline.store import forest_of
+from timeslip.reports import outline
 from timeslip.transcripts.importing import import_file
 
 

@@ -11,8 +11,8 @@ import pytest
 from samples import assistant, user
 
 import timeslip
+from timeslip.api.store import forest_of
 from timeslip.database import index
-from timeslip.timeline.store import forest_of
 from timeslip.transcripts.importing import import_file
 
 pytestmark = pytest.mark.parametrize("location", ["sqlite", "postgres"], indirect=True)

@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from samples import SHARED, needs_data
 from standin import Say, Signatures, StandIn
 
+from timeslip.api.store import forest_of
 from timeslip.cli import command
-from timeslip.timeline.store import forest_of
 from timeslip.transcripts.importing import import_file
 
 ROOT = SHARED / "transcripts"

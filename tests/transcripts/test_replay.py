@@ -5,11 +5,11 @@ import pytest
 from samples import assistant, cli, prose, user
 
 import timeslip
+from timeslip.api.store import forest_of
+from timeslip.mirror import commands
 from timeslip.testing import ScriptedModel, call
 from timeslip.timeline.head import Head
-from timeslip.timeline.store import forest_of
 from timeslip.transcripts.replay import replay
-from timeslip.turn import commands
 
 pytestmark = pytest.mark.slow
 

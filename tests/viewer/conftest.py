@@ -3,7 +3,7 @@ import shutil
 import pytest
 from servers import serving
 
-from timeslip.timeline.store import forest_of
+from timeslip.api.store import forest_of
 from timeslip.viewer.app import application
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]

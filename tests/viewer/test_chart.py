@@ -8,9 +8,9 @@ from playwright.sync_api import expect
 from samples import SHARED, chatter, needs_data, prose, rows_read, user
 
 from timeslip import Agent, Reply, Usage
+from timeslip.api.store import forest_of
+from timeslip.reports import spend
 from timeslip.testing import ScriptedModel
-from timeslip.timeline import spend
-from timeslip.timeline.store import forest_of
 from timeslip.transcripts.importing import import_file
 from timeslip.viewer import chart as charting
 from timeslip.viewer.page import LARGEST_EXPORT, export

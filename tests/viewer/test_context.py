@@ -7,16 +7,16 @@ import pytest
 from playwright.sync_api import expect
 from samples import SHARED, assistant, calling, chatter, needs_data, prose, result, user
 
-from timeslip.core.entries import Eviction, Reminder
-from timeslip.core.eviction import evict, fit
+from timeslip.api.store import forest_of
+from timeslip.core.entries import Cut, Reminder
 from timeslip.core.items import insert
 from timeslip.core.tokens import Meter
+from timeslip.mirror.commands import unpin
+from timeslip.policy.cutting import cut_to, fit
 from timeslip.timeline.head import Head
-from timeslip.timeline.store import forest_of
 from timeslip.transcripts.importing import import_file
-from timeslip.turn.commands import unpin
-from timeslip.viewer.leaving import taken_by
 from timeslip.viewer.page import export
+from timeslip.viewer.removed import taken_by
 from timeslip.viewer.step import step
 
 
@@ -91,7 +91,7 @@ def test_a_cut_says_why_it_was_made(store, why, words):
     work(t, 20)
     head = head_of(store, t)
     with head.writing():
-        head.write(Eviction(1, why), evict(head.view, 5_000, recent=300))
+        head.write(Cut(1, why), cut_to(head.view, 5_000, recent=300))
     assert words in step_at(store, head.entry.id)["left"]["why"]
 
 

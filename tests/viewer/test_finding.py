@@ -7,8 +7,8 @@ from playwright.sync_api import expect
 from samples import assistant, chatter, user
 
 import timeslip
+from timeslip.api.store import forest_of
 from timeslip.testing import ScriptedModel, call
-from timeslip.timeline.store import forest_of
 from timeslip.viewer import finding
 
 expect.set_options(timeout=20_000)

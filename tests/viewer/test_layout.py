@@ -2,8 +2,8 @@
 
 from samples import assistant, user
 
-from timeslip.timeline.store import forest_of
-from timeslip.viewer.layout import runs
+from timeslip.api.store import forest_of
+from timeslip.viewer.answers import row_runs
 
 
 def test_every_entry_has_a_row_after_the_first_branch_is_deleted(store):
@@ -12,4 +12,6 @@ def test_every_entry_has_a_row_after_the_first_branch_is_deleted(store):
     store.delete_branch(loser)
     tree = forest_of(store).tree
     conversation = tree.get(winner).conversation
-    assert sum(run.count for run in runs(tree.branches(conversation))) == len(list(tree.everything(conversation))) == 3
+    assert (
+        sum(run.count for run in row_runs(tree.branches(conversation))) == len(list(tree.everything(conversation))) == 3
+    )

@@ -11,8 +11,8 @@ from samples import assistant, chatter, prose, user
 from servers import command
 from standin import StandIn
 
+from timeslip.api.store import forest_of
 from timeslip.serving import in_background
-from timeslip.timeline.store import forest_of
 from timeslip.viewer.app import application
 
 pytestmark = pytest.mark.slow

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 from samples import chatter
 
-from timeslip.timeline.store import forest_of
+from timeslip.api.store import forest_of
 from timeslip.viewer.page import export
 
 pytestmark = pytest.mark.slow

@@ -12,8 +12,8 @@ from samples import SHARED, assistant, calling, chatter, cli, needs_data, prose,
 from servers import command, serving
 
 import timeslip
+from timeslip.api.store import forest_of
 from timeslip.testing import ScriptedModel
-from timeslip.timeline.store import forest_of
 from timeslip.transcripts.importing import import_file
 from timeslip.viewer import answers, chart, finding
 from timeslip.viewer.app import application

@@ -10,10 +10,10 @@ from trees import contents, git, put, size
 
 import timeslip
 from timeslip import Agent, FileChange, folders
+from timeslip.api.store import forest_of
 from timeslip.testing import ScriptedModel, call
 from timeslip.timeline.files import Restore
-from timeslip.timeline.store import forest_of
-from timeslip.workspace.survey import LARGEST_FILE
+from timeslip.workspace.scan import LARGEST_FILE
 
 
 def test_files_are_saved_at_each_step_and_come_back_only_when_asked(store, work):

@@ -13,30 +13,29 @@ from timeslip import state
 from timeslip.agent import ending, options, spans
 from timeslip.agent.asker import Asker
 from timeslip.agent.beginning import Beginning, existing
+from timeslip.agent.concurrency import off_loop
 from timeslip.agent.events import Event, Evicted, Folded, Output, RunResult, ToolCalled
 from timeslip.agent.loop import Loop, Rules
-from timeslip.agent.record import Record
+from timeslip.agent.options import OutputType
+from timeslip.agent.rerun.recording import Recording
 from timeslip.agent.run import Run
 from timeslip.agent.tools import Tool
-from timeslip.agent.typed import OutputType
-from timeslip.agent.waiting import off_loop
+from timeslip.api.store import Store, forest_of, given_or_default
+from timeslip.api.timeline import KEEP, Keep, amended
 from timeslip.core import wording
-from timeslip.core.cost import asked_cache_life, cache_life
-from timeslip.core.entries import Cut, Eviction, Fold, Rerun, Said, Setup, checked_cut, new_id
-from timeslip.core.fold import check_note
+from timeslip.core.entries import Cut, CutMode, Fold, Rerun, Said, Setup, checked_cut_mode, new_id
 from timeslip.core.message import Call, Json, Message, Text, Usage
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import HeadMoved, InvalidInput, ModelError, RunFailed, TimeslipError
 from timeslip.formats import accept, protocol
-from timeslip.providers import default_model, resolve
-from timeslip.providers.model import Model
+from timeslip.policy.cost import asked_cache_life, cache_life
+from timeslip.policy.folding import check_note
+from timeslip.providers import Model, default_model, resolve
 from timeslip.providers.prices import cost_of
-from timeslip.timeline import files, going_back, runs
+from timeslip.timeline import files, rewinding, runs
 from timeslip.timeline.forest import Point
-from timeslip.timeline.going_back import Rewound
 from timeslip.timeline.head import Head
-from timeslip.timeline.store import Store, forest_of, given_or_default
-from timeslip.timeline.timeline import KEEP, Keep, amended
+from timeslip.timeline.rewinding import Rewound
 from timeslip.turn import notes, specs
 from timeslip.turn.cycle import Answer, RunLog
 from timeslip.turn.pauses import Decisions
@@ -71,7 +70,7 @@ class Agent:
         system_prompt: str | None = None,
         tools: Sequence[Callable[..., Any] | Tool] = (),
         budget: int | str | Keep | None = KEEP,
-        cut: Cut = "full",
+        cut: CutMode = "full",
         store: Store | str | os.PathLike[str] | None = None,
         fold_over: int | Mapping[str, int] | None = None,
         parallel: int = 1,
@@ -123,7 +122,7 @@ class Agent:
                 self._parameters[field] = self._parameters.get(field, {}) | value
         self.store = given_or_default(store)
         self._forest = forest_of(self.store)
-        policy = Setup(cut=checked_cut(cut), cache_life=asked_cache_life(self._parameters), in_order_of_calls=True)
+        policy = Setup(cut=checked_cut_mode(cut), cache_life=asked_cache_life(self._parameters), in_order_of_calls=True)
         self._files = specs.with_files(policy, files.adopt(self._forest, workspace), fold_restores_files)
 
     def __call__(
@@ -197,7 +196,7 @@ class Agent:
             head = existing(self._forest, tip.id, None)
         left = head.entry
         try:
-            return going_back.rewind(head, target, note, restore)
+            return rewinding.rewind(head, target, note, restore)
         finally:
             if timeline is None and (head.entry is not left or head.entry.id == to):  # even if the files did not follow
                 state.link(self).ended(head.entry.id)
@@ -311,7 +310,7 @@ class Agent:
     def _result(self, run: RunLog, answer: Answer, t0: float, may_be_a_rerun: bool) -> RunResult:
         assert run.stop
         pending, value, differs_at = [], None, None
-        if may_be_a_rerun and (record := Record.at(run.head)):
+        if may_be_a_rerun and (record := Recording.at(run.head)):
             differs_at = record.first_difference()
         if run.stop == "paused":
             pending = list(runs.open_calls(run.head).values())
@@ -342,7 +341,7 @@ def _event_of(point: Point) -> Event | None:
     match point.entry.body:
         case Fold(note, first, last, saved):
             return Folded(note, first, last, saved, point.view.tokens)
-        case Eviction(saved):
+        case Cut(saved):
             return Evicted(saved, point.view.tokens)
     return None
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from timeslip.agent import repeats, spans
-from timeslip.agent.waiting import off_loop, stop_if_cancelled
+from timeslip.agent.concurrency import off_loop, stop_if_cancelled
 from timeslip.core.message import Json
 from timeslip.errors import RateLimited
-from timeslip.providers.model import Model
+from timeslip.providers import Model
 from timeslip.turn.cycle import Answer, RunLog, Turn, prepare
 from timeslip.turn.notes import NoteTurn, ViewWithin
 

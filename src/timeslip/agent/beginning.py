@@ -8,21 +8,22 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from timeslip.agent import ending
-from timeslip.agent.record import Record, starting_point, with_recorded_tools
+from timeslip.agent.concurrency import off_loop, stop_if_cancelled
+from timeslip.agent.rerun.recording import Recording, starting_point, with_recorded_tools
 from timeslip.agent.run import LONGEST_WAIT, POLL, ended
-from timeslip.agent.waiting import off_loop, stop_if_cancelled
+from timeslip.api.store import check_name, open_named
 from timeslip.core import wording
 from timeslip.core.entries import Decision, Entry, Reminder, Rerun, RunEnd, Setup
-from timeslip.core.eviction import fit
 from timeslip.core.items import QUOTING, Shown, insert, role
 from timeslip.core.message import Message
 from timeslip.core.view import View
 from timeslip.errors import HeadMoved, InvalidInput, NotFound, StoreError
-from timeslip.timeline import leases, runs
+from timeslip.mirror import commands
+from timeslip.policy.cutting import fit
+from timeslip.timeline import names, runs
 from timeslip.timeline.forest import Forest, Point
 from timeslip.timeline.head import Head
-from timeslip.timeline.store import check_name, open_named
-from timeslip.turn import commands, pauses
+from timeslip.turn import pauses
 from timeslip.turn.cycle import RunLog
 from timeslip.turn.pauses import Decisions
 
@@ -73,9 +74,9 @@ class Beginning:
     async def keep_the_timeline(self) -> None:
         """Until it is cancelled."""
         while self.timeline is not None:
-            await asyncio.sleep(leases.SECONDS / 3)
+            await asyncio.sleep(names.SECONDS / 3)
             with suppress(StoreError):  # the next renewal may be in time, and the run reports a store that stays down
-                await asyncio.to_thread(leases.take, self.forest, self.timeline, self.run_id)
+                await asyncio.to_thread(names.take, self.forest, self.timeline, self.run_id)
 
     def _find_the_pause(self) -> None:
         head = existing(self.forest, self.parent_id, self.timeline)
@@ -98,7 +99,7 @@ class Beginning:
                 return self._store(self._head(setup), agent, setup, observer)
         check_name(self.timeline)
         with self.forest.ready_for(prompts), self.forest.transaction():
-            is_our_turn = leases.take(self.forest, self.timeline, self.run_id)
+            is_our_turn = names.take(self.forest, self.timeline, self.run_id)
             if self.pause:
                 runs.require_undecided(self.forest, self.pause)
             if not is_our_turn:
@@ -126,7 +127,7 @@ class Beginning:
         paused = runs.pause_at(head)
         if self.pause and (paused is None or not runs.same_round(self.forest, paused, self.pause)):
             raise HeadMoved(f"{self.timeline!r} has moved on from the pause {self.pause.id}, so nothing was stored")
-        if self.prompt is None and (record := Record.at(head)):
+        if self.prompt is None and (record := Recording.at(head)):
             setup = self._for_a_rerun(setup, record.source)
         with head.writing():
             _configure(head, setup)

@@ -10,7 +10,7 @@ from timeslip.core.entries import Stop
 from timeslip.core.message import Text
 from timeslip.errors import HeadMoved, NotFound, StoreError
 from timeslip.formats import compose
-from timeslip.timeline import leases
+from timeslip.timeline import names
 from timeslip.timeline.forest import Forest
 
 
@@ -41,7 +41,7 @@ def close(asker: Asker, stop: Stop, error: str | None) -> None:
         ending.write()
     except StoreError:
         _owed[asker.run.id] = ending
-        leases.give_up(asker.run.id)
+        names.give_up(asker.run.id)
 
 
 def is_owed() -> bool:

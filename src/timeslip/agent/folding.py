@@ -9,17 +9,17 @@ from functools import partial
 from itertools import takewhile
 
 from timeslip.agent.asker import Asker
+from timeslip.agent.concurrency import off_loop, together
 from timeslip.agent.repeats import has_failed
-from timeslip.agent.together import together
-from timeslip.agent.waiting import off_loop
-from timeslip.core import ledger, wording
-from timeslip.core.cost import SHORTEST_CACHED
+from timeslip.core import wording
 from timeslip.core.entries import Aside
-from timeslip.core.fold import check_note
 from timeslip.core.items import Shown, numbered, size
 from timeslip.core.message import text_of
 from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
-from timeslip.turn.notes import Reading
+from timeslip.policy import ledger
+from timeslip.policy.cost import SHORTEST_CACHED
+from timeslip.policy.folding import check_note
+from timeslip.turn.notes import ResultPages
 
 
 class Folding:
@@ -80,7 +80,7 @@ class Folding:
         return bool(asked) and not asked[-1].error
 
     async def _note(self, result: Shown, due: set[str], begun: Callable[[], None]) -> str:
-        reading, note = await off_loop(Reading, self._head, result, due), ""
+        reading, note = await off_loop(ResultPages, self._head, result, due), ""
         while not reading.done:
             note = await self._asker.note(partial(reading.next, note), begun) or note  # a page may add nothing
         check_note(note, self._head.view)

@@ -9,23 +9,24 @@ from functools import partial
 from timeslip import state
 from timeslip.agent import spans
 from timeslip.agent.asker import Asker, CapReached
+from timeslip.agent.concurrency import off_loop, to_its_end
 from timeslip.agent.events import Event, TextDelta, ToolCalled, ToolReturned
 from timeslip.agent.folding import Folding, not_folded
-from timeslip.agent.record import Record
+from timeslip.agent.options import OutputType
 from timeslip.agent.repeats import idempotency_key, mark_if_it_worked
+from timeslip.agent.rerun.recording import Recording
 from timeslip.agent.tools import Tool
-from timeslip.agent.typed import OutputType
-from timeslip.agent.waiting import off_loop, to_its_end
-from timeslip.core import ledger, wording
+from timeslip.core import wording
 from timeslip.core.credentials import masked
 from timeslip.core.entries import CallKey, Reminder, Said
-from timeslip.core.eviction import fit
 from timeslip.core.items import insert
 from timeslip.core.message import Call, Result, Text, text_of
 from timeslip.errors import InvalidInput, ModelError, StoreError
 from timeslip.formats import compose_result
+from timeslip.policy import ledger
+from timeslip.policy.cutting import fit
+from timeslip.reports.steps import signature
 from timeslip.timeline import runs
-from timeslip.timeline.steps import signature
 from timeslip.turn import pauses, tools
 from timeslip.turn.cycle import Answer
 from timeslip.turn.tools import Outcome
@@ -66,7 +67,7 @@ class Loop:
         self._folding = Folding(asker, rules.fold_over, rules.parallel)
         self._made: dict[str, tuple[int, int]] = {}  # each call so far: its message's number, and its result's hash
         self._wrong_answers = 0
-        self._record: Record | None = None  # of the run that this one takes again
+        self._record: Recording | None = None  # of the run that this one takes again
         self._one_at_a_time = asyncio.Lock()
 
     async def run(self, *, decided: bool, carrying_on: bool) -> Answer:
@@ -74,7 +75,7 @@ class Loop:
         run, answer = self._asker.run, Answer([], None, truncated=False)
         if carrying_on:
             await off_loop(self._recall_earlier_calls)
-            self._record = await off_loop(Record.at, self._head)
+            self._record = await off_loop(Recording.at, self._head)
         if decided and (allowed := await off_loop(runs.open_calls, self._head)):
             await self._round(allowed, approved=True)
         try:

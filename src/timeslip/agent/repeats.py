@@ -4,14 +4,15 @@ A call's first try is marked in the store, and so is the result that shows it to
 whether a call is a retry, however long ago its first try left the view.
 """
 
-from timeslip.core import ledger, wording
+from timeslip.core import wording
 from timeslip.core.entries import CallKey, Entry, Said
 from timeslip.core.items import numbered
 from timeslip.core.message import Call, Result, text_of
+from timeslip.policy import ledger
+from timeslip.reports.steps import signature
 from timeslip.timeline.head import Head
 from timeslip.timeline.marks import CallMarks
 from timeslip.timeline.runs import open_calls
-from timeslip.timeline.steps import signature
 
 
 def has_failed(result: Result) -> bool:

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
+from timeslip.agent.concurrency import off_loop
 from timeslip.agent.events import Event, Evicted, Folded
-from timeslip.agent.waiting import off_loop
 from timeslip.core.message import Call, Usage
 from timeslip.timeline import files
 from timeslip.turn.cycle import Answer, RunLog

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from timeslip.agent.returned import outcome_of
-from timeslip.agent.waiting import off_loop
+from timeslip.agent.concurrency import off_loop
+from timeslip.agent.tool_results import outcome_of
 from timeslip.core.credentials import masked
 from timeslip.core.message import Call, ToolSpec
 from timeslip.errors import InvalidInput, NotFound

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import click
 
-from timeslip.cli import erase, inspect, naming, rerun, running, servers, spending, talk, transfer, upkeep
+from timeslip.cli import erase, inspect, rerun, running, servers, spending, talk, transfer, upkeep
 from timeslip.cli.terminal import notice
 from timeslip.errors import TimeslipError, TimeslipWarning
 
@@ -20,7 +20,7 @@ from timeslip.errors import TimeslipError, TimeslipWarning
         inspect.show,
         inspect.diff,
         inspect.recall,
-        naming.name_,
+        upkeep.name_,
         spending.status,
         spending.replay,
         rerun.rerun,

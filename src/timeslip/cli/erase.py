@@ -14,7 +14,7 @@ from timeslip.cli.terminal import confirm, say
 from timeslip.core.entries import Entry
 from timeslip.core.text import one_line
 from timeslip.errors import InvalidInput
-from timeslip.timeline import outline
+from timeslip.reports import outline
 from timeslip.timeline.forest import Forest
 from timeslip.upkeep import branch_erasure, erasure, redaction
 from timeslip.upkeep.secret import MASK, Secret
@@ -127,7 +127,7 @@ def _delete_branch(forest: Forest, end: Entry, dry_run: bool, yes: bool) -> None
     return say("Deleted the branch.")
 
 
-def _show_loss(loss: branch_erasure.Loss) -> None:
+def _show_loss(loss: branch_erasure.BranchErasure) -> None:
     messages = loss.messages
     for entry in messages[:_LISTED]:
         speaker = f" {entry.speaker:<9} ", display.COLOURS[entry.speaker]

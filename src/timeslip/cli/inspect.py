@@ -4,13 +4,14 @@ from types import SimpleNamespace
 
 import click
 
+from timeslip.api.store import Store
 from timeslip.cli import display, json_output, options
 from timeslip.cli.display import COLOURS, short
 from timeslip.cli.terminal import say
 from timeslip.core.text import one_line
 from timeslip.formats.wire import dumps
-from timeslip.timeline import files, outline, spend
-from timeslip.timeline.store import Store
+from timeslip.reports import outline, spend
+from timeslip.timeline import files
 from timeslip_readers.content import counted
 
 

@@ -9,13 +9,12 @@ import click
 from click.shell_completion import CompletionItem
 
 from timeslip import folders
+from timeslip.api.store import open_forest, shown_location
+from timeslip.api.timeline import KEEP, Keep
 from timeslip.cli.terminal import notice
 from timeslip.core.tokens import parse_budget
-from timeslip.providers import default_model, resolve
-from timeslip.providers.model import Model
+from timeslip.providers import Model, default_model, resolve
 from timeslip.timeline.forest import Forest
-from timeslip.timeline.store import open_forest, shown_location
-from timeslip.timeline.timeline import KEEP, Keep
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 

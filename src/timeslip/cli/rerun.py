@@ -6,17 +6,16 @@ from pathlib import Path
 
 import click
 
-from timeslip.agent.agreement import Tally
-from timeslip.agent.trial import Changes, Forecast, Trial
+from timeslip.agent.rerun.agreement import Agreements
+from timeslip.agent.rerun.trial import Changes, Forecast, Trial, scratch_copy
+from timeslip.api.store import Store
+from timeslip.api.timeline import KEEP, Keep
 from timeslip.cli import json_output, options, rerun_display
 from timeslip.cli.terminal import confirm, console, notice
 from timeslip.core.entries import USUAL_CACHE_LIFE
 from timeslip.errors import InvalidInput
 from timeslip.providers.prices import cost_of
-from timeslip.timeline.scratch import scratch_copy
-from timeslip.timeline.spend import dollars, no_prices
-from timeslip.timeline.store import Store
-from timeslip.timeline.timeline import KEEP, Keep
+from timeslip.reports.spend import dollars, no_prices
 from timeslip_readers.content import counted
 
 _CALL: json_output.Shape = ["name", "arguments"]
@@ -48,8 +47,8 @@ class _Report:
     model: str
     forecast: Forecast
     forecast_cost: float | None
-    result: Tally
-    without_budget: Tally | None = None
+    result: Agreements
+    without_budget: Agreements | None = None
 
 
 @click.command()
@@ -132,7 +131,7 @@ async def _forecast(trials: list[Trial], samples: int) -> Forecast:
     return sum(once * samples, Forecast())
 
 
-async def _tallies(trials: list[Trial], samples: int) -> list[Tally]:
+async def _tallies(trials: list[Trial], samples: int) -> list[Agreements]:
     return [await trial.tally(samples) for trial in trials]
 
 

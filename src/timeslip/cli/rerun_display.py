@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import zip_longest
 
-from timeslip.agent.agreement import Move, Sample, Tally
+from timeslip.agent.rerun.agreement import Agreements, Move, Sample
 from timeslip.cli.terminal import console, say, styled
 from timeslip.core.message import Call
 from timeslip_readers.content import counted
@@ -11,7 +11,7 @@ from timeslip_readers.content import counted
 _LONGEST = 600  # characters of one text or call; --json has them whole
 
 
-def whole_runs(tally: Tally) -> None:
+def whole_runs(tally: Agreements) -> None:
     for number, sample in enumerate(tally.samples, 1):
         say((f"Sample {number}: {_verdict(sample)}", "bold"))
         rows = []
@@ -28,7 +28,7 @@ def whole_runs(tally: Tally) -> None:
     say(f"{_share(tally)}.")
 
 
-def each_step(tally: Tally, without_budget: Tally | None) -> None:
+def each_step(tally: Agreements, without_budget: Agreements | None) -> None:
     headings = ["step", "old", "new"]
     rows = [[str(sample.step), _described(sample.old), _judged(sample)] for sample in tally.samples]
     if without_budget is None:
@@ -43,7 +43,7 @@ def each_step(tally: Tally, without_budget: Tally | None) -> None:
     say(("Any two answers count as the same action. Calls must have the same names and arguments.", "dim"))
 
 
-def _share(tally: Tally) -> str:
+def _share(tally: Agreements) -> str:
     words = f"{tally.agreed:,} of {counted(tally.compared, 'sample')} agreed"
     if tally.compared:
         words += f" ({tally.agreed / tally.compared:.0%})"

@@ -14,13 +14,13 @@ from pathlib import Path
 
 import click
 
+from timeslip.api.timeline import KEEP, Keep
 from timeslip.cli import options
 from timeslip.cli.erase import where_it_is_kept
 from timeslip.cli.terminal import notice
-from timeslip.core.entries import Cut
+from timeslip.core.entries import CutMode
 from timeslip.errors import TimeslipError, needs_extra
 from timeslip.timeline.forest import Forest
-from timeslip.timeline.timeline import KEEP, Keep
 
 _USUAL_BUDGET = 80_000
 _LEAST_ROOM = 50_000
@@ -35,7 +35,7 @@ class _NotFound(click.ClickException):
 @options.cut_option("cheap")
 @options.store_option
 @click.argument("words", metavar="-- COMMAND ...", nargs=-1, required=True)
-def run(budget: int | Keep | None, cut: Cut, location: str | None, words: tuple[str, ...]) -> None:
+def run(budget: int | Keep | None, cut: CutMode, location: str | None, words: tuple[str, ...]) -> None:
     """Run Claude Code, Codex, OpenCode or any other client within a budget, and say what it cost.
 
     The session is kept in the store until you delete it; with `--store :memory:`, only until the client ends.
@@ -45,8 +45,9 @@ def run(budget: int | Keep | None, cut: Cut, location: str | None, words: tuple[
         raise click.ClickException("timeslip run needs Linux, macOS or WSL: use timeslip serve")
     with needs_extra("timeslip run", "server"):
         from timeslip import serving
-        from timeslip.cli.launch import any_command, claude_code, codex, opencode, process
-        from timeslip.cli.launch.plan import Plan
+        from timeslip.cli import launch
+        from timeslip.cli.launch import claude_code, codex, opencode
+        from timeslip.cli.launch.plan import Launch, arrange
         from timeslip.proxy.app import Policy
         from timeslip.proxy.private import Private
 
@@ -57,7 +58,7 @@ def run(budget: int | Keep | None, cut: Cut, location: str | None, words: tuple[
     else:
         policy = Policy(budget, single_user=True, cut=cut)
     known = {"claude": claude_code.arrange, "codex": codex.arrange, "opencode": opencode.arrange}
-    arrange = known.get(Path(words[0]).stem, any_command.arrange)
+    arrange = known.get(Path(words[0]).stem, arrange)
 
     started = time.time()
     with (
@@ -66,17 +67,17 @@ def run(budget: int | Keep | None, cut: Cut, location: str | None, words: tuple[
         tempfile.TemporaryDirectory(prefix="timeslip-") as folder,
     ):
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        plan = Plan(list(words), dict(os.environ), address, secrets.token_hex(16), Path(folder))
+        plan = Launch(list(words), dict(os.environ), address, secrets.token_hex(16), Path(folder))
         arrange(plan)
         proxy = Private(forest, plan.destinations, policy, plan.secret)
         with _logs_held_back() as logs, serving.in_background(proxy, listener):
-            status = process.run(plan.words, plan.environment())
+            status = launch.run(plan.words, plan.environment())
         with suppress(OSError):  # the terminal may have gone, and the status must still be the client's
             try:
                 notice(logs.getvalue() + _receipt(forest, proxy.conversations, started, location))
             except TimeslipError as error:
                 notice(f"timeslip: there is no receipt: {error}")
-    process.exit_as(status)
+    launch.exit_as(status)
 
 
 @contextmanager
@@ -94,7 +95,7 @@ def _logs_held_back() -> Iterator[io.StringIO]:
 
 
 def _receipt(forest: Forest, conversations: set[int], started: float, location: str | None) -> str:
-    from timeslip.timeline.spend import receipt, spent
+    from timeslip.reports.spend import receipt, spent
 
     roots = [root for number in conversations for root in islice(forest.tree.everything(number), 1)]
     if not roots:

@@ -8,12 +8,12 @@ from urllib.parse import urlencode
 
 import click
 
+from timeslip.api.timeline import KEEP, Keep
 from timeslip.cli import options
 from timeslip.cli.terminal import notice
-from timeslip.core.entries import Cut, Setup
+from timeslip.core.entries import CutMode, Setup
 from timeslip.errors import needs_extra
 from timeslip.timeline import files
-from timeslip.timeline.timeline import KEEP, Keep
 from timeslip.turn.specs import with_files
 
 
@@ -32,7 +32,7 @@ from timeslip.turn.specs import with_files
 def serve(
     url: str,
     budget: int | Keep | None,
-    cut: Cut,
+    cut: CutMode,
     record_only: bool,
     no_memory_tools: bool,
     workspace: str | None,
@@ -108,7 +108,7 @@ def mcp(path: Path | None, tenants: bool, location: str | None) -> None:
     With --follow and no --store, it serves the logs under PATH and nothing else, from memory.
     """
     from timeslip.integrations.mcp import server
-    from timeslip.transcripts.following import Follower
+    from timeslip.transcripts.importing import Follower
 
     if path is None:
         with options.existing_store(location) as forest:

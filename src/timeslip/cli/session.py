@@ -2,14 +2,22 @@
 
 import asyncio
 import shlex
-from collections.abc import Callable
-from typing import Any
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import WordCompleter
+from prompt_toolkit.key_binding import KeyBindings
+from prompt_toolkit.shortcuts import choice
+from prompt_toolkit.styles import Style
 
 from timeslip.agent.agent import Agent
 from timeslip.agent.events import Event, TextDelta
+from timeslip.api.store import Store, forest_of
+from timeslip.api.timeline import Timeline
 from timeslip.cli import display, progress
-from timeslip.cli.keyboard import Keyboard
-from timeslip.cli.terminal import AnswerPrinter, console, say
+from timeslip.cli.terminal import AnswerPrinter, console, safe, say
 from timeslip.core import wording
 from timeslip.core.entries import Entry
 from timeslip.core.text import one_line
@@ -17,13 +25,11 @@ from timeslip.documents import ask as asking
 from timeslip.documents.library import Library
 from timeslip.documents.wording import question
 from timeslip.errors import InvalidInput, ModelError, TimeslipError
-from timeslip.providers.model import Model
-from timeslip.timeline import outline
+from timeslip.providers import Model
+from timeslip.reports import outline
 from timeslip.timeline.files import Restore
 from timeslip.timeline.forest import Point
-from timeslip.timeline.going_back import save_present
-from timeslip.timeline.store import Store, forest_of
-from timeslip.timeline.timeline import Timeline
+from timeslip.timeline.rewinding import save_present
 
 _HELP = {
     "/rewind": "go back to an earlier prompt, or fold from it (or press Escape twice)",
@@ -281,3 +287,53 @@ class Session:
         for usage, effect in _HELP.items():
             say((f"{usage:<20}", "cyan"), effect)
         say(("Alt-Enter starts a new line, and Ctrl-C stops an answer.", "dim"))
+
+
+# Reading from the person at the terminal.
+
+
+T = TypeVar("T")
+_STYLE = Style.from_dict({"prompt": "bold ansigreen", "bottom-toolbar": "noreverse ansibrightblack"})
+
+
+class Keyboard:
+    """Ctrl-C raises `KeyboardInterrupt`, as does Escape in a list; Ctrl-D raises `EOFError`."""
+
+    def __init__(self, commands: list[str], status: Callable[[], str]) -> None:
+        self._session: PromptSession[str] | None = None
+        if sys.stdin.isatty():
+            keys = KeyBindings()
+            keys.add("escape", "escape")(lambda event: event.app.exit(result=f"/rewind {event.current_buffer.text}"))
+            keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
+            self._session = PromptSession(
+                [("class:prompt", "you> ")],
+                key_bindings=keys,
+                completer=WordCompleter(commands, sentence=True),
+                complete_while_typing=False,
+                bottom_toolbar=status,
+                style=_STYLE,
+            )
+
+    def line(self, draft: str) -> str:
+        if self._session is None:
+            return input()
+        return self._session.prompt(default=safe(draft))
+
+    def pick(self, title: str, options: Sequence[tuple[T, str]], default: T) -> T:
+        if self._session is None:
+            raise InvalidInput("choosing from a list needs a terminal")
+
+        def cancel(event: Any) -> None:
+            event.app.exit(exception=KeyboardInterrupt)
+
+        keys = KeyBindings()
+        keys.add("escape", eager=True)(cancel)
+        return choice(
+            title, options=[(value, safe(label)) for value, label in options], default=default, key_bindings=keys
+        )
+
+    def edit(self, label: str, text: str) -> str:
+        try:
+            return PromptSession[str]([("class:prompt", f"{label}> ")], style=_STYLE).prompt(default=safe(text))
+        except EOFError:
+            raise KeyboardInterrupt from None  # it gives up this step, and not the whole chat

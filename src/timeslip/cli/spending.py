@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
+from timeslip.archive.whole_store import each_conversation
 from timeslip.cli import json_output, options
 from timeslip.cli.terminal import notice, say
-from timeslip.core.entries import Cut, Entry
+from timeslip.core.entries import CutMode, Entry
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import NotFound
-from timeslip.timeline.everywhere import each_conversation
+from timeslip.reports.spend import dollars, no_prices
+from timeslip.reports.status import described, in_one_line, status_of
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
-from timeslip.timeline.spend import dollars, no_prices
-from timeslip.turn.status import described, in_one_line, status_of
 from timeslip_readers.content import counted
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def _read_at(forest: Forest, reference: str | None, read: Callable[[Head], T]) -
 @options.store_option
 @options.json_option
 def replay(
-    reference: str, budgets: tuple[str, ...], cut: Cut, model: str | None, location: str | None, as_json: bool
+    reference: str, budgets: tuple[str, ...], cut: CutMode, model: str | None, location: str | None, as_json: bool
 ) -> None:
     """Compare what the timeline at ID sent with what it would have sent under a budget. No model is called.
 

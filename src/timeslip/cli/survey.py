@@ -10,9 +10,9 @@ import click
 from timeslip.cli import json_output, progress
 from timeslip.cli.terminal import confirm, notice, say
 from timeslip.core.text import one_line
-from timeslip.documents.findings import Finding, Page
-from timeslip.documents.survey import Coverage, Failure, Plan, Survey, Surveyor, Watcher
-from timeslip.timeline.spend import dollars, no_prices
+from timeslip.documents.findings import Finding, PageFindings
+from timeslip.documents.survey import Coverage, Failure, Survey, Surveyor, SurveyPlan, Watcher
+from timeslip.reports.spend import dollars, no_prices
 from timeslip_readers.content import counted, first_ten
 
 
@@ -38,7 +38,7 @@ def carry_out(surveyor: Surveyor, say_where: Callable[[str], None], *, yes: bool
         raise click.ClickException(f"{counted(len(failed), 'page')} could not be read: run this again to retry")
 
 
-def _announce(plan: Plan, model: str) -> None:
+def _announce(plan: SurveyPlan, model: str) -> None:
     notice(f"{counted(plan.files, 'file')}, {counted(plan.pages, 'page')}.")
     if plan.read_earlier:
         notice(f"{counted(plan.read_earlier, 'page')} read earlier will not be read again.")
@@ -54,11 +54,11 @@ def _announce(plan: Plan, model: str) -> None:
 class _Counter:
     """A line for each page, as it ends."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: SurveyPlan) -> None:
         self._done = plan.read_earlier
         self._pages = plan.pages
 
-    def read(self, page: Page, findings: list[Finding]) -> None:
+    def read(self, page: PageFindings, findings: list[Finding]) -> None:
         borne_out = [finding for finding in findings if finding.place is not None]
         self._count("read", f"{page.path}, page {page.number}: {counted(len(borne_out), 'finding')}")
 

@@ -6,19 +6,19 @@ import os
 import click
 
 from timeslip.agent.events import Event
+from timeslip.api.store import forest_of, open, shown_location
+from timeslip.api.timeline import KEEP, Keep
 from timeslip.cli import json_output, options, progress, survey
 from timeslip.cli.erase import where_it_is_kept
 from timeslip.cli.terminal import console, notice, say, styled
-from timeslip.core.entries import Cut
+from timeslip.core.entries import CutMode
 from timeslip.documents import ask as asking
 from timeslip.documents.library import Library, documents_of
 from timeslip.documents.survey import Surveyor
 from timeslip.errors import InvalidInput
-from timeslip.providers.model import Model
+from timeslip.providers import Model
 from timeslip.timeline.files import snapshots_of
 from timeslip.timeline.forest import Forest
-from timeslip.timeline.store import forest_of, open, shown_location
-from timeslip.timeline.timeline import KEEP, Keep
 from timeslip_readers.content import counted
 
 _PARALLEL = 8
@@ -45,7 +45,7 @@ def ask(
     yes: bool,
     model_name: str | None,
     budget: int | Keep | None,
-    cut: Cut,
+    cut: CutMode,
     location: str | None,
     as_json: bool,
 ) -> None:
@@ -115,7 +115,7 @@ def chat(
     name: str | None,
     model_name: str | None,
     budget: int | Keep | None,
-    cut: Cut,
+    cut: CutMode,
     workspace: str | None,
     location: str | None,
 ) -> None:

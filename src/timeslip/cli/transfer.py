@@ -19,7 +19,7 @@ from timeslip.timeline.forest import Forest
 from timeslip_readers.content import counted
 
 if TYPE_CHECKING:
-    from timeslip.cli.import_bar import ImportBar
+    from timeslip.cli.display import ImportBar
     from timeslip.transcripts.importing import Imported
 
 
@@ -33,7 +33,7 @@ def import_(paths: tuple[Path, ...], location: str | None, as_json: bool) -> Non
     Reads Claude Code and Codex logs, OpenAI and Anthropic message lists and request bodies, SWE-agent trajectories,
     ChatGPT's zip or its conversations.json, and what `timeslip export --format jsonl` writes.
     """
-    from timeslip.cli.import_bar import ImportBar
+    from timeslip.cli.display import ImportBar
 
     results: list[Imported] = []
     errors: list[str] = []

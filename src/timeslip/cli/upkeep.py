@@ -5,12 +5,14 @@ import sys
 
 import click
 
+from timeslip.api.store import Store
 from timeslip.cli import display, json_output, options
+from timeslip.cli.display import short
 from timeslip.cli.terminal import confirm, notice, say
 from timeslip.errors import InvalidInput
 from timeslip.timeline import files
 from timeslip.timeline.files import Restore
-from timeslip.timeline.going_back import save_present
+from timeslip.timeline.rewinding import save_present
 from timeslip.upkeep import checking
 from timeslip.upkeep import copying as upkeep
 from timeslip_readers.content import counted
@@ -100,3 +102,19 @@ def restore(
         say(f"Restored. To undo: {options.again(location, 'restore', display.short(result.undo))}")
     elif dry_run:
         notice(("Nothing was changed.", "dim"))
+
+
+# `timeslip name`.
+
+
+@click.command("name")
+@click.argument("reference", metavar="ID")
+@click.argument("name")
+@click.option("--move", is_flag=True, help="Take the name from another head that has it. That branch stays.")
+@options.store_option
+def name_(reference: str, name: str, move: bool, location: str | None) -> None:
+    """Give NAME to the branch that ends at ID."""
+    with options.existing_store(location) as forest:
+        entry = forest.find(reference)
+        Store(forest).name(entry.id, name, move=move)
+    say(f"{short(entry.id)} is now named {name}.")

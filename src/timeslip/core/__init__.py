@@ -1,1 +1,1 @@
-"""Pure: entries, views, and the arithmetic of the budget. No I/O."""
+"""Pure: the stored types, the view, tokens, and our words to a model."""

@@ -73,11 +73,11 @@ class Said:
 
 
 # When to cut: once the budget is reached, or also whenever that lowers the bill.
-Cut = Literal["full", "cheap"]
+CutMode = Literal["full", "cheap"]
 USUAL_CACHE_LIFE = 300
 
 
-def checked_cut(cut: Cut) -> Cut:
+def checked_cut_mode(cut: CutMode) -> CutMode:
     if cut not in ("full", "cheap"):
         raise InvalidInput(f'cut is "full" or "cheap", not {cut!r:.40}')
     return cut
@@ -94,7 +94,7 @@ class Setup:
     opening: list[Json] = field(default_factory=list)  # system text that a client sends as messages, as it sent them
     workspace: str | None = None  # the real path of a folder to take snapshots of
     fold_restores: bool = False  # whether the model's fold may put its files back
-    cut: Cut = "full"
+    cut: CutMode = "full"
     cache_life: int = USUAL_CACHE_LIFE  # in seconds, as the requests' other parameters ask
     in_order_of_calls: bool = False  # whether results are sent so, and not in the order in which they were stored
 
@@ -134,7 +134,7 @@ class Fold:
 
 
 @dataclass(frozen=True)
-class Eviction:
+class Cut:
     saved: int
     why: Literal["full", "cold", "carried"] = "full"  # the cache had expired, or carrying had cost more than a cut
 
@@ -213,7 +213,7 @@ class RunEnd:
     error: str | None = None
 
 
-Edit = Setup | Fold | Eviction | Pin | TableWrite | Rewind | Reminder | Decision | Rerun
+Edit = Setup | Fold | Cut | Pin | TableWrite | Rewind | Reminder | Decision | Rerun
 Body = Said | Edit | Aside | RunEnd | Snapshot
 
 

@@ -1,11 +1,11 @@
 """What a view is made of: stored messages, each shown in some way, and text that we inserted."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from timeslip.core import spellings, wording
+from timeslip.core import wording
 from timeslip.core.entries import WHOLE, CallKey, Look, Said, Trace
 from timeslip.core.message import (
     SIGNATURE_FIELD,
@@ -147,42 +147,6 @@ def rounds(items: Sequence[Item]) -> list[Round]:
     return groups
 
 
-def squeeze(items: Round, allowance: int, count: Counter, *, spared: Collection[str] = ()) -> Round:
-    """Clip the largest messages to one common cap, the highest at which all of `items` fit, or else the lowest."""
-
-    def capped(cap: int) -> Round:
-        return [item if item.id in spared else _capped(item, cap, count) for item in items]
-
-    if size(items) <= allowance:
-        return items
-    low, high = 0, 2 * max(allowance, 0)
-    while high - low > max(1, low // 50):
-        middle = (low + high) // 2
-        if size(capped(middle)) <= allowance:
-            low = middle
-        else:
-            high = middle
-    return capped(low)
-
-
-def _capped(item: Item, cap: int, count: Counter) -> Item:
-    if not isinstance(item, Shown) or item.tokens <= cap:
-        return item
-    thinking = sum(part_tokens(part, count) for part in item.parts if isinstance(part, Thinking))
-    costly = thinking and max(thinking, item.written) > cap // 2
-    clip = 3 * cap
-    if item.look.clip is not None:
-        clip = min(clip, item.look.clip)
-    spared = tuple(at for at, part in enumerate(item.message.parts) if _cannot_be_clipped(part))
-    clipped = item.changed(count, clip=clip, spared=spared, thinking=item.look.thinking and not costly)
-    return min(item, clipped, key=lambda one: one.tokens)
-
-
-def _cannot_be_clipped(part: Part) -> bool:
-    """Its words alone would mean nothing to the provider."""
-    return isinstance(part, Opaque) and spellings.changes_tools(part)
-
-
 def kept_ends(length: int, clip: int) -> tuple[int, int]:
     """A clip shows the text before the first offset and from the second."""
     head = clip * 2 // 3
@@ -209,7 +173,7 @@ def _parts(message: Message, number: int, look: Look) -> tuple[Part, ...]:
     parts: list[Part] = []
     content: list[Part] = []
     for place, part in enumerate(message.parts):
-        if isinstance(part, Text) and (typed := spellings.without_tags(part.text, look.untagged)) != part.text:
+        if isinstance(part, Text) and (typed := without_tags(part.text, look.untagged)) != part.text:
             if not typed.strip():
                 continue
             part = Text(typed.strip())
@@ -241,3 +205,15 @@ def _parts(message: Message, number: int, look: Look) -> tuple[Part, ...]:
         at = next((i for i, part in enumerate(parts) if isinstance(part, Call)), len(parts))
         parts.insert(at, _flatten(tuple(content), number, look.clip))
     return tuple(parts)
+
+
+def without_tags(text: str, tags: tuple[str, ...]) -> str:
+    """Past requests are rendered with this, so unlike the rest it may not change."""
+    for tag in tags:
+        *closed, rest = text.split(f"</{tag}>")
+        kept = []
+        for piece in closed:
+            opening = max(piece.rfind(f"<{tag}>"), piece.rfind(f"<{tag} "))  # an earlier one only mentions it
+            kept.append(piece[:opening] if opening >= 0 else f"{piece}</{tag}>")
+        text = "".join([*kept, rest])
+    return text

@@ -6,10 +6,9 @@ from typing import Any
 
 from timeslip.core.entries import WHOLE, CallKey, Entry, Look, Said, Setup
 from timeslip.core.items import Inserted, Item, Shown, insert, show
-from timeslip.core.ledger import Deed
 from timeslip.core.message import Json
 from timeslip.core.tokens import Counter, Meter
-from timeslip.core.view import Tail, View, empty_view
+from timeslip.core.view import LedgerLine, Tail, View, empty_view
 from timeslip.errors import StoreError
 
 
@@ -68,11 +67,11 @@ def _load_item(saved: Any, entries: Mapping[str, Entry], count: Counter) -> Item
     return replace(text, id=id, key=key, round=round, calls=tuple(CallKey(*key) for key in calls))
 
 
-def _load_deed(saved: Any) -> Deed:
+def _load_deed(saved: Any) -> LedgerLine:
     if isinstance(saved, str):  # a number and a call, in a view from before the ledger
         number, _, call = saved.partition(" ")
-        return Deed(int(number), "Ran", call)
-    return Deed(*saved)
+        return LedgerLine(int(number), "Ran", call)
+    return LedgerLine(*saved)
 
 
 def load(saved: Json, number: int, entries: Mapping[str, Entry], count: Counter) -> View:

@@ -1,16 +1,17 @@
 """Counting tokens without a tokenizer, and correcting the count from what providers report."""
 
+import base64
 import json
 import math
 import operator
 import re
 import string
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from timeslip.core.message import Call, Media, Opaque, Part, Result, Text, Thinking
-from timeslip.core.pages import pdf_pages
 from timeslip.errors import InvalidInput
 
 Counter = Callable[[str], int]
@@ -189,3 +190,37 @@ def parse_budget(budget: int | str | None) -> int | None:
         if tokens > 0:
             return tokens
     raise InvalidInput(f"a budget is a positive number of tokens, such as 8000 or 32k, or none; got {budget!r}")
+
+
+# How many pages an attached PDF has. The base install has no PDF library, and a price needs only this number.
+
+
+_PAGE = re.compile(rb"/Type\s*/Page(?![A-Za-z0-9])")
+# Since PDF 1.5, the objects that describe pages may be packed into compressed streams.
+_OBJECT_STREAM = re.compile(rb"/Type\s*/ObjStm\b.{0,500}?stream\r?\n", re.DOTALL)
+_ENDS_STREAM = b"endstream"
+_MOST_UNPACKED = 2**25  # bytes, for the whole file
+
+
+def pdf_pages(url: str) -> int:
+    """The pages of a PDF given as a data: URL or as bare base64. 0 for a link, another file, or pages under a lock."""
+    try:
+        data = base64.b64decode(url.rpartition(",")[2])
+    except ValueError:
+        return 0
+    if b"%PDF-" not in data[:1024]:
+        return 0
+    pages, room = len(_PAGE.findall(data)), _MOST_UNPACKED
+    for piece in data.split(_ENDS_STREAM):
+        if room > 0 and (header := _OBJECT_STREAM.search(piece)):
+            objects = _unpacked(piece[header.end() :], room)
+            pages += len(_PAGE.findall(objects))
+            room -= len(objects)
+    return pages
+
+
+def _unpacked(stream: bytes, limit: int) -> bytes:
+    try:
+        return zlib.decompressobj().decompress(stream, limit)
+    except zlib.error:  # encrypted, or not compressed and so counted already
+        return b""

@@ -4,15 +4,26 @@ import json
 import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Said, Setup, Trace
 from timeslip.core.items import QUOTING, Inserted, Item, Shown, insert, priced, role, show, size, without_thinking
-from timeslip.core.ledger import Ledger
 from timeslip.core.message import Message, Text, Thinking, is_built_in
 from timeslip.core.tokens import PER_MESSAGE, Counter, Meter
 from timeslip.core.tool_costs import deferred_tokens, loaded_tokens, preamble_tokens
+
+Verb = Literal["Changed", "Read", "Ran"]
+
+
+class LedgerLine(NamedTuple):
+    number: int  # the message that has the change, or the text that was read
+    verb: Verb
+    subject: str  # a path or, for a call that has none, the call
+
+
+Ledger = tuple[LedgerLine, ...]  # oldest first
+
 
 # The version of rendering. In 1, which past requests still need, a bare "Continue." follows all inserted text.
 VOICE = 2

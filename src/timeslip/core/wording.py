@@ -62,15 +62,15 @@ def table(values: Mapping[str, Any], number: int) -> str:
     return f"[Table as of message {number}]\n{rows(values)}"
 
 
-def deed(subject: str, number: int) -> str:
+def ledger_line(subject: str, number: int) -> str:
     return f"{subject} ({number})"
 
 
-def deeds(done: Sequence[tuple[int, str, str]]) -> list[str]:
+def ledger_sentences(done: Sequence[tuple[int, str, str]]) -> list[str]:
     """A sentence for each verb of the ledger."""
     sentences = []
     for wanted in ("Changed", "Read", "Ran"):
-        if listed := [deed(subject, number) for number, verb, subject in done if verb == wanted]:
+        if listed := [ledger_line(subject, number) for number, verb, subject in done if verb == wanted]:
             sentences.append(f"{wanted} {', '.join(listed)}.")
     return sentences
 
@@ -79,7 +79,7 @@ def archived(first: int, last: int, done: Sequence[tuple[int, str, str]], prefix
     span = numbers(first, last)
     if mixed:
         span += ", except those shown"
-    sentences = [f"Archived: {span}.", *deeds(done)]
+    sentences = [f"Archived: {span}.", *ledger_sentences(done)]
     if prefix is not None:
         sentences.append(f"{prefix}recall opens any archived message by its number, or searches them all.")
     return f"[{' '.join(sentences)}]"
@@ -99,7 +99,7 @@ def fold_note(
         heading, effects = f"{heading}; the workspace's files were put back", "other effects"
     if tools:
         heading += f"; {effects} remain from {', '.join(tools)}"
-    return f"[{'. '.join([heading, *deeds(changed)])}]\n{note}"
+    return f"[{'. '.join([heading, *ledger_sentences(changed)])}]\n{note}"
 
 
 def rewind_note(note: str) -> str:

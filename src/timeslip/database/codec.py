@@ -16,7 +16,7 @@ KINDS: dict[str, type[Body]] = {
     "message": entries.Said,
     "setup": entries.Setup,
     "fold": entries.Fold,
-    "eviction": entries.Eviction,
+    "eviction": entries.Cut,
     "pin": entries.Pin,
     "table": entries.TableWrite,
     "rewind": entries.Rewind,

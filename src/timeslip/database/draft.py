@@ -21,7 +21,7 @@ class Overtaken(Exception):
 
 
 @dataclass(frozen=True)
-class _Run:
+class _Rows:
     """The new entries of one of the draft's segments."""
 
     first: Entry
@@ -85,16 +85,16 @@ class Draft(SQLite):
             _copy_entries(self, key_of(run.first) + 1, self.store, placed.segment, placed.conversation)
             self._move_index(run.first, placed)
 
-    def _runs(self) -> Iterator[_Run]:
+    def _runs(self) -> Iterator[_Rows]:
         """Parents first."""
         for (segment,) in self.rows("SELECT id FROM segments ORDER BY id"):
             after = self._last_borrowed.get(segment, (segment << DEPTH_BITS) - 1)
             sql = "SELECT key FROM entries WHERE key > ? AND key < ? ORDER BY key LIMIT 1"
             for (key,) in self.rows(sql, [after, segment + 1 << DEPTH_BITS]):
                 first = self._tree.at_key(key)
-                yield _Run(first, first.parent in self._borrowed_leaves)
+                yield _Rows(first, first.parent in self._borrowed_leaves)
 
-    def _require_current(self, runs: list[_Run]) -> None:
+    def _require_current(self, runs: list[_Rows]) -> None:
         leaves: set[str] = set()
         for conversation in self._borrowed:
             self.store.lock(conversation)

@@ -11,7 +11,7 @@ from timeslip.errors import StoreError, needs_extra
 with needs_extra("a PostgreSQL store", "postgres"):
     import psycopg
 
-    from timeslip.database.postgres_session import Session, Statement, cause
+    from timeslip.database.postgres_session import PostgresSession, Statement, cause
 
 _PING_SECONDS = 2  # the shortest wait that PostgreSQL's client allows
 
@@ -80,7 +80,7 @@ class Postgres:
                 [(self.identity,)] = connection.execute("SELECT id FROM format")
         except psycopg.Error as error:
             raise StoreError(f"cannot use the store {location}: {cause(error)}") from None
-        self._session = Session(url, location, _SETTINGS)
+        self._session = PostgresSession(url, location, _SETTINGS)
 
     def _version(self, connection: psycopg.Connection[Any]) -> int:
         sql = "SELECT tablename FROM pg_tables WHERE schemaname = 'timeslip'"

@@ -74,7 +74,7 @@ def _close(pool: ConnectionPool[Any], process: int) -> None:
         pool.close(2)
 
 
-class Session:
+class PostgresSession:
     def __init__(self, url: str, location: str, settings: str) -> None:
         self._location = location
         self._url, self._settings = url, settings

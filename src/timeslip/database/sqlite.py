@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from timeslip.database.database import WAIT_SECONDS, require_known, require_not_migrated
-from timeslip.database.sqlite_access import Access
+from timeslip.database.sqlite_access import OpenMode
 from timeslip.errors import StoreError
 
 APPLICATION_ID = int.from_bytes(b"tslp")
@@ -70,7 +70,7 @@ class SQLite:
     def __init__(self, location: str, *, create: bool = True) -> None:
         self.location = location
         self._lock, self._process = threading.RLock(), os.getpid()
-        self._access: Access | None = None
+        self._access: OpenMode | None = None
         self._spare: sqlite3.Connection | None = None
         self._spare_lock = threading.Lock()
         self._erasing = False  # whether the present transaction takes a conversation out of the index
@@ -83,7 +83,7 @@ class SQLite:
             else:
                 self.identity = os.path.realpath(location)
                 _touch(Path(location), create=create)
-                self._access = Access(self.identity)
+                self._access = OpenMode(self.identity)
                 self._connection = self._access.connect()
             try:
                 self._prepare()

@@ -17,7 +17,7 @@ _FILE_ALONE = "mode=ro&immutable=1"
 _FILE_AND_LOG = "mode=ro&vfs=unix-none"
 
 
-class Access:
+class OpenMode:
     """The way in to the file at a real path, chosen once for all of a store's connections."""
 
     def __init__(self, path: str) -> None:

@@ -19,8 +19,8 @@ from time import time as now
 from typing import Any
 
 from timeslip.core.entries import SHORT_ID, Entry, derived_id
-from timeslip.database import codec, wiping
-from timeslip.database.database import Database
+from timeslip.database import codec
+from timeslip.database.database import FILE, Database, owe
 from timeslip.errors import HeadMoved, NotFound, StoreError
 
 DEPTH_BITS = 32
@@ -234,7 +234,7 @@ class Tree:
         return segment
 
     def overwrite(self, entry: Entry) -> None:
-        wiping.owe(self._db, wiping.FILE)
+        owe(self._db, FILE)
         self._db.rows("UPDATE entries SET body = ? WHERE key = ?", [codec.pack(codec.content_of(entry)), key_of(entry)])
 
     def lineage(self, head: Entry, *, since: int = 0) -> list[Range]:
@@ -430,7 +430,7 @@ class Tree:
         self._db.rows(sql, [name, key_of(entry)])
 
     def rename(self, old: str, new: str) -> None:
-        wiping.owe(self._db, wiping.FILE)
+        owe(self._db, FILE)
         self._db.rows("UPDATE heads SET name = ? WHERE name = ?", [new, old])
 
     def move(self, name: str, old: Entry | None, new: Entry) -> None:

@@ -6,29 +6,62 @@ import os
 import tempfile
 import time
 import zlib
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 import timeslip_readers as readers
+from timeslip import folders
 from timeslip.core import credentials
-from timeslip.documents.index import Index
 from timeslip.search import analysis
-from timeslip.upkeep import document_cache
+from timeslip.search.analysis import passages
 from timeslip_readers.content import Content
+
+# One file's passages and their terms, in a form that is searched as it is loaded.
+
+
+@dataclass(frozen=True)
+class Index:
+    """A question needs a few terms out of millions. Building a table of them all would take most of a second run."""
+
+    spans: Sequence[tuple[int, int, int]]  # each passage's start, end and number of terms
+    lines: bytes  # one for each term: the term, a tab, then pairs of a passage and a count
+
+    @classmethod
+    def of(cls, text: str) -> "Index":
+        spans, holders = [], defaultdict(list)
+        for number, passage in enumerate(passages(text)):
+            spans.append((passage.start, passage.end, passage.length))
+            for term, count in passage.counts.items():
+                holders[term].append(f"{number} {count}")
+        lines = "".join(f"\n{term}\t{' '.join(pairs)}" for term, pairs in holders.items())
+        return cls(spans, f"{lines}\n".encode(errors="surrogatepass"))
+
+    def counts(self, term: str) -> dict[int, int]:
+        """How often the term occurs in each passage that has it, in their order."""
+        key = f"\n{term}\t".encode(errors="surrogatepass")
+        start = self.lines.find(key)
+        if start < 0:
+            return {}
+        numbers = map(int, self.lines[start + len(key) : self.lines.index(b"\n", start + 1)].split())
+        return dict(zip(numbers, numbers, strict=True))
+
 
 _LAYOUT = "1"
 _KEPT_SECONDS = 30 * 24 * 3600
 
 
-class Cache:
+class DocumentCache:
     """An entry is a checksum, a line of JSON, the text and the index. One that fails its checksum is a miss.
 
     Only text in which no credential was found may be saved, so what is loaded needs no second look.
     """
 
     def __init__(self) -> None:
-        self._folder = document_cache.folder()
+        self._folder = folders.folder()
         self._versions = [_LAYOUT, readers.VERSION, analysis.VERSION, credentials.VERSION]
         self._versions += map(_version, readers.LIBRARIES)
 
@@ -39,7 +72,7 @@ class Cache:
         return digest.hexdigest()
 
     def load(self, key: str) -> tuple[Content, Index] | None:
-        path = self._folder / (key + document_cache.SUFFIX)
+        path = self._folder / (key + folders.SUFFIX)
         try:
             with open(path, "rb") as file:
                 checksum, body = file.read(8), file.read()
@@ -60,22 +93,22 @@ class Cache:
         with suppress(OSError):  # a cache that cannot be written only costs time
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             # Only its owner can read a temporary file, and the rename shows another process all of it or none.
-            descriptor, draft = tempfile.mkstemp(document_cache.SUFFIX, dir=self._folder)
+            descriptor, draft = tempfile.mkstemp(folders.SUFFIX, dir=self._folder)
             try:
                 with open(descriptor, "wb") as file:
                     file.write(_checksum(key, body) + body)
-                os.replace(draft, self._folder / (key + document_cache.SUFFIX))
+                os.replace(draft, self._folder / (key + folders.SUFFIX))
             finally:
                 Path(draft).unlink(missing_ok=True)
 
     def owns(self, path: Path) -> bool:
-        return path.suffix == document_cache.SUFFIX and path.parent == self._folder
+        return path.suffix == folders.SUFFIX and path.parent == self._folder
 
     def prune(self) -> None:
         """Delete what has not been used for a month."""
         oldest = time.time() - _KEPT_SECONDS
         with suppress(OSError):
-            for entry in document_cache.entries():
+            for entry in folders.entries():
                 with suppress(OSError):
                     if entry.stat().st_mtime < oldest:
                         entry.unlink()

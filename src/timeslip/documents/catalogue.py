@@ -35,7 +35,7 @@ class Excerpt:
 
 
 @dataclass(frozen=True)
-class Match:
+class RankedPage:
     excerpt: Excerpt
     score: float
     coverage: float  # the share of the question's words that it holds, with rare words counting for more
@@ -85,7 +85,7 @@ class Catalogue:
         """How much each of the question's terms tells one page from another."""
         return {term: ranking.rarity(self._postings(term), self._corpus) for term in query_terms(question)}
 
-    def rank(self, question: str) -> list[Match]:
+    def rank(self, question: str) -> list[RankedPage]:
         """The most promising passages, best first."""
         weights = self.weights(question)
         scores = ranking.scores((self._postings(term) for term in weights), self._corpus)
@@ -94,14 +94,14 @@ class Catalogue:
             excerpt = self._excerpt(position)
             held = set(terms(f"{self.name(excerpt.document)} {excerpt.text}"))
             coverage = sum(weight for term, weight in weights.items() if term in held) / sum(weights.values())
-            matches.append(Match(excerpt, scores[position] * coverage, coverage))
+            matches.append(RankedPage(excerpt, scores[position] * coverage, coverage))
         return sorted(matches, key=lambda match: -match.score)
 
-    def all_if_few(self, most: int) -> list[Match]:
+    def all_if_few(self, most: int) -> list[RankedPage]:
         """Every passage, or none if there are more than `most`."""
         if self._corpus.passages > most:
             return []
-        return [Match(self._excerpt(position), 0, 0) for position in range(self._corpus.passages)]
+        return [RankedPage(self._excerpt(position), 0, 0) for position in range(self._corpus.passages)]
 
     def listing(self, query: str, page_tokens: int, *, previews: bool) -> str:
         lines: dict[tuple[str, int], str] = {}

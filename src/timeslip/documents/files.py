@@ -9,10 +9,9 @@ from pathlib import Path
 
 import timeslip_readers as readers
 from timeslip.core import credentials
-from timeslip.documents.cache import Cache
-from timeslip.documents.index import Index
-from timeslip.errors import MissingExtra, InvalidInput
-from timeslip.workspace.ignored import Rules
+from timeslip.documents.cache import DocumentCache, Index
+from timeslip.errors import InvalidInput, MissingExtra
+from timeslip.workspace.ignored import IgnoreRules
 from timeslip_readers.content import LIMIT, MAX_BYTES, Content, Unreadable
 
 STDIN = "<stdin>"
@@ -47,7 +46,7 @@ def load(paths: Sequence[str | os.PathLike[str]]) -> Iterator[Document | Skipped
     for path in paths:
         if path != "-" and not os.path.lexists(path):
             raise InvalidInput(f"there is no file or folder at {os.fspath(path) or repr('')}")
-    cache, seen = Cache(), set()
+    cache, seen = DocumentCache(), set()
     named = {Path(os.path.realpath(path)) for path in paths if path != "-"}
     for path in dict.fromkeys(paths):
         if path == "-":
@@ -68,12 +67,12 @@ def _files(given: Path) -> Iterator[tuple[Path, Path] | Skipped]:
     """Each file, as the user would write it and as it really is."""
     real = Path(os.path.realpath(given))
     if os.path.isdir(given):
-        yield from _walk(given, real, real, Rules.at(real))
+        yield from _walk(given, real, real, IgnoreRules.at(real))
     else:
         yield given, real
 
 
-def _walk(folder: Path, real: Path, root: Path, rules: Rules) -> Iterator[tuple[Path, Path] | Skipped]:
+def _walk(folder: Path, real: Path, root: Path, rules: IgnoreRules) -> Iterator[tuple[Path, Path] | Skipped]:
     try:
         with os.scandir(folder) as entries:
             children = sorted((e.name, e.is_dir(follow_symlinks=False), e.is_symlink()) for e in entries)
@@ -95,7 +94,7 @@ def _walk(folder: Path, real: Path, root: Path, rules: Rules) -> Iterator[tuple[
             yield Skipped(str(child), "a broken link")
 
 
-def _read(path: Path | None, cache: Cache, *, named: bool) -> Iterator[Document | Skipped]:
+def _read(path: Path | None, cache: DocumentCache, *, named: bool) -> Iterator[Document | Skipped]:
     name = str(path or STDIN)
     try:
         if path is None:
@@ -114,7 +113,7 @@ def _read(path: Path | None, cache: Cache, *, named: bool) -> Iterator[Document 
             yield Skipped(name, content.missing)
 
 
-def _file(path: Path, cache: Cache, named: bool) -> tuple[Content, Index]:
+def _file(path: Path, cache: DocumentCache, named: bool) -> tuple[Content, Index]:
     """A file of credentials is read only if the user named it, and is never cached."""
     secret_name = credentials.by_name(path)
     if secret_name and not named:

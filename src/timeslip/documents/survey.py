@@ -1,26 +1,27 @@
 """One question, put to every page of a library: `timeslip ask --all`."""
 
 import functools
-from collections.abc import Callable
+import warnings
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from timeslip.agent.agent import Agent
 from timeslip.agent.asker import Asker
 from timeslip.agent.beginning import Beginning
+from timeslip.agent.concurrency import off_loop, together
 from timeslip.agent.events import Event
-from timeslip.agent.together import together
-from timeslip.agent.waiting import off_loop
 from timeslip.core.entries import derived_id
 from timeslip.core.message import Text, Usage
-from timeslip.core.tokens import PER_MESSAGE, estimate
-from timeslip.documents import merging, survey_wording, wording
-from timeslip.documents.desk import Desk, Earlier
+from timeslip.core.text import page_end
+from timeslip.core.tokens import PER_MESSAGE, Counter, estimate
+from timeslip.documents import wording
 from timeslip.documents.files import Skipped
-from timeslip.documents.findings import Claim, Finding, Page, checked, claims_in
+from timeslip.documents.findings import Claim, Finding, PageFindings, checked, claims_in
 from timeslip.documents.library import Library, Reading
+from timeslip.documents.questioner import Earlier, Questioner
 from timeslip.documents.quotes import evidence
-from timeslip.errors import BudgetTooSmall, ModelError
+from timeslip.errors import BudgetTooSmall, ModelError, TimeslipWarning
 from timeslip.formats import compose
 from timeslip.turn.cycle import Answer
 
@@ -31,7 +32,7 @@ _LONGEST_MERGED = 500  # words
 
 
 @dataclass(frozen=True)
-class Plan:
+class SurveyPlan:
     files: int
     pages: int
     read_earlier: int
@@ -81,7 +82,7 @@ class Survey:
 class Watcher:
     """Who is told of progress."""
 
-    page_read: Callable[[Page, list[Finding]], None]
+    page_read: Callable[[PageFindings, list[Finding]], None]
     page_failed: Callable[[Failure], None]
     merging: Callable[[int], None]  # given the number of requests in the round
 
@@ -94,21 +95,21 @@ class Surveyor(Agent):
     """
 
     def __init__(self, question: str, library: Library, parallel: int, **options: Any) -> None:
-        super().__init__(name="ask", system_prompt=survey_wording.SURVEYOR, memory_tools=False, **options)
+        super().__init__(name="ask", system_prompt=wording.SURVEYOR, memory_tools=False, **options)
         self._question = question
         self._reading = Reading(library)
         self._at_once = parallel
         self._pages = _pages_of(self._reading)
         self._timeline = f"ask-all-{derived_id(question, self.model.name, self._setup.budget)}"
-        self._findings: dict[Page, list[Finding]] = {}  # for each page that has been read
-        self._failures: dict[Page, Failure] = {}
+        self._findings: dict[PageFindings, list[Finding]] = {}  # for each page that has been read
+        self._failures: dict[PageFindings, Failure] = {}
         self._read_earlier = 0
         self._failures_in_a_row = 0
         self._error: str | None = None
 
-    def plan(self) -> Plan:
+    def plan(self) -> SurveyPlan:
         """What is left to read. It stores and sends nothing. Raises `BudgetTooSmall` if some page would not fit."""
-        shared = (survey_wording.SURVEYOR, self._question, survey_wording.ASK_FOR_FINDINGS)
+        shared = (wording.SURVEYOR, self._question, wording.ASK_FOR_FINDINGS)
         overhead = sum(estimate(text) + PER_MESSAGE for text in shared)
         earlier = Earlier(self._forest, self._forest.tree.named(self._timeline))
         sizes = [estimate(page.message) + PER_MESSAGE for page in self._pages if _claimed(earlier, page) is None]
@@ -117,7 +118,7 @@ class Surveyor(Agent):
             raise BudgetTooSmall(budget, {"instructions and the question": overhead, "a page": largest})
         usage = Usage(sum(sizes) + overhead * len(sizes), _USUAL_REPLY * len(sizes))
         files, pages = len(self._reading.catalogue.documents), len(self._pages)
-        return Plan(files, pages, pages - len(sizes), usage, self._cost(usage))
+        return SurveyPlan(files, pages, pages - len(sizes), usage, self._cost(usage))
 
     async def survey(self, watcher: Watcher) -> Survey:
         """Raises `ModelError` if no page could be read. No reply is lost."""
@@ -149,14 +150,14 @@ class Surveyor(Agent):
         )
 
     async def _work(self, asker: Asker, start: Beginning, emit: Callable[[Event], None]) -> Answer:
-        desk = await off_loop(Desk, asker.run.head)
+        desk = await off_loop(Questioner, asker.run.head)
         await self._read_all(desk, asker)
         if not self._findings:
             raise ModelError(f"no page could be read: {self._failures[self._pages[0]].reason}")
         try:
             answer = await self._conclude(desk, asker)
         except ModelError as error:  # the findings are checked and paid for, and are shown all the same
-            answer, self._error = survey_wording.NOT_MERGED, str(error)
+            answer, self._error = wording.NOT_MERGED, str(error)
         message = compose(self.model.format, "assistant", Text(answer))
 
         def close() -> None:
@@ -167,9 +168,9 @@ class Surveyor(Agent):
         await off_loop(close)
         return Answer([message], None, truncated=False)
 
-    async def _read_all(self, desk: Desk, asker: Asker) -> None:
+    async def _read_all(self, desk: Questioner, asker: Asker) -> None:
         if self.model.name.startswith("local/"):
-            asker = replace(asker, note_parameters={"grammar": survey_wording.FINDINGS_GRAMMAR})
+            asker = replace(asker, note_parameters={"grammar": wording.FINDINGS_GRAMMAR})
         jobs = []
         # New pages go first, or else some that always fail could keep every run from reaching them.
         for page in sorted(self._pages, key=lambda page: page.message in desk.earlier.texts):
@@ -180,12 +181,12 @@ class Surveyor(Agent):
                 self._read_earlier += 1
         _results(await together(jobs, self._at_once, warm=desk.is_worth_warming))
 
-    async def _read(self, desk: Desk, asker: Asker, page: Page, begun: Callable[[], None]) -> None:
+    async def _read(self, desk: Questioner, asker: Asker, page: PageFindings, begun: Callable[[], None]) -> None:
         if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
             self._failures[page] = Failure(page.path, page.number, "not tried, after so many failures in a row")
             return
         try:
-            reply = await desk.ask(asker, page.message, survey_wording.ASK_FOR_FINDINGS, begun)
+            reply = await desk.ask(asker, page.message, wording.ASK_FOR_FINDINGS, begun)
         except (ModelError, BudgetTooSmall) as error:
             self._failures_in_a_row += 1
             self._fail(page, str(error))
@@ -197,37 +198,37 @@ class Surveyor(Agent):
         self._findings[page] = checked(page, claims)
         self._watcher.page_read(page, self._findings[page])
 
-    def _fail(self, page: Page, reason: str) -> None:
+    def _fail(self, page: PageFindings, reason: str) -> None:
         self._failures[page] = Failure(page.path, page.number, reason)
         self._watcher.page_failed(self._failures[page])
 
-    async def _conclude(self, desk: Desk, asker: Asker) -> str:
+    async def _conclude(self, desk: Questioner, asker: Asker) -> str:
         """The model's answer, from the findings that were borne out."""
         notes, matching = [], set()
         for page in self._pages:
             for finding in self._findings.get(page, []):
                 if finding.place is not None:
-                    notes.append(survey_wording.finding(page.name, finding.finding, finding.quote))
+                    notes.append(wording.finding(page.name, finding.finding, finding.quote))
                     matching.add(page.path)
         if not notes:
-            return survey_wording.NO_FINDINGS
+            return wording.NO_FINDINGS
         files = len(self._reading.catalogue.documents)
-        instruction = survey_wording.ask_for_answer(len(notes), len(matching), files, len(self._failures))
+        instruction = wording.ask_for_answer(len(notes), len(matching), files, len(self._failures))
         if (room := desk.room(instruction)) is not None:  # the instruction to merge is the shorter of the two
-            room -= self._forest.count(survey_wording.gathered([""]))
-            words = min(_LONGEST_MERGED, merging.longest_note(room) // _TOKENS_TO_A_WORD)
-            merge_round = functools.partial(self._merge, desk, asker, survey_wording.ask_to_merge(words))
-            notes = await merging.merged(notes, room, self._forest.count, merge_round)
-        return self._written(await desk.ask(asker, survey_wording.gathered(notes), instruction))
+            room -= self._forest.count(wording.gathered([""]))
+            words = min(_LONGEST_MERGED, longest_note(room) // _TOKENS_TO_A_WORD)
+            merge_round = functools.partial(self._merge, desk, asker, wording.ask_to_merge(words))
+            notes = await merged(notes, room, self._forest.count, merge_round)
+        return self._written(await desk.ask(asker, wording.gathered(notes), instruction))
 
-    async def _merge(self, desk: Desk, asker: Asker, instruction: str, groups: list[list[str]]) -> list[str]:
+    async def _merge(self, desk: Questioner, asker: Asker, instruction: str, groups: list[list[str]]) -> list[str]:
         async def merge(text: str, begun: Callable[[], None]) -> str:
             if earlier := desk.earlier.replies.get((text, instruction)):
                 return earlier
             return self._written(await desk.ask(asker, text, instruction, begun))
 
         self._watcher.merging(len(groups))
-        jobs = [functools.partial(merge, survey_wording.gathered(group)) for group in groups]
+        jobs = [functools.partial(merge, wording.gathered(group)) for group in groups]
         return _results(await together(jobs, self._at_once, warm=desk.is_worth_warming))
 
     def _written(self, reply: str) -> str:
@@ -236,20 +237,20 @@ class Surveyor(Agent):
         return reply
 
 
-def _pages_of(reading: Reading) -> list[Page]:
+def _pages_of(reading: Reading) -> list[PageFindings]:
     pages = []
     for document in reading.catalogue.documents:
         name = reading.catalogue.name(document)
         excerpts = reading.catalogue.pages(name, reading.page_tokens)
         for number, excerpt in enumerate(excerpts, 1):
             message = wording.page(wording.listed(name, number, len(excerpts)), excerpt.text)
-            pages.append(Page(excerpt, name, number, message))
+            pages.append(PageFindings(excerpt, name, number, message))
     return pages
 
 
-def _claimed(earlier: Earlier, page: Page) -> list[Claim] | None:
+def _claimed(earlier: Earlier, page: PageFindings) -> list[Claim] | None:
     """What an earlier run found on exactly this page. None if it has yet to be read."""
-    return claims_in(earlier.replies.get((page.message, survey_wording.ASK_FOR_FINDINGS), ""))
+    return claims_in(earlier.replies.get((page.message, wording.ASK_FOR_FINDINGS), ""))
 
 
 def _results(outcomes: list[Any]) -> list[Any]:
@@ -258,3 +259,46 @@ def _results(outcomes: list[Any]) -> list[Any]:
         if isinstance(outcome, BaseException):
             raise outcome
     return outcomes
+
+
+# Any number of notes, merged in rounds until one request can hold them.
+
+
+_NOTES_TO_A_REQUEST = 3  # at the least, so that every round leaves fewer notes than it found
+
+# Given the groups of one round, it returns a note for each.
+MergeRound = Callable[[list[list[str]]], Awaitable[list[str]]]
+
+
+def longest_note(room: int) -> int:
+    """In tokens, less one for the end of its line."""
+    return room // _NOTES_TO_A_REQUEST - 1
+
+
+async def merged(notes: list[str], room: int, count: Counter, merge_round: MergeRound) -> list[str]:
+    """Notes that together take at most `room` tokens."""
+    while len(groups := _grouped(notes, room, count)) > 1:
+        notes = await merge_round(groups)
+    return groups[0]
+
+
+def _grouped(notes: list[str], room: int, count: Counter) -> list[list[str]]:
+    groups: list[list[str]] = [[]]
+    used = 0
+    for whole in notes:
+        note = _shortened(whole, longest_note(room), count)
+        tokens = count(note) + 1
+        if groups[-1] and used + tokens > room:
+            groups.append([])
+            used = 0
+        groups[-1].append(note)
+        used += tokens
+    return groups
+
+
+def _shortened(note: str, tokens: int, count: Counter) -> str:
+    if count(note) <= tokens:
+        return note
+    warning = "a note was shortened to fit the budget, so the summary may leave something out; the findings are whole"
+    warnings.warn(warning, TimeslipWarning, stacklevel=1)
+    return note[: page_end(note, 0, tokens, count)]

@@ -14,8 +14,7 @@ from typing import Any, Literal
 
 from timeslip.core.message import Call, Format, Json, Media, Message, Opaque, Part
 from timeslip.formats import accept
-from timeslip.formats.cache_marks import CACHE_MARKS
-from timeslip.formats.wire import parse_arguments, without
+from timeslip.formats.wire import CACHE_MARKS, parse_arguments, without
 
 # What makes two messages the same. "call ids" is for a client that tidies a call's arguments, and never edits them.
 Likeness = Literal["usual", "call ids", "exact"]

@@ -4,6 +4,8 @@ The framework keeps its whole history, and runs our tools like any others. So th
 and follows it through forks, edits and approvals without being told of them.
 """
 
+import base64
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -12,7 +14,8 @@ from typing import Any
 
 import pydantic_core
 
-from timeslip.core.entries import CallKey, Cut, Setup, checked_cut
+from timeslip.api.store import Store, forest_of, given_or_default
+from timeslip.core.entries import CallKey, CutMode, Setup, checked_cut_mode
 from timeslip.core.items import Inserted
 from timeslip.core.message import Format, Json, Reply, ToolSpec
 from timeslip.core.tokens import parse_budget
@@ -22,10 +25,10 @@ from timeslip.formats.contract import OVERFLOW
 from timeslip.formats.fingerprint import Likeness
 from timeslip.integrations import context
 from timeslip.integrations.context import Piece
-from timeslip.timeline.store import Store, forest_of, given_or_default
+from timeslip.mirror.matching import Mirror
+from timeslip.mirror.run import Client, ClientRun
 from timeslip.turn import specs
 from timeslip.turn.cycle import Turn
-from timeslip.turn.mirror import Client, ClientRun, Mirror
 from timeslip.turn.tools import Outcome
 
 StoreOption = Store | str | os.PathLike[str] | None
@@ -48,14 +51,14 @@ class Adapter:
         budget: int | str | None,
         store: StoreOption,
         prefix: str,
-        cut: Cut,
+        cut: CutMode,
         format: Format = "chat",
         likeness: Likeness = "usual",
     ) -> None:
         self.store = given_or_default(store)
         self.mirror = Mirror(forest_of(self.store), door)
         self.specs = specs.specs(prefix)
-        self._bare = Setup(format, parse_budget(budget), cut=checked_cut(cut))
+        self._bare = Setup(format, parse_budget(budget), cut=checked_cut_mode(cut))
         self._prefix = prefix
         self._likeness = likeness
 
@@ -83,7 +86,7 @@ class Adapter:
         system: str | None,
         offered: Sequence[ToolSpec | Json],
         model: str,
-    ) -> "Step":
+    ) -> "AdaptedRequest":
         """`offered` is every tool that the model will be sent. Raises `BudgetTooSmall`.
 
         Ours are known by their descriptions, since a framework may put a prefix of its own before their names.
@@ -98,7 +101,7 @@ class Adapter:
                 tool = form.write_tool(tool)
             tools.append(jsonable(tool))
         setup = replace(self._bare, system=system or None, tools=tools, model=model, memory=prefix)
-        return Step(self.mirror.follow(self._client(name), setup, history))
+        return AdaptedRequest(self.mirror.follow(self._client(name), setup, history))
 
     def answer(self, history: list[Json], name: str | None, call_id: str, arguments: Json | None = None) -> Outcome:
         """For a call in the last reply of `history`, which must be as the model was sent it, and then that reply.
@@ -108,7 +111,7 @@ class Adapter:
         return self.mirror.answer(self._client(name), self._unasked(self._prefix), history, call_id, arguments)
 
 
-class Step:
+class AdaptedRequest:
     """One request to the model, in the framework's terms."""
 
     def __init__(self, run: ClientRun) -> None:
@@ -156,3 +159,51 @@ def output_spec(schema: Json) -> ToolSpec:
 
 def jsonable(value: Any) -> Any:
     return pydantic_core.to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="strings", fallback=repr)
+
+
+# A framework's messages are recorded as Chat Completions messages. These make the pieces.
+
+
+_TEXT_FILE = re.compile(r"data:(text/|application/[\w.+-]*(json|xml|yaml|toml)\b)[^,]*;base64,")
+
+
+def text(words: str) -> Json:
+    return {"type": "text", "text": words}
+
+
+def media(kind: str, url: str) -> Json:
+    """A text file costs what its text does, however it is attached."""
+    if inline := _TEXT_FILE.match(url):
+        return text(base64.urlsafe_b64decode(url[inline.end() :] + "==").decode(errors="replace"))
+    if kind == "image":
+        return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "file", "file": {"file_data": url}}
+
+
+def opaque(value: Any) -> Json:
+    return {"type": "other", "value": jsonable(value)}
+
+
+def content(parts: list[Json]) -> str | list[Json]:
+    if all(part["type"] == "text" for part in parts):
+        return "\n".join(part["text"] for part in parts)
+    return parts
+
+
+def reasoning(words: str, sealed: str | None, *, bound: bool) -> Json:
+    """In OpenRouter's form. `bound` is for Claude's, which is valid only while all before it is unchanged."""
+    detail = {"type": "reasoning.text", "text": words, "signature": sealed}
+    if bound:
+        detail["format"] = "anthropic-claude-v1"
+    return detail
+
+
+def call(id: str | None, name: str | None, arguments: Any) -> Json:
+    if not isinstance(arguments, str):
+        arguments = json.dumps(jsonable(arguments or {}), ensure_ascii=False)
+    return {"id": id or "", "type": "function", "function": {"name": name or "", "arguments": arguments}}
+
+
+def reply(parts: list[Json], thinking: list[Json], calls: list[Json]) -> Json:
+    more = {"reasoning_details": thinking, "tool_calls": calls}
+    return {"role": "assistant", "content": content(parts)} | {key: value for key, value in more.items() if value}

@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Annotated, Any, NotRequired, TypedDict
 
-from timeslip.core.entries import Cut
+from timeslip.core.entries import CutMode
 from timeslip.core.message import Json, Reply, ToolSpec, Usage
 from timeslip.errors import ContextOverflow, InvalidInput, needs_extra
 from timeslip.formats import accept
 from timeslip.integrations import receipt
-from timeslip.integrations.adapter import Adapter, Step, StoreOption, output_spec, was_cut_off
+from timeslip.integrations.adapter import AdaptedRequest, Adapter, StoreOption, output_spec, was_cut_off
 from timeslip.integrations.langchain_messages import outgoing, recorded, recorded_history
 from timeslip.turn.tools import failure
 
@@ -58,7 +58,7 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
     state_schema = _State
 
     def __init__(
-        self, *, budget: int | str | None = 32_000, store: StoreOption = None, prefix: str = "", cut: Cut = "full"
+        self, *, budget: int | str | None = 32_000, store: StoreOption = None, prefix: str = "", cut: CutMode = "full"
     ) -> None:
         self._adapter = Adapter("langchain", budget, store, prefix, cut)
         self.store = self._adapter.store
@@ -114,7 +114,7 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
         if reply := _reply_in(state):
             receipt.settle(self._adapter.mirror, state["timeslip_sent"]["receipt"], reply)
 
-    def _begin(self, request: _Request) -> Step:
+    def _begin(self, request: _Request) -> AdaptedRequest:
         self._record_reply(request.state)
         return self._adapter.begin(
             recorded_history(request.messages),
@@ -124,7 +124,7 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
             model=str(getattr(request.model, "model_name", None) or getattr(request.model, "model", "")),
         )
 
-    def _fitted(self, request: _Request, step: Step) -> _Request:
+    def _fitted(self, request: _Request, step: AdaptedRequest) -> _Request:
         request = request.override(messages=[outgoing(piece, request.messages) for piece in step.pieces()])
         if step.turn.lost_thinking and (getattr(request.model, "thinking", None) or {}).get("type") == "enabled":
             request = request.override(model=request.model.model_copy(update={"thinking": {"type": "disabled"}}))
@@ -201,7 +201,7 @@ def _outputs(request: _Request) -> list[ToolSpec]:
     return [output_spec(spec.json_schema) for spec in ToolStrategy(getattr(strategy, "schema", strategy)).schema_specs]
 
 
-def _answered(step: Step, request: _Request, response: _Response) -> ExtendedModelResponse[Any] | None:
+def _answered(step: AdaptedRequest, request: _Request, response: _Response) -> ExtendedModelResponse[Any] | None:
     """None if the server read only part of the request, and the step now has a shorter one."""
     message = next((message for message in response.result if isinstance(message, AIMessage)), None)
     if message is None:

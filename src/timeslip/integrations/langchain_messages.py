@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from timeslip.core import spellings
 from timeslip.core.message import Json, Opaque
 from timeslip.errors import needs_extra
 from timeslip.formats.wire import arguments_object, without
-from timeslip.integrations import chat
+from timeslip.integrations import adapter
 from timeslip.integrations.context import Ours, Own, Piece
+from timeslip.policy import clients
 
 with needs_extra("timeslip.integrations.langchain", "langchain"):
     from langchain_core.messages import AIMessage, AnyMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
@@ -22,7 +22,7 @@ def recorded_history(messages: list[AnyMessage]) -> list[Json]:
         if raw["role"] != "system":
             has_begun = True
         elif has_begun:  # the instructions have changed
-            raw[spellings.PURPOSE] = "standing"
+            raw[clients.PURPOSE] = "standing"
     return history
 
 
@@ -30,18 +30,18 @@ def recorded(message: AnyMessage) -> Json:
     raw = _as_chat(message)
     source = message.additional_kwargs.get("lc_source")  # which LangChain sets on what the user did not type
     if source == "summarization" or any(map(_changes_tools, message.content_blocks)):
-        raw[spellings.PURPOSE] = "standing"
+        raw[clients.PURPOSE] = "standing"
     elif source and raw["role"] == "user":
-        raw[spellings.PURPOSE] = "injected"
+        raw[clients.PURPOSE] = "injected"
     elif isinstance(message, ToolMessage) and message.status == "error":
-        raw[spellings.PURPOSE] = "failed"
+        raw[clients.PURPOSE] = "failed"
     return raw
 
 
 def _changes_tools(block: Any) -> bool:
     match block:
         case {"type": "non_standard", "value": {"type": str(kind)}} | {"type": "server_tool_call", "name": str(kind)}:
-            return spellings.changes_tools(Opaque(kind, ""))
+            return clients.changes_tools(Opaque(kind, ""))
     return False
 
 
@@ -51,32 +51,32 @@ def _as_chat(message: AnyMessage) -> Json:
     for block in blocks:
         match block:
             case {"type": "text", "text": words}:
-                parts.append(chat.text(words))
+                parts.append(adapter.text(words))
             case {"type": "reasoning"}:
                 extras = block.get("extras") or {}
                 sealed = extras.get("signature") or extras.get("encrypted_content")
-                thinking.append(chat.reasoning(block.get("reasoning", ""), sealed, bound="signature" in extras))
+                thinking.append(adapter.reasoning(block.get("reasoning", ""), sealed, bound="signature" in extras))
             case {"type": "non_standard", "value": {"type": "redacted_thinking", "data": sealed}}:
-                thinking.append(chat.reasoning("", sealed, bound=True))
+                thinking.append(adapter.reasoning("", sealed, bound=True))
             case {"type": "image" | "file" | "audio" | "video" as kind, "base64": data}:
-                parts.append(chat.media(kind, f"data:{block.get('mime_type')};base64,{data}"))
+                parts.append(adapter.media(kind, f"data:{block.get('mime_type')};base64,{data}"))
             case {"type": "image" | "file" | "audio" | "video" as kind}:
-                parts.append(chat.media(kind, block.get("url") or block.get("file_id") or ""))
+                parts.append(adapter.media(kind, block.get("url") or block.get("file_id") or ""))
             case {"type": "tool_call" | "invalid_tool_call"}:
                 pass
             case _:
-                parts.append(chat.opaque(block))
+                parts.append(adapter.opaque(block))
     match message:
         case AIMessage():
             asked: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
-            return chat.reply(parts, thinking, [chat.call(c["id"], c["name"], c["args"]) for c in asked])
+            return adapter.reply(parts, thinking, [adapter.call(c["id"], c["name"], c["args"]) for c in asked])
         case ToolMessage():
-            return {"role": "tool", "tool_call_id": message.tool_call_id, "content": chat.content(parts)}
+            return {"role": "tool", "tool_call_id": message.tool_call_id, "content": adapter.content(parts)}
         case SystemMessage() | ChatMessage(role="developer"):
-            return {"role": "system", "content": chat.content(parts)}
+            return {"role": "system", "content": adapter.content(parts)}
         case ChatMessage(role="system" | "assistant" as role):
-            return {"role": role, "content": chat.content(parts)}
-    return {"role": "user", "content": chat.content(parts)}
+            return {"role": role, "content": adapter.content(parts)}
+    return {"role": "user", "content": adapter.content(parts)}
 
 
 def outgoing(piece: Piece, history: list[AnyMessage]) -> AnyMessage:
@@ -152,7 +152,7 @@ def _with_text(message: AnyMessage, text: str) -> AnyMessage:
         return message.model_copy(update={"content": text})
     blocks = list(filter(_is_thinking, message.content))
     if text:
-        blocks.append(chat.text(text))
+        blocks.append(adapter.text(text))
     blocks += [block for block in message.content if _is_one_of(block, message.tool_calls)]
     return message.model_copy(update={"content": blocks})
 
@@ -160,7 +160,7 @@ def _with_text(message: AnyMessage, text: str) -> AnyMessage:
 def _ended(result: AnyMessage, words: str) -> AnyMessage:
     if isinstance(result.content, str):
         return result.model_copy(update={"content": f"{result.content}\n{words}"})
-    return result.model_copy(update={"content": [*result.content, chat.text(words)]})
+    return result.model_copy(update={"content": [*result.content, adapter.text(words)]})
 
 
 def _is_thinking(block: Any) -> bool:

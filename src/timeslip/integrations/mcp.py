@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Annotated
 
+from timeslip.archive import whole_store
+from timeslip.archive.search import Search, read
 from timeslip.core import wording
 from timeslip.core.text import minute
 from timeslip.errors import TimeslipError, needs_extra
 from timeslip.formats.wire import for_sending
-from timeslip.timeline import archive, everywhere, outline
+from timeslip.reports import outline
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.tenants import without_tenants
 
@@ -57,9 +59,9 @@ def server(store: Forest, catch_up: Callable[[], None], *, tenants: bool = False
         with answering() as forest:
             if conversation:
                 head = forest.find(conversation)
-                hits = [everywhere.Hit(head.id, p) for p in islice(archive.Search(forest, head, query), limit)]
+                hits = [whole_store.Hit(head.id, p) for p in islice(Search(forest, head, query), limit)]
             else:
-                hits = everywhere.search(forest, query, limit)
+                hits = whole_store.search(forest, query, limit)
         return _sendable("\n\n".join(map(_hit, hits))) or wording.NO_MATCH
 
     @tool
@@ -68,13 +70,13 @@ def server(store: Forest, catch_up: Callable[[], None], *, tenants: bool = False
         with answering() as forest:
             head = forest.find(conversation)
             entry = forest.tree.message(head, message)
-            found = archive.read(entry, page, forest.point(head).view)
+            found = read(entry, page, forest.point(head).view)
         return _sendable(wording.page(message, entry.speaker, found.page, found.pages, found.text))
 
     return mcp
 
 
-def _hit(hit: everywhere.Hit) -> str:
+def _hit(hit: whole_store.Hit) -> str:
     found = hit.passage
     passage = wording.hit(found.message, found.speaker, minute(found.time), found.later, found.text.strip())
     return f"[conversation {hit.head}] {passage}"

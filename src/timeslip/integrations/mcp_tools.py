@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any, cast
 
-from timeslip.agent.returned import outcome_of
+from timeslip.agent.tool_results import outcome_of
 from timeslip.agent.tools import Tool
 from timeslip.core import wording
 from timeslip.core.message import Call, Json, ToolSpec

@@ -10,11 +10,11 @@ from types import MethodType
 from typing import Any, cast
 
 from timeslip.core import wording
-from timeslip.core.entries import Cut, Entry, Said
+from timeslip.core.entries import CutMode, Entry, Said
 from timeslip.core.message import Json, Reply, ToolSpec, Usage
 from timeslip.errors import ContextOverflow, InvalidInput, needs_extra
 from timeslip.formats.responses.messages import describe, write_tool
-from timeslip.integrations.adapter import Adapter, Step, StoreOption, output_spec, was_cut_off
+from timeslip.integrations.adapter import AdaptedRequest, Adapter, StoreOption, output_spec, was_cut_off
 from timeslip.integrations.openai_items import is_encrypted, original, recorded, to_send
 from timeslip.turn.specs import specs
 from timeslip.turn.tools import failure
@@ -57,7 +57,7 @@ class _Request:
     adapter: Adapter
     calls: list[Json] = field(default_factory=list)  # to our tools, in the reply
 
-    def begin(self) -> Step:
+    def begin(self) -> AdaptedRequest:
         return self.adapter.begin(self.history, self.name, system=self.system, offered=self.offered, model=self.model)
 
 
@@ -69,7 +69,7 @@ class _Run:
     wrapper: _Wrapper = None  # shown only to the run's own session, and only if all of its methods take `wrapper`
     may_be_encrypted: bool = False  # it has read the session, and has yet to add to it
     request: _Request | None = None
-    step: Step | None = None
+    step: AdaptedRequest | None = None
     counted: int = 0  # the requests in the run's usage before this one
     answering: asyncio.Lock = field(default_factory=asyncio.Lock)  # a reply's calls are answered in their order
 
@@ -103,7 +103,7 @@ class TimeslipSession:
         budget: int | str | None = 32_000,
         store: StoreOption = None,
         prefix: str = "",
-        cut: Cut = "full",
+        cut: CutMode = "full",
     ) -> None:
         self.session_id = session_id
         self._adapter = Adapter("openai-agents", budget, store, prefix, cut, "responses", "exact")

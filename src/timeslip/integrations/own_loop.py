@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from timeslip.core.entries import Cut, checked_cut
+from timeslip.api.timeline import Timeline, head_of
+from timeslip.core.entries import CutMode, checked_cut_mode
 from timeslip.core.message import Call, Json
 from timeslip.errors import ContextOverflow, InvalidInput
 from timeslip.formats import check_size, protocol
 from timeslip.formats.wire import MALFORMED, plain_json
-from timeslip.timeline.timeline import Timeline, head_of
 from timeslip.turn import specs, tools
 from timeslip.turn.cycle import RunLog, Turn, prepare
 from timeslip.turn.tools import Outcome
@@ -35,13 +35,13 @@ class Memory:
     """
 
     def __init__(
-        self, timeline: Timeline, *, prefix: str = "", fold_restores_files: bool = False, cut: Cut = "full"
+        self, timeline: Timeline, *, prefix: str = "", fold_restores_files: bool = False, cut: CutMode = "full"
     ) -> None:
         self._head = head = head_of(timeline)
         self._turn: Turn | None = None
         with head.writing():
             setup = specs.with_files(head.view.setup, head.view.setup.workspace, fold_restores_files)
-            head.configure(specs.offer(replace(setup, tools=setup.own_tools, cut=checked_cut(cut)), prefix))
+            head.configure(specs.offer(replace(setup, tools=setup.own_tools, cut=checked_cut_mode(cut)), prefix))
 
     def request(self, **parameters: Any) -> Json:
         """As `Timeline.request`, but the model is warned before an eviction, and the request can be shown later.

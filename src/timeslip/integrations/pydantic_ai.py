@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from timeslip.core.entries import Cut
+from timeslip.core.entries import CutMode
 from timeslip.core.message import Json, Reply, ToolSpec, Usage
 from timeslip.errors import ModelError, needs_extra
-from timeslip.integrations.adapter import Adapter, Step, StoreOption, output_spec, was_cut_off
+from timeslip.integrations.adapter import AdaptedRequest, Adapter, StoreOption, output_spec, was_cut_off
 from timeslip.turn.tools import failure
 
 with needs_extra("timeslip.integrations.pydantic_ai", "pydantic-ai"):
@@ -35,10 +35,10 @@ _enclosing: ContextVar[tuple[str | None, ...]] = ContextVar("timeslip_enclosing"
 
 
 @dataclass
-class _Request:
+class _PendingRequest:
     """A request whose reply is not yet recorded."""
 
-    step: Step
+    step: AdaptedRequest
     history: list[Json]  # as the other capabilities left it
     run_messages: list[m.ModelMessage]  # the run's own list, which the reply will join
     earlier_reply: m.ModelResponse | None
@@ -53,12 +53,12 @@ class TimeslipCapability(AbstractCapability[Any]):
     """
 
     def __init__(
-        self, *, budget: int | str | None = 32_000, store: StoreOption = None, prefix: str = "", cut: Cut = "full"
+        self, *, budget: int | str | None = 32_000, store: StoreOption = None, prefix: str = "", cut: CutMode = "full"
     ) -> None:
         self._adapter = Adapter("pydantic-ai", budget, store, prefix, cut)
         self._recall = f"{prefix}recall"
         self._ordering: CapabilityOrdering | None = None
-        self._request: _Request | None = None
+        self._request: _PendingRequest | None = None
         self._answered: list[Json] = []  # this run's latest request, and then its reply
         self._has_its_parents_id = False
         self.store = self._adapter.store
@@ -115,7 +115,7 @@ class TimeslipCapability(AbstractCapability[Any]):
             _enclosing.reset(outside)
             await asyncio.to_thread(self._close_request)
 
-    def _step(self, context: RunContext[Any], request: ModelRequestContext, history: list[Json]) -> Step:
+    def _step(self, context: RunContext[Any], request: ModelRequestContext, history: list[Json]) -> AdaptedRequest:
         last = self._request
         if last and last.overflowed and (last.history, last.step.turn.model) == (history, request.model.model_name):
             last.overflowed = False
@@ -129,7 +129,7 @@ class TimeslipCapability(AbstractCapability[Any]):
             offered=_offered(request),
             model=request.model.model_name,
         )
-        self._request = _Request(step, history, context.messages, _last_reply(context.messages))
+        self._request = _PendingRequest(step, history, context.messages, _last_reply(context.messages))
         return step
 
     def _record_reply(self) -> None:

@@ -12,11 +12,11 @@ from typing import Any
 from pydantic_ai import messages as m
 
 from timeslip.core.message import Json
-from timeslip.core.spellings import PURPOSE
 from timeslip.formats.wire import readable
-from timeslip.integrations import chat
+from timeslip.integrations import adapter
 from timeslip.integrations.adapter import jsonable
 from timeslip.integrations.context import Ours, Own, Piece
+from timeslip.policy.clients import PURPOSE
 
 _STANDING_RESULTS = ("tool-search", "capability-load")
 # What someone says or a tool returns. Any other part of a request sets something from there on, such as the tools.
@@ -49,16 +49,16 @@ def reply(response: m.ModelResponse) -> Json:
     for part in response.parts:
         match part:
             case m.TextPart(text):
-                parts.append(chat.text(text))
+                parts.append(adapter.text(text))
             case m.ThinkingPart(text):
                 signed_by_claude = bool(part.signature) and "claude" in (response.model_name or "")
                 bound = signed_by_claude or part.provider_name == "anthropic"
-                thinking.append(chat.reasoning(text, part.signature, bound=bound))
+                thinking.append(adapter.reasoning(text, part.signature, bound=bound))
             case m.ToolCallPart():
-                calls.append(chat.call(part.tool_call_id, part.tool_name, part.args))
+                calls.append(adapter.call(part.tool_call_id, part.tool_name, part.args))
             case _:
-                parts.append(chat.opaque(_details(part)))
-    raw = chat.reply(parts, thinking, calls)
+                parts.append(adapter.opaque(_details(part)))
+    raw = adapter.reply(parts, thinking, calls)
     if any(map(_stands_in_a_reply, response.parts)):
         raw[PURPOSE] = "standing"
     return raw
@@ -120,24 +120,24 @@ def _details(part: Any) -> Json:
 def _content(items: Any) -> str | list[Json]:
     if isinstance(items, str | m.TextContent):
         items = [items]
-    return chat.content([_item(item) for item in items if not isinstance(item, m.CachePoint)])
+    return adapter.content([_item(item) for item in items if not isinstance(item, m.CachePoint)])
 
 
 def _item(item: Any) -> Json:
     match item:
         case str():
-            return chat.text(item)
+            return adapter.text(item)
         case m.TextContent():
-            return chat.text(item.content)
+            return adapter.text(item.content)
         case m.BinaryContent(is_image=True):
-            return chat.media("image", item.data_uri)
+            return adapter.media("image", item.data_uri)
         case m.BinaryContent():
-            return chat.media("file", item.data_uri)
+            return adapter.media("file", item.data_uri)
         case m.ImageUrl():
-            return chat.media("image", item.url)
+            return adapter.media("image", item.url)
         case m.FileUrl():
-            return chat.media("file", item.url)
-    return chat.opaque(_details(item))
+            return adapter.media("file", item.url)
+    return adapter.opaque(_details(item))
 
 
 def outgoing(messages: list[m.ModelMessage], history: list[Recorded], pieces: list[Piece]) -> list[m.ModelMessage]:

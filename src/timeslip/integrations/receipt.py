@@ -9,10 +9,11 @@ from typing import TypedDict
 
 from timeslip.core.entries import Entry, Said, Trace
 from timeslip.core.message import Json, Reply, Usage
-from timeslip.integrations.adapter import Step
+from timeslip.integrations.adapter import AdaptedRequest
+from timeslip.mirror.matching import Mirror
+from timeslip.mirror.run import Client, ClientRun
 from timeslip.timeline.head import Head
 from timeslip.turn.cycle import Answer, Turn
-from timeslip.turn.mirror import Client, ClientRun, Mirror
 
 
 class Receipt(TypedDict):
@@ -29,7 +30,7 @@ class Receipt(TypedDict):
     truncated: bool
 
 
-def issue(step: Step, reply: Reply) -> Receipt:
+def issue(step: AdaptedRequest, reply: Reply) -> Receipt:
     """Leave a step open, and store nothing of its reply. The conversation's name moves to what was sent."""
     run = step.turn.run
     assert isinstance(run, ClientRun)

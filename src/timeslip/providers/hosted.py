@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
-from timeslip.core.message import Format, Json, Reply, Usage
-from timeslip.errors import ModelError
+from timeslip.core.message import Call, Format, Json, Part, Reply, Result, Text, Thinking, Usage
+from timeslip.errors import InvalidInput, ModelError
 from timeslip.formats.anthropic.stream import MessageStream, without_unanswered_server_calls
+from timeslip.formats.chat import messages as chat
 from timeslip.formats.chat.stream import ChatStream
+from timeslip.formats.responses import messages as responses
 from timeslip.formats.responses.stream import ResponseStream
 from timeslip.formats.wire import reading
-from timeslip.providers import translation
 from timeslip.providers.endpoint import Endpoint
 from timeslip.providers.sdk import Connection
 
@@ -51,10 +53,10 @@ class ChatModel(_Hosted):
                 if not _USE_RESPONSES.search(str(error)):
                     raise
                 self._was_sent_to_responses = True
-        request = translation.as_responses_request(request)
+        request = as_responses_request(request)
         reply = await self._responses.complete(request, max_tokens=max_tokens, on_text=on_text)
         with reading(self._connection.garbled):
-            return translation.as_chat_reply(reply)
+            return as_chat_reply(reply)
 
     def _needs_responses(self, request: Json) -> bool:
         """The name tells only at OpenAI itself: a gateway may translate, and have no such route."""
@@ -122,3 +124,58 @@ def _with_beta_header(request: Json) -> Json:
         names = [headers.get("anthropic-beta"), *betas]
         arguments["extra_headers"] = headers | {"anthropic-beta": ",".join(filter(None, names))}
     return arguments
+
+
+# A Chat Completions request as a Responses one, and the reply back again. Reasoning has no place in the first.
+
+
+def as_responses_request(request: Json) -> Json:
+    """Parameters that have no other name there go as they are, for the server to judge."""
+    sent: Json = {}
+    for name, value in request.items():
+        match name, value:
+            case "messages", _:
+                sent["input"] = [item for message in value for item in _items(message)]
+            case "tools", _:
+                sent["tools"] = [_tool(tool) for tool in value]
+            case "tool_choice", {"function": {"name": tool}}:
+                sent["tool_choice"] = {"type": "function", "name": tool}
+            case "reasoning_effort", _:
+                sent["reasoning"] = {"effort": value}
+            case "response_format", {"type": kind}:
+                sent.setdefault("text", {})["format"] = {"type": kind, **value.get("json_schema", {})}
+            case "verbosity", _:
+                sent.setdefault("text", {})["verbosity"] = value
+            case "max_tokens" | "max_completion_tokens", _:
+                sent["max_output_tokens"] = value
+            case _ if name != "stream_options":
+                sent[name] = value
+    return sent
+
+
+def _tool(tool: Json) -> Json:
+    if spec := chat.read_tool(tool):
+        return responses.write_tool(spec)
+    return tool
+
+
+def _items(raw: Json) -> list[Json]:
+    message = chat.describe(raw)
+    parts = [_bare(part) for part in message.parts if not isinstance(part, Thinking)]
+    for part in parts:
+        if not isinstance(part, Text | Call | Result) and not responses.can_show(part, message.role):
+            raise InvalidInput("this model needs the Responses API, which has no form for a part of the prompt")
+    return responses.write(message.role, parts, None)
+
+
+def _bare(part: Part) -> Part:
+    """Without the JSON of the format that it came in."""
+    if isinstance(part, Result):
+        part = replace(part, parts=tuple(replace(inner, raw=None) for inner in part.parts))
+    return replace(part, raw=None)
+
+
+def as_chat_reply(reply: Reply) -> Reply:
+    described = (responses.describe(item) for item in reply.messages)
+    parts = [_bare(part) for message in described for part in message.parts if isinstance(part, Text | Call)]
+    return replace(reply, messages=chat.write("assistant", parts, None) or [{"role": "assistant", "content": ""}])

@@ -5,9 +5,9 @@ import json
 import math
 import os
 
-from timeslip.core.cost import Prices
 from timeslip.core.message import Usage
 from timeslip.errors import InvalidInput
+from timeslip.policy.cost import Prices
 
 VARIABLE = "TIMESLIP_PRICES"
 _SAMPLE = 10_000  # tokens, which is within every model's first tier

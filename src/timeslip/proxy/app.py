@@ -17,26 +17,27 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from timeslip.core.cost import asked_cache_life
-from timeslip.core.entries import Cut, Setup
+from timeslip.api.timeline import amended
+from timeslip.core.entries import CutMode, Setup
 from timeslip.core.message import Json
 from timeslip.errors import BudgetTooSmall, InvalidInput, NotFound, StoreError
 from timeslip.formats import PROTOCOLS
 from timeslip.formats.contract import Dialect
+from timeslip.mirror.matching import Mirror, opening_of
+from timeslip.mirror.run import Client, ClientRun
+from timeslip.policy.cost import asked_cache_life
+from timeslip.policy.timing import with_room
 from timeslip.proxy import body as bodies
-from timeslip.proxy import clients, fallback, masking, steering, stored
+from timeslip.proxy import fallback, identity, steering
+from timeslip.proxy.body import masked
 from timeslip.proxy.downstream import Downstream
-from timeslip.proxy.health import Health
 from timeslip.proxy.relay import Relay, overflow, store_trouble
-from timeslip.proxy.report import Report
+from timeslip.proxy.report import Health, Report
 from timeslip.proxy.upstream import Upstream, passed_on, trouble
 from timeslip.serving import Guard
 from timeslip.timeline.forest import Forest
-from timeslip.timeline.timeline import amended
 from timeslip.turn import specs
-from timeslip.turn.budgets import with_room
 from timeslip.turn.cycle import Turn
-from timeslip.turn.mirror import Client, ClientRun, Mirror, opening_of
 from timeslip.upkeep import fingerprints
 
 PREFIX = "timeslip_"
@@ -52,7 +53,7 @@ class Policy:
     fold_restores: bool = False
     strict: bool = False  # never send the client's own request in place of ours
     single_user: bool = False  # every key is the same person's
-    cut: Cut = "full"
+    cut: CutMode = "full"
     least_room: int = 0  # the budget is raised to leave this much beside a client's system text and tools
 
 
@@ -177,15 +178,15 @@ class Proxy:
         elif not self._policy.strict:
             relay.own_request = partial(fallback.own_request, run.head, dialect, asked.body, history, client.commands)
         if dialect.FORMAT == "responses" and asked.body.get("store") is not False:
-            relay.on_mixed_round = partial(stored.remember, self._mirror, client.owner)
+            relay.on_mixed_round = partial(identity.remember, self._mirror, client.owner)
         return await relay.run()
 
     def _client(self, asked: _Asked) -> Client:
-        client = clients.identify(asked.request, asked.body, self._mirror, single_user=self._policy.single_user)
+        client = identity.identify(asked.request, asked.body, self._mirror, single_user=self._policy.single_user)
         return replace(client, trusted=self._policy.record_only, commands=self._steers(asked))
 
     def _steers(self, asked: _Asked) -> bool:
-        return not self._policy.record_only and clients.is_a_person(asked.request)
+        return not self._policy.record_only and identity.is_a_person(asked.request)
 
     def _begin(self, asked: _Asked, dialect: Dialect) -> ClientRun | None:
         """None if it only wants a title for a command. This is the first to read the body, so it runs in a thread."""
@@ -238,7 +239,7 @@ class Proxy:
         if self._steers(asked):
             changed = steering.for_passing(dialect, body, history)
         with suppress(NotFound, StoreError):
-            return stored.with_our_results(self._mirror, self._client(asked).owner, changed or body) or changed
+            return identity.with_our_results(self._mirror, self._client(asked).owner, changed or body) or changed
         return changed
 
     @asynccontextmanager
@@ -261,7 +262,7 @@ class Proxy:
             payload = payload or asked.unpacked
         except InvalidInput as error:
             raise InvalidInput(f"the request cannot be searched for redacted text: {error}") from None
-        return masking.masked(payload, dialect, redacted)
+        return masked(payload, dialect, redacted)
 
     async def _pass(
         self, asked: _Asked, out: Downstream, dialect: Dialect | None = None, body: Json | None = None

@@ -9,8 +9,9 @@ from timeslip.core.message import Json, Message, Part, Thinking
 from timeslip.formats import accept, protocol
 from timeslip.formats.anthropic.messages import without_thinking_mode
 from timeslip.formats.contract import Dialect
+from timeslip.mirror import commands
+from timeslip.policy import edits
 from timeslip.timeline.head import Head
-from timeslip.turn import commands
 from timeslip.upkeep.secret import is_masked
 
 _SEALS = ("signature", "data", "encrypted_content")
@@ -25,7 +26,7 @@ def own_request(head: Head, dialect: Dialect, body: Json, history: list[Json], t
     if typed_by_a_person:
         messages, _ = commands.without_commands(messages)
         texts = {message.text for message in messages}  # the client may have compacted a pin's command away
-        messages[:0] = [pin.message for pin in commands.pins(head.view) if pin.message.text not in texts]
+        messages[:0] = [pin.message for pin in edits.pins(head.view) if pin.message.text not in texts]
     ours = False
     masked: set[str] = set()  # texts that a redaction may have changed
     signed: set[str] = set()

@@ -8,12 +8,12 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from timeslip.mirror.matching import Mirror
 from timeslip.proxy.app import Policy, Proxy
 from timeslip.proxy.report import Report
 from timeslip.proxy.upstream import Upstream
 from timeslip.serving import TOKEN_HEADER, Guard
 from timeslip.timeline.forest import Forest
-from timeslip.turn.mirror import Mirror
 
 
 @dataclass(frozen=True)

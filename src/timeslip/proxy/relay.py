@@ -14,13 +14,13 @@ from timeslip.errors import BudgetTooSmall, ContextOverflow, ModelError, NotFoun
 from timeslip.formats import accept, protocol
 from timeslip.formats.contract import END, OVERFLOW, Dialect, Failed, Stream
 from timeslip.formats.wire import MALFORMED, reading
-from timeslip.proxy import sse
+from timeslip.mirror.run import ClientRun
+from timeslip.proxy import downstream
 from timeslip.proxy.body import serialise
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.upstream import RawHeaders, passed_on, trouble
 from timeslip.timeline.head import Head
 from timeslip.turn.cycle import Answer, RunLog, Turn
-from timeslip.turn.mirror import ClientRun
 from timeslip.turn.notes import NoteTurn, ViewWithin
 
 Send = Callable[[bytes], AbstractAsyncContextManager[httpx2.Response]]
@@ -37,8 +37,8 @@ class _Round:
     status: int
     headers: RawHeaders
     body: bytes | None = None  # None if it was a stream
-    held: list[sse.Event] = field(default_factory=list)  # events that are sent only if this round is the last
-    ending: list[sse.Event] = field(default_factory=list)  # those that wait until the round is on disk
+    held: list[downstream.Event] = field(default_factory=list)  # events that are sent only if this round is the last
+    ending: list[downstream.Event] = field(default_factory=list)  # those that wait until the round is on disk
     dropped: ContextOverflow | None = None  # if it answered, but only part of the request
     answer: Answer | None = None  # None if it failed, or is not one that we can record
 
@@ -231,7 +231,7 @@ class Relay:
     async def _read_stream(self, response: httpx2.Response, round: _Round, stream: Stream) -> None:
         with reading(_GARBLED):
             try:
-                async for events in sse.events(response.aiter_bytes()):
+                async for events in downstream.events(response.aiter_bytes()):
                     await self._take_events(events, round, stream)
                 round.take_answer(stream, self._body)
             except ModelError:  # the client may make more of it than we can
@@ -239,7 +239,7 @@ class Relay:
         if round.answer is None:
             raise ModelError("the provider closed the stream before its answer was complete")
 
-    async def _take_events(self, events: list[sse.Event], round: _Round, stream: Stream) -> None:
+    async def _take_events(self, events: list[downstream.Event], round: _Round, stream: Stream) -> None:
         """Add each event to the reply, and send the client those that need not wait."""
         ready = []
         try:
@@ -248,7 +248,7 @@ class Relay:
                 is_ending = round.ending or (isinstance(data, dict) and self._dialect.begins_ending(data))
                 if isinstance(data, list):  # Gemini wraps its errors so
                     raise Failed(data)
-                if event.data == sse.DONE:  # some servers send nothing else to say that the reply is whole
+                if event.data == downstream.DONE:  # some servers send nothing else to say that the reply is whole
                     data, is_ending = END, True
                 stream.add(data or {})
                 if is_ending:
@@ -263,7 +263,7 @@ class Relay:
         finally:
             await self._write(round, b"".join(map(self._spliced, ready)))
 
-    def _spliced(self, event: sse.Event) -> bytes:
+    def _spliced(self, event: downstream.Event) -> bytes:
         if self.verbatim or (data := event.json()) is None:
             return event.raw
         return self._encoded(self._splice.take(data))
@@ -272,11 +272,11 @@ class Relay:
         data = [event.json() for event in round.ending]
         if self.verbatim or any(isinstance(one, list) for one in data):
             return b"".join(event.raw for event in round.ending)
-        done = b"".join(event.raw for event in round.ending if last and event.data == sse.DONE)
+        done = b"".join(event.raw for event in round.ending if last and event.data == downstream.DONE)
         return self._encoded(self._splice.end(list(filter(None, data)), last=last)) + done
 
     def _encoded(self, events: list[Json]) -> bytes:
-        return b"".join(sse.encode(event, named=self._dialect.NAMED_EVENTS) for event in events)
+        return b"".join(downstream.encode(event, named=self._dialect.NAMED_EVENTS) for event in events)
 
     async def _write(self, round: _Round, data: bytes, *, last: bool = False) -> None:
         if (data or last) and not self._out.status:

@@ -1,12 +1,16 @@
 """A line of JSON in the log, and the metrics, for each request. Neither holds a header, a query or a message."""
 
+import asyncio
 import json
 import logging
+from typing import Protocol, runtime_checkable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
+from timeslip.errors import StoreError
 from timeslip.formats.wire import filled
 from timeslip.proxy.downstream import Downstream
+from timeslip.timeline.forest import Forest
 
 log = logging.getLogger("timeslip.proxy")
 
@@ -61,3 +65,44 @@ class Report:
 
     def metrics(self) -> bytes:
         return generate_latest(self._registry)
+
+
+# Whether the store is failing, told without waiting for a writer, or for a server to come back.
+
+
+_SERVER_SECONDS = 2.0
+_FILE_SECONDS = 0.05
+
+
+@runtime_checkable
+class _Pingable(Protocol):
+    def ping(self) -> None: ...
+
+
+class Health:
+    """One check runs at a time, and all who ask meanwhile share it, since asking needs no token."""
+
+    def __init__(self, forest: Forest) -> None:
+        self._forest = forest
+        self._check: asyncio.Task[bool] | None = None
+
+    async def is_failing(self) -> bool:
+        if self._check is None or self._check.done():
+            self._check = asyncio.create_task(asyncio.to_thread(self._fails))
+        check = self._check
+        if isinstance(self._forest.database, _Pingable):  # no writer holds up a ping, so silence is a failure
+            await asyncio.wait([check], timeout=_SERVER_SECONDS)
+            return not check.done() or check.result()
+        await asyncio.wait([check], timeout=_FILE_SECONDS)  # a file that is slow to answer is busy with a write
+        return check.done() and check.result()
+
+    def _fails(self) -> bool:
+        database = self._forest.database
+        try:
+            if isinstance(database, _Pingable):
+                database.ping()
+            else:
+                self._forest.refresh()
+        except StoreError:
+            return True
+        return False

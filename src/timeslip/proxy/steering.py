@@ -4,21 +4,23 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
-from timeslip.core import spellings, wording
+from timeslip.core import wording
 from timeslip.core.entries import Rewind, new_id
-from timeslip.core.fold import check_note, fold_in_place, stretch
 from timeslip.core.message import Json
 from timeslip.errors import BudgetTooSmall, InvalidInput, ModelError
 from timeslip.formats import accept
 from timeslip.formats.contract import Dialect
-from timeslip.proxy import sse
+from timeslip.mirror import commands
+from timeslip.mirror.commands import Command
+from timeslip.mirror.run import ClientRun
+from timeslip.policy import clients, edits
+from timeslip.policy.folding import check_note, fold_in_place, stretch
+from timeslip.proxy import downstream
 from timeslip.proxy.body import serialise
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.relay import Relay, Send
+from timeslip.reports import status
 from timeslip.timeline.head import Head
-from timeslip.turn import commands, status
-from timeslip.turn.commands import Command
-from timeslip.turn.mirror import ClientRun
 from timeslip.turn.notes import ViewWithin, asking, for_a_note
 
 _LONGEST_TITLE_REQUEST = 8  # messages
@@ -92,9 +94,9 @@ async def _send(response: Json, events: list[Json], dialect: Dialect, body: Json
     out.mode = "command"
     if not body.get("stream"):
         return await out.whole(200, [(b"content-type", b"application/json")], serialise(response))
-    stream = b"".join(sse.encode(event, named=dialect.NAMED_EVENTS) for event in events)
+    stream = b"".join(downstream.encode(event, named=dialect.NAMED_EVENTS) for event in events)
     if not dialect.NAMED_EVENTS:
-        stream += b"data: %s\n\n" % sse.DONE
+        stream += b"data: %s\n\n" % downstream.DONE
     return await out.whole(200, [(b"content-type", b"text/event-stream")], stream)
 
 
@@ -125,7 +127,7 @@ class _Steering:
 
     def _pins(self, command: Command) -> str:
         """They took effect as the history was followed."""
-        pinned = [item.message.text for item in commands.pins(self.run.head.view)]
+        pinned = [item.message.text for item in edits.pins(self.run.head.view)]
         if command.verb == "pin" and not command.text:
             raise InvalidInput("say what to pin, as in `timeslip: pin Never push to main.`")
         if command.verb == "pin" and command.text not in pinned:
@@ -138,7 +140,7 @@ class _Steering:
         head = self.run.head
         view = head.view
         prompts = [item for item in view.shown if item.message.role == "user" and item.id not in view.pins]
-        first = 1 + max((item.number for item in prompts if spellings.is_typed(item.message)), default=0)
+        first = 1 + max((item.number for item in prompts if clients.is_typed(item.message)), default=0)
         try:
             frees = sum(group.frees for group in stretch(view, first, view.number))
         except InvalidInput:

@@ -8,7 +8,30 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from timeslip.core.text import cut
-from timeslip.search.remembered import Remembered, Terms
+
+# The terms of words that have been seen before.
+
+
+Terms = tuple[tuple[str, ...], tuple[str, ...]]  # a word's smallest parts, and the larger forms that they make
+
+_MOST_WORDS = 100_000
+_LONGEST_WORD = 64
+
+
+class Remembered(dict[str, Terms]):
+    """What `work_out` gives for each word. Every append looks up every word, and no cache is as quick as a dict."""
+
+    def __init__(self, work_out: Callable[[str], Terms]) -> None:
+        self._work_out = work_out
+
+    def __missing__(self, word: str) -> Terms:
+        terms = self._work_out(word)
+        if len(self) >= _MOST_WORDS:
+            self.clear()
+        if len(word) <= _LONGEST_WORD:
+            self[word] = terms
+        return terms
+
 
 # Terms and passages are stored. Any change to them needs a new version, and a migration that rebuilds the index.
 VERSION = "1"

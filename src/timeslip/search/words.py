@@ -7,7 +7,7 @@ import unicodedata
 import regex
 import Stemmer
 
-from timeslip.search.remembered import Remembered, Terms
+from timeslip.search.analysis import Remembered, Terms
 
 _LONGEST_TERM = 64
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"

@@ -1,1 +1,1 @@
-"""Where policy meets storage."""
+"""Where policy meets storage: every write."""

@@ -18,13 +18,13 @@ from timeslip.database.draft import Draft
 from timeslip.database.sqlite import SQLite
 from timeslip.errors import InvalidInput, NotFound, TimeslipError, TimeslipWarning, WorkspaceError
 from timeslip.timeline.forest import Forest
-from timeslip.workspace import restoring, temporary
-from timeslip.workspace.repository import Repository
+from timeslip.workspace import restoring
+from timeslip.workspace.repository import Repository, TemporaryHome, remove_abandoned
 from timeslip.workspace.snapshots import FileChange, Snapshots, checked
 
 FAILED = "failed"  # in place of a snapshot's id, so that an older one is never taken for this moment's
 
-_temporary_homes: weakref.WeakKeyDictionary[SQLite, temporary.TemporaryHome] = weakref.WeakKeyDictionary()
+_temporary_homes: weakref.WeakKeyDictionary[SQLite, TemporaryHome] = weakref.WeakKeyDictionary()
 _making_a_home = threading.Lock()
 
 
@@ -36,7 +36,7 @@ class Restored:
 
 
 def snapshots_of(forest: Forest, workspace: str) -> Snapshots:
-    temporary.remove_abandoned()
+    remove_abandoned()
     database = forest.database
     if isinstance(database, Draft):
         database = database.store
@@ -49,7 +49,7 @@ def _temporary_home(database: SQLite) -> Path:
     """It is removed when the store is closed or collected, or else when the program ends."""
     with _making_a_home:
         if database not in _temporary_homes:
-            made = _temporary_homes[database] = temporary.TemporaryHome()
+            made = _temporary_homes[database] = TemporaryHome()
             database.on_close.callback(weakref.finalize(database, made.remove))
         return _temporary_homes[database].path
 

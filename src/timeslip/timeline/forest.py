@@ -2,9 +2,10 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from timeslip.core import saved
 from timeslip.core.entries import SHORT_ID, Aside, Entry, Said
@@ -15,12 +16,25 @@ from timeslip.core.view import View
 from timeslip.database import index
 from timeslip.database.codec import content_of, entry_from, kind_of
 from timeslip.database.database import SEVERAL, Database
+from timeslip.database.draft import Draft, Overtaken
 from timeslip.database.tree import Branch, Tree
 from timeslip.errors import NotFound, StoreError
-from timeslip.timeline.ahead import Ahead
+from timeslip.timeline.precomputed import Precomputed
 
 # With what the layers above need from `database/`, which they may not import.
-__all__ = ["LONGEST_NAME", "SEVERAL", "Branch", "Forest", "Point", "content_of", "entry_from", "is_name", "kind_of"]
+__all__ = [
+    "LONGEST_NAME",
+    "SEVERAL",
+    "Branch",
+    "Draft",
+    "Forest",
+    "Overtaken",
+    "Point",
+    "content_of",
+    "entry_from",
+    "is_name",
+    "kind_of",
+]
 
 LONGEST_NAME = 200
 _REMEMBERED_HEADS = 64
@@ -54,7 +68,7 @@ class Forest:
     def __init__(self, database: Database, count: Counter) -> None:
         self.database = database
         self.tree = Tree(database)
-        self._ahead = Ahead(count)
+        self._ahead = Precomputed(count)
         self.count: Counter = self._ahead.count
         self._recent: OrderedDict[str, Point] = OrderedDict()
         self._lock = threading.Lock()
@@ -193,3 +207,26 @@ class Forest:
                     hint = f"; an id needs at least its first {SHORT_ID} characters"
                 raise NotFound(f"no entry, run or name matches {reference!r} in {self.database.location}{hint}")
         raise NotFound(f"several ids begin with {reference!r}: give more of it")
+
+
+T = TypeVar("T")
+
+
+def unless_deleted(tree: Tree, conversation: int, read: Callable[[int], T]) -> T | None:
+    """What `read` makes of a conversation, or None if it was deleted before that had ended."""
+    try:
+        found = read(conversation)
+    except (NotFound, StoreError, ValueError):  # a view whose entries have gone, or a passage, looks like damage
+        if not tree.segments(conversation):
+            return None
+        found = read(conversation)  # one of its branches may have gone; any other fault comes again
+    if not tree.segments(conversation):
+        return None
+    return found
+
+
+@contextmanager
+def draft_of(forest: Forest) -> Iterator[Draft]:
+    """For a long write, such as an import: made while others go on writing, then stored all at once."""
+    with closing(Draft(forest.database)) as draft, draft.transaction(keep=False):
+        yield draft

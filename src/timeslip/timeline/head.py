@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from timeslip.core import saved, table, wording
+from timeslip.core import saved, wording
 from timeslip.core.entries import (
     REDACTED,
     WHOLE,
     Aside,
     Body,
     CallKey,
+    Cut,
     Entry,
-    Eviction,
     Fold,
     Look,
     Pin,
@@ -28,13 +28,14 @@ from timeslip.core.entries import (
     Trace,
     new_id,
 )
-from timeslip.core.eviction import fit, require_working_room
-from timeslip.core.fold import Span, check_note, fold
 from timeslip.core.items import Shown, insert, role, show, without_thinking
 from timeslip.core.message import Call, Message, Thinking
 from timeslip.core.tokens import Meter
 from timeslip.core.view import Tail, View, empty_view, is_another_model
 from timeslip.errors import BudgetTooSmall, HeadMoved, InvalidInput, NotFound, TimeslipWarning
+from timeslip.policy import edits
+from timeslip.policy.cutting import fit, require_working_room
+from timeslip.policy.folding import Span, check_note, fold
 from timeslip.timeline import files, notices
 from timeslip.timeline.forest import Forest, Point
 
@@ -270,7 +271,7 @@ class Head:
             evicted = replace(
                 before, items=rest, ledger=view.ledger, voice=view.voice, reminded=False, meter=view.meter
             )
-            self.write(Eviction(max(0, before.tokens - evicted.tokens)), evicted)
+            self.write(Cut(max(0, before.tokens - evicted.tokens)), evicted)
         look = next((item.look for item in view.shown if item.id == id), None)
         return replace(said, look=look, meter=view.meter)
 
@@ -303,7 +304,7 @@ class Head:
 
     def update_table(self, rows: Mapping[str, Any], *, announce: bool) -> None:
         with self.writing():
-            write, view = table.write(self.view, rows, announce=announce)
+            write, view = edits.write(self.view, rows, announce=announce)
             if write.rows:
                 self.write(write, view)
 
@@ -318,7 +319,7 @@ class Head:
         for entry in later:
             if isinstance(entry.body, Fold) and entry.body.last <= after.number:
                 start = entry  # a later fold of earlier text still holds
-            elif isinstance(entry.body, Eviction) and entry.body.why != "full":
+            elif isinstance(entry.body, Cut) and entry.body.why != "full":
                 start = entry  # and so does a cut that was made for the bill's sake, and not for this text's
         messages = _through_round(later, last)
         if not messages:
@@ -369,7 +370,7 @@ def _whole_tokens(entry: Entry, said: Said, view: View) -> int:
 
 def _holding(entry: Entry, view: View) -> tuple[Entry, View]:
     """The entry with the view saved in it, and the view as it will be loaded again."""
-    if not isinstance(entry.body, Eviction):  # which alone may fall between the pieces of one reply
+    if not isinstance(entry.body, Cut):  # which alone may fall between the pieces of one reply
         view = replace(view, tail=replace(view.tail, last=""))
     view, texts = saved.adopt(view, entry.id)
     return replace(entry, view=saved.save(view), inserted=texts), view

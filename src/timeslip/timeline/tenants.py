@@ -4,8 +4,7 @@ from itertools import islice
 
 from timeslip.core.entries import Entry, RunEnd, Setup
 from timeslip.database.tree import IN_SEGMENT, Tree
-from timeslip.timeline.everywhere import unless_deleted
-from timeslip.timeline.forest import Forest
+from timeslip.timeline.forest import Forest, unless_deleted
 from timeslip.timeline.marks import CALL_MARK_LENGTH
 
 # The names under which these doors close a turn. Stores hold them, so they cannot change.

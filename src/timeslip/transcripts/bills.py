@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from timeslip.core import cost, spellings
 from timeslip.core.entries import Entry, Said
 from timeslip.core.items import size
 from timeslip.core.message import Usage
 from timeslip.core.view import View
+from timeslip.policy import clients, cost
 from timeslip.providers.prices import cost_of
-from timeslip.transcripts.recorded import Request, Sizing
+from timeslip.transcripts.recorded import LoggedRequest, Sizing
 
 
 @dataclass(frozen=True)
@@ -58,16 +58,18 @@ class Tally:
     padding: int = 0  # of each view's estimate, which only stands in for what the log lacks
     bills: list[Bill] = field(default_factory=list)
     _prompts: set[int] = field(default_factory=set)
-    _cached: dict[bool, tuple[Request, View]] = field(default_factory=dict)  # the latest for a note, and for a reply
+    _cached: dict[bool, tuple[LoggedRequest, View]] = field(
+        default_factory=dict
+    )  # the latest for a note, and for a reply
 
     def hear(self, entry: Entry) -> None:
-        if isinstance(said := entry.body, Said) and said.message.role == "user" and spellings.is_typed(said.message):
+        if isinstance(said := entry.body, Said) and said.message.role == "user" and clients.is_typed(said.message):
             self._prompts.add(entry.number)
 
     def tokens(self, estimate: int) -> int:
         return self.sizing.tokens(estimate - self.padding)
 
-    def send(self, request: Request, view: View, *, for_a_note: bool = False) -> None:
+    def send(self, request: LoggedRequest, view: View, *, for_a_note: bool = False) -> None:
         found = [self._found(request, view, *earlier) for earlier in self._cached.values()]
         if request.usage:  # the system text and tools may have been cached by another conversation
             found.append(min(request.usage.cached_tokens, self.tokens(view.overhead)))
@@ -76,7 +78,7 @@ class Tally:
         self.bills.append(bill_for(usage, request.model, self.cache, len(self._prompts), len(in_view)))
         self._cached[for_a_note] = request, view
 
-    def _found(self, request: Request, view: View, earlier: Request, seen: View) -> int:
+    def _found(self, request: LoggedRequest, view: View, earlier: LoggedRequest, seen: View) -> int:
         """The tokens that the cache still holds from an earlier request. The log knows better than the clock."""
         shared = view.shared_with(seen)
         if earlier.model != request.model or (not shared and view.setup != seen.setup):

@@ -8,7 +8,7 @@ from timeslip.core.entries import Setup
 from timeslip.core.message import Json
 from timeslip.formats.wire import dumps, readable
 from timeslip.transcripts.records import Record, field
-from timeslip.transcripts.transcript import Step, Transcript, gap, parents_first, seconds
+from timeslip.transcripts.transcript import LoggedStep, Transcript, gap, parents_first, seconds
 
 _TEXT_FIELDS = ("title", "url", "text", "result", "summary", "user_profile", "user_instructions", "model_set_context")
 
@@ -29,7 +29,7 @@ def _conversation(record: Record, warnings: list[str]) -> Transcript:
     parents = {id: field(node, str, "parent") for id, node in nodes.items()}
     children = Counter(parents.values())
     listed_by = {str(child): id for id, node in nodes.items() for child in field(node, list, "children")}
-    places: dict[str, Step | None] = {}
+    places: dict[str, LoggedStep | None] = {}
     # A node that is lost is still listed by its parent, so the two sides can be joined where they belong.
     lost = {id: listed_by.get(parent, parent) for id, parent in parents.items() if parent not in nodes}
     for id in parents_first(parents | lost):
@@ -46,7 +46,7 @@ def _conversation(record: Record, warnings: list[str]) -> Transcript:
         if message and message["role"] == before.get("role") == "tool" and children[parent] == 1:
             before["content"] += "\n\n" + message["content"]  # one call has one result, however many pages it quotes
         elif message:
-            at = transcript.add(Step(at, message, where, seconds(node.get("create_time")), id))
+            at = transcript.add(LoggedStep(at, message, where, seconds(node.get("create_time")), id))
             if not (at.time or at.parent):
                 at.time = seconds(data.get("create_time"))
             if message["role"] == "assistant":

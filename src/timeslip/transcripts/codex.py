@@ -4,7 +4,7 @@ from timeslip.core.entries import Setup
 from timeslip.core.message import Json, Usage, counts
 from timeslip.formats.wire import dumps
 from timeslip.transcripts.records import Record, field
-from timeslip.transcripts.transcript import Compaction, Step, Transcript, is_reply, seconds
+from timeslip.transcripts.transcript import Compaction, LoggedStep, Transcript, is_reply, seconds
 
 _NO_SUMMARY = "(Codex compacted these messages, and logged no readable summary.)"
 _CLIENT_TEXT = ("<environment_context>", "<user_instructions>", "<turn_aborted>", "<skill>", "# AGENTS.md")
@@ -21,7 +21,7 @@ def read(records: list[Record], warnings: list[str]) -> list[Transcript]:
     id = field(meta, str, "id")
     transcript = Transcript(id and f"codex {id}", Setup("responses", None, system or None))
     model, total, replying = "", None, False
-    unpriced: Step | None = None  # the first item of the latest reply
+    unpriced: LoggedStep | None = None  # the first item of the latest reply
     said: set[str] = set()
     for record in records:
         payload, time = field(record.data, dict, "payload"), seconds(record.data.get("timestamp"))
@@ -29,7 +29,7 @@ def read(records: list[Record], warnings: list[str]) -> list[Transcript]:
             case "turn_context", _:
                 model = field(payload, str, "model") or model
             case "response_item", kind if kind != "ghost_snapshot":
-                step = transcript.add(Step(transcript.live, _as_sent(payload), record.where, time))
+                step = transcript.add(LoggedStep(transcript.live, _as_sent(payload), record.where, time))
                 by_model = is_reply(payload)
                 if by_model and not replying:
                     step.model, unpriced = model, step
@@ -47,9 +47,9 @@ def read(records: list[Record], warnings: list[str]) -> list[Transcript]:
                 transcript.live = _before(transcript.live, field(payload, int, "num_turns"))
             case "compacted", _:
                 compaction, sealed = _compaction(payload, said)
-                transcript.add(Step(transcript.live, compaction, record.where, time))
+                transcript.add(LoggedStep(transcript.live, compaction, record.where, time))
                 for item in sealed:
-                    transcript.add(Step(transcript.live, item, record.where, time))
+                    transcript.add(LoggedStep(transcript.live, item, record.where, time))
                 replying = False
     return [transcript]
 
@@ -81,7 +81,7 @@ def _compaction(payload: Json, said: set[str]) -> tuple[Compaction, list[Json]]:
     return Compaction("\n\n".join(filter(None, [summary, *new])) or _NO_SUMMARY, frozenset(said & {*texts})), sealed
 
 
-def _before(step: Step | None, turns: int) -> Step | None:
+def _before(step: LoggedStep | None, turns: int) -> LoggedStep | None:
     while step and turns > 0:
         item = step.content
         if isinstance(item, dict) and item.get("role") == "user" and not _text(item).startswith(_CLIENT_TEXT):

@@ -3,20 +3,21 @@
 import io
 import os
 import re
+import threading
+import time
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from timeslip.core.entries import Entry
-from timeslip.errors import InvalidInput, StoreError
-from timeslip.timeline.drafting import Overtaken, draft_of
-from timeslip.timeline.forest import SEVERAL, Forest
+from timeslip.errors import InvalidInput, StoreError, TimeslipError
+from timeslip.timeline.forest import SEVERAL, Forest, Overtaken, draft_of
 from timeslip.transcripts import chatgpt, claude_code, codex, provider, swe_agent, tree
 from timeslip.transcripts.records import Record, read_records
-from timeslip.transcripts.writing import Progress, Writer
+from timeslip.transcripts.writing import Progress, TranscriptWriter
 
 LARGEST_FILE = 2**30
 _ATTEMPTS = 20  # one is lost only to another writer of the same conversations
@@ -33,7 +34,7 @@ _READERS = {
 
 
 @dataclass(frozen=True)
-class Conversation:
+class ImportedConversation:
     head: str  # the live leaf
     messages: int  # on that timeline
     source: str
@@ -42,7 +43,7 @@ class Conversation:
 
 @dataclass(frozen=True)
 class Imported:
-    conversations: list[Conversation]
+    conversations: list[ImportedConversation]
     warnings: list[str]
     added: int  # messages that the store did not have, on any branch
 
@@ -73,7 +74,7 @@ def import_file(forest: Forest, path: str | os.PathLike[str], progress: Progress
 def _attempt(forest: Forest, data: bytes, path: str, progress: Progress) -> Imported:
     warnings: list[str] = []
     with draft_of(forest) as draft:
-        writer = Writer(draft, forest.count, warnings, progress)
+        writer = TranscriptWriter(draft, forest.count, warnings, progress)
         source, heads = _write(writer, _records(data, warnings))
         if not heads:
             raise InvalidInput(f"it has no readable messages{_first(warnings)}")
@@ -82,7 +83,7 @@ def _attempt(forest: Forest, data: bytes, path: str, progress: Progress) -> Impo
             for name, id in writer.names:
                 tree.give_name(forest, name, forest.tree.get(id), warnings)
             forest.note_import(forest.tree.many(writer.roots).values())
-    conversations = [Conversation(head.id, head.number, source, path) for head in heads]
+    conversations = [ImportedConversation(head.id, head.number, source, path) for head in heads]
     return Imported(conversations, [f"{path}: {warning}" for warning in warnings], writer.added)
 
 
@@ -129,7 +130,7 @@ def _unzipped(data: bytes) -> Iterator[tuple[str, bytes]]:
         raise InvalidInput(f"it is a zip that is damaged or locked ({error})") from error
 
 
-def _write(writer: Writer, records: list[Record]) -> tuple[str, list[Entry]]:
+def _write(writer: TranscriptWriter, records: list[Record]) -> tuple[str, list[Entry]]:
     if not records and not writer.warnings:
         raise InvalidInput("it is empty")
     if any(tree.recognises(record.data) for record in records):
@@ -144,3 +145,58 @@ def _first(warnings: list[str]) -> str:
     if not warnings:
         return ""
     return f" ({warnings[0].replace('skipped: ', '')})"
+
+
+# Importing a log, or a folder of them, again and again as it grows.
+
+
+_SHORTEST_PAUSE = 2.0
+
+
+class Follower:
+    """`warn` is told of each thing wrong with a file, once."""
+
+    def __init__(self, forest: Forest, path: Path, warn: Callable[[str], None]) -> None:
+        if not path.exists():
+            raise InvalidInput(f"cannot follow {path}: there is no such file or folder")
+        self._forest = forest
+        self._path = path.resolve()
+        self._warn = warn
+        self._seen: dict[Path, tuple[int, int]] = {}
+        self._warned: set[str] = set()
+        self._lock = threading.Lock()
+
+    def catch_up(self) -> None:
+        with self._lock:
+            files = [self._path]
+            if self._path.is_dir():
+                files = files_under(self._path)
+            for file in files:
+                if file.resolve().is_relative_to(self._path):  # and not a link to something that we were not given
+                    self._import(file)
+
+    def _import(self, file: Path) -> None:
+        try:
+            status = file.stat()
+            if self._seen.get(file) == (stamp := (status.st_mtime_ns, status.st_size)):
+                return
+            problems = import_file(self._forest, file).warnings
+        except OSError:  # it has just been deleted
+            return
+        except InvalidInput as error:
+            problems = [str(error)]
+        self._seen[file] = stamp
+        for problem in set(problems) - self._warned:
+            self._warn(problem)
+        self._warned.update(problems)
+
+    def run(self, stop: threading.Event) -> None:
+        """A changed file is read whole, so the pauses grow with the work, which takes a tenth of the time at most."""
+        while True:
+            started = time.monotonic()
+            try:
+                self.catch_up()
+            except TimeslipError as error:
+                self._warn(str(error))
+            if stop.wait(max(_SHORTEST_PAUSE, 9 * (time.monotonic() - started))):
+                return

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from timeslip.api.timeline import amended
 from timeslip.core.entries import Setup
 from timeslip.core.message import Format, Json
 from timeslip.errors import InvalidInput
-from timeslip.timeline.timeline import amended
 from timeslip.transcripts.records import Record, field, numbered
-from timeslip.transcripts.transcript import Step, Transcript, is_reply
+from timeslip.transcripts.transcript import LoggedStep, Transcript, is_reply
 
 _ANTHROPIC_BLOCKS = {"tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document", "compaction"}
 _RESPONSES_ITEMS = ("function_call", "function_call_output", "reasoning", "custom_tool_call")
@@ -55,7 +55,7 @@ def _transcript(body: Json, records: list[Record], warnings: list[str]) -> Trans
     if id := body.get("conversation_id") or body.get("session_id") or body.get("id"):
         transcript.key = f"request {id}"
     for record in records:
-        step = transcript.add(Step(transcript.live, record.data, record.where))
+        step = transcript.add(LoggedStep(transcript.live, record.data, record.where))
         by_model = is_reply(record.data)
         if by_model and not replying:
             step.model = field(body, str, "model")

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from timeslip.core import cost
 from timeslip.core.entries import Aside, Entry, Said
 from timeslip.core.message import Usage
 from timeslip.core.view import View
+from timeslip.policy import cost
 from timeslip.timeline.forest import Forest
 from timeslip.turn.calibration import prompt_size
 
@@ -15,7 +15,7 @@ _RATIOS = 0.4, 2.5  # beyond these, a count says something else than how a token
 
 
 @dataclass(frozen=True)
-class Request:
+class LoggedRequest:
     """One that had a reply, or a note."""
 
     time: float
@@ -28,12 +28,12 @@ class Request:
     missed: int | None = None  # tokens that it repeated and the cache did not have; None unless the log shows that
 
 
-def requests_in(forest: Forest, entries: Sequence[Entry]) -> dict[str, Request]:
+def requests_in(forest: Forest, entries: Sequence[Entry]) -> dict[str, LoggedRequest]:
     """By the id of the entry that answered each. Where replies have traces, one without is not a model's."""
     traced = any(entry.trace for entry in entries)
-    requests: dict[str, Request] = {}
+    requests: dict[str, LoggedRequest] = {}
     view, latest = forest.point(entries[0]).view, ""
-    previous: tuple[Request, View] | None = None
+    previous: tuple[LoggedRequest, View] | None = None
     for parent, entry in pairwise(entries):
         body = entry.body
         if isinstance(body, Aside) and entry.trace and not entry.trace.error:
@@ -53,7 +53,7 @@ def requests_in(forest: Forest, entries: Sequence[Entry]) -> dict[str, Request]:
     return requests
 
 
-def _request(parent: Entry, entry: Entry, view: View, written: int) -> Request:
+def _request(parent: Entry, entry: Entry, view: View, written: int) -> LoggedRequest:
     time, model, usage, reported = parent.time, view.setup.model or "", None, 0
     if trace := entry.trace:
         model, usage = trace.model or model, trace.usage
@@ -64,10 +64,10 @@ def _request(parent: Entry, entry: Entry, view: View, written: int) -> Request:
         if isinstance(entry.body, Said):
             reported = prompt_size([entry.body.message], usage)
     life = cost.cache_life(replace(view.setup, model=model))
-    return Request(time, model, life, view.estimate, reported, written, usage)
+    return LoggedRequest(time, model, life, view.estimate, reported, written, usage)
 
 
-def _with_misses(request: Request, view: View, earlier: Request, seen: View) -> Request:
+def _with_misses(request: LoggedRequest, view: View, earlier: LoggedRequest, seen: View) -> LoggedRequest:
     """Real caches miss for reasons that a log lacks, such as a change to the client's tools. Its usage shows when."""
     extends = view.shared_with(seen) == len(seen.items)
     if not (extends and request.usage and request.reported and earlier.reported):
@@ -87,7 +87,7 @@ class Sizing:
         return self.unlogged + round(self.ratio * estimate)
 
 
-def sizing_of(requests: Sequence[Request]) -> Sizing:
+def sizing_of(requests: Sequence[LoggedRequest]) -> Sizing:
     """The line through the smallest request and the mean of them all."""
     counted = [request for request in requests if request.reported]
     if not counted:
@@ -106,7 +106,7 @@ def sizing_of(requests: Sequence[Request]) -> Sizing:
     return Sizing(unlogged, ratio)
 
 
-def cache_of(requests: Sequence[Request]) -> cost.Cache:
+def cache_of(requests: Sequence[LoggedRequest]) -> cost.Cache:
     """It lives for an hour if it was mostly found warm after pauses that it should not have outlasted."""
     life = max(request.life for request in requests)
     billed = [request.usage for request in requests if request.usage]

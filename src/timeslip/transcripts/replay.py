@@ -10,39 +10,27 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from timeslip.core import cost
-from timeslip.core.entries import (
-    Aside,
-    CallKey,
-    Cut,
-    Entry,
-    Eviction,
-    Fold,
-    Pin,
-    Rewind,
-    Said,
-    Setup,
-    TableWrite,
-    Trace,
-)
-from timeslip.core.fold import fold_in_place
+from timeslip.api.store import open_forest
+from timeslip.core.entries import Aside, CallKey, Cut, CutMode, Entry, Fold, Pin, Rewind, Said, Setup, TableWrite, Trace
 from timeslip.core.items import insert, size
 from timeslip.core.message import joined_text
 from timeslip.core.view import View
 from timeslip.errors import BudgetTooSmall, InvalidInput
+from timeslip.mirror import commands
+from timeslip.policy import cost, timing
+from timeslip.policy.folding import fold_in_place
 from timeslip.providers.prices import VARIABLE, prices_of
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
-from timeslip.timeline.store import open_forest
 from timeslip.transcripts.bills import Bill, Tally, added, bill_for
-from timeslip.transcripts.recorded import Request, cache_of, requests_in, sizing_of
-from timeslip.turn import calibration, commands
+from timeslip.transcripts.recorded import LoggedRequest, cache_of, requests_in, sizing_of
+from timeslip.turn import calibration
 
 _FILLER = " filler"
 
 
 @dataclass(frozen=True)
-class Trial:
+class BudgetTrial:
     budget: int | None
     bill: Bill
 
@@ -52,12 +40,12 @@ class Replay:
     """Of one timeline, or the sum of several."""
 
     conversations: int
-    cut: Cut
+    cut: CutMode
     models: list[str]  # whose prices apply; "" for a request that names none
     unlogged_tokens: int  # of system text and tools, inferred; the most that any conversation lacks
     billed: Bill | None  # the logged usage, if every request has one
     original: Bill
-    trials: list[Trial]
+    trials: list[BudgetTrial]
     warnings: list[str]
 
     @property
@@ -84,7 +72,7 @@ class _NoReply(InvalidInput):
 
 
 def replay(
-    forest: Forest, end: Entry, budgets: Sequence[int | None], model: str | None = None, cut: Cut = "full"
+    forest: Forest, end: Entry, budgets: Sequence[int | None], model: str | None = None, cut: CutMode = "full"
 ) -> Replay:
     """`model` is whose prices to use, in place of each request's own.
 
@@ -104,7 +92,7 @@ def replay(
     for budget in budgets:
         with closing((scratch := open_forest(":memory:")).database):
             rerun = _Rerun(scratch, entries[0], Tally(sizing, cache), budget, cut)
-            trials.append(Trial(budget, rerun.through(forest, entries, requests)))
+            trials.append(BudgetTrial(budget, rerun.through(forest, entries, requests)))
     original = _as_sent(forest, entries, requests, Tally(sizing, cache))
     billed = None
     logged = [bill_for(request.usage, request.model, cache) for request in in_order if request.usage]
@@ -114,7 +102,7 @@ def replay(
     return Replay(1, cut, models, sizing.unlogged, billed, original, trials, [])
 
 
-def replay_logs(path: Path, budgets: Sequence[int | None], model: str | None = None, cut: Cut = "full") -> Replay:
+def replay_logs(path: Path, budgets: Sequence[int | None], model: str | None = None, cut: CutMode = "full") -> Replay:
     """The sum over a log, or a folder of them. Nothing is stored, and a file that is no transcript gets a warning."""
     from timeslip.transcripts.importing import files_under, import_file
 
@@ -148,7 +136,7 @@ def _summed(replays: list[Replay], warnings: list[str]) -> Replay:
         billed = added(logged)
     trials = []
     for at, trial in enumerate(replays[0].trials):
-        trials.append(Trial(trial.budget, added([one.trials[at].bill for one in replays])))
+        trials.append(BudgetTrial(trial.budget, added([one.trials[at].bill for one in replays])))
     models = sorted({model for one in replays for model in one.models})
     unlogged = max(one.unlogged_tokens for one in replays)
     original = added([one.original for one in replays])
@@ -160,7 +148,7 @@ def _require_prices(model: str | None) -> None:
         raise InvalidInput(f"no prices are known for the model {model!r}; {VARIABLE} can give them")
 
 
-def _as_sent(forest: Forest, entries: list[Entry], requests: dict[str, Request], tally: Tally) -> Bill:
+def _as_sent(forest: Forest, entries: list[Entry], requests: dict[str, LoggedRequest], tally: Tally) -> Bill:
     view = forest.point(entries[0]).view
     for entry in entries[1:]:
         if request := requests.get(entry.id):
@@ -170,7 +158,7 @@ def _as_sent(forest: Forest, entries: list[Entry], requests: dict[str, Request],
                 tally.send(request, view)
         tally.hear(entry)
         view = forest.advance(view, entry)
-    cuts = [entry for entry in entries if isinstance(entry.body, Eviction)]
+    cuts = [entry for entry in entries if isinstance(entry.body, Cut)]
     return replace(added(tally.bills), cuts=len(cuts))
 
 
@@ -180,10 +168,10 @@ class _Rerun:
     Everything that was chosen is done again. Cuts are not, whatever they were made for: the new budget makes its own.
     """
 
-    def __init__(self, scratch: Forest, root: Entry, tally: Tally, budget: int | None, cut: Cut) -> None:
+    def __init__(self, scratch: Forest, root: Entry, tally: Tally, budget: int | None, cut: CutMode) -> None:
         assert isinstance(root.body, Setup)
         self._tally, self._budget, self._cut = tally, budget, cut
-        self._previous: Request | None = None
+        self._previous: LoggedRequest | None = None
         unlogged = tally.sizing.unlogged
         self._filler = _FILLER * round(unlogged * 1_000 / scratch.count(_FILLER * 1_000))
         tally.padding = scratch.count(self._filler)
@@ -202,7 +190,7 @@ class _Rerun:
             setup = replace(setup, system=joined_text(setup.system or "") + self._filler)
         return replace(setup, budget=self._budget, workspace=None, cache_life=self._tally.cache.life)
 
-    def through(self, forest: Forest, entries: list[Entry], requests: dict[str, Request]) -> Bill:
+    def through(self, forest: Forest, entries: list[Entry], requests: dict[str, LoggedRequest]) -> Bill:
         head = self._head
         view = forest.point(entries[0]).view
         before_results = view, head.view  # as recorded, and here
@@ -226,12 +214,12 @@ class _Rerun:
         cuts = list(head.forest.tree.walk(head.entry, kinds=["eviction"]))
         return replace(added(self._tally.bills), cuts=len(cuts))
 
-    def _answer(self, request: Request, entry: Entry) -> None:
+    def _answer(self, request: LoggedRequest, entry: Entry) -> None:
         assert isinstance(entry.body, Said)
         head = self._head
         if self._cut == "cheap" and self._previous:
             prices = prices_of(request.model) or cost.USUAL_RATIOS
-            if cut := cost.timed_cut(head.view, prices, request.time - self._previous.time):
+            if cut := timing.timed_cut(head.view, prices, request.time - self._previous.time):
                 head.write(*cut)
         self._previous = request
         self._tally.send(request, head.view)
@@ -240,7 +228,7 @@ class _Rerun:
             meter = calibration.meter_after(head.view, self._tally.tokens(head.view.estimate))
         head.append(entry.body.message, pin=entry.body.pinned, trace=entry.trace, meter=meter, id=entry.id)
 
-    def _ask_for_note(self, request: Request, asked: View, recorded: View, here: View) -> None:
+    def _ask_for_note(self, request: LoggedRequest, asked: View, recorded: View, here: View) -> None:
         """What that request added to its view is read again, in as many pages as this budget needs."""
         read = [item for item in asked.items if item not in recorded.items]
         pages = 1

@@ -3,7 +3,7 @@
 from timeslip.core.entries import Setup
 from timeslip.core.message import Json
 from timeslip.transcripts.records import Record, field, numbered
-from timeslip.transcripts.transcript import Step, Transcript
+from timeslip.transcripts.transcript import LoggedStep, Transcript
 
 
 def recognises(record: Json) -> bool:
@@ -25,7 +25,7 @@ def _trajectory(data: Json, warnings: list[str]) -> Transcript:
         if message["role"] == "tool":
             ids = field(record.data, list, "tool_call_ids") or [record.data.get("tool_call_id")]
             message["tool_call_id"] = ids[0]
-        step = transcript.add(Step(transcript.live, message, record.where))
+        step = transcript.add(LoggedStep(transcript.live, message, record.where))
         if message["role"] == "assistant":
             step.model = model
     return transcript

@@ -20,8 +20,8 @@ class Compaction:
 
 
 @dataclass(eq=False)
-class Step:
-    parent: "Step | None" = field(repr=False)
+class LoggedStep:
+    parent: "LoggedStep | None" = field(repr=False)
     content: Json | Compaction
     where: str
     time: float = 0
@@ -35,10 +35,10 @@ class Step:
 class Transcript:
     key: str  # what tells this conversation from any other, and stays the same as its file grows
     setup: Setup
-    steps: list[Step] = field(default_factory=list)  # parents first
-    live: Step | None = None
+    steps: list[LoggedStep] = field(default_factory=list)  # parents first
+    live: LoggedStep | None = None
 
-    def add(self, step: Step) -> Step:
+    def add(self, step: LoggedStep) -> LoggedStep:
         self.steps.append(step)
         self.live = step
         return step

@@ -19,8 +19,8 @@ from timeslip.formats.render import Rendering
 from timeslip.formats.wire import MALFORMED
 from timeslip.timeline.forest import Forest, content_of, entry_from, is_name, kind_of
 from timeslip.transcripts.records import Record, field
-from timeslip.transcripts.transcript import Step, gap, parents_first, seconds
-from timeslip.transcripts.writing import Writer
+from timeslip.transcripts.transcript import LoggedStep, gap, parents_first, seconds
+from timeslip.transcripts.writing import TranscriptWriter
 
 VERSION = 3
 _PLACE = ("id", "parent", "depth", "number", "base", "time")
@@ -48,7 +48,7 @@ def recognises(record: Json) -> bool:
     return {"timeslip", "head"} <= record.keys() or {"kind", "body", *_PLACE} <= record.keys()
 
 
-def restore(writer: Writer, records: list[Record]) -> list[Entry]:
+def restore(writer: TranscriptWriter, records: list[Record]) -> list[Entry]:
     """Returns the head of each tree in the file. Raises `InvalidInput` for one from a newer timeslip."""
     trees: list[tuple[Json, list[Record]]] = [({}, [])]
     for record in records:
@@ -64,7 +64,7 @@ def restore(writer: Writer, records: list[Record]) -> list[Entry]:
     return [head for header, entries in trees if (head := _restore_tree(writer, header, entries))]
 
 
-def _restore_tree(writer: Writer, header: Json, records: list[Record]) -> Entry | None:
+def _restore_tree(writer: TranscriptWriter, header: Json, records: list[Record]) -> Entry | None:
     if len(records) < (expected := field(header, int, "entries")):
         writer.warnings.append(f"only {len(records)} of the export's {expected} entries are there")
     if records and not header:
@@ -110,7 +110,7 @@ def _reading(record: Record) -> Iterator[None]:
         raise InvalidInput(f"{record.where} is not an entry that this timeslip can read: {error}") from error
 
 
-def _exactly(writer: Writer, record: Record, parent: Entry | None) -> Entry:
+def _exactly(writer: TranscriptWriter, record: Record, parent: Entry | None) -> Entry:
     forest, data = writer.forest, record.data
     sizes = {name: field(data, int, name) for name in ("tokens", "total")}
     entry = entry_from(data["kind"], data["body"], **{name: data[name] for name in _PLACE}, **sizes)
@@ -137,13 +137,13 @@ def _well_formed(entry: Entry) -> bool:
     )
 
 
-def _afresh(writer: Writer, record: Record, parent: Entry | None) -> Entry | None:
+def _afresh(writer: TranscriptWriter, record: Record, parent: Entry | None) -> Entry | None:
     """Add the record's message, if it has one. Returns the entry that its children follow."""
     body = field(record.data, dict, "body")
     format: Format | None = next((name for name in PROTOCOLS if name in body), None)
     if format is None:
         return parent
-    step = Step(None, body[format], record.where, seconds(record.data.get("time")), field(record.data, str, "id"))
+    step = LoggedStep(None, body[format], record.where, seconds(record.data.get("time")), field(record.data, str, "id"))
     if (message := writer.checked(step, format)) is None:
         return parent
     parent = parent or writer.root(step.key, Setup(format, None), step.time)

@@ -10,23 +10,22 @@ from dataclasses import replace
 
 from timeslip.core import wording
 from timeslip.core.entries import Entry, Fold, Setup, Trace, derived_id
-from timeslip.core.eviction import fit
 from timeslip.core.items import insert
 from timeslip.core.message import Format, Message, Role
 from timeslip.core.view import Tail
 from timeslip.errors import InvalidInput
 from timeslip.formats import accept
-from timeslip.timeline.drafting import Draft
-from timeslip.timeline.forest import Forest, Point
+from timeslip.policy.cutting import fit
+from timeslip.timeline.forest import Draft, Forest, Point
 from timeslip.timeline.head import Head
-from timeslip.transcripts.transcript import Compaction, Step, Transcript
+from timeslip.transcripts.transcript import Compaction, LoggedStep, Transcript
 
 MOST_MESSAGES = 100_000  # in one conversation: an import has no budget, so all of them are in view
 
 Progress = Callable[[float], None]  # told the share of some work that is done, from 0 to 1
 
 
-class Writer:
+class TranscriptWriter:
     """Puts one file's transcripts into the importer's draft of a store.
 
     It adds only the entries that the store does not have yet, and counts the messages among them in `added`. A message
@@ -68,7 +67,7 @@ class Writer:
             return None
         time = next((step.time for step in transcript.steps if step.time), 0)
         root = self.root(transcript.key or self._key(contents, setup), setup, time)
-        entries: dict[Step | None, Entry] = {None: root}
+        entries: dict[LoggedStep | None, Entry] = {None: root}
         children = Counter(step.parent for step in contents)
         for step, content in contents.items():
             parent = self._parent(step, content, entries)
@@ -82,7 +81,9 @@ class Writer:
         self._forks.clear()
         return entries[transcript.live]
 
-    def _parent(self, step: Step, content: Message | Compaction | None, entries: dict[Step | None, Entry]) -> Entry:
+    def _parent(
+        self, step: LoggedStep, content: Message | Compaction | None, entries: dict[LoggedStep | None, Entry]
+    ) -> Entry:
         """Where the step goes. If it was imported without the recovered prompts before it, it stays where it is.
 
         Those prompts are then a short branch. To put them in line would store all the rest of the conversation twice.
@@ -94,7 +95,7 @@ class Writer:
             return entries[before]
         return entries[step.parent]
 
-    def _key(self, contents: dict[Step, Message | Compaction | None], setup: Setup) -> str:
+    def _key(self, contents: dict[LoggedStep, Message | Compaction | None], setup: Setup) -> str:
         """With no id, a chat is known by its first prompt or, if another has opened so, by its first reply too."""
         opening = _through_first("user", contents)
         exchange = _through_first("assistant", contents, after=len(opening))
@@ -117,7 +118,7 @@ class Writer:
             return by_prompt
         return by_reply
 
-    def checked(self, step: Step, format: Format) -> Message | Compaction | None:
+    def checked(self, step: LoggedStep, format: Format) -> Message | Compaction | None:
         if isinstance(step.content, Compaction):
             return step.content
         try:
@@ -132,7 +133,7 @@ class Writer:
         return self.known(id) or Head.start(self.forest, setup, id=id, time=time).entry
 
     def add(
-        self, parent: Entry, step: Step, content: Message | Compaction, format: Format, *, forks: bool = False
+        self, parent: Entry, step: LoggedStep, content: Message | Compaction, format: Format, *, forks: bool = False
     ) -> Entry:
         if isinstance(content, Compaction) and not parent.number:
             # What it sums up is in another file, so there is nothing to fold.
@@ -153,7 +154,7 @@ class Writer:
         return head.append(content, trace=trace, strays=True, id=id, time=step.time)
 
 
-def _entry_id(parent: Entry, step: Step, content: Message | Compaction) -> str:
+def _entry_id(parent: Entry, step: LoggedStep, content: Message | Compaction) -> str:
     if isinstance(content, Compaction):
         return derived_id(parent.id, step.key, content.summary)
     return derived_id(parent.id, step.key, content.raw)
@@ -164,8 +165,8 @@ def _root_id(key: str, setup: Setup) -> str:
 
 
 def _through_first(
-    role: Role, contents: dict[Step, Message | Compaction | None], *, after: int = 0
-) -> list[tuple[Step, Message]]:
+    role: Role, contents: dict[LoggedStep, Message | Compaction | None], *, after: int = 0
+) -> list[tuple[LoggedStep, Message]]:
     """The messages up to the first in this role, not counting the first `after` of them, or thinking alone."""
     messages = []
     for step, content in contents.items():

@@ -7,15 +7,15 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from timeslip.core import cost, reminder
-from timeslip.core.entries import Eviction, Reminder, RunEnd, Stop, Trace, new_id
-from timeslip.core.eviction import evict, fit
+from timeslip.core.entries import Cut, Reminder, RunEnd, Stop, Trace, new_id
 from timeslip.core.message import Call, Format, Json, Message, Reply, Usage
 from timeslip.core.view import VOICE, View
 from timeslip.errors import BudgetTooSmall, ContextOverflow, InvalidInput, ModelError
 from timeslip.formats import accept
 from timeslip.formats.anthropic.messages import without_thinking_mode
 from timeslip.formats.render import Rendering
+from timeslip.policy import cost, timing
+from timeslip.policy.cutting import cut_to, fit
 from timeslip.providers.prices import prices_of
 from timeslip.timeline.head import Head
 from timeslip.turn import calibration
@@ -29,9 +29,9 @@ def prepare(head: Head) -> None:
     if view.setup.cut == "cheap" and view.number:
         with head.writing():
             prices = prices_of(view.setup.model) or cost.USUAL_RATIOS
-            if cut := cost.timed_cut(head.view, prices, _idle_seconds(head)):
+            if cut := timing.timed_cut(head.view, prices, _idle_seconds(head)):
                 head.write(*cut)
-    if reminded := reminder.reminded(head.view):
+    if reminded := timing.reminded(head.view):
         head.write(Reminder(), reminded)
 
 
@@ -199,10 +199,10 @@ class Turn:
             if isinstance(error, calibration.PromptDropped):
                 size = min(size, error.read)
             try:
-                shorter = evict(view, size)
+                shorter = cut_to(view, size)
             except BudgetTooSmall:
                 return False
-            head.write(Eviction(max(0, view.tokens - shorter.tokens)), shorter, trace=self.trace(error=str(error)))
+            head.write(Cut(max(0, view.tokens - shorter.tokens)), shorter, trace=self.trace(error=str(error)))
         self._begin(head.view)
         return True
 

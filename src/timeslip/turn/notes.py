@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from timeslip.core import wording
 from timeslip.core.entries import WHOLE, Aside, Look
-from timeslip.core.eviction import fit
-from timeslip.core.fold import resume
 from timeslip.core.items import Item, Kind, Shown, insert
-from timeslip.core.ledger import source_of
 from timeslip.core.message import Json
 from timeslip.core.text import page_end
 from timeslip.core.view import View
 from timeslip.errors import BudgetTooSmall, ContextOverflow, TimeslipWarning
 from timeslip.formats.wire import parse_arguments
+from timeslip.policy.cutting import fit
+from timeslip.policy.folding import resume
+from timeslip.policy.ledger import source_of
 from timeslip.timeline.head import Head
 from timeslip.turn.cycle import Answer, RunLog, Turn
 
@@ -89,7 +89,7 @@ def _within(view: View, budget: int | None) -> View:
     return replace(view, setup=replace(view.setup, budget=budget))
 
 
-class Reading:
+class ResultPages:
     """A result that is in view, read in one request or page by page."""
 
     def __init__(self, head: Head, result: Shown, others: set[str]) -> None:

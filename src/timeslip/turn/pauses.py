@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from timeslip.core import wording
 from timeslip.core.entries import Decision, Entry, Reminder
-from timeslip.core.eviction import fit
 from timeslip.core.items import insert, role
 from timeslip.core.message import Call
 from timeslip.errors import InvalidInput
+from timeslip.policy.cutting import fit
 from timeslip.timeline.head import Head
 from timeslip.timeline.runs import open_calls, require_undecided, waiting_calls
 from timeslip.turn import tools

@@ -2,21 +2,21 @@
 
 from dataclasses import dataclass
 
+from timeslip.archive.search import Passage, Search, allowance, read, row_history
 from timeslip.core import wording
 from timeslip.core.entries import Said
-from timeslip.core.ledger import source_of
 from timeslip.core.text import minute, page_end
 from timeslip.errors import InvalidInput
-from timeslip.timeline import archive
+from timeslip.policy.ledger import source_of
 from timeslip.timeline.head import Head
 
 
 @dataclass(frozen=True)
-class Answer:
+class Recalled:
     """The answer to a query."""
 
     text: str
-    search: archive.Search
+    search: Search
     held: list[int]  # the places, in the search's order, of the passages that the text holds
 
 
@@ -26,19 +26,19 @@ def answer(
     """Some models fill in every argument, so zero and the empty string mean that it was not given."""
     if message:
         entry = head.locate(message)
-        found = archive.read(entry, page or 1, head.view)
+        found = read(entry, page or 1, head.view)
         return wording.page(message, entry.speaker, found.page, found.pages, found.text)
     if row:
         return _row(head, row, before, after)
     return searched(head, query, before, after).text
 
 
-def searched(head: Head, query: str, before: int = 0, after: int = 0) -> Answer:
+def searched(head: Head, query: str, before: int = 0, after: int = 0) -> Recalled:
     if not query.strip():
         raise InvalidInput("recall needs a query, the number of a message, or a table row")
     prompts = [item for item in head.view.shown if item.message.role == "user"]
     asker = head.forest.tree.get(prompts[-1].id) if prompts else None
-    search = archive.Search(head.forest, head.entry, query, before=before or None, after=after or None, asker=asker)
+    search = Search(head.forest, head.entry, query, before=before or None, after=after or None, asker=asker)
     return _passages(head, search)
 
 
@@ -46,7 +46,7 @@ class _Allowance:
     def __init__(self, head: Head) -> None:
         self.pieces: list[str] = []
         self._count = head.view.count
-        self._whole = self._left = archive.allowance(head.view)
+        self._whole = self._left = allowance(head.view)
 
     def take(self, piece: str) -> bool:
         """False once it is spent. While half is left, a piece is cut to fit: a short hit must not hide a long one."""
@@ -59,9 +59,9 @@ class _Allowance:
         return True
 
 
-def _passages(head: Head, search: archive.Search) -> Answer:
+def _passages(head: Head, search: Search) -> Recalled:
     if not len(search):
-        return Answer(wording.NO_MATCH, search, [])
+        return Recalled(wording.NO_MATCH, search, [])
     allowance, in_view, offered = _Allowance(head), 0, []
     for place, passage in enumerate(search):
         if passage.in_view:
@@ -71,12 +71,12 @@ def _passages(head: Head, search: archive.Search) -> Answer:
         if not allowance.take(_hit(head, passage)):
             break
     if not allowance.pieces:
-        return Answer(wording.ALL_IN_VIEW, search, [])
+        return Recalled(wording.ALL_IN_VIEW, search, [])
     heading = wording.matches(len(search), len(allowance.pieces), in_view, inexact=search.inexact)
-    return Answer("\n\n".join([heading, *allowance.pieces]), search, offered[: len(allowance.pieces)])
+    return Recalled("\n\n".join([heading, *allowance.pieces]), search, offered[: len(allowance.pieces)])
 
 
-def _hit(head: Head, passage: archive.Passage) -> str:
+def _hit(head: Head, passage: Passage) -> str:
     source, said = None, head.forest.tree.get(passage.entry_id).body
     if isinstance(said, Said) and len(said.answers) == 1 and (key := said.answers[0]):
         source = source_of(head.call(key))
@@ -85,7 +85,7 @@ def _hit(head: Head, passage: archive.Passage) -> str:
 
 
 def _row(head: Head, row: str, before: int, after: int) -> str:
-    values = archive.row_history(head.forest, head.entry, row)
+    values = row_history(head.forest, head.entry, row)
     values = [value for value in values if value.message >= after and (not before or value.message < before)]
     allowance = _Allowance(head)
     for value in reversed(values):

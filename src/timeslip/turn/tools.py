@@ -5,14 +5,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from timeslip.core import spellings, wording
-from timeslip.core.entries import CallKey, Entry, Eviction, Said
-from timeslip.core.fold import Foldable, NeedlessFold, Span, check_note, fold_in_place, foldable, stretch
+from timeslip.core import wording
+from timeslip.core.entries import CallKey, Cut, Entry, Said
 from timeslip.core.items import numbered, role
 from timeslip.core.message import Call, Json, Media, Message, Result, Text
 from timeslip.errors import InvalidInput, NotFound, TimeslipWarning, WorkspaceError
 from timeslip.formats import compose_result
 from timeslip.formats.wire import parse_arguments
+from timeslip.policy import clients
+from timeslip.policy.folding import Foldable, NeedlessFold, Span, check_note, fold_in_place, foldable, stretch
 from timeslip.timeline import files
 from timeslip.timeline.head import Head
 from timeslip.turn import recall
@@ -91,7 +92,7 @@ def was_accepted(head: Head, message: Message, has_run: Callable[[Ran], bool]) -
     setup = head.view.setup
     if setup.memory is None or len(message.results) != 1:
         return False
-    if message.raw.get(spellings.PURPOSE) == "failed":  # the same call may have run on another branch
+    if message.raw.get(clients.PURPOSE) == "failed":  # the same call may have run on another branch
         return False
     [key] = head.view.tail.admit(message, head.view.number + 1).answers
     if key is None:
@@ -192,7 +193,7 @@ def _span(head: Head, steps: int) -> Span:
     """The last `steps` rounds before the open one, from their first results on, and never the user's words."""
     reply = [item for item in _first_step(head, steps).items if role(item) == "assistant"]
     span = head.span(head.locate(reply[-1].number), head.locate(head.view.tail.round - 1))
-    if any(said.message.role == "user" and spellings.is_typed(said.message) for said in span.messages):
+    if any(said.message.role == "user" and clients.is_typed(said.message) for said in span.messages):
         raise InvalidInput("that fold would cover a message from the user: fold fewer steps, or give first and last")
     return span
 
@@ -200,10 +201,10 @@ def _span(head: Head, steps: int) -> Span:
 def _first_step(head: Head, count: int) -> Foldable:
     """A step is a round of calls since the user's last message, in the view that the open round's reply answered."""
     seen = reply = head.locate(head.view.tail.round)
-    while seen.parent and (seen is reply or isinstance(seen.body, Eviction)):
+    while seen.parent and (seen is reply or isinstance(seen.body, Cut)):
         seen = head.forest.tree.get(seen.parent)
     view = head.forest.point(seen).view
-    spoken = [item.number for item in view.shown if item.message.from_user and spellings.is_typed(item.message)]
+    spoken = [item.number for item in view.shown if item.message.from_user and clients.is_typed(item.message)]
     steps = []
     for group in foldable(view):
         tools = [view.setup.our_tool(call.name) for _, said in numbered(group.items) for call in said.message.calls]

@@ -5,20 +5,21 @@ from dataclasses import dataclass, replace
 
 from timeslip.core import saved
 from timeslip.core.entries import Aside, Decision, Entry, Rerun, RunEnd, Said, Snapshot
-from timeslip.core.eviction import fit
 from timeslip.core.items import role
 from timeslip.database.database import SEVERAL
 from timeslip.errors import HeadMoved, InvalidInput
-from timeslip.timeline import files, naming
+from timeslip.policy.cutting import fit
+from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
+from timeslip.timeline.names import clear_ended_lease, require_free
 from timeslip.upkeep import erasure
 
 _RECORDS = (RunEnd, Aside, Snapshot)  # they change no view, so alone they make no branch, and go with their parent
 
 
 @dataclass(frozen=True)
-class Loss:
+class BranchErasure:
     """What deleting a branch takes."""
 
     entries: list[Entry]  # parents first
@@ -31,14 +32,14 @@ class Loss:
         return [entry for entry in self.entries if isinstance(entry.body, Said)]
 
 
-def plan(forest: Forest, end: Entry) -> Loss:
+def plan(forest: Forest, end: Entry) -> BranchErasure:
     """Raises `InvalidInput` unless a branch that can go alone ends at `end`, and `HeadMoved` if a run is on it."""
     entries = {entry.id: entry for entry in forest.tree.everything(end.conversation)}
     names = forest.tree.names(end.conversation)
     doomed = _unshared(forest, entries, forest.tree.get(end.id), names.values())
     gone = [entry for entry in entries.values() if entry.id in doomed]
     kept = [entry for entry in entries.values() if entry.id not in doomed]
-    loss = Loss(
+    loss = BranchErasure(
         entries=gone,
         names=[name for name, id in names.items() if id in doomed],
         snapshots=files.named_by(gone) - files.named_by(kept),
@@ -47,7 +48,7 @@ def plan(forest: Forest, end: Entry) -> Loss:
     if loss.decisions == gone:
         raise InvalidInput(f"{end.id} only records that a pause was decided, so it stays for as long as that pause")
     for name in loss.names:
-        naming.require_free(forest, name)
+        require_free(forest, name)
     _require_unneeded(doomed, kept)
     if files.interrupted_restores(forest, end.conversation) & doomed:
         raise InvalidInput("this branch has the files from before an interrupted restore: finish or undo that first")
@@ -98,7 +99,7 @@ def _require_unneeded(doomed: set[str], kept: list[Entry]) -> None:
             raise InvalidInput(f"entry {entry.id}, on another branch, is rebuilt from this one: delete that one first")
 
 
-def delete(forest: Forest, end: Entry, *, agreed: Loss | None = None) -> None:
+def delete(forest: Forest, end: Entry, *, agreed: BranchErasure | None = None) -> None:
     """Raises as `plan` does, and `HeadMoved` if more would go than was `agreed`."""
     conversation = end.conversation
     with forest.transaction(SEVERAL):
@@ -110,7 +111,7 @@ def delete(forest: Forest, end: Entry, *, agreed: Loss | None = None) -> None:
         if agreed and _takes_more(loss, agreed):
             raise HeadMoved("the branch has changed meanwhile, so nothing was deleted")
         for name in names:
-            naming.clear_ended_lease(forest, name)
+            clear_ended_lease(forest, name)
         erasure.owe_wipe(forest, conversation, only=loss.snapshots)
         forest.remove_entries(conversation, loss.entries)
         for decision in loss.decisions:
@@ -119,7 +120,7 @@ def delete(forest: Forest, end: Entry, *, agreed: Loss | None = None) -> None:
     erasure.wipe_or_warn(forest, "the branch was deleted")
 
 
-def _takes_more(loss: Loss, agreed: Loss) -> bool:
+def _takes_more(loss: BranchErasure, agreed: BranchErasure) -> bool:
     more_entries = {entry.id for entry in loss.entries} - {entry.id for entry in agreed.entries}
     more_names = set(loss.names) - set(agreed.names)
     return bool(more_entries or more_names)

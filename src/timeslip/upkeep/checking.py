@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from timeslip.core.entries import REDACTED
-from timeslip.database import index, wiping
+from timeslip.database import index
+from timeslip.database.database import owed
 from timeslip.database.tree import DEPTH_BITS, IN_SEGMENT, Branch
 from timeslip.errors import TimeslipError
 from timeslip.formats.render import Rendering
@@ -47,7 +48,7 @@ def check(forest: Forest) -> Checked:
     named: _Named = defaultdict(dict)
     with database.snapshot():
         found.problems += database.damage()
-        if wiping.owed(database):
+        if owed(database):
             found.problems.append(WIPE_OWED)
         for what, sql in _COUNTS.items():
             found.problems += [f"{what}: {count:,}" for (count,) in database.rows(sql) if count]

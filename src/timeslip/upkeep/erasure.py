@@ -9,15 +9,14 @@ from contextlib import suppress
 from itertools import groupby, islice
 from operator import attrgetter
 
+from timeslip import folders
 from timeslip.core.entries import Entry, RunEnd, Said, derived_id, new_id
 from timeslip.core.message import Json
-from timeslip.database import wiping
-from timeslip.database.database import SEVERAL, Database
+from timeslip.database.database import FILE, ROWS, SEVERAL, SNAPSHOTS, Database, owe, owed, settle
 from timeslip.database.tree import Tree
 from timeslip.errors import InvalidInput, StoreError, TimeslipError, TimeslipWarning
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
-from timeslip.upkeep import document_cache
 
 
 def idle(forest: Forest, before: float) -> list[int]:
@@ -112,16 +111,16 @@ def delete(forest: Forest, conversations: Collection[int], *, before: float = ma
 
 def owe_wipe(forest: Forest, conversation: int, only: Collection[str] | None = None) -> None:
     """In the transaction that removes entries: their traces are to be wiped, and its snapshots, or `only` some."""
-    wiping.owe(forest.database, wiping.ROWS)
+    owe(forest.database, ROWS)
     if workspaces := files.roots_by_workspace(forest, [conversation]):
         debt: Json = {"conversation": conversation, "workspaces": workspaces}
         if only is not None:
             debt["only"] = sorted(only)
-        wiping.owe(forest.database, f"{wiping.SNAPSHOTS} {new_id()}", json.dumps(debt).encode())
+        owe(forest.database, f"{SNAPSHOTS} {new_id()}", json.dumps(debt).encode())
 
 
 def _free_snapshots(forest: Forest) -> None:
-    debts = {name: value for name, value in wiping.owed(forest.database).items() if name.startswith(wiping.SNAPSHOTS)}
+    debts = {name: value for name, value in owed(forest.database).items() if name.startswith(SNAPSHOTS)}
     deleted: dict[str, list[str]] = defaultdict(list)  # so that each repository is tidied once
     for debt in map(json.loads, debts.values()):
         if "only" in debt:
@@ -132,7 +131,7 @@ def _free_snapshots(forest: Forest) -> None:
     for workspace, roots in deleted.items():
         files.free(forest, workspace, [root for root in roots if not forest.tree.many([root])])
     for name, value in debts.items():
-        wiping.settle(forest.database, name, value)
+        settle(forest.database, name, value)
 
 
 def wipe_or_warn(forest: Forest, done: str) -> None:
@@ -155,7 +154,7 @@ def wipe_traces(forest: Forest, done: str, *, thorough: bool = False) -> list[st
     try:
         remaining = _scrub(forest.database, thorough=thorough)
     except StoreError as error:
-        document_cache.empty()
+        folders.empty()
         raise StoreError(f"{done}, but the store's files may still hold the old text: {error}") from error
     if thorough:
         return [*remaining, *forest.database.never_wiped]
@@ -165,16 +164,16 @@ def wipe_traces(forest: Forest, done: str, *, thorough: bool = False) -> list[st
 def finish_wipe(forest: Forest) -> None:
     """Do what any erasure has left undone. What cannot be done now stays owed, and `check` reports it."""
     with suppress(TimeslipError):
-        if wiping.owed(forest.database):
+        if owed(forest.database):
             _free_snapshots(forest)
             _scrub(forest.database)
 
 
 def _scrub(database: Database, *, thorough: bool = False) -> list[str]:
-    debts = wiping.owed(database)  # first: this wipe may miss an erasure that commits during it
-    remaining = database.scrub(thorough=thorough or wiping.FILE in debts)
-    document_cache.empty()
+    debts = owed(database)  # first: this wipe may miss an erasure that commits during it
+    remaining = database.scrub(thorough=thorough or FILE in debts)
+    folders.empty()
     if not remaining:
-        for name in debts.keys() & {wiping.ROWS, wiping.FILE}:
-            wiping.settle(database, name, debts[name])
+        for name in debts.keys() & {ROWS, FILE}:
+            settle(database, name, debts[name])
     return remaining

@@ -14,7 +14,7 @@ from timeslip.core.entries import Entry
 from timeslip.errors import InvalidInput, NotFound, TimeslipError
 from timeslip.serving import Guard
 from timeslip.timeline.forest import Forest
-from timeslip.viewer import answers, branching, chart, comparing, finding, leaving, step, table
+from timeslip.viewer import answers, chart, comparing, finding, removed, step
 from timeslip.viewer.page import page
 
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff", "referrer-policy": "no-referrer"}
@@ -52,7 +52,7 @@ def _status(error: TimeslipError) -> int:
 def application(forest: Forest, token: str | None) -> ASGIApp:
     html, policy = page()
     questions: dict[str, Callable[[_Query], Any]] = {
-        "store": lambda _: branching.store(forest.database.location),
+        "store": lambda _: step.store(forest.database.location),
         "conversations": lambda q: finding.conversations(forest, q.text("query"), q.number("limit") or answers.PAGE),
         "pulse": lambda q: answers.pulse(forest, q.entry()),
         "shape": lambda q: answers.shape(forest, q.entry(), q.number("trunk")),
@@ -62,8 +62,8 @@ def application(forest: Forest, token: str | None) -> ASGIApp:
         "request": lambda q: step.request(forest, q.entry()),
         "text": lambda q: q.entry().text,
         "messages": lambda q: answers.messages(forest, q.entry(), q.number("first"), q.number("last")),
-        "taken_by": lambda q: leaving.taken_by(forest, q.entry(), q.number("number")),
-        "history": lambda q: table.history(forest, q.entry(), q.text("row")),
+        "taken_by": lambda q: removed.taken_by(forest, q.entry(), q.number("number")),
+        "history": lambda q: step.history(forest, q.entry(), q.text("row")),
         "recall": lambda q: finding.recall(forest, q.entry(), q.text("query")),
         "compare": lambda q: comparing.compare(forest, q.entry("a"), q.entry("b"), with_patch=True),
     }

@@ -9,11 +9,11 @@ from itertools import groupby, islice
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-from timeslip.core import cost
-from timeslip.core.entries import Entry, Eviction, Fold, Rewind, Setup
+from timeslip.core.entries import Cut, Entry, Fold, Rewind, Setup
 from timeslip.core.message import Json
-from timeslip.timeline import spend
-from timeslip.timeline.bill import Bill, Loss
+from timeslip.policy import cost
+from timeslip.reports import spend
+from timeslip.reports.bill import CacheLoss, RunningBill
 from timeslip.timeline.forest import Forest, kind_of
 
 _POINTS = 400
@@ -38,7 +38,7 @@ class _Budget:
     tokens: int | None
 
 
-_Placed = TypeVar("_Placed", _Mark, _Budget, Loss)
+_Placed = TypeVar("_Placed", _Mark, _Budget, CacheLoss)
 
 
 class _Reading:
@@ -49,7 +49,7 @@ class _Reading:
         self.last: Entry | None = None
         self.marks: list[_Mark] = []
         self.budgets: list[_Budget] = []
-        self.bill = Bill()
+        self.bill = RunningBill()
 
     @property
     def size(self) -> int:
@@ -59,7 +59,7 @@ class _Reading:
 
     def add(self, entry: Entry) -> None:
         self.bill.add(entry)
-        marked = isinstance(entry.body, Eviction | Fold | Rewind)
+        marked = isinstance(entry.body, Cut | Fold | Rewind)
         if isinstance(entry.body, Setup) and (not self.budgets or self.budgets[-1].tokens != entry.body.budget):
             self.budgets.append(_Budget(entry.depth, entry.body.budget))
             marked = True
@@ -125,7 +125,7 @@ def _thinned(placed: list[_Placed], step: int, weight: Callable[[_Placed], int])
     return [max(near, key=weight) for _, near in groupby(placed, key=lambda one: one.depth // step)]
 
 
-def _spent_by(bill: Bill, depth: int) -> float:
+def _spent_by(bill: RunningBill, depth: int) -> float:
     """In dollars, or in tokens if any price is unknown."""
     balance = bill.balances[bisect_right(bill.balances, depth, key=lambda balance: balance.depth) - 1]
     if bill.unpriced:
@@ -133,7 +133,7 @@ def _spent_by(bill: Bill, depth: int) -> float:
     return round(balance.dollars, 6)
 
 
-def _bill(bill: Bill) -> Json:
+def _bill(bill: RunningBill) -> Json:
     no_prices = None
     if bill.unpriced:
         no_prices = spend.no_prices(sorted(bill.unpriced))
@@ -141,9 +141,9 @@ def _bill(bill: Bill) -> Json:
     return counts | {"usage": asdict(bill.usage), "no_prices": no_prices}
 
 
-def _causes(losses: list[Loss]) -> list[Json]:
+def _causes(losses: list[CacheLoss]) -> list[Json]:
     """The losses added up by their cause, the largest first."""
-    by_cause: dict[str, list[Loss]] = {}
+    by_cause: dict[str, list[CacheLoss]] = {}
     for loss in losses:
         by_cause.setdefault(loss.why, []).append(loss)
     causes: list[Json] = []

@@ -10,9 +10,10 @@ from timeslip.core import wording
 from timeslip.core.entries import Entry, Rerun, Said, Setup
 from timeslip.core.message import Json, Message
 from timeslip.errors import WorkspaceError
-from timeslip.timeline import files, outline
+from timeslip.reports import outline
+from timeslip.reports.steps import signature
+from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
-from timeslip.timeline.steps import signature
 from timeslip.viewer import answers
 from timeslip.viewer.answers import row
 

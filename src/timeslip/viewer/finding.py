@@ -5,13 +5,14 @@ from contextlib import suppress
 from dataclasses import asdict
 from itertools import islice
 
+from timeslip.archive import whole_store
+from timeslip.archive.phrases import Exact, Match
+from timeslip.archive.search import LONGEST_QUERY
 from timeslip.core.entries import Entry, Said
 from timeslip.core.message import Json
 from timeslip.errors import NotFound
-from timeslip.timeline import everywhere, outline
-from timeslip.timeline.archive import LONGEST_QUERY
-from timeslip.timeline.exact import Exact, Match
-from timeslip.timeline.forest import Forest
+from timeslip.reports import outline
+from timeslip.timeline.forest import Forest, unless_deleted
 from timeslip.timeline.head import Head
 from timeslip.turn import recall as recall_tool
 
@@ -30,7 +31,7 @@ def conversations(forest: Forest, query: str, limit: int) -> Json:
 
     listed: dict[int, Json] = {}
     for conversation, match in _found(forest, query.strip()):
-        if conversation not in listed and (about := everywhere.unless_deleted(forest.tree, conversation, outlined)):
+        if conversation not in listed and (about := unless_deleted(forest.tree, conversation, outlined)):
             listed[conversation] = about | match
         if len(listed) > limit:
             break
@@ -45,7 +46,7 @@ def _found(forest: Forest, query: str) -> Iterator[_Found]:
     if len(query) <= LONGEST_QUERY:  # or else the search by words says what is wrong
         yield from _by_name(forest, query)
         yield from _by_string(forest, Exact(query))
-    for hit in everywhere.best_of_each(forest, query):
+    for hit in whole_store.best_of_each(forest, query):
         with suppress(NotFound):  # deleted since
             yield _matched(forest, Match(forest.tree.get(hit.passage.entry_id), hit.passage.text), exact=False)
 
@@ -63,7 +64,7 @@ def _by_string(forest: Forest, exact: Exact) -> Iterator[_Found]:
             return _matched(forest, match, exact=True)
         return None
 
-    return everywhere.each_conversation(forest, first)
+    return whole_store.each_conversation(forest, first)
 
 
 def _matched(forest: Forest, match: Match, *, exact: bool) -> _Found:
@@ -91,10 +92,10 @@ def recall(forest: Forest, entry: Entry, query: str) -> Json:
     return {"hits": hits, "total": max(len(answer.search), len(hits)), "answer": answer.text, "asked": asked}
 
 
-def _answer(forest: Forest, entry: Entry, query: str) -> tuple[Entry, recall_tool.Answer, bool]:
+def _answer(forest: Forest, entry: Entry, query: str) -> tuple[Entry, recall_tool.Recalled, bool]:
     """The answer that the model had at this step, if it is this query's. Or else as of the step's request."""
 
-    def at(head: Entry) -> recall_tool.Answer:
+    def at(head: Entry) -> recall_tool.Recalled:
         return recall_tool.searched(Head(forest, forest.point(head)), query)
 
     for result in forest.tree.page(entry.segment, entry.depth, 2):  # the step may be the result, or its call

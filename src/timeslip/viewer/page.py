@@ -12,10 +12,11 @@ from typing import Any
 from timeslip.core.entries import Entry
 from timeslip.errors import InvalidInput
 from timeslip.timeline.forest import Forest
-from timeslip.viewer import answers, branching, comparing
+from timeslip.viewer import answers, comparing
 from timeslip.viewer.chart import chart as chart_of
 from timeslip.viewer.step import request as request_at
 from timeslip.viewer.step import step as step_at
+from timeslip.viewer.step import store
 
 LARGEST_EXPORT = 5_000  # entries
 _COMPARED = 8  # the newest branches, each with every other
@@ -72,7 +73,7 @@ def export(forest: Forest, head: Entry, *, with_patch: bool = False) -> str:
     data = {
         "head": head.id,
         "shape": shape,
-        "store": branching.store(None),
+        "store": store(None),
         "messages": {
             entry.id: answers.message(entry) | {"text": entry.text} for entry in entries if entry.text or entry.number
         },

@@ -2,21 +2,24 @@
 
 import heapq
 import json
+import os
+import shlex
+from collections import deque
 from dataclasses import asdict
 from typing import Any
 
-from timeslip.core import ledger, spellings, wording
-from timeslip.core.entries import CallKey, Entry, Fold, Rewind, RunEnd
+from timeslip.core import wording
+from timeslip.core.entries import CallKey, Entry, Fold, Rewind, RunEnd, TableWrite
 from timeslip.core.items import Inserted, Item, Shown, role
 from timeslip.core.message import Call, Format, Json, text_of
 from timeslip.core.text import one_line
 from timeslip.core.view import View, setup_tokens
 from timeslip.formats import protocol
-from timeslip.timeline import outline
+from timeslip.policy import clients, ledger
+from timeslip.reports import outline, status
 from timeslip.timeline.forest import Forest
-from timeslip.turn import status
-from timeslip.viewer import leaving, table
-from timeslip.viewer.answers import extras, message, preview, row
+from timeslip.viewer import removed
+from timeslip.viewer.answers import PAGE, extras, message, preview, row
 
 _ITEMS = 300  # of a view
 _LARGEST = 8
@@ -25,7 +28,7 @@ _LABEL = 120  # characters
 
 def _source(call: Call) -> str:
     """The tool and its files, or else the tool and its arguments."""
-    if paths := [path for _, path in spellings.files(call)]:
+    if paths := [path for _, path in clients.files(call)]:
         return one_line(f"{call.name} {', '.join(paths)}", _LABEL)
     return ledger.source_of(call)
 
@@ -98,8 +101,8 @@ def step(forest: Forest, entry: Entry) -> Json:
     return (
         details
         | {
-            "left": leaving.left(forest, point),
-            "wrote": table.wrote(entry),
+            "left": removed.left(forest, point),
+            "wrote": wrote(entry),
             "tokens": view.tokens,
             "budget": setup.budget,
             "scale": view.tokens / view.estimate,  # from our estimate of an item to its share of `tokens`
@@ -131,3 +134,54 @@ def _written(value: Any) -> str | list[str]:
     if isinstance(value, list):
         return [json.dumps(item, indent=2, ensure_ascii=False) for item in value]
     return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+# How do I branch from here?
+
+
+def store(location: str | None) -> Json:
+    """How to name the store from any folder, in a shell and in Python. `location` has no password, and is None in an
+    export, which does not say where it came from."""
+    if location is None:
+        return _from_the_environment("This file does not say where its store is. Set TIMESLIP_STORE to it first.")
+    if location == ":memory:":
+        return _from_the_environment("No other process can open this store, which is in memory.")
+    if "://" in location:
+        return _named(location, "If the database needs a password, set PGPASSWORD first.")
+    return _named(os.path.realpath(location), None)
+
+
+def _named(location: str, advice: str | None) -> Json:
+    shell = f" --store {shlex.quote(location)}"
+    return {"shell": shell, "python": repr(location), "imports": "import timeslip", "advice": advice}
+
+
+def _from_the_environment(advice: str) -> Json:
+    python = 'os.environ["TIMESLIP_STORE"]'
+    return {"shell": "", "python": python, "imports": "import os\nimport timeslip", "advice": advice}
+
+
+# How did this value change?
+
+
+def wrote(entry: Entry) -> Json:
+    """For each row that the entry wrote: its `value`, or None if it was deleted, and the other value that it `was`."""
+    if not isinstance(entry.body, TableWrite):
+        return {}
+    rows, old = entry.body.rows, entry.body.old
+    return {name: {"value": _cell(value), "was": _cell(old.get(name))} for name, value in rows.items()}
+
+
+def _cell(value: object) -> str | None:
+    if value is None:
+        return None
+    return wording.cell(value)
+
+
+def history(forest: Forest, head: Entry, name: str) -> list[Json]:
+    """The latest writes to one row, oldest first: a page, and one more if there are others before it."""
+    latest: deque[Entry] = deque(maxlen=PAGE + 1)
+    for entry in forest.tree.walk(head, kinds=["table"]):
+        if isinstance(entry.body, TableWrite) and name in entry.body.rows:
+            latest.append(entry)
+    return [{"entry": row(entry), "wrote": wrote(entry)[name]} for entry in latest]

@@ -1,6 +1,7 @@
 """What git would ignore. Snapshots and the reading of documents both take their rules from here.
 
-A snapshot hands them to git, as `outer_rules`. Documents are read on machines without git too, so `Rules` matches them.
+A snapshot hands them to git, as `outer_rules`. Documents are read on machines without git too, so `IgnoreRules`
+matches them.
 """
 
 import functools
@@ -37,24 +38,24 @@ class _Rule:
         return line
 
 
-class Rules:
+class IgnoreRules:
     """The rules for the entries of one folder. Begin with `at`, and go down with `inside`."""
 
     def __init__(self, rules: list[_Rule]) -> None:
         self._rules = rules
 
     @classmethod
-    def at(cls, folder: Path) -> "Rules":
+    def at(cls, folder: Path) -> "IgnoreRules":
         """For a real path. Raises `InvalidInput` if only git could find the user's own list, and git cannot be run."""
         above, _ = _from_above(folder, _users_list(_top(folder)))
         return cls(above + _read(folder / ".gitignore"))
 
-    def inside(self, folder: Path) -> "Rules":
+    def inside(self, folder: Path) -> "IgnoreRules":
         """For a folder among these entries. One that is a repository adds its own lists."""
         rules = _moved_into(self._rules, folder.name)
         if os.path.lexists(folder / ".git"):
-            return Rules(rules + Rules.at(folder)._rules)
-        return Rules(rules + _read(folder / ".gitignore"))
+            return IgnoreRules(rules + IgnoreRules.at(folder)._rules)
+        return IgnoreRules(rules + _read(folder / ".gitignore"))
 
     def ignores(self, name: str, is_folder: bool) -> bool:
         for pattern, rule in self._deciding:
@@ -92,7 +93,7 @@ def _from_above(folder: Path, users_list: Path) -> tuple[list[_Rule], bool]:
     ignored = False
     for name in folder.relative_to(here).parts:
         rules += _read(here / ".gitignore")
-        ignored = ignored or Rules(rules).ignores(name, is_folder=True)
+        ignored = ignored or IgnoreRules(rules).ignores(name, is_folder=True)
         rules = _moved_into(rules, name)
         here /= name
     return rules, ignored

@@ -7,26 +7,26 @@ at a time and never through a link, so nothing outside the workspace can be reac
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from timeslip.errors import InvalidInput, WorkspaceError
-from timeslip.workspace import moved, permissions
+from timeslip.workspace import permissions
 from timeslip.workspace.permissions import Permissions
-from timeslip.workspace.snapshots import DRAFT, Blob, Difference, Snapshots
-from timeslip.workspace.survey import LARGEST_FILE
+from timeslip.workspace.scan import LARGEST_FILE
+from timeslip.workspace.snapshots import DRAFT, Blob, FileDifference, Snapshots
 
 _LINK = "120000"
 
 
 @dataclass(frozen=True)
-class Plan:
+class RestorePlan:
     target: str
     paths: list[str]  # that it is limited to, within the workspace
-    steps: list[Difference]  # deletions first, since a file may be in a folder's way
+    steps: list[FileDifference]  # deletions first, since a file may be in a folder's way
     left_alone: dict[str, str]
     present: str  # the snapshot that undoes it
     touched: list[str]  # the paths of its steps, and of any interrupted restore that it finishes
@@ -40,7 +40,7 @@ def plan(
     paths: Sequence[str],
     touched: Sequence[str],
     conversation: str | None,
-) -> Plan:
+) -> RestorePlan:
     """Save the present, and work out the way to `target`, which was `taken` at that time, within any `paths`.
 
     To undo a restore, give the paths that it `touched`: they go back even if they are ignored by now. If the same
@@ -73,7 +73,7 @@ def plan(
         newer = [step.path for step in steps if not step.new and step.path not in ours]
         left |= dict.fromkeys(snapshots.ignored_at(target, newer), "ignored")
     steps = [step for step in steps if not _is_left_alone(step.path, left, ours=step.path in ours)]
-    left |= moved.suspects(snapshots, target, taken, [step for step in steps if step.path not in ours])
+    left |= suspects(snapshots, target, taken, [step for step in steps if step.path not in ours])
     left |= _blocked(workspace, steps, left)
     steps = sorted((step for step in steps if step.path not in left), key=lambda step: bool(step.new))
     for path in left_then.keys() & left.keys():
@@ -82,7 +82,9 @@ def plan(
     listed = {path: why for path, why in sorted(left.items()) if chosen(path)}
     if done and conversation:
         present = snapshots.combine(present, interrupted["present"], done, conversation)
-    return Plan(target, limits, steps, listed, present, [*sorted(done), *(step.path for step in steps)], finishes)
+    return RestorePlan(
+        target, limits, steps, listed, present, [*sorted(done), *(step.path for step in steps)], finishes
+    )
 
 
 def _within(workspace: Path, path: str) -> PurePosixPath:
@@ -102,7 +104,7 @@ def _is_left_alone(path: str, left: dict[str, str], *, ours: bool) -> bool:
     return path in left or bool(reasons)
 
 
-def _blocked(workspace: Path, steps: list[Difference], left: dict[str, str]) -> dict[str, str]:
+def _blocked(workspace: Path, steps: list[FileDifference], left: dict[str, str]) -> dict[str, str]:
     """The paths whose steps cannot be taken, with the reason."""
     blocked = {}
     for step in steps:
@@ -141,7 +143,7 @@ def _files_at(workspace: Path, path: str) -> Iterator[str]:
         yield path
 
 
-def apply(snapshots: Snapshots, plan: Plan) -> None:
+def apply(snapshots: Snapshots, plan: RestorePlan) -> None:
     """Raises `WorkspaceError` at the first path that has changed since the plan, or that cannot be written."""
     repository, workspace = snapshots.repository, snapshots.workspace
     drafts = [path for path in snapshots.left_alone(plan.present) if PurePosixPath(path).name.startswith(DRAFT)]
@@ -206,7 +208,7 @@ def _opener(folder: int, mode: int = 0) -> Callable[[str, int], int]:
     return lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, mode, dir_fd=folder)
 
 
-def _require_saved(folder: int, name: str, step: Difference) -> None:
+def _require_saved(folder: int, name: str, step: FileDifference) -> None:
     try:
         status = os.lstat(name, dir_fd=folder)
     except FileNotFoundError:
@@ -221,13 +223,13 @@ def _require_saved(folder: int, name: str, step: Difference) -> None:
         raise WorkspaceError(f"{step.path} has changed since it was saved a moment ago, so it was not touched")
 
 
-def _delete(workspace: Path, step: Difference) -> None:
+def _delete(workspace: Path, step: FileDifference) -> None:
     with suppress(FileNotFoundError), _folder(workspace, step.path) as (folder, name):
         _require_saved(folder, name, step)
         os.unlink(name, dir_fd=folder)
 
 
-def _write(workspace: Path, step: Difference, data: bytes, saved: Permissions) -> None:
+def _write(workspace: Path, step: FileDifference, data: bytes, saved: Permissions) -> None:
     """The file is written under another name and then renamed, so that it is never seen in part."""
     assert step.new
     with _folder(workspace, step.path, create=saved) as (folder, name):
@@ -269,3 +271,59 @@ def _remove_emptied(workspace: Path, folder: PurePosixPath) -> None:
             continue
         except OSError:
             return
+
+
+# Finding files that a snapshot left alone, and that have been moved since. At its new path such a file looks like any
+# other that was made later. But the snapshot cannot put it back at its old one, so a restore that deleted it would
+# take the only copy out of the workspace.
+
+
+_CLOCK_TICK = 0.01  # seconds by which a file's date may be behind the time at which it was written
+
+
+def suspects(snapshots: Snapshots, target: str, taken: float, steps: Collection[FileDifference]) -> dict[str, str]:
+    """The paths among `steps` that may hold such a file, with the reason. `target` was `taken` at that time."""
+    workspace, unsaved = snapshots.workspace, snapshots.left_alone(target)
+    gone = {PurePosixPath(path).name: path for path in unsaved if not os.path.lexists(workspace / path)}
+    deletions = [step for step in steps if not step.new]
+    found = {}
+    for step in deletions:
+        for name in PurePosixPath(step.path).parts:
+            if name in gone:
+                found[step.path] = f"may have been moved from {gone[name]}, which was not saved"
+
+    # Under another name, only its date gives it away: it is older than the snapshot, which lacks its content.
+    # A backup that was copied over a saved file looks the same, so that file is spared only if something has gone.
+    taken -= _CLOCK_TICK
+    candidates = steps if gone else deletions
+    older = {
+        step.path: step.old.id for step in candidates if step.old and _written_before(workspace / step.path, taken)
+    }
+    if older and _any_disturbed(workspace, unsaved, taken):
+        saved = {blob.id for blob in snapshots.listing(target).values()}
+        for path, id in older.items():
+            if id not in saved:
+                found.setdefault(path, "may have been moved from a path that was not saved")
+    return found
+
+
+def _written_before(path: Path, time: float) -> bool:
+    try:
+        return os.lstat(path).st_mtime < time
+    except OSError:
+        return False
+
+
+def _any_disturbed(workspace: Path, paths: Iterable[str], since: float) -> bool:
+    """Whether one of these has gone or may have been replaced, or is a folder that may have lost a file."""
+    for path in paths:
+        try:
+            if os.lstat(workspace / path).st_ctime >= since:
+                return True
+            if path.endswith("/"):
+                for folder, _, _ in os.walk(workspace / path):
+                    if os.lstat(folder).st_ctime >= since:
+                        return True
+        except OSError:
+            return True
+    return False

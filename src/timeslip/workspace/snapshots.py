@@ -15,13 +15,11 @@ from typing import Literal, NamedTuple
 
 from timeslip import folders
 from timeslip.errors import InvalidInput, WorkspaceError
-from timeslip.workspace import permissions, staging
-from timeslip.workspace.claims import Claims
+from timeslip.workspace import permissions, scan
 from timeslip.workspace.ignored import outer_rules
 from timeslip.workspace.permissions import Permissions, folders_of
-from timeslip.workspace.repository import Repository, short_hash
-from timeslip.workspace.staging import listed
-from timeslip.workspace.survey import Survey, fields, include, is_git_directory, survey_of
+from timeslip.workspace.repository import Claims, Repository, short_hash
+from timeslip.workspace.scan import Scan, fields, include, is_git_directory, listed, survey_of
 
 DRAFT = ".timeslip-restoring-"  # begins the name of a file that a restore has not finished writing
 _EMPTY_BLOB = b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
@@ -47,7 +45,7 @@ class FileChange:
 
 
 @dataclass(frozen=True)
-class Difference:
+class FileDifference:
     path: str
     old: Blob | None
     new: Blob | None
@@ -123,11 +121,11 @@ class Snapshots:
                 self._claims.keep(conversation, id)
             return id
 
-    def _survey(self) -> Survey:
+    def _survey(self) -> Scan:
         try:
             return survey_of(self.repository)
         except WorkspaceError:  # a file may have changed while git compared it
-            staging.forget_touched(self.repository)
+            scan.forget_touched(self.repository)
             return survey_of(self.repository)
 
     def _set_rules(self, nested: list[str]) -> bool:
@@ -140,7 +138,7 @@ class Snapshots:
         repository, last = self.repository, self.repository.note("last")
         nested = [folder for folder in last.get("nested", []) if os.path.lexists(self.workspace / folder / ".git")]
         new_rules = self._set_rules(nested)
-        staging.forget(repository, [os.fsencode(path) for path in (*reread, *last.get("fresh", ()))])
+        scan.forget(repository, [os.fsencode(path) for path in (*reread, *last.get("fresh", ()))])
         survey = self._survey()
         same = not (survey.changed or survey.gone or survey.unsettled or survey.repositories or new_rules or even)
         if same and survey.left == last.get("left") and repository.read("HEAD").strip().decode() == last["id"]:
@@ -151,8 +149,8 @@ class Snapshots:
         survey = self._without_stale_paths(survey)
         survey, nested = self._with_nested_repositories(survey, nested)
         include(survey, repository, even)
-        staging.forget(repository, survey.gone + [os.fsencode(path) for path in survey.left if not path.endswith("/")])
-        for path in staging.add(repository, survey.changed):
+        scan.forget(repository, survey.gone + [os.fsencode(path) for path in survey.left if not path.endswith("/")])
+        for path in scan.add(repository, survey.changed):
             survey.left[os.fsdecode(path)] = "being written"
         tree = repository.git("write-tree").strip().decode()
         access = self._present_permissions()
@@ -164,15 +162,15 @@ class Snapshots:
         repository.set_note("last", last)
         return id
 
-    def _without_stale_paths(self, survey: Survey) -> Survey:
+    def _without_stale_paths(self, survey: Scan) -> Scan:
         """Drop from the index what is ignored by now, and any file that hides a repository that took its place."""
         newly_ignored = fields(self.repository.git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard"))
         if newly_ignored or any(os.path.isdir(self.workspace / os.fsdecode(path)) for path in survey.gone):
-            staging.forget(self.repository, newly_ignored + survey.gone)
+            scan.forget(self.repository, newly_ignored + survey.gone)
             return self._survey()
         return survey
 
-    def _with_nested_repositories(self, survey: Survey, nested: list[str]) -> tuple[Survey, list[str]]:
+    def _with_nested_repositories(self, survey: Scan, nested: list[str]) -> tuple[Scan, list[str]]:
         """Survey their working files too. Returns that survey, and all the nested repositories that are known."""
         for _ in range(_DEEPEST_NESTING):
             if not survey.repositories:
@@ -269,12 +267,12 @@ class Snapshots:
     def _message(self, id: str) -> list[bytes]:
         return self._reading("cat-file", "commit", id).partition(b"\n\n")[2].splitlines()
 
-    def differences(self, old: str, new: str) -> list[Difference]:
+    def differences(self, old: str, new: str) -> list[FileDifference]:
         parts = fields(self._reading("diff-tree", "-r", "-z", "--no-renames", old, new))
         found = []
         for description, path in zip(parts[::2], parts[1::2], strict=True):
             old_mode, new_mode, old_id, new_id, _ = description[1:].decode().split()
-            found.append(Difference(os.fsdecode(path), _blob(old_mode, old_id), _blob(new_mode, new_id)))
+            found.append(FileDifference(os.fsdecode(path), _blob(old_mode, old_id), _blob(new_mode, new_id)))
         return found
 
     def patch(self, old: str, new: str) -> str:

@@ -3,8 +3,7 @@
 import json
 from pathlib import Path
 
-from timeslip.cli.launch.plan import ANTHROPIC, Plan
-from timeslip.cli.launch.settings import flags, here_and_above, last_value, merged, parsed, read, section
+from timeslip.cli.launch.plan import ANTHROPIC, Launch, flags, here_and_above, last_value, merged, parsed, read, section
 from timeslip.core.message import Json
 from timeslip.errors import InvalidInput
 
@@ -13,7 +12,7 @@ _MANAGED = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeC
 _CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD", "GATEWAY")
 
 
-def arrange(plan: Plan) -> None:
+def arrange(plan: Launch) -> None:
     given = _given_settings(plan.words)
     in_settings = _set_in_files(plan) | section(given, "env")
     theirs = dict(plan.inherited) | in_settings
@@ -31,7 +30,7 @@ def arrange(plan: Plan) -> None:
         _outrank_its_settings(plan, given)
 
 
-def _outrank_its_settings(plan: Plan, given: Json) -> None:
+def _outrank_its_settings(plan: Launch, given: Json) -> None:
     """It heeds only one `--settings`, so the user's are merged with ours."""
     for flag in reversed(flags(plan.words, "--settings")):
         del plan.words[flag.start : flag.end]
@@ -49,7 +48,7 @@ def _given_settings(words: list[str]) -> Json:
     return parsed(given, json.loads, "--settings")
 
 
-def _set_in_files(plan: Plan) -> Json:
+def _set_in_files(plan: Launch) -> Json:
     """The variables that Claude Code will take from its settings files."""
     sources = last_value(plan.words, "--setting-sources")
     if sources is None:

@@ -4,8 +4,7 @@ import json
 import tomllib
 from pathlib import Path
 
-from timeslip.cli.launch.plan import OPENAI, Plan
-from timeslip.cli.launch.settings import flags, last_value, merged, read, section
+from timeslip.cli.launch.plan import OPENAI, Launch, flags, last_value, merged, read, section
 from timeslip.core.message import Json
 from timeslip.errors import InvalidInput
 from timeslip.proxy.private import Destination
@@ -16,7 +15,7 @@ _CHATGPT = "https://chatgpt.com/backend-api/codex"
 _NEVER = 100_000_000  # tokens
 
 
-def arrange(plan: Plan) -> None:
+def arrange(plan: Launch) -> None:
     home = Path(plan.inherited.get("CODEX_HOME") or Path.home() / ".codex")
     settings = _settings(plan.words, home)
     name = settings.get("model_provider", "openai")
@@ -43,7 +42,7 @@ def arrange(plan: Plan) -> None:
     plan.words[at:at] = [f"--config={key}={json.dumps(value)}" for key, value in ours.items()]
 
 
-def _like_the_built_in(plan: Plan, settings: Json, home: Path) -> tuple[Destination, Json]:
+def _like_the_built_in(plan: Launch, settings: Json, home: Path) -> tuple[Destination, Json]:
     provider: Json = {
         "name": "timeslip",
         "wire_api": "responses",

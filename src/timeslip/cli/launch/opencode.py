@@ -5,8 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from timeslip.cli.launch.plan import ANTHROPIC, OPENAI, Plan
-from timeslip.cli.launch.settings import last_value, merged, parsed, read, section
+from timeslip.cli.launch.plan import ANTHROPIC, OPENAI, Launch, last_value, merged, parsed, read, section
 from timeslip.core.message import Json
 from timeslip.errors import InvalidInput
 
@@ -15,7 +14,7 @@ _BUILT_IN = {"anthropic": ("ANTHROPIC_BASE_URL", f"{ANTHROPIC}/v1"), "openai": (
 _OUR_PROTOCOLS = ("@ai-sdk/anthropic", "@ai-sdk/openai", "@ai-sdk/openai-compatible")
 
 
-def arrange(plan: Plan) -> None:
+def arrange(plan: Launch) -> None:
     settings = _settings(plan)
     data = Path(plan.inherited.get("XDG_DATA_HOME") or Path.home() / ".local/share")
     logins = read(data / "opencode/auth.json", json.loads)
@@ -34,7 +33,7 @@ def arrange(plan: Plan) -> None:
     plan.variables[_INLINE] = json.dumps(merged(theirs, ours))
 
 
-def _base_url(plan: Plan, name: str, provider: Json) -> str | None:
+def _base_url(plan: Launch, name: str, provider: Json) -> str | None:
     """None unless we are sure of it, and speak the provider's protocol."""
     if provider.get("npm", "@ai-sdk/openai-compatible") not in _OUR_PROTOCOLS:
         return None
@@ -52,7 +51,7 @@ def _base_url(plan: Plan, name: str, provider: Json) -> str | None:
     return str(url)
 
 
-def _settings(plan: Plan) -> Json:
+def _settings(plan: Launch) -> Json:
     # A file, since it may exit before a pipe has taken all of a long answer.
     answer = plan.folder / "opencode.json"
     with answer.open("wb") as output:

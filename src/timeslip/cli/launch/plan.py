@@ -1,9 +1,12 @@
 """How a client is to be started, and where its requests were going."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from timeslip.core.message import Json
+from timeslip.errors import InvalidInput
 from timeslip.proxy.private import Destination
 
 OPENAI = "https://api.openai.com/v1"
@@ -11,7 +14,7 @@ ANTHROPIC = "https://api.anthropic.com"
 
 
 @dataclass
-class Plan:
+class Launch:
     """One start of one client. The module that knows the client fills it in, and the proxy serves its `destinations`.
 
     Each base URL that we replace gets a path of its own on the proxy, so a key goes only where it would have gone.
@@ -45,3 +48,112 @@ class Plan:
         if has_web_proxy and exempt != "*":
             environment["no_proxy"] = environment["NO_PROXY"] = f"{exempt},127.0.0.1".lstrip(",")
         return environment
+
+
+# Reading a client's own arguments and settings.
+
+
+@dataclass(frozen=True)
+class Flag:
+    value: str
+    start: int  # it takes up words[start:end]
+    end: int
+
+
+def flags(words: list[str], *names: str) -> list[Flag]:
+    """Each use of an option, as `--name VALUE`, `--name=VALUE`, `-n VALUE` or `-nVALUE`."""
+    found = []
+    for at, word in enumerate(words):
+        if word == "--":
+            break
+        for name in names:
+            is_short = len(name) == 2
+            if word == name and at + 1 < len(words):
+                found.append(Flag(words[at + 1], at, at + 2))
+            elif word.startswith(f"{name}=") or (is_short and word.startswith(name)):
+                found.append(Flag(word.removeprefix(name).removeprefix("="), at, at + 1))
+    return found
+
+
+def last_value(words: list[str], *names: str) -> str | None:
+    if found := flags(words, *names):
+        return found[-1].value
+    return None
+
+
+def parsed(text: str, parse: Callable[[str], object], source: str) -> Json:
+    """Raises `InvalidInput`, since a guess could send a key to the wrong host. It never quotes the text."""
+    try:
+        settings = parse(text)
+    except ValueError:
+        settings = None
+    if not isinstance(settings, dict):
+        raise InvalidInput(f"cannot tell where the client's requests go, since {source} is malformed")
+    return settings
+
+
+def read(path: Path, parse: Callable[[str], object]) -> Json:
+    """Empty if the file is, or is not there."""
+    if not path.is_file():
+        return {}
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if not text.strip():
+        return {}
+    return parsed(text, parse, str(path))
+
+
+def section(settings: Json, *keys: str) -> Json:
+    for key in keys:
+        inner = settings.get(key)
+        if not isinstance(inner, dict):
+            return {}
+        settings = inner
+    return settings
+
+
+def merged(lower: Json, upper: Json) -> Json:
+    both = dict(lower)
+    for key, value in upper.items():
+        if isinstance(value, dict):
+            both[key] = merged(section(lower, key), value)
+        else:
+            both[key] = value
+    return both
+
+
+def here_and_above() -> list[Path]:
+    return [Path.cwd(), *Path.cwd().parents]
+
+
+# A command that we do not know, which may use either provider's SDK, or both.
+
+
+# The SDK's own variable, and then those that LiteLLM, LangChain and aider read.
+_VARIABLES = {
+    OPENAI: ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+    ANTHROPIC: ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"),
+}
+
+
+def arrange(plan: Launch) -> None:
+    for usual, names in _VARIABLES.items():
+        # If one is set, no other is added: it might outrank that one, and take its key to the provider's own host.
+        urls = {name: plan.inherited[name] for name in names if plan.inherited.get(name)}
+        if not urls:
+            _refuse_to_outrank_dotenv(names)
+            urls = {names[0]: usual}
+        for name, url in urls.items():
+            plan.variables[name] = plan.in_place_of(url)
+
+
+def _refuse_to_outrank_dotenv(names: tuple[str, ...]) -> None:
+    """A program that loads `.env` would take its key from there, and its base URL from us."""
+    assignment = re.compile(rf"^[ \t]*(?:export +)?({'|'.join(names)}) *= *['\"]?http", re.MULTILINE)
+    for folder in here_and_above():
+        path = folder / ".env"
+        try:
+            text = path.read_text(encoding="utf-8-sig", errors="replace")
+        except OSError:  # the program cannot read it either
+            continue
+        if found := assignment.search(text):
+            raise InvalidInput(f"{path} sets {found[1]}, which the command may or may not load: export the one to use")

@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 from timeslip.core.message import Format, Json
-from timeslip.formats import cache_marks
+from timeslip.formats import wire
 from timeslip.formats.chat.stream import Calls, first_choice, is_closing_usage
 from timeslip.formats.wire import without
 
@@ -33,7 +33,7 @@ def structured(body: Json) -> bool:
 
 
 def outgoing(body: Json, request: Json) -> Json:
-    request["messages"] = cache_marks.moved(body["messages"], request["messages"], "text")
+    request["messages"] = wire.moved(body["messages"], request["messages"], "text")
     body = without(body, "tools") | request
     if body.get("stream"):  # the budget is kept by the provider's count
         body["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}

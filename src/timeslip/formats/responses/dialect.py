@@ -3,7 +3,7 @@
 from typing import Any
 
 from timeslip.core.message import Format, Json
-from timeslip.formats import cache_marks
+from timeslip.formats import wire
 from timeslip.formats.chat.dialect import error_body as error_body
 from timeslip.formats.wire import without
 
@@ -37,7 +37,7 @@ def outgoing(body: Json, request: Json) -> Json:
     if theirs := body.get("tools"):
         request["tools"][: len(theirs)] = theirs
     if isinstance(body["input"], list):
-        request["input"] = cache_marks.moved(body["input"], request["input"], "input_text")
+        request["input"] = wire.moved(body["input"], request["input"], "input_text")
     return without(body, "tools") | request
 
 

@@ -1,0 +1,1 @@
+"""The public faces of a store and of a timeline."""

@@ -1,0 +1,1 @@
+"""Searching and paging through stored text."""

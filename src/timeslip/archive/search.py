@@ -1,0 +1,253 @@
+"""Searching and paging through one timeline's text."""
+
+import hashlib
+import re
+import threading
+from collections import OrderedDict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Any, NamedTuple
+
+from timeslip.archive.phrases import candidates
+from timeslip.core.entries import WHOLE, Entry, TableWrite
+from timeslip.core.items import Inserted
+from timeslip.core.message import text_of
+from timeslip.core.text import Span, cut, pages
+from timeslip.core.tokens import Counter
+from timeslip.core.view import View
+from timeslip.database.index import TimelineIndex
+from timeslip.errors import InvalidInput, NotFound
+from timeslip.search.analysis import phrases, query_terms, required_terms, unescaped
+from timeslip.search.ranking import LENGTH_BITS, Postings, Ranking
+from timeslip.timeline.forest import Forest
+
+LONGEST_QUERY = 10_000  # characters
+_LARGEST_PAGE = 2_000
+_SHORTEST_PREFIX = 6
+_HASH = re.compile(r"(?=.*\d)(?=.*[a-f])[0-9a-f]+")
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A piece of a message, a note or an overwritten table row, word for word."""
+
+    text: str
+    entry_id: str
+    in_view: bool
+    message: int  # its message's number; for a note or a row, that of the message before it
+    speaker: str  # "system", "user", "assistant", "tool", "note" or "table"
+    time: float
+    later: int | None  # the number of the last message that matches as well, if that is a later one
+
+
+@dataclass(frozen=True)
+class Page:
+    text: str
+    page: int
+    pages: int
+
+
+@dataclass(frozen=True)
+class RowValue:
+    value: Any  # None where the row was deleted
+    message: int  # the number of the last message before the write
+    entry_id: str
+    time: float
+
+
+class Search:
+    """The passages that match a query, between two messages. Iterating reads them, best first.
+
+    `asker` is the message that the query comes from: it matches, but it is no later word on the subject.
+    """
+
+    def __init__(
+        self,
+        forest: Forest,
+        head: Entry,
+        query: str,
+        *,
+        before: int | None = None,
+        after: int | None = None,
+        asker: Entry | None = None,
+    ) -> None:
+        if not isinstance(query, str):
+            raise InvalidInput(f"a query is a string, not {type(query).__name__}")
+        if len(query) > LONGEST_QUERY:
+            raise InvalidInput(
+                f"the query has {len(query):,} characters, over the limit of {LONGEST_QUERY:,}: shorten it"
+            )
+        self._forest, self._tree, self._head = forest, forest.tree, head
+        self._entries: dict[int, Entry] = {}
+        self._index = TimelineIndex(forest.database, head.conversation, forest.tree.lineage(head))
+        self._asker = self._index.positions(asker) if asker else range(0)
+        self._ranking = Ranking({term: self._postings(term) for term in query_terms(query)}, self._index.corpus)
+        self._latest: dict[tuple[str, ...], int] = {}
+        self._extended: dict[int, int] = {}  # where a passage ends, if a phrase runs on into the next
+
+        self._matches: Collection[int] = self._ranking.scores
+        self._exact: set[int] = set()
+        self.inexact = False  # a quoted phrase was found nowhere, so its words were used instead
+        if quoted := phrases(query):
+            self._exact = set.intersection(*map(self._holding, quoted))
+            # A phrase is a demand, unless it is part of a question, which may only be naming a title, or misquoting it.
+            if query.rstrip().endswith(("?", "？", "؟")):
+                self._matches, self.inexact = self._exact.union(self._matches), not self._exact
+            else:
+                self._matches = self._exact
+        self._anywhere = self._matches
+        if before is not None or after is not None:
+            window = self._window(before, after)
+            self._matches = {position for position in self._matches if position in window}
+
+    def _postings(self, term: str) -> Postings:
+        """A hash may be given by its start, and a word that is nowhere may be in a language that we cannot stem."""
+        found = self._index.postings(term)
+        known = any(posting >> LENGTH_BITS not in self._asker for level in found.values() for posting in level)
+        if len(term) < _SHORTEST_PREFIX or (known and not _HASH.fullmatch(term)):
+            return found
+        if term.isalpha():
+            term = term[: max(_SHORTEST_PREFIX, len(term) - 2)]  # without what may be its ending
+        return self._index.beginning_with(term)
+
+    def _window(self, before: int | None, after: int | None) -> range:
+        head = self._head
+        start, stop = 0, self._index.corpus.passages
+        for name, number in (("before", before), ("after", after)):
+            if number is not None and (isinstance(number, bool) or not isinstance(number, int) or number < 0):
+                raise InvalidInput(f"{name} is a message's number, not {number!r}")
+        if before == 0 or (after and after > head.number):
+            return range(0)
+        if after:
+            start = self._index.positions(self._tree.message(head, after)).stop
+        if before and before <= head.number:
+            stop = self._index.positions(self._tree.message(head, before)).start
+        return range(start, stop)
+
+    def _holding(self, phrase: str) -> set[int]:
+        """The index narrows the passages down, and their text decides."""
+        from timeslip.search.words import folded, whole_words
+
+        wanted, held = whole_words(phrase), set()
+
+        def holds(text: str) -> bool:
+            return any(wanted.search(folded(reading)) for reading in {text, unescaped(text)})
+
+        for position in candidates(self._index, required_terms(phrase)):
+            entry, start, stop = self._place(position)
+            reach = cut(entry.text, stop, 6 * len(phrase) + 60)
+            if holds(entry.text[start:stop]):
+                held.add(position)
+            elif holds(entry.text[start:reach]) and not holds(entry.text[stop:reach]):
+                held.add(position)
+                self._extended[position] = reach
+        return held
+
+    def _place(self, position: int) -> tuple[Entry, int, int]:
+        key, start, stop = self._index.place(position)
+        if key not in self._entries:
+            self._entries[key] = self._tree.at_key(key)
+        return self._entries[key], start, self._extended.get(position, stop)
+
+    def _later(self, position: int, entry: Entry) -> int | None:
+        """The last message to hold every word of the query that this passage holds."""
+        gains = self._ranking.gains
+        held = tuple(term for term in gains if position in gains[term])
+        if held not in self._latest:
+            rarest, *others = sorted([self._anywhere, *(gains[term] for term in held)], key=len)
+            newest_first = (p for p in sorted(rarest, reverse=True) if p not in self._asker)
+            last = next((p for p in newest_first if all(p in other for other in others)), None)
+            self._latest[held] = 0
+            if last is not None:
+                key, _, _ = self._index.place(last)
+                self._latest[held] = self._tree.number_at(key)
+        if self._latest[held] > entry.number:
+            return self._latest[held]
+        return None
+
+    @cached_property
+    def _view(self) -> View:
+        return self._forest.point(self._head).view
+
+    def __len__(self) -> int:
+        return len(self._matches)
+
+    def __iter__(self) -> Iterator[Passage]:
+        groups = [self._matches]
+        if self._exact:
+            groups = [self._exact.intersection(self._matches), set(self._matches) - self._exact]
+        for position in chain.from_iterable(map(self._ranking.ordered, groups)):
+            entry, start, stop = self._place(position)
+            visible, later = _in_view(self._view, entry, start, stop), self._later(position, entry)
+            yield Passage(entry.text[start:stop], entry.id, visible, entry.number, entry.speaker, entry.time, later)
+
+
+def row_history(forest: Forest, head: Entry, row: str) -> list[RowValue]:
+    writes = ((entry, entry.body) for entry in forest.tree.walk(head, kinds=["table"]))
+    return [
+        RowValue(write.rows[row], entry.number, entry.id, entry.time)
+        for entry, write in writes
+        if isinstance(write, TableWrite) and row in write.rows
+    ]
+
+
+def _in_view(view: View, entry: Entry, start: int, stop: int) -> bool:
+    for item in view.items:
+        if item.id != entry.id:
+            continue
+        if isinstance(item, Inserted):
+            if item.kind == "note":
+                return True
+        else:
+            return item.look == WHOLE or entry.text[start:stop].strip() in text_of(item.parts)
+    return False
+
+
+def allowance(view: View) -> int:
+    """The tokens in a page, and in one answer from the model's recall tool."""
+    if view.setup.budget is None:
+        return _LARGEST_PAGE
+    return max(16, min(_LARGEST_PAGE, (view.setup.budget - view.overhead) // 4))
+
+
+def read(entry: Entry, page: int, view: View) -> Page:
+    text = entry.text
+    spans = page_spans(text, allowance(view), view.count)
+    if not isinstance(page, int) or not 1 <= page <= len(spans):
+        raise NotFound(f"there is no page {page!r}: the pages run from 1 to {len(spans)}")
+    start, end = spans[page - 1]
+    return Page(text[start:end], page, len(spans))
+
+
+# Where the pages of a text begin and end, remembered so that a long message is cut up once, and not for each page.
+# Only offsets are kept, under a digest of the text. So nothing here outlives a redaction, or goes stale after one.
+
+
+_REMEMBERED_TEXTS = 64
+
+
+class _Pages(NamedTuple):
+    spans: tuple[Span, ...]
+    count: Counter  # held so that no other counter gets its id, which is in the key since it may not be hashable
+
+
+_recent: OrderedDict[tuple[bytes, int, int], _Pages] = OrderedDict()
+_lock = threading.Lock()
+
+
+def page_spans(text: str, tokens: int, count: Counter) -> tuple[Span, ...]:
+    """What `pages` gives."""
+    key = hashlib.sha256(text.encode(errors="surrogatepass")).digest(), tokens, id(count)
+    with _lock:
+        if key in _recent:
+            _recent.move_to_end(key)
+            return _recent[key].spans
+    spans = tuple(pages(text, tokens, count))
+    if len(spans) > 1:  # short messages must not push the long ones out
+        with _lock:
+            _recent[key] = _Pages(spans, count)
+            if len(_recent) > _REMEMBERED_TEXTS:
+                _recent.popitem(last=False)
+    return spans

@@ -1,0 +1,138 @@
+"""Which marks a chat may follow.
+
+Two chats with no name, behind one key, may have the very same history. What their clients sent can be shared, since
+both sent it. But hidden rounds, thinking and the table are *private*: they must reach no other chat.
+"""
+
+import functools
+import re
+from typing import Any
+
+from timeslip.core.entries import Entry
+from timeslip.formats.fingerprint import digest
+from timeslip.timeline.forest import Forest
+from timeslip.timeline.marks import Marks, Place, place_of
+
+
+class ChatMarks:
+    """The marks of one client's request.
+
+    A timeline with nothing private is marked by the hash of its history alone. A reply on any other is marked under
+    the exact system text too, and what follows that reply under the reply's own place. Once two chats have had one
+    reply, its private mark is void for good, and each goes on from what its client sent.
+    """
+
+    def __init__(self, forest: Forest, marks: Marks, *, user: str = "", system: str | None = None) -> None:
+        """`system` is the exact system text of a chat that could be taken for another's, and otherwise None."""
+        self._forest = forest
+        self._marks = marks
+        self._user = user
+        self._system = system
+        self._private = False
+        self._reply: Place | None = None  # of the latest reply, on a private timeline
+
+    @property
+    def anonymous(self) -> bool:
+        return self._system is not None
+
+    def note_private(self) -> None:
+        """The timeline is gaining something that the hash of the history does not cover."""
+        self._private = self.anonymous
+
+    def longest(self, hashes: dict[int, bytes]) -> tuple[Place, int] | None:
+        """Where the longest known part of a history leads, and how many messages that is. Reads no entry."""
+        counts: dict[bytes, int] = {}
+        private_keys = set()
+        for count, hash in hashes.items():
+            # Thinking adds nothing to a hash, so the first count stands. An earlier release knew of no `user`.
+            counts.setdefault(hash, count)
+            counts.setdefault(self._shared(hash), count)
+            if self.anonymous:
+                private_keys.add(key := self._private_key(hash))
+                counts.setdefault(key, count)
+        found = self._marks.last(list(counts))
+        self._private = found is not None and found[0] in private_keys
+        if not found:
+            return None
+        key, place = found
+        known = counts[key]
+        if not self._private:
+            return place, known
+        self._reply = place
+        counts = {self._since_reply(hash): count for count, hash in hashes.items() if count >= known}
+        if found := self._marks.last(list(counts)):
+            return found[1], counts[found[0]]
+        return place, known
+
+    def get(self, hash: bytes) -> Entry | None:
+        if found := self._marks.last([hash, self._shared(hash), self._private_key(hash)]):
+            return self._forest.tree.at_key(found[1])
+        return None
+
+    def put(self, hash: bytes, entry: Entry) -> None:
+        if self._private:
+            self._marks.put(self._since_reply(hash), entry)
+        else:
+            self._marks.put(self._shared(hash), entry)
+
+    def drop(self, hash: bytes) -> None:
+        self._marks.drop(self._shared(hash))
+
+    def put_reply(self, hash: bytes, entry: Entry, *, repeated: bool = False) -> None:
+        """Mark a history that ends in a reply. It is `repeated` if it was had before, with all that is private."""
+        if not self.anonymous:
+            return self.put(hash, entry)
+        private_key, void = self._private_key(hash), self._keyed("void", hash.hex(), self._system)
+        if self._marks.get(void) or (not repeated and self._was_had(hash)):
+            self._marks.drop(private_key)
+            self._marks.put(void, entry)
+        elif self._private:
+            self._marks.put(private_key, entry)
+        self._reply = place_of(entry)
+        return self.put(hash, entry)
+
+    def _was_had(self, hash: bytes) -> bool:
+        """Whether a chat with this system text has had that reply already."""
+        if self._marks.get(self._private_key(hash)):
+            return True
+        other = self._marks.get(self._shared(hash))
+        return other is not None and self._forest.point(other).view.setup.system_text == self._system
+
+    def _shared(self, hash: bytes) -> bytes:
+        if self._user:
+            return self._keyed("shared", hash.hex())
+        return hash
+
+    def _private_key(self, hash: bytes) -> bytes:
+        return self._keyed("private", hash.hex(), self._system)
+
+    def _since_reply(self, hash: bytes) -> bytes:
+        return self._keyed("since", hash.hex(), self._reply)
+
+    def _keyed(self, *fields: Any) -> bytes:
+        return digest([self._user, *fields], self._marks.secret)
+
+
+# Leaving the clock out of a system text, so that a conversation stays the same one as time passes. Other numbers stay,
+# since they may be all that tells one customer's conversation from another's.
+
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
+_CLOCKS = [
+    r"(?<!\d)\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?:\s?[ap]\.?m\.?|z|[+-]\d\d:?\d\d)?",
+    r"(?<![\d.-])(?:20\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]20\d\d|\d\d?/\d\d?/\d\d)(?!\d)",
+    r"20\d\d\s?[年년]\s?\d\d?\s?[月월]\s?\d\d?\s?[日일]",
+    rf"\b{_DAY}[ -](?:de )?[^\W\d]{{3,10}}\.?[ -](?:de )?20\d\d\b",  # a month in any language
+    rf"\b(?:{_DAY} (?:of )?{_MONTH}|{_MONTH} {{1,2}}{_DAY})(?:,? 20\d\d)?\b|\b{_MONTH} 20\d\d\b",
+    r"\b20\d{6}t\d{4,6}z?|星期[一二三四五六日天]|\d\d?[时時点]\d\d?分",
+    r"\b(?:mon|tues|wednes|thurs|fri|satur|sun)day\b|\b(?:mon|tue|wed|thu|fri|sat|sun)(?=,? (?:\d|[a-z]{3} +\d))",
+    r"\b\d\d?\s?[ap]m\b",
+    r"(?:time|timestamp|now|epoch)\W{1,4}(?:is )?\d{10,13}(?:\.\d{1,9})?",
+]
+_CLOCK = re.compile("|".join(_CLOCKS), re.IGNORECASE)
+
+
+@functools.lru_cache(maxsize=32)
+def without_clock(text: str) -> str:
+    return _CLOCK.sub("<clock>", text)

@@ -1,0 +1,213 @@
+"""Keeping a tree in step with a client that has its own history, and sends all of it every time."""
+
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any
+
+from timeslip.core.entries import Entry, Setup
+from timeslip.core.message import Format, Json, Text
+from timeslip.errors import InvalidInput
+from timeslip.formats import accept
+from timeslip.formats.fingerprint import Shortcuts, digest, plain
+from timeslip.formats.responses.messages import needing_reasoning
+from timeslip.mirror import commands
+from timeslip.mirror.marks import ChatMarks, without_clock
+from timeslip.mirror.run import Client, ClientRun, past_them, take_up
+from timeslip.policy.clients import summary_in
+from timeslip.timeline.forest import Forest, is_name
+from timeslip.timeline.head import Head
+from timeslip.timeline.marks import Marks
+from timeslip.turn import tools
+from timeslip.turn.cycle import prepare
+from timeslip.turn.tools import Outcome
+from timeslip.upkeep import fingerprints
+
+_LONGEST_NAME = 180  # which leaves room for a tenant
+
+
+class Mirror:
+    """One store, as the clients of one door see it. The proxy and each adapter have one, which threads may share.
+
+    A history is known by a rolling hash, under which a mark files the entry that it led to. The longest part that has
+    a mark is the parent, so an edit is a branch and a retry adds nothing. What the client never sees, such as cuts and
+    rounds of our own tools, lies on the timeline between its messages. A match is exact: a false one would leak.
+    Many chats open alike, so one with no name is known only from its first reply on.
+    """
+
+    def __init__(self, forest: Forest, door: str) -> None:
+        self.forest = forest
+        self.door = door
+        self.marks = Marks(forest)
+        self._shortcuts = Shortcuts()
+
+    def keyed(self, value: Any) -> bytes:
+        """A hash that only this store can make."""
+        return digest(value, self.marks.secret)
+
+    def storable(self, name: str) -> str:
+        """A client's name for a conversation, or a hash of it if it cannot be a timeline's."""
+        if is_name(name) and len(name) <= _LONGEST_NAME:
+            return name
+        return self.keyed(name).hex()
+
+    def follow(self, client: Client, setup: Setup, history: list[Json], *, asking: bool = True) -> "ClientRun":
+        """Record what is new in `history`, and return the run that answers it.
+
+        Without `asking`, no request is to follow, so `setup` is only for a conversation that is new.
+        Raises `InvalidInput` or `BudgetTooSmall`, storing nothing.
+        """
+        opening = opening_of(history, setup.format)
+        setup, history = replace(setup, opening=plain(opening)), history[len(opening) :]
+        system = ""
+        if not (client.name or client.any_system):
+            system = without_clock(setup.system_text.strip())
+            if not history:
+                raise InvalidInput("it has no messages")
+        seed = self.keyed([self.door, client.owner, client.likeness, setup.format, client.name, system])
+        hashes = self._shortcuts.chain(seed, history, setup.format, client.likeness)
+        lock = seed
+        if not client.name:
+            lock = self.keyed([seed.hex(), history[:1]])
+        marks = self.marks_of(client, setup)
+        guess = _likely_known(marks, client, history, hashes)
+        if not guess and 0 not in hashes:  # the shortcuts covered only its end
+            hashes = self._shortcuts.chain(seed, history, setup.format, client.likeness, whole=True)
+            guess = _likely_known(marks, client, history, hashes)
+        # Only after hashing: marks are of what the client sends, so that a redaction leaves them matching.
+        masked = fingerprints.load(self.forest).masked
+        setup = replace(setup, system=masked(setup.system), opening=masked(setup.opening), tools=masked(setup.tools))
+        expected = [accept(raw, setup.format) for raw in masked(history[guess:])]
+        with self.forest.ready_for(expected), self.forest.transaction(lock.hex()):
+            run, known = self._find(client, marks, setup, history, seed, hashes)
+            run.history = history
+            news = [accept(raw, setup.format) for raw in masked(history[known:guess])]
+            news += expected[max(0, known - guess) :]
+            may_compact = client.name and not client.any_system  # a framework's own summary is only a message
+            if may_compact and (summaries := [at for at, message in enumerate(news) if summary_in(message)]):
+                run.carry_on(setup, seed, news[: summaries[-1]], summary_in(news[summaries[-1]]))
+                news = news[summaries[-1] :]
+            with run.head.writing():
+                if not asking:
+                    setup = replace(run.head.view.setup, opening=setup.opening)
+                run.head.configure(setup)
+                if client.commands:
+                    run.sieve.awaiting = latest_command(history[:known], setup.format)
+                whole = needing_reasoning(news)
+                taken = len(history) - len(news)
+                for at, message in enumerate(news):
+                    run.take(message, hashes.get(taken + at + 1), trusted=at in whole)
+                if client.program_name:
+                    take_up(run.head, client.program_name)
+                if asking:
+                    prepare(run.head)
+                run.ready()
+        return run
+
+    def marks_of(self, client: Client, setup: Setup) -> ChatMarks:
+        system = setup.system_text if client.anonymous else None
+        return ChatMarks(self.forest, self.marks, user=client.user, system=system)
+
+    def _find(
+        self, client: Client, marks: ChatMarks, setup: Setup, history: list[Json], seed: bytes, hashes: dict[int, bytes]
+    ) -> tuple["ClientRun", int]:
+        """A run at the end of the longest known part of `history`, and how many messages that is."""
+        least = _least_known(client, history)
+        first_request = least > len(history)
+        if first_request:
+            found = self._claim_failed(marks, hashes[len(history)], len(history))
+        else:
+            found = self._longest(marks, hashes, least)
+            if not found and 0 not in hashes:  # the shortcuts covered only its end
+                hashes = self._shortcuts.chain(seed, history, setup.format, client.likeness, whole=True)
+                found = self._longest(marks, hashes, least)
+        if found:
+            entry, known = found
+            if client.program_name:
+                entry = past_them(self.forest, entry, client.program_name)
+            head = Head(self.forest, self.forest.point(entry))
+            return ClientRun(self, client, marks, head, hashes[known], first_request, recognised=True), known
+        head = Head.start(self.forest, setup)
+        # Marked at once, so that it is known for a client's. With a name, even an edit of its opening is a branch.
+        marks.put(seed if client.name else self.keyed(head.entry.id), head.entry)
+        return ClientRun(self, client, marks, head, seed, first_request, recognised=bool(client.name)), 0
+
+    def _longest(self, marks: ChatMarks, hashes: dict[int, bytes], least: int) -> tuple[Entry, int] | None:
+        if not (found := marks.longest({count: hash for count, hash in hashes.items() if count >= least})):
+            return None
+        place, known = found
+        return self.forest.tree.at_key(place), known
+
+    def _claim_failed(self, marks: ChatMarks, hash: bytes, count: int) -> tuple[Entry, int] | None:
+        """The conversation of a first request that had no answer. Only one retry gets it."""
+        if not (entry := marks.get(self.retry_of(hash))):
+            return None
+        marks.drop(self.retry_of(hash))
+        return entry, count
+
+    def answer(
+        self, client: Client, setup: Setup, history: list[Json], call_id: str, arguments: Json | None
+    ) -> Outcome:
+        """Answer a call to one of our tools in the history's last reply, which a framework is running.
+
+        It takes effect when its result is in the history. Until then, only the fact that it was accepted is stored.
+        """
+        with self.forest.transaction(keep=False):
+            run = self.follow(client, setup, history, asking=False)
+            root = self.forest.tree.at(run.head.entry.conversation, 0).id
+            outcome, call = tools.rehearse(run.head, call_id, arguments)
+        if call and outcome.accepted:
+            with self.forest.transaction():
+                for entry in self.forest.tree.many([root]).values():  # unless it was only made to rehearse in
+                    self.marks.put(run.mark_of(call), entry)
+        return outcome
+
+    def retry_of(self, hash: bytes) -> bytes:
+        return self.keyed(["retry", hash.hex()])
+
+
+def _likely_known(marks: ChatMarks, client: Client, history: list[Json], hashes: dict[int, bytes]) -> int:
+    """How many messages `_find` will know, unless another writer comes first. It takes no lock."""
+    least = _least_known(client, history)
+    found = marks.longest({count: hash for count, hash in hashes.items() if count >= least})
+    return found[1] if found else 0
+
+
+def _least_known(client: Client, history: list[Json]) -> int:
+    """The fewest messages by which a conversation can be recognised."""
+    if client.name:
+        return 0
+    return _through_first_reply(history)
+
+
+def _through_first_reply(history: list[Json]) -> int:
+    """How many messages it takes to reach the first reply to a prompt: one more than there are, if there is none."""
+    prompted = False
+    for count, raw in enumerate(history, 1):
+        if raw.get("role") == "user":
+            prompted = True
+        elif prompted and raw.get("role", "assistant") == "assistant" and raw.get("type") != "reasoning":
+            return count
+    return len(history) + 1
+
+
+def latest_command(history: list[Json], format: Format) -> commands.Command | None:
+    """If the user's newest message is one, and has had no answer. A client may add system messages after it."""
+    for raw in reversed(history):
+        if raw.get("role") not in ("system", "developer"):
+            sieve = commands.CommandFilter()
+            sieve.sift(accept(raw, format))
+            return sieve.awaiting
+    return None
+
+
+def opening_of(history: list[Json], format: Format) -> list[Json]:
+    """The system text that a client sends as the first messages of its history."""
+    return list(takewhile(lambda raw: _is_system_text(raw, format), history))
+
+
+def _is_system_text(raw: Any, format: Format) -> bool:
+    if format == "anthropic" or not isinstance(raw, dict) or raw.get("role") not in ("system", "developer"):
+        return False
+    if format == "responses" and raw.get("type") == "additional_tools":  # Codex opens its input with its tools
+        return isinstance(raw.get("tools"), list) and "content" not in raw
+    return "content" in raw and all(isinstance(part, Text) for part in accept(raw, format).parts)

@@ -1,0 +1,320 @@
+"""One request of a client that has its own history."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from timeslip.core.entries import Cut, Entry, Pin, Reminder, RunEnd, Said, Setup, Stop, TableWrite, Trace, new_id
+from timeslip.core.items import Kind, insert
+from timeslip.core.message import Json, Message, Thinking, holds_thinking
+from timeslip.core.view import Tail
+from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
+from timeslip.formats.fingerprint import Likeness, plain, roll
+from timeslip.mirror import commands
+from timeslip.mirror.marks import ChatMarks, without_clock
+from timeslip.mirror.matching import Mirror
+from timeslip.policy.clients import asks_for_a_summary
+from timeslip.policy.cutting import cut_to, fit
+from timeslip.timeline.forest import Forest
+from timeslip.timeline.head import Head
+from timeslip.turn import tools
+from timeslip.turn.cycle import Answer, RunLog, Turn, prepare
+
+_ROOM_FOR_STAND_INS = 1_000
+
+
+@dataclass(frozen=True)
+class Client:
+    """Whose history it is, and how to recognise it."""
+
+    owner: str = ""  # no two owners share a conversation
+    name: str | None = None  # of the conversation, if the client gives one
+    likeness: Likeness = "usual"
+    any_system: bool = False  # whether a conversation with no name stays the same one when its system text changes
+    # Signed thinking that we did not see written was signed for some other context than ours, so it is hidden.
+    trusted: bool = False
+    commands: bool = False  # whether a person types its prompts, which may then be commands to us
+    anonymous: bool = False  # whether another person's chat could have the same history, and be taken for it
+    user: str = ""  # whom the request says that it is made for
+
+    @property
+    def program_name(self) -> str | None:
+        """The name under which a program may write to the conversation. A person types commands instead."""
+        return None if self.commands else self.name
+
+
+def _thinking(messages: Sequence[Message]) -> list[Json | None]:
+    """What the hash of a history leaves out of its replies, as the provider wrote it."""
+    return [part.raw for message in messages for part in message.parts if holds_thinking(part)]
+
+
+def _signed(message: Message) -> bool:
+    return any(isinstance(part, Thinking) and (part.bound or message.format == "responses") for part in message.parts)
+
+
+class ClientRun(RunLog):
+    """One of a client's requests. As it closes, it leaves the mark by which the client's next one will be known."""
+
+    def __init__(
+        self,
+        mirror: Mirror,
+        client: Client,
+        marks: ChatMarks,
+        head: Head,
+        hash: bytes,
+        first_request: bool,
+        *,
+        recognised: bool,
+    ) -> None:
+        super().__init__(head, mirror.door)
+        self._marks = marks
+        self._mirror = mirror
+        self.client = client
+        self.hash = hash  # of the client's history so far
+        self.first_request = first_request  # of a chat with no name, and so perhaps the same as another's
+        self._recognised = recognised  # if not, its history may open with examples that other chats have too
+        self._asked = head.entry  # where that history ends
+        self.history: list[Json] = []  # as the client sent it, after its system text
+        self.sieve = commands.CommandFilter()
+
+    def take(self, message: Message, hash: bytes | None, *, trusted: bool = False) -> None:
+        """Go past one of the client's messages. `hash` is that of the history through it, if that is at hand.
+
+        With `trusted` its reasoning stays, whoever it was written for.
+        """
+        before, self.hash = self.hash, hash or self._after([message])
+        rest: Message | None = message
+        typed: list[commands.Command] = []
+        if self.client.commands:
+            rest, typed = self.sieve.sift(message)
+        thinks = bool(rest and _thinking([rest]) and self._shows_thinking(rest, trusted))
+        if rest:
+            self._append(rest, thinking=thinks)
+        if thinks:  # the hash leaves thinking out, so another chat may have this message with other thinking
+            self._marks.note_private()
+        for command in typed:
+            with suppress(BudgetTooSmall):  # the command's answer says so
+                commands.take_effect(self.head, command)
+        if self._recognised and self.hash != before:
+            put = self._marks.put_reply if thinks else self._marks.put
+            put(self.hash, self.head.entry)
+
+    def _shows_thinking(self, message: Message, trusted: bool) -> bool:
+        if trusted or self.client.trusted:
+            return True
+        # Nothing private outlasts the tick of such a clock, so each request would store the whole history again.
+        system = self.head.view.setup.system_text
+        if self.client.anonymous and without_clock(system) != system:
+            return False
+        return not _signed(message)
+
+    def _append(self, message: Message, *, thinking: bool) -> None:
+        head = self.head
+        accepted = tools.was_accepted(head, message, self._has_run)
+        said = head.append(message, strays=True, thinking=thinking, accepted=accepted).body
+        if isinstance(said, Said) and any(said.answers):
+            try:
+                tools.take_effect(head, said)
+            except InvalidInput as error:  # the client has since changed its setup, and must not be left stuck
+                warnings.warn(f"a fold or a table update was not applied: {error}", TimeslipWarning, stacklevel=1)
+
+    def answered_by_us(self, answer: Sequence[Message]) -> None:
+        """Close a request that was a command. Its answer is not stored, but the next history will have it."""
+        with self.head.forest.transaction():
+            self._marks.put(self._after(answer), self.head.entry)
+            self.move_name()
+
+    def move_name(self) -> None:
+        """Point the conversation's name here, and keep what a program has written under it during the request."""
+        if self.client.program_name:
+            take_up(self.head, self.client.program_name)
+        if self.client.name:
+            self.head.forest.put_name(self.client.name, self.head.entry)
+
+    def mark_of(self, call: tools.Ran) -> bytes:
+        """Under this is filed that a call has run. Providers reuse ids, so the prompts before it tell chats apart."""
+        number, _, _ = call
+        prompts = [plain(raw) for raw in self.history[:number] if raw.get("role") == "user"]
+        return self._mirror.keyed(["ran", self._mirror.door, self.client.owner, self.client.name, prompts, call])
+
+    def _has_run(self, call: tools.Ran) -> bool:
+        return self._mirror.marks.get(self.mark_of(call)) is not None
+
+    def carry_on(self, setup: Setup, seed: bytes, kept: list[Message], summary: str) -> None:
+        """The client has compacted its history to `kept` and a summary. Go on from where that history had got to."""
+        forest, marks, key = self.head.forest, self._marks, self._mirror.keyed([seed.hex(), summary])
+        end = marks.get(key) or self._just_summarised() or next(self.branches(setup), self.head.entry)
+        self.head = head = Head(forest, forest.point(end))
+        marks.put(key, head.entry)  # a later branch from before the summary must not hear of what followed it
+        with head.writing():
+            if (view := head.view).number:
+                thread = cut_to(view, view.setup.budget or 2 * view.tokens + _ROOM_FOR_STAND_INS, recent=0)
+                head.write(Cut(max(0, view.tokens - thread.tokens)), replace(thread, tail=Tail()))
+            # Prompts that it kept are in the thread already, where a redaction may have reached them.
+            shown = {item.message.text for item in head.view.shown}
+            said, _ = commands.without_commands(kept)
+            for message in said:
+                if not view.number or (message.role == "system" and message.text not in shown):
+                    head.append(message, strays=True, thinking=False)
+        self.hash = self._after(kept)
+
+    def _just_summarised(self) -> Entry | None:
+        """The newest entry, if the client's request for its summary led there."""
+        forest = self.head.forest
+        newest = self._ends()[0]
+        prompts = [item.message for item in forest.point(newest).view.shown if item.message.from_user]
+        return newest if prompts and asks_for_a_summary(prompts[-1]) else None
+
+    def branches(self, setup: Setup) -> Iterator[Entry]:
+        """Their ends, newest first. A session's side requests, such as for a title, have no tools and are left out."""
+        forest = self.head.forest
+        for end in self._ends():
+            if forest.point(end).view.setup.own_tools or not setup.own_tools:
+                yield end
+
+    def _ends(self) -> list[Entry]:
+        """Of the conversation's branches, newest first. The client never saw a re-run, so each stops short of any."""
+        tree, ends = self.head.forest.tree, {}
+        for branch in tree.leaves(self.head.entry.conversation):
+            end = tree.get(branch.id)
+            while (rerun := tree.latest(end, "rerun")) and rerun.parent:
+                end = tree.get(rerun.parent)
+            ends[end.id] = end
+        return sorted(ends.values(), key=lambda end: (end.time, end.segment, end.depth), reverse=True)
+
+    def ready(self) -> None:
+        """A retry starts from here, past any new setup and reminder."""
+        self._asked = self.head.entry
+        if not self.first_request:
+            self._marks.put(self.hash, self._asked)
+
+    def answer(self, turn: Turn, answer: Answer) -> None:
+        """Record a reply whose calls to our tools the client will not see, and answer those."""
+        head = self.head
+        self._marks.note_private()
+        with head.forest.ready_for(answer.messages), head.writing():
+            turn.answered(answer)
+            for call in answer.calls:
+                if head.view.setup.our_tool(call.name):
+                    tools.add_result(head, call, tools.answer(head, call))
+        if answer.calls and not head.view.tail.open:  # a fold may touch files, and so only once all this is on disk
+            tools.close_round(head)
+            prepare(head)
+
+    def finish(self, turn: Turn, answer: Answer, shown: Sequence[Message] | None = None) -> None:
+        """Record the last reply.
+
+        A door that hides our tools gives `shown`: the whole run as its client is given it, and will send it back.
+        """
+        hash = self._after(answer.messages if shown is None else shown)
+        if _thinking(answer.messages):
+            self._marks.note_private()
+        with self.head.forest.ready_for(answer.messages), self.head.writing():
+            if trace := self._join_earlier(turn, answer, hash):
+                turn.count(answer)
+                self.head.write(RunEnd(answer.stop, self.door), id=self.id, trace=trace)
+            elif shown is not None and answer.stop == "calls" and self._calls_ours(answer):
+                self.answer(turn, answer)
+            else:
+                turn.answered(answer)
+            self.close(answer.stop)
+            if hash != self.hash:
+                self._marks.put_reply(hash, self.head.entry, repeated=trace is not None)
+
+    def _calls_ours(self, answer: Answer) -> bool:
+        return any(self.head.view.setup.our_tool(call.name) for call in answer.calls)
+
+    def close(self, stop: Stop, error: str | None = None) -> None:
+        head = self.head
+        with head.writing():
+            super().close(stop, error)
+            if head.entry.number == self._asked.number:  # a retry need not be a branch, and keeps any eviction
+                hash = self._mirror.retry_of(self.hash) if self.first_request else self.hash
+                self._marks.put(hash, head.entry)
+            self.move_name()
+
+    def _after(self, messages: Sequence[Message]) -> bytes:
+        hash = self.hash
+        for message in messages:
+            hash = roll(hash, message, self.client.likeness)
+        return hash
+
+    def _join_earlier(self, turn: Turn, answer: Answer, hash: bytes) -> Trace | None:
+        """If a retry has had the same reply as before, move to where that one ended, and return the trace for there."""
+        forest, asked = self.head.forest, self._asked
+        had_hidden_rounds = self.head.entry.id != asked.id
+        if had_hidden_rounds or hash == self.hash or hash != self._after(answer.messages):
+            return None
+        earlier = self._marks.get(hash)
+        if earlier is None or earlier.number != asked.number + len(answer.messages):
+            return None
+        if self.client.anonymous and _thinking(answer.messages) != _thinking(self._reply_at(earlier)):
+            return None
+        trace = turn.trace(usage=answer.usage)
+        if not forest.tree.holds(earlier, asked):
+            first = forest.tree.message(earlier, asked.number + 1).trace
+            if not (first and first.digest == trace.digest and self._can_merge_with(earlier)):
+                return None
+            forest.remove(asked.conversation)
+            trace = replace(trace, at=first.at)
+        self.head.point = forest.point(earlier)
+        return trace
+
+    def _reply_at(self, end: Entry) -> list[Message]:
+        tree = self.head.forest.tree
+        bodies = [tree.message(end, number).body for number in range(self._asked.number + 1, end.number + 1)]
+        return [said.message for said in bodies if isinstance(said, Said)]
+
+    def _can_merge_with(self, earlier: Entry) -> bool:
+        """Whether that chat has got no further than this one, and this one has nothing of its own to lose."""
+        tree = self.head.forest.tree
+        if not self.first_request or self.head.view.setup.workspace or tree.latest(self._asked, "run"):
+            return False
+        return tree.newest(earlier.conversation).id == earlier.id
+
+
+# Pins and table rows that a program writes to the timeline that bears the name of a framework's conversation.
+
+
+def past_them(forest: Forest, entry: Entry, name: str) -> Entry:
+    """Where the name is, if only edits lie between `entry` and there."""
+    named = forest.tree.named(name)
+    if named and named.number == entry.number and forest.tree.holds(named, entry):
+        return named
+    return entry
+
+
+def take_up(head: Head, name: str) -> None:
+    """Write again at `head` what was written at `name` since they parted, unless that is a branch of the history."""
+    tree = head.forest.tree
+    named = tree.named(name)
+    if named is None or tree.holds(head.entry, named):
+        return
+    fork = tree.fork(named, head.entry)
+    written: list[Entry] = []
+    for entry in tree.walk(named, since=fork.depth + 1 if fork else 0):
+        if isinstance(entry.body, Said) and not entry.body.pinned:
+            return
+        written.append(entry)
+    for entry in written:
+        match entry.body:
+            case TableWrite(rows):
+                head.update_table(rows, announce=True)
+            case Pin(number, removed=False):
+                _pin(head, tree.message(named, number))
+            case Said():
+                _pin(head, entry)
+    head.forest.put_name(name, head.entry)
+
+
+def _pin(head: Head, entry: Entry) -> None:
+    """A framework's messages are known by their numbers, so one that it lacks goes in as text, before them all."""
+    assert isinstance(entry.body, Said)
+    message, view = entry.body.message, head.view
+    if entry.number <= view.number and (own := head.locate(entry.number)).text == message.text:
+        head.pin(own)
+        return
+    kind: Kind = "instruction" if message.role in ("user", "system") else "note"
+    text, id = insert(kind, message.text, 0, view.count), new_id()
+    head.write(Reminder(), fit(replace(view, items=(text, *view.items), pins=view.pins | {id}), view), id=id)

@@ -1,0 +1,249 @@
+"""Telling what a message or a call is for, by its shape and the words in its name. Every client has its own.
+
+What is found here is stored with the cut that used it, so these rules are free to improve.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from functools import wraps
+from typing import TypeVar
+
+from timeslip.core.items import without_tags
+from timeslip.core.message import Call, Json, Message, Opaque, Part, Result, Text, text_of
+from timeslip.core.view import Verb
+
+# A field in which an adapter says what a framework's message is: "injected" (not the user's words), "standing",
+# or "failed" (a result that the framework marks as an error or a denial).
+PURPOSE = "x-timeslip"
+
+_Found = TypeVar("_Found")
+
+# Users write tags of their own, such as <context>, and some clients wrap the real request in one.
+_INJECTED_TAG = re.compile(
+    r"<([a-z]+[-_](?:reminder|notification)|environment_(?:context|details)|local-command-[a-z]+|bash-std(?:out|err)"
+    r"|ide_[a-z_]+|[a-z-]{1,40}-hook|turn_aborted)[ >]"
+)
+_INJECTED_LINE = re.compile(r"\[Request interrupted by user[^\]]{0,80}\]|Caveat: The messages below .*")
+_RESULT_AS_A_PROMPT = re.compile(r"\[\w+( for [^\n]{0,300})?\] Result:")  # from a client that has no tool role
+_SUMMARY = re.compile(
+    r"\s*(This session is being continued from a previous conversation|Another language model started to solve this)"
+)
+_ASKS_FOR_A_SUMMARY = re.compile(r"create a detailed summary of (the|this) conversation|CONTEXT CHECKPOINT COMPACTION")
+_SKILL_TEXT = re.compile(r"\s*(<skill[ >_]|Base directory for this skill)")
+# How clients hand on what a user typed while a tool ran, or on refusing it.
+_RELAYED = re.compile(
+    r"how to proceed, the user said:|The user sent (the following|a new) message|the following feedback:"
+    r"|<feedback>|<user_message>|<answer>"
+)
+_ASSENT = re.compile(r"(yes|yeah|yep|no|nope|ok|okay|sure|go ahead|do it|please do|option)\b", re.IGNORECASE)
+_UNCHANGED = re.compile(r"\b(unchanged|(not|n't) (been )?(changed|modified)) since\b", re.IGNORECASE)
+_TOOL_CHANGE = re.compile(
+    r"tool_(search|reference|addition|removal)|additional_tools|mcp_list_tools|configuration_update"
+    r"|^compaction(_summary)?$"
+)
+
+_PATH_FIELD = re.compile(r"(.*_)?(path|file|filename|filepath)s?")
+_CHANGING = {"write", "edit", "multiedit", "patch", "replace", "create", "insert", "append", "save", "update"}
+_CHANGING |= {"delete", "remove", "move", "rename"}
+_READING = {"read", "view", "open", "cat", "get", "load"}
+_FILE = r"""['"]?([\w~./@+-]{0,200}(?:\w\.[A-Za-z]\w*|file))\b"""
+_PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
+_SHELL_WRITE = re.compile(rf"(?:(?:^|\s)>>? ?|\btee (?:-a )?|\bsed -i\S* (?:-e )?(?:'[^']*'|\"[^\"]*\") ){_FILE}")
+_SHELL_READ = re.compile(rf"\b(?:cat|head|tail|nl|sed -n \S+)(?: -\w+(?: \d+)?)* {_FILE}")
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def _arguments(call: Call) -> Json:
+    """By names in snake case. Free text, as a custom tool takes, is under "input"."""
+    try:
+        return {"_".join(_words(name)): value for name, value in json.loads(call.arguments).items()}
+    except (ValueError, AttributeError, RecursionError):
+        return {"input": call.arguments}
+
+
+def _texts(value: object) -> list[str]:
+    values = value if isinstance(value, list) else [value]
+    return [one for one in values if isinstance(one, str) and one]
+
+
+# What users and clients say
+
+
+def _once(read: Callable[[Message], _Found]) -> Callable[[Message], _Found]:
+    """Keep the answer on the message, as `cached_property` would: every cut asks again about every prompt in view."""
+
+    @wraps(read)
+    def remembered(message: Message) -> _Found:
+        known: dict[str, _Found] = vars(message)
+        if read.__name__ not in known:
+            known[read.__name__] = read(message)
+        return known[read.__name__]
+
+    return remembered
+
+
+@_once
+def injected_tags(message: Message) -> tuple[str, ...]:
+    """The tags in which a client has put text of its own into a user's message."""
+    return tuple(dict.fromkeys(_INJECTED_TAG.findall(message.speech)))
+
+
+def what_was_typed(block: str) -> str:
+    """Only what is surely the user's own in one block of text: output inside a client's tags may imitate them."""
+    if opening := _INJECTED_TAG.search(block):
+        closings = [found.end() for tag in _INJECTED_TAG.findall(block) for found in re.finditer(f"</{tag}>", block)]
+        block = block[: opening.start()] + block[max(closings, default=opening.start()) :]
+    return _INJECTED_LINE.sub("", block).strip()
+
+
+def ends_a_prompt(block: str) -> bool:
+    """Claude Code makes one message of the user's turns that had no reply between them. Such a block ends one."""
+    return block.startswith(("[Request interrupted by user", "<local-command-stdout>")) or bool(_SUMMARY.match(block))
+
+
+@_once
+def is_typed(message: Message) -> bool:
+    """Whether it holds anything but results and what a client injected."""
+    if quotes_the_user(message):
+        return True
+    if message.raw.get(PURPOSE):
+        return False
+    if _RESULT_AS_A_PROMPT.match(message.speech) or asks_for_a_summary(message):
+        return False
+    if any(not isinstance(part, Text | Result) for part in message.parts):
+        return True
+    return bool(_INJECTED_LINE.sub("", without_tags(message.speech, injected_tags(message))).strip())
+
+
+def relayed(text: str) -> str:
+    """The end of the text, from where a client begins to quote its user. Empty if it does not."""
+    found = _RELAYED.search(text)
+    return text[found.start() :] if found else ""
+
+
+@_once
+def quotes_the_user(message: Message) -> bool:
+    return bool(relayed(message.speech))
+
+
+def asks_for_a_summary(message: Message) -> bool:
+    return bool(_ASKS_FOR_A_SUMMARY.search(message.speech))
+
+
+def summary_in(message: Message) -> str:
+    """What Claude Code or Codex has put in place of its own history, by its marker. Empty if there is none."""
+    tags = injected_tags(message)
+    for part in message.parts:
+        if isinstance(part, Text) and message.role == "user" and _SUMMARY.match(text := without_tags(part.text, tags)):
+            return text
+        if isinstance(part, Opaque) and part.kind == "compaction" and message.format == "responses":
+            return str((part.raw or {}).get("encrypted_content"))
+    return ""
+
+
+@_once
+def is_skill_text(message: Message) -> bool:
+    return bool(_SKILL_TEXT.match(message.speech))
+
+
+def answers(prompt: str, reply: str) -> bool:
+    """Whether a prompt means little without the reply before it."""
+    prompt = prompt.strip()
+    if len(prompt) <= 12 or _ASSENT.match(prompt):
+        return True
+    return len(prompt) <= 300 and any(mark in reply[-600:] for mark in "?？؟")
+
+
+# What tools do
+
+
+def asks_the_user(call: Call) -> bool:
+    words = set(_words(call.name))
+    if words & {"question", "questions", "clarify", "clarification"}:
+        return "user" in words or not words & {"get", "search", "list", "mcp"}
+    return words == {"ask"} or bool(words & {"user", "human"} and words & {"ask", "input", "prompt", "confirm"})
+
+
+def loads_a_skill(call: Call) -> bool:
+    if {"skill", "capability"}.intersection(_words(call.name)):
+        return True
+    return any(verb == "Read" and path.endswith("SKILL.md") for verb, path in files(call))
+
+
+def finds_tools(call: Call) -> bool:
+    words = set(_words(call.name))
+    return bool(words & {"tool", "tools"} and words & {"search", "find", "load", "discover", "enable", "disable"})
+
+
+def changes_tools(part: Part) -> bool:
+    """A block that holds from there on: a tool found, added or withdrawn, a setting, or the provider's compaction."""
+    if isinstance(part, Result):
+        return any(map(changes_tools, part.parts))
+    return isinstance(part, Opaque) and bool(_TOOL_CHANGE.search(part.kind))
+
+
+def writes_the_plan(call: Call) -> bool:
+    """Whether it gives a whole plan or to-do list, and so replaces the last call of its name."""
+    named = re.search(r"todo|to_do|plan|task|checklist", call.name.lower())
+    for field, value in _arguments(call).items():
+        if named and isinstance(value, list) and re.search(r"todo|plan|task|step|item", field):
+            return True
+        if named and isinstance(value, str) and field in ("plan", "todo", "todos", "checklist"):
+            return True
+        if field in ("plan", "todos") and isinstance(value, list):
+            return True
+    return False
+
+
+def amends_the_plan(call: Call) -> bool:
+    """Whether it adds or changes some items, and leaves the others as they were."""
+    words, arguments = set(_words(call.name)), _arguments(call)
+    if writes_the_plan(call):
+        return arguments.get("merge") is True
+    return bool(words & {"task", "todo"} and words & {"create", "add", "update"})
+
+
+def plan_item(call: Call, result: Result | None) -> tuple[str, bool]:
+    """The id of the one item that such a call adds or changes, or "", and whether that item is now done with."""
+    arguments = _arguments(call)
+    done = arguments.get("status") in ("completed", "done", "deleted", "cancelled")
+    for field in ("task_id", "todo_id", "id"):
+        if field in arguments:
+            return str(arguments[field]), done
+    if result and (found := re.search(r"#(\w+)", text_of(result.parts))):
+        return found[1], done
+    return "", False
+
+
+def files(call: Call) -> list[tuple[Verb, str]]:
+    """The files that a call changes or reads."""
+    arguments = _arguments(call)
+    words = set(_words(call.name))
+    command = " ".join(_texts(arguments.get("command") or arguments.get("cmd")))
+    if command.isidentifier():  # an editor that is one tool, with "view" or "str_replace" as its command
+        words, command = set(_words(command)), ""
+    paths = [path for field, value in arguments.items() if _PATH_FIELD.fullmatch(field) for path in _texts(value)]
+    if paths and words & _CHANGING:
+        return [("Changed", path) for path in paths]
+    if paths and words & _READING:
+        return [("Read", path) for path in paths]
+    patches = (text for value in arguments.values() for text in _texts(value))
+    if patched := [path.strip() for text in patches for path in _PATCHED.findall(text)]:
+        return [("Changed", path) for path in patched]
+    before_heredoc = re.sub(r"(?s)(<<.*?\n).*", r"\1", command[:2_000])
+    found: list[tuple[Verb, str]] = [("Changed", path) for path in _SHELL_WRITE.findall(before_heredoc)]
+    return found + [("Read", path) for path in _SHELL_READ.findall(before_heredoc)]
+
+
+def page_of(call: Call) -> object:
+    return _arguments(call).get("page")
+
+
+def says_unchanged(result: Result) -> bool:
+    """Whether a tool withheld a file, since the model has read it before."""
+    text = text_of(result.parts)
+    return len(text) < 500 and bool(_UNCHANGED.search(text))

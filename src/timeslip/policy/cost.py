@@ -1,0 +1,97 @@
+"""What requests cost, with a provider's cache, and when a cut pays for itself."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from timeslip.core.entries import USUAL_CACHE_LIFE, Setup
+from timeslip.core.message import Json, Usage
+
+HOUR = 3_600
+_SECONDS = {"m": 60, "h": HOUR}
+SHORTEST_CACHED = 1_024  # tokens: providers do not cache a shorter prefix
+_CACHES_FOR_HALF_AN_HOUR = re.compile(r"(.*/)?gpt-(5\.[6-9]|[6-9])")
+
+
+@dataclass(frozen=True)
+class Prices:
+    """US dollars for a million tokens."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+    cache_write_1h: float
+
+    def writing(self, cache_life: int) -> float:
+        return self.cache_write_1h if cache_life >= HOUR else self.cache_write
+
+    def of(self, usage: Usage, cache_life: int) -> float:
+        """US dollars."""
+        fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
+        cache = usage.cached_tokens * self.cache_read + usage.cache_write_tokens * self.writing(cache_life)
+        return (fresh * self.input + cache + usage.output_tokens * self.output) / 1e6
+
+
+USUAL_RATIOS = Prices(1, 5, 0.1, 1.25, 2)  # to decide by, for a model with no known prices; never shown as money
+
+
+@dataclass(frozen=True)
+class Cache:
+    """A provider's prompt cache, for reckoning the usage of requests that were never sent."""
+
+    life: int  # idle seconds
+    reads: bool = True  # whether it caches at all
+    writes: bool = True  # whether it reports what it writes, which may cost extra
+
+    @classmethod
+    def shown_by(cls, billed: Usage, life: int) -> "Cache":
+        """The cache that a provider's own reports, added up, give evidence of."""
+        writes = billed.cache_write_tokens > 0
+        return cls(life, reads=writes or billed.cached_tokens > 0, writes=writes)
+
+    def outlasts(self, idle: float) -> bool:
+        return idle <= self.life
+
+    def usage(self, tokens: int, output: int, *, found: int) -> Usage:
+        """Of a request that opens with `found` tokens which were sent before, and have not expired."""
+        cached = written = 0
+        if self.reads and found >= SHORTEST_CACHED:
+            cached = min(found, tokens)
+        if self.writes and tokens >= SHORTEST_CACHED:
+            written = tokens - cached
+        return Usage(tokens, output, cached, written)
+
+
+def total(costs: Iterable[float | None]) -> float | None:
+    """None if any of them is unknown: a part of a bill must not pass for the whole."""
+    added = 0.0
+    for cost in costs:
+        if cost is None:
+            return None
+        added += cost
+    return round(added, 6)
+
+
+def asked_cache_life(parameters: Json) -> int:
+    """The seconds for which a request's parameters, or the marks in its system text and tools, ask to be cached."""
+    holders: list[Any] = [parameters]
+    for field in ("system", "tools"):
+        if isinstance(parameters.get(field), list):
+            holders += parameters[field]
+    asked = [parameters.get("prompt_cache_retention")]
+    for holder in holders:
+        for field in ("cache_control", "prompt_cache_options"):
+            if isinstance(holder, dict) and isinstance(holder.get(field), dict):
+                asked.append(holder[field].get("ttl"))
+    spans = filter(None, (re.fullmatch(r"(\d{1,4})([mh])", str(one)) for one in asked))
+    return max((int(span[1]) * _SECONDS[span[2]] for span in spans), default=USUAL_CACHE_LIFE)
+
+
+def cache_life(setup: Setup) -> int:
+    """The idle seconds after which the provider forgets a request."""
+    lives = [setup.cache_life, asked_cache_life({"system": setup.system, "tools": setup.tools})]
+    if _CACHES_FOR_HALF_AN_HOUR.match(setup.model or ""):
+        lives.append(HOUR // 2)
+    return max(lives)

@@ -1,0 +1,168 @@
+"""Making a view fit its budget. A cut loses the provider's cache, so it is rare and large."""
+
+from dataclasses import replace
+
+from timeslip.core import wording
+from timeslip.core.items import Round, role, rounds, size
+from timeslip.core.view import VOICE, View, setup_tokens
+from timeslip.errors import BudgetTooSmall
+from timeslip.policy import thread
+from timeslip.policy.clipping import squeeze
+
+_REDRAWN = ("pointer", "table", "warning", "line")  # a cut writes these afresh
+_LEFT_BY_A_CUT = 0.58  # of the room. Less would lower the bill, and lose more of the names that the next calls need.
+_THREAD_SHARE = 0.4  # of the room that the table leaves
+# What a pointer and a few of the shortest clips need. Pins may not eat into it, or no message could follow them.
+_WORKING_ROOM = 150
+_SHORTEST_CLIP = 30
+
+
+def fit(view: View, before: View) -> View:
+    """`view`, an edit of `before`, made valid and no larger than its budget. Raises `BudgetTooSmall`."""
+    reminded = view.reminded and view.fullness > _LEFT_BY_A_CUT  # a fold that does as well as a cut earns another
+    view = replace(view, voice=VOICE, reminded=reminded).closed().settled(before)
+    if view.fits or view.setup.budget is None:
+        return view
+    return cut_to(view, view.setup.budget)
+
+
+def require_working_room(view: View) -> None:
+    """Refuse a setup or a pin that fits but would leave the conversation stuck."""
+    if view.setup.budget is None:
+        return
+    pinned: Round = [item for item in view.items if item.id in view.pins]
+    # A pin holds its whole round, whose other messages can be clipped only so far, results yet to come included.
+    held = {item.round for item in pinned}
+    beside: Round = [item for item in view.shown if item.round in held and item.id not in view.pins]
+    least = size(squeeze(beside, 0, view.count))
+    if view.tail.round in held:
+        least += _SHORTEST_CLIP * len(view.tail.open)
+    table = view.count(wording.rows(view.table))
+    needed = {"the rest of their rounds": least, "table": table, "room to work": _WORKING_ROOM}
+    if (view.room or 0) < sum(needed.values()):
+        raise _too_small(view, view.setup.budget, pinned, needed)
+
+
+def cut_to(view: View, budget: int, *, archived: int = 0, recent: int | None = None) -> View:
+    """Shrink `view` to a little over half of `budget` or, given `recent`, to the thread and so many newest tokens.
+
+    `archived` is the last message known to have left it already.
+    """
+    cut = _Cutting(replace(view, meter=view.meter.unanchored(), voice=VOICE, reminded=False), budget, archived)
+    cut.clip_latest_round()
+    if recent == 0:
+        cut.archive_latest_round()
+    else:
+        cut.archive_old_rounds(recent)
+    for rule in (cut.clip_prompt, cut.clip_what_stays, cut.archive_latest_round, cut.give_up_the_thread):
+        if not cut.fits:
+            rule()
+    if not cut.fits:
+        raise _too_small(cut.view, budget, list(cut.view.items), {})
+    return cut.view.settled(view)
+
+
+class _Cutting:
+    """One eviction under way. Each public method is a rule that gives something up, and `cut_to` says in what order.
+
+    Rounds are known by their place in the view. Those before `_start` are taken, unless they are held, and the thread
+    stands in for them. `view` is what would be left if the cut ended now.
+    """
+
+    def __init__(self, view: View, budget: int, archived: int) -> None:
+        self.view = self._whole = view
+        self._limit = view.meter.allows(budget) - view.overhead
+        pinned = size([item for item in view.items if item.id in view.pins])
+        self._room = self._limit - pinned
+        self._target = pinned + int(self._room * _LEFT_BY_A_CUT)
+        self._share = int((self._room - view.count(wording.rows(view.table))) * _THREAD_SHARE)
+        self._archived = max([archived, *(item.number for item in view.items if role(item) == "pointer")])
+        self._rounds = rounds([item for item in view.items if role(item) not in _REDRAWN])
+        self._wanted = thread.reasons(self._rounds, view.count)
+        places = range(len(self._rounds))
+        self._latest = [at for at in places if self._rounds[at][0].id][-1:]
+        prompts = [at for at, one in self._wanted.items() if one.reason == "words" and role(one.items[0]) == "user"]
+        self._prompt = prompts[-1:]
+        # Pinned, or text that the edit under way is putting in view.
+        self._held = {at for at in places for item in self._rounds[at] if item.id in view.pins or item.id is None}
+        self._start = min(self._latest, default=0)
+
+    @property
+    def fits(self) -> bool:
+        return size(self.view.items) <= self._limit
+
+    def clip_latest_round(self) -> None:
+        """It gets half the room, unless it is the prompt."""
+        for at in set(self._latest) - set(self._prompt):
+            least = size(self._squeeze(self._rounds[at], 0))  # calls and pins, which no clip can shorten
+            self._rounds[at] = self._squeeze(self._rounds[at], min(self._limit, self._room // 2 + least))
+
+    def archive_old_rounds(self, recent: int | None) -> None:
+        """The thread has the first claim on the room. The newest rounds stay whole in what is left, or in a quarter."""
+        self._draw()
+        latest = sum(size(self._rounds[at]) for at in self._latest)
+        used = size(self.view.items)
+        spare = max(self._target - used, self._room // 4 - latest)
+        if recent is not None:
+            spare = recent - latest
+        spare = min(spare, self._room * 3 // 4 - used)
+        while self._start and (spare := spare - self._cost(self._start - 1)) >= 0:
+            self._start -= 1
+        self._draw()
+
+    def clip_prompt(self) -> None:
+        """A long paste makes room for the thread, down to a third of the room. What the client added goes first."""
+        for at in self._prompt:
+            others = size(self.view.items) - size(self._rounds[at])
+            allowance = max(self._room // 3, self._limit - self._room // 8 - others)
+            if size(self._rounds[at]) > allowance and at not in self._held:
+                self._rounds[at] = self._squeeze([thread.untagged(self._rounds[at][0], self.view.count)], allowance)
+        self._draw()
+
+    def clip_what_stays(self) -> None:
+        items = self._squeeze(list(self.view.items), self._limit - self._room // 8)
+        self.view = replace(self.view, items=tuple(items))
+
+    def archive_latest_round(self) -> None:
+        self._start = len(self._rounds)
+        self._draw()
+        self.clip_what_stays()
+
+    def give_up_the_thread(self) -> None:
+        self._wanted, self._share = {}, 0
+        self.archive_latest_round()
+
+    def _cost(self, at: int) -> int:
+        """Of keeping a round whole that would otherwise be taken."""
+        return 0 if at in self._held or at in self._prompt else size(self._rounds[at])
+
+    def _squeeze(self, items: Round, allowance: int) -> Round:
+        return squeeze(items, allowance, self.view.count, spared=self.view.pins)
+
+    def _draw(self) -> None:
+        view = self._whole
+        taken = {at: self._rounds[at] for at in range(self._start) if self._cost(at)}
+        gone = [item for round in taken.values() for item in round]
+        left = thread.Thread(view, {at: one for at, one in self._wanted.items() if at in taken}, gone, self._share)
+        items: Round = []
+        for at, round in enumerate(self._rounds):
+            if at in left.kept:
+                items += left.kept[at].items
+            elif at not in taken:
+                items += round
+        archived = max([self._archived, *(item.number for item in gone)])
+        if archived == view.number:
+            archived += len(view.tail.open)  # results will follow their calls to the archive
+        items = thread.with_stand_ins(view, items, left.ledger, archived)
+        self.view = replace(view, items=tuple(items), ledger=left.ledger).closed()
+
+
+def _too_small(view: View, budget: int, items: Round, more: dict[str, int]) -> BudgetTooSmall:
+    names = {"user": "prompts", "note": "notes", "pointer": "stand-ins", "table": "table"}
+    parts = setup_tokens(view.setup, view.count)
+    for item in items:
+        name = "pinned messages" if item.id in view.pins else names.get(role(item), "latest round")
+        parts[name] = parts.get(name, 0) + item.tokens
+    parts |= more
+    total = sum(parts.values())
+    return BudgetTooSmall(budget, parts | {"the provider's surplus": view.meter.unanchored().tokens(total) - total})

@@ -1,0 +1,220 @@
+"""Going back to an earlier view, with a note."""
+
+import collections
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from timeslip.core import wording
+from timeslip.core.entries import CallKey, Fold, Said
+from timeslip.core.items import Inserted, Item, Round, Shown, insert, numbered, role, rounds, size
+from timeslip.core.tokens import part_tokens
+from timeslip.core.view import LedgerLine, View
+from timeslip.errors import InvalidInput
+from timeslip.policy import ledger, thread
+from timeslip.policy.cutting import cut_to, fit
+
+_LONGEST_NOTE = 0.9  # of its source: a fold that frees less would only be followed by another
+_LISTED_TOOLS = 6
+_LISTED_FILES = 10
+_WORTH_FOLDING = 100  # tokens
+_CARRIED = ("system", "user", "assistant", "tool", "note")
+
+
+class NeedlessFold(InvalidInput):
+    """It would win no room."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """The messages that a note replaces, and the view before them."""
+
+    before: View
+    first: int
+    messages: list[Said]
+
+    @property
+    def last(self) -> int:
+        return self.first + len(self.messages) - 1
+
+    @property
+    def tokens(self) -> int:
+        return sum(part_tokens(part, self.before.count) for said in self.messages for part in said.message.parts)
+
+
+def check_note(note: str, view: View, source: int | None = None) -> None:
+    """`source` is the tokens that it would replace."""
+    if not isinstance(note, str) or not note.strip():
+        raise InvalidInput("the note is empty: say what mattered, or that nothing did")
+    tokens = view.count(note)
+    if source is not None and tokens > source * _LONGEST_NOTE:
+        if source < _WORTH_FOLDING:
+            raise NeedlessFold(f"the text has only {source:,} tokens, which is too short to be worth a note")
+        raise InvalidInput(f"the note has {tokens:,} tokens and would replace only {source:,}: shorten it")
+    if (room := view.room) is not None and tokens > room // 2:
+        raise InvalidInput(f"the note has {tokens:,} tokens, and this budget allows it {room // 2:,}: shorten it")
+
+
+def resume(view: View, before: View, items: list[Item]) -> View:
+    """The present (setup, table, pins, open calls), showing `items`, which begin with those of `before`."""
+    meter = view.meter.unanchored()
+    if before.setup == view.setup:
+        meter = replace(before.meter, ratio=view.meter.ratio)
+    resumed = replace(view, items=tuple(items), ledger=before.ledger, meter=meter)
+    whole = {item.id for item in resumed.shown if item.look.clip is None}
+    for group in rounds(view.items):
+        if group[0].round is None:  # inserted text, which has no round to come back with
+            if group[0].id in view.pins and role(group[0]) in ("instruction", "note") and group[0] not in items:
+                resumed = replace(resumed, items=(group[0], *resumed.items))
+        elif any(item.id in view.pins and item.id not in whole for item in group):
+            resumed = resumed.with_round([item for item in group if isinstance(item, Shown)])
+    return resumed
+
+
+def fold(
+    view: View, span: Span, note: str, *, by_call: CallKey | None = None, restored: bool = False
+) -> tuple[Fold, View]:
+    """Replace `span` with `note`, and carry what follows it. A call that asked for this leaves with the span."""
+    carried = [item for item in view.items if item.number > span.last and role(item) in _CARRIED]
+    standing: list[Item] = []
+    if by_call:
+        check_note(note, view)  # whether it wins enough room was settled when the model asked
+        carried = _without(carried, by_call, view)
+        standing = _essential(view, span.first, span.last)
+    else:
+        check_note(note, view, span.tokens)
+    messages = list(enumerate(span.messages, span.first))
+    noted, deeds = _note(view, note, messages, span.first, span.last, restored=restored)
+    resumed = resume(view, span.before, _noted(span, noted, standing, carried))
+    resumed = replace(resumed, ledger=ledger.extended(resumed.ledger, deeds))
+    if changes := _changes(span.before.table, view.table):
+        resumed = resumed.inserting(insert("table", wording.table_update(changes), view.number, view.count))
+
+    folded = fit(resumed, span.before)
+    archived = max((item.number for item in view.items if role(item) == "pointer"), default=0)
+    if archived > span.last and view.setup.budget and not by_call:
+        # Some of what should have been carried is archived by now, and the earlier stand-ins do not say so.
+        folded = cut_to(replace(folded, ledger=view.ledger), view.setup.budget, archived=archived)
+    return Fold(note, span.first, span.last, max(0, view.tokens - folded.tokens)), folded
+
+
+class Foldable(NamedTuple):
+    items: Round
+    kept: Round  # what would stay of a round that also holds something essential, such as a plan beside a large read
+
+    @property
+    def frees(self) -> int:
+        return size(self.items) - size(self.kept)
+
+
+def foldable(view: View) -> list[Foldable]:
+    """The finished rounds and the notes that a model may fold: all but the user's words, what stands, and pins."""
+    groups = rounds([item for item in view.items if role(item) in _CARRIED])
+    kept = thread.essential(groups, view.count)
+    found = [Foldable(group, kept.get(at, [])) for at, group in enumerate(groups) if not _is_held(group, view)]
+    return [one for one in found if not one.kept or (one.frees > _WORTH_FOLDING and role(one.items[-1]) == "tool")]
+
+
+def _is_held(group: Round, view: View) -> bool:
+    return any(item.id in view.pins for item in group) or (bool(view.tail.open) and group[0].round == view.tail.round)
+
+
+def stretch(view: View, first: int, last: int) -> list[Foldable]:
+    """What a fold of these messages would take, in whole rounds. Raises `InvalidInput`, saying what would work."""
+    earlier = foldable(view)
+    taken = [one for one in earlier if one.items[0].number <= last and one.items[-1].number >= first]
+    if taken and taken[0].items[0].round is None and taken[0].items[0].number == first:
+        del taken[0]  # a note that ends where the stretch begins is about what came before
+    if taken and first <= last:
+        return taken
+    if not earlier:
+        raise NeedlessFold("there is nothing to fold: only the user's words and what must stay are in view")
+    raise InvalidInput(
+        f"nothing that can be folded is in view from message {first} to {last}: "
+        f"give a first and a last between {earlier[0].items[0].number} and {earlier[-1].items[-1].number}"
+    )
+
+
+def fold_in_place(view: View, first: int, last: int, note: str, by_call: CallKey | None) -> tuple[Fold, View]:
+    """Put `note` where the last of a stretch was. The user's words in it, and what stands, stay where they are."""
+    check_note(note, view)
+    groups = stretch(view, first, last)
+    taken = [item for group in groups for item in group.items]
+    if taken[0].round:  # or else it is an earlier note, whose number is that of its last message
+        first = taken[0].number
+    last = taken[-1].number
+    noted, deeds = _note(view, note, numbered(taken), first, last, restored=False)
+    instead = {group.items[0]: group.kept for group in groups}
+    instead[groups[-1].items[0]] = [*groups[-1].kept, noted]
+    items: list[Item] = []
+    for group in rounds([item for item in view.items if role(item) not in ("warning", "line", "table")]):
+        items += instead.get(group[0], group)
+    if by_call:
+        items = _without(items, by_call, view)
+    entries = ledger.extended(view.ledger, deeds)
+    folded = replace(view, items=tuple(items), ledger=entries, meter=view.meter.unanchored())
+    if view.table:  # the writes to it may have been among what left
+        folded = folded.inserting(insert("table", wording.table(view.table, view.number), view.number, view.count))
+    folded = fit(folded, view)
+    return Fold(note, first, last, max(0, view.tokens - folded.tokens), in_place=True), folded
+
+
+def _essential(view: View, first: int, last: int) -> list[Item]:
+    groups = rounds([item for item in view.items if role(item) in _CARRIED])
+    kept = thread.essential(groups, view.count).values()
+    return [item for group in kept if first <= group[0].number <= last for item in group]
+
+
+def _note(
+    view: View, note: str, messages: list[tuple[int, Said]], first: int, last: int, *, restored: bool
+) -> tuple[Inserted, list[LedgerLine]]:
+    """The note under its heading, and what the ledger gains."""
+    deeds = [deed for deed in ledger.lines_for(messages, view.setup) if deed.verb != "Ran" and not restored]
+    changed = [deed for deed in ledger.extended((), deeds) if deed.verb == "Changed"][-_LISTED_FILES:]
+    text = wording.fold_note(note, first, last, called(messages, view), changed, restored=restored)
+    return insert("note", text, last, view.count), deeds
+
+
+def _noted(span: Span, note: Inserted, standing: list[Item], carried: list[Item]) -> list[Item]:
+    """The earlier items, the note, and what is carried."""
+    earlier = list(span.before.items)
+    later = standing + [item for item in carried if item.round is None or item.round > span.last]
+    open_round = next((said.round for said in span.messages if said.round < span.first), None)
+    places = [at for at, item in enumerate(earlier) if open_round and item.round == open_round]
+    if not places:
+        return [*earlier, note, *later]
+    at = places[-1] + 1
+    siblings = [item for item in carried if item.round == open_round]
+    fetched = tuple(key for said in span.messages for key in said.answers if key and key.message < span.first)
+    if not fetched:
+        return [*earlier[:at], *siblings, *earlier[at:], note, *later]
+    # The note becomes the result of the call that fetched the text, and everything before that stays as it was.
+    return [*earlier[:at], replace(note, round=open_round, calls=fetched), *siblings, *earlier[at:], *later]
+
+
+def _without(items: list[Item], key: CallKey, view: View) -> list[Item]:
+    """Remove a call and its result, and their whole round if nothing was called beside it."""
+    shown = [item for item in items if isinstance(item, Shown)]
+    round = next((item.round for item in shown if item.number == key.message), None)
+    if [other for item in shown if item.round == round for other, _ in item.calls] == [key]:
+        return [item for item in items if item.round != round]
+    kept: list[Item] = []
+    for item in items:
+        if isinstance(item, Shown) and item.number == key.message:
+            kept.append(item.changed(view.count, hidden_calls=(key.place,)))
+        elif not (isinstance(item, Shown) and item.said.answers == (key,)):
+            kept.append(item)
+    return kept
+
+
+def called(messages: list[tuple[int, Said]], view: View) -> list[str]:
+    """The tools that these messages call, other than ours, commonest first."""
+    calls = (call.name for _, said in messages for call in said.message.calls)
+    tally = collections.Counter(name for name in calls if name not in view.setup.memory_tools)
+    names = [name if times == 1 else f"{name} x{times}" for name, times in tally.most_common()]
+    if len(names) > _LISTED_TOOLS:
+        names[_LISTED_TOOLS:] = ["others"]
+    return names
+
+
+def _changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    return {key: new.get(key) for key in old | new if repr(old.get(key)) != repr(new.get(key))}

@@ -1,0 +1,130 @@
+"""Telling a model that a cut is near, with the figures that it needs to fold first. It is said once for each cut."""
+
+import math
+from bisect import bisect_left, bisect_right
+from dataclasses import replace
+
+from timeslip.core import wording
+from timeslip.core.entries import Cut, Setup
+from timeslip.core.items import Round, Shown, insert, numbered, role, size
+from timeslip.core.message import Thinking
+from timeslip.core.tokens import Counter
+from timeslip.core.view import View, setup_tokens
+from timeslip.policy import clients
+from timeslip.policy.cost import Prices, cache_life
+from timeslip.policy.cutting import cut_to, fit
+from timeslip.policy.folding import called, foldable
+
+_REMIND_AT = 0.75  # of the room beside the system text and tools
+_LISTED = 3
+
+
+def reminded(view: View) -> View | None:
+    """The view with a reminder in it, if one is due and there is room for it."""
+    budget, prefix = view.setup.budget, view.setup.offered_prefix
+    if budget is None or prefix is None or view.reminded or view.fullness < _REMIND_AT:
+        return None
+    if view.tail.open or view.ends_with_reply or any(role(item) == "warning" for item in view.items):
+        return None
+    largest = sorted(_stretches(view), key=size)[-_LISTED:]
+    lines = [_describe(stretch, view) for stretch in reversed(largest)]
+    warned = view.inserting(
+        insert("warning", wording.warning(prefix, view.tokens, budget, lines), view.number, view.count)
+    )
+    return fit(replace(warned, reminded=True), view) if warned.fits else None
+
+
+def _stretches(view: View) -> list[Round]:
+    """Runs of rounds that could be folded. One ends at a prompt, or once it has a fifth of the view."""
+    prompts = sorted(item.number for item in view.shown if item.message.role == "user")
+    enough = size(view.items) // 5
+    stretches: list[Round] = []
+    for round, _ in foldable(view):
+        if "note" in map(role, round):
+            continue  # folding it again would win next to nothing
+        latest = stretches[-1] if stretches else []
+        if latest and size(latest) < enough and not _any_between(prompts, latest[-1].number, round[0].number):
+            latest += round
+        else:
+            stretches.append(list(round))
+    return stretches
+
+
+def _any_between(ordered: list[int], low: int, high: int) -> bool:
+    return bisect_right(ordered, low) < bisect_left(ordered, high)
+
+
+def _describe(stretch: Round, view: View) -> str:
+    # These words may be sent as the user's or the system's, so they hold no name that a model made up.
+    offered = {(tool.get("function") or tool).get("name") for tool in view.setup.tools}
+    tools = [tool for tool in called(numbered(stretch), view) if tool.partition(" ")[0] in offered][:2]
+    return wording.stretch(stretch[0].number, stretch[-1].number, round(size(stretch) * view.meter.scale), tools)
+
+
+_RECENT = 20_000  # tokens of the newest rounds that a timed cut keeps, if that is at most a third of the room
+
+
+_LEAST_GAIN = 0.1  # of the messages in view
+
+
+# Carrying must have cost this many cuts. One would be the break-even, but a cut also costs the model what it saw.
+_PATIENCE = 2
+
+
+def timed_cut(view: View, prices: Prices, idle: float) -> tuple[Cut, View] | None:
+    """A cut that lowers the bill, `idle` seconds after the last request, though the view still fits.
+
+    A cut makes the provider write its cache again. That is free if the cache has expired, and otherwise is worth it
+    once carrying the old rounds has cost more.
+    """
+    budget, life = view.setup.budget, cache_life(view.setup)
+    if budget is None or view.tail.open or view.ends_with_reply or _would_lose_thinking(view):
+        return None
+    recent = min(_RECENT, (view.room or 0) // 3)
+    cold = idle > life
+
+    def pays(kept: int) -> bool:
+        if kept > size(view.items) * (1 - _LEAST_GAIN):
+            return False
+        rewriting = kept * (prices.writing(life) - prices.cache_read)
+        return cold or _carried(view, kept) * prices.cache_read > _PATIENCE * rewriting
+
+    thread_ends = max((at for at, item in enumerate(view.items, 1) if role(item) == "pointer"), default=0)
+    if not pays(size(view.items[:thread_ends]) + recent):  # a quick guess, since this is asked before every request
+        return None
+    cut = cut_to(view, budget, recent=recent)
+    if not pays(size(cut.items)):
+        return None
+    return Cut(view.tokens - cut.tokens, "cold" if cold else "carried"), cut
+
+
+def _would_lose_thinking(view: View) -> bool:
+    """A cut drops signed thinking, which a turn that is under way still needs."""
+    if not any(isinstance(part, Thinking) and part.bound for item in view.shown for part in item.parts):
+        return False
+    last = next(item.message for item in reversed(view.shown) if item.message.role != "system")
+    return not (last.role == "user" and clients.is_typed(last))
+
+
+def _carried(view: View, kept: int) -> int:
+    """The tokens beyond `kept` that were sent, summed over the requests whose replies are in view."""
+    carried = sent = 0
+    for item in view.items:
+        if isinstance(item, Shown) and item.message.role == "assistant" and item.round == item.number:
+            carried += max(0, sent - kept)
+        sent += item.tokens
+    return carried
+
+
+# A budget for a client whose system text and tools are not known until it sends them.
+
+
+_STEP = 10_000  # so that a small change to the system text leaves the budget as it was
+
+
+def with_room(setup: Setup, room: int, count: Counter) -> Setup:
+    """`setup`, with its budget raised if that leaves less than `room` tokens for messages."""
+    needed = sum(setup_tokens(setup, count).values()) + room
+    if setup.budget is None or setup.budget >= needed:
+        return setup
+    return replace(setup, budget=math.ceil(needed / _STEP) * _STEP)

@@ -1,0 +1,92 @@
+"""Whose request this is, and which of their conversations."""
+
+import re
+from dataclasses import replace
+
+from starlette.requests import Request
+
+from timeslip.core.entries import Entry
+from timeslip.core.message import Json
+from timeslip.formats.fingerprint import Likeness
+from timeslip.mirror.matching import Mirror
+from timeslip.mirror.run import Client
+from timeslip.timeline.head import Head
+
+# Gateways have headers of their own, and one too many only makes a conversation look new.
+_CREDENTIAL = re.compile(r".*(key|token|authorization|secret)|openai-(organization|project)|x-timeslip-user")
+_PASSING = re.compile(r".*idempotency-key|x-timeslip-token")
+_SUB_AGENTS = ("x-claude-code-agent-id", "x-openai-subagent", "x-parent-session-id")
+# In order of precedence. A sub-agent shares its parent's session, and has an id of its own.
+_CONVERSATIONS = (
+    ("x-timeslip-conversation",),
+    ("x-claude-code-session-id", "x-claude-code-agent-id"),
+    ("thread-id",),  # Codex, newest first
+    ("session-id",),
+    ("session_id",),
+    ("x-opencode-session",),
+    ("x-session-affinity",),
+)
+
+
+def _likeness(request: Request) -> Likeness:
+    """Claude Code fills in a call's defaults, and trims its commands, before it sends the call back."""
+    return "call ids" if "x-claude-code-session-id" in request.headers else "usual"
+
+
+def is_a_person(request: Request) -> bool:
+    """A sub-agent's prompts are written by a model."""
+    return not any(header in request.headers for header in _SUB_AGENTS)
+
+
+def identify(request: Request, body: Json, mirror: Mirror, *, single_user: bool) -> Client:
+    """The tenant, as a keyed hash, and the name that the conversation has in the store, if the client gives one."""
+    headers = request.headers
+    fields = [*headers.items(), *request.query_params.multi_items()]
+    user = _user_in(body)
+    if single_user:  # whose token may be refreshed at any time
+        fields = [(name, value) for name, value in fields if name == "x-timeslip-user"]
+        user = ""
+    tenant = mirror.keyed(
+        sorted(f for f in fields if _CREDENTIAL.fullmatch(f[0]) and not _PASSING.fullmatch(f[0]))
+    ).hex()
+    client = Client(tenant, likeness=_likeness(request), user=user)
+    given = next((names for names in _CONVERSATIONS if headers.get(names[0], "").strip()), None)
+    if given is None:
+        return replace(client, anonymous=not single_user)
+    name = "/".join(filter(None, map(headers.get, given))).encode("latin-1").decode(errors="backslashreplace")
+    suffix = tenant
+    if user:
+        suffix = mirror.keyed([tenant, user]).hex()
+    return replace(client, name=f"{mirror.storable(name)}@{suffix[:8]}")
+
+
+def _user_in(body: Json) -> str:
+    """OpenAI's two fields for the person behind a request, and Anthropic's."""
+    given = [body.get("user"), body.get("safety_identifier")]
+    if isinstance(metadata := body.get("metadata"), dict):
+        given.append(metadata.get("user_id"))
+    return "\n".join(str(one) for one in given if one)
+
+
+# Responses that the provider stores, from which a client may go on by id. Such a response may hold a call to one of
+# our tools beside the client's. The client never saw that call, so its next request lacks the result, and would be
+# refused.
+
+
+def remember(mirror: Mirror, tenant: str, response_id: str, end: Entry) -> None:
+    with mirror.forest.transaction():
+        mirror.marks.put(mirror.keyed(["response", tenant, response_id]), end)
+
+
+def with_our_results(mirror: Mirror, tenant: str, body: Json) -> Json | None:
+    """None if the request lacks nothing of ours."""
+    previous, items = body.get("previous_response_id"), body.get("input") or []
+    if not previous or not (end := mirror.marks.get(mirror.keyed(["response", tenant, previous]))):
+        return None
+    head = Head(mirror.forest, mirror.forest.point(end))
+    results = [said.message.raw for _, said in head.round(head.view.tail.round) if said.message.role == "tool"]
+    if isinstance(items, str):
+        items = [{"role": "user", "content": items}]
+    if not results or not isinstance(items, list):
+        return None
+    return body | {"input": results + items}

@@ -1,0 +1,1 @@
+"""Reading what happened: spend, lost caches, steps, outlines and status. Nothing here writes."""

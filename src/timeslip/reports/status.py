@@ -1,0 +1,118 @@
+"""A conversation's budget, what fills it, its pins and its bill, for a person."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from timeslip.core.entries import CallKey, CutMode
+from timeslip.core.items import Inserted, Item, Shown
+from timeslip.core.message import Call, Result, text_of
+from timeslip.core.text import one_line
+from timeslip.core.view import View, setup_tokens
+from timeslip.policy import edits
+from timeslip.reports.spend import Spend, dollars, receipt, spent, verdict
+from timeslip.timeline.head import Head
+
+_INSERTED = {"pointer": "thread", "note": "notes", "table": "table", "instruction": "your words"}
+_SPEAKERS = {"user": "your words", "assistant": "replies", "system": "system text"}
+_TOOLS_LISTED = 5
+_RESULTS = "results of "
+
+
+@dataclass(frozen=True)
+class Share:
+    name: str
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Status:
+    id: str
+    budget: int | None
+    cut: CutMode
+    tokens: int  # in view
+    parts: list[Share]  # largest first; they add up to `tokens`
+    pins: list[str]
+    spend: Spend  # of the whole conversation
+
+
+def status_of(head: Head) -> Status:
+    view = head.view
+    pins = [item.message.text for item in edits.pins(view)]
+    spend = spent(head.forest, [head.entry.conversation])
+    return Status(head.entry.id, view.setup.budget, view.setup.cut, view.tokens, parts_of(view), pins, spend)
+
+
+def described(head: Head) -> str:
+    """The answer to `timeslip: status`. It reads well both as plain text and as Markdown."""
+    status = status_of(head)
+    opening = f"{status.tokens:,} tokens in view, with no budget."
+    if status.budget:
+        opening = f"{status.tokens:,} tokens in view, of a budget of {status.budget:,}."
+    parts = "\n".join(f"- {part.name}: {part.tokens:,}" for part in status.parts)
+    pins = "\n".join(f"Pinned: {text}" for text in status.pins) or "Nothing is pinned."
+    return "\n\n".join([opening, parts, pins, receipt(status.spend)])
+
+
+def in_one_line(status: Status) -> str:
+    spend = status.spend
+    fields = [f"{status.tokens / 1000:.1f}k"]
+    if status.budget:
+        fields[0] += f"/{status.budget / 1000:g}k"
+    fields.append(f"cuts {spend.cuts}")
+    if status.pins:
+        fields.append(f"pins {len(status.pins)}")
+    if spend.cost is not None and spend.requests > spend.unreported:
+        fields.append(f"{dollars(spend.cost)}, {verdict(spend)}")
+    return "timeslip " + " | ".join(fields)
+
+
+def parts_of(view: View) -> list[Share]:
+    """Our estimate of each, brought to the provider's count of the whole."""
+    estimates = _estimates(view)
+    scale = view.tokens / estimates.total()
+    tokens = {name: int(estimate * scale) for name, estimate in estimates.most_common() if estimate}
+    largest = next(iter(tokens))
+    tokens[largest] += view.tokens - sum(tokens.values())  # what rounding lost
+    return [Share(name, count) for name, count in tokens.items()]
+
+
+def calls_in(view: View) -> dict[CallKey, Call]:
+    """As they were stored, since a clip may have taken their arguments."""
+    return {CallKey(item.number, place): call for item in view.shown for place, call in enumerate(item.message.calls)}
+
+
+def _estimates(view: View) -> Counter[str]:
+    estimates = Counter(setup_tokens(view.setup, view.count))
+    calls = calls_in(view)
+    for item in view.items:
+        if isinstance(item, Shown) and item.message.role == "tool":
+            estimates.update(_by_tool(item, calls))
+        else:
+            estimates[_name(item, view)] += item.tokens
+    results = [name for name, _ in estimates.most_common() if name.startswith(_RESULTS)]
+    for name in results[_TOOLS_LISTED:]:
+        estimates["other results"] += estimates.pop(name)
+    return estimates
+
+
+def _by_tool(item: Shown, calls: dict[CallKey, Call]) -> Counter[str]:
+    """A message with several results is shared among their tools by the length of each."""
+    results = [part for part in item.parts if isinstance(part, Result)]
+    lengths: Counter[str] = Counter()
+    for key, result in zip(item.said.answers, results, strict=False):
+        name = "other results"
+        if key in calls:
+            name = _RESULTS + one_line(calls[key].name, 60)
+        lengths[name] += max(1, len(text_of(result.parts)))
+    if not lengths:
+        return Counter({"other results": item.tokens})
+    whole = lengths.total()
+    return Counter({name: item.tokens * length // whole for name, length in lengths.items()})
+
+
+def _name(item: Item, view: View) -> str:
+    if isinstance(item, Inserted):
+        return _INSERTED.get(item.kind, "framing")
+    if item.id in view.pins and item.message.role == "user":
+        return "pins"
+    return _SPEAKERS[item.message.role]
