@@ -273,7 +273,7 @@ class TimeslipSession:
         assert wrapper is not None
         messages = [describe(recorded(item)) for item in wrapper.turn_input]
         prompts = [message.text for message in messages if message.role == "user"]
-        return self._adapter.mirror.keyed(["waiting", self._name, prompts, call_id])
+        return self._adapter.mirror.marks.keyed(["waiting", self._name, prompts, call_id])
 
     def _answer(self, context: ToolContext[Any]) -> str:
         """The session is given a reply only after its tools have run, so the calls are all that we know of it."""

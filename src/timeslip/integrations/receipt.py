@@ -58,14 +58,14 @@ def settle(mirror: Mirror, receipt: Receipt, reply: Json) -> None:
     forest = mirror.forest
     if not _is_open(mirror, receipt):
         return
-    with forest.transaction(mirror.keyed(receipt["run"]).hex()):
+    with forest.transaction(mirror.marks.keyed(receipt["run"]).hex()):
         if not _is_open(mirror, receipt):  # a reply's calls run in parallel, and each of them comes here
             return
         head = Head(forest, forest.point(forest.tree.get(receipt["entry"])))
         client = Client(name=receipt["name"], anonymous=receipt["name"] is None)
         hash = bytes.fromhex(receipt["hash"])
         marks = mirror.marks_of(client, head.view.setup)
-        run = ClientRun(mirror, client, marks, head, hash, receipt["first_request"], recognised=True)
+        run = ClientRun(mirror.door, client, marks, head, hash, receipt["first_request"], recognised=True)
         run.id = receipt["run"]
         turn = _EarlierTurn(run, receipt["seconds"])
         usage = None

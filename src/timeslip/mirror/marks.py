@@ -9,7 +9,6 @@ import re
 from typing import Any
 
 from timeslip.core.entries import Entry
-from timeslip.formats.fingerprint import digest
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.marks import Marks, Place, place_of
 
@@ -25,7 +24,7 @@ class ChatMarks:
     def __init__(self, forest: Forest, marks: Marks, *, user: str = "", system: str | None = None) -> None:
         """`system` is the exact system text of a chat that could be taken for another's, and otherwise None."""
         self._forest = forest
-        self._marks = marks
+        self.store = marks
         self._user = user
         self._system = system
         self._private = False
@@ -50,7 +49,7 @@ class ChatMarks:
             if self.anonymous:
                 private_keys.add(key := self._private_key(hash))
                 counts.setdefault(key, count)
-        found = self._marks.last(list(counts))
+        found = self.store.last(list(counts))
         self._private = found is not None and found[0] in private_keys
         if not found:
             return None
@@ -60,42 +59,46 @@ class ChatMarks:
             return place, known
         self._reply = place
         counts = {self._since_reply(hash): count for count, hash in hashes.items() if count >= known}
-        if found := self._marks.last(list(counts)):
+        if found := self.store.last(list(counts)):
             return found[1], counts[found[0]]
         return place, known
 
     def get(self, hash: bytes) -> Entry | None:
-        if found := self._marks.last([hash, self._shared(hash), self._private_key(hash)]):
+        if found := self.store.last([hash, self._shared(hash), self._private_key(hash)]):
             return self._forest.tree.at_key(found[1])
         return None
 
     def put(self, hash: bytes, entry: Entry) -> None:
         if self._private:
-            self._marks.put(self._since_reply(hash), entry)
+            self.store.put(self._since_reply(hash), entry)
         else:
-            self._marks.put(self._shared(hash), entry)
+            self.store.put(self._shared(hash), entry)
 
     def drop(self, hash: bytes) -> None:
-        self._marks.drop(self._shared(hash))
+        self.store.drop(self._shared(hash))
 
     def put_reply(self, hash: bytes, entry: Entry, *, repeated: bool = False) -> None:
         """Mark a history that ends in a reply. It is `repeated` if it was had before, with all that is private."""
         if not self.anonymous:
             return self.put(hash, entry)
         private_key, void = self._private_key(hash), self._keyed("void", hash.hex(), self._system)
-        if self._marks.get(void) or (not repeated and self._was_had(hash)):
-            self._marks.drop(private_key)
-            self._marks.put(void, entry)
+        if self.store.get(void) or (not repeated and self._was_had(hash)):
+            self.store.drop(private_key)
+            self.store.put(void, entry)
         elif self._private:
-            self._marks.put(private_key, entry)
+            self.store.put(private_key, entry)
         self._reply = place_of(entry)
         return self.put(hash, entry)
 
+    def retry_of(self, hash: bytes) -> bytes:
+        """Return the hash under which a first request that had no answer awaits its retry."""
+        return self.store.keyed(["retry", hash.hex()])
+
     def _was_had(self, hash: bytes) -> bool:
         """Whether a chat with this system text has had that reply already."""
-        if self._marks.get(self._private_key(hash)):
+        if self.store.get(self._private_key(hash)):
             return True
-        other = self._marks.get(self._shared(hash))
+        other = self.store.get(self._shared(hash))
         return other is not None and self._forest.point(other).view.setup.system_text == self._system
 
     def _shared(self, hash: bytes) -> bytes:
@@ -110,7 +113,7 @@ class ChatMarks:
         return self._keyed("since", hash.hex(), self._reply)
 
     def _keyed(self, *fields: Any) -> bytes:
-        return digest([self._user, *fields], self._marks.secret)
+        return self.store.keyed([self._user, *fields])
 
 
 # Leaving the clock out of a system text, so that a conversation stays the same one as time passes. Other numbers stay,

@@ -8,7 +8,7 @@ from timeslip.core.entries import Entry, Setup
 from timeslip.core.message import Format, Json, Text
 from timeslip.errors import InvalidInput
 from timeslip.formats import accept
-from timeslip.formats.fingerprint import Shortcuts, digest, plain
+from timeslip.formats.fingerprint import Shortcuts, plain
 from timeslip.formats.responses.messages import needing_reasoning
 from timeslip.mirror import commands
 from timeslip.mirror.marks import ChatMarks, without_clock
@@ -40,17 +40,13 @@ class Mirror:
         self.marks = Marks(forest)
         self._shortcuts = Shortcuts()
 
-    def keyed(self, value: Any) -> bytes:
-        """A hash that only this store can make."""
-        return digest(value, self.marks.secret)
-
     def storable(self, name: str) -> str:
         """A client's name for a conversation, or a hash of it if it cannot be a timeline's."""
         if is_name(name) and len(name) <= _LONGEST_NAME:
             return name
-        return self.keyed(name).hex()
+        return self.marks.keyed(name).hex()
 
-    def follow(self, client: Client, setup: Setup, history: list[Json], *, asking: bool = True) -> "ClientRun":
+    def follow(self, client: Client, setup: Setup, history: list[Json], *, asking: bool = True) -> ClientRun:
         """Record what is new in `history`, and return the run that answers it.
 
         Without `asking`, no request is to follow, so `setup` is only for a conversation that is new.
@@ -63,11 +59,11 @@ class Mirror:
             system = without_clock(setup.system_text.strip())
             if not history:
                 raise InvalidInput("it has no messages")
-        seed = self.keyed([self.door, client.owner, client.likeness, setup.format, client.name, system])
+        seed = self.marks.keyed([self.door, client.owner, client.likeness, setup.format, client.name, system])
         hashes = self._shortcuts.chain(seed, history, setup.format, client.likeness)
         lock = seed
         if not client.name:
-            lock = self.keyed([seed.hex(), history[:1]])
+            lock = self.marks.keyed([seed.hex(), history[:1]])
         marks = self.marks_of(client, setup)
         guess = _likely_known(marks, client, history, hashes)
         if not guess and 0 not in hashes:  # the shortcuts covered only its end
@@ -109,7 +105,7 @@ class Mirror:
 
     def _find(
         self, client: Client, marks: ChatMarks, setup: Setup, history: list[Json], seed: bytes, hashes: dict[int, bytes]
-    ) -> tuple["ClientRun", int]:
+    ) -> tuple[ClientRun, int]:
         """A run at the end of the longest known part of `history`, and how many messages that is."""
         least = _least_known(client, history)
         first_request = least > len(history)
@@ -125,11 +121,11 @@ class Mirror:
             if client.program_name:
                 entry = past_them(self.forest, entry, client.program_name)
             head = Head(self.forest, self.forest.point(entry))
-            return ClientRun(self, client, marks, head, hashes[known], first_request, recognised=True), known
+            return ClientRun(self.door, client, marks, head, hashes[known], first_request, recognised=True), known
         head = Head.start(self.forest, setup)
         # Marked at once, so that it is known for a client's. With a name, even an edit of its opening is a branch.
-        marks.put(seed if client.name else self.keyed(head.entry.id), head.entry)
-        return ClientRun(self, client, marks, head, seed, first_request, recognised=bool(client.name)), 0
+        marks.put(seed if client.name else self.marks.keyed(head.entry.id), head.entry)
+        return ClientRun(self.door, client, marks, head, seed, first_request, recognised=bool(client.name)), 0
 
     def _longest(self, marks: ChatMarks, hashes: dict[int, bytes], least: int) -> tuple[Entry, int] | None:
         if not (found := marks.longest({count: hash for count, hash in hashes.items() if count >= least})):
@@ -139,9 +135,9 @@ class Mirror:
 
     def _claim_failed(self, marks: ChatMarks, hash: bytes, count: int) -> tuple[Entry, int] | None:
         """The conversation of a first request that had no answer. Only one retry gets it."""
-        if not (entry := marks.get(self.retry_of(hash))):
+        if not (entry := marks.get(marks.retry_of(hash))):
             return None
-        marks.drop(self.retry_of(hash))
+        marks.drop(marks.retry_of(hash))
         return entry, count
 
     def answer(
@@ -160,9 +156,6 @@ class Mirror:
                 for entry in self.forest.tree.many([root]).values():  # unless it was only made to rehearse in
                     self.marks.put(run.mark_of(call), entry)
         return outcome
-
-    def retry_of(self, hash: bytes) -> bytes:
-        return self.keyed(["retry", hash.hex()])
 
 
 def _likely_known(marks: ChatMarks, client: Client, history: list[Json], hashes: dict[int, bytes]) -> int:

@@ -13,7 +13,6 @@ from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
 from timeslip.formats.fingerprint import Likeness, plain, roll
 from timeslip.mirror import commands
 from timeslip.mirror.marks import ChatMarks, without_clock
-from timeslip.mirror.matching import Mirror
 from timeslip.policy.clients import asks_for_a_summary
 from timeslip.policy.cutting import cut_to, fit
 from timeslip.timeline.forest import Forest
@@ -58,7 +57,7 @@ class ClientRun(RunLog):
 
     def __init__(
         self,
-        mirror: Mirror,
+        door: str,
         client: Client,
         marks: ChatMarks,
         head: Head,
@@ -67,9 +66,8 @@ class ClientRun(RunLog):
         *,
         recognised: bool,
     ) -> None:
-        super().__init__(head, mirror.door)
+        super().__init__(head, door)
         self._marks = marks
-        self._mirror = mirror
         self.client = client
         self.hash = hash  # of the client's history so far
         self.first_request = first_request  # of a chat with no name, and so perhaps the same as another's
@@ -136,14 +134,14 @@ class ClientRun(RunLog):
         """Under this is filed that a call has run. Providers reuse ids, so the prompts before it tell chats apart."""
         number, _, _ = call
         prompts = [plain(raw) for raw in self.history[:number] if raw.get("role") == "user"]
-        return self._mirror.keyed(["ran", self._mirror.door, self.client.owner, self.client.name, prompts, call])
+        return self._marks.store.keyed(["ran", self.door, self.client.owner, self.client.name, prompts, call])
 
     def _has_run(self, call: tools.Ran) -> bool:
-        return self._mirror.marks.get(self.mark_of(call)) is not None
+        return self._marks.store.get(self.mark_of(call)) is not None
 
     def carry_on(self, setup: Setup, seed: bytes, kept: list[Message], summary: str) -> None:
         """The client has compacted its history to `kept` and a summary. Go on from where that history had got to."""
-        forest, marks, key = self.head.forest, self._marks, self._mirror.keyed([seed.hex(), summary])
+        forest, marks, key = self.head.forest, self._marks, self._marks.store.keyed([seed.hex(), summary])
         end = marks.get(key) or self._just_summarised() or next(self.branches(setup), self.head.entry)
         self.head = head = Head(forest, forest.point(end))
         marks.put(key, head.entry)  # a later branch from before the summary must not hear of what followed it
@@ -230,7 +228,7 @@ class ClientRun(RunLog):
         with head.writing():
             super().close(stop, error)
             if head.entry.number == self._asked.number:  # a retry need not be a branch, and keeps any eviction
-                hash = self._mirror.retry_of(self.hash) if self.first_request else self.hash
+                hash = self._marks.retry_of(self.hash) if self.first_request else self.hash
                 self._marks.put(hash, head.entry)
             self.move_name()
 

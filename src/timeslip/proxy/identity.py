@@ -46,7 +46,7 @@ def identify(request: Request, body: Json, mirror: Mirror, *, single_user: bool)
     if single_user:  # whose token may be refreshed at any time
         fields = [(name, value) for name, value in fields if name == "x-timeslip-user"]
         user = ""
-    tenant = mirror.keyed(
+    tenant = mirror.marks.keyed(
         sorted(f for f in fields if _CREDENTIAL.fullmatch(f[0]) and not _PASSING.fullmatch(f[0]))
     ).hex()
     client = Client(tenant, likeness=_likeness(request), user=user)
@@ -56,7 +56,7 @@ def identify(request: Request, body: Json, mirror: Mirror, *, single_user: bool)
     name = "/".join(filter(None, map(headers.get, given))).encode("latin-1").decode(errors="backslashreplace")
     suffix = tenant
     if user:
-        suffix = mirror.keyed([tenant, user]).hex()
+        suffix = mirror.marks.keyed([tenant, user]).hex()
     return replace(client, name=f"{mirror.storable(name)}@{suffix[:8]}")
 
 
@@ -75,13 +75,13 @@ def _user_in(body: Json) -> str:
 
 def remember(mirror: Mirror, tenant: str, response_id: str, end: Entry) -> None:
     with mirror.forest.transaction():
-        mirror.marks.put(mirror.keyed(["response", tenant, response_id]), end)
+        mirror.marks.put(mirror.marks.keyed(["response", tenant, response_id]), end)
 
 
 def with_our_results(mirror: Mirror, tenant: str, body: Json) -> Json | None:
     """None if the request lacks nothing of ours."""
     previous, items = body.get("previous_response_id"), body.get("input") or []
-    if not previous or not (end := mirror.marks.get(mirror.keyed(["response", tenant, previous]))):
+    if not previous or not (end := mirror.marks.get(mirror.marks.keyed(["response", tenant, previous]))):
         return None
     head = Head(mirror.forest, mirror.forest.point(end))
     results = [said.message.raw for _, said in head.round(head.view.tail.round) if said.message.role == "tool"]

@@ -3,9 +3,11 @@
 import hmac
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from timeslip.core.entries import Entry
 from timeslip.database.tree import key_of, placeholders
+from timeslip.formats.fingerprint import digest
 from timeslip.timeline.forest import Forest
 
 _BATCH = 200
@@ -28,6 +30,10 @@ class Marks:
                 database.rows("INSERT INTO settings VALUES ('secret', ?) ON CONFLICT DO NOTHING", [os.urandom(32)])
         [(secret,)] = database.rows(select)
         self.secret = bytes(secret)  # the key of every hash: the store's, so that all who share the store agree
+
+    def keyed(self, value: Any) -> bytes:
+        """A hash that only this store can make."""
+        return digest(value, self.secret)
 
     def last(self, hashes: Sequence[bytes]) -> tuple[bytes, Place] | None:
         """The last of `hashes` to have a mark. Its entry is not read: outside a transaction, it may be deleted."""
