@@ -8,6 +8,8 @@ from pathlib import Path
 
 from timeslip.errors import StoreError
 
+DOCUMENT_SUFFIX = ".timeslip"
+
 
 def cache() -> Path:
     """For what can be made again, such as models and the text of documents. `TIMESLIP_CACHE` moves it."""
@@ -35,31 +37,26 @@ def snapshots() -> Path:
     return Path(folder).expanduser().resolve()
 
 
-# Where the text of documents is cached, and emptying it. It lies below `documents` so that erasure can reach it.
-
-
-SUFFIX = ".timeslip"
-
-
-def folder() -> Path:
+def document_cache() -> Path:
+    """For the text of documents. It is named here, below `documents`, so that erasure can empty it."""
     return Path(os.path.realpath(cache()), "documents")
 
 
-def entries() -> list[Path]:
+def cached_documents() -> list[Path]:
     """Only ours: `TIMESLIP_CACHE` may name a folder in which the user has documents of their own."""
     try:
-        return [path for path in folder().iterdir() if path.suffix == SUFFIX]
+        return [path for path in document_cache().iterdir() if path.suffix == DOCUMENT_SUFFIX]
     except (FileNotFoundError, NotADirectoryError):
         return []
 
 
-def empty() -> None:
+def empty_document_cache() -> None:
     """Delete every entry, since none records which conversations read it. Raises `StoreError` if one stays."""
     try:
-        for entry in entries():
+        for entry in cached_documents():
             entry.unlink(missing_ok=True)
     except OSError as error:
         raise StoreError(
             f"the store was changed, but the cache of documents may still hold the text ({error.strerror}): "
-            f"delete {folder()}"
+            f"delete {document_cache()}"
         ) from error

@@ -41,7 +41,9 @@ def mock(handler):
 
 
 def chunk(delta, finish=None, **more):
-    return downstream.encode({"id": "c", "choices": [{"delta": delta, "finish_reason": finish}], **more}, named=False)
+    return downstream.encode_event(
+        {"id": "c", "choices": [{"delta": delta, "finish_reason": finish}], **more}, named=False
+    )
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -52,7 +54,7 @@ def test_usage_details_unknown_fields_and_headers_arrive_unchanged(proxy, web, s
         seen.append((request.headers, await request.json(), request.url.query))
         headers = {"x-ratelimit-remaining": "7", "set-cookie": "whose=first"}
         if stream:
-            usage = downstream.encode({"choices": [], "usage": USAGE}, named=False)
+            usage = downstream.encode_event({"choices": [], "usage": USAGE}, named=False)
             events = [
                 b": still here\r\n\r\n",
                 chunk({"content": "Hi", "mood": "calm"}, odd=1),
@@ -240,7 +242,7 @@ def test_a_filtered_reply_does_not_show_our_calls(proxy, web):
 
 def test_an_error_in_a_stream_is_its_last_event(proxy, web):
     events = [{"type": "message_start", "message": {}}, {"type": "error", "error": {"type": "overloaded_error"}}]
-    stream = b"".join(downstream.encode(event, named=True) for event in events)
+    stream = b"".join(downstream.encode_event(event, named=True) for event in events)
     app, _ = recording(Response(stream, media_type="text/event-stream"))
     assert web.post(f"{proxy(app=app).url}/v1/messages", json=CHAT | {"stream": True}).content == stream
 
@@ -337,6 +339,6 @@ async def test_events_are_the_same_however_their_bytes_are_split(ending):
             yield data[start : start + size]
 
     for size in range(1, len(data) + 1):
-        events = [event async for batch in downstream.events(pieces(size)) for event in batch]
+        events = [event async for batch in downstream.read_events(pieces(size)) for event in batch]
         assert [event.json() for event in events] == [{"text": "é"}, None, None]
         assert b"".join(event.raw for event in events) == data

@@ -52,8 +52,8 @@ def killed_after_its_commit(location, erasure):
 @pytest.mark.parametrize("erasure", ERASURES)
 def test_a_killed_erasure_is_wiped_when_the_store_is_next_opened(location, erasure):
     fill(location)
-    folders.folder().mkdir(parents=True, exist_ok=True)
-    (cached := folders.folder() / "a.timeslip").write_text(WORD)
+    folders.document_cache().mkdir(parents=True, exist_ok=True)
+    (cached := folders.document_cache() / "a.timeslip").write_text(WORD)
     killed_after_its_commit(location, erasure)
     assert on_disk(location)
     with timeslip.open(location) as store:

@@ -10,7 +10,7 @@ from samples import chatter, cli, user
 import timeslip
 from timeslip.api.store import forest_of
 from timeslip.database import codec
-from timeslip.upkeep import copying as upkeep
+from timeslip.upkeep import copying
 from timeslip.upkeep.checking import check
 
 pytestmark = pytest.mark.slow
@@ -97,7 +97,7 @@ def test_check_finds_each_kind_of_damage_and_mends_the_index(store, story, locat
         database.remove_postings("1_")
     assert cli("check", "--store", location).returncode == 1
     assert "all is well" in cli("check", "--rebuild-index", "--store", location).stdout
-    upkeep.rebuild_index(database)
+    copying.rebuild_index(database)
     assert store.timeline("incident").recall("reindex")
 
 

@@ -10,7 +10,7 @@ from trees import put, size
 import timeslip
 from timeslip import FileChange, folders
 from timeslip.cli.upkeep import copy
-from timeslip.upkeep import copying as upkeep
+from timeslip.upkeep import copying
 from timeslip.workspace import repository
 
 pytestmark = pytest.mark.slow
@@ -105,8 +105,8 @@ def test_a_moved_store_keeps_the_earlier_snapshots_of_a_conversation_that_goes_o
 
 @pytest.mark.filterwarnings("ignore:.*its text may stay")
 def test_a_conversation_deleted_during_a_copy_has_its_snapshots_in_the_copy(saved, monkeypatch):
-    rebuild = upkeep.rebuild_index
-    monkeypatch.setattr(upkeep, "rebuild_index", lambda target: (delete("a.db", saved), rebuild(target)))
+    rebuild = copying.rebuild_index
+    monkeypatch.setattr(copying, "rebuild_index", lambda target: (delete("a.db", saved), rebuild(target)))
     copy.callback("a.db", "b.db")
     with pytest.raises(timeslip.NotFound):
         restored("a.db", saved)

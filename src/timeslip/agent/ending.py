@@ -41,7 +41,7 @@ def close(asker: Asker, stop: Stop, error: str | None) -> None:
         ending.write()
     except StoreError:
         _owed[asker.run.id] = ending
-        names.give_up(asker.run.id)
+        names.give_up_lease(asker.run.id)
 
 
 def is_owed() -> bool:

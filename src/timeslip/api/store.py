@@ -11,7 +11,8 @@ from timeslip.api.timeline import KEEP, Keep, Timeline, amended
 from timeslip.core.entries import Entry, Setup
 from timeslip.core.message import Format, Json
 from timeslip.core.tokens import estimate
-from timeslip.database import connect, shown
+from timeslip.database import connect
+from timeslip.database import shown_location as shown_location  # for the doors, which may not import `database`
 from timeslip.errors import InvalidInput, NotFound, TimeslipError
 from timeslip.reports import outline, steps
 from timeslip.reports.outline import Conversation
@@ -154,11 +155,6 @@ class Store:
         if isinstance(id_or_name, str) and (named := tree.named(id_or_name)):
             return named
         return tree.get(id_or_name)
-
-
-def shown_location(location: str) -> str:
-    """A store's path or URL, without any password."""
-    return shown(location)
 
 
 def check_name(name: str) -> None:

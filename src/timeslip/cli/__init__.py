@@ -6,14 +6,14 @@ from typing import NoReturn
 
 import click
 
-from timeslip.cli import erase, inspect, rerun, running, servers, spending, talk, transfer, upkeep
+from timeslip.cli import erase, inspect, rerun, servers, spending, talk, transfer, upkeep
 from timeslip.cli.terminal import notice
 from timeslip.errors import TimeslipError, TimeslipWarning
 
 
 @click.group(
     commands=[
-        running.run,
+        servers.run,
         talk.ask,
         talk.chat,
         inspect.log,

@@ -1,23 +1,18 @@
 """Trees, requests and search hits, as the chat and the inspection commands print them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Self
-
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from collections.abc import Iterator
 
 from timeslip.archive.search import Passage
-from timeslip.cli.terminal import console, safe, say, styled
+from timeslip.cli.terminal import console, say, styled
 from timeslip.core.entries import SHORT_ID
 from timeslip.core.message import Media, Message, Opaque, Thinking
-from timeslip.core.text import minute, one_line
+from timeslip.core.text import counted, minute, one_line
 from timeslip.formats import protocol
 from timeslip.formats.wire import readable
 from timeslip.reports.outline import Conversation, Node, PastRequest
 from timeslip.timeline.files import Restored
 from timeslip.workspace.snapshots import FileChange
-from timeslip_readers.content import counted
 
 COLOURS = defaultdict(lambda: "magenta", user="green", assistant="blue", tool="yellow", run="cyan", setup="dim")
 _CHANGES = {"added": "green", "modified": "yellow", "deleted": "red"}
@@ -145,35 +140,3 @@ def hits(passages: list[Passage]) -> None:
         say(passage.text.strip(), "\n")
     if not passages:
         say("Nothing on this timeline matches.")
-
-
-# The progress bar of `timeslip import`.
-
-
-_NAME_WIDTH = 40
-
-
-class ImportBar:
-    """It is drawn on standard error, only if that is a terminal, and is wiped at the end."""
-
-    def __init__(self) -> None:
-        terminal = console(errors=True)
-        columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-        self._bar = Progress(*columns, console=terminal, transient=True, redirect_stdout=False)
-        self._shown = terminal.is_interactive
-        self._task = self._bar.add_task("")
-
-    def __enter__(self) -> Self:
-        if self._shown:
-            self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._shown:
-            self._bar.stop()
-
-    def begin(self, file: Path, done: int = 0, files: int = 1) -> Callable[[float], None]:
-        """Show a file that follows `done` others, of `files` in all. Returns what to tell how much of it is done."""
-        name = safe(one_line(file.name, _NAME_WIDTH))
-        self._bar.update(self._task, description=name, completed=done, total=files)
-        return lambda share: self._bar.update(self._task, completed=done + share)

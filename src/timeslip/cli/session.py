@@ -1,4 +1,4 @@
-"""One sitting of the chat: turns, slash commands and going back."""
+"""One sitting of the chat: reading the keyboard, turns, slash commands and rewinding."""
 
 import asyncio
 import shlex
@@ -44,6 +44,8 @@ _HELP = {
 _WAYS_BACK = [("back", "Go back"), ("note", "Go back with a note"), ("fold", "Fold from here")]
 _WHAT = [("conversation", "The conversation"), ("files", "The files"), ("both", "Both")]
 _METER_CELLS = 20
+T = TypeVar("T")
+_STYLE = Style.from_dict({"prompt": "bold ansigreen", "bottom-toolbar": "noreverse ansibrightblack"})
 
 
 class Session:
@@ -211,7 +213,7 @@ class Session:
         if prompt.files:
             what = self._keyboard.pick("Take back what?", _WHAT, what)
         if what != "conversation":  # the prompt's own snapshot has whatever the user changed before sending it
-            restore = self._agreed(Restore(self._forest, prompt))
+            restore = self._confirmed(Restore(self._forest, prompt))
         if what == "files":
             self._restore(restore)
         else:
@@ -234,7 +236,7 @@ class Session:
             say(("Not undone: ", "yellow"), one_line(f"{call.name}({call.arguments})", 100))
         return self._restore(restore, left)
 
-    def _agreed(self, restore: Restore) -> Restore:
+    def _confirmed(self, restore: Restore) -> Restore:
         display.restoration(str(restore.snapshots.workspace), restore.preview)
         if restore.preview.changes and not self._keyboard.pick("Restore them?", [(True, "Yes"), (False, "No")], True):
             raise KeyboardInterrupt
@@ -289,15 +291,8 @@ class Session:
         say(("Alt-Enter starts a new line, and Ctrl-C stops an answer.", "dim"))
 
 
-# Reading from the person at the terminal.
-
-
-T = TypeVar("T")
-_STYLE = Style.from_dict({"prompt": "bold ansigreen", "bottom-toolbar": "noreverse ansibrightblack"})
-
-
 class Keyboard:
-    """Ctrl-C raises `KeyboardInterrupt`, as does Escape in a list; Ctrl-D raises `EOFError`."""
+    """Reads from the terminal. Ctrl-C, or Escape in a list, raises `KeyboardInterrupt`; Ctrl-D raises `EOFError`."""
 
     def __init__(self, commands: list[str], status: Callable[[], str]) -> None:
         self._session: PromptSession[str] | None = None

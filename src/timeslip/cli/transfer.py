@@ -3,24 +3,26 @@
 import json
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import click
 
 from timeslip.cli import json_output, options
 from timeslip.cli.display import short
-from timeslip.cli.terminal import notice, safe, say
+from timeslip.cli.terminal import console, notice, safe, say
 from timeslip.core.message import Format
+from timeslip.core.text import counted, one_line
 from timeslip.errors import InvalidInput
 from timeslip.formats import PROTOCOLS
 from timeslip.timeline.forest import Forest
-from timeslip_readers.content import counted
 
 if TYPE_CHECKING:
-    from timeslip.cli.display import ImportBar
     from timeslip.transcripts.importing import Imported
+
+_NAME_WIDTH = 40
 
 
 @click.command("import")
@@ -33,11 +35,9 @@ def import_(paths: tuple[Path, ...], location: str | None, as_json: bool) -> Non
     Reads Claude Code and Codex logs, OpenAI and Anthropic message lists and request bodies, SWE-agent trajectories,
     ChatGPT's zip or its conversations.json, and what `timeslip export --format jsonl` writes.
     """
-    from timeslip.cli.display import ImportBar
-
     results: list[Imported] = []
     errors: list[str] = []
-    with options.opened_store(location) as forest, ImportBar() as bar:
+    with options.opened_store(location) as forest, _ImportBar() as bar:
         for path in paths:
             try:
                 results += _import(forest, path, bar)
@@ -62,7 +62,35 @@ def import_(paths: tuple[Path, ...], location: str | None, as_json: bool) -> Non
         sys.exit(1)
 
 
-def _import(forest: Forest, path: Path, bar: "ImportBar") -> list["Imported"]:
+class _ImportBar:
+    """A progress bar. It is drawn on standard error, only if that is a terminal, and is wiped at the end."""
+
+    def __init__(self) -> None:
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+        terminal = console(errors=True)
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+        self._bar = Progress(*columns, console=terminal, transient=True, redirect_stdout=False)
+        self._shown = terminal.is_interactive
+        self._task = self._bar.add_task("")
+
+    def __enter__(self) -> Self:
+        if self._shown:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._shown:
+            self._bar.stop()
+
+    def begin(self, file: Path, done: int = 0, files: int = 1) -> Callable[[float], None]:
+        """Show a file that follows `done` others, of `files` in all. Returns what to tell how much of it is done."""
+        name = safe(one_line(file.name, _NAME_WIDTH))
+        self._bar.update(self._task, description=name, completed=done, total=files)
+        return lambda share: self._bar.update(self._task, completed=done + share)
+
+
+def _import(forest: Forest, path: Path, bar: _ImportBar) -> list["Imported"]:
     from timeslip.transcripts.importing import Imported, files_under, import_file
 
     if not path.is_dir():

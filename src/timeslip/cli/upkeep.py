@@ -1,4 +1,4 @@
-"""`timeslip check`, `copy` and `restore`: keeping a store and its workspace safe."""
+"""`timeslip check`, `copy`, `restore` and `name`: looking after a store and its workspace."""
 
 import os
 import sys
@@ -9,13 +9,12 @@ from timeslip.api.store import Store
 from timeslip.cli import display, json_output, options
 from timeslip.cli.display import short
 from timeslip.cli.terminal import confirm, notice, say
+from timeslip.core.text import counted
 from timeslip.errors import InvalidInput
 from timeslip.timeline import files
 from timeslip.timeline.files import Restore
 from timeslip.timeline.rewinding import save_present
-from timeslip.upkeep import checking
-from timeslip.upkeep import copying as upkeep
-from timeslip_readers.content import counted
+from timeslip.upkeep import checking, copying
 
 
 @click.command()
@@ -26,7 +25,7 @@ def check(rebuild_index: bool, location: str | None, as_json: bool) -> None:
     """Verify a store: its trees, views, request digests, index and snapshots. Exits with 1 if anything is wrong."""
     with options.existing_store(location) as forest:
         if rebuild_index:
-            upkeep.rebuild_index(forest.database)
+            copying.rebuild_index(forest.database)
         found = checking.check(forest)
     if as_json:
         json_output.write(json_output.CHECK, found)
@@ -63,7 +62,7 @@ def copy(source: str, target: str) -> None:
     with options.opened_store(source, create=False) as old, options.opened_store(target) as new:
         if old.database.identity == new.database.identity:
             raise InvalidInput("the source and the target are the same store")
-        entries = upkeep.copy(old.database, new.database, within=files.sharing(old, new))
+        entries = copying.copy(old.database, new.database, within=files.sharing(old, new))
         say(f"Copied {counted(entries, 'entry', 'entries')} to {new.database.location}.")
 
 
@@ -99,12 +98,9 @@ def restore(
     if as_json:
         json_output.write(json_output.RESTORE, result)
     elif result.undo:
-        say(f"Restored. To undo: {options.again(location, 'restore', display.short(result.undo))}")
+        say(f"Restored. To undo: {options.again(location, 'restore', short(result.undo))}")
     elif dry_run:
         notice(("Nothing was changed.", "dim"))
-
-
-# `timeslip name`.
 
 
 @click.command("name")

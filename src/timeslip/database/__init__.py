@@ -7,14 +7,12 @@ from timeslip.database.database import Database
 from timeslip.database.sqlite import SQLite
 from timeslip.errors import InvalidInput
 
-# Opening the database that a location names.
-
-
 _POSTGRES = ("postgresql://", "postgres://")
 _KEYWORDS = re.compile(r"(?i)(^|[\s;])(host|hostaddr|dbname|password|service)\s*=")
 
 
 def connect(location: str | os.PathLike[str], *, create: bool) -> Database:
+    """Open the database that a location names."""
     written = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
     if written.startswith(_POSTGRES) and "\0" not in written:
         if written.count("@") > 1 or re.match(r"[^@]*://[^@]*[/?#][^@]*@", written):  # it would be split wrongly
@@ -23,7 +21,7 @@ def connect(location: str | os.PathLike[str], *, create: bool) -> Database:
             )
         from timeslip.database.postgres import Postgres
 
-        return Postgres(written, shown(written), create=create)
+        return Postgres(written, shown_location(written), create=create)
     # As a path, it would put the password in a file's name.
     if isinstance(location, str) and _KEYWORDS.search(location):
         raise InvalidInput("a PostgreSQL store is named by a postgresql:// URL, not by keywords such as host=")
@@ -35,8 +33,8 @@ def connect(location: str | os.PathLike[str], *, create: bool) -> Database:
     return SQLite(os.path.expanduser(written), create=create)
 
 
-def shown(location: str) -> str:
-    """Without any password."""
+def shown_location(location: str) -> str:
+    """Return a store's path or URL without any password."""
     if not location.startswith(_POSTGRES):
         return location
     location = re.sub(r"(?<=[?&])(ssl)?password=[^&]*&?", "", location).rstrip("?&")

@@ -1,4 +1,4 @@
-"""What the tree and the index need from a database. Their SQL is common to both, with `?` for a parameter."""
+"""What the layers above need from either database. Their SQL is common to both, with `?` for a parameter."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -9,6 +9,12 @@ from timeslip.errors import StoreError
 
 WAIT_SECONDS = 60  # for another writer
 SEVERAL = "several"  # the lock to take before those of several conversations, so that no two deadlock
+
+# The wipes that an erasure owes once it has committed. Its transaction records each in `settings`, so whoever opens
+# the store next can do it if that process dies.
+WIPE_ROWS = "wipe rows"  # deleted rows have left traces in the index and the log
+WIPE_FILE = "wipe file"  # rows were changed in place, so the whole file needs rewriting
+WIPE_SNAPSHOTS = "wipe snapshots"  # begins the name of each debt whose value says which snapshots to free
 
 
 class Database(Protocol):
@@ -83,26 +89,17 @@ def require_not_migrated(location: str, version: int, newest: int) -> None:
         )
 
 
-# What an erasure still has to wipe once it has committed. Its transaction records each debt in `settings`, so whoever
-# opens the store next can pay it if that process dies.
-
-
-ROWS = "wipe rows"  # deleted rows have left traces in the index and the log
-FILE = "wipe file"  # rows were changed in place, so the whole file needs rewriting
-SNAPSHOTS = "wipe snapshots"  # begins the name of each debt whose value says which snapshots to free
-
-
-def owe(database: Database, name: str, value: bytes | None = None) -> None:
+def record_wipe(database: Database, name: str, value: bytes | None = None) -> None:
     """Inside the erasure's transaction. A random value tells this debt from an earlier one that is being paid."""
     sql = "INSERT INTO settings VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
     database.rows(sql, [name, value or os.urandom(8)])
 
 
-def owed(database: Database) -> dict[str, bytes]:
+def owed_wipes(database: Database) -> dict[str, bytes]:
     rows = database.rows("SELECT name, value FROM settings WHERE name > 'wipe' AND name < 'wipf'")
     return {name: bytes(value) for name, value in rows}
 
 
-def settle(database: Database, name: str, value: bytes) -> None:
+def settle_wipe(database: Database, name: str, value: bytes) -> None:
     """Forget a debt, unless it has been incurred again since it was read."""
     database.rows("DELETE FROM settings WHERE name = ? AND value = ?", [name, value])

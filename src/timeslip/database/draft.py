@@ -21,7 +21,7 @@ class Overtaken(Exception):
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _NewRows:
     """The new entries of one of the draft's segments."""
 
     first: Entry
@@ -75,26 +75,26 @@ class Draft(SQLite):
 
     def move(self) -> None:
         """Add all that is new to the store, inside its transaction, which holds `SEVERAL`. Raises `Overtaken`."""
-        runs = list(self._runs())
-        self._require_current(runs)
-        for run in runs:
+        additions = list(self._new_rows())
+        self._require_current(additions)
+        for rows in additions:
             parent = None
-            if run.first.parent:
-                parent = self._stored.get(run.first.parent)
-            placed = self._stored.add(run.first, parent)
-            _copy_entries(self, key_of(run.first) + 1, self.store, placed.segment, placed.conversation)
-            self._move_index(run.first, placed)
+            if rows.first.parent:
+                parent = self._stored.get(rows.first.parent)
+            placed = self._stored.add(rows.first, parent)
+            _copy_entries(self, key_of(rows.first) + 1, self.store, placed.segment, placed.conversation)
+            self._move_index(rows.first, placed)
 
-    def _runs(self) -> Iterator[_Rows]:
+    def _new_rows(self) -> Iterator[_NewRows]:
         """Parents first."""
         for (segment,) in self.rows("SELECT id FROM segments ORDER BY id"):
             after = self._last_borrowed.get(segment, (segment << DEPTH_BITS) - 1)
             sql = "SELECT key FROM entries WHERE key > ? AND key < ? ORDER BY key LIMIT 1"
             for (key,) in self.rows(sql, [after, segment + 1 << DEPTH_BITS]):
                 first = self._tree.at_key(key)
-                yield _Rows(first, first.parent in self._borrowed_leaves)
+                yield _NewRows(first, first.parent in self._borrowed_leaves)
 
-    def _require_current(self, runs: list[_Rows]) -> None:
+    def _require_current(self, additions: list[_NewRows]) -> None:
         leaves: set[str] = set()
         for conversation in self._borrowed:
             self.store.lock(conversation)
@@ -103,9 +103,9 @@ class Draft(SQLite):
             leaves |= {leaf.id for leaf in found}
         if self._borrowed and self._stored.revision() != self._revision:
             raise Overtaken
-        if self._stored.many([run.first.id for run in runs]):
+        if self._stored.many([rows.first.id for rows in additions]):
             raise Overtaken
-        if any(run.follows_a_leaf and run.first.parent not in leaves for run in runs):
+        if any(rows.follows_a_leaf and rows.first.parent not in leaves for rows in additions):
             raise Overtaken
 
     def _move_index(self, drafted: Entry, placed: Entry) -> None:

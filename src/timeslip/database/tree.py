@@ -20,7 +20,7 @@ from typing import Any
 
 from timeslip.core.entries import SHORT_ID, Entry, derived_id
 from timeslip.database import codec
-from timeslip.database.database import FILE, Database, owe
+from timeslip.database.database import WIPE_FILE, Database, record_wipe
 from timeslip.errors import HeadMoved, NotFound, StoreError
 
 DEPTH_BITS = 32
@@ -234,7 +234,7 @@ class Tree:
         return segment
 
     def overwrite(self, entry: Entry) -> None:
-        owe(self._db, FILE)
+        record_wipe(self._db, WIPE_FILE)
         self._db.rows("UPDATE entries SET body = ? WHERE key = ?", [codec.pack(codec.content_of(entry)), key_of(entry)])
 
     def lineage(self, head: Entry, *, since: int = 0) -> list[Range]:
@@ -336,8 +336,8 @@ class Tree:
     def last_active(self, conversation: int) -> float | None:
         """When it was last written to or imported. None if it has been deleted."""
         times = [branch.time for branch in self.branches(conversation)]
-        for (value,) in self._db.rows("SELECT value FROM settings WHERE name = ?", [_imported(conversation)]):
-            times.append(float(value))
+        if imported := self.setting(_imported(conversation)):
+            times.append(float(imported))
         return max(times, default=None)
 
     def segments(self, conversation: int) -> list[int]:
@@ -430,7 +430,7 @@ class Tree:
         self._db.rows(sql, [name, key_of(entry)])
 
     def rename(self, old: str, new: str) -> None:
-        owe(self._db, FILE)
+        record_wipe(self._db, WIPE_FILE)
         self._db.rows("UPDATE heads SET name = ? WHERE name = ?", [new, old])
 
     def move(self, name: str, old: Entry | None, new: Entry) -> None:

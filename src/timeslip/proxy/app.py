@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,7 +29,6 @@ from timeslip.policy.cost import asked_cache_life
 from timeslip.policy.timing import with_room
 from timeslip.proxy import body as bodies
 from timeslip.proxy import fallback, identity, steering
-from timeslip.proxy.body import masked
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.relay import Relay, overflow, store_trouble
 from timeslip.proxy.report import Health, Report
@@ -118,12 +117,14 @@ class Proxy:
     cannot manage, goes upstream as it came, but for redacted text.
     """
 
-    def __init__(self, mirror: Mirror, upstream: Upstream, policy: Policy, report: Report) -> None:
+    def __init__(
+        self, mirror: Mirror, upstream: Upstream, policy: Policy, report: Report, served: set[int] | None = None
+    ) -> None:
         self._mirror = mirror
         self._upstream = upstream
         self._policy = policy
         self._report = report
-        self.on_conversation: Callable[[int], None] | None = None  # told the number of each request's conversation
+        self._served = served  # gains the number of each request's conversation
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, out, started = Request(scope, receive), Downstream(send), time.monotonic()
@@ -166,20 +167,20 @@ class Proxy:
         if run is None:
             return await steering.give_no_title(dialect, asked.body, out)
         out.entry = run.id
-        if self.on_conversation:
-            self.on_conversation(run.head.entry.conversation)
+        if self._served is not None:
+            self._served.add(run.head.entry.conversation)
         send = partial(self._send, asked, dialect, read=True)
         client, history = run.client, asked.history(dialect)
         if client.commands and (command := run.sieve.awaiting):
             return await steering.respond(command, run, dialect, asked.body, send, out)
-        relay = Relay(run, dialect, asked.body, send, out)
+        verbatim = own_request = on_mixed_round = None
         if self._policy.record_only:
-            relay.verbatim = asked.unpacked
+            verbatim = asked.unpacked
         elif not self._policy.strict:
-            relay.own_request = partial(fallback.own_request, run.head, dialect, asked.body, history, client.commands)
+            own_request = partial(fallback.own_request, run.head, dialect, asked.body, history, client.commands)
         if dialect.FORMAT == "responses" and asked.body.get("store") is not False:
-            relay.on_mixed_round = partial(identity.remember, self._mirror, client.owner)
-        return await relay.run()
+            on_mixed_round = partial(fallback.mark_mixed_response, self._mirror, client.owner)
+        return await Relay(run, dialect, asked.body, send, out, verbatim, own_request, on_mixed_round).run()
 
     def _client(self, asked: _Asked) -> Client:
         client = identity.identify(asked.request, asked.body, self._mirror, single_user=self._policy.single_user)
@@ -239,7 +240,7 @@ class Proxy:
         if self._steers(asked):
             changed = steering.for_passing(dialect, body, history)
         with suppress(NotFound, StoreError):
-            return identity.with_our_results(self._mirror, self._client(asked).owner, changed or body) or changed
+            return fallback.with_our_results(self._mirror, self._client(asked).owner, changed or body) or changed
         return changed
 
     @asynccontextmanager
@@ -262,7 +263,7 @@ class Proxy:
             payload = payload or asked.unpacked
         except InvalidInput as error:
             raise InvalidInput(f"the request cannot be searched for redacted text: {error}") from None
-        return masked(payload, dialect, redacted)
+        return bodies.masked(payload, dialect, redacted)
 
     async def _pass(
         self, asked: _Asked, out: Downstream, dialect: Dialect | None = None, body: Json | None = None

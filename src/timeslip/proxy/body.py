@@ -1,4 +1,4 @@
-"""A request's body: reading it within the limit, unpacking it, and its JSON."""
+"""A request's body: reading it within the limit, unpacking it, its JSON, and masking redacted text in it."""
 
 import gzip
 import io
@@ -74,9 +74,6 @@ def serialise(body: Json) -> bytes:
         return pydantic_core.to_json(body)
     except ValueError:
         return json.dumps(body).encode()
-
-
-# Taking redacted text out of a body on its way upstream.
 
 
 def masked(payload: bytes, dialect: Dialect | None, redacted: Fingerprints) -> bytes | None:

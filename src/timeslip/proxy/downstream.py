@@ -1,4 +1,4 @@
-"""The response to one client."""
+"""The response to one client, and the server-sent events of which a streamed one is made."""
 
 import asyncio
 import json
@@ -11,6 +11,9 @@ from starlette.types import Send
 
 from timeslip.core.message import Json, Usage
 from timeslip.proxy.upstream import RawHeaders
+
+_BLANK_LINE = re.compile(rb"\r\n\r\n|\n\r?\n|\r\r")
+DONE = b"[DONE]"
 
 
 @dataclass
@@ -57,15 +60,10 @@ class Downstream:
         await self.whole(status, headers, json.dumps(body).encode())
 
 
-# Server-sent events, each kept with its bytes so that it can be passed on as it came.
-
-
-_BLANK_LINE = re.compile(rb"\r\n\r\n|\n\r?\n|\r\r")
-DONE = b"[DONE]"
-
-
 @dataclass(frozen=True)
 class Event:
+    """A server-sent event, kept as bytes so that it can be passed on as it came."""
+
     raw: bytes
 
     @property
@@ -79,7 +77,7 @@ class Event:
         return None if data in (b"", DONE) else json.loads(data)
 
 
-async def events(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[Event]]:
+async def read_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[Event]]:
     """The events that each chunk completes."""
     buffer = bytearray()
     async for chunk in chunks:
@@ -94,7 +92,7 @@ async def events(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[Event]]:
         yield [Event(bytes(buffer) + b"\n\n")]
 
 
-def encode(event: Json, *, named: bool) -> bytes:
+def encode_event(event: Json, *, named: bool) -> bytes:
     text = f"data: {json.dumps(event, separators=(',', ':'))}\n\n"
     if named and "type" in event and str(event["type"]).isprintable():
         text = f"event: {event['type']}\n{text}"

@@ -1,15 +1,16 @@
-"""The client's own request, for when the provider refuses ours by a rule that we do not know."""
+"""Mending a client's own request, for when we cannot make ours or the provider refuses it."""
 
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from timeslip.core.entries import REDACTED, Said
+from timeslip.core.entries import REDACTED, Entry, Said
 from timeslip.core.message import Json, Message, Part, Thinking
 from timeslip.formats import accept, protocol
 from timeslip.formats.anthropic.messages import without_thinking_mode
 from timeslip.formats.contract import Dialect
 from timeslip.mirror import commands
+from timeslip.mirror.matching import Mirror
 from timeslip.policy import edits
 from timeslip.timeline.head import Head
 from timeslip.upkeep.secret import is_masked
@@ -90,3 +91,23 @@ def seals(part: Part) -> Iterator[str]:
                 yield from within(inner)
 
     return within(part.raw if isinstance(part, Thinking) else None)
+
+
+def mark_mixed_response(mirror: Mirror, tenant: str, response_id: str, end: Entry) -> None:
+    """Record a response that the provider stores, and that calls one of our tools beside the client's."""
+    with mirror.forest.transaction():
+        mirror.marks.put(mirror.marks.keyed(["response", tenant, response_id]), end)
+
+
+def with_our_results(mirror: Mirror, tenant: str, body: Json) -> Json | None:
+    """Add our calls' results to a request that goes on from such a response by id. None if it lacks none."""
+    previous, items = body.get("previous_response_id"), body.get("input") or []
+    if not previous or not (end := mirror.marks.get(mirror.marks.keyed(["response", tenant, previous]))):
+        return None
+    head = Head(mirror.forest, mirror.forest.point(end))
+    results = [said.message.raw for _, said in head.round(head.view.tail.round) if said.message.role == "tool"]
+    if isinstance(items, str):
+        items = [{"role": "user", "content": items}]
+    if not results or not isinstance(items, list):
+        return None
+    return body | {"input": results + items}

@@ -34,9 +34,7 @@ class Private:
         mirror, report = Mirror(forest, "proxy"), Report()
 
         def proxy_to(url: str) -> ASGIApp:
-            proxy = Proxy(mirror, Upstream(url), policy, report)
-            proxy.on_conversation = self.conversations.add
-            return proxy
+            return Proxy(mirror, Upstream(url), policy, report, self.conversations)
 
         self._apps: dict[str, ASGIApp] = {}
         for name, destination in destinations.items():

@@ -66,13 +66,16 @@ class Relay:
         body: Json,
         send: Send,
         out: Downstream,
+        verbatim: bytes | None = None,
+        own_request: Callable[[], Json | None] | None = None,  # gives what to send if ours is refused as invalid
+        on_mixed_round: Callable[[str, Entry], None] | None = None,  # told of a response with calls of both kinds
     ) -> None:
         self._run = run
         self._dialect = dialect
         self._body = body
-        self.verbatim: bytes | None = None
-        self.own_request: Callable[[], Json | None] = lambda: None  # what to send if ours is refused as invalid
-        self.on_mixed_round: Callable[[str, Entry], None] | None = None  # told of a response with calls of both kinds
+        self._verbatim = verbatim
+        self._own_request = own_request
+        self._on_mixed_round = on_mixed_round
         self._send = send
         self._out = out
         self._ours = run.head.view.setup.memory_tools
@@ -131,7 +134,7 @@ class Relay:
         for number in range(HIDDEN_ROUNDS + 1):
             if number == HIDDEN_ROUNDS:
                 await asyncio.to_thread(head.configure, replace(head.view.setup, tools=head.view.setup.own_tools))
-            turn = Turn(self._run, verbatim=self.verbatim is not None)
+            turn = Turn(self._run, verbatim=self._verbatim is not None)
             round = await self._ask_until_it_fits(turn)
             if self._is_invalid(round) and await asyncio.to_thread(self._fall_back, round):
                 turn = Turn(self._run, verbatim=True, departs=True)
@@ -154,9 +157,9 @@ class Relay:
 
     def _fall_back(self, round: _Round) -> bool:
         """Get ready to send the client's own request, and pass its response on as it is. False if we may not."""
-        if (request := self.own_request()) is None:
+        if self._own_request is None or (request := self._own_request()) is None:
             return False
-        self.verbatim, self._ours, self._holds, self._said = serialise(request), (), False, []
+        self._verbatim, self._ours, self._holds, self._said = serialise(request), (), False, []
         self._out.mode, self._out.reason = "fallback", f"the provider refused our request with HTTP {round.status}"
         return True
 
@@ -182,10 +185,10 @@ class Relay:
         await self._finish(round, rest, shown)
 
     def _record(self, turn: Turn, round: _Round, answer: Answer, seen: list[Message]) -> None:
-        self._run.finish(turn, answer, None if self.verbatim else seen)
-        if self.on_mixed_round and any(call.name in self._ours for call in answer.calls):
+        self._run.finish(turn, answer, None if self._verbatim else seen)
+        if self._on_mixed_round and any(call.name in self._ours for call in answer.calls):
             with self._run.head.writing():
-                self.on_mixed_round(_response_id(round), self._run.head.entry)
+                self._on_mixed_round(_response_id(round), self._run.head.entry)
 
     async def _pass_on_failure(self, round: _Round) -> None:
         self._out.error = str(self._error(round))
@@ -204,7 +207,7 @@ class Relay:
         return ModelError(f"the provider gave no usable reply (HTTP {round.status})")
 
     async def _ask(self, turn: Turn) -> _Round:
-        payload = self.verbatim or serialise(self._dialect.outgoing(turn.allowed(self._body), turn.request()))
+        payload = self._verbatim or serialise(self._dialect.outgoing(turn.allowed(self._body), turn.request()))
         self._out.tokens = turn.view.tokens
         self._out.rounds += 1
         async with self._send(payload) as response:
@@ -231,7 +234,7 @@ class Relay:
     async def _read_stream(self, response: httpx2.Response, round: _Round, stream: Stream) -> None:
         with reading(_GARBLED):
             try:
-                async for events in downstream.events(response.aiter_bytes()):
+                async for events in downstream.read_events(response.aiter_bytes()):
                     await self._take_events(events, round, stream)
                 round.take_answer(stream, self._body)
             except ModelError:  # the client may make more of it than we can
@@ -264,19 +267,19 @@ class Relay:
             await self._write(round, b"".join(map(self._spliced, ready)))
 
     def _spliced(self, event: downstream.Event) -> bytes:
-        if self.verbatim or (data := event.json()) is None:
+        if self._verbatim or (data := event.json()) is None:
             return event.raw
         return self._encoded(self._splice.take(data))
 
     def _ending(self, round: _Round, *, last: bool) -> bytes:
         data = [event.json() for event in round.ending]
-        if self.verbatim or any(isinstance(one, list) for one in data):
+        if self._verbatim or any(isinstance(one, list) for one in data):
             return b"".join(event.raw for event in round.ending)
         done = b"".join(event.raw for event in round.ending if last and event.data == downstream.DONE)
         return self._encoded(self._splice.end(list(filter(None, data)), last=last)) + done
 
     def _encoded(self, events: list[Json]) -> bytes:
-        return b"".join(downstream.encode(event, named=self._dialect.NAMED_EVENTS) for event in events)
+        return b"".join(downstream.encode_event(event, named=self._dialect.NAMED_EVENTS) for event in events)
 
     async def _write(self, round: _Round, data: bytes, *, last: bool = False) -> None:
         if (data or last) and not self._out.status:
@@ -300,7 +303,7 @@ class Relay:
             await self._out.whole(round.status, round.headers, self._without_ours(round.body, shown))
 
     def _without_ours(self, body: bytes, shown: list[Json] | None) -> bytes:
-        if self.verbatim or (shown is None and not any(name.encode() in body for name in self._ours)):
+        if self._verbatim or (shown is None and not any(name.encode() in body for name in self._ours)):
             return body
         try:
             response, dialect = json.loads(body), self._dialect

@@ -1,4 +1,4 @@
-"""A line of JSON in the log, and the metrics, for each request. Neither holds a header, a query or a message."""
+"""What the proxy tells its operator: log lines, metrics and health. None holds a header, a query or a message."""
 
 import asyncio
 import json
@@ -15,6 +15,8 @@ from timeslip.timeline.forest import Forest
 log = logging.getLogger("timeslip.proxy")
 
 _SECONDS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 300)
+_SERVER_SECONDS = 2.0
+_FILE_SECONDS = 0.05
 
 
 def log_as_json() -> None:
@@ -67,20 +69,16 @@ class Report:
         return generate_latest(self._registry)
 
 
-# Whether the store is failing, told without waiting for a writer, or for a server to come back.
-
-
-_SERVER_SECONDS = 2.0
-_FILE_SECONDS = 0.05
-
-
 @runtime_checkable
 class _Pingable(Protocol):
     def ping(self) -> None: ...
 
 
 class Health:
-    """One check runs at a time, and all who ask meanwhile share it, since asking needs no token."""
+    """Tells whether the store is failing, without waiting for a writer or for a server to come back.
+
+    One check runs at a time, and all who ask meanwhile share it, since asking needs no token.
+    """
 
     def __init__(self, forest: Forest) -> None:
         self._forest = forest

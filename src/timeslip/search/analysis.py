@@ -9,28 +9,10 @@ from dataclasses import dataclass
 
 from timeslip.core.text import cut
 
-# The terms of words that have been seen before.
-
-
 Terms = tuple[tuple[str, ...], tuple[str, ...]]  # a word's smallest parts, and the larger forms that they make
 
 _MOST_WORDS = 100_000
 _LONGEST_WORD = 64
-
-
-class Remembered(dict[str, Terms]):
-    """What `work_out` gives for each word. Every append looks up every word, and no cache is as quick as a dict."""
-
-    def __init__(self, work_out: Callable[[str], Terms]) -> None:
-        self._work_out = work_out
-
-    def __missing__(self, word: str) -> Terms:
-        terms = self._work_out(word)
-        if len(self) >= _MOST_WORDS:
-            self.clear()
-        if len(word) <= _LONGEST_WORD:
-            self[word] = terms
-        return terms
 
 
 # Terms and passages are stored. Any change to them needs a new version, and a migration that rebuilds the index.
@@ -48,6 +30,21 @@ a about an and are as at be been by can could did do does for from had has have 
 its me my of on or our s she should so t than that the their them then there these they this those to us was we were
 what when where which who whom whose why will with would you your
 """
+
+
+class TermCache(dict[str, Terms]):
+    """What `work_out` gives for each word. Every append looks up every word, and no cache is as quick as a dict."""
+
+    def __init__(self, work_out: Callable[[str], Terms]) -> None:
+        self._work_out = work_out
+
+    def __missing__(self, word: str) -> Terms:
+        terms = self._work_out(word)
+        if len(self) >= _MOST_WORDS:
+            self.clear()
+        if len(word) <= _LONGEST_WORD:
+            self[word] = terms
+        return terms
 
 
 def unescaped(text: str) -> str:
@@ -80,7 +77,7 @@ def _readings(word: str) -> Terms:
     return parts, forms
 
 
-_known = Remembered(_readings)
+_known = TermCache(_readings)
 
 
 def _analyse(text: str) -> tuple[list[str], list[str]]:

@@ -7,7 +7,7 @@ import unicodedata
 import regex
 import Stemmer
 
-from timeslip.search.analysis import Remembered, Terms
+from timeslip.search.analysis import TermCache, Terms
 
 _LONGEST_TERM = 64
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -135,8 +135,8 @@ def _name_terms(name: str) -> Terms:
 
 
 # In code and paths, most words are new, but are made of names and pieces that are not.
-_known_pieces = Remembered(_take_apart)
-_known_names = Remembered(_name_terms)
+_known_pieces = TermCache(_take_apart)
+_known_names = TermCache(_name_terms)
 
 
 def word_terms(word: str) -> Terms:

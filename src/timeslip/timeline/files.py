@@ -19,7 +19,7 @@ from timeslip.database.sqlite import SQLite
 from timeslip.errors import InvalidInput, NotFound, TimeslipError, TimeslipWarning, WorkspaceError
 from timeslip.timeline.forest import Forest
 from timeslip.workspace import restoring
-from timeslip.workspace.repository import Repository, TemporaryHome, remove_abandoned
+from timeslip.workspace.repository import Repository, TemporaryHome, remove_abandoned_homes
 from timeslip.workspace.snapshots import FileChange, Snapshots, checked
 
 FAILED = "failed"  # in place of a snapshot's id, so that an older one is never taken for this moment's
@@ -36,7 +36,7 @@ class Restored:
 
 
 def snapshots_of(forest: Forest, workspace: str) -> Snapshots:
-    remove_abandoned()
+    remove_abandoned_homes()
     database = forest.database
     if isinstance(database, Draft):
         database = database.store

@@ -11,15 +11,15 @@ from timeslip.core import saved
 from timeslip.core.entries import SHORT_ID, Aside, Entry, Said
 from timeslip.core.items import Item
 from timeslip.core.message import Message
-from timeslip.core.tokens import Counter
+from timeslip.core.tokens import Counter, part_tokens
 from timeslip.core.view import View
-from timeslip.database import index
+from timeslip.database import codec, index
 from timeslip.database.codec import content_of, entry_from, kind_of
 from timeslip.database.database import SEVERAL, Database
 from timeslip.database.draft import Draft, Overtaken
 from timeslip.database.tree import Branch, Tree
 from timeslip.errors import NotFound, StoreError
-from timeslip.timeline.precomputed import Precomputed
+from timeslip.policy import clients
 
 # With what the layers above need from `database/`, which they may not import.
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
 LONGEST_NAME = 200
 _REMEMBERED_HEADS = 64
 _LONGEST_COPY = 256  # items
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,64 @@ def is_name(name: object) -> bool:
     return isinstance(name, str) and bool(name.strip()) and len(name) <= LONGEST_NAME and name.isprintable()
 
 
+class _Precomputed(threading.local):
+    """The slow work on the messages that this thread is about to write, done before the write lock is taken.
+
+    Each result is filed under the very text or message that it came from, so a write stores the same content with or
+    without it. All are kept until the outermost block ends.
+    """
+
+    def __init__(self, count: Counter) -> None:
+        self._count = count
+        self._blocks = 0  # that are open
+        self._analyses: dict[str, index.Analysis] = {}
+        self._counts: dict[str, int] = {}
+        self._openings: dict[int, codec.Opening] = {}  # by the `id` of a message, which its opening keeps alive
+
+    @contextmanager
+    def of(self, messages: Iterable[Message]) -> Iterator[None]:
+        self._blocks += 1
+        try:
+            for message in messages:
+                self._prepare(message)
+            yield
+        finally:
+            self._blocks -= 1
+            if not self._blocks:
+                self._analyses, self._counts, self._openings = {}, {}, {}
+
+    def _analyse(self, text: str) -> None:
+        if text not in self._analyses:
+            self._analyses[text] = index.analyse(text)
+
+    def _prepare(self, message: Message) -> None:
+        if id(message) in self._openings:
+            return
+        self._analyse(message.text)
+        for part in message.parts:
+            part_tokens(part, self._count_and_keep)
+        if message.role != "assistant":
+            clients.is_typed(message)  # a cut asks this, and the message remembers the answer
+        self._openings[id(message)] = codec.Opening(message)
+
+    def _count_and_keep(self, text: str) -> int:
+        tokens = self._counts[text] = self.count(text)
+        return tokens
+
+    def count(self, text: str) -> int:
+        if (tokens := self._counts.get(text)) is None:
+            return self._count(text)
+        return tokens
+
+    def analysis(self, entry: Entry) -> index.Analysis | None:
+        return self._analyses.get(entry.text)
+
+    def opening(self, entry: Entry) -> codec.Opening | None:
+        if isinstance(entry.body, Said):
+            return self._openings.get(id(entry.body.message))
+        return None
+
+
 class Forest:
     """One database of conversations: any entry, and the view at it.
 
@@ -68,8 +127,8 @@ class Forest:
     def __init__(self, database: Database, count: Counter) -> None:
         self.database = database
         self.tree = Tree(database)
-        self._ahead = Precomputed(count)
-        self.count: Counter = self._ahead.count
+        self._precomputed = _Precomputed(count)
+        self.count: Counter = self._precomputed.count
         self._recent: OrderedDict[str, Point] = OrderedDict()
         self._lock = threading.Lock()
         self.revision = b""  # changes when entries do, which only redacting or deleting a branch makes them
@@ -89,12 +148,12 @@ class Forest:
         Whoever opens the outermost transaction around an append calls this first. Until the block ends, `add` in this
         thread uses the results, and works out any others itself. Blocks may nest.
         """
-        return self._ahead.of(messages)
+        return self._precomputed.of(messages)
 
     def add(self, entry: Entry, parent: Entry | None) -> Entry:
         """Write an entry and index its text. This and the next five go inside a transaction."""
-        entry = self.tree.add(entry, parent, self._ahead.opening(entry))
-        index.add(self.database, entry, self._ahead.analysis(entry))
+        entry = self.tree.add(entry, parent, self._precomputed.opening(entry))
+        index.add(self.database, entry, self._precomputed.analysis(entry))
         return entry
 
     def put_name(self, name: str, entry: Entry) -> None:
@@ -207,9 +266,6 @@ class Forest:
                     hint = f"; an id needs at least its first {SHORT_ID} characters"
                 raise NotFound(f"no entry, run or name matches {reference!r} in {self.database.location}{hint}")
         raise NotFound(f"several ids begin with {reference!r}: give more of it")
-
-
-T = TypeVar("T")
 
 
 def unless_deleted(tree: Tree, conversation: int, read: Callable[[int], T]) -> T | None:

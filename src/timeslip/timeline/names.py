@@ -1,4 +1,9 @@
-"""Giving a name to a branch that is already there."""
+"""Naming a branch, and the lease that lets one run at a time use a name, across processes.
+
+A lease ends when its run's last entry is written, so releasing it costs no commit. If its process dies it ends at
+once, as seen from the same machine, and otherwise when it is no longer renewed. So too if the store refused that
+entry, except that its own process knows at once.
+"""
 
 import json
 import os
@@ -10,9 +15,13 @@ from timeslip.database.tree import lease_key
 from timeslip.errors import HeadMoved, InvalidInput
 from timeslip.timeline.forest import Forest
 
+LEASE_SECONDS = 30
+
+_given_up: set[str] = set()  # runs of this process that ended with no last entry
+
 
 def require_free(forest: Forest, name: str) -> None:
-    if run_id := holder(forest, name):
+    if run_id := lease_holder(forest, name):
         raise HeadMoved(f"the run {run_id} is under way on {name!r}, so nothing was changed")
     if is_unsettled(forest, name):
         raise HeadMoved(f"a run on {name!r} could not store its results: run the agent there first, which stores them")
@@ -20,7 +29,7 @@ def require_free(forest: Forest, name: str) -> None:
 
 def clear_ended_lease(forest: Forest, name: str) -> None:
     """A lease ends with its run's last entry, so it would be held again if that entry were deleted."""
-    if holder(forest, name) is None:
+    if lease_holder(forest, name) is None:
         forest.tree.drop_setting(lease_key(name))
 
 
@@ -39,28 +48,17 @@ def give(forest: Forest, entry: Entry, name: str, *, move: bool) -> None:
         forest.move_name(name, old, entry)
 
 
-# One run at a time on a named timeline, across processes. A lease names the run that holds it. It ends when that run's
-# last entry is written, so releasing it costs no commit. If its process dies it ends at once, as seen from the same
-# machine, and otherwise when it is no longer renewed. So too if the store refused that entry, except that its own
-# process knows at once.
-
-
-SECONDS = 30
-
-_given_up: set[str] = set()  # runs of this process that ended with no last entry
-
-
-def take(forest: Forest, name: str, run_id: str) -> bool:
+def take_lease(forest: Forest, name: str, run_id: str) -> bool:
     """Take or renew the lease. False if another run holds it. It joins the caller's transaction."""
     with forest.transaction(f"name {name}"):
-        if holder(forest, name) not in (None, run_id):
+        if lease_holder(forest, name) not in (None, run_id):
             return False
-        lease = [run_id, time.time() + SECONDS, _machine(), os.getpid()]
+        lease = [run_id, time.time() + LEASE_SECONDS, _machine(), os.getpid()]
         forest.tree.put_setting(lease_key(name), json.dumps(lease).encode())
         return True
 
 
-def give_up(run_id: str) -> None:
+def give_up_lease(run_id: str) -> None:
     """It writes nothing, so it works on a full disk."""
     _given_up.add(run_id)
 
@@ -73,7 +71,7 @@ def is_unsettled(forest: Forest, name: str) -> bool:
     return run_id in _given_up and not forest.tree.many([run_id])
 
 
-def holder(forest: Forest, name: str) -> str | None:
+def lease_holder(forest: Forest, name: str) -> str | None:
     """The id of the run that has the timeline now."""
     if not (held := forest.tree.setting(lease_key(name))):
         return None

@@ -15,6 +15,9 @@ from timeslip.policy.cost import HOUR
 from timeslip.transcripts.records import Record, field
 from timeslip.transcripts.transcript import Compaction, LoggedStep, Transcript, gap, parents_first, seconds
 
+_AT_THE_END = ""
+_NOTIFICATION = re.compile(r"\s*<[a-z]+-notification>")  # the client queues these itself
+
 
 @dataclass(eq=False)
 class _Turn:
@@ -48,7 +51,7 @@ def read(records: list[Record], warnings: list[str]) -> list[Transcript]:
     places: dict[str, _Turn] = {}
     previous: dict[tuple[bool, str], _Turn] = {}
     live: dict[str, _Turn] = {}
-    queued = unlogged_prompts(records)
+    queued = _unlogged_prompts(records)
     last_of_main: _Turn | None = None
     for uuid in parents_first(parents):
         record, data = linked[uuid], linked[uuid].data
@@ -72,8 +75,8 @@ def read(records: list[Record], warnings: list[str]) -> list[Transcript]:
             live[turn.transcript.key] = turn
             if not sidechain:
                 last_of_main = turn
-    if last_of_main and queued[AT_THE_END]:
-        turn = live[last_of_main.transcript.key] = _Turn(last_of_main.transcript, last_of_main, queued[AT_THE_END])
+    if last_of_main and queued[_AT_THE_END]:
+        turn = live[last_of_main.transcript.key] = _Turn(last_of_main.transcript, last_of_main, queued[_AT_THE_END])
         turns[turn] = None
     ends: dict[_Turn | None, LoggedStep] = {}  # the last step of each turn
     for turn in turns:
@@ -145,15 +148,6 @@ def _usage(usage: Json) -> Usage:
     return Usage(fresh + read + written, output, read, written)
 
 
-# Prompts that were typed while Claude Code was working, and that its log holds only as operations on a queue.
-# `enqueue` has the text. `remove` hands the oldest prompt to the model in mid-turn, `dequeue` starts a new turn with
-# it, and `popAll` takes them all back into the editor, unsent. Only some versions also log what was sent as a record.
-
-
-AT_THE_END = ""
-_NOTIFICATION = re.compile(r"\s*<[a-z]+-notification>")  # the client queues these itself
-
-
 @dataclass(eq=False)
 class _Queued:
     record: Record
@@ -162,8 +156,8 @@ class _Queued:
     starts_turn: bool = False
 
 
-def unlogged_prompts(records: list[Record]) -> dict[str, list[LoggedStep]]:
-    """The prompts that were sent and have no record, by the uuid of the record that they precede, or `AT_THE_END`."""
+def _unlogged_prompts(records: list[Record]) -> dict[str, list[LoggedStep]]:
+    """The prompts that were sent and have no record, by the uuid of the record that they precede, or `_AT_THE_END`."""
     queue = _Queue()
     found: dict[str, list[LoggedStep]] = {}
     seen: set[str] = set()  # a resumed session repeats records
@@ -176,11 +170,17 @@ def unlogged_prompts(records: list[Record]) -> dict[str, list[LoggedStep]]:
             if prompts := queue.due_before(record.data):
                 found[uuid] = prompts
     queue.sent = [prompt for prompt in queue.sent if not prompt.starts_turn]  # its record is yet to be written
-    found[AT_THE_END] = queue.take_sent()
+    found[_AT_THE_END] = queue.take_sent()
     return found
 
 
 class _Queue:
+    """Prompts that were typed while Claude Code was working. Only some versions also log them as records.
+
+    `enqueue` has the text. `remove` hands the oldest prompt to the model in mid-turn, `dequeue` starts a new turn with
+    it, and `popAll` takes them all back into the editor, unsent.
+    """
+
     def __init__(self) -> None:
         self.waiting: list[_Queued] = []
         self.sent: list[_Queued] = []

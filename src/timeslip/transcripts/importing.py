@@ -1,4 +1,4 @@
-"""Bringing a file into a store, whichever program wrote it."""
+"""Bringing a file into a store, whichever program wrote it: once, or again and again as it grows."""
 
 import io
 import os
@@ -15,7 +15,7 @@ from pathlib import Path
 from timeslip.core.entries import Entry
 from timeslip.errors import InvalidInput, StoreError, TimeslipError
 from timeslip.timeline.forest import SEVERAL, Forest, Overtaken, draft_of
-from timeslip.transcripts import chatgpt, claude_code, codex, provider, swe_agent, tree
+from timeslip.transcripts import chatgpt, claude_code, codex, provider, tree
 from timeslip.transcripts.records import Record, read_records
 from timeslip.transcripts.writing import Progress, TranscriptWriter
 
@@ -28,9 +28,10 @@ _READERS = {
     "Claude Code": (claude_code.recognises, claude_code.read),
     "Codex": (codex.recognises, codex.read),
     "ChatGPT": (chatgpt.recognises, chatgpt.read),
-    "SWE-agent": (swe_agent.recognises, swe_agent.read),
+    "SWE-agent": (provider.recognises_swe_agent, provider.read_swe_agent),
     "provider messages": (provider.recognises, provider.read),
 }
+_SHORTEST_PAUSE = 2.0
 
 
 @dataclass(frozen=True)
@@ -147,14 +148,8 @@ def _first(warnings: list[str]) -> str:
     return f" ({warnings[0].replace('skipped: ', '')})"
 
 
-# Importing a log, or a folder of them, again and again as it grows.
-
-
-_SHORTEST_PAUSE = 2.0
-
-
 class Follower:
-    """`warn` is told of each thing wrong with a file, once."""
+    """Keeps importing a log, or a folder of them. `warn` is told of each thing wrong with a file, once."""
 
     def __init__(self, forest: Forest, path: Path, warn: Callable[[str], None]) -> None:
         if not path.exists():

@@ -1,4 +1,4 @@
-"""The providers' own JSON: a list of messages, or request bodies, in any of the three formats."""
+"""The providers' own JSON, in any of the three formats: a list of messages, request bodies, or SWE-agent's history."""
 
 from typing import Any
 
@@ -80,3 +80,29 @@ def _format(body: Json, messages: list[Json]) -> Format:
     if tools or field(body, str, "model").startswith("claude"):
         return "anthropic"
     return "chat"
+
+
+def recognises_swe_agent(record: Json) -> bool:
+    return any(field(message, str, "role") for message in field(record, list, "history"))
+
+
+def read_swe_agent(records: list[Record], warnings: list[str]) -> list[Transcript]:
+    return [_trajectory(record.data, warnings) for record in records if recognises_swe_agent(record.data)]
+
+
+def _trajectory(data: Json, warnings: list[str]) -> Transcript:
+    """Its `history` is Chat Completions, with fields that a provider would refuse."""
+    transcript = Transcript("", Setup("chat", None))
+    model = field(data, str, "replay_config", "agent", "model", "name")
+    for record in numbered(data["history"], "message", warnings):
+        # `thought` and `action` only repeat the content and the calls.
+        message = {key: record.data.get(key) for key in ("role", "content")}
+        if calls := record.data.get("tool_calls"):
+            message["tool_calls"] = calls
+        if message["role"] == "tool":
+            ids = field(record.data, list, "tool_call_ids") or [record.data.get("tool_call_id")]
+            message["tool_call_id"] = ids[0]
+        step = transcript.add(LoggedStep(transcript.live, message, record.where))
+        if message["role"] == "assistant":
+            step.model = model
+    return transcript

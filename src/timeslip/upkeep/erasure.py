@@ -12,7 +12,16 @@ from operator import attrgetter
 from timeslip import folders
 from timeslip.core.entries import Entry, RunEnd, Said, derived_id, new_id
 from timeslip.core.message import Json
-from timeslip.database.database import FILE, ROWS, SEVERAL, SNAPSHOTS, Database, owe, owed, settle
+from timeslip.database.database import (
+    SEVERAL,
+    WIPE_FILE,
+    WIPE_ROWS,
+    WIPE_SNAPSHOTS,
+    Database,
+    owed_wipes,
+    record_wipe,
+    settle_wipe,
+)
 from timeslip.database.tree import Tree
 from timeslip.errors import InvalidInput, StoreError, TimeslipError, TimeslipWarning
 from timeslip.timeline import files
@@ -111,16 +120,16 @@ def delete(forest: Forest, conversations: Collection[int], *, before: float = ma
 
 def owe_wipe(forest: Forest, conversation: int, only: Collection[str] | None = None) -> None:
     """In the transaction that removes entries: their traces are to be wiped, and its snapshots, or `only` some."""
-    owe(forest.database, ROWS)
+    record_wipe(forest.database, WIPE_ROWS)
     if workspaces := files.roots_by_workspace(forest, [conversation]):
         debt: Json = {"conversation": conversation, "workspaces": workspaces}
         if only is not None:
             debt["only"] = sorted(only)
-        owe(forest.database, f"{SNAPSHOTS} {new_id()}", json.dumps(debt).encode())
+        record_wipe(forest.database, f"{WIPE_SNAPSHOTS} {new_id()}", json.dumps(debt).encode())
 
 
 def _free_snapshots(forest: Forest) -> None:
-    debts = {name: value for name, value in owed(forest.database).items() if name.startswith(SNAPSHOTS)}
+    debts = {name: value for name, value in owed_wipes(forest.database).items() if name.startswith(WIPE_SNAPSHOTS)}
     deleted: dict[str, list[str]] = defaultdict(list)  # so that each repository is tidied once
     for debt in map(json.loads, debts.values()):
         if "only" in debt:
@@ -131,7 +140,7 @@ def _free_snapshots(forest: Forest) -> None:
     for workspace, roots in deleted.items():
         files.free(forest, workspace, [root for root in roots if not forest.tree.many([root])])
     for name, value in debts.items():
-        settle(forest.database, name, value)
+        settle_wipe(forest.database, name, value)
 
 
 def wipe_or_warn(forest: Forest, done: str) -> None:
@@ -154,7 +163,7 @@ def wipe_traces(forest: Forest, done: str, *, thorough: bool = False) -> list[st
     try:
         remaining = _scrub(forest.database, thorough=thorough)
     except StoreError as error:
-        folders.empty()
+        folders.empty_document_cache()
         raise StoreError(f"{done}, but the store's files may still hold the old text: {error}") from error
     if thorough:
         return [*remaining, *forest.database.never_wiped]
@@ -164,16 +173,16 @@ def wipe_traces(forest: Forest, done: str, *, thorough: bool = False) -> list[st
 def finish_wipe(forest: Forest) -> None:
     """Do what any erasure has left undone. What cannot be done now stays owed, and `check` reports it."""
     with suppress(TimeslipError):
-        if owed(forest.database):
+        if owed_wipes(forest.database):
             _free_snapshots(forest)
             _scrub(forest.database)
 
 
 def _scrub(database: Database, *, thorough: bool = False) -> list[str]:
-    debts = owed(database)  # first: this wipe may miss an erasure that commits during it
-    remaining = database.scrub(thorough=thorough or FILE in debts)
-    folders.empty()
+    debts = owed_wipes(database)  # first: this wipe may miss an erasure that commits during it
+    remaining = database.scrub(thorough=thorough or WIPE_FILE in debts)
+    folders.empty_document_cache()
     if not remaining:
-        for name in debts.keys() & {ROWS, FILE}:
-            settle(database, name, debts[name])
+        for name in debts.keys() & {WIPE_ROWS, WIPE_FILE}:
+            settle_wipe(database, name, debts[name])
     return remaining

@@ -1,4 +1,4 @@
-"""Our own git repository for one workspace.
+"""Our own git repository for one workspace: where it lives, running git in it, and which stores claim its snapshots.
 
 It is outside the workspace, and git is run with none of the user's configuration, so none of their hooks, filters or
 conversions can touch a byte.
@@ -35,6 +35,7 @@ _CONFIG = {
 # This file outranks any .gitattributes in the workspace.
 _NO_CONVERSIONS = "* -text -eol -crlf -filter -ident -working-tree-encoding\n"
 _NOBODY = {"NAME": "timeslip", "EMAIL": "timeslip", "DATE": "@0 +0000"}  # so that equal snapshots have equal ids
+_TEMPORARY_PREFIX = "in-memory-"
 
 
 def short_hash(text: str) -> str:
@@ -171,15 +172,15 @@ class Repository:
         self.write(f"{name}.json", json.dumps(value).encode())
 
 
-# Which stores keep which conversations' snapshots, as refs. Use it only while the repository is locked.
-
-
-def _gone(stores: Collection[str]) -> list[str]:
+def _missing_stores(stores: Collection[str]) -> list[str]:
     return [store for store in stores if os.path.isabs(store) and not os.path.exists(store)]
 
 
 class Claims:
-    """One store's. `store` is a file's real path, or else any name for the store."""
+    """The snapshots that one store keeps, as refs. Use it only while the repository is locked.
+
+    `store` is a file's real path, or else any name for the store.
+    """
 
     def __init__(self, repository: Repository, store: str) -> None:
         self._repository = repository
@@ -209,7 +210,7 @@ class Claims:
         """Give up some of a conversation's snapshots, for this store and for any whose file has gone."""
         if not self._folder(conversation, self._store).exists():
             self.join([conversation])
-        for store in (self._store, *_gone(self._repository.note("stores"))):
+        for store in (self._store, *_missing_stores(self._repository.note("stores"))):
             for id in ids:
                 (self._folder(conversation, store) / id).unlink(missing_ok=True)
 
@@ -220,7 +221,7 @@ class Claims:
         may be another file under the same name, so `holds` says which conversations it has now.
         """
         stores, waiting = self._repository.note("stores"), self._repository.note("waiting")
-        gone = _gone(stores)
+        gone = _missing_stores(stores)
         ours = set(deleted).union(*(waiting.pop(store, ()) for store in (self._store, *gone)))
         doubtful = ours.union(*waiting.values())
         self.join(held := set(filter(holds, doubtful)))
@@ -241,22 +242,19 @@ class Claims:
         return self._repository.path / "refs" / short_hash(store) / conversation
 
 
-# A folder for the snapshots of an in-memory store, which must not outlive it. Its process holds a lock on a file
-# beside it. However that process ends, the lock does too, so the next one to work with snapshots can tell that the
-# folder is abandoned.
-
-
-_PREFIX = "in-memory-"
-
-
 class TemporaryHome:
+    """A folder for the snapshots of an in-memory store, which must not outlive it.
+
+    Its process locks a file beside it. However that process ends, the lock does too, which marks the folder abandoned.
+    """
+
     def __init__(self) -> None:
         self._process = os.getpid()
         home = folders.snapshots()
         try:
             home.mkdir(parents=True, exist_ok=True)
             while True:
-                self._held, name = tempfile.mkstemp(".lock", _PREFIX, home)
+                self._held, name = tempfile.mkstemp(".lock", _TEMPORARY_PREFIX, home)
                 lock_file(self._held)
                 if os.path.exists(name):
                     break
@@ -273,18 +271,18 @@ class TemporaryHome:
 
     def remove(self) -> None:
         if self._process == os.getpid():  # a forked child's end is not the store's
-            _remove(self._lock)
+            _remove_home(self._lock)
         os.close(self._held)
 
 
-def remove_abandoned() -> None:
-    for lock in folders.snapshots().glob(f"{_PREFIX}*.lock"):
+def remove_abandoned_homes() -> None:
+    for lock in folders.snapshots().glob(f"{_TEMPORARY_PREFIX}*.lock"):
         with suppress(OSError), lock.open("r+") as file:  # it is in use, another account's, or just removed
             lock_file(file.fileno(), wait=False)
-            _remove(lock)
+            _remove_home(lock)
 
 
-def _remove(lock: Path) -> None:
+def _remove_home(lock: Path) -> None:
     """The lock's file goes last, so that whatever cannot be removed now is tried again."""
     folder = lock.with_suffix("")
     shutil.rmtree(folder, ignore_errors=True)

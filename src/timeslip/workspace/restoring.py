@@ -20,6 +20,7 @@ from timeslip.workspace.scan import LARGEST_FILE
 from timeslip.workspace.snapshots import DRAFT, Blob, FileDifference, Snapshots
 
 _LINK = "120000"
+_CLOCK_TICK = 0.01  # seconds by which a file's date may be behind the time at which it was written
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def plan(
         newer = [step.path for step in steps if not step.new and step.path not in ours]
         left |= dict.fromkeys(snapshots.ignored_at(target, newer), "ignored")
     steps = [step for step in steps if not _is_left_alone(step.path, left, ours=step.path in ours)]
-    left |= suspects(snapshots, target, taken, [step for step in steps if step.path not in ours])
+    left |= _possibly_moved(snapshots, target, taken, [step for step in steps if step.path not in ours])
     left |= _blocked(workspace, steps, left)
     steps = sorted((step for step in steps if step.path not in left), key=lambda step: bool(step.new))
     for path in left_then.keys() & left.keys():
@@ -273,16 +274,13 @@ def _remove_emptied(workspace: Path, folder: PurePosixPath) -> None:
             return
 
 
-# Finding files that a snapshot left alone, and that have been moved since. At its new path such a file looks like any
-# other that was made later. But the snapshot cannot put it back at its old one, so a restore that deleted it would
-# take the only copy out of the workspace.
+def _possibly_moved(
+    snapshots: Snapshots, target: str, taken: float, steps: Collection[FileDifference]
+) -> dict[str, str]:
+    """Return the paths among `steps` that may hold a file which `target` left alone at another path, with the reason.
 
-
-_CLOCK_TICK = 0.01  # seconds by which a file's date may be behind the time at which it was written
-
-
-def suspects(snapshots: Snapshots, target: str, taken: float, steps: Collection[FileDifference]) -> dict[str, str]:
-    """The paths among `steps` that may hold such a file, with the reason. `target` was `taken` at that time."""
+    The snapshot, `taken` at that time, cannot put such a file back, so deleting it would lose the only copy.
+    """
     workspace, unsaved = snapshots.workspace, snapshots.left_alone(target)
     gone = {PurePosixPath(path).name: path for path in unsaved if not os.path.lexists(workspace / path)}
     deletions = [step for step in steps if not step.new]

@@ -1,4 +1,7 @@
-"""What in a workspace differs from our index, and which of that cannot be saved."""
+"""Bringing our index up to date with a workspace: what differs, what cannot be saved, and reading the rest in.
+
+Other programs may be writing the files meanwhile. Use this only while the repository is locked.
+"""
 
 import os
 import re
@@ -13,6 +16,7 @@ from timeslip.workspace.repository import Repository
 LARGEST_FILE = 25 * 2**20
 _DENIED = re.compile(rb"(?m)^(?:warning: could not open directory '(.+)'|(?!warning: )(.+)): Permission denied$")
 _BESIDE_A_DATABASE = re.compile(rb"-(wal|shm|journal)$")
+_READINGS = 3  # of a file that changes each time
 
 
 @dataclass
@@ -25,7 +29,7 @@ class Scan:
     fresh: list[str] = field(default_factory=list)  # just written with an old date: git could miss another such write
 
 
-def fields(output: bytes) -> list[bytes]:
+def nul_split(output: bytes) -> list[bytes]:
     return output.split(b"\0")[:-1]
 
 
@@ -33,66 +37,66 @@ def is_git_directory(path: bytes) -> bool:
     return all(os.path.lexists(os.path.join(path, name)) for name in (b"HEAD", b"objects", b"refs"))
 
 
-def survey_of(repository: Repository) -> Scan:
+def scan_workspace(repository: Repository) -> Scan:
     options = "--porcelain", "-z", "--untracked-files=all", "--ignored=matching", "--no-renames", "--ignore-submodules"
-    lines, root, survey = fields(repository.git("status", *options)), os.fsencode(repository.workspace), Scan()
+    lines, root, scanned = nul_split(repository.git("status", *options)), os.fsencode(repository.workspace), Scan()
     denied = [folder or file for folder, file in _DENIED.findall(repository.warnings)]
     heads = (line[3:-4] for line in lines if line.endswith(b"/HEAD"))
     bare = [folder for folder in heads if is_git_directory(os.path.join(root, folder))]
-    survey.left = dict.fromkeys(map(os.fsdecode, denied), "unreadable")
-    survey.left |= dict.fromkeys(map(os.fsdecode, bare), "a git repository")
+    scanned.left = dict.fromkeys(map(os.fsdecode, denied), "unreadable")
+    scanned.left |= dict.fromkeys(map(os.fsdecode, bare), "a git repository")
     if shut := (*denied, *bare):
-        survey.gone = [path for path in fields(repository.git("ls-files", "-z")) if _under(path, shut)]
+        scanned.gone = [path for path in nul_split(repository.git("ls-files", "-z")) if _under(path, shut)]
     stores = set(map(os.fsencode, Repository(repository.workspace).note("stores")))
     for line in lines:
         staged, state, path = line[:1], line[1:2], line[3:]
-        survey.unsettled |= staged not in b" ?!"
+        scanned.unsettled |= staged not in b" ?!"
         if state == b" " or (shut and _under(path, shut)):
             continue
         if state == b"!":
-            survey.left[os.fsdecode(path)] = "ignored"
+            scanned.left[os.fsdecode(path)] = "ignored"
         elif state == b"D":
-            survey.gone.append(path)
+            scanned.gone.append(path)
         elif path.endswith(b"/"):
-            survey.repositories.append(path)
+            scanned.repositories.append(path)
         else:
-            _examine(survey, path, os.path.join(root, path), stores, known=state != b"?")
-    return survey
+            _examine(scanned, path, os.path.join(root, path), stores, known=state != b"?")
+    return scanned
 
 
-def include(survey: Scan, repository: Repository, paths: Sequence[str]) -> None:
+def include(scanned: Scan, repository: Repository, paths: Sequence[str]) -> None:
     """Have these files saved although they are ignored."""
     for path in paths:
         whole = repository.workspace / path
-        if survey.left.get(path, "ignored") == "ignored" and os.path.realpath(whole.parent) == str(whole.parent):
-            survey.left.pop(path, None)
-            _examine(survey, os.fsencode(path), os.fsencode(whole), set(), known=False)
+        if scanned.left.get(path, "ignored") == "ignored" and os.path.realpath(whole.parent) == str(whole.parent):
+            scanned.left.pop(path, None)
+            _examine(scanned, os.fsencode(path), os.fsencode(whole), set(), known=False)
 
 
 def _under(path: bytes, shut: tuple[bytes, ...]) -> bool:
     return any(path == one or (one.endswith(b"/") and path.startswith(one)) for one in shut)
 
 
-def _examine(survey: Scan, path: bytes, whole: bytes, stores: set[bytes], *, known: bool) -> None:
+def _examine(scanned: Scan, path: bytes, whole: bytes, stores: set[bytes], *, known: bool) -> None:
     """Add a file to those to save, or else say why not, and take it out of the index if it is `known` there."""
     try:
         status = os.lstat(whole)
     except PermissionError:
-        survey.left[os.fsdecode(path)] = "unreadable"
+        scanned.left[os.fsdecode(path)] = "unreadable"
     except OSError:
         pass  # it has just gone
     else:
         reason = _unfit(whole, status, stores)
         if reason is None:
-            survey.changed.append(path)
+            scanned.changed.append(path)
             just_written = status.st_ctime > time.time() - 1
             if just_written and status.st_mtime + 1 < status.st_ctime:
-                survey.fresh.append(os.fsdecode(path))
+                scanned.fresh.append(os.fsdecode(path))
             return
         if not stat.S_ISDIR(status.st_mode):
-            survey.left[os.fsdecode(path)] = reason
+            scanned.left[os.fsdecode(path)] = reason
     if known:
-        survey.gone.append(path)
+        scanned.gone.append(path)
 
 
 def _unfit(path: bytes, status: os.stat_result, stores: set[bytes]) -> str | None:
@@ -113,44 +117,39 @@ def _unfit(path: bytes, status: os.stat_result, stores: set[bytes]) -> str | Non
     return None
 
 
-# Reading files into our index, while other programs may be writing them. Use it only while the repository is locked.
-# Git maps a file into memory to read it, so one that is cut short meanwhile kills git, which cannot say which it was.
-# We find that out from the files' sizes and dates.
-
-
-_READINGS = 3  # of a file that changes each time
-
-
-def listed(paths: Sequence[bytes]) -> bytes:
+def nul_joined(paths: Sequence[bytes]) -> bytes:
     return b"".join(path + b"\0" for path in paths)
 
 
-def forget(repository: Repository, paths: Sequence[bytes]) -> None:
+def unstage(repository: Repository, paths: Sequence[bytes]) -> None:
     if paths:
-        repository.git("update-index", "--force-remove", "-z", "--stdin", given=listed(paths))
+        repository.git("update-index", "--force-remove", "-z", "--stdin", given=nul_joined(paths))
 
 
-def forget_touched(repository: Repository) -> None:
+def unstage_touched(repository: Repository) -> None:
     """Have files whose dates have changed count as new, so that `git status` does not read them to compare them."""
-    forget(repository, fields(repository.git("diff-files", "--name-only", "-z")))
+    unstage(repository, nul_split(repository.git("diff-files", "--name-only", "-z")))
 
 
-def add(repository: Repository, paths: list[bytes]) -> list[bytes]:
+def stage(repository: Repository, paths: list[bytes]) -> list[bytes]:
     """Returns those that changed during every reading. They are left out, since git may have read half of a write."""
     for _ in range(_READINGS):
-        paths = _add_steady(repository, paths)
-    forget(repository, paths)
+        paths = _stage_steady(repository, paths)
+    unstage(repository, paths)
     return paths
 
 
-def _add_steady(repository: Repository, paths: list[bytes]) -> list[bytes]:
-    """Add those that hold still, and return the others."""
+def _stage_steady(repository: Repository, paths: list[bytes]) -> list[bytes]:
+    """Add those that hold still, and return the others.
+
+    Git maps a file into memory, so one that is cut short meanwhile kills git. Sizes and dates tell us which it was.
+    """
     unsteady: list[bytes] = []
     while paths:
         before = {path: _stamp(repository, path) for path in paths}
         failure = None
         try:
-            repository.git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", given=listed(paths))
+            repository.git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", given=nul_joined(paths))
         except WorkspaceError as error:
             failure = error
         changed = {path for path in paths if _stamp(repository, path) != before[path]}

@@ -19,7 +19,7 @@ from timeslip.workspace import permissions, scan
 from timeslip.workspace.ignored import outer_rules
 from timeslip.workspace.permissions import Permissions, folders_of
 from timeslip.workspace.repository import Claims, Repository, short_hash
-from timeslip.workspace.scan import Scan, fields, include, is_git_directory, listed, survey_of
+from timeslip.workspace.scan import Scan, include, is_git_directory, nul_joined, nul_split, scan_workspace
 
 DRAFT = ".timeslip-restoring-"  # begins the name of a file that a restore has not finished writing
 _EMPTY_BLOB = b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
@@ -121,12 +121,12 @@ class Snapshots:
                 self._claims.keep(conversation, id)
             return id
 
-    def _survey(self) -> Scan:
+    def _scan(self) -> Scan:
         try:
-            return survey_of(self.repository)
+            return scan_workspace(self.repository)
         except WorkspaceError:  # a file may have changed while git compared it
-            scan.forget_touched(self.repository)
-            return survey_of(self.repository)
+            scan.unstage_touched(self.repository)
+            return scan_workspace(self.repository)
 
     def _set_rules(self, nested: list[str]) -> bool:
         rules = outer_rules(self.workspace, nested) + DRAFT.encode() + b"*\n"
@@ -138,51 +138,51 @@ class Snapshots:
         repository, last = self.repository, self.repository.note("last")
         nested = [folder for folder in last.get("nested", []) if os.path.lexists(self.workspace / folder / ".git")]
         new_rules = self._set_rules(nested)
-        scan.forget(repository, [os.fsencode(path) for path in (*reread, *last.get("fresh", ()))])
-        survey = self._survey()
-        same = not (survey.changed or survey.gone or survey.unsettled or survey.repositories or new_rules or even)
-        if same and survey.left == last.get("left") and repository.read("HEAD").strip().decode() == last["id"]:
+        scan.unstage(repository, [os.fsencode(path) for path in (*reread, *last.get("fresh", ()))])
+        scanned = self._scan()
+        same = not (scanned.changed or scanned.gone or scanned.unsettled or scanned.repositories or new_rules or even)
+        if same and scanned.left == last.get("left") and repository.read("HEAD").strip().decode() == last["id"]:
             fingerprint = short_hash(_line(vars(self._present_permissions())))
             if fingerprint == last.get("permissions"):
                 return str(last["id"])
 
-        survey = self._without_stale_paths(survey)
-        survey, nested = self._with_nested_repositories(survey, nested)
-        include(survey, repository, even)
-        scan.forget(repository, survey.gone + [os.fsencode(path) for path in survey.left if not path.endswith("/")])
-        for path in scan.add(repository, survey.changed):
-            survey.left[os.fsdecode(path)] = "being written"
+        scanned = self._without_stale_paths(scanned)
+        scanned, nested = self._with_nested_repositories(scanned, nested)
+        include(scanned, repository, even)
+        scan.unstage(repository, scanned.gone + [os.fsencode(path) for path in scanned.left if not path.endswith("/")])
+        for path in scan.stage(repository, scanned.changed):
+            scanned.left[os.fsdecode(path)] = "being written"
         tree = repository.git("write-tree").strip().decode()
         access = self._present_permissions()
-        id = self._commit_tree(tree, survey.left, access)
+        id = self._commit_tree(tree, scanned.left, access)
         repository.git("update-ref", "--no-deref", "HEAD", id)
-        last = {"id": id, "nested": nested, "fresh": survey.fresh, "permissions": short_hash(_line(vars(access)))}
+        last = {"id": id, "nested": nested, "fresh": scanned.fresh, "permissions": short_hash(_line(vars(access)))}
         if not even:
-            last["left"] = survey.left
+            last["left"] = scanned.left
         repository.set_note("last", last)
         return id
 
-    def _without_stale_paths(self, survey: Scan) -> Scan:
+    def _without_stale_paths(self, scanned: Scan) -> Scan:
         """Drop from the index what is ignored by now, and any file that hides a repository that took its place."""
-        newly_ignored = fields(self.repository.git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard"))
-        if newly_ignored or any(os.path.isdir(self.workspace / os.fsdecode(path)) for path in survey.gone):
-            scan.forget(self.repository, newly_ignored + survey.gone)
-            return self._survey()
-        return survey
+        newly_ignored = nul_split(self.repository.git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard"))
+        if newly_ignored or any(os.path.isdir(self.workspace / os.fsdecode(path)) for path in scanned.gone):
+            scan.unstage(self.repository, newly_ignored + scanned.gone)
+            return self._scan()
+        return scanned
 
-    def _with_nested_repositories(self, survey: Scan, nested: list[str]) -> tuple[Scan, list[str]]:
-        """Survey their working files too. Returns that survey, and all the nested repositories that are known."""
+    def _with_nested_repositories(self, scanned: Scan, nested: list[str]) -> tuple[Scan, list[str]]:
+        """Scan their working files too. Returns that scan, and all the nested repositories that are known."""
         for _ in range(_DEEPEST_NESTING):
-            if not survey.repositories:
+            if not scanned.repositories:
                 break
-            nested = sorted({*nested, *map(os.fsdecode, survey.repositories)})
+            nested = sorted({*nested, *map(os.fsdecode, scanned.repositories)})
             self._set_rules(nested)
             # Git looks into a nested repository only if the index has a path in it. This one is then found gone.
-            lines = [b"100644 %s\t%s%s" % (_EMPTY_BLOB, path, DRAFT.encode()) for path in survey.repositories]
-            self.repository.git("update-index", "--replace", "-z", "--index-info", given=listed(lines))
-            survey = self._survey()
-        survey.left |= {os.fsdecode(path): "nested too deeply" for path in survey.repositories}
-        return survey, nested
+            lines = [b"100644 %s\t%s%s" % (_EMPTY_BLOB, path, DRAFT.encode()) for path in scanned.repositories]
+            self.repository.git("update-index", "--replace", "-z", "--index-info", given=nul_joined(lines))
+            scanned = self._scan()
+        scanned.left |= {os.fsdecode(path): "nested too deeply" for path in scanned.repositories}
+        return scanned, nested
 
     def _present_permissions(self) -> Permissions:
         files = os.fsdecode(self.repository.git("ls-files", "-z")).split("\0")[:-1]
@@ -210,7 +210,7 @@ class Snapshots:
         left = self.left_alone(other) | self.left_alone(base)
         lines = [os.fsencode(f"{mode} {id}\t{path}") for path, (mode, id) in files.items()]
         with tempfile.TemporaryDirectory() as scratch, self.repository.locked():
-            self.repository.git("update-index", "-z", "--index-info", given=listed(lines), scratch=Path(scratch))
+            self.repository.git("update-index", "-z", "--index-info", given=nul_joined(lines), scratch=Path(scratch))
             tree = self.repository.git("write-tree", scratch=Path(scratch)).strip().decode()
             combined = self._commit_tree(tree, left, access)
             self._claims.keep(conversation, combined)
@@ -218,7 +218,7 @@ class Snapshots:
 
     def listing(self, id: str) -> dict[str, Blob]:
         files = {}
-        for line in fields(self._reading("ls-tree", "-r", "-z", id)):
+        for line in nul_split(self._reading("ls-tree", "-r", "-z", id)):
             description, _, path = line.partition(b"\t")
             mode, _, blob = description.decode().split()
             files[os.fsdecode(path)] = Blob(mode, blob)
@@ -253,7 +253,7 @@ class Snapshots:
             found = self.repository.git(
                 "ls-files", "-z", "--others", "--ignored", "--exclude-standard", scratch=Path(scratch)
             )
-        return sorted(set(map(os.fsdecode, fields(found))).intersection(paths))
+        return sorted(set(map(os.fsdecode, nul_split(found))).intersection(paths))
 
     def left_alone(self, id: str) -> dict[str, str]:
         return dict(json.loads(self._message(id)[0]))
@@ -268,7 +268,7 @@ class Snapshots:
         return self._reading("cat-file", "commit", id).partition(b"\n\n")[2].splitlines()
 
     def differences(self, old: str, new: str) -> list[FileDifference]:
-        parts = fields(self._reading("diff-tree", "-r", "-z", "--no-renames", old, new))
+        parts = nul_split(self._reading("diff-tree", "-r", "-z", "--no-renames", old, new))
         found = []
         for description, path in zip(parts[::2], parts[1::2], strict=True):
             old_mode, new_mode, old_id, new_id, _ = description[1:].decode().split()

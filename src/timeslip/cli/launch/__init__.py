@@ -1,4 +1,7 @@
-"""Starting a client so that its requests come through a proxy, with no file of the user's changed."""
+"""Starting a client so that its requests come through a proxy, with no file of the user's changed.
+
+It runs as if the shell had started it: it has the terminal, gets our signals, and gives us its exit status.
+"""
 
 import os
 import signal
@@ -6,9 +9,6 @@ import subprocess
 import sys
 from contextlib import suppress
 from typing import NoReturn
-
-# Running a client as if the shell had: it has the terminal, gets our signals, and gives us its exit status.
-
 
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGCONT)

@@ -3,7 +3,17 @@
 import json
 from pathlib import Path
 
-from timeslip.cli.launch.plan import ANTHROPIC, Launch, flags, here_and_above, last_value, merged, parsed, read, section
+from timeslip.cli.launch.plan import (
+    ANTHROPIC,
+    Launch,
+    flags,
+    here_and_above,
+    last_value,
+    merged,
+    parse_settings,
+    read_settings,
+    section,
+)
 from timeslip.core.message import Json
 from timeslip.errors import InvalidInput
 
@@ -45,7 +55,7 @@ def _given_settings(words: list[str]) -> Json:
         return {}
     if not given.lstrip().startswith("{"):
         given = Path(given).read_text(encoding="utf-8-sig", errors="replace")
-    return parsed(given, json.loads, "--settings")
+    return parse_settings(given, json.loads, "--settings")
 
 
 def _set_in_files(plan: Launch) -> Json:
@@ -84,4 +94,4 @@ def _set_in_files(plan: Launch) -> Json:
 
 
 def _set_in(path: Path) -> Json:
-    return section(read(path, json.loads), "env")
+    return section(read_settings(path, json.loads), "env")

@@ -4,7 +4,7 @@ import json
 import tomllib
 from pathlib import Path
 
-from timeslip.cli.launch.plan import OPENAI, Launch, flags, last_value, merged, read, section
+from timeslip.cli.launch.plan import OPENAI, Launch, flags, last_value, merged, read_settings, section
 from timeslip.core.message import Json
 from timeslip.errors import InvalidInput
 from timeslip.proxy.private import Destination
@@ -68,7 +68,7 @@ def _settings(words: list[str], home: Path) -> Json:
         files.append(home / f"{profile}.config.toml")
     settings: Json = {}
     for path in files:
-        settings = merged(settings, read(path, tomllib.loads))
+        settings = merged(settings, read_settings(path, tomllib.loads))
     for flag in flags(words, "-c", "--config"):
         settings = merged(settings, _override(flag.value))
     return settings

@@ -5,7 +5,16 @@ import os
 import subprocess
 from pathlib import Path
 
-from timeslip.cli.launch.plan import ANTHROPIC, OPENAI, Launch, last_value, merged, parsed, read, section
+from timeslip.cli.launch.plan import (
+    ANTHROPIC,
+    OPENAI,
+    Launch,
+    last_value,
+    merged,
+    parse_settings,
+    read_settings,
+    section,
+)
 from timeslip.core.message import Json
 from timeslip.errors import InvalidInput
 
@@ -17,7 +26,7 @@ _OUR_PROTOCOLS = ("@ai-sdk/anthropic", "@ai-sdk/openai", "@ai-sdk/openai-compati
 def arrange(plan: Launch) -> None:
     settings = _settings(plan)
     data = Path(plan.inherited.get("XDG_DATA_HOME") or Path.home() / ".local/share")
-    logins = read(data / "opencode/auth.json", json.loads)
+    logins = read_settings(data / "opencode/auth.json", json.loads)
     providers: Json = {}
     for name in sorted({*_BUILT_IN, *section(settings, "provider")}):
         if section(logins, name).get("type") == "oauth":  # a plugin then chooses the host, whatever the base URL
@@ -29,7 +38,7 @@ def arrange(plan: Launch) -> None:
     model = last_value(plan.words, "-m", "--model") or settings.get("model") or ""
     if model.partition("/")[0] in providers:  # any other model still needs the client's own compaction
         ours["compaction"]["auto"] = False
-    theirs = parsed(plan.inherited.get(_INLINE) or "{}", json.loads, _INLINE)
+    theirs = parse_settings(plan.inherited.get(_INLINE) or "{}", json.loads, _INLINE)
     plan.variables[_INLINE] = json.dumps(merged(theirs, ours))
 
 
@@ -67,7 +76,7 @@ def _settings(plan: Launch) -> Json:
     answer.unlink()  # it may hold keys
     if asked.returncode:
         raise InvalidInput("cannot tell where OpenCode's requests go, since `opencode debug config` fails")
-    return parsed(text, json.loads, "what `opencode debug config` prints")
+    return parse_settings(text, json.loads, "what `opencode debug config` prints")
 
 
 def _project(words: list[str]) -> str | None:

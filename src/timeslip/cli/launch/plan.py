@@ -1,4 +1,4 @@
-"""How a client is to be started, and where its requests were going."""
+"""How a client is to be started, and reading its arguments and settings to learn where its requests were going."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -11,6 +11,11 @@ from timeslip.proxy.private import Destination
 
 OPENAI = "https://api.openai.com/v1"
 ANTHROPIC = "https://api.anthropic.com"
+# The SDK's own variable, and then those that LiteLLM, LangChain and aider read.
+_VARIABLES = {
+    OPENAI: ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+    ANTHROPIC: ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"),
+}
 
 
 @dataclass
@@ -50,9 +55,6 @@ class Launch:
         return environment
 
 
-# Reading a client's own arguments and settings.
-
-
 @dataclass(frozen=True)
 class Flag:
     value: str
@@ -81,7 +83,7 @@ def last_value(words: list[str], *names: str) -> str | None:
     return None
 
 
-def parsed(text: str, parse: Callable[[str], object], source: str) -> Json:
+def parse_settings(text: str, parse: Callable[[str], object], source: str) -> Json:
     """Raises `InvalidInput`, since a guess could send a key to the wrong host. It never quotes the text."""
     try:
         settings = parse(text)
@@ -92,14 +94,14 @@ def parsed(text: str, parse: Callable[[str], object], source: str) -> Json:
     return settings
 
 
-def read(path: Path, parse: Callable[[str], object]) -> Json:
-    """Empty if the file is, or is not there."""
+def read_settings(path: Path, parse: Callable[[str], object]) -> Json:
+    """Return the settings in a file, or none if it is empty or missing."""
     if not path.is_file():
         return {}
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     if not text.strip():
         return {}
-    return parsed(text, parse, str(path))
+    return parse_settings(text, parse, str(path))
 
 
 def section(settings: Json, *keys: str) -> Json:
@@ -125,17 +127,8 @@ def here_and_above() -> list[Path]:
     return [Path.cwd(), *Path.cwd().parents]
 
 
-# A command that we do not know, which may use either provider's SDK, or both.
-
-
-# The SDK's own variable, and then those that LiteLLM, LangChain and aider read.
-_VARIABLES = {
-    OPENAI: ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
-    ANTHROPIC: ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"),
-}
-
-
-def arrange(plan: Launch) -> None:
+def arrange_any_command(plan: Launch) -> None:
+    """Redirect a command that we do not know, which may use either provider's SDK, or both."""
     for usual, names in _VARIABLES.items():
         # If one is set, no other is added: it might outrank that one, and take its key to the provider's own host.
         urls = {name: plan.inherited[name] for name in names if plan.inherited.get(name)}
