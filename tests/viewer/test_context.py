@@ -8,11 +8,10 @@ from playwright.sync_api import expect
 from samples import SHARED, assistant, calling, chatter, needs_data, prose, result, user
 
 from timeslip.api.store import forest_of
-from timeslip.core.entries import Cut, Reminder
-from timeslip.core.items import insert
+from timeslip.core.entries import Cut, Insertion
 from timeslip.core.tokens import Meter
 from timeslip.mirror.commands import unpin
-from timeslip.policy.cutting import cut_to, fit
+from timeslip.policy.cutting import cut_to
 from timeslip.timeline.head import Head
 from timeslip.transcripts.importing import import_file
 from timeslip.viewer.page import export
@@ -51,7 +50,7 @@ def test_the_parts_add_up_past_300_items_and_after_calibration(store):
     head = head_of(store, t)
     calibrated = replace(head.view, meter=Meter(ratio=1.5))
     with head.writing():
-        head.write(Reminder(), calibrated)
+        head.edit(Insertion(), lambda _: calibrated)
     found = step_at(store, head.entry.id)
     assert found["tokens"] > 1.4 * plain["tokens"]
     assert sum(part["tokens"] for part in found["parts"]) == found["tokens"]
@@ -91,7 +90,7 @@ def test_a_cut_says_why_it_was_made(store, why, words):
     work(t, 20)
     head = head_of(store, t)
     with head.writing():
-        head.write(Cut(1, why), cut_to(head.view, 5_000, recent=300))
+        head.edit(Cut(why=why), lambda view: cut_to(view, 5_000, recent=300))
     assert words in step_at(store, head.entry.id)["left"]["why"]
 
 
@@ -99,9 +98,8 @@ def test_a_reminder_that_caused_a_cut_says_so(store):
     t = store.start(budget=3_000)
     work(t, 18)
     head = head_of(store, t)
-    view = head.view
     with head.writing():
-        head.write(Reminder(), fit(view.inserting(insert("notice", prose(900), view.number, view.count)), view))
+        head.give_notice(prose(900))
     left = step_at(store, head.entry.id)["left"]
     assert left["why"] == "This reminder needed room."
     assert left["numbers"] == sorted(in_view(store, t.head) - in_view(store, head.entry.id)) != []

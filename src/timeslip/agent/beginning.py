@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 from timeslip.agent import ending
@@ -13,13 +13,11 @@ from timeslip.agent.rerun.recording import Recording, starting_point, with_recor
 from timeslip.agent.run import LONGEST_WAIT, POLL, ended
 from timeslip.api.store import check_name, open_named
 from timeslip.core import wording
-from timeslip.core.entries import Decision, Entry, Reminder, Rerun, RunEnd, Setup
-from timeslip.core.items import QUOTING, Shown, insert, role
+from timeslip.core.entries import Decision, Entry, Rerun, RunEnd, Setup, new_id
+from timeslip.core.items import QUOTING, Shown, role
 from timeslip.core.message import Message
 from timeslip.core.view import View
 from timeslip.errors import HeadMoved, InvalidInput, NotFound, StoreError
-from timeslip.mirror import commands
-from timeslip.policy.cutting import fit
 from timeslip.timeline import names, runs
 from timeslip.timeline.forest import Forest, Point
 from timeslip.timeline.head import Head
@@ -47,12 +45,12 @@ class Beginning:
     """One call to an agent. If it cannot begin, nothing is stored and there is no run."""
 
     forest: Forest
-    run_id: str
-    prompt: Message | None
-    decisions: Decisions | None
-    parent_id: str | None
-    timeline: str | None
     tools: Collection[str]  # the names of the agent's
+    run_id: str = field(default_factory=new_id)
+    prompt: Message | None = None
+    decisions: Decisions | None = None
+    parent_id: str | None = None
+    timeline: str | None = None
     rerun: Rerun | None = None  # with the id of its source as the caller gave it
     pause: Entry | None = None  # the one that this call means, whatever the timeline reaches while it waits its turn
 
@@ -71,12 +69,12 @@ class Beginning:
             await asyncio.sleep(POLL * 5)
         return run
 
-    async def keep_the_timeline(self) -> None:
-        """Until it is cancelled."""
+    async def renew_lease(self) -> None:
+        """Keep other runs off the timeline, until this is cancelled."""
         while self.timeline is not None:
-            await asyncio.sleep(names.SECONDS / 3)
+            await asyncio.sleep(names.LEASE_SECONDS / 3)
             with suppress(StoreError):  # the next renewal may be in time, and the run reports a store that stays down
-                await asyncio.to_thread(names.take, self.forest, self.timeline, self.run_id)
+                await asyncio.to_thread(names.take_lease, self.forest, self.timeline, self.run_id)
 
     def _find_the_pause(self) -> None:
         head = existing(self.forest, self.parent_id, self.timeline)
@@ -99,7 +97,7 @@ class Beginning:
                 return self._store(self._head(setup), agent, setup, observer)
         check_name(self.timeline)
         with self.forest.ready_for(prompts), self.forest.transaction():
-            is_our_turn = names.take(self.forest, self.timeline, self.run_id)
+            is_our_turn = names.take_lease(self.forest, self.timeline, self.run_id)
             if self.pause:
                 runs.require_undecided(self.forest, self.pause)
             if not is_our_turn:
@@ -146,10 +144,10 @@ class Beginning:
         run = self._run_at(head, agent, observer)
         setup = self._for_a_rerun(setup, source)
         with head.writing():
-            head.write(Rerun(source.id, rerun.step), fit(head.view, head.view))
+            head.edit(Rerun(source.id, rerun.step), lambda view: view)
             _configure(head, setup)
             if _ends_in_the_assistants_voice(head.view):
-                _give_notice(head, wording.NOTHING_NEW)
+                head.give_notice(wording.NOTHING_NEW)
         return run
 
     def _for_a_rerun(self, setup: Setup, source: Entry) -> Setup:
@@ -172,7 +170,7 @@ def _configure(head: Head, setup: Setup) -> None:
     for number, item in enumerate(head.view.shown, 1):
         if not is_a_new_prompt or item.number != number or item.message.role != "system":
             break
-        commands.unpin(head, number)
+        head.unpin(number)
     head.configure(setup)
 
 
@@ -209,7 +207,7 @@ def _carry_on(head: Head) -> None:
         raise InvalidInput("that run ended with its answer, so there is nothing to carry on: give a prompt")
     if role(view.items[-1]) not in ("user", "notice", "line"):
         notice = wording.REPLY_CUT_OFF if stop == "max_tokens" else wording.NOTHING_NEW
-        _give_notice(head, notice)
+        head.give_notice(notice)
 
 
 def _ends_in_the_assistants_voice(view: View) -> bool:
@@ -223,8 +221,3 @@ def _ends_in_the_assistants_voice(view: View) -> bool:
     if view.tail.open and last.round == view.tail.round:  # the missing results are filled in
         return False
     return last.message.role == "assistant" or last.message.is_hosted_output
-
-
-def _give_notice(head: Head, text: str) -> None:
-    view = head.view
-    head.write(Reminder(), fit(view.inserting(insert("notice", text, view.number, view.count)), view))

@@ -18,13 +18,11 @@ from timeslip.agent.rerun.recording import Recording
 from timeslip.agent.tools import Tool
 from timeslip.core import wording
 from timeslip.core.credentials import masked
-from timeslip.core.entries import CallKey, Reminder, Said
-from timeslip.core.items import insert
+from timeslip.core.entries import CallKey, Insertion, Said
 from timeslip.core.message import Call, Result, Text, text_of
 from timeslip.errors import InvalidInput, ModelError, StoreError
 from timeslip.formats import compose_result
 from timeslip.policy import ledger
-from timeslip.policy.cutting import fit
 from timeslip.reports.steps import signature
 from timeslip.timeline import runs
 from timeslip.turn import pauses, tools
@@ -229,12 +227,10 @@ class Loop:
 
     def _send_back(self, answer: Answer) -> None:
         """The fault may quote the answer, so it is said in the assistant's voice, and our own words follow it."""
-        fault, view = self._fault_in(answer), self._head.view
         self._wrong_answers += 1
         if self._wrong_answers > _RETRIES:
             raise ModelError(
                 f"{self._asker.model.name} gave no answer of the output_type in {_RETRIES + 1} tries: {fault}"
             )
-        told = view.inserting(insert("note", wording.wrong_answer(fault), view.number, view.count))
-        told = told.inserting(insert("notice", wording.ANSWER_AGAIN, view.number, view.count))
-        self._head.write(Reminder(), fit(told, view))
+        told = wording.wrong_answer(fault)
+        self._head.edit(Insertion(), lambda view: view.saying("note", told).saying("notice", wording.ANSWER_AGAIN))

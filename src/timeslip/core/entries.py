@@ -129,13 +129,13 @@ class Fold:
     note: str
     first: int
     last: int
-    saved: int  # tokens won back
+    saved: int = 0  # tokens won back
     in_place: bool = False  # it left the user's words, and did not go back to an earlier view
 
 
 @dataclass(frozen=True)
 class Cut:
-    saved: int
+    saved: int = 0
     why: Literal["full", "cold", "carried"] = "full"  # the cache had expired, or carrying had cost more than a cut
 
 
@@ -160,10 +160,11 @@ class Rewind:
 
 
 @dataclass(frozen=True)
-class Reminder:
-    """Words of ours: that a cut is near, where a file that was read has gone, or that a reply was cut off."""
+class Insertion:
+    """An edit that puts text in view, or that only moves the view to today's rendering."""
 
-    waiting: list[str] = field(default_factory=list)  # or that the open round's calls with these ids await a decision
+    why: Literal["reminder", "notice", "waiting", "pin", "voice"] = "notice"
+    waiting: list[str] = field(default_factory=list)  # the ids of the open round's calls that await a decision
 
 
 @dataclass(frozen=True)
@@ -213,7 +214,7 @@ class RunEnd:
     error: str | None = None
 
 
-Edit = Setup | Fold | Cut | Pin | TableWrite | Rewind | Reminder | Decision | Rerun
+Edit = Setup | Fold | Cut | Pin | TableWrite | Rewind | Insertion | Decision | Rerun
 Body = Said | Edit | Aside | RunEnd | Snapshot
 
 

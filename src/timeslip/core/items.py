@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from timeslip.core import wording
 from timeslip.core.entries import WHOLE, CallKey, Look, Said, Trace
@@ -47,14 +47,22 @@ class Shown:
 
     @property
     def calls(self) -> list[tuple[CallKey, Call]]:
-        places = (i for i in range(len(self.message.calls)) if i not in self.look.hidden_calls)
-        shown = (part for part in self.parts if isinstance(part, Call))
-        return [(CallKey(self.number, i), call) for i, call in zip(places, shown, strict=True)]
+        keys = [CallKey(self.number, at) for at in range(len(self.message.calls)) if at not in self.look.hidden_calls]
+        shown = [part for part in self.parts if isinstance(part, Call)]
+        return list(zip(keys, shown, strict=True))
 
     @property
     def content(self) -> list[Part]:
         """Its parts, and those inside its results."""
-        return [*self.parts, *(inner for part in self.parts if isinstance(part, Result) for inner in part.parts)]
+        content = list(self.parts)
+        for part in self.parts:
+            if isinstance(part, Result):
+                content += part.parts
+        return content
+
+    @property
+    def has_bound_thinking(self) -> bool:
+        return any(isinstance(part, Thinking) and part.bound for part in self.parts)
 
     def looking(self, look: Look, count: Counter) -> "Shown":
         parts = _parts(self.message, self.number, look)
@@ -77,11 +85,30 @@ def show(id: str, number: int, said: Said, trace: Trace | None, look: Look, coun
     return Shown(id, number, look, said, written).looking(look, count)
 
 
-# The first three quote a model or a tool, and so never take the user's or the system's role. A "pointer" is a stand-in
-# for archived messages. The next three are our own words, and an "instruction" is sent as the user's.
-# "waiting" stands in for the result of a call that has yet to be decided.
 Kind = Literal["pointer", "note", "table", "warning", "notice", "line", "instruction", "waiting"]
-QUOTING: tuple[Kind, ...] = ("pointer", "note", "table")
+
+
+class Traits(NamedTuple):
+    """What one kind of inserted text may do."""
+
+    label: str  # among the parts of a view, for a person
+    quotes: bool = False  # a model or a tool, and so never takes the user's or the system's role
+    redrawn: bool = False  # a cut drops it, and writes it afresh if it is still due
+    carried: bool = False  # through a fold, as messages are
+
+
+KINDS: dict[Kind, Traits] = {
+    "pointer": Traits("thread", quotes=True, redrawn=True),  # a stand-in for archived messages
+    "note": Traits("notes", quotes=True, carried=True),
+    "table": Traits("table", quotes=True, redrawn=True),
+    "warning": Traits("framing", redrawn=True),  # the reminder that a cut is near
+    "notice": Traits("framing"),  # any other words of ours
+    "line": Traits("framing", redrawn=True),  # that the user has said nothing new
+    "instruction": Traits("your words"),  # sent as the user's
+    "waiting": Traits("framing"),  # in place of the result of a call that has yet to be decided
+}
+QUOTING = tuple(kind for kind in KINDS if KINDS[kind].quotes)
+_MESSAGE = Traits("messages", carried=True)
 
 
 @dataclass(frozen=True)
@@ -110,6 +137,10 @@ def role(item: Item) -> str:
     return item.message.role if isinstance(item, Shown) else item.kind
 
 
+def traits(item: Item) -> Traits:
+    return _MESSAGE if isinstance(item, Shown) else KINDS[item.kind]
+
+
 def priced(item: Item, deferred: Mapping[str, int]) -> Item:
     """The item, paying for each of these deferred tools that it brings into view."""
     if not isinstance(item, Shown) or item.deferred is deferred or not (item.deferred or deferred):
@@ -128,6 +159,15 @@ def without_thinking(item: Shown, count: Counter) -> Shown:
 def numbered(items: Sequence[Item]) -> list[tuple[int, Said]]:
     """The stored messages among them, whole, each with its number."""
     return [(item.number, item.said) for item in items if isinstance(item, Shown)]
+
+
+def calls_in(items: Sequence[Item]) -> dict[CallKey, Call]:
+    """Those that are shown."""
+    calls: dict[CallKey, Call] = {}
+    for item in items:
+        if isinstance(item, Shown):
+            calls.update(item.calls)
+    return calls
 
 
 def size(items: Sequence[Item]) -> int:

@@ -8,8 +8,21 @@ from typing import Any, Literal, NamedTuple
 
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Said, Setup, Trace
-from timeslip.core.items import QUOTING, Inserted, Item, Shown, insert, priced, role, show, size, without_thinking
-from timeslip.core.message import Message, Text, Thinking, is_built_in
+from timeslip.core.items import (
+    QUOTING,
+    Inserted,
+    Item,
+    Kind,
+    Shown,
+    calls_in,
+    insert,
+    priced,
+    role,
+    show,
+    size,
+    without_thinking,
+)
+from timeslip.core.message import Message, Text, is_built_in
 from timeslip.core.tokens import PER_MESSAGE, Counter, Meter
 from timeslip.core.tool_costs import deferred_tokens, loaded_tokens, preamble_tokens
 
@@ -213,13 +226,20 @@ class View:
         The table and our own words go at the end of a tool's result, if that is where the view ends.
         """
         if text.kind != "note" and self.items and (round := self.items[-1].round):
-            calls = [call for item in self.shown if item.round == round for call in item.message.calls]
+            calls = calls_in([item for item in self.shown if item.round == round]).values()
             if calls and not any(map(is_built_in, calls)):
                 return replace(self, items=(*self.items, replace(text, round=round)))
         at = len(self.items)
         while at and role(self.items[at - 1]) == "user":
             at -= 1
         return replace(self, items=(*self.items[:at], text, *self.items[at:]))
+
+    def saying(self, kind: Kind, text: str) -> "View":
+        """With new text of this kind at the end."""
+        return self.inserting(insert(kind, text, self.number, self.count))
+
+    def without(self, *kinds: Kind) -> "View":
+        return replace(self, items=tuple(item for item in self.items if role(item) not in kinds))
 
     def closed(self) -> "View":
         """With a line of ours at the end, if the model is to go on and the view would end in the assistant's voice.
@@ -237,8 +257,9 @@ class View:
         """Show a round as `messages`, in its place among the others."""
         number = messages[0].round
         items = [item for item in self.items if not (isinstance(item, Shown) and item.round == number)]
-        later = (i for i, item in enumerate(items) if role(item) != "pointer" and (item.round or item.number) >= number)
-        at = next(later, len(items))
+        at = 0
+        while at < len(items) and (role(items[at]) == "pointer" or (items[at].round or items[at].number) < number):
+            at += 1
         return replace(self, items=(*items[:at], *messages, *items[at:]))
 
     def settled(self, before: "View") -> "View":
@@ -248,7 +269,7 @@ class View:
             items = [without_thinking(item, self.count) if isinstance(item, Shown) else item for item in items]
         for at in range(self.shared_with(before), len(items)):
             item = items[at]
-            if isinstance(item, Shown) and any(isinstance(part, Thinking) and part.bound for part in item.parts):
+            if isinstance(item, Shown) and item.has_bound_thinking:
                 items[at] = item.changed(self.count, thinking=False)
         return replace(self, items=tuple(items))
 

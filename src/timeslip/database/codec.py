@@ -20,7 +20,7 @@ KINDS: dict[str, type[Body]] = {
     "pin": entries.Pin,
     "table": entries.TableWrite,
     "rewind": entries.Rewind,
-    "reminder": entries.Reminder,
+    "reminder": entries.Insertion,
     "decision": entries.Decision,
     "rerun": entries.Rerun,
     "aside": entries.Aside,
@@ -41,8 +41,6 @@ def kind_of(entry: Entry) -> str:
 def content_of(entry: Entry) -> Json:
     body = entry.body
     content = _said_content(body, entry.number) if isinstance(body, Said) else vars(body).copy()
-    if body == entries.Reminder():
-        del content["waiting"]
     if entry.view:
         content["view"] = entry.view
     if entry.inserted:

@@ -1,13 +1,11 @@
 """Commands typed as a prompt, such as `timeslip: pin TEXT`. Neither they nor their answers reach a model."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from timeslip.core.entries import Pin
 from timeslip.core.message import Message, Part, Text
 from timeslip.formats import compose
 from timeslip.policy import clients
-from timeslip.policy.cutting import fit
 from timeslip.policy.edits import pins
 from timeslip.timeline.head import Head
 
@@ -107,15 +105,7 @@ def take_effect(head: Head, command: Command) -> None:
     if command.verb == "unpin":
         for item in pinned:
             if command.text in item.message.text:
-                unpin(head, item.number)
-
-
-def unpin(head: Head, number: int) -> None:
-    """The message leaves the view with its pin."""
-    view, id = head.view, head.locate(number).id
-    rest = tuple(item for item in view.items if item.id != id)
-    unpinned = replace(view, items=rest, pins=view.pins - {id}, meter=view.meter.unanchored())
-    head.write(Pin(number, removed=True), fit(unpinned, view))
+                head.unpin(item.number)
 
 
 def without_commands(messages: list[Message]) -> tuple[list[Message], Command | None]:

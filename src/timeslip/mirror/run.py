@@ -5,16 +5,29 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from timeslip.core.entries import Cut, Entry, Pin, Reminder, RunEnd, Said, Setup, Stop, TableWrite, Trace, new_id
-from timeslip.core.items import Kind, insert
+from timeslip.core.entries import (
+    Cut,
+    Entry,
+    Insertion,
+    Pin,
+    Rewind,
+    RunEnd,
+    Said,
+    Setup,
+    Stop,
+    TableWrite,
+    Trace,
+    new_id,
+)
 from timeslip.core.message import Json, Message, Thinking, holds_thinking
 from timeslip.core.view import Tail
 from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
 from timeslip.formats.fingerprint import Likeness, plain, roll
 from timeslip.mirror import commands
 from timeslip.mirror.marks import ChatMarks, without_clock
+from timeslip.policy import edits
 from timeslip.policy.clients import asks_for_a_summary
-from timeslip.policy.cutting import cut_to, fit
+from timeslip.policy.cutting import cut_to
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 from timeslip.turn import tools
@@ -131,7 +144,7 @@ class ClientRun(RunLog):
             self.head.forest.put_name(self.client.name, self.head.entry)
 
     def mark_of(self, call: tools.Ran) -> bytes:
-        """Under this is filed that a call has run. Providers reuse ids, so the prompts before it tell chats apart."""
+        """Return the key that records that this call ran. Providers reuse ids, so it covers the prompts before it."""
         number, _, _ = call
         prompts = [plain(raw) for raw in self.history[:number] if raw.get("role") == "user"]
         return self._marks.store.keyed(["ran", self.door, self.client.owner, self.client.name, prompts, call])
@@ -142,13 +155,13 @@ class ClientRun(RunLog):
     def carry_on(self, setup: Setup, seed: bytes, kept: list[Message], summary: str) -> None:
         """The client has compacted its history to `kept` and a summary. Go on from where that history had got to."""
         forest, marks, key = self.head.forest, self._marks, self._marks.store.keyed([seed.hex(), summary])
-        end = marks.get(key) or self._just_summarised() or next(self.branches(setup), self.head.entry)
+        end = marks.get(key) or self._just_summarised() or next(self._branches(setup), self.head.entry)
         self.head = head = Head(forest, forest.point(end))
         marks.put(key, head.entry)  # a later branch from before the summary must not hear of what followed it
         with head.writing():
             if (view := head.view).number:
                 thread = cut_to(view, view.setup.budget or 2 * view.tokens + _ROOM_FOR_STAND_INS, recent=0)
-                head.write(Cut(max(0, view.tokens - thread.tokens)), replace(thread, tail=Tail()))
+                head.edit(Cut(), lambda _: replace(thread, tail=Tail()))
             # Prompts that it kept are in the thread already, where a redaction may have reached them.
             shown = {item.message.text for item in head.view.shown}
             said, _ = commands.without_commands(kept)
@@ -164,12 +177,32 @@ class ClientRun(RunLog):
         prompts = [item.message for item in forest.point(newest).view.shown if item.message.from_user]
         return newest if prompts and asks_for_a_summary(prompts[-1]) else None
 
-    def branches(self, setup: Setup) -> Iterator[Entry]:
+    def _branches(self, setup: Setup) -> Iterator[Entry]:
         """Their ends, newest first. A session's side requests, such as for a title, have no tools and are left out."""
         forest = self.head.forest
         for end in self._ends():
             if forest.point(end).view.setup.own_tools or not setup.own_tools:
                 yield end
+
+    def abandoned(self) -> tuple[Head, int]:
+        """The branch that had the conversation's latest reply, and how many prompts it has of its own."""
+        forest, here = self.head.forest, self.head
+        if self.client.anonymous:
+            raise InvalidInput(
+                "a branch of a chat with no name could be another person's: send x-timeslip-conversation, "
+                "or use `timeslip run` or `--single-user`"
+            )
+        for end in self._branches(here.view.setup):
+            fork = forest.tree.fork(end, here.entry)
+            assert fork
+            head = Head(forest, forest.point(end))
+            theirs, ours = list(head.since(fork)), list(here.since(fork))
+            replies = [entry.time for entry in theirs if entry.speaker == "assistant"]
+            # A reply or a bottle here since then shows that the user has gone on from that rewind.
+            gone_on = [entry.time for entry in ours if entry.speaker == "assistant" or isinstance(entry.body, Rewind)]
+            if replies and max(replies) > max(gone_on, default=0):
+                return head, sum(entry.speaker == "user" for entry in theirs)
+        raise InvalidInput("there is no abandoned branch: type this straight after your client's own rewind")
 
     def _ends(self) -> list[Entry]:
         """Of the conversation's branches, newest first. The client never saw a re-run, so each stops short of any."""
@@ -313,6 +346,5 @@ def _pin(head: Head, entry: Entry) -> None:
     if entry.number <= view.number and (own := head.locate(entry.number)).text == message.text:
         head.pin(own)
         return
-    kind: Kind = "instruction" if message.role in ("user", "system") else "note"
-    text, id = insert(kind, message.text, 0, view.count), new_id()
-    head.write(Reminder(), fit(replace(view, items=(text, *view.items), pins=view.pins | {id}), view), id=id)
+    id = new_id()
+    head.edit(Insertion("pin"), lambda view: edits.with_pinned_text(view, message, id), id=id)

@@ -3,13 +3,12 @@
 from dataclasses import replace
 
 from timeslip.core import wording
-from timeslip.core.items import Round, role, rounds, size
+from timeslip.core.items import Round, role, rounds, size, traits
 from timeslip.core.view import VOICE, View, setup_tokens
 from timeslip.errors import BudgetTooSmall
 from timeslip.policy import thread
 from timeslip.policy.clipping import squeeze
 
-_REDRAWN = ("pointer", "table", "warning", "line")  # a cut writes these afresh
 _LEFT_BY_A_CUT = 0.58  # of the room. Less would lower the bill, and lose more of the names that the next calls need.
 _THREAD_SHARE = 0.4  # of the room that the table leaves
 # What a pointer and a few of the shortest clips need. Pins may not eat into it, or no message could follow them.
@@ -77,15 +76,19 @@ class _Cutting:
         self._target = pinned + int(self._room * _LEFT_BY_A_CUT)
         self._share = int((self._room - view.count(wording.rows(view.table))) * _THREAD_SHARE)
         self._archived = max([archived, *(item.number for item in view.items if role(item) == "pointer")])
-        self._rounds = rounds([item for item in view.items if role(item) not in _REDRAWN])
+        self._rounds = rounds([item for item in view.items if not traits(item).redrawn])
         self._wanted = thread.reasons(self._rounds, view.count)
-        places = range(len(self._rounds))
-        self._latest = [at for at in places if self._rounds[at][0].id][-1:]
-        prompts = [at for at, one in self._wanted.items() if one.reason == "words" and role(one.items[0]) == "user"]
-        self._prompt = prompts[-1:]
-        # Pinned, or text that the edit under way is putting in view.
-        self._held = {at for at in places for item in self._rounds[at] if item.id in view.pins or item.id is None}
-        self._start = min(self._latest, default=0)
+        self._latest: int | None = None
+        self._prompt: int | None = None
+        self._held: set[int] = set()  # pinned, or text that the edit under way is putting in view
+        for at, round in enumerate(self._rounds):
+            if round[0].id:
+                self._latest = at
+            if at in self._wanted and self._wanted[at].reason == "words" and role(round[0]) == "user":
+                self._prompt = at
+            if any(item.id in view.pins or item.id is None for item in round):
+                self._held.add(at)
+        self._start = self._latest or 0
 
     @property
     def fits(self) -> bool:
@@ -93,14 +96,14 @@ class _Cutting:
 
     def clip_latest_round(self) -> None:
         """It gets half the room, unless it is the prompt."""
-        for at in set(self._latest) - set(self._prompt):
+        if (at := self._latest) is not None and at != self._prompt:
             least = size(self._squeeze(self._rounds[at], 0))  # calls and pins, which no clip can shorten
             self._rounds[at] = self._squeeze(self._rounds[at], min(self._limit, self._room // 2 + least))
 
     def archive_old_rounds(self, recent: int | None) -> None:
         """The thread has the first claim on the room. The newest rounds stay whole in what is left, or in a quarter."""
         self._draw()
-        latest = sum(size(self._rounds[at]) for at in self._latest)
+        latest = 0 if self._latest is None else size(self._rounds[self._latest])
         used = size(self.view.items)
         spare = max(self._target - used, self._room // 4 - latest)
         if recent is not None:
@@ -112,7 +115,7 @@ class _Cutting:
 
     def clip_prompt(self) -> None:
         """A long paste makes room for the thread, down to a third of the room. What the client added goes first."""
-        for at in self._prompt:
+        if (at := self._prompt) is not None:
             others = size(self.view.items) - size(self._rounds[at])
             allowance = max(self._room // 3, self._limit - self._room // 8 - others)
             if size(self._rounds[at]) > allowance and at not in self._held:
@@ -134,7 +137,7 @@ class _Cutting:
 
     def _cost(self, at: int) -> int:
         """Of keeping a round whole that would otherwise be taken."""
-        return 0 if at in self._held or at in self._prompt else size(self._rounds[at])
+        return 0 if at in self._held or at == self._prompt else size(self._rounds[at])
 
     def _squeeze(self, items: Round, allowance: int) -> Round:
         return squeeze(items, allowance, self.view.count, spared=self.view.pins)

@@ -1,22 +1,21 @@
-"""The running table of current values."""
+"""The small edits of a view: the table, pins, and calls that wait. `Head.edit` makes the result fit."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 from timeslip.core import wording
 from timeslip.core.entries import TableWrite
-from timeslip.core.items import Shown, insert
-from timeslip.core.message import MAX_NESTING
+from timeslip.core.items import Kind, Shown, insert
+from timeslip.core.message import MAX_NESTING, Message
 from timeslip.core.view import View
 from timeslip.errors import InvalidInput
-from timeslip.policy.cutting import fit
 
 _MOST_TOKENS = 8_000
 
 
-def write(view: View, rows: Mapping[str, Any], *, announce: bool) -> tuple[TableWrite, View]:
+def with_rows(view: View, rows: Mapping[str, Any], *, announce: bool) -> tuple[TableWrite, View]:
     """A model's own call already shows its update; a program's must be announced in the view."""
     if not isinstance(rows, Mapping) or not all(isinstance(key, str) and key.strip() for key in rows):
         raise InvalidInput('table rows are a mapping from names to values, such as {"owner": "Mara"}')
@@ -37,17 +36,41 @@ def write(view: View, rows: Mapping[str, Any], *, announce: bool) -> tuple[Table
     old = {key: view.table[key] for key in changes if key in view.table and view.table[key] != changes[key]}
     updated = replace(view, table=table)
     if announce:
-        updated = updated.inserting(insert("table", wording.table_update(changes), view.number, view.count))
-    return TableWrite(changes, old), fit(updated, view)
+        updated = updated.saying("table", wording.table_update(changes))
+    return TableWrite(changes, old), updated
 
 
 def _nesting(rows: dict[str, Any]) -> int:
     depth, level = 0, list(rows.values())
     while holders := [value for value in level if isinstance(value, dict | list)]:
         depth += 1
-        level = [inner for value in holders for inner in (value.values() if isinstance(value, dict) else value)]
+        level = []
+        for holder in holders:
+            level += holder.values() if isinstance(holder, dict) else holder
     return depth
 
 
 def pins(view: View) -> list[Shown]:
     return [item for item in view.shown if item.id in view.pins and item.message.role == "user"]
+
+
+def with_pinned_text(view: View, message: Message, id: str) -> View:
+    """With a message's text before all else, for good. `id` is that of the edit that will hold it."""
+    kind: Kind = "instruction" if message.role in ("user", "system") else "note"
+    return replace(view, items=(insert(kind, message.text, 0, view.count), *view.items), pins=view.pins | {id})
+
+
+def without_pin(view: View, id: str) -> View:
+    """The message leaves the view with its pin."""
+    rest = tuple(item for item in view.items if item.id != id)
+    return replace(view, items=rest, pins=view.pins - {id}, meter=view.meter.unanchored())
+
+
+def with_waiting(view: View, ids: Collection[str]) -> View:
+    """These open calls read as waiting, and not as interrupted."""
+    if not view.latest_round:
+        return view
+    text = insert("waiting", wording.WAITING, view.number, view.count)
+    waiting = [replace(text, round=view.tail.round, calls=(key,)) for key, id in view.tail.open if id in ids]
+    at = 1 + view.items.index(view.latest_round[-1])
+    return replace(view, items=(*view.items[:at], *waiting, *view.items[at:]))

@@ -6,18 +6,17 @@ from typing import Any, NamedTuple
 
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Fold, Said
-from timeslip.core.items import Inserted, Item, Round, Shown, insert, numbered, role, rounds, size
+from timeslip.core.items import Inserted, Item, Round, Shown, calls_in, insert, numbered, role, rounds, size, traits
 from timeslip.core.tokens import part_tokens
 from timeslip.core.view import LedgerLine, View
 from timeslip.errors import InvalidInput
-from timeslip.policy import ledger, thread
+from timeslip.policy import clients, ledger, thread
 from timeslip.policy.cutting import cut_to, fit
 
 _LONGEST_NOTE = 0.9  # of its source: a fold that frees less would only be followed by another
 _LISTED_TOOLS = 6
 _LISTED_FILES = 10
 _WORTH_FOLDING = 100  # tokens
-_CARRIED = ("system", "user", "assistant", "tool", "note")
 
 
 class NeedlessFold(InvalidInput):
@@ -74,7 +73,7 @@ def fold(
     view: View, span: Span, note: str, *, by_call: CallKey | None = None, restored: bool = False
 ) -> tuple[Fold, View]:
     """Replace `span` with `note`, and carry what follows it. A call that asked for this leaves with the span."""
-    carried = [item for item in view.items if item.number > span.last and role(item) in _CARRIED]
+    carried = [item for item in view.items if item.number > span.last and traits(item).carried]
     standing: list[Item] = []
     if by_call:
         check_note(note, view)  # whether it wins enough room was settled when the model asked
@@ -87,14 +86,14 @@ def fold(
     resumed = resume(view, span.before, _noted(span, noted, standing, carried))
     resumed = replace(resumed, ledger=ledger.extended(resumed.ledger, deeds))
     if changes := _changes(span.before.table, view.table):
-        resumed = resumed.inserting(insert("table", wording.table_update(changes), view.number, view.count))
+        resumed = resumed.saying("table", wording.table_update(changes))
 
     folded = fit(resumed, span.before)
     archived = max((item.number for item in view.items if role(item) == "pointer"), default=0)
     if archived > span.last and view.setup.budget and not by_call:
         # Some of what should have been carried is archived by now, and the earlier stand-ins do not say so.
         folded = cut_to(replace(folded, ledger=view.ledger), view.setup.budget, archived=archived)
-    return Fold(note, span.first, span.last, max(0, view.tokens - folded.tokens)), folded
+    return Fold(note, span.first, span.last), folded
 
 
 class Foldable(NamedTuple):
@@ -108,10 +107,15 @@ class Foldable(NamedTuple):
 
 def foldable(view: View) -> list[Foldable]:
     """The finished rounds and the notes that a model may fold: all but the user's words, what stands, and pins."""
-    groups = rounds([item for item in view.items if role(item) in _CARRIED])
+    groups = rounds([item for item in view.items if traits(item).carried])
     kept = thread.essential(groups, view.count)
-    found = [Foldable(group, kept.get(at, [])) for at, group in enumerate(groups) if not _is_held(group, view)]
-    return [one for one in found if not one.kept or (one.frees > _WORTH_FOLDING and role(one.items[-1]) == "tool")]
+    found = []
+    for at, group in enumerate(groups):
+        one = Foldable(group, kept.get(at, []))
+        is_worth_it = not one.kept or (one.frees > _WORTH_FOLDING and role(group[-1]) == "tool")
+        if is_worth_it and not _is_held(group, view):
+            found.append(one)
+    return found
 
 
 def _is_held(group: Round, view: View) -> bool:
@@ -134,6 +138,18 @@ def stretch(view: View, first: int, last: int) -> list[Foldable]:
     )
 
 
+def since_the_prompt(view: View) -> tuple[int, int]:
+    """The first message of the work since the user's latest prompt, and the tokens that folding that would free."""
+    first = 1
+    for item in view.shown:
+        if item.message.role == "user" and item.id not in view.pins and clients.is_typed(item.message):
+            first = max(first, item.number + 1)
+    try:
+        return first, sum(group.frees for group in stretch(view, first, view.number))
+    except InvalidInput:
+        raise InvalidInput("there is no work to fold since your previous prompt") from None
+
+
 def fold_in_place(view: View, first: int, last: int, note: str, by_call: CallKey | None) -> tuple[Fold, View]:
     """Put `note` where the last of a stretch was. The user's words in it, and what stands, stay where they are."""
     check_note(note, view)
@@ -146,22 +162,25 @@ def fold_in_place(view: View, first: int, last: int, note: str, by_call: CallKey
     instead = {group.items[0]: group.kept for group in groups}
     instead[groups[-1].items[0]] = [*groups[-1].kept, noted]
     items: list[Item] = []
-    for group in rounds([item for item in view.items if role(item) not in ("warning", "line", "table")]):
+    for group in rounds(view.without("warning", "line", "table").items):
         items += instead.get(group[0], group)
     if by_call:
         items = _without(items, by_call, view)
     entries = ledger.extended(view.ledger, deeds)
     folded = replace(view, items=tuple(items), ledger=entries, meter=view.meter.unanchored())
     if view.table:  # the writes to it may have been among what left
-        folded = folded.inserting(insert("table", wording.table(view.table, view.number), view.number, view.count))
+        folded = folded.saying("table", wording.table(view.table, view.number))
     folded = fit(folded, view)
-    return Fold(note, first, last, max(0, view.tokens - folded.tokens), in_place=True), folded
+    return Fold(note, first, last, in_place=True), folded
 
 
 def _essential(view: View, first: int, last: int) -> list[Item]:
-    groups = rounds([item for item in view.items if role(item) in _CARRIED])
-    kept = thread.essential(groups, view.count).values()
-    return [item for group in kept if first <= group[0].number <= last for item in group]
+    groups = rounds([item for item in view.items if traits(item).carried])
+    items: list[Item] = []
+    for group in thread.essential(groups, view.count).values():
+        if first <= group[0].number <= last:
+            items += group
+    return items
 
 
 def _note(
@@ -184,7 +203,9 @@ def _noted(span: Span, note: Inserted, standing: list[Item], carried: list[Item]
         return [*earlier, note, *later]
     at = places[-1] + 1
     siblings = [item for item in carried if item.round == open_round]
-    fetched = tuple(key for said in span.messages for key in said.answers if key and key.message < span.first)
+    fetched: tuple[CallKey, ...] = ()
+    for said in span.messages:
+        fetched += tuple(key for key in said.answers if key and key.message < span.first)
     if not fetched:
         return [*earlier[:at], *siblings, *earlier[at:], note, *later]
     # The note becomes the result of the call that fetched the text, and everything before that stays as it was.
@@ -193,9 +214,8 @@ def _noted(span: Span, note: Inserted, standing: list[Item], carried: list[Item]
 
 def _without(items: list[Item], key: CallKey, view: View) -> list[Item]:
     """Remove a call and its result, and their whole round if nothing was called beside it."""
-    shown = [item for item in items if isinstance(item, Shown)]
-    round = next((item.round for item in shown if item.number == key.message), None)
-    if [other for item in shown if item.round == round for other, _ in item.calls] == [key]:
+    round = next((said.round for number, said in numbered(items) if number == key.message), None)
+    if list(calls_in([item for item in items if item.round == round])) == [key]:
         return [item for item in items if item.round != round]
     kept: list[Item] = []
     for item in items:

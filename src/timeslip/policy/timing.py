@@ -1,15 +1,14 @@
-"""Telling a model that a cut is near, with the figures that it needs to fold first. It is said once for each cut."""
+"""When to write before a request: a cut that lowers the bill, or a reminder that a cut is near."""
 
 import math
 from bisect import bisect_left, bisect_right
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from timeslip.core import wording
-from timeslip.core.entries import Cut, Setup
-from timeslip.core.items import Round, Shown, insert, numbered, role, size
-from timeslip.core.message import Thinking
+from timeslip.core.entries import Cut, Edit, Insertion, Setup
+from timeslip.core.items import Round, Shown, numbered, role, size
 from timeslip.core.tokens import Counter
-from timeslip.core.view import View, setup_tokens
+from timeslip.core.view import VOICE, View, setup_tokens
 from timeslip.policy import clients
 from timeslip.policy.cost import Prices, cache_life
 from timeslip.policy.cutting import cut_to, fit
@@ -17,6 +16,33 @@ from timeslip.policy.folding import called, foldable
 
 _REMIND_AT = 0.75  # of the room beside the system text and tools
 _LISTED = 3
+_RECENT = 20_000  # tokens of the newest rounds that a timed cut keeps, if that is at most a third of the room
+_LEAST_GAIN = 0.1  # of the messages in view
+# Carrying must have cost this many cuts. One would be the break-even, but a cut also costs the model what it saw.
+_PATIENCE = 2
+_BUDGET_STEP = 10_000  # so that a small change to the system text leaves a raised budget as it was
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What policy needs to know that is not in the view."""
+
+    idle_seconds: float  # since the previous request
+    prices: Prices
+
+
+def before_request(view: View, facts: Facts) -> list[tuple[Edit, View]]:
+    """The edits that are due, in order, each with the view that it leads to."""
+    edits: list[tuple[Edit, View]] = []
+    if view.voice != VOICE:  # an older rendering is kept for the past alone
+        view = fit(view, view)
+        edits.append((Insertion("voice"), view))
+    if view.setup.cut == "cheap" and view.number and (cut := timed_cut(view, facts.prices, facts.idle_seconds)):
+        _, view = cut
+        edits.append(cut)
+    if warned := reminded(view):
+        edits.append((Insertion("reminder"), warned))
+    return edits
 
 
 def reminded(view: View) -> View | None:
@@ -28,9 +54,7 @@ def reminded(view: View) -> View | None:
         return None
     largest = sorted(_stretches(view), key=size)[-_LISTED:]
     lines = [_describe(stretch, view) for stretch in reversed(largest)]
-    warned = view.inserting(
-        insert("warning", wording.warning(prefix, view.tokens, budget, lines), view.number, view.count)
-    )
+    warned = view.saying("warning", wording.warning(prefix, view.tokens, budget, lines))
     return fit(replace(warned, reminded=True), view) if warned.fits else None
 
 
@@ -59,16 +83,6 @@ def _describe(stretch: Round, view: View) -> str:
     offered = {(tool.get("function") or tool).get("name") for tool in view.setup.tools}
     tools = [tool for tool in called(numbered(stretch), view) if tool.partition(" ")[0] in offered][:2]
     return wording.stretch(stretch[0].number, stretch[-1].number, round(size(stretch) * view.meter.scale), tools)
-
-
-_RECENT = 20_000  # tokens of the newest rounds that a timed cut keeps, if that is at most a third of the room
-
-
-_LEAST_GAIN = 0.1  # of the messages in view
-
-
-# Carrying must have cost this many cuts. One would be the break-even, but a cut also costs the model what it saw.
-_PATIENCE = 2
 
 
 def timed_cut(view: View, prices: Prices, idle: float) -> tuple[Cut, View] | None:
@@ -100,7 +114,7 @@ def timed_cut(view: View, prices: Prices, idle: float) -> tuple[Cut, View] | Non
 
 def _would_lose_thinking(view: View) -> bool:
     """A cut drops signed thinking, which a turn that is under way still needs."""
-    if not any(isinstance(part, Thinking) and part.bound for item in view.shown for part in item.parts):
+    if not any(item.has_bound_thinking for item in view.shown):
         return False
     last = next(item.message for item in reversed(view.shown) if item.message.role != "system")
     return not (last.role == "user" and clients.is_typed(last))
@@ -116,15 +130,9 @@ def _carried(view: View, kept: int) -> int:
     return carried
 
 
-# A budget for a client whose system text and tools are not known until it sends them.
-
-
-_STEP = 10_000  # so that a small change to the system text leaves the budget as it was
-
-
 def with_room(setup: Setup, room: int, count: Counter) -> Setup:
     """`setup`, with its budget raised if that leaves less than `room` tokens for messages."""
     needed = sum(setup_tokens(setup, count).values()) + room
     if setup.budget is None or setup.budget >= needed:
         return setup
-    return replace(setup, budget=math.ceil(needed / _STEP) * _STEP)
+    return replace(setup, budget=math.ceil(needed / _BUDGET_STEP) * _BUDGET_STEP)

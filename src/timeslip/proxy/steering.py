@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from timeslip.core import wording
-from timeslip.core.entries import Rewind, new_id
+from timeslip.core.entries import new_id
 from timeslip.core.message import Json
 from timeslip.errors import BudgetTooSmall, InvalidInput, ModelError
 from timeslip.formats import accept
@@ -13,8 +13,8 @@ from timeslip.formats.contract import Dialect
 from timeslip.mirror import commands
 from timeslip.mirror.commands import Command
 from timeslip.mirror.run import ClientRun
-from timeslip.policy import clients, edits
-from timeslip.policy.folding import check_note, fold_in_place, stretch
+from timeslip.policy import edits
+from timeslip.policy.folding import check_note, since_the_prompt
 from timeslip.proxy import downstream
 from timeslip.proxy.body import serialise
 from timeslip.proxy.downstream import Downstream
@@ -94,7 +94,7 @@ async def _send(response: Json, events: list[Json], dialect: Dialect, body: Json
     out.mode = "command"
     if not body.get("stream"):
         return await out.whole(200, [(b"content-type", b"application/json")], serialise(response))
-    stream = b"".join(downstream.encode(event, named=dialect.NAMED_EVENTS) for event in events)
+    stream = b"".join(downstream.encode_event(event, named=dialect.NAMED_EVENTS) for event in events)
     if not dialect.NAMED_EVENTS:
         stream += b"data: %s\n\n" % downstream.DONE
     return await out.whole(200, [(b"content-type", b"text/event-stream")], stream)
@@ -139,48 +139,19 @@ class _Steering:
     async def _fold(self, note: str) -> str:
         head = self.run.head
         view = head.view
-        prompts = [item for item in view.shown if item.message.role == "user" and item.id not in view.pins]
-        first = 1 + max((item.number for item in prompts if clients.is_typed(item.message)), default=0)
-        try:
-            frees = sum(group.frees for group in stretch(view, first, view.number))
-        except InvalidInput:
-            raise InvalidInput("there is no work to fold since your previous prompt") from None
+        first, frees = since_the_prompt(view)
         note = note or await self.ask_for_note(head, asking(view, wording.ASK_FOR_FOLD))
         check_note(note, view, frees)
-
-        def write() -> int:
-            with head.writing():
-                fold, folded = fold_in_place(head.view, first, view.number, note, None)
-                head.write(fold, folded)
-            before = replace(view, meter=view.meter.unanchored())  # so that both sizes are estimates
-            return max(0, before.tokens - folded.tokens)
-
-        return f"Folded, which won back about {await asyncio.to_thread(write):,} tokens. In its place:\n\n{note}"
+        await asyncio.to_thread(head.fold_in_place, first, view.number, note)
+        before = replace(view, meter=view.meter.unanchored())  # so that both sizes are estimates
+        return (
+            f"Folded, which won back about {max(0, before.tokens - head.view.tokens):,} tokens. In its place:\n\n{note}"
+        )
 
     async def _bottle(self, note: str) -> str:
         here = self.run.head
-        abandoned, prompts = await asyncio.to_thread(self._abandoned)
+        abandoned, prompts = await asyncio.to_thread(self.run.abandoned)
         note = note or await self.ask_for_note(abandoned, asking(abandoned.view, wording.ask_for_reflection(prompts)))
         await asyncio.to_thread(abandoned.rewind, here.entry, note)
         self.run.head = abandoned
         return f"Only this comes back from the abandoned branch:\n\n{note}"
-
-    def _abandoned(self) -> tuple[Head, int]:
-        """The branch that had the conversation's latest reply, and how many prompts it has of its own."""
-        forest, here = self.run.head.forest, self.run.head
-        if self.run.client.anonymous:
-            raise InvalidInput(
-                "a branch of a chat with no name could be another person's: send x-timeslip-conversation, "
-                "or use `timeslip run` or `--single-user`"
-            )
-        for end in self.run.branches(here.view.setup):
-            fork = forest.tree.fork(end, here.entry)
-            assert fork
-            head = Head(forest, forest.point(end))
-            theirs, ours = list(head.since(fork)), list(here.since(fork))
-            replies = [entry.time for entry in theirs if entry.speaker == "assistant"]
-            # A reply or a bottle here since then shows that the user has gone on from that rewind.
-            gone_on = [entry.time for entry in ours if entry.speaker == "assistant" or isinstance(entry.body, Rewind)]
-            if replies and max(replies) > max(gone_on, default=0):
-                return head, sum(entry.speaker == "user" for entry in theirs)
-        raise InvalidInput("there is no abandoned branch: type this straight after your client's own rewind")

@@ -110,7 +110,7 @@ def summary(entry: Entry) -> str:
             return f"message {number}"
         case entries.TableWrite(rows):
             return wording.rows(rows).replace("\n", ", ")
-        case entries.Reminder():
+        case entries.Insertion():
             # It may have caused a cut, whose stand-ins it then holds as well.
             return " ".join(
                 text for key, text in entry.inserted.items() if key.startswith(("warning", "notice", "waiting"))

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from timeslip.core.entries import CallKey, CutMode
-from timeslip.core.items import Inserted, Item, Shown
+from timeslip.core.items import KINDS, Inserted, Item, Shown
 from timeslip.core.message import Call, Result, text_of
 from timeslip.core.text import one_line
 from timeslip.core.view import View, setup_tokens
@@ -12,7 +12,6 @@ from timeslip.policy import edits
 from timeslip.reports.spend import Spend, dollars, receipt, spent, verdict
 from timeslip.timeline.head import Head
 
-_INSERTED = {"pointer": "thread", "note": "notes", "table": "table", "instruction": "your words"}
 _SPEAKERS = {"user": "your words", "assistant": "replies", "system": "system text"}
 _TOOLS_LISTED = 5
 _RESULTS = "results of "
@@ -112,7 +111,7 @@ def _by_tool(item: Shown, calls: dict[CallKey, Call]) -> Counter[str]:
 
 def _name(item: Item, view: View) -> str:
     if isinstance(item, Inserted):
-        return _INSERTED.get(item.kind, "framing")
+        return KINDS[item.kind].label
     if item.id in view.pins and item.message.role == "user":
         return "pins"
     return _SPEAKERS[item.message.role]

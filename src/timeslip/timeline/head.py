@@ -16,26 +16,29 @@ from timeslip.core.entries import (
     Body,
     CallKey,
     Cut,
+    Edit,
     Entry,
     Fold,
+    Insertion,
     Look,
     Pin,
-    Reminder,
     Rewind,
     RunEnd,
     Said,
     Setup,
+    Snapshot,
     Trace,
     new_id,
 )
-from timeslip.core.items import Shown, insert, role, show, without_thinking
+from timeslip.core.items import Shown, role, show, without_thinking
 from timeslip.core.message import Call, Message, Thinking
 from timeslip.core.tokens import Meter
 from timeslip.core.view import Tail, View, empty_view, is_another_model
 from timeslip.errors import BudgetTooSmall, HeadMoved, InvalidInput, NotFound, TimeslipWarning
 from timeslip.policy import edits
 from timeslip.policy.cutting import fit, require_working_room
-from timeslip.policy.folding import Span, check_note, fold
+from timeslip.policy.folding import Span, check_note, fold, fold_in_place
+from timeslip.policy.timing import Facts, before_request
 from timeslip.timeline import files, notices
 from timeslip.timeline.forest import Forest, Point
 
@@ -134,17 +137,50 @@ class Head:
             return error
         return None
 
+    def edit(
+        self,
+        body: Edit,
+        change: Callable[[View], View],
+        *,
+        basis: View | None = None,
+        id: str = "",
+        time: float = 0,
+        trace: Trace | None = None,
+        snapshot: str | None = None,
+    ) -> Entry:
+        """The only way to change the view: lock, `change` it, make it fit, and store it. Raises `BudgetTooSmall`.
+
+        `basis` is the earlier view that the change goes back to, if it does. A cut or a fold learns here what it saved.
+        """
+        with self.writing():
+            before = self.view
+            after = fit(change(before), basis or before)
+            if isinstance(body, Cut | Fold):
+                body = replace(body, saved=max(0, before.tokens - after.tokens))
+            return self._write(body, after, id=id, time=time, trace=trace, snapshot=snapshot)
+
     def write(
+        self, body: Said | RunEnd | Snapshot, *, id: str = "", trace: Trace | None = None, snapshot: str | None = None
+    ) -> Entry:
+        """Add an entry that puts nothing in view. A message must be one that goes straight to the archive."""
+        assert not isinstance(body, Said) or body.look is None
+        return self._write(body, None, id=id, trace=trace, snapshot=snapshot)
+
+    def aside(self, reply: str, asked_in: View, trace: Trace) -> Entry:
+        """Record a request for a note. The head's view stays as it was."""
+        return self._write(Aside(reply), asked_in, trace=trace)
+
+    def _write(
         self,
         body: Body,
-        view: View | None = None,
+        view: View | None,
         *,
         id: str = "",
         time: float = 0,
         trace: Trace | None = None,
         snapshot: str | None = None,
     ) -> Entry:
-        """Add one entry. `view` is what follows from it, if that is known, or the view that an aside was asked in."""
+        """`view` is what follows from the entry, if that is known, or the view that an aside was asked in."""
         with self.writing():
             parent, id = self.entry, id or new_id()
             if trace and self._overtaken:
@@ -254,11 +290,11 @@ class Head:
         if said.pinned:
             require_working_room(view)
         if view.fits:
-            entry = self.write(said, view, id=id, time=time, trace=trace)
+            entry = self._write(said, view, id=id, time=time, trace=trace)
         else:
-            entry = self.write(self._make_room(said, id, view), id=id, time=time, trace=trace)
+            entry = self._write(self._make_room(said, id, view), None, id=id, time=time, trace=trace)
         if notice := notices.read_before(self.forest, self.point):
-            self.write(Reminder(), fit(self.view.inserting(notice), self.view))
+            self.give_notice(notice)
         if said.pinned and all(item.id != id for item in self.view.items):
             self.pin(entry)  # its round had already left the view
         return entry
@@ -271,7 +307,7 @@ class Head:
             evicted = replace(
                 before, items=rest, ledger=view.ledger, voice=view.voice, reminded=False, meter=view.meter
             )
-            self.write(Cut(max(0, before.tokens - evicted.tokens)), evicted)
+            self._write(Cut(max(0, before.tokens - evicted.tokens)), evicted)
         look = next((item.look for item in view.shown if item.id == id), None)
         return replace(said, look=look, meter=view.meter)
 
@@ -281,7 +317,7 @@ class Head:
                 id = new_id()
                 view = self.view.with_setup(setup, id)
                 require_working_room(view)
-                self.write(setup, fit(view, self.view), id=id)
+                self.edit(setup, lambda _: view, id=id)
 
     def pin(self, entry: Entry) -> None:
         """Keep a message in view, whole. Its round stays with it, and comes back if it had left."""
@@ -300,13 +336,30 @@ class Head:
                 messages.append(item)
             pinned = replace(view, pins=view.pins | {entry.id}).with_round(messages)
             require_working_room(pinned)
-            self.write(Pin(entry.number), fit(pinned, view))
+            self.edit(Pin(entry.number), lambda _: pinned)
+
+    def unpin(self, number: int) -> None:
+        id = self.locate(number).id
+        self.edit(Pin(number, removed=True), lambda view: edits.without_pin(view, id))
+
+    def give_notice(self, text: str) -> None:
+        self.edit(Insertion("notice"), lambda view: view.saying("notice", text))
+
+    def prepare(self, facts: Facts) -> None:
+        """Make the edits that policy wants before a request. They are worked out before the lock is taken."""
+        seen = self.fresh()
+        if due := before_request(seen, facts):
+            with self.writing():
+                if self.view is not seen:  # a redaction came in between
+                    due = before_request(self.view, facts)
+                for body, view in due:
+                    self._write(body, view)
 
     def update_table(self, rows: Mapping[str, Any], *, announce: bool) -> None:
         with self.writing():
-            write, view = edits.write(self.view, rows, announce=announce)
+            write, view = edits.with_rows(self.view, rows, announce=announce)
             if write.rows:
-                self.write(write, view)
+                self.edit(write, lambda _: view)
 
     def span(self, after: Entry, through: Entry | None = None) -> Span:
         """What a fold from `after` would replace. If it takes any of a reply, it takes the rest of that round."""
@@ -337,7 +390,13 @@ class Head:
             if restored and (workspace := self.view.setup.workspace):
                 self._files = None
                 snapshot = self._snapshot(workspace)
-            return self.write(*fold(self.view, span, note, by_call=by_call, restored=restored), snapshot=snapshot)
+            body, folded = fold(self.view, span, note, by_call=by_call, restored=restored)
+            return self.edit(body, lambda _: folded, basis=span.before, snapshot=snapshot)
+
+    def fold_in_place(self, first: int, last: int, note: str, by_call: CallKey | None = None) -> Entry:
+        with self.writing():
+            body, folded = fold_in_place(self.view, first, last, note, by_call)
+            return self.edit(body, lambda _: folded)
 
     def rewind(self, to: Entry, note: str | None) -> list[Call]:
         """Move to any entry of this conversation. Returns the calls that were left behind, whose effects remain."""
@@ -351,10 +410,8 @@ class Head:
             ours = self.view.setup.memory_tools
             self.point = self.forest.point(to)
             if note is not None:
-                view = self.view
-                check_note(note, view)
-                noted = view.inserting(insert("note", wording.rewind_note(note), view.number, view.count))
-                self.write(Rewind(note, source.id), fit(noted, view))
+                check_note(note, self.view)
+                self.edit(Rewind(note, source.id), lambda view: view.saying("note", wording.rewind_note(note)))
             return [call for call in calls if call.name not in ours]
 
 

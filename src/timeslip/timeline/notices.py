@@ -2,7 +2,7 @@
 
 from timeslip.core import wording
 from timeslip.core.entries import Entry, Said
-from timeslip.core.items import Inserted, insert, numbered
+from timeslip.core.items import numbered
 from timeslip.core.message import is_built_in
 from timeslip.policy import clients, ledger
 from timeslip.timeline.forest import Forest, Point
@@ -10,11 +10,11 @@ from timeslip.timeline.forest import Forest, Point
 _FIRST_REACH = 200  # entries
 
 
-def read_before(forest: Forest, point: Point) -> Inserted | None:
+def read_before(forest: Forest, point: Point) -> str:
     """The words to add after the message at `point`, if it needs any."""
     said, view = point.entry.body, point.view
     if not (isinstance(said, Said) and view.setup.budget and any(map(clients.says_unchanged, said.message.results))):
-        return None
+        return ""
     whole = {item.number for item in view.shown if item.look.clip is None}
     lines = []
     for _, call, result, number in ledger.exchanges(numbered(view.latest_round)):
@@ -23,9 +23,7 @@ def read_before(forest: Forest, point: Point) -> Inserted | None:
         for path in (path for verb, path in clients.files(call) if verb == "Read"):
             if (read := _last_read(forest, point.entry, path)) and read not in whole:
                 lines.append(wording.read_before(path, read, view.setup.offered_prefix))
-    if not lines:
-        return None
-    return insert("notice", "\n".join(lines), view.number, view.count)
+    return "\n".join(lines)
 
 
 def _last_read(forest: Forest, head: Entry, path: str) -> int | None:

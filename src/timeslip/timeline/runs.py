@@ -1,6 +1,6 @@
 """Reading how a run ended, from any process, and whether its timeline may be written to."""
 
-from timeslip.core.entries import CallKey, Decision, Entry, Reminder, RunEnd, Said
+from timeslip.core.entries import CallKey, Decision, Entry, Insertion, RunEnd, Said
 from timeslip.core.message import Call
 from timeslip.errors import HeadMoved
 from timeslip.policy import ledger
@@ -25,7 +25,7 @@ def waiting_calls(head: Head) -> list[Call]:
     ids: list[str] = []
     for entry in tree.walk(head.entry, since=head.locate(tail.round).depth, kinds=["reminder", "run", "decision"]):
         match entry.body:
-            case Reminder(waiting) if waiting:
+            case Insertion(waiting=waiting) if waiting:
                 ids = waiting
             case RunEnd(stop="paused"):
                 ids = [id for _, id in tail.open]

@@ -13,20 +13,55 @@ from pathlib import Path
 from timeslip.api.store import open_forest
 from timeslip.core.entries import Aside, CallKey, Cut, CutMode, Entry, Fold, Pin, Rewind, Said, Setup, TableWrite, Trace
 from timeslip.core.items import insert, size
-from timeslip.core.message import joined_text
+from timeslip.core.message import Usage, joined_text
 from timeslip.core.view import View
 from timeslip.errors import BudgetTooSmall, InvalidInput
-from timeslip.mirror import commands
 from timeslip.policy import cost, timing
-from timeslip.policy.folding import fold_in_place
-from timeslip.providers.prices import VARIABLE, prices_of
+from timeslip.providers.prices import VARIABLE, cost_of, prices_of
+from timeslip.reports.requests import Request, Sizing, Walk, cache_of, opens_a_reply, sizing_of
+from timeslip.reports.steps import is_a_prompt
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
-from timeslip.transcripts.bills import Bill, Tally, added, bill_for
-from timeslip.transcripts.recorded import LoggedRequest, cache_of, requests_in, sizing_of
 from timeslip.turn import calibration
 
 _FILLER = " filler"
+
+
+@dataclass(frozen=True)
+class Bill:
+    requests: int
+    peak_tokens: int
+    input_tokens: int
+    cached_tokens: int
+    cost: float | None  # US dollars, output included; None if a model's prices are unknown
+    cuts: int
+    prompts: int  # that the user had typed by each request, summed over the requests
+    prompts_in_view: int  # those of them that the request held
+
+    @property
+    def prompts_kept(self) -> float:
+        if not self.prompts:
+            return 1
+        return round(self.prompts_in_view / self.prompts, 4)
+
+
+def _total(bills: Sequence[Bill]) -> Bill:
+    return Bill(
+        sum(bill.requests for bill in bills),
+        max(bill.peak_tokens for bill in bills),
+        sum(bill.input_tokens for bill in bills),
+        sum(bill.cached_tokens for bill in bills),
+        cost.total(bill.cost for bill in bills),
+        sum(bill.cuts for bill in bills),
+        sum(bill.prompts for bill in bills),
+        sum(bill.prompts_in_view for bill in bills),
+    )
+
+
+def _bill_for(usage: Usage, model: str, cache: cost.Cache, prompts: int = 0, in_view: int = 0) -> Bill:
+    """Of one request."""
+    dollars = cost_of(model, usage, cache.life)
+    return Bill(1, usage.input_tokens, usage.input_tokens, usage.cached_tokens, dollars, 0, prompts, in_view)
 
 
 @dataclass(frozen=True)
@@ -81,24 +116,26 @@ def replay(
     """
     _require_prices(model)
     entries = list(forest.tree.walk(end))
-    requests = requests_in(forest, entries)
-    if not requests:
+    sent = _sent_in(forest, entries, model)
+    if not sent:
         raise _NoReply("there is nothing to replay: this timeline has no reply")
-    if model:
-        requests = {id: replace(request, model=model) for id, request in requests.items()}
-    in_order = list(requests.values())
-    sizing, cache = sizing_of(in_order), cache_of(in_order)
+    requests = [one.request for one in sent.values()]
+    sizing = sizing_of([(one.view.estimate, one.reported) for one in sent.values() if one.reported])
+    cache = cache_of(requests)
     trials = []
     for budget in budgets:
         with closing((scratch := open_forest(":memory:")).database):
-            rerun = _Rerun(scratch, entries[0], Tally(sizing, cache), budget, cut)
-            trials.append(BudgetTrial(budget, rerun.through(forest, entries, requests)))
-    original = _as_sent(forest, entries, requests, Tally(sizing, cache))
+            rewrite = _Rewrite(scratch, entries[0], _Tally(sizing, cache), budget, cut)
+            trials.append(BudgetTrial(budget, rewrite.through(forest, entries, sent)))
+    tally = _Tally(sizing, cache)
+    for one in sent.values():
+        tally.send(one, one.view)
+    original = replace(_total(tally.bills), cuts=sum(isinstance(entry.body, Cut) for entry in entries))
     billed = None
-    logged = [bill_for(request.usage, request.model, cache) for request in in_order if request.usage]
-    if len(logged) == len(in_order):
-        billed = added(logged)
-    models = sorted({request.model for request in in_order})
+    logged = [_bill_for(request.usage, request.model, cache) for request in requests if request.usage]
+    if len(logged) == len(requests):
+        billed = _total(logged)
+    models = sorted({request.model for request in requests})
     return Replay(1, cut, models, sizing.unlogged, billed, original, trials, [])
 
 
@@ -133,13 +170,13 @@ def replay_logs(path: Path, budgets: Sequence[int | None], model: str | None = N
 def _summed(replays: list[Replay], warnings: list[str]) -> Replay:
     billed = None
     if len(logged := [one.billed for one in replays if one.billed]) == len(replays):
-        billed = added(logged)
+        billed = _total(logged)
     trials = []
     for at, trial in enumerate(replays[0].trials):
-        trials.append(BudgetTrial(trial.budget, added([one.trials[at].bill for one in replays])))
+        trials.append(BudgetTrial(trial.budget, _total([one.trials[at].bill for one in replays])))
     models = sorted({model for one in replays for model in one.models})
     unlogged = max(one.unlogged_tokens for one in replays)
-    original = added([one.original for one in replays])
+    original = _total([one.original for one in replays])
     return Replay(len(replays), replays[0].cut, models, unlogged, billed, original, trials, warnings)
 
 
@@ -148,30 +185,93 @@ def _require_prices(model: str | None) -> None:
         raise InvalidInput(f"no prices are known for the model {model!r}; {VARIABLE} can give them")
 
 
-def _as_sent(forest: Forest, entries: list[Entry], requests: dict[str, LoggedRequest], tally: Tally) -> Bill:
-    view = forest.point(entries[0]).view
-    for entry in entries[1:]:
-        if request := requests.get(entry.id):
-            if isinstance(entry.body, Aside):
-                tally.send(request, forest.seen(entry), for_a_note=True)
+@dataclass
+class _Sent:
+    """A request for a reply or a note, with the view that it held."""
+
+    request: Request
+    view: View
+    prompts: frozenset[int]  # the numbers of all that the user had typed by then
+    output: int
+    reported: int = 0  # its size by the provider's count, if that is known
+    missed: int | None = None  # tokens that it repeated and the cache did not have, if the usage shows that
+
+
+def _sent_in(forest: Forest, entries: list[Entry], model: str | None) -> dict[str, _Sent]:
+    """By the id of the entry that answered each. Where replies have traces, one without is not a model's."""
+    walk = Walk(untraced=not any(entry.trace for entry in entries))
+    sent: dict[str, _Sent] = {}
+    prompts: frozenset[int] = frozenset()
+    view, previous = forest.point(entries[0]).view, None
+    for entry in entries:
+        visit, body = walk.visit(entry), entry.body
+        if visit.request and isinstance(body, Aside | Said):
+            request = replace(visit.request, model=model or visit.request.model)
+            if isinstance(body, Aside):
+                sent[entry.id] = _Sent(request, forest.seen(entry), prompts, forest.count(body.reply))
             else:
-                tally.send(request, view)
-        tally.hear(entry)
+                sent[entry.id] = _Sent(request, view, prompts, visit.added)
+            _read_usage(sent[entry.id], body, previous)
+            if isinstance(body, Said):
+                previous = sent[entry.id]
+        elif entry.speaker == "assistant" and not opens_a_reply(entry) and previous and not previous.request.usage:
+            previous.output += visit.added  # one more piece of its reply
+        elif is_a_prompt(entry):
+            prompts |= {entry.number}
         view = forest.advance(view, entry)
-    cuts = [entry for entry in entries if isinstance(entry.body, Cut)]
-    return replace(added(tally.bills), cuts=len(cuts))
+    return sent
 
 
-class _Rerun:
+def _read_usage(sent: _Sent, answer: Aside | Said, previous: _Sent | None) -> None:
+    """Real caches miss for reasons that a log lacks, such as a change to the client's tools. Its usage shows when."""
+    if not (usage := sent.request.usage):
+        return
+    sent.output, sent.reported = usage.output_tokens, usage.input_tokens
+    if isinstance(answer, Aside):
+        return
+    sent.reported = calibration.prompt_size([answer.message], usage)
+    extends = previous and sent.view.shared_with(previous.view) == len(previous.view.items)
+    if previous and extends and (repeated := min(previous.reported, sent.reported)):
+        sent.missed = max(0, repeated - usage.cached_tokens)
+
+
+class _Tally:
+    """The bills of one side of a replay. It is told of each request in turn."""
+
+    def __init__(self, sizing: Sizing, cache: cost.Cache) -> None:
+        self.sizing, self.cache = sizing, cache
+        self.padding = 0  # of each view's estimate, which only stands in for what the log lacks
+        self.bills: list[Bill] = []
+        self._latest: dict[bool, tuple[Request, View]] = {}  # for a note, and for a reply
+
+    def tokens(self, estimate: int) -> int:
+        return self.sizing.tokens(estimate - self.padding)
+
+    def send(self, sent: _Sent, view: View) -> None:
+        request, found = sent.request, 0
+        if request.usage:  # the system text and tools may have been cached by another conversation
+            found = min(request.usage.cached_tokens, self.tokens(view.overhead))
+        for earlier, seen in self._latest.values():
+            shared = view.shared_with(seen)
+            if earlier.model == request.model and (shared or view.setup == seen.setup):
+                repeated = self.tokens(view.overhead + size(view.items[:shared]))
+                found = max(found, self.cache.finds(repeated, request.time - earlier.time, sent.missed))
+        usage = self.cache.usage(self.tokens(view.estimate), sent.output, found=found)
+        in_view = sent.prompts.intersection(item.number for item in view.shown)
+        self.bills.append(_bill_for(usage, request.model, self.cache, len(sent.prompts), len(in_view)))
+        self._latest[request.is_note] = request, view
+
+
+class _Rewrite:
     """A timeline written again under one budget, in a store of its own.
 
     Everything that was chosen is done again. Cuts are not, whatever they were made for: the new budget makes its own.
     """
 
-    def __init__(self, scratch: Forest, root: Entry, tally: Tally, budget: int | None, cut: CutMode) -> None:
+    def __init__(self, scratch: Forest, root: Entry, tally: _Tally, budget: int | None, cut: CutMode) -> None:
         assert isinstance(root.body, Setup)
         self._tally, self._budget, self._cut = tally, budget, cut
-        self._previous: LoggedRequest | None = None
+        self._previous: Request | None = None
         unlogged = tally.sizing.unlogged
         self._filler = _FILLER * round(unlogged * 1_000 / scratch.count(_FILLER * 1_000))
         tally.padding = scratch.count(self._filler)
@@ -190,7 +290,7 @@ class _Rerun:
             setup = replace(setup, system=joined_text(setup.system or "") + self._filler)
         return replace(setup, budget=self._budget, workspace=None, cache_life=self._tally.cache.life)
 
-    def through(self, forest: Forest, entries: list[Entry], requests: dict[str, LoggedRequest]) -> Bill:
+    def through(self, forest: Forest, entries: list[Entry], requests: dict[str, _Sent]) -> Bill:
         head = self._head
         view = forest.point(entries[0]).view
         before_results = view, head.view  # as recorded, and here
@@ -200,7 +300,7 @@ class _Rerun:
             request, latest = requests.get(entry.id), entry.trace or latest
             if isinstance(entry.body, Aside):
                 if request:
-                    self._ask_for_note(request, forest.seen(entry), *before_results)
+                    self._ask_for_note(request, *before_results)
             elif isinstance(entry.body, Fold):
                 if self._budget is None or not _is_compaction(entry, latest):
                     _repeat_fold(head, entry.body, _asking_call(before, view, entry.body))
@@ -208,29 +308,28 @@ class _Rerun:
                 self._answer(request, entry)
             else:
                 self._repeat(entry)
-            self._tally.hear(entry)
             if isinstance(entry.body, Said | Fold | Setup) and entry.speaker != "tool":
                 before_results = view, head.view
         cuts = list(head.forest.tree.walk(head.entry, kinds=["eviction"]))
-        return replace(added(self._tally.bills), cuts=len(cuts))
+        return replace(_total(self._tally.bills), cuts=len(cuts))
 
-    def _answer(self, request: LoggedRequest, entry: Entry) -> None:
+    def _answer(self, sent: _Sent, entry: Entry) -> None:
         assert isinstance(entry.body, Said)
-        head = self._head
+        head, request = self._head, sent.request
         if self._cut == "cheap" and self._previous:
             prices = prices_of(request.model) or cost.USUAL_RATIOS
             if cut := timing.timed_cut(head.view, prices, request.time - self._previous.time):
-                head.write(*cut)
+                head.edit(cut[0], lambda _: cut[1])
         self._previous = request
-        self._tally.send(request, head.view)
+        self._tally.send(sent, head.view)
         meter = None
-        if request.reported:
+        if sent.reported:
             meter = calibration.meter_after(head.view, self._tally.tokens(head.view.estimate))
         head.append(entry.body.message, pin=entry.body.pinned, trace=entry.trace, meter=meter, id=entry.id)
 
-    def _ask_for_note(self, request: LoggedRequest, asked: View, recorded: View, here: View) -> None:
+    def _ask_for_note(self, sent: _Sent, recorded: View, here: View) -> None:
         """What that request added to its view is read again, in as many pages as this budget needs."""
-        read = [item for item in asked.items if item not in recorded.items]
+        read = [item for item in sent.view.items if item not in recorded.items]
         pages = 1
         if self._budget:
             # As when a page is really read, old rounds give way if they leave it less than a third of the room.
@@ -240,10 +339,10 @@ class _Rerun:
             while here.items and here.estimate + size(read) / pages > most:
                 here = replace(here, items=here.items[:-1])
         for number in range(pages):
-            label = insert("notice", f"{request.time} {number}", here.number, here.count)
+            label = insert("notice", f"{sent.request.time} {number}", here.number, here.count)
             view = replace(here, items=(*here.items, replace(label, tokens=size(read) // pages)))
-            self._tally.send(request, view, for_a_note=True)
-        self._previous = request
+            self._tally.send(sent, view)
+        self._previous = sent.request
 
     def _repeat(self, entry: Entry) -> None:
         head = self._head
@@ -253,7 +352,7 @@ class _Rerun:
             case Setup() as setup:
                 head.configure(self._budgeted(setup))
             case Pin(number, removed=True):
-                commands.unpin(head, number)
+                head.unpin(number)
             case Pin(number):
                 head.pin(head.locate(number))
             case TableWrite(rows):
@@ -277,7 +376,7 @@ def _repeat_fold(head: Head, fold: Fold, by_call: CallKey | None) -> None:
     # Under this budget the note may be too long, or its stretch gone already: eviction does the work instead.
     with suppress(InvalidInput):
         if fold.in_place:
-            head.write(*fold_in_place(head.view, fold.first, fold.last, fold.note, by_call))
+            head.fold_in_place(fold.first, fold.last, fold.note, by_call)
             return
         after = next(head.forest.tree.walk(head.entry))  # the root
         if fold.first > 1:

@@ -15,7 +15,6 @@ from timeslip.core.message import Format, Message, Role
 from timeslip.core.view import Tail
 from timeslip.errors import InvalidInput
 from timeslip.formats import accept
-from timeslip.policy.cutting import fit
 from timeslip.timeline.forest import Draft, Forest, Point
 from timeslip.timeline.head import Head
 from timeslip.transcripts.transcript import Compaction, LoggedStep, Transcript
@@ -187,6 +186,5 @@ def _compact(head: Head, compaction: Compaction, id: str, time: float) -> Entry:
     ]
     note = insert("note", wording.fold_note(compaction.summary, 1, view.number), view.number, view.count)
     # With a new tail, the next reply cannot be taken for a piece of one that has left the view.
-    folded = fit(replace(view, items=(*kept, note), tail=Tail()), view)
-    fold = Fold(compaction.summary, 1, view.number, max(0, view.tokens - folded.tokens))
-    return head.write(fold, folded, id=id, time=time)
+    folded = replace(view, items=(*kept, note), tail=Tail())
+    return head.edit(Fold(compaction.summary, 1, view.number), lambda _: folded, id=id, time=time)

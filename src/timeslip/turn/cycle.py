@@ -7,32 +7,27 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from timeslip.core.entries import Cut, Reminder, RunEnd, Stop, Trace, new_id
+from timeslip.core.entries import Cut, RunEnd, Stop, Trace, new_id
 from timeslip.core.message import Call, Format, Json, Message, Reply, Usage
-from timeslip.core.view import VOICE, View
+from timeslip.core.view import View
 from timeslip.errors import BudgetTooSmall, ContextOverflow, InvalidInput, ModelError
 from timeslip.formats import accept
 from timeslip.formats.anthropic.messages import without_thinking_mode
 from timeslip.formats.render import Rendering
-from timeslip.policy import cost, timing
-from timeslip.policy.cutting import cut_to, fit
+from timeslip.policy import cost
+from timeslip.policy.cutting import cut_to
+from timeslip.policy.timing import Facts
 from timeslip.providers.prices import prices_of
 from timeslip.timeline.head import Head
 from timeslip.turn import calibration
 
 
 def prepare(head: Head) -> None:
-    """Every policy that writes before a request."""
-    view = head.fresh()
-    if view.voice != VOICE:  # an older rendering is kept for the past alone
-        head.write(Reminder(), fit(view, view))
-    if view.setup.cut == "cheap" and view.number:
-        with head.writing():
-            prices = prices_of(view.setup.model) or cost.USUAL_RATIOS
-            if cut := timing.timed_cut(head.view, prices, _idle_seconds(head)):
-                head.write(*cut)
-    if reminded := timing.reminded(head.view):
-        head.write(Reminder(), reminded)
+    """Let policy write before a request."""
+    facts = Facts(0, cost.USUAL_RATIOS)
+    if (setup := head.fresh().setup).cut == "cheap":  # otherwise they decide nothing, and prices are slow to load
+        facts = Facts(_idle_seconds(head), prices_of(setup.model) or cost.USUAL_RATIOS)
+    head.prepare(facts)
 
 
 def _idle_seconds(head: Head) -> float:
@@ -202,7 +197,7 @@ class Turn:
                 shorter = cut_to(view, size)
             except BudgetTooSmall:
                 return False
-            head.write(Cut(max(0, view.tokens - shorter.tokens)), shorter, trace=self.trace(error=str(error)))
+            head.edit(Cut(), lambda _: shorter, trace=self.trace(error=str(error)))
         self._begin(head.view)
         return True
 

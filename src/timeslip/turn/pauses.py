@@ -1,14 +1,12 @@
 """A run that must not make a call stops with that round open. Any process goes on from there, once."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 
 from timeslip.core import wording
-from timeslip.core.entries import Decision, Entry, Reminder
-from timeslip.core.items import insert, role
+from timeslip.core.entries import Decision, Entry, Insertion
 from timeslip.core.message import Call
 from timeslip.errors import InvalidInput
-from timeslip.policy.cutting import fit
+from timeslip.policy import edits
 from timeslip.timeline.head import Head
 from timeslip.timeline.runs import open_calls, require_undecided, waiting_calls
 from timeslip.turn import tools
@@ -19,14 +17,7 @@ Decisions = Mapping[str, bool | str]  # by the id of a call: True allows it, and
 
 def hold(head: Head, ids: Collection[str]) -> None:
     """Record which open calls wait for a decision, before the others run: they wait though the run never ends."""
-    with head.writing():
-        view = held = head.view
-        if view.latest_round:
-            text = insert("waiting", wording.WAITING, view.number, view.count)
-            waiting = [replace(text, round=view.tail.round, calls=(key,)) for key, id in view.tail.open if id in ids]
-            at = 1 + view.items.index(view.latest_round[-1])
-            held = replace(view, items=(*view.items[:at], *waiting, *view.items[at:]))
-        head.write(Reminder(sorted(ids)), fit(held, view))
+    head.edit(Insertion("waiting", sorted(ids)), lambda view: edits.with_waiting(view, ids))
 
 
 def decide(run: RunLog, paused: Entry, decisions: Decisions | None) -> list[Call]:
@@ -44,10 +35,8 @@ def decide(run: RunLog, paused: Entry, decisions: Decisions | None) -> list[Call
             raise InvalidInput(f"decisions needs one for each call that waits, and no other: {', '.join(sorted(ids))}")
         if not all(isinstance(decision, bool | str) for decision in decisions.values()):
             raise InvalidInput("a decision is True, False, or the reason for refusing the call")
-        view = head.view
-        rest = replace(view, items=tuple(item for item in view.items if role(item) != "waiting"))
         allowed = [call for call in calls if decisions[call.id] is True]
-        head.write(Decision(paused.id, run.id, [call.id for call in allowed]), fit(rest, view))
+        head.edit(Decision(paused.id, run.id, [call.id for call in allowed]), lambda view: view.without("waiting"))
         for call in open_calls(head).values():
             if call.id not in decisions:  # its run died
                 tools.add_result(head, call, tools.Outcome(wording.INTERRUPTED, error=True))

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Cut, Entry, Said
-from timeslip.core.items import numbered, role
+from timeslip.core.items import calls_in, numbered, role
 from timeslip.core.message import Call, Json, Media, Message, Result, Text
 from timeslip.errors import InvalidInput, NotFound, TimeslipWarning, WorkspaceError
 from timeslip.formats import compose_result
 from timeslip.formats.wire import parse_arguments
 from timeslip.policy import clients
-from timeslip.policy.folding import Foldable, NeedlessFold, Span, check_note, fold_in_place, foldable, stretch
+from timeslip.policy.folding import Foldable, NeedlessFold, Span, check_note, foldable, stretch
 from timeslip.timeline import files
 from timeslip.timeline.head import Head
 from timeslip.turn import recall
@@ -97,7 +97,7 @@ def was_accepted(head: Head, message: Message, has_run: Callable[[Ran], bool]) -
     [key] = head.view.tail.admit(message, head.view.number + 1).answers
     if key is None:
         return False
-    in_view = dict(pair for item in head.view.latest_round for pair in item.calls)
+    in_view = calls_in(head.view.latest_round)
     if setup.our_tool((in_view.get(key) or head.call(key)).name) not in ("fold", "update_table"):
         return False
     return message.text in (wording.FOLDED, wording.TABLE_UPDATED) or has_run(_ran(key, head.call(key)))
@@ -123,7 +123,7 @@ def close_round(head: Head, *, touch_files: bool = True) -> None:
     arguments = our_arguments(head.call(key), head.view.setup)
     if numbers := _range(head, arguments):
         with suppress(InvalidInput):  # a cut may have taken the stretch since the fold was accepted
-            head.write(*fold_in_place(head.view, *numbers, arguments["note"], key))
+            head.fold_in_place(*numbers, arguments["note"], key)
         return
     span = _span(head, arguments.get("steps", 1))
     restored = False

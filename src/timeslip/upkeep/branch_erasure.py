@@ -1,14 +1,12 @@
 """Deleting one branch for good, and keeping all that the rest of its conversation needs."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from timeslip.core import saved
 from timeslip.core.entries import Aside, Decision, Entry, Rerun, RunEnd, Said, Snapshot
-from timeslip.core.items import role
 from timeslip.database.database import SEVERAL
 from timeslip.errors import HeadMoved, InvalidInput
-from timeslip.policy.cutting import fit
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
@@ -130,6 +128,4 @@ def _decide_again(forest: Forest, decision: Entry) -> None:
     """Put a decision straight after its pause, with none of its branch's text, so that no call is allowed twice."""
     assert isinstance(decision.body, Decision)
     head = Head(forest, forest.point(forest.tree.get(decision.body.pause)))
-    view = head.view
-    decided = replace(view, items=tuple(item for item in view.items if role(item) != "waiting"))
-    head.write(decision.body, fit(decided, view), time=decision.time)
+    head.edit(decision.body, lambda view: view.without("waiting"), time=decision.time)

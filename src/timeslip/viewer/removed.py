@@ -4,7 +4,7 @@ from bisect import bisect_left
 from dataclasses import replace
 
 from timeslip.core import saved
-from timeslip.core.entries import WHOLE, Cut, Entry, Fold, Look, Pin, Reminder, Rewind, Said, Setup, TableWrite
+from timeslip.core.entries import WHOLE, Cut, Entry, Fold, Insertion, Look, Pin, Rewind, Said, Setup, TableWrite
 from timeslip.core.items import Inserted, Shown, show
 from timeslip.core.message import Json
 from timeslip.core.view import View
@@ -15,7 +15,7 @@ _EDITS = ("setup", "fold", "eviction", "pin", "table", "rewind", "reminder", "de
 _NOTHING: Json = {"why": None, "numbers": [], "notes": [], "clipped": [], "instead": []}
 
 
-def left(forest: Forest, point: Point) -> Json:
+def losses(forest: Forest, point: Point) -> Json:
     """The `numbers` of the messages that left, the `notes` that left, and the messages that were `clipped`."""
     entry, after = point.entry, point.view
     if isinstance(entry.body, Said):
@@ -43,7 +43,7 @@ def taken_by(forest: Forest, head: Entry, number: int) -> Json | None:
     """The row of the latest entry, up to `head`, at which this message left the view."""
     message = forest.tree.message(head, number)
     taker = None
-    if left(forest, forest.point(message))["numbers"]:
+    if losses(forest, forest.point(message))["numbers"]:
         taker = message
     in_view = taker is None
     for edit in forest.tree.walk(head, since=message.depth, kinds=_EDITS):  # a pin or a fold can bring it back
@@ -101,7 +101,7 @@ def _why(entry: Entry, before: View, after: View) -> str:
             return f"The pin was taken off message {number}."
         case Pin(number):
             return f"Pinning message {number} needed room."
-        case Reminder():
+        case Insertion():
             return "This reminder needed room."
         case TableWrite():
             return "This write to the table needed room."
