@@ -80,7 +80,7 @@ class _Choice:
         """A task of a `gather` that calls late is still a sibling of the rest. A task made later may be anyone's."""
         if self.heirs is None:
             self.heirs = WeakSet()
-            if asyncio._get_running_loop() is not None:
+            if in_event_loop():
                 self.heirs.update(asyncio.all_tasks())
         self.heirs.discard(worker)
 
@@ -137,8 +137,16 @@ def get_run_context() -> RunContext | None:
     return _running.get()
 
 
+def in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
 def _worker() -> _Worker:
-    if asyncio._get_running_loop() is not None and (task := asyncio.current_task()):
+    if in_event_loop() and (task := asyncio.current_task()):
         return task
     return threading.current_thread()
 
@@ -167,7 +175,7 @@ def _may_be_a_pool(frame: FrameType) -> bool:
         return True
     if threading.current_thread() is threading.main_thread():
         return False
-    return asyncio._get_running_loop() is None and _SYNC_METHODS.isdisjoint(frame.f_code.co_names)
+    return not in_event_loop() and _SYNC_METHODS.isdisjoint(frame.f_code.co_names)
 
 
 def _scope() -> _Scope:

@@ -9,11 +9,10 @@ from functools import partial
 
 from timeslip_readers.content import LIMIT, MAX_BYTES, Content, Unreadable
 from timeslip_readers.encoding import decode
-from timeslip_readers.office import slides, word
 
 # Both are part of the cache's key. Raise the version when any reader's output changes.
 VERSION = "5"
-LIBRARIES = ("chardet", "cssselect2", "tinycss2", "lxml", "mammoth", "openpyxl", "pypdfium2", "python-pptx")
+LIBRARIES = ("chardet", "cssselect2", "tinycss2", "lxml", "openpyxl", "pypdfium2", "python-pptx")
 
 _PACKED = (".docx", ".pptx", ".xlsx", ".epub", ".odt")
 _HTML = (".html", ".htm", ".xhtml")
@@ -116,8 +115,12 @@ def _unpack(data: bytes) -> Content:
 
             return workbook.read(data)
         if "word" in folders:
+            from timeslip_readers.office import word
+
             return word.read(data)
         if "ppt" in folders:
+            from timeslip_readers.office import slides
+
             return slides.read(data)
     raise Unreadable("a binary file: an archive that is not DOCX, PPTX, XLSX, ODT or EPUB")
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 MAX_BYTES = 100_000_000  # for a file, for what it unpacks to, and for its text
 LIMIT = f"the limit of {MAX_BYTES // 1_000_000} MB"
+HIDDEN = "hidden text was left out"
+CHART = "a chart's data was not read"
 
 # From an offset on: a label, and the number that follows it, which rises with each line. 0 means no number.
 Mark = tuple[int, str, int]
@@ -85,22 +87,14 @@ class ContentBuilder:
         return Content("".join(self._pieces), self._marks, "; ".join(self._missing), self._enclosed)
 
 
-# What a reader of word-processor files and slides had to leave out.
-
-
-HIDDEN = "hidden text was left out"
-CHART = "a chart's data was not read"
-
-
 class Omissions:
-    """Gathers the reasons for `Content.missing`, each once."""
+    """What a reader of word-processor files and slides had to leave out, each reason once."""
 
     def __init__(self) -> None:
-        self._reasons: list[str] = []
+        self._reasons: dict[str, None] = {}
 
     def add(self, reason: str) -> None:
-        if reason not in self._reasons:
-            self._reasons.append(reason)
+        self._reasons[reason] = None
 
     def embedded_object(self) -> str:
         """Record one, and give the text that holds its place, so that the words around it do not close up."""
@@ -111,15 +105,3 @@ class Omissions:
         if not self._reasons:
             return ""
         return "; ".join([*self._reasons, "the rest was read"])
-
-
-def counted(number: int, noun: str, plural: str = "") -> str:
-    if number == 1:
-        return f"1 {noun}"
-    return f"{number:,} {plural or noun + 's'}"
-
-
-def first_ten(names: list[str], joint: str = " and") -> str:
-    if len(names) <= 10:
-        return ", ".join(names)
-    return f"{', '.join(names[:10])}{joint} {len(names) - 10} more"

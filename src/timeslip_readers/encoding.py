@@ -2,7 +2,7 @@
 
 import re
 
-from timeslip_readers.content import Unreadable, counted
+from timeslip_readers.content import Unreadable
 
 # A log's terminal codes and its padding would pass for binary. NULs go in fours, which keeps UTF-16 and -32 in step.
 _LOG_NOISE = re.compile(rb"(?:\x1b\(B)?\x1b\[|\0{8}(?:\0{4})*+")
@@ -31,7 +31,8 @@ def decode(data: bytes) -> tuple[str, str]:
     if not encoding.lower().startswith("utf") and text.encode() != data:
         notices.append(f"not Unicode, so it was read as {encoding}: if letters look wrong, save it as UTF-8")
     if lost := len(text) - len(data.decode(encoding, "ignore")):
-        notices.append(f"not valid {encoding} in {counted(lost, 'place')}; the rest was read")
+        noun = "place" if lost == 1 else "places"
+        notices.append(f"not valid {encoding} in {lost:,} {noun}; the rest was read")
     return _NULS.sub(" ", text).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), "; ".join(notices)
 
 

@@ -116,6 +116,8 @@ class _Message:
             content = self._read_file(_bytes(part), suffix)
         except Unreadable as error:
             self._draft.miss(f"attachment {name}: {error}")
+        except ImportError as error:
+            self._draft.miss(f"attachment {name}: a library that reads it is not installed ({error})")
         else:
             self._draft.include(content, f"attachment {name}, ", file=name)
 

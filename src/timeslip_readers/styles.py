@@ -1,4 +1,4 @@
-"""Plain-text signs for the styles that change what text says: without them, ten squared reads as 102."""
+"""Running text as lines, rows and pages, with signs for its styles: without them, ten squared reads as 102."""
 
 import re
 from collections.abc import Iterable
@@ -17,6 +17,10 @@ class Style(Flag):
 
 Run = tuple[str, Style]
 _ORDINALS = ("st", "nd", "rd", "th")  # which Word raises by itself
+Block = tuple[str, str]  # a paragraph or a table row, and what follows it
+PAGE_BREAK = "\f"
+APART: Run = ("\0", Style.PLAIN)  # a space between two digits, and nothing elsewhere
+_BETWEEN_DIGITS = re.compile(r"(?<=\d)\0+(?=\f*\d)")
 
 
 def signs(before: Run, after: Run, gap: str = "") -> tuple[str, str]:
@@ -50,15 +54,6 @@ def spell(runs: Iterable[Run]) -> str:
         else:
             gap += text
     return "".join([*pieces, signs(last, ("", Style.PLAIN))[0], gap])
-
-
-# Running text, as word processors and slides hold it: lines, table rows and pages.
-
-
-Block = tuple[str, str]  # a paragraph or a table row, and what follows it
-PAGE_BREAK = "\f"
-APART: Run = ("\0", Style.PLAIN)  # a space between two digits, and nothing elsewhere
-_BETWEEN_DIGITS = re.compile(r"(?<=\d)\0+(?=\f*\d)")
 
 
 def line_of(runs: Iterable[Run]) -> str:

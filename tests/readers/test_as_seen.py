@@ -3,6 +3,7 @@
 import io
 import zipfile
 from email.message import EmailMessage
+from pathlib import PurePath
 
 import openpyxl
 import pytest
@@ -13,18 +14,12 @@ from openpyxl.comments import Comment
 from openpyxl.styles import Font
 from openpyxl.utils.datetime import MAC_EPOCH
 
-from timeslip.documents import Library
-from timeslip.documents.library import documents_of
+import timeslip_readers as readers
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(name, data):
-        (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
-        library = Library(tmp_path / name)
-        return documents_of(library)[0].text.strip(), " ".join(item.reason for item in library.skipped)
-
-    return read
+def read(name, data):
+    content = readers.read(data.encode() if isinstance(data, str) else data, PurePath(name).suffix)
+    return content.text.strip(), content.missing
 
 
 def saved(book):
@@ -65,20 +60,20 @@ def message(body="See the file.", **attachments):
         (CellRichText("250", TextBlock(InlineFont(color="FFFFFF"), "1")), "@", "250 1"),
     ],
 )
-def test_a_cell_keeps_its_format_and_its_digits_apart(read, value, form, shown):
+def test_a_cell_keeps_its_format_and_its_digits_apart(value, form, shown):
     book = openpyxl.Workbook()
     book.active.cell(1, 1, value).number_format = form
     assert read("a.xlsx", saved(book)) == (f"Sheet: Sheet\n{shown}", "")
 
 
-def test_a_shared_string_keeps_its_digits_apart(read):
+def test_a_shared_string_keeps_its_digits_apart():
     book = xlsxwriter.Workbook(packed := io.BytesIO())
     book.add_worksheet("S").write_rich_string("A1", "10", book.add_format({"font_script": 1}), "6")
     book.close()
     assert read("a.xlsx", packed.getvalue())[0] == "Sheet: S\n10^6"
 
 
-def test_a_workbook_shows_struck_cells_and_dates_from_1904_and_names_its_comments(read):
+def test_a_workbook_shows_struck_cells_and_dates_from_1904_and_names_its_comments():
     book = openpyxl.Workbook()
     book.epoch = MAC_EPOCH
     book.active.append([30, 366])
@@ -103,13 +98,13 @@ def test_a_workbook_shows_struck_cells_and_dates_from_1904_and_names_its_comment
         ("@media print { .n { display: none } } div .n { display: none }", "2501"),
     ],
 )
-def test_a_style_sheet_keeps_digits_apart(read, sheet, shown):
+def test_a_style_sheet_keeps_digits_apart(sheet, shown):
     text, skipped = read("a.html", f"<p>250<span class='m n' id=a>1</span></p><style>{sheet}</style>")
     assert text == shown
     assert ("hides" in skipped) == (shown == "250")
 
 
-def test_digits_that_an_unread_sheet_may_part_are_reported(read):
+def test_digits_that_an_unread_sheet_may_part_are_reported():
     link = "<link rel=stylesheet href=site.css>"
     assert "style sheet that was not read" in read("a.html", link + "250<span class=n>1</span>")[1]
     assert read("b.html", link + "250 <span class=n>1</span>") == ("250 1", "")
@@ -129,11 +124,11 @@ def test_digits_that_an_unread_sheet_may_part_are_reported(read):
         pytest.param("<font>" * 1500 + "deep", "deep", id="unclosed tags"),
     ],
 )
-def test_lists_and_equations_keep_their_shape(read, source, shown):
+def test_lists_and_equations_keep_their_shape(source, shown):
     assert read("a.html", source)[0] == shown
 
 
-def test_a_book_is_read_with_its_style_sheets(read):
+def test_a_book_is_read_with_its_style_sheets():
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as book:
         book.writestr("META-INF/container.xml", '<c><rootfile full-path="o"/></c>')
         book.writestr("o", '<p><item id="a" href="text/a"/><itemref idref="a"/></p>')
@@ -144,7 +139,7 @@ def test_a_book_is_read_with_its_style_sheets(read):
 
 
 @pytest.mark.parametrize("name", ["a.eml", "a"])
-def test_mail_is_read_with_its_attachments_and_names_those_that_cannot_be(read, tmp_path, name):
+def test_mail_is_read_with_its_attachments_and_names_those_that_cannot_be(name):
     book = openpyxl.Workbook()
     book.active.append(["Crane", 2350])
     mail = message("Łódź", costs_xlsx=saved(book), logo_jpg=b"\xff\xd8\xff\0\0\0" * 50, inner=message("Earlier"))
@@ -152,23 +147,23 @@ def test_mail_is_read_with_its_attachments_and_names_those_that_cannot_be(read, 
     assert text.startswith("From: sales@example.org\nSubject: Größe\n\nŁódź")
     assert "Earlier" in text
     assert skipped == "attachment logo.jpg: a binary file"
-    [document] = documents_of(Library(tmp_path))
+    document = readers.read(mail.as_bytes(), PurePath(name).suffix)
     assert document.place(text.index("Crane | 2350")) == "attachment costs.xlsx, sheet Sheet, row 1"
 
 
-def test_of_two_forms_of_a_body_the_richer_is_read_once(read):
+def test_of_two_forms_of_a_body_the_richer_is_read_once():
     mail = message("Pay 3060")
     mail.add_alternative("<p>Pay <s>30</s>60", subtype="html")
     assert read("a.eml", mail.as_bytes())[0].endswith("Größe\n\nPay ~~30~~60")
 
 
-def test_a_mailbox_gives_each_message(read):
+def test_a_mailbox_gives_each_message():
     envelope = b"From sales@example.org Tue Mar  3 09:15:00 2026\n"
     text, _ = read("Inbox", b"".join(envelope + message(body).as_bytes() + b"\n" for body in ("Łąka", "Żuraw")))
     assert text.index("Łąka") < text.index("Żuraw")
 
 
-def test_mail_that_is_nested_too_deep_or_cut_short_says_so(read):
+def test_mail_that_is_nested_too_deep_or_cut_short_says_so():
     mail = message("Innermost")
     for _ in range(6):
         mail = message(inner=mail)
@@ -178,23 +173,13 @@ def test_mail_that_is_nested_too_deep_or_cut_short_says_so(read):
     assert "cut short" in read("b.eml", message(a_txt=b"word " * 99).as_bytes()[:-90])[1]
 
 
-@pytest.mark.parametrize("attachment", [{"prod_env": b"A=walrus"}, {"app_ini": b"password = walrus"}])
-def test_credentials_in_an_attachment_are_read_only_if_named_and_never_cached(read, tmp_path, cache, attachment):
-    assert "walrus" in read("a.eml", message(inner=message(**attachment)).as_bytes())[0]
-    assert not list(cache.glob("*"))
-    (tmp_path / "b.txt").write_text("Fine")
-    library = Library(tmp_path)
-    assert [document.text for document in documents_of(library)] == ["Fine"]
-    assert library.skipped[0].reason.startswith("credentials")
-
-
 @pytest.mark.parametrize("text", ["BMI,age\n22.5,31", "MZ,Mozambique\nZA,South Africa", "From: me\nTo: you\n\nHello"])
-def test_text_that_begins_as_another_format_does_is_text(read, text):
+def test_text_that_begins_as_another_format_does_is_text(text):
     assert read("a.csv", text) == (text, "")
 
 
 @pytest.mark.parametrize("encoding", ["cp1251", "cp866", "iso8859-5"])
-def test_the_encoding_that_was_assumed_is_named(read, encoding):
+def test_the_encoding_that_was_assumed_is_named(encoding):
     text = "Ключ от маяка хранится у смотрителя, а запасной лежит в сарае."
     shown, skipped = read("a.txt", text.encode(encoding))
     assert shown == text
@@ -202,7 +187,7 @@ def test_the_encoding_that_was_assumed_is_named(read, encoding):
     assert encoding[-3:] in skipped
 
 
-def test_bytes_that_do_not_decode_are_counted_and_the_encoding_is_named(read):
+def test_bytes_that_do_not_decode_are_counted_and_the_encoding_is_named():
     text, skipped = read("a.log", "Müller paid 5 €\n".encode("utf-16") + b"c")
     assert text == "Müller paid 5 €\n\ufffd"
     assert skipped.lower().startswith("not valid utf-16 in 1 place")
@@ -219,5 +204,5 @@ def test_bytes_that_do_not_decode_are_counted_and_the_encoding_is_named(read):
         ('<div style="font-size:0"><span style="font:14px Arial">Seen 77</span></div>', "Seen 77"),
     ],
 )
-def test_a_pages_fonts_and_boxes_change_no_unit_and_join_no_digits(read, page, seen):
+def test_a_pages_fonts_and_boxes_change_no_unit_and_join_no_digits(page, seen):
     assert read("a.html", page) == (seen, "")

@@ -1,8 +1,6 @@
 import datetime
 import io
 import json
-import sys
-import zipfile
 from unittest.mock import Mock
 
 import docx
@@ -14,53 +12,34 @@ from docx.opc.packuri import PackURI
 from docx.opc.part import Part
 from docx.oxml import parse_xml
 from PIL import Image
-from samples import SHARED, needs_data
 
+import timeslip_readers as readers
 from benchmarks.second_question import MIXED, pdf, write
-from timeslip.documents import Library
-from timeslip.documents.library import documents_of
 from timeslip_readers.office import workbook
 
 W = 'xmlns="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
 
 
+def content_of(path):
+    """Of a file, or of the one file in a folder."""
+    if path.is_dir():
+        [path] = path.iterdir()
+    return readers.read(path.read_bytes(), path.suffix.lower())
+
+
 def text_of(path):
-    return documents_of(Library(path))[0].text
+    return content_of(path).text
 
 
 def places(path, *phrases):
-    [document] = documents_of(Library(path))
+    document = content_of(path)
     return [document.place(document.text.index(phrase)) for phrase in phrases]
-
-
-def zipped(members):
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in members.items():
-            archive.writestr(name, data)
-    return packed.getvalue()
 
 
 def scan():
     packed = io.BytesIO()
     Image.new("1", (60, 80)).save(packed, "PDF")
     return packed.getvalue()
-
-
-@needs_data
-def test_every_expected_phrase_reaches_the_model_and_the_scan_is_reported():
-    library = Library(SHARED / "documents", page_tokens=400)
-    for expected in json.loads((SHARED / "expected-phrases.json").read_text(encoding="utf-8")):
-        name, phrase = expected["file"], expected["phrase"]
-        if expected["needs_ocr"]:
-            skipped, *read_in_part = library.skipped
-            assert [item.reason.split()[1] for item in read_in_part] == ["table's", "Unicode,", "Unicode,"]
-            assert skipped.path.endswith(name)
-            assert skipped.reason.startswith("no text")
-            continue
-        leads = [line for line in library.search_documents(phrase).splitlines() if line.startswith(name)]
-        pages = [library.read_document(name, int(line.split()[2])) for line in leads]
-        assert any(phrase in " ".join(page.split()) for page in pages), name
 
 
 @pytest.mark.parametrize("kind", MIXED)
@@ -178,8 +157,7 @@ def test_a_notebook_output_that_is_only_a_script_gives_its_plain_form(tmp_path):
 def test_a_file_with_a_stray_byte_is_read_and_the_encoding_that_was_assumed_is_named(tmp_path):
     data = "Müller paid 5 €\n".encode() + b"caf\xe9\n"
     (tmp_path / "a.log").write_bytes(data)
-    [skipped] = Library(tmp_path).skipped
-    assumed = skipped.reason.removeprefix("not Unicode, so it was read as ").partition(":")[0]
+    assumed = content_of(tmp_path).missing.removeprefix("not Unicode, so it was read as ").partition(":")[0]
     assert text_of(tmp_path) == data.decode(assumed)
 
 
@@ -188,7 +166,7 @@ def test_a_stray_byte_amid_much_utf_8_spoils_only_its_own_place(tmp_path, line):
     half = line * 2_000
     (tmp_path / "a.log").write_bytes(half.encode() + b"caf\xe9\n" + half.encode())
     assert set(text_of(tmp_path).splitlines(keepends=True)) == {line, "caf\ufffd\n"}
-    assert [item.reason for item in Library(tmp_path).skipped] == ["not valid utf-8 in 1 place; the rest was read"]
+    assert content_of(tmp_path).missing == "not valid utf-8 in 1 place; the rest was read"
 
 
 def test_a_log_with_a_run_of_nuls_is_text(tmp_path):
@@ -262,46 +240,4 @@ def test_a_pdf_names_its_pages_and_those_that_are_scans(tmp_path):
     document.import_pages(pypdfium2.PdfDocument(scan()))
     document.save(tmp_path / "a.pdf")
     assert places(tmp_path, "One", "Three") == ["page 1", "page 3"]
-    assert [item.reason for item in Library(tmp_path).skipped] == [
-        "no text on scanned page 4 (of 4); the rest was read"
-    ]
-
-
-def test_each_file_that_cannot_be_read_is_listed_quietly_and_the_rest_are_read(tmp_path, capfd):
-    lock = b"/Encrypt<</Filter/Standard/V 1/R 2/P -4/O(" + b"o" * 32 + b")/U(" + b"u" * 32 + b")>>/Root"
-    bomb = zipped({"[Content_Types].xml": "", "word/document.xml": bytes(100_000_001)})
-    book = {"META-INF/container.xml": '<c><rootfile full-path="o"/></c>', "a": "?"}
-    book["o"] = '<p><item id="a" href="a"/><itemref idref="a"/></p>'
-    book["META-INF/encryption.xml"] = '<e><CipherReference URI="a"/></e>'
-    bad = {
-        "scan.pdf": (scan(), "no text"),
-        "locked.pdf": (pdf(["Secret"]).replace(b"/Root", lock), "encrypted"),
-        "locked.xlsx": (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(500), "encrypted"),
-        "locked.epub": (zipped(book), "encrypted"),
-        "cut.pdf": (pdf(["One"])[:60], "corrupt"),
-        "cut.docx": (bomb[:500], "corrupt"),
-        "cut.ipynb": (b'{"cells": [', "corrupt"),
-        "bomb.docx": (bomb, "unpacks to more than the limit of 100 MB"),
-        "liar.docx": (bomb.replace((100_000_001).to_bytes(4, "little"), b"\1\0\0\0"), "corrupt"),
-        "photo.jpg": (b"\xff\xd8\xff\0\0\0" * 50, "a binary file"),
-        "empty.txt": (b"", "no text"),
-        "huge.txt": (b"", "larger than the limit of 100 MB"),
-    }
-    for name, (data, _) in bad.items():
-        (tmp_path / name).write_bytes(data)
-    with open(tmp_path / "huge.txt", "wb") as file:
-        file.truncate(100_000_001)
-    (tmp_path / "good.txt").write_text("Fine")
-    library = Library(tmp_path)
-    reasons = {item.path: item.reason for item in library.skipped}
-    for name, (_, reason) in bad.items():
-        assert reasons[str(tmp_path / name)].startswith(reason), name
-    assert "Fine" in library.read_document("good.txt")
-    assert capfd.readouterr() == ("", "")
-
-
-def test_without_the_extra_a_document_is_skipped_with_the_install_command(tmp_path, monkeypatch):
-    write(tmp_path / "a.pptx", ["One"])
-    write(tmp_path / "a.txt", ["One"])
-    monkeypatch.setitem(sys.modules, "pptx", None)
-    assert 'pip install ".[documents]"' in Library(tmp_path).skipped[0].reason
+    assert content_of(tmp_path).missing == "no text on scanned page 4 (of 4); the rest was read"

@@ -12,13 +12,12 @@ import click
 from timeslip.cli import display, options
 from timeslip.cli.terminal import confirm, say
 from timeslip.core.entries import Entry
-from timeslip.core.text import one_line
+from timeslip.core.text import counted, one_line
 from timeslip.errors import InvalidInput
 from timeslip.reports import outline
 from timeslip.timeline.forest import Forest
 from timeslip.upkeep import branch_erasure, erasure, redaction
 from timeslip.upkeep.secret import MASK, Secret
-from timeslip_readers.content import counted
 
 _LISTED = 20  # messages
 _HOURS = {"h": 1, "d": 24, "w": 24 * 7, "y": 24 * 365}

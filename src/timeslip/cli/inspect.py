@@ -8,11 +8,10 @@ from timeslip.api.store import Store
 from timeslip.cli import display, json_output, options
 from timeslip.cli.display import COLOURS, short
 from timeslip.cli.terminal import say
-from timeslip.core.text import one_line
+from timeslip.core.text import counted, one_line
 from timeslip.formats.wire import dumps
 from timeslip.reports import outline, spend
 from timeslip.timeline import files
-from timeslip_readers.content import counted
 
 
 @click.command()

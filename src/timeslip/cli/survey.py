@@ -9,11 +9,10 @@ import click
 
 from timeslip.cli import json_output, progress
 from timeslip.cli.terminal import confirm, notice, say
-from timeslip.core.text import one_line
-from timeslip.documents.findings import Finding, PageFindings
+from timeslip.core.text import counted, first_ten, one_line
+from timeslip.documents.findings import Finding, SurveyPage
 from timeslip.documents.survey import Coverage, Failure, Survey, Surveyor, SurveyPlan, Watcher
 from timeslip.reports.spend import dollars, no_prices
-from timeslip_readers.content import counted, first_ten
 
 
 def carry_out(surveyor: Surveyor, say_where: Callable[[str], None], *, yes: bool, as_json: bool) -> None:
@@ -58,7 +57,7 @@ class _Counter:
         self._done = plan.read_earlier
         self._pages = plan.pages
 
-    def read(self, page: PageFindings, findings: list[Finding]) -> None:
+    def read(self, page: SurveyPage, findings: list[Finding]) -> None:
         borne_out = [finding for finding in findings if finding.place is not None]
         self._count("read", f"{page.path}, page {page.number}: {counted(len(borne_out), 'finding')}")
 

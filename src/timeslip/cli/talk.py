@@ -12,6 +12,7 @@ from timeslip.cli import json_output, options, progress, survey
 from timeslip.cli.erase import where_it_is_kept
 from timeslip.cli.terminal import console, notice, say, styled
 from timeslip.core.entries import CutMode
+from timeslip.core.text import counted
 from timeslip.documents import ask as asking
 from timeslip.documents.library import Library, documents_of
 from timeslip.documents.survey import Surveyor
@@ -19,7 +20,6 @@ from timeslip.errors import InvalidInput
 from timeslip.providers import Model
 from timeslip.timeline.files import snapshots_of
 from timeslip.timeline.forest import Forest
-from timeslip_readers.content import counted
 
 _PARALLEL = 8
 

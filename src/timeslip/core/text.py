@@ -67,3 +67,15 @@ def minute(seconds: float, *, local: bool = False) -> str:
 def one_line(text: str, width: int) -> str:
     line = " ".join(text[: width * 8].split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {plural or noun + 's'}"
+
+
+def first_ten(names: list[str], joint: str = " and") -> str:
+    if len(names) <= 10:
+        return ", ".join(names)
+    return f"{', '.join(names[:10])}{joint} {len(names) - 10} more"

@@ -30,6 +30,10 @@ from timeslip.turn.cycle import Answer
 
 _SMALLEST_PAGE = 300
 _NOTE_ROOM = 150
+_MOST_PAGES = 3
+_WORTH_READING = 0.6  # of the best page's score
+_LEAST_COVERAGE = 0.35  # below this only the best is read, since a small model will answer from any page at all
+_REPLY_TOKENS = 120
 _NO_TOOLS = re.compile(
     r"not support tool|tools? .*not supported|tool choice requires|requires --jinja|support tool use"
 )
@@ -114,7 +118,7 @@ async def ask(
                 raise
             warnings.warn(f"{model.name} cannot call tools, so its pages are chosen for it", TimeslipWarning, 1)
     if result is None:
-        result = await run(DrivenReader(reading, question, name="ask", model=model, **options), question)
+        result = await run(FixedStepReader(reading, question, name="ask", model=model, **options), question)
 
     answer = result.text.strip()
     if not answer and not reading.opened and result.stop == "answer":
@@ -126,16 +130,7 @@ async def ask(
     )
 
 
-# Read, fold and answer, on behalf of a model that cannot call tools, or is too small to choose them well.
-
-
-_MOST_PAGES = 3
-_WORTH_READING = 0.6  # of the best page's score
-_LEAST_COVERAGE = 0.35  # below this only the best is read, since a small model will answer from any page at all
-_REPLY_TOKENS = 120
-
-
-class DrivenReader(Agent):
+class FixedStepReader(Agent):
     """An agent for one question, whose steps are fixed because its model cannot choose them.
 
     It opens the best few pages, and folds each into the model's note on it. The very best comes last and stays in

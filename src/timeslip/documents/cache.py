@@ -17,15 +17,15 @@ import timeslip_readers as readers
 from timeslip import folders
 from timeslip.core import credentials
 from timeslip.search import analysis
-from timeslip.search.analysis import passages
 from timeslip_readers.content import Content
 
-# One file's passages and their terms, in a form that is searched as it is loaded.
+_LAYOUT = "1"
+_KEPT_SECONDS = 30 * 24 * 3600
 
 
 @dataclass(frozen=True)
 class Index:
-    """A question needs a few terms out of millions. Building a table of them all would take most of a second run."""
+    """One file's passages and terms, searched as loaded: building a table of them would take most of a second run."""
 
     spans: Sequence[tuple[int, int, int]]  # each passage's start, end and number of terms
     lines: bytes  # one for each term: the term, a tab, then pairs of a passage and a count
@@ -33,7 +33,7 @@ class Index:
     @classmethod
     def of(cls, text: str) -> "Index":
         spans, holders = [], defaultdict(list)
-        for number, passage in enumerate(passages(text)):
+        for number, passage in enumerate(analysis.passages(text)):
             spans.append((passage.start, passage.end, passage.length))
             for term, count in passage.counts.items():
                 holders[term].append(f"{number} {count}")
@@ -50,10 +50,6 @@ class Index:
         return dict(zip(numbers, numbers, strict=True))
 
 
-_LAYOUT = "1"
-_KEPT_SECONDS = 30 * 24 * 3600
-
-
 class DocumentCache:
     """An entry is a checksum, a line of JSON, the text and the index. One that fails its checksum is a miss.
 
@@ -61,7 +57,7 @@ class DocumentCache:
     """
 
     def __init__(self) -> None:
-        self._folder = folders.folder()
+        self._folder = folders.document_cache()
         self._versions = [_LAYOUT, readers.VERSION, analysis.VERSION, credentials.VERSION]
         self._versions += map(_version, readers.LIBRARIES)
 
@@ -72,7 +68,7 @@ class DocumentCache:
         return digest.hexdigest()
 
     def load(self, key: str) -> tuple[Content, Index] | None:
-        path = self._folder / (key + folders.SUFFIX)
+        path = self._folder / (key + folders.DOCUMENT_SUFFIX)
         try:
             with open(path, "rb") as file:
                 checksum, body = file.read(8), file.read()
@@ -93,22 +89,22 @@ class DocumentCache:
         with suppress(OSError):  # a cache that cannot be written only costs time
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             # Only its owner can read a temporary file, and the rename shows another process all of it or none.
-            descriptor, draft = tempfile.mkstemp(folders.SUFFIX, dir=self._folder)
+            descriptor, draft = tempfile.mkstemp(folders.DOCUMENT_SUFFIX, dir=self._folder)
             try:
                 with open(descriptor, "wb") as file:
                     file.write(_checksum(key, body) + body)
-                os.replace(draft, self._folder / (key + folders.SUFFIX))
+                os.replace(draft, self._folder / (key + folders.DOCUMENT_SUFFIX))
             finally:
                 Path(draft).unlink(missing_ok=True)
 
     def owns(self, path: Path) -> bool:
-        return path.suffix == folders.SUFFIX and path.parent == self._folder
+        return path.suffix == folders.DOCUMENT_SUFFIX and path.parent == self._folder
 
     def prune(self) -> None:
         """Delete what has not been used for a month."""
         oldest = time.time() - _KEPT_SECONDS
         with suppress(OSError):
-            for entry in folders.entries():
+            for entry in folders.cached_documents():
                 with suppress(OSError):
                     if entry.stat().st_mtime < oldest:
                         entry.unlink()

@@ -12,7 +12,7 @@ _THINKING = re.compile(r"\A.*</think>", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class PageFindings:
+class SurveyPage:
     excerpt: Excerpt
     name: str  # what the model calls its file
     number: int
@@ -64,7 +64,7 @@ def claims_in(reply: str) -> list[Claim] | None:
     return claims
 
 
-def checked(page: PageFindings, claims: list[Claim]) -> list[Finding]:
+def checked(page: SurveyPage, claims: list[Claim]) -> list[Finding]:
     """Each claim with the place of its quote on the page. One that is made twice counts once."""
     findings = []
     for claim in claims:

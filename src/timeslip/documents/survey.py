@@ -2,14 +2,14 @@
 
 import functools
 import warnings
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from timeslip.agent.agent import Agent
 from timeslip.agent.asker import Asker
 from timeslip.agent.beginning import Beginning
-from timeslip.agent.concurrency import off_loop, together
+from timeslip.agent.concurrency import in_parallel, off_loop
 from timeslip.agent.events import Event
 from timeslip.core.entries import derived_id
 from timeslip.core.message import Text, Usage
@@ -17,7 +17,7 @@ from timeslip.core.text import page_end
 from timeslip.core.tokens import PER_MESSAGE, Counter, estimate
 from timeslip.documents import wording
 from timeslip.documents.files import Skipped
-from timeslip.documents.findings import Claim, Finding, PageFindings, checked, claims_in
+from timeslip.documents.findings import Claim, Finding, SurveyPage, checked, claims_in
 from timeslip.documents.library import Library, Reading
 from timeslip.documents.questioner import Earlier, Questioner
 from timeslip.documents.quotes import evidence
@@ -29,6 +29,7 @@ _USUAL_REPLY = 100  # tokens, for the estimate of the cost
 _MOST_FAILURES_IN_A_ROW = 16  # by then the fault is the key's or the server's, and not a page's
 _TOKENS_TO_A_WORD = 2  # generous, since notes are full of names
 _LONGEST_MERGED = 500  # words
+_NOTES_TO_A_REQUEST = 3  # at the least, so that every round of merging leaves fewer notes than it found
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Survey:
 class Watcher:
     """Who is told of progress."""
 
-    page_read: Callable[[PageFindings, list[Finding]], None]
+    page_read: Callable[[SurveyPage, list[Finding]], None]
     page_failed: Callable[[Failure], None]
     merging: Callable[[int], None]  # given the number of requests in the round
 
@@ -101,8 +102,8 @@ class Surveyor(Agent):
         self._at_once = parallel
         self._pages = _pages_of(self._reading)
         self._timeline = f"ask-all-{derived_id(question, self.model.name, self._setup.budget)}"
-        self._findings: dict[PageFindings, list[Finding]] = {}  # for each page that has been read
-        self._failures: dict[PageFindings, Failure] = {}
+        self._findings: dict[SurveyPage, list[Finding]] = {}  # for each page that has been read
+        self._failures: dict[SurveyPage, Failure] = {}
         self._read_earlier = 0
         self._failures_in_a_row = 0
         self._error: str | None = None
@@ -150,12 +151,12 @@ class Surveyor(Agent):
         )
 
     async def _work(self, asker: Asker, start: Beginning, emit: Callable[[Event], None]) -> Answer:
-        desk = await off_loop(Questioner, asker.run.head)
-        await self._read_all(desk, asker)
+        questioner = await off_loop(Questioner, asker.run.head)
+        await self._read_all(questioner, asker)
         if not self._findings:
             raise ModelError(f"no page could be read: {self._failures[self._pages[0]].reason}")
         try:
-            answer = await self._conclude(desk, asker)
+            answer = await self._conclude(questioner, asker)
         except ModelError as error:  # the findings are checked and paid for, and are shown all the same
             answer, self._error = wording.NOT_MERGED, str(error)
         message = compose(self.model.format, "assistant", Text(answer))
@@ -168,25 +169,25 @@ class Surveyor(Agent):
         await off_loop(close)
         return Answer([message], None, truncated=False)
 
-    async def _read_all(self, desk: Questioner, asker: Asker) -> None:
+    async def _read_all(self, questioner: Questioner, asker: Asker) -> None:
         if self.model.name.startswith("local/"):
             asker = replace(asker, note_parameters={"grammar": wording.FINDINGS_GRAMMAR})
         jobs = []
         # New pages go first, or else some that always fail could keep every run from reaching them.
-        for page in sorted(self._pages, key=lambda page: page.message in desk.earlier.texts):
-            if (claims := _claimed(desk.earlier, page)) is None:
-                jobs.append(functools.partial(self._read, desk, asker, page))
+        for page in sorted(self._pages, key=lambda page: page.message in questioner.earlier.texts):
+            if (claims := _claimed(questioner.earlier, page)) is None:
+                jobs.append(functools.partial(self._read, questioner, asker, page))
             else:
                 self._findings[page] = checked(page, claims)
                 self._read_earlier += 1
-        _results(await together(jobs, self._at_once, warm=desk.is_worth_warming))
+        _results(await in_parallel(jobs, self._at_once, warm=questioner.is_worth_warming))
 
-    async def _read(self, desk: Questioner, asker: Asker, page: PageFindings, begun: Callable[[], None]) -> None:
+    async def _read(self, questioner: Questioner, asker: Asker, page: SurveyPage, begun: Callable[[], None]) -> None:
         if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
             self._failures[page] = Failure(page.path, page.number, "not tried, after so many failures in a row")
             return
         try:
-            reply = await desk.ask(asker, page.message, wording.ASK_FOR_FINDINGS, begun)
+            reply = await questioner.ask(asker, page.message, wording.ASK_FOR_FINDINGS, begun)
         except (ModelError, BudgetTooSmall) as error:
             self._failures_in_a_row += 1
             self._fail(page, str(error))
@@ -198,11 +199,11 @@ class Surveyor(Agent):
         self._findings[page] = checked(page, claims)
         self._watcher.page_read(page, self._findings[page])
 
-    def _fail(self, page: PageFindings, reason: str) -> None:
+    def _fail(self, page: SurveyPage, reason: str) -> None:
         self._failures[page] = Failure(page.path, page.number, reason)
         self._watcher.page_failed(self._failures[page])
 
-    async def _conclude(self, desk: Questioner, asker: Asker) -> str:
+    async def _conclude(self, questioner: Questioner, asker: Asker) -> str:
         """The model's answer, from the findings that were borne out."""
         notes, matching = [], set()
         for page in self._pages:
@@ -214,22 +215,25 @@ class Surveyor(Agent):
             return wording.NO_FINDINGS
         files = len(self._reading.catalogue.documents)
         instruction = wording.ask_for_answer(len(notes), len(matching), files, len(self._failures))
-        if (room := desk.room(instruction)) is not None:  # the instruction to merge is the shorter of the two
+        if (room := questioner.room(instruction)) is not None:  # the instruction to merge is the shorter of the two
             room -= self._forest.count(wording.gathered([""]))
-            words = min(_LONGEST_MERGED, longest_note(room) // _TOKENS_TO_A_WORD)
-            merge_round = functools.partial(self._merge, desk, asker, wording.ask_to_merge(words))
-            notes = await merged(notes, room, self._forest.count, merge_round)
-        return self._written(await desk.ask(asker, wording.gathered(notes), instruction))
+            words = min(_LONGEST_MERGED, _longest_note(room) // _TOKENS_TO_A_WORD)
+            while len(groups := _grouped(notes, room, self._forest.count)) > 1:
+                notes = await self._merge(questioner, asker, wording.ask_to_merge(words), groups)
+            notes = groups[0]
+        return self._written(await questioner.ask(asker, wording.gathered(notes), instruction))
 
-    async def _merge(self, desk: Questioner, asker: Asker, instruction: str, groups: list[list[str]]) -> list[str]:
+    async def _merge(
+        self, questioner: Questioner, asker: Asker, instruction: str, groups: list[list[str]]
+    ) -> list[str]:
         async def merge(text: str, begun: Callable[[], None]) -> str:
-            if earlier := desk.earlier.replies.get((text, instruction)):
+            if earlier := questioner.earlier.replies.get((text, instruction)):
                 return earlier
-            return self._written(await desk.ask(asker, text, instruction, begun))
+            return self._written(await questioner.ask(asker, text, instruction, begun))
 
         self._watcher.merging(len(groups))
         jobs = [functools.partial(merge, wording.gathered(group)) for group in groups]
-        return _results(await together(jobs, self._at_once, warm=desk.is_worth_warming))
+        return _results(await in_parallel(jobs, self._at_once, warm=questioner.is_worth_warming))
 
     def _written(self, reply: str) -> str:
         if not reply:
@@ -237,18 +241,18 @@ class Surveyor(Agent):
         return reply
 
 
-def _pages_of(reading: Reading) -> list[PageFindings]:
+def _pages_of(reading: Reading) -> list[SurveyPage]:
     pages = []
     for document in reading.catalogue.documents:
         name = reading.catalogue.name(document)
         excerpts = reading.catalogue.pages(name, reading.page_tokens)
         for number, excerpt in enumerate(excerpts, 1):
             message = wording.page(wording.listed(name, number, len(excerpts)), excerpt.text)
-            pages.append(PageFindings(excerpt, name, number, message))
+            pages.append(SurveyPage(excerpt, name, number, message))
     return pages
 
 
-def _claimed(earlier: Earlier, page: PageFindings) -> list[Claim] | None:
+def _claimed(earlier: Earlier, page: SurveyPage) -> list[Claim] | None:
     """What an earlier run found on exactly this page. None if it has yet to be read."""
     return claims_in(earlier.replies.get((page.message, wording.ASK_FOR_FINDINGS), ""))
 
@@ -261,32 +265,16 @@ def _results(outcomes: list[Any]) -> list[Any]:
     return outcomes
 
 
-# Any number of notes, merged in rounds until one request can hold them.
-
-
-_NOTES_TO_A_REQUEST = 3  # at the least, so that every round leaves fewer notes than it found
-
-# Given the groups of one round, it returns a note for each.
-MergeRound = Callable[[list[list[str]]], Awaitable[list[str]]]
-
-
-def longest_note(room: int) -> int:
+def _longest_note(room: int) -> int:
     """In tokens, less one for the end of its line."""
     return room // _NOTES_TO_A_REQUEST - 1
-
-
-async def merged(notes: list[str], room: int, count: Counter, merge_round: MergeRound) -> list[str]:
-    """Notes that together take at most `room` tokens."""
-    while len(groups := _grouped(notes, room, count)) > 1:
-        notes = await merge_round(groups)
-    return groups[0]
 
 
 def _grouped(notes: list[str], room: int, count: Counter) -> list[list[str]]:
     groups: list[list[str]] = [[]]
     used = 0
     for whole in notes:
-        note = _shortened(whole, longest_note(room), count)
+        note = _shortened(whole, _longest_note(room), count)
         tokens = count(note) + 1
         if groups[-1] and used + tokens > room:
             groups.append([])

@@ -1,6 +1,6 @@
 """What `ask` says, most of it to a model."""
 
-from timeslip_readers.content import counted, first_ten
+from timeslip.core.text import counted, first_ten
 
 NOTHING_RELEVANT = "Nothing relevant to the question was found in these files."
 
@@ -64,8 +64,7 @@ SMALL_READER = "\n\n".join(
 )
 
 
-# What `ask --all` says, most of it to a model.
-
+# For `ask --all`.
 
 SURVEYOR = (
     "You help to answer a question about all of the user's files, which are read one page at a time. "

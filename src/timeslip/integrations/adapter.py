@@ -1,7 +1,8 @@
 """What every framework's adapter does, in terms of wire messages.
 
 The framework keeps its whole history, and runs our tools like any others. So the tree is a function of that history,
-and follows it through forks, edits and approvals without being told of them.
+and follows it through forks, edits and approvals without being told of them. Its messages are recorded as Chat
+Completions messages, whose pieces the functions at the end make.
 """
 
 import base64
@@ -35,6 +36,7 @@ StoreOption = Store | str | os.PathLike[str] | None
 # Why a reply stopped short, as each provider spells it. A stream's pieces may be joined, as in "lengthlength".
 _CUT_OFF = re.compile("length|max_(output_)?tokens|token_limit|context_window|pause_turn|incomplete", re.IGNORECASE)
 _STOP_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_TEXT_FILE = re.compile(r"data:(text/|application/[\w.+-]*(json|xml|yaml|toml)\b)[^,]*;base64,")
 
 
 class Adapter:
@@ -161,26 +163,20 @@ def jsonable(value: Any) -> Any:
     return pydantic_core.to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="strings", fallback=repr)
 
 
-# A framework's messages are recorded as Chat Completions messages. These make the pieces.
-
-
-_TEXT_FILE = re.compile(r"data:(text/|application/[\w.+-]*(json|xml|yaml|toml)\b)[^,]*;base64,")
-
-
-def text(words: str) -> Json:
+def text_part(words: str) -> Json:
     return {"type": "text", "text": words}
 
 
-def media(kind: str, url: str) -> Json:
+def media_part(kind: str, url: str) -> Json:
     """A text file costs what its text does, however it is attached."""
     if inline := _TEXT_FILE.match(url):
-        return text(base64.urlsafe_b64decode(url[inline.end() :] + "==").decode(errors="replace"))
+        return text_part(base64.urlsafe_b64decode(url[inline.end() :] + "==").decode(errors="replace"))
     if kind == "image":
         return {"type": "image_url", "image_url": {"url": url}}
     return {"type": "file", "file": {"file_data": url}}
 
 
-def opaque(value: Any) -> Json:
+def opaque_part(value: Any) -> Json:
     return {"type": "other", "value": jsonable(value)}
 
 
@@ -198,12 +194,12 @@ def reasoning(words: str, sealed: str | None, *, bound: bool) -> Json:
     return detail
 
 
-def call(id: str | None, name: str | None, arguments: Any) -> Json:
+def tool_call(id: str | None, name: str | None, arguments: Any) -> Json:
     if not isinstance(arguments, str):
         arguments = json.dumps(jsonable(arguments or {}), ensure_ascii=False)
     return {"id": id or "", "type": "function", "function": {"name": name or "", "arguments": arguments}}
 
 
-def reply(parts: list[Json], thinking: list[Json], calls: list[Json]) -> Json:
+def assistant_message(parts: list[Json], thinking: list[Json], calls: list[Json]) -> Json:
     more = {"reasoning_details": thinking, "tool_calls": calls}
     return {"role": "assistant", "content": content(parts)} | {key: value for key, value in more.items() if value}

@@ -51,7 +51,7 @@ def _as_chat(message: AnyMessage) -> Json:
     for block in blocks:
         match block:
             case {"type": "text", "text": words}:
-                parts.append(adapter.text(words))
+                parts.append(adapter.text_part(words))
             case {"type": "reasoning"}:
                 extras = block.get("extras") or {}
                 sealed = extras.get("signature") or extras.get("encrypted_content")
@@ -59,17 +59,19 @@ def _as_chat(message: AnyMessage) -> Json:
             case {"type": "non_standard", "value": {"type": "redacted_thinking", "data": sealed}}:
                 thinking.append(adapter.reasoning("", sealed, bound=True))
             case {"type": "image" | "file" | "audio" | "video" as kind, "base64": data}:
-                parts.append(adapter.media(kind, f"data:{block.get('mime_type')};base64,{data}"))
+                parts.append(adapter.media_part(kind, f"data:{block.get('mime_type')};base64,{data}"))
             case {"type": "image" | "file" | "audio" | "video" as kind}:
-                parts.append(adapter.media(kind, block.get("url") or block.get("file_id") or ""))
+                parts.append(adapter.media_part(kind, block.get("url") or block.get("file_id") or ""))
             case {"type": "tool_call" | "invalid_tool_call"}:
                 pass
             case _:
-                parts.append(adapter.opaque(block))
+                parts.append(adapter.opaque_part(block))
     match message:
         case AIMessage():
             asked: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
-            return adapter.reply(parts, thinking, [adapter.call(c["id"], c["name"], c["args"]) for c in asked])
+            return adapter.assistant_message(
+                parts, thinking, [adapter.tool_call(c["id"], c["name"], c["args"]) for c in asked]
+            )
         case ToolMessage():
             return {"role": "tool", "tool_call_id": message.tool_call_id, "content": adapter.content(parts)}
         case SystemMessage() | ChatMessage(role="developer"):
@@ -152,7 +154,7 @@ def _with_text(message: AnyMessage, text: str) -> AnyMessage:
         return message.model_copy(update={"content": text})
     blocks = list(filter(_is_thinking, message.content))
     if text:
-        blocks.append(adapter.text(text))
+        blocks.append(adapter.text_part(text))
     blocks += [block for block in message.content if _is_one_of(block, message.tool_calls)]
     return message.model_copy(update={"content": blocks})
 
@@ -160,7 +162,7 @@ def _with_text(message: AnyMessage, text: str) -> AnyMessage:
 def _ended(result: AnyMessage, words: str) -> AnyMessage:
     if isinstance(result.content, str):
         return result.model_copy(update={"content": f"{result.content}\n{words}"})
-    return result.model_copy(update={"content": [*result.content, adapter.text(words)]})
+    return result.model_copy(update={"content": [*result.content, adapter.text_part(words)]})
 
 
 def _is_thinking(block: Any) -> bool:

@@ -49,16 +49,16 @@ def reply(response: m.ModelResponse) -> Json:
     for part in response.parts:
         match part:
             case m.TextPart(text):
-                parts.append(adapter.text(text))
+                parts.append(adapter.text_part(text))
             case m.ThinkingPart(text):
                 signed_by_claude = bool(part.signature) and "claude" in (response.model_name or "")
                 bound = signed_by_claude or part.provider_name == "anthropic"
                 thinking.append(adapter.reasoning(text, part.signature, bound=bound))
             case m.ToolCallPart():
-                calls.append(adapter.call(part.tool_call_id, part.tool_name, part.args))
+                calls.append(adapter.tool_call(part.tool_call_id, part.tool_name, part.args))
             case _:
-                parts.append(adapter.opaque(_details(part)))
-    raw = adapter.reply(parts, thinking, calls)
+                parts.append(adapter.opaque_part(_details(part)))
+    raw = adapter.assistant_message(parts, thinking, calls)
     if any(map(_stands_in_a_reply, response.parts)):
         raw[PURPOSE] = "standing"
     return raw
@@ -126,18 +126,18 @@ def _content(items: Any) -> str | list[Json]:
 def _item(item: Any) -> Json:
     match item:
         case str():
-            return adapter.text(item)
+            return adapter.text_part(item)
         case m.TextContent():
-            return adapter.text(item.content)
+            return adapter.text_part(item.content)
         case m.BinaryContent(is_image=True):
-            return adapter.media("image", item.data_uri)
+            return adapter.media_part("image", item.data_uri)
         case m.BinaryContent():
-            return adapter.media("file", item.data_uri)
+            return adapter.media_part("file", item.data_uri)
         case m.ImageUrl():
-            return adapter.media("image", item.url)
+            return adapter.media_part("image", item.url)
         case m.FileUrl():
-            return adapter.media("file", item.url)
-    return adapter.opaque(_details(item))
+            return adapter.media_part("file", item.url)
+    return adapter.opaque_part(_details(item))
 
 
 def outgoing(messages: list[m.ModelMessage], history: list[Recorded], pieces: list[Piece]) -> list[m.ModelMessage]:

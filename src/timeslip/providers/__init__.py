@@ -9,11 +9,9 @@ from timeslip.errors import InvalidInput
 from timeslip.providers.endpoint import SERVICES, Endpoint
 from timeslip.providers.hosted import ChatModel, MessagesModel, ResponsesModel
 
-# What the agent needs from a model.
-
 
 class Model(Protocol):
-    """Pass any object with these members as an agent's `model`."""
+    """What an agent needs from a model. Pass any object with these members as its `model`."""
 
     @property
     def name(self) -> str: ...

@@ -53,10 +53,10 @@ class ChatModel(_Hosted):
                 if not _USE_RESPONSES.search(str(error)):
                     raise
                 self._was_sent_to_responses = True
-        request = as_responses_request(request)
+        request = _as_responses_request(request)
         reply = await self._responses.complete(request, max_tokens=max_tokens, on_text=on_text)
         with reading(self._connection.garbled):
-            return as_chat_reply(reply)
+            return _as_chat_reply(reply)
 
     def _needs_responses(self, request: Json) -> bool:
         """The name tells only at OpenAI itself: a gateway may translate, and have no such route."""
@@ -126,18 +126,15 @@ def _with_beta_header(request: Json) -> Json:
     return arguments
 
 
-# A Chat Completions request as a Responses one, and the reply back again. Reasoning has no place in the first.
-
-
-def as_responses_request(request: Json) -> Json:
-    """Parameters that have no other name there go as they are, for the server to judge."""
+def _as_responses_request(request: Json) -> Json:
+    """A Chat Completions request, translated. Parameters with no other name go as they are, for the server to judge."""
     sent: Json = {}
     for name, value in request.items():
         match name, value:
             case "messages", _:
-                sent["input"] = [item for message in value for item in _items(message)]
+                sent["input"] = [item for message in value for item in _responses_items(message)]
             case "tools", _:
-                sent["tools"] = [_tool(tool) for tool in value]
+                sent["tools"] = [_responses_tool(tool) for tool in value]
             case "tool_choice", {"function": {"name": tool}}:
                 sent["tool_choice"] = {"type": "function", "name": tool}
             case "reasoning_effort", _:
@@ -153,13 +150,13 @@ def as_responses_request(request: Json) -> Json:
     return sent
 
 
-def _tool(tool: Json) -> Json:
+def _responses_tool(tool: Json) -> Json:
     if spec := chat.read_tool(tool):
         return responses.write_tool(spec)
     return tool
 
 
-def _items(raw: Json) -> list[Json]:
+def _responses_items(raw: Json) -> list[Json]:
     message = chat.describe(raw)
     parts = [_bare(part) for part in message.parts if not isinstance(part, Thinking)]
     for part in parts:
@@ -175,7 +172,7 @@ def _bare(part: Part) -> Part:
     return replace(part, raw=None)
 
 
-def as_chat_reply(reply: Reply) -> Reply:
+def _as_chat_reply(reply: Reply) -> Reply:
     described = (responses.describe(item) for item in reply.messages)
     parts = [_bare(part) for message in described for part in message.parts if isinstance(part, Text | Call)]
     return replace(reply, messages=chat.write("assistant", parts, None) or [{"role": "assistant", "content": ""}])

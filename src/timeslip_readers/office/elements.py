@@ -1,7 +1,9 @@
-"""XML read by local names, which stay the same where the editions of a format differ in their namespaces."""
+"""An Office file's parts, and their XML read by local names, since the editions of a format differ in namespaces."""
 
 import io
 from typing import Any
+
+_STRICT_MAIN = "http://purl.oclc.org/ooxml/officeDocument/relationships/officeDocument"
 
 
 def parse(xml: bytes) -> Any:
@@ -42,12 +44,6 @@ def find_all(element: Any, path: str) -> list[Any]:
     for step in path.split("/"):
         found = [child for parent in found for child in parent.iterchildren("{*}" + step)]
     return found
-
-
-# The parts of an Office file and the links between them. Word files are packed as slides are.
-
-
-_STRICT_MAIN = "http://purl.oclc.org/ooxml/officeDocument/relationships/officeDocument"
 
 
 def main_part(data: bytes) -> Any:

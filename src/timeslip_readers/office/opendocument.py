@@ -7,10 +7,9 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any
 
-from timeslip_readers import symbols
+from timeslip_readers import numbering, symbols
 from timeslip_readers.content import CHART, HIDDEN, LIMIT, MAX_BYTES, Content, ContentBuilder, Omissions, Unreadable
 from timeslip_readers.office.elements import attributes, find, find_all, name_of, parse
-from timeslip_readers.office.opendocument_styles import OpenDocumentLists, OpenDocumentStyles, Settings, style_of
 from timeslip_readers.styles import APART, Block, Run, Style, add_pages, joined, labelled, line_of, row_of
 from timeslip_readers.web import mathml
 
@@ -20,17 +19,20 @@ _CHARACTERS = {"tab": "\t", "line-break": "\n"}
 _NOTES = {"footnote": "footnotes", "endnote": "endnotes"}
 _OBJECTS = ("object", "object-ole")
 _MOST_REPEATS = 1024  # of a space, or of an empty cell
+_DEEPEST_LIST = 10
+
+_Settings = dict[str, str]
 
 
 def read(data: bytes) -> Content:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if _is_encrypted(archive):
+        if find(_member(archive, "META-INF/manifest.xml"), "file-entry/encryption-data") is not None:
             raise Unreadable("encrypted: it needs a password")
         content, shared = parse(archive.read("content.xml")), _member(archive, "styles.xml")
         draft, omissions = ContentBuilder(), Omissions()
-        text = _Text(archive, OpenDocumentStyles(shared, content), omissions)
+        text = _Text(archive, _Styles(shared, content), omissions)
         add_pages(draft, list(text.blocks(find(content, "body/text"))))
-        margins = _Text(archive, OpenDocumentStyles(shared, shared), omissions)
+        margins = _Text(archive, _Styles(shared, shared), omissions)
         for area in find_all(shared, "master-styles/master-page/*"):
             kind = name_of(area).partition("-")[0]
             if kind in ("header", "footer") and attributes(area).get("display") != "false":
@@ -46,16 +48,145 @@ def _member(archive: zipfile.ZipFile, name: str) -> Any:
     return parse(archive.read(name))
 
 
-def _is_encrypted(archive: zipfile.ZipFile) -> bool:
-    return find(_member(archive, "META-INF/manifest.xml"), "file-entry/encryption-data") is not None
+class _Styles:
+    """The shared styles, and the automatic ones of one file: the body and the headers each have their own."""
+
+    def __init__(self, shared: Any, own: Any) -> None:
+        self._styles = {}
+        self._lists = {}
+        self._fonts = {}
+        for face in find_all(shared, "font-face-decls/*") + find_all(own, "font-face-decls/*"):
+            given = attributes(face)
+            self._fonts[given.get("name")] = given.get("font-family", "")
+        for style in find_all(shared, "styles/*") + find_all(own, "automatic-styles/*"):
+            given = attributes(style)
+            if name_of(style) == "style":
+                self._styles[given.get("family"), given.get("name")] = style
+            elif name_of(style) == "list-style":
+                self._lists[given.get("name")] = style
+        self.outline = find(shared, "styles/outline-style")
+
+    def settings(self, family: str, element: Any) -> _Settings:
+        """Those that an element's style gives to its text."""
+        settings: _Settings = {}
+        for style in reversed(self._lineage(family, element)):
+            given = attributes(find(style, "text-properties"))
+            settings.update(given)
+            if "font-name" in given:
+                settings["font-family"] = self._fonts.get(given["font-name"]) or given["font-name"]
+        return settings
+
+    def list_style_name(self, paragraph: Any) -> str | None:
+        for style in self._lineage("paragraph", paragraph):
+            if "list-style-name" in attributes(style):
+                return attributes(style)["list-style-name"]
+        return None
+
+    def list_style(self, name: str | None) -> Any:
+        return self._lists.get(name, self.outline if name == "Outline" else None)
+
+    def _lineage(self, family: str, element: Any) -> list[Any]:
+        styles: list[Any] = []
+        style = self._styles.get((family, attributes(element).get("style-name")))
+        while style is not None and style not in styles:
+            styles.append(style)
+            style = self._styles.get((family, attributes(style).get("parent-style-name")))
+        return styles
+
+
+def _style_of(settings: _Settings) -> Style:
+    style = Style.PLAIN
+    if settings.get("text-line-through-style", "none") != "none":
+        style |= Style.STRUCK
+    shift = settings.get("text-position", "0").strip().partition(" ")[0]
+    if shift == "sub" or re.match(r"-[0.]*[1-9]", shift):
+        style |= Style.LOWERED
+    elif shift == "super" or re.match(r"[0.]*[1-9]", shift):
+        style |= Style.RAISED
+    return style
+
+
+class _Lists:
+    """Counts list items and headings as they come."""
+
+    def __init__(self, styles: _Styles, omissions: Omissions) -> None:
+        self._styles = styles
+        self._omissions = omissions
+        self._headings: dict[int, int] = {}
+        self._counts: dict[Any, dict[int, int]] = {}  # by outermost list
+        self._by_id: dict[str, dict[int, int]] = {}
+        self._latest_by_style: dict[Any, dict[int, int]] = {}
+
+    def label(self, paragraph: Any) -> str:
+        """Count a paragraph and give its number, or nothing if it has none."""
+        parent = paragraph.getparent()
+        if name_of(parent) == "list-item":
+            if next(parent.iterchildren("{*}p", "{*}h", "{*}list")) is paragraph:
+                return self._item(parent, paragraph)
+        elif name_of(parent) == "numbered-paragraph":
+            given = attributes(parent)
+            counts = self._by_id.setdefault(given.get("list-id", ""), {})
+            style = self._styles.list_style(given.get("style-name") or self._styles.list_style_name(paragraph))
+            return self._count(counts, style, int(given.get("level", 1)), parent)
+        elif name_of(paragraph) == "h" and name_of(parent) != "list-header":
+            given = attributes(paragraph)
+            if given.get("is-list-header") != "true" and self._styles.list_style_name(paragraph) != "":
+                return self._count(self._headings, self._styles.outline, int(given.get("outline-level", 1)), paragraph)
+        return ""
+
+    def _item(self, item: Any, paragraph: Any) -> str:
+        lists = []  # innermost first; a list in a note or a frame stands alone
+        for ancestor in item.iterancestors():
+            if name_of(ancestor) == "list":
+                lists.append(ancestor)
+            elif name_of(ancestor) not in ("list-item", "list-header"):
+                break
+        names = [attributes(item).get("style-override")]
+        names += [attributes(element).get("style-name") for element in lists]
+        style = self._styles.list_style(next(filter(None, names), self._styles.list_style_name(paragraph)))
+        if lists[-1] not in self._counts:
+            self._begin(lists[-1], style)
+        return self._count(self._counts[lists[-1]], style, len(lists), item)
+
+    def _begin(self, outermost: Any, style: Any) -> None:
+        given = attributes(outermost)
+        counts: dict[int, int] = {}
+        if "continue-list" in given:
+            counts = self._by_id.get(given["continue-list"], {})
+        elif given.get("continue-numbering") == "true":
+            counts = self._latest_by_style.get(style, {})
+        self._counts[outermost] = self._latest_by_style[style] = counts
+        if "id" in given:
+            self._by_id[given["id"]] = counts
+
+    def _count(self, counts: dict[int, int], style: Any, depth: int, item: Any) -> str:
+        depth = min(depth, _DEEPEST_LIST)
+        levels = {int(attributes(level).get("level", 1)): attributes(level) for level in find_all(style, "*")}
+        level = levels.get(depth, {})
+        for above in range(1, depth):
+            counts.setdefault(above, int(levels.get(above, {}).get("start-value", 1)))
+        numbering.advance(counts, depth, int(level.get("start-value", 1)))
+        if "start-value" in attributes(item):
+            counts[depth] = int(attributes(item)["start-value"])
+        if "bullet-char" in level:
+            return ""
+        numbers = {shown: self._numeral(counts[shown], levels.get(shown, {})) for shown in range(1, depth + 1)}
+        if "num-list-format" in level:
+            return re.sub(r"%(\d+)%", lambda found: numbers.get(int(found[1]), ""), level["num-list-format"]).strip()
+        last = list(numbers.values())[-int(level.get("display-levels", 1)) :]
+        return (level.get("num-prefix", "") + ".".join(filter(None, last)) + level.get("num-suffix", "")).strip()
+
+    def _numeral(self, number: int, level: _Settings) -> str:
+        first = level.get("num-format", "").partition(",")[0]
+        return numbering.numeral(number, first, self._omissions, repeats=level.get("num-letter-sync") == "true")
 
 
 class _Text:
-    def __init__(self, archive: zipfile.ZipFile, styles: OpenDocumentStyles, omissions: Omissions) -> None:
+    def __init__(self, archive: zipfile.ZipFile, styles: _Styles, omissions: Omissions) -> None:
         self._archive = archive
         self._styles = styles
         self._omissions = omissions
-        self._lists = OpenDocumentLists(styles, omissions)
+        self._lists = _Lists(styles, omissions)
         self._repeated = 0
         self.asides: list[tuple[str, str]] = []  # the notes and comments met so far, each behind its kind
 
@@ -92,28 +223,28 @@ class _Text:
             return ""
         return labelled(self._lists.label(paragraph), text)
 
-    def _runs(self, element: Any, settings: Settings) -> Iterator[Run]:
+    def _runs(self, element: Any, settings: _Settings) -> Iterator[Run]:
         yield from self._characters(element.text, settings)
         for child in element:
             if not self._leaves_out(child):
                 yield from self._inline(child, settings)
             yield from self._characters(child.tail, settings)
 
-    def _characters(self, text: str | None, settings: Settings) -> Iterator[Run]:
+    def _characters(self, text: str | None, settings: _Settings) -> Iterator[Run]:
         if not text:
             return
         if settings.get("display") == "none":
             self._omissions.add(HIDDEN)
             return
         font = settings.get("font-family", "").strip("'\"")
-        yield symbols.drawn(re.sub(r"[ \t\r\n]+", " ", text), font, self._omissions), style_of(settings)
+        yield symbols.drawn(re.sub(r"[ \t\r\n]+", " ", text), font, self._omissions), _style_of(settings)
 
-    def _inline(self, element: Any, settings: Settings) -> Iterator[Run]:
+    def _inline(self, element: Any, settings: _Settings) -> Iterator[Run]:
         name, given = name_of(element), attributes(element)
         if name == "s":
-            yield " " * min(int(given.get("c", 1)), _MOST_REPEATS), style_of(settings)
+            yield " " * min(int(given.get("c", 1)), _MOST_REPEATS), _style_of(settings)
         elif name in _CHARACTERS:
-            yield _CHARACTERS[name], style_of(settings)
+            yield _CHARACTERS[name], _style_of(settings)
         elif name == "note":
             kind = _NOTES.get(given.get("note-class", ""), "footnotes")
             self.asides.append((kind, joined(self.blocks(element))))
@@ -171,4 +302,4 @@ class _Text:
                 del cell[:]
         for address in list(chart.iter("{*}g")):  # of the cells that a series came from
             address.clear()
-        return f"\n{joined(_Text(self._archive, OpenDocumentStyles(None, root), self._omissions).blocks(chart))}\n"
+        return f"\n{joined(_Text(self._archive, _Styles(None, root), self._omissions).blocks(chart))}\n"

@@ -3,14 +3,15 @@
 import re
 import threading
 from contextlib import closing
+from dataclasses import replace
 from itertools import groupby
 
 import pypdfium2
 from pypdfium2 import raw
 
 from timeslip_readers import symbols
-from timeslip_readers.content import Content, ContentBuilder, Unreadable, first_ten
-from timeslip_readers.pdf import bidi, fractions, lines, tables
+from timeslip_readers.content import Content, ContentBuilder, Unreadable
+from timeslip_readers.pdf import bidi, lines, tables
 from timeslip_readers.pdf.drawing import Drawing
 from timeslip_readers.pdf.lines import Line
 from timeslip_readers.pdf.spans import Box, TextLayer, TextSpan, turn
@@ -22,6 +23,11 @@ _SCANNED = "no text on scanned"
 _HIDDEN = "hidden text was left out on"
 _UNALIGNED = "a table's values could not be matched to its headings on"
 _UNMAPPED = "a font does not say what its characters are, so some may be wrong on"
+_BREAK = "\ufffe"  # stands for a hyphen at the end of a line, and the line break after it
+_AT_LINE_END = re.compile(r"[-\u2010\u00ad\ufffe](?<=\w.)\n(?=\w)")
+_SPLIT_WORD = re.compile(r"(?<![\w-])[\w-]*+\ufffe[\w\ufffe-]*")
+_WORD = re.compile(r"[\w\ufffe-]+")
+_BAR_REACH = 1.3  # of the font's size: how far from the bar the baseline of a numerator or denominator may be
 
 
 def read(data: bytes) -> Content:
@@ -38,7 +44,7 @@ def read(data: bytes) -> Content:
             for fault in found:
                 faults.setdefault(fault, []).append(str(number))
     draft = ContentBuilder()
-    for number, text in enumerate(resolve(texts), 1):
+    for number, text in enumerate(_rejoin_words(texts), 1):
         draft.add(text, f"page {number}")
     content = draft.finish(_missing(faults, len(texts)))
     if _SCANNED in faults and not content.text:
@@ -73,7 +79,7 @@ def _ink(spans: list[TextSpan]) -> int:
 
 def _lay_out(spans: list[TextSpan], rules: list[Box], layer: TextLayer) -> tuple[str, bool]:
     """The text, and whether any table's columns are in doubt."""
-    spans, rules = fractions.join(spans, rules)
+    spans, rules = _join_fractions(spans, rules)
     written, doubts = [], []
     for direction, group in groupby(lines.lines(spans), lambda line: line[0].direction):
         turned = [turn(rule, direction) for rule in rules]
@@ -91,7 +97,7 @@ def _read_line(line: Line, rules: list[Box], layer: TextLayer) -> Line:
         line = [part for span in line for part in tables.split_at_gaps(span, layer)]
     lines.mark_raised(line)
     for span in line:
-        span.text = span.fraction or symbols.spell(span.text, span.font)
+        span.text = span.fraction or symbols.drawn_in_pdf(span.text, span.font)
     return line
 
 
@@ -120,32 +126,85 @@ def _missing(faults: dict[str, list[str]], pages: int) -> str:
     reasons = []
     for fault, numbers in faults.items():
         noun = "page" if len(numbers) == 1 else "pages"
-        reasons.append(f"{fault} {noun} {first_ten(numbers)} (of {pages})")
+        listed = ", ".join(numbers[:10])
+        if len(numbers) > 10:
+            listed += f" and {len(numbers) - 10} more"
+        reasons.append(f"{fault} {noun} {listed} (of {pages})")
     return "; ".join([*reasons, "the rest was read"])
 
 
-# A hyphen at the end of a line may split a word or belong to it, and a PDF does not say which.
-
-
-BREAK = "\ufffe"  # stands for such a hyphen and the line break after it
-_AT_LINE_END = re.compile(r"[-\u2010\u00ad\ufffe](?<=\w.)\n(?=\w)")
-_SPLIT_WORD = re.compile(r"(?<![\w-])[\w-]*+\ufffe[\w\ufffe-]*")
-_WORD = re.compile(r"[\w\ufffe-]+")
-
-
-def resolve(pages: list[str]) -> list[str]:
-    """The hyphen stays, as on the page, unless the document elsewhere spells the word whole and never with it."""
-    pages = [_AT_LINE_END.sub(BREAK, page) for page in pages]
-    if not any(BREAK in page for page in pages):
+def _rejoin_words(pages: list[str]) -> list[str]:
+    """A hyphen that ends a line stays, unless the document elsewhere spells the word whole and never with it."""
+    pages = [_AT_LINE_END.sub(_BREAK, page) for page in pages]
+    if not any(_BREAK in page for page in pages):
         return pages
     words = set(_WORD.findall(" ".join(set(" ".join(pages).lower().split()))))
 
     def spelling(match: re.Match[str]) -> str:
         word = match[0]
-        whole, hyphenated = word.replace(BREAK, ""), word.replace(BREAK, "-")
-        is_ordinary = whole.isalpha() and whole[1:].islower() and not word.endswith(BREAK)
+        whole, hyphenated = word.replace(_BREAK, ""), word.replace(_BREAK, "-")
+        is_ordinary = whole.isalpha() and whole[1:].islower() and not word.endswith(_BREAK)
         if is_ordinary and whole.lower() in words and hyphenated.lower() not in words:
             return whole
         return hyphenated
 
     return [_SPLIT_WORD.sub(spelling, page) for page in pages]
+
+
+def _join_fractions(spans: list[TextSpan], rules: list[Box]) -> tuple[list[TextSpan], list[Box]]:
+    """One span in place of each stacked fraction, whose parts a PDF does not link, and the rules without its bar."""
+    spans, rules = list(spans), list(rules)
+    index = 1
+    while index < len(spans):
+        if spans[index].baseline < spans[index - 1].baseline - spans[index].size / 2:
+            for rule in rules:
+                if found := _fraction_at(index, spans, turn(rule, spans[index].direction)):
+                    start, end, fraction = found
+                    spans[start:end] = [fraction]
+                    rules.remove(rule)
+                    index = start
+                    break
+        index += 1
+    return spans, rules
+
+
+def _fraction_at(index: int, spans: list[TextSpan], bar: Box) -> tuple[int, int, TextSpan] | None:
+    """The fraction whose denominator begins at this index, after the range of spans that it replaces."""
+    left, bottom, right, top = bar
+    height = (bottom + top) / 2
+    start = end = index
+    while start > 0 and _is_at_bar(spans[start - 1], bar) and spans[start - 1].baseline > height:
+        start -= 1
+    while end < len(spans) and _is_at_bar(spans[end], bar) and spans[end].baseline < height:
+        end += 1
+    if not start < index < end:
+        return None
+    parts = spans[start:end]
+    width = max(span.right for span in parts) - min(span.left for span in parts)
+    if right - left > width + parts[0].size:
+        return None
+    # An underline, or the rule above a total, has no text beside it at its own height.
+    for neighbour in spans[max(start - 1, 0) : start] + spans[end : end + 1]:
+        if lines.is_at_mid_height(bar, neighbour):
+            written = f"{_fraction_part(spans[start:index])}/{_fraction_part(spans[index:end])}"
+            fraction = replace(parts[0], text=parts[0].text[0], fraction=written, left=left, right=right)
+            fraction.baseline, fraction.size = neighbour.baseline, neighbour.size
+            return start, end, fraction
+    return None
+
+
+def _is_at_bar(span: TextSpan, bar: Box) -> bool:
+    left, bottom, right, _ = bar
+    margin = span.size / 4
+    is_near = abs(span.baseline - bottom) < _BAR_REACH * span.size
+    return is_near and left - margin < span.left and span.right < right + margin
+
+
+def _fraction_part(spans: list[TextSpan]) -> str:
+    part = [replace(span, text=span.fraction or symbols.drawn_in_pdf(span.text, span.font)) for span in spans]
+    part[0].gap = ""
+    lines.mark_raised(part)
+    text = " ".join(tables.spell_spans(part).split())
+    if re.fullmatch(r"[\w.,]+", text):
+        return text
+    return f"({text})"

@@ -4,21 +4,20 @@ import io
 import posixpath
 import zipfile
 from functools import partial
+from typing import Any
 from urllib.parse import unquote
-
-from lxml import etree
 
 from timeslip_readers.content import Content, ContentBuilder, Unreadable
 from timeslip_readers.encoding import decode
+from timeslip_readers.office import elements
 from timeslip_readers.web import html
 
 
 def read(data: bytes) -> Content:
     with zipfile.ZipFile(io.BytesIO(data)) as book:
 
-        def listed(name: str, tag: str) -> list[etree._Element]:
-            root = etree.fromstring(book.read(name), etree.XMLParser(resolve_entities=False))
-            return root.findall(f".//{{*}}{tag}")
+        def listed(name: str, tag: str) -> list[Any]:
+            return list(elements.parse(book.read(name)).iterdescendants("{*}" + tag))
 
         contents = listed("META-INF/container.xml", "rootfile")[0].get("full-path", "")
         items = {item.get("id"): unquote(item.get("href", "")) for item in listed(contents, "item")}
