@@ -10,17 +10,16 @@ from timeslip.archive.whole_store import each_conversation
 from timeslip.cli import json_output, options
 from timeslip.cli.terminal import notice, say
 from timeslip.core.entries import CutMode, Entry
+from timeslip.core.text import counted
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import NotFound
 from timeslip.reports.spend import dollars, no_prices
 from timeslip.reports.status import described, in_one_line, status_of
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
-from timeslip_readers.content import counted
 
 if TYPE_CHECKING:
-    from timeslip.transcripts.bills import Bill
-    from timeslip.transcripts.replay import Replay
+    from timeslip.transcripts.replay import Bill, Replay
 
 T = TypeVar("T")
 

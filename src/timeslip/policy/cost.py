@@ -54,6 +54,18 @@ class Cache:
     def outlasts(self, idle: float) -> bool:
         return idle <= self.life
 
+    def stores(self, billed: Usage) -> int:
+        """The tokens of a request that the next one could find."""
+        if self.writes:
+            return billed.cached_tokens + billed.cache_write_tokens
+        return billed.input_tokens if self.reads else 0
+
+    def finds(self, repeated: int, idle: float, missed: int | None) -> int:
+        """Of the tokens that a request repeats. If real usage shows how many it `missed`, that overrules the clock."""
+        if missed is not None:
+            return max(0, repeated - missed)
+        return repeated if self.outlasts(idle) else 0
+
     def usage(self, tokens: int, output: int, *, found: int) -> Usage:
         """Of a request that opens with `found` tokens which were sent before, and have not expired."""
         cached = written = 0

@@ -6,16 +6,17 @@ its cache never misses while it is alive, and it compacts a long history early, 
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from timeslip.core.entries import Aside, CallKey, Cut, Entry, Fold, Pin, Said, Setup, Trace
+from timeslip.core.entries import CallKey, Cut, Entry, Fold, Pin, Said, Setup
 from timeslip.core.message import Usage
 from timeslip.core.text import one_line
-from timeslip.core.tokens import Counter
 from timeslip.core.view import setup_tokens
 from timeslip.policy import clients, cost
-from timeslip.providers.prices import cost_of, prices_of
+from timeslip.providers.prices import prices_of
+from timeslip.reports.requests import Request, Walk
 from timeslip.timeline.forest import Forest
 
 _COMPACTS_AT = 160_000  # tokens: four fifths of the usual window
@@ -45,57 +46,34 @@ class Spend:
         return round(self.cost_without - self.cost, 6)
 
 
-@dataclass(frozen=True)
-class Charge:
-    """One request, as it was billed."""
-
-    model: str
-    time: float  # when it was sent
-    billed: Usage
-    life: int  # of its cache, in idle seconds
-
-    def priced(self, usage: Usage) -> float | None:
-        return cost_of(self.model, usage, self.life)
-
-
-def answered(entry: Entry) -> Trace | None:
-    """The request that an entry records, unless it failed."""
-    if entry.trace and not entry.trace.error:
-        return entry.trace
-    return None
-
-
-def charge_for(entry: Entry, trace: Trace, setup: Setup) -> Charge | None:
-    """None if the provider gave no usage."""
-    if not trace.usage:
-        return None
-    return Charge(trace.model, entry.time - trace.seconds, trace.usage, cost.cache_life(setup))
-
-
 def spent(forest: Forest, conversations: Iterable[int]) -> Spend:
     """Over every branch of these conversations, each given by its number: `entry.conversation`."""
-    return _summed([_Walk(forest, forest.tree.everything(conversation)) for conversation in set(conversations)])
+    return _spend(forest, map(forest.tree.everything, set(conversations)), since=0)
 
 
 def spent_since(forest: Forest, head: Entry, depth: int) -> Spend:
     """Over the timeline that ends at `head`, from this depth on."""
-    return _summed([_Walk(forest, forest.tree.walk(head), since=depth)])
+    return _spend(forest, [forest.tree.walk(head)], since=depth)
 
 
-def _summed(walks: "list[_Walk]") -> Spend:
-    requests = [request for walk in walks for request in walk.requests]
-    alone = [pair for walk in walks for pair in _without_us(walk.requests)]
-    unreported = sum(walk.unreported for walk in walks)
+def _spend(forest: Forest, conversations: Iterable[Iterable[Entry]], since: int) -> Spend:
+    counts: Counter[type] = Counter()
+    paid: list[_Paid] = []
+    alone: list[tuple[Request, Usage]] = []
+    for entries in conversations:
+        in_this_one = _paid_in(forest, entries, since, counts)
+        paid += in_this_one
+        alone += _without_us(in_this_one)
     return Spend(
-        requests=len(requests) + unreported,
-        usage=sum((request.billed for request in requests), Usage()),
-        cuts=sum(walk.cuts for walk in walks),
-        folds=sum(walk.folds for walk in walks),
-        cost=cost.total(request.charge.priced(request.billed) for request in requests),
+        requests=counts[Request],
+        usage=sum((one.billed for one in paid), Usage()),
+        cuts=counts[Cut],
+        folds=counts[Fold],
+        cost=cost.total(one.request.priced(one.billed) for one in paid),
         usage_without=sum((usage for _, usage in alone), Usage()),
-        cost_without=cost.total(request.charge.priced(usage) for request, usage in alone),
-        unpriced=tuple(sorted({request.charge.model for request in requests if not prices_of(request.charge.model)})),
-        unreported=unreported,
+        cost_without=cost.total(request.priced(usage) for request, usage in alone),
+        unpriced=tuple(sorted({one.request.model for one in paid if not prices_of(one.request.model)})),
+        unreported=counts[Request] - len(paid),
     )
 
 
@@ -172,7 +150,7 @@ class _History:
     messages: int = 0
     sent: int = 0  # how much of it the client's previous request held
     same_setup: bool = False  # as that request's
-    latest: "_BilledRequest | None" = None
+    latest: "_Paid | None" = None
     our_calls: frozenset[CallKey] = frozenset()  # in the reply to that
 
     @property
@@ -181,15 +159,15 @@ class _History:
 
 
 @dataclass
-class _BilledRequest:
-    """One that was billed. What its reply called is filled in as the reply's pieces are met."""
+class _Paid:
+    """A request that has a usage, beside the client's history. `callees` is filled in as its reply's pieces are met."""
 
-    charge: Charge
+    request: Request
+    billed: Usage
     history: _History
     estimate: int = 0  # ours, of what was sent
     measured: bool = False  # whether the estimate is exact and the billed input is this one request's size
-    is_note: bool = False
-    as_billed: bool = False  # the client would have paid just the same
+    as_billed: bool = True  # the client would have paid just the same
     whole: bool = False  # it held the client's history, and no other message
     callees: set[str] = field(default_factory=set)  # "ours", "theirs" or both
 
@@ -200,70 +178,55 @@ class _BilledRequest:
 
     @property
     def only_for_us(self) -> bool:
-        return self.is_note or self.callees == {"ours"}
-
-    @property
-    def billed(self) -> Usage:
-        return self.charge.billed
+        return self.request.is_note or self.callees == {"ours"}
 
 
-class _Walk:
-    """One pass over entries, parents first. It builds no view, since a status bar asks for this often.
-
-    Those before the depth `since` make up the history, and are not counted.
-    """
-
-    def __init__(self, forest: Forest, entries: Iterable[Entry], since: int = 0) -> None:
-        self.requests: list[_BilledRequest] = []
-        self.cuts = self.folds = self.unreported = 0
-        places: dict[str | None, tuple[_History, int, int]] = {}  # with each entry's `total` and `tokens`
-        for entry in entries:
-            history, total, in_view = places.get(entry.parent, (None, 0, 0))
-            if isinstance(entry.body, Setup):
-                history = _configured(history, entry.body, forest.count)
-            assert history
-            if trace := answered(entry):
-                history = self._asked(history, entry, trace, in_view)
-            match entry.body:
-                case Said() as said:
-                    history = _heard(history, said, entry.number, entry.total - total)
-                case Pin(number, removed=True):
-                    pinned = forest.tree.message(entry, number)
-                    _, total_before, _ = places[pinned.parent]
-                    history = replace(history, messages=history.messages - (pinned.total - total_before))
-                    history = replace(history, sent=min(history.sent, history.tokens))
-                case Cut():
-                    self.cuts += 1
-                case Fold():
-                    self.folds += 1
-            places[entry.id] = history, entry.total, entry.tokens
-            if entry.depth < since:
-                self.requests.clear()
-                self.cuts = self.folds = self.unreported = 0
-
-    def _asked(self, history: _History, entry: Entry, trace: Trace, in_view: int) -> _History:
-        if not (charge := charge_for(entry, trace, history.setup)):
-            self.unreported += 1
-            return replace(history, latest=None)
-        request = _BilledRequest(charge, history)
-        self.requests.append(request)
-        if not isinstance(entry.body, Said):
-            request.is_note = isinstance(entry.body, Aside)
-            request.as_billed = True  # unless it is a note, it is the client's retry
-            return history
-        request.estimate = in_view
-        if entry.body.meter and entry.body.meter.estimated:
-            request.estimate, request.measured = entry.body.meter.estimated, True
-        request.as_billed = not trace.digest  # it was the client's own request
-        request.whole = request.estimate == history.tokens + history.our_tools
-        if not (request.as_billed or request.whole):
-            request.history = history = _compacted(history, request.scale)
-        return replace(history, sent=history.tokens, same_setup=True, latest=request, our_calls=frozenset())
+def _paid_in(forest: Forest, entries: Iterable[Entry], since: int, counts: Counter[type]) -> list[_Paid]:
+    """Adds each request and each type of entry to `counts`. Entries before the depth `since` are only history."""
+    walk, paid = Walk(), []
+    histories: dict[str | None, _History] = {}
+    for entry in entries:
+        visit, history = walk.visit(entry), histories.get(entry.parent)
+        if isinstance(entry.body, Setup):
+            history = _configured(history, entry.body, forest)
+        assert history
+        if visit.request and visit.request.usage:
+            paid.append(_Paid(visit.request, visit.request.usage, history))
+            history = _asked(paid[-1], entry, walk.visits[entry.parent].tokens)
+        elif visit.request:
+            history = replace(history, latest=None)
+        match entry.body:
+            case Said() as said:
+                history = _heard(history, said, entry.number, visit.added)
+            case Pin(number, removed=True):
+                pinned = walk.visits[forest.tree.message(entry, number).id]
+                history = replace(history, messages=history.messages - pinned.added)
+                history = replace(history, sent=min(history.sent, history.tokens))
+        histories[entry.id] = history
+        if entry.depth < since:
+            paid.clear()
+        else:
+            counts.update([type(entry.body), type(visit.request)])
+    return paid
 
 
-def _configured(history: _History | None, setup: Setup, count: Counter) -> _History:
-    overhead = sum(setup_tokens(replace(setup, tools=setup.own_tools), count).values())
-    our_tools = sum(setup_tokens(setup, count).values()) - overhead
+def _asked(paid: _Paid, entry: Entry, in_view: int) -> _History:
+    """The history after a request. A note or a client's retry leaves it as it was."""
+    if not (isinstance(entry.body, Said) and entry.trace):
+        return paid.history
+    paid.estimate = in_view
+    if entry.body.meter and entry.body.meter.estimated:
+        paid.estimate, paid.measured = entry.body.meter.estimated, True
+    paid.as_billed = not entry.trace.digest  # it was the client's own request
+    paid.whole = paid.estimate == paid.history.tokens + paid.history.our_tools
+    if not (paid.as_billed or paid.whole):
+        paid.history = _compacted(paid.history, paid.scale)
+    return replace(paid.history, sent=paid.history.tokens, same_setup=True, latest=paid, our_calls=frozenset())
+
+
+def _configured(history: _History | None, setup: Setup, forest: Forest) -> _History:
+    overhead = sum(setup_tokens(replace(setup, tools=setup.own_tools), forest.count).values())
+    our_tools = sum(setup_tokens(setup, forest.count).values()) - overhead
     if history is None:
         return _History(setup, overhead, our_tools)
     old = history.setup
@@ -299,21 +262,20 @@ def _compacted(history: _History, scale: float) -> _History:
     return replace(history, messages=min(history.messages, _SUMMARY), sent=history.overhead)
 
 
-def _without_us(requests: list[_BilledRequest]) -> list[tuple[_BilledRequest, Usage]]:
+def _without_us(requests: list[_Paid]) -> list[tuple[Request, Usage]]:
     """Those that the client would have made too, each with the usage that it would have had."""
-    all_billed = sum((request.billed for request in requests), Usage())
+    all_billed = sum((paid.billed for paid in requests), Usage())
     ratio = _growth_ratio(requests)
     alone, previous = [], -math.inf
-    for request in sorted(requests, key=lambda request: request.charge.time):
-        if not request.only_for_us:
-            cache = cost.Cache.shown_by(all_billed, request.charge.life)
-            idle = request.charge.time - previous
-            alone.append((request, _usage_alone(request, cache, ratio or request.scale, idle)))
-        previous = request.charge.time
+    for paid in sorted(requests, key=lambda paid: paid.request.time):
+        if not paid.only_for_us:
+            cache = cost.Cache.shown_by(all_billed, paid.request.cache_life)
+            alone.append((paid.request, _usage_alone(paid, cache, ratio or paid.scale, paid.request.time - previous)))
+        previous = paid.request.time
     return alone
 
 
-def _growth_ratio(requests: list[_BilledRequest]) -> float | None:
+def _growth_ratio(requests: list[_Paid]) -> float | None:
     """The provider's tokens for each that we estimate in messages. A whole request's ratio has its tools mixed in."""
     reported = estimated = 0
     for request in requests:
@@ -326,24 +288,25 @@ def _growth_ratio(requests: list[_BilledRequest]) -> float | None:
     return reported / estimated
 
 
-def _usage_alone(request: _BilledRequest, cache: cost.Cache, ratio: float, idle: float) -> Usage:
+def _usage_alone(request: _Paid, cache: cost.Cache, ratio: float, idle: float) -> Usage:
     billed, history = request.billed, request.history
     if request.as_billed:
         return billed
     our_tools = round(history.our_tools * request.scale)
     if request.whole:
-        return _less_its_opening(billed, our_tools)
+        return _without_prefix(billed, our_tools)
     left_out = history.tokens + history.our_tools - request.estimate
     tokens = max(0, billed.input_tokens - our_tools + round(left_out * ratio))
     # What we really found in the cache, the client would have found too, whatever the clock says.
     found = max(0, billed.cached_tokens - our_tools)
     messages_were_cached = found > history.overhead * request.scale * _MARGIN
-    if messages_were_cached or (history.same_setup and cache.outlasts(idle)):
-        found = max(found, tokens - round((history.tokens - history.sent) * ratio))
+    if messages_were_cached or history.same_setup:
+        repeated = tokens - round((history.tokens - history.sent) * ratio)
+        found = max(found, cache.finds(repeated, idle, missed=0 if messages_were_cached else None))
     return cache.usage(tokens, billed.output_tokens, found=found)
 
 
-def _less_its_opening(usage: Usage, tokens: int) -> Usage:
+def _without_prefix(usage: Usage, tokens: int) -> Usage:
     """A request opens with what was read from the cache, and goes on with what was written to it."""
     read = min(tokens, usage.cached_tokens)
     written = min(tokens - read, usage.cache_write_tokens)

@@ -288,7 +288,7 @@ class _Rewrite:
     def _budgeted(self, setup: Setup) -> Setup:
         if self._filler:
             setup = replace(setup, system=joined_text(setup.system or "") + self._filler)
-        return replace(setup, budget=self._budget, workspace=None, cache_life=self._tally.cache.life)
+        return replace(setup, budget=self._budget, cut=self._cut, workspace=None, cache_life=self._tally.cache.life)
 
     def through(self, forest: Forest, entries: list[Entry], requests: dict[str, _Sent]) -> Bill:
         head = self._head
@@ -316,10 +316,11 @@ class _Rewrite:
     def _answer(self, sent: _Sent, entry: Entry) -> None:
         assert isinstance(entry.body, Said)
         head, request = self._head, sent.request
-        if self._cut == "cheap" and self._previous:
-            prices = prices_of(request.model) or cost.USUAL_RATIOS
-            if cut := timing.timed_cut(head.view, prices, request.time - self._previous.time):
-                head.edit(cut[0], lambda _: cut[1])
+        if self._previous:
+            facts = timing.Facts(request.time - self._previous.time, prices_of(request.model) or cost.USUAL_RATIOS)
+            for body, view in timing.before_request(head.view, facts):
+                if isinstance(body, Cut):  # the recorded replies cannot answer a reminder, so none is given
+                    head.edit(body, lambda _: view)  # noqa: B023 (it is called at once)
         self._previous = request
         self._tally.send(sent, head.view)
         meter = None

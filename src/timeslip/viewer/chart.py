@@ -10,10 +10,10 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from timeslip.core.entries import Cut, Entry, Fold, Rewind, Setup
-from timeslip.core.message import Json
+from timeslip.core.message import Json, Usage
 from timeslip.policy import cost
 from timeslip.reports import spend
-from timeslip.reports.bill import CacheLoss, RunningBill
+from timeslip.reports.requests import CacheLoss, Request, Walk, cache_loss
 from timeslip.timeline.forest import Forest, kind_of
 
 _POINTS = 400
@@ -38,6 +38,15 @@ class _Budget:
     tokens: int | None
 
 
+@dataclass(frozen=True)
+class _Balance:
+    """What had been billed up to and including the entry at `depth`."""
+
+    depth: int
+    usage: Usage
+    dollars: float  # for the models whose prices are known
+
+
 _Placed = TypeVar("_Placed", _Mark, _Budget, CacheLoss)
 
 
@@ -49,7 +58,12 @@ class _Reading:
         self.last: Entry | None = None
         self.marks: list[_Mark] = []
         self.budgets: list[_Budget] = []
-        self.bill = RunningBill()
+        self.balances = [_Balance(0, Usage(), 0.0)]  # and one more for each request that has a usage
+        self.losses: list[CacheLoss] = []
+        self.unreported = 0
+        self.unpriced: set[str] = set()
+        self._walk = Walk()
+        self._previous: Request | None = None
 
     @property
     def size(self) -> int:
@@ -58,7 +72,9 @@ class _Reading:
         return self.last.depth + 1
 
     def add(self, entry: Entry) -> None:
-        self.bill.add(entry)
+        if request := self._walk.visit(entry).request:
+            self._charge(entry, request)
+            self._previous = request
         marked = isinstance(entry.body, Cut | Fold | Rewind)
         if isinstance(entry.body, Setup) and (not self.budgets or self.budgets[-1].tokens != entry.body.budget):
             self.budgets.append(_Budget(entry.depth, entry.body.budget))
@@ -66,6 +82,17 @@ class _Reading:
         if marked and self.last:
             self.marks.append(_Mark(entry.id, entry.depth, kind_of(entry), self.last.tokens, entry.tokens))
         self.last = entry
+
+    def _charge(self, entry: Entry, request: Request) -> None:
+        if not request.usage:
+            self.unreported += 1
+            return
+        balance, dollars = self.balances[-1], request.priced(request.usage)
+        if dollars is None:
+            self.unpriced.add(request.model)
+        if self._previous and (loss := cache_loss(entry, request, self._previous, balance.usage)):
+            self.losses.append(loss)
+        self.balances.append(_Balance(entry.depth, balance.usage + request.usage, balance.dollars + (dollars or 0)))
 
 
 _readings: WeakKeyDictionary[Forest, deque[_Reading]] = WeakKeyDictionary()
@@ -86,10 +113,9 @@ def chart(forest: Forest, tip: Entry) -> Json:
         points.append({"id": id, "depth": depth, "kind": kind, "low": low, "high": high, "everything": everything})
     with _lock:
         reading = _read_towards(forest, tip)
-        bill = reading.bill
         marks = _thinned(reading.marks, step, lambda mark: mark.before - mark.after)
         budgets = _thinned(reading.budgets, step, lambda budget: budget.depth)
-        losses = _thinned(bill.losses, step, lambda loss: loss.tokens)
+        losses = _thinned(reading.losses, step, lambda loss: loss.tokens)
         return {
             "points": points,
             "budget": view.setup.budget,
@@ -97,10 +123,10 @@ def chart(forest: Forest, tip: Entry) -> Json:
             "complete": reading.size > tip.depth,
             "marks": [asdict(mark) for mark in marks],
             "budgets": [asdict(budget) for budget in budgets],
-            "spent": [_spent_by(bill, point["depth"]) for point in points if point["depth"] < reading.size],
-            "bill": _bill(bill),
+            "spent": [_spent_by(reading, point["depth"]) for point in points if point["depth"] < reading.size],
+            "bill": _bill(reading),
             "losses": [asdict(loss) for loss in losses],
-            "causes": _causes(bill.losses),
+            "causes": _causes(reading.losses),
         }
 
 
@@ -125,20 +151,20 @@ def _thinned(placed: list[_Placed], step: int, weight: Callable[[_Placed], int])
     return [max(near, key=weight) for _, near in groupby(placed, key=lambda one: one.depth // step)]
 
 
-def _spent_by(bill: RunningBill, depth: int) -> float:
+def _spent_by(reading: _Reading, depth: int) -> float:
     """In dollars, or in tokens if any price is unknown."""
-    balance = bill.balances[bisect_right(bill.balances, depth, key=lambda balance: balance.depth) - 1]
-    if bill.unpriced:
-        return balance.tokens
+    balance = reading.balances[bisect_right(reading.balances, depth, key=lambda balance: balance.depth) - 1]
+    if reading.unpriced:
+        return balance.usage.input_tokens + balance.usage.output_tokens
     return round(balance.dollars, 6)
 
 
-def _bill(bill: RunningBill) -> Json:
+def _bill(reading: _Reading) -> Json:
     no_prices = None
-    if bill.unpriced:
-        no_prices = spend.no_prices(sorted(bill.unpriced))
-    counts = {"requests": bill.requests, "unreported": bill.unreported}
-    return counts | {"usage": asdict(bill.usage), "no_prices": no_prices}
+    if reading.unpriced:
+        no_prices = spend.no_prices(sorted(reading.unpriced))
+    counts = {"requests": len(reading.balances) - 1, "unreported": reading.unreported}
+    return counts | {"usage": asdict(reading.balances[-1].usage), "no_prices": no_prices}
 
 
 def _causes(losses: list[CacheLoss]) -> list[Json]:

@@ -1,0 +1,168 @@
+"""The walk over a timeline's requests, and what their usage shows of the provider's cache and token counts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Literal, get_args
+
+from timeslip.core.entries import Aside, Cut, Entry, Fold, Said, Setup
+from timeslip.core.message import Usage
+from timeslip.policy import cost
+from timeslip.providers.prices import cost_of
+
+# Why a cache was lost. Where several apply, the first is named: a cut loses nothing that had already expired.
+Cause = Literal["model", "expired", "setup", "fold", "cut", "unknown"]
+_RATIOS = 0.4, 2.5  # a provider's count is beyond these only for some other reason than its tokenizer
+
+
+@dataclass(frozen=True)
+class Request:
+    """One that did not fail."""
+
+    model: str
+    time: float  # when it was sent
+    cache_life: int  # in idle seconds
+    usage: Usage | None  # None if the provider gave none
+    is_note: bool
+    changes: frozenset[Cause]  # what altered the view since the request before
+
+    def priced(self, usage: Usage) -> float | None:
+        return cost_of(self.model, usage, self.cache_life)
+
+
+@dataclass(frozen=True)
+class Visit:
+    """What the walk knows at one entry."""
+
+    setup: Setup
+    time: float = 0
+    tokens: int = 0  # in view
+    total: int = 0  # the estimate for all messages so far
+    added: int = 0  # by this entry, to `total`
+    changes: frozenset[Cause] = frozenset()  # since the latest request
+    request: Request | None = None  # that this entry answers
+
+
+class Walk:
+    """Takes entries with parents first, from one branch or many. It builds no view, as a status bar runs it often."""
+
+    def __init__(self, *, untraced: bool = False) -> None:
+        """With `untraced`, a reply that has no trace counts as a request too."""
+        self.visits: dict[str | None, Visit] = {None: Visit(Setup())}
+        self._untraced = untraced
+
+    def visit(self, entry: Entry) -> Visit:
+        parent = self.visits[entry.parent]
+        setup, changes, request = parent.setup, parent.changes, None
+        if self._answers_a_request(entry):
+            request, changes = _request(entry, parent), frozenset()
+        match entry.body:
+            case Setup() as new:
+                if (new.format, new.system_text, new.tools) != (setup.format, setup.system_text, setup.tools):
+                    changes |= {"setup"}
+                elif entry.tokens < parent.tokens:  # a lower budget makes its own cut
+                    changes |= {"cut"}
+                setup = new
+            case Cut():
+                changes |= {"cut"}
+            case Fold():
+                changes |= {"fold"}
+        visit = Visit(setup, entry.time, entry.tokens, entry.total, entry.total - parent.total, changes, request)
+        self.visits[entry.id] = visit
+        return visit
+
+    def _answers_a_request(self, entry: Entry) -> bool:
+        if entry.trace:
+            return not entry.trace.error
+        return self._untraced and opens_a_reply(entry)
+
+
+def opens_a_reply(entry: Entry) -> bool:
+    return isinstance(entry.body, Said) and entry.body.message.role == "assistant" and entry.body.round == entry.number
+
+
+def _request(entry: Entry, parent: Visit) -> Request:
+    time, model, usage = parent.time, parent.setup.model or "", None
+    if trace := entry.trace:
+        model, usage = trace.model or model, trace.usage
+        if trace.seconds:  # a log has none, and its requests follow their last message at once
+            time = entry.time - trace.seconds
+    life = cost.cache_life(replace(parent.setup, model=model))
+    return Request(model, time, life, usage, isinstance(entry.body, Aside), parent.changes)
+
+
+@dataclass(frozen=True)
+class CacheLoss:
+    """A request that did not find in the cache what the one before had left there. The cause is inferred."""
+
+    id: str
+    depth: int
+    number: int
+    why: Cause
+    tokens: int
+    dollars: float | None  # paid over the price of reading them from the cache
+
+
+def cache_loss(entry: Entry, request: Request, previous: Request, all_billed: Usage) -> CacheLoss | None:
+    billed = request.usage
+    if not (billed and previous.usage):
+        return None
+    cache = cost.Cache.shown_by(all_billed, previous.cache_life)
+    lost = min(cache.stores(previous.usage), billed.input_tokens) - billed.cached_tokens
+    if lost < cost.SHORTEST_CACHED:
+        return None
+    causes = request.changes | {"unknown"}
+    if request.model != previous.model:
+        causes |= {"model"}
+    if not cache.outlasts(request.time - previous.time):
+        causes |= {"expired"}
+    why = next(cause for cause in get_args(Cause) if cause in causes)
+    written = max(0, billed.cache_write_tokens - lost)
+    paid = request.priced(billed)
+    if_found = request.priced(replace(billed, cached_tokens=billed.cached_tokens + lost, cache_write_tokens=written))
+    dollars = None if paid is None or if_found is None else paid - if_found
+    return CacheLoss(entry.id, entry.depth, entry.number, why, lost, dollars)
+
+
+def cache_of(requests: Sequence[Request]) -> cost.Cache:
+    """It lives for an hour if it was mostly found warm after pauses that it should not have outlasted."""
+    life = max(request.cache_life for request in requests)
+    billed = [request.usage for request in requests if request.usage]
+    if not billed:
+        return cost.Cache(life)
+    pauses = []
+    for before, after in pairwise(requests):
+        if before.usage and after.usage and life < after.time - before.time <= cost.HOUR:
+            pauses.append(after.usage.cached_tokens >= 0.9 * before.usage.input_tokens)
+    if pauses.count(True) > pauses.count(False):
+        life = cost.HOUR
+    return cost.Cache.shown_by(sum(billed, Usage()), life)
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """From our estimate of a request to the provider's count."""
+
+    unlogged: int = 0  # tokens of system text and tools that every request had, and the log lacks
+    ratio: float = 1
+
+    def tokens(self, estimate: int) -> int:
+        return self.unlogged + round(self.ratio * estimate)
+
+
+def sizing_of(sizes: Sequence[tuple[int, int]]) -> Sizing:
+    """The line through the smallest request and the mean of all. Each is our estimate, and the provider's count."""
+    if not sizes:
+        return Sizing()
+    least_estimate, its_count = min(sizes, key=lambda pair: pair[0])
+    estimated = sum(estimate for estimate, _ in sizes)
+    reported = sum(count for _, count in sizes)
+    ratio = 1.0
+    if growth := estimated - least_estimate * len(sizes):
+        ratio = (reported - its_count * len(sizes)) / growth
+    least, most = _RATIOS
+    ratio = min(max(ratio, least), most)
+    unlogged = round(its_count - ratio * least_estimate)
+    if unlogged <= 0:
+        return Sizing(0, reported / estimated)
+    return Sizing(unlogged, ratio)
