@@ -227,6 +227,7 @@ class Loop:
 
     def _send_back(self, answer: Answer) -> None:
         """The fault may quote the answer, so it is said in the assistant's voice, and our own words follow it."""
+        fault = self._fault_in(answer)
         self._wrong_answers += 1
         if self._wrong_answers > _RETRIES:
             raise ModelError(

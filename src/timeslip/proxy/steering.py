@@ -144,9 +144,8 @@ class _Steering:
         check_note(note, view, frees)
         await asyncio.to_thread(head.fold_in_place, first, view.number, note)
         before = replace(view, meter=view.meter.unanchored())  # so that both sizes are estimates
-        return (
-            f"Folded, which won back about {max(0, before.tokens - head.view.tokens):,} tokens. In its place:\n\n{note}"
-        )
+        saved = max(0, before.tokens - head.view.tokens)
+        return f"Folded, which won back about {saved:,} tokens. In its place:\n\n{note}"
 
     async def _bottle(self, note: str) -> str:
         here = self.run.head
