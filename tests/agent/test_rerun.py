@@ -11,6 +11,7 @@ from timeslip.api.store import forest_of
 from timeslip.core.message import Call
 from timeslip.testing import ScriptedModel, call
 from timeslip.upkeep.checking import check
+from timeslip.viewer.comparing import compare
 
 SCRIPT = [call("poll"), call("poll"), call("refund", order=7, amount=5), "Refunded."]
 
@@ -64,6 +65,16 @@ async def test_a_step_is_taken_again_on_what_came_before_it(shop, old):
     assert ("state 1" in flat(agent.model.requests[0]), "state 2" in flat(agent.model.requests[0])) == (True, False)
     assert "state 2" in flat(agent.model.requests[1])
     assert (result.differs_at, shop.done) == (3, [])
+
+
+async def test_a_step_that_calls_only_our_own_tools_is_no_difference(shop, old, store):
+    detour = call("update_table", rows={"a": 1})
+    same = await shop.agent(detour, *SCRIPT).rerun(old)
+    other = await shop.agent(detour, *SCRIPT[:3], "Sorry.").rerun(old)
+    assert (same.differs_at, other.differs_at) == (None, 5)
+    forest = forest_of(store)
+    compared = compare(forest, forest.find(old), forest.find(other.run_id), with_patch=False)
+    assert (compared["a"]["differs_at"], compared["b"]["differs_at"]) == (8, 10)
 
 
 async def test_a_new_call_pauses_and_the_record_still_answers_after_it(shop, old):

@@ -74,7 +74,7 @@ def test_a_database_is_named_without_its_password(postgres):
     url = postgres.url("postgres")
     separator = "&" if "?" in url else "?"
     with timeslip.open(f"{url}{separator}sslpassword=hunter2") as store:
-        named = step.store(forest_of(store).database.location)
+        named = step.store_reference(forest_of(store).database.location)
     assert "hunter2" not in flat(named)
     assert named["python"].startswith("'postgres")
     assert "PGPASSWORD" in named["advice"]

@@ -23,7 +23,7 @@ from timeslip.agent.tools import Tool
 from timeslip.api.store import Store, forest_of, given_or_default
 from timeslip.api.timeline import KEEP, Keep, amended
 from timeslip.core import wording
-from timeslip.core.entries import Cut, CutMode, Fold, Rerun, Said, Setup, checked_cut_mode, new_id
+from timeslip.core.entries import Cut, CutMode, Fold, Rerun, Said, Setup, checked_cut_mode
 from timeslip.core.message import Call, Json, Message, Text, Usage
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import HeadMoved, InvalidInput, ModelError, RunFailed, TimeslipError
@@ -144,7 +144,9 @@ class Agent:
         if decisions is not None and (prompt is not None or not isinstance(decisions, Mapping)):
             raise InvalidInput("decisions is a mapping from the ids of the calls that wait, and goes with no prompt")
         message = None if prompt is None else self._prompt(prompt)
-        start = Beginning(self._forest, new_id(), message, decisions, parent_id, timeline, self._rules.tools)
+        start = Beginning(
+            self._forest, self._rules.tools, prompt=message, decisions=decisions, parent_id=parent_id, timeline=timeline
+        )
         return Run(start.run_id, functools.partial(self._run, start, link), functools.partial(link.left, start.run_id))
 
     def run_sync(
@@ -165,7 +167,7 @@ class Agent:
         An agent with no tools offers the old run's. The result's `differs_at` is the first step that went another way.
         """
         rerun = Rerun(run_id, options.at_least(1, "step", step))
-        start = Beginning(self._forest, new_id(), None, None, None, None, self._rules.tools, rerun)
+        start = Beginning(self._forest, self._rules.tools, rerun=rerun)
         link = state.link(self, named=True)  # it is not the agent's last run
         return Run(start.run_id, functools.partial(self._run, start, link), functools.partial(link.left, start.run_id))
 
@@ -187,10 +189,10 @@ class Agent:
         restore = files.Restore(self._forest, target) if restore_files else None
         implicit = parent_id is KEEP and timeline is None
         if implicit:
-            leaving = state.leave(self)
+            current_id = state.leave(self)
         else:
-            leaving = self._parent(parent_id, timeline)
-        head = existing(self._forest, leaving or to, timeline)
+            current_id = self._parent(parent_id, timeline)
+        head = existing(self._forest, current_id or to, timeline)
         if implicit and (head.entry.id == to or head.entry.conversation != target.conversation):
             tip = self._forest.tree.tip(target)  # since the last run was not in this conversation
             head = existing(self._forest, tip.id, None)
@@ -279,7 +281,7 @@ class Agent:
 
         run = await start.begin(self.name, self._setup, observer)
         call._stored, link.reached = True, lambda: run.head.entry.id
-        asker, lease = self._asker(run), asyncio.create_task(start.keep_the_timeline())
+        asker, lease = self._asker(run), asyncio.create_task(start.renew_lease())
         try:
             async with spans.invoke_agent(self.model.name, run) as tell:
                 for event in call._events:  # the prompt may have caused a cut

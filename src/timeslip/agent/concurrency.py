@@ -1,4 +1,4 @@
-"""Work that must not be cut short by a cancellation: a commit, or a tool that has started."""
+"""Running jobs in parallel, and work that a cancellation must not cut short: a commit, or a tool that has started."""
 
 import asyncio
 import contextvars
@@ -8,15 +8,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-# Asking for several notes side by side.
-
-
 T = TypeVar("T")
 # A job is given what to call once its reply has begun, which it passes to `Asker.note`.
 Job = Callable[[Callable[[], None]], Awaitable[T]]
 
 
-async def together(jobs: Sequence[Job[T]], parallel: int, *, warm: bool) -> list[T | BaseException]:
+async def in_parallel(jobs: Sequence[Job[T]], parallel: int, *, warm: bool) -> list[T | BaseException]:
     """Each job's result or error, in order. One failure stops no other job.
 
     A provider's cache can be read only once a reply has begun, so with `warm` the others wait for the first one's.

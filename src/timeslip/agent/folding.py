@@ -9,7 +9,7 @@ from functools import partial
 from itertools import takewhile
 
 from timeslip.agent.asker import Asker
-from timeslip.agent.concurrency import off_loop, together
+from timeslip.agent.concurrency import in_parallel, off_loop
 from timeslip.agent.repeats import has_failed
 from timeslip.core import wording
 from timeslip.core.entries import Aside
@@ -47,7 +47,7 @@ class Folding:
         shared = self._head.view.tokens - size(due)
         try:
             jobs = [partial(read, result) for result in due]
-            for failure in await together(jobs, self._parallel, warm=shared >= SHORTEST_CACHED):
+            for failure in await in_parallel(jobs, self._parallel, warm=shared >= SHORTEST_CACHED):
                 if failure:
                     raise failure
         finally:

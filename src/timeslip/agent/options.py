@@ -14,6 +14,11 @@ from timeslip.formats.wire import dumps
 from timeslip.providers import Model
 from timeslip.turn.specs import faults_in
 
+_OURS_TO_SET = {"model", "messages", "input", "system", "instructions", "tools", "stream", "n"}
+_OURS_TO_SET |= {"max_tokens", "max_completion_tokens", "max_output_tokens", "previous_response_id", "conversation"}
+_FENCED = re.compile(r"\s*```(?:json)?\s*(.*)```\s*", re.DOTALL)
+_CONSTRAIN_EVERY_REPLY = ("local/", "ollama/")  # so that, given a schema, the model could no longer call a tool
+
 
 def at_least(least: int, name: str, value: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
@@ -71,10 +76,6 @@ def approval(approve: Iterable[str] | Callable[[Call], bool], tools: Mapping[str
     return lambda call: call.name in names
 
 
-_OURS_TO_SET = {"model", "messages", "input", "system", "instructions", "tools", "stream", "n"}
-_OURS_TO_SET |= {"max_tokens", "max_completion_tokens", "max_output_tokens", "previous_response_id", "conversation"}
-
-
 def parameters_of(model_params: Json | None, temperature: float | None) -> Json:
     parameters = dict(model_params or {})
     if temperature is not None:
@@ -84,14 +85,9 @@ def parameters_of(model_params: Json | None, temperature: float | None) -> Json:
     return parameters
 
 
-# An answer of a given type, checked by pydantic.
-
-
-_FENCED = re.compile(r"\s*```(?:json)?\s*(.*)```\s*", re.DOTALL)
-_CONSTRAIN_EVERY_REPLY = ("local/", "ollama/")  # so that, given a schema, the model could no longer call a tool
-
-
 class OutputType:
+    """The type that an answer must have, checked by pydantic."""
+
     def __init__(self, type: Any) -> None:
         import pydantic
 

@@ -1,12 +1,14 @@
 """Finding a string as it was typed, without ranking, and reading no further than the caller does."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby
 
 from timeslip.core.entries import Entry
 from timeslip.core.text import cut
 from timeslip.database.index import TimelineIndex
-from timeslip.database.tree import DEPTH_BITS, Range
+from timeslip.database.tree import DEPTH_BITS
 from timeslip.search.analysis import phrases, required_terms, unescaped
 from timeslip.search.ranking import LENGTH_BITS
 from timeslip.timeline.forest import Forest
@@ -16,60 +18,73 @@ _NARROWED_BY = 300  # characters of a string, which lie in one passage or in two
 
 @dataclass(frozen=True)
 class Match:
+    position: int  # in the index, of the passage in which the phrase begins
     entry: Entry
-    text: str  # the passage in which the string begins, and enough of what follows to hold it
+    start: int
+    stop: int  # past the end of that passage, if the phrase runs on into the next
+
+    @property
+    def text(self) -> str:
+        return self.entry.text[self.start : self.stop]
 
 
-class Exact:
-    """A query as one string of whole words, whatever their case and spacing. Quotes around it are left out."""
+class Phrase:
+    """A string of whole words, whatever their case and spacing. The index is asked for the terms of `lead`, or all."""
 
-    def __init__(self, query: str) -> None:
+    def __init__(self, string: str, lead: str | None = None) -> None:
         from timeslip.search.words import whole_words  # its Unicode tables are slow to load
 
-        self.string = query.strip()
-        if phrases(self.string) == [self.string[1:-1].strip()]:
-            self.string = self.string[1:-1].strip()
-        self._pattern = whole_words(self.string)
-        self._terms = required_terms(self.string[: cut(self.string, 0, _NARROWED_BY)])
+        self._pattern = whole_words(string)
+        self._terms = required_terms(lead or string)
+        self._reach = 6 * len(string) + 60  # an escape takes up to six characters
+
+    @classmethod
+    def from_query(cls, query: str) -> "Phrase":
+        """The whole of a query, however long, without any quotes around it."""
+        string = query.strip()
+        if phrases(string) == [string[1:-1].strip()]:
+            string = string[1:-1].strip()
+        return cls(string, lead=string[: cut(string, 0, _NARROWED_BY)])
 
     def is_in(self, text: str) -> bool:
         from timeslip.search.words import folded
 
         return any(self._pattern.search(folded(reading)) for reading in {text, unescaped(text)})
 
+    def matches(self, forest: Forest, index: TimelineIndex) -> Iterator[Match]:
+        """Oldest first. The index narrows the passages down, and their text decides."""
+        entry_at = lru_cache(maxsize=1)(forest.tree.at_key)  # an entry's passages come one after another
+        for position in self._candidates(index):
+            key, start, stop = index.place(position)
+            entry = entry_at(key)
+            reach = cut(entry.text, stop, self._reach)
+            if self.is_in(entry.text[start:stop]):
+                yield Match(position, entry, start, stop)
+            elif self.is_in(entry.text[start:reach]) and not self.is_in(entry.text[stop:reach]):
+                yield Match(position, entry, start, reach)
+
     def on_timeline(self, forest: Forest, head: Entry) -> Iterator[Match]:
-        """The first match in each entry, oldest first."""
-        return self._within(forest, head.conversation, forest.tree.lineage(head))
+        """The first match in each entry."""
+        index = TimelineIndex(forest.database, head.conversation, forest.tree.lineage(head))
+        for _, in_one_entry in groupby(self.matches(forest, index), key=lambda match: match.entry.id):
+            yield next(in_one_entry)
 
     def on_any_branch(self, forest: Forest, conversation: int) -> Iterator[Match]:
         """What branches share is searched once."""
-        ends = [branch.segment << DEPTH_BITS | branch.last for branch in forest.tree.branches(conversation)]
-        for last in ends:
-            yield from self._within(forest, conversation, [(last >> DEPTH_BITS << DEPTH_BITS, last)])
+        for branch in forest.tree.branches(conversation):
+            first = branch.segment << DEPTH_BITS
+            index = TimelineIndex(forest.database, conversation, [(first, first | branch.last)])
+            yield from self.matches(forest, index)
 
-    def _within(self, forest: Forest, conversation: int, ranges: list[Range]) -> Iterator[Match]:
-        index = TimelineIndex(forest.database, conversation, ranges)
-        matched = None
-        for position in candidates(index, self._terms):
-            key, start, stop = index.place(position)
-            if key == matched:
-                continue
-            entry = forest.tree.at_key(key)
-            reach = cut(entry.text, stop, 6 * len(self.string) + 60)  # an escape takes up to six characters
-            if self.is_in(text := entry.text[start:reach]):
-                matched = key
-                yield Match(entry, text)
-
-
-def candidates(index: TimelineIndex, terms: Iterable[str]) -> list[int]:
-    """The passages, in order, in which a string with all these terms may begin."""
-    near_each_term = []
-    for term in terms:
-        holders = {posting >> LENGTH_BITS for found in index.postings(term).values() for posting in found}
-        if not holders:
-            return []
-        holders |= {position - 1 for position in holders if position}  # it may begin in the passage before
-        near_each_term.append(holders)
-    if not near_each_term:
-        return list(range(index.corpus.passages))
-    return sorted(set.intersection(*near_each_term))
+    def _candidates(self, index: TimelineIndex) -> list[int]:
+        """The passages, in order, in which a string with all its terms may begin."""
+        near_each_term = []
+        for term in self._terms:
+            holders = {posting >> LENGTH_BITS for found in index.postings(term).values() for posting in found}
+            if not holders:
+                return []
+            holders |= {position - 1 for position in holders if position}  # it may begin in the passage before
+            near_each_term.append(holders)
+        if not near_each_term:
+            return list(range(index.corpus.passages))
+        return sorted(set.intersection(*near_each_term))

@@ -10,21 +10,22 @@ from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
-from timeslip.archive.phrases import candidates
+from timeslip.archive.phrases import Phrase
 from timeslip.core.entries import WHOLE, Entry, TableWrite
 from timeslip.core.items import Inserted
 from timeslip.core.message import text_of
-from timeslip.core.text import Span, cut, pages
+from timeslip.core.text import Span, pages
 from timeslip.core.tokens import Counter
 from timeslip.core.view import View
 from timeslip.database.index import TimelineIndex
 from timeslip.errors import InvalidInput, NotFound
-from timeslip.search.analysis import phrases, query_terms, required_terms, unescaped
+from timeslip.search.analysis import phrases, query_terms
 from timeslip.search.ranking import LENGTH_BITS, Postings, Ranking
 from timeslip.timeline.forest import Forest
 
 LONGEST_QUERY = 10_000  # characters
 _LARGEST_PAGE = 2_000
+_CACHED_TEXTS = 64
 _SHORTEST_PREFIX = 6
 _HASH = re.compile(r"(?=.*\d)(?=.*[a-f])[0-9a-f]+")
 
@@ -127,22 +128,11 @@ class Search:
         return range(start, stop)
 
     def _holding(self, phrase: str) -> set[int]:
-        """The index narrows the passages down, and their text decides."""
-        from timeslip.search.words import folded, whole_words
-
-        wanted, held = whole_words(phrase), set()
-
-        def holds(text: str) -> bool:
-            return any(wanted.search(folded(reading)) for reading in {text, unescaped(text)})
-
-        for position in candidates(self._index, required_terms(phrase)):
-            entry, start, stop = self._place(position)
-            reach = cut(entry.text, stop, 6 * len(phrase) + 60)
-            if holds(entry.text[start:stop]):
-                held.add(position)
-            elif holds(entry.text[start:reach]) and not holds(entry.text[stop:reach]):
-                held.add(position)
-                self._extended[position] = reach
+        held = set()
+        for match in Phrase(phrase).matches(self._forest, self._index):
+            held.add(match.position)
+            if match.stop > self._index.place(match.position)[2]:
+                self._extended[match.position] = match.stop
         return held
 
     def _place(self, position: int) -> tuple[Entry, int, int]:
@@ -214,18 +204,11 @@ def allowance(view: View) -> int:
 
 def read(entry: Entry, page: int, view: View) -> Page:
     text = entry.text
-    spans = page_spans(text, allowance(view), view.count)
+    spans = _page_spans(text, allowance(view), view.count)
     if not isinstance(page, int) or not 1 <= page <= len(spans):
         raise NotFound(f"there is no page {page!r}: the pages run from 1 to {len(spans)}")
     start, end = spans[page - 1]
     return Page(text[start:end], page, len(spans))
-
-
-# Where the pages of a text begin and end, remembered so that a long message is cut up once, and not for each page.
-# Only offsets are kept, under a digest of the text. So nothing here outlives a redaction, or goes stale after one.
-
-
-_REMEMBERED_TEXTS = 64
 
 
 class _Pages(NamedTuple):
@@ -237,8 +220,11 @@ _recent: OrderedDict[tuple[bytes, int, int], _Pages] = OrderedDict()
 _lock = threading.Lock()
 
 
-def page_spans(text: str, tokens: int, count: Counter) -> tuple[Span, ...]:
-    """What `pages` gives."""
+def _page_spans(text: str, tokens: int, count: Counter) -> tuple[Span, ...]:
+    """What `pages` gives, cached so that a long message is cut up once, and not for each page.
+
+    Only offsets are kept, under a digest of the text. So nothing here outlives a redaction, or goes stale after one.
+    """
     key = hashlib.sha256(text.encode(errors="surrogatepass")).digest(), tokens, id(count)
     with _lock:
         if key in _recent:
@@ -248,6 +234,6 @@ def page_spans(text: str, tokens: int, count: Counter) -> tuple[Span, ...]:
     if len(spans) > 1:  # short messages must not push the long ones out
         with _lock:
             _recent[key] = _Pages(spans, count)
-            if len(_recent) > _REMEMBERED_TEXTS:
+            if len(_recent) > _CACHED_TEXTS:
                 _recent.popitem(last=False)
     return spans

@@ -4,9 +4,10 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Literal
+from itertools import zip_longest
+from typing import Literal, NamedTuple
 
-from timeslip.core.entries import Decision, Entry, RunEnd, Said, Stop
+from timeslip.core.entries import Decision, Entry, RunEnd, Said, Setup, Stop
 from timeslip.core.message import Call, Json, Reply, Result, Usage, text_of
 from timeslip.formats.render import Rendering
 from timeslip.formats.wire import arguments_object
@@ -62,17 +63,37 @@ def results_of(step: Step) -> list[tuple[Call, Result | None]]:
     return list(zip(step.calls, step._results, strict=True))
 
 
-def action(step: Step) -> list[str]:
-    """What it did: its calls in any order, or else its answer."""
-    return sorted(map(signature, step.calls)) or [step.text.strip()]
+class Action(NamedTuple):
+    """What a reply does that reaches the user's world. Every comparison of runs is a comparison of these."""
+
+    calls: list[str]  # the signatures of its calls to the user's tools, sorted
+    answer: str  # empty if it made calls, since the words beside a call make no difference
 
 
-def first_difference(old: Sequence[Step], new: Sequence[Step]) -> int | None:
-    """The number of the first new step that is not what the old run did there."""
-    for step in new:
-        if step.number > len(old) or action(step) != action(old[step.number - 1]):
-            return step.number
+def action(calls: Sequence[Call], text: str, setup: Setup) -> Action | None:
+    """None for a reply that only folds, recalls or writes the table, which are just ways to get to an action."""
+    if not calls:
+        return Action([], text.strip())
+    if theirs := [signature(call) for call in calls if not setup.our_tool(call.name)]:
+        return Action(sorted(theirs), "")
     return None
+
+
+def action_of(step: Step) -> Action | None:
+    reply = step._forest.tree.get(step.entry_id)
+    return action(step.calls, step.text, step._forest.seen(reply).setup)
+
+
+def first_difference(
+    old: Iterable[tuple[int, object]], new: Iterable[tuple[int, object]]
+) -> tuple[int | None, int | None]:
+    """Given each side's numbered actions, return the numbers at which they part. None for a side that has ended."""
+    acting_old = (numbered for numbered in old if numbered[1] is not None)
+    acting_new = (numbered for numbered in new if numbered[1] is not None)
+    for (old_number, was), (new_number, now) in zip_longest(acting_old, acting_new, fillvalue=(None, None)):
+        if was != now:
+            return old_number, new_number
+    return None, None
 
 
 def is_a_prompt(entry: Entry) -> bool:

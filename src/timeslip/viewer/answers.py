@@ -81,12 +81,9 @@ def messages(forest: Forest, head: Entry, first: int, last: int) -> list[Json]:
     return [message(entry) for entry in islice(entries, max(0, min(PAGE, last - first + 1)))]
 
 
-# A conversation's tree as rows, worked out from its branches alone, so that no entry has to be read.
-
-
 @dataclass(frozen=True)
 class RowRun:
-    """Entries of one segment, in rows one after another."""
+    """Entries of one segment, in rows one after another. Worked out from the branches, with no entry read."""
 
     segment: int
     depth: int  # of the first

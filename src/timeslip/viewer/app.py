@@ -52,7 +52,7 @@ def _status(error: TimeslipError) -> int:
 def application(forest: Forest, token: str | None) -> ASGIApp:
     html, policy = page()
     questions: dict[str, Callable[[_Query], Any]] = {
-        "store": lambda _: step.store(forest.database.location),
+        "store": lambda _: step.store_reference(forest.database.location),
         "conversations": lambda q: finding.conversations(forest, q.text("query"), q.number("limit") or answers.PAGE),
         "pulse": lambda q: answers.pulse(forest, q.entry()),
         "shape": lambda q: answers.shape(forest, q.entry(), q.number("trunk")),
@@ -63,7 +63,7 @@ def application(forest: Forest, token: str | None) -> ASGIApp:
         "text": lambda q: q.entry().text,
         "messages": lambda q: answers.messages(forest, q.entry(), q.number("first"), q.number("last")),
         "taken_by": lambda q: removed.taken_by(forest, q.entry(), q.number("number")),
-        "history": lambda q: step.history(forest, q.entry(), q.text("row")),
+        "history": lambda q: step.row_writes(forest, q.entry(), q.text("row")),
         "recall": lambda q: finding.recall(forest, q.entry(), q.text("query")),
         "compare": lambda q: comparing.compare(forest, q.entry("a"), q.entry("b"), with_patch=True),
     }

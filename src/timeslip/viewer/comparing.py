@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
-from itertools import islice, zip_longest
+from itertools import islice
 from os.path import commonprefix
 
 from timeslip.core import wording
@@ -11,7 +11,7 @@ from timeslip.core.entries import Entry, Rerun, Said, Setup
 from timeslip.core.message import Json, Message
 from timeslip.errors import WorkspaceError
 from timeslip.reports import outline
-from timeslip.reports.steps import signature
+from timeslip.reports.steps import action, first_difference
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
 from timeslip.viewer import answers
@@ -29,11 +29,11 @@ def compare(forest: Forest, a: Entry, b: Entry, *, with_patch: bool) -> Json:
     fork, since = forest.tree.fork(a, b), 0
     if fork:
         since = fork.depth + 1
-    first, second = _first_difference(forest, a, b, since)
+    first, second = first_difference(_actions(forest, a, since), _actions(forest, b, since))
     return {
         "fork": fork and row(fork),
-        "a": _side(forest, a, b, since) | {"differs_at": first and first.number},
-        "b": _side(forest, b, a, since) | {"differs_at": second and second.number},
+        "a": _side(forest, a, b, since) | {"differs_at": first},
+        "b": _side(forest, b, a, since) | {"differs_at": second},
         "setup": _setups(forest, a, b),
         "table": outline.differing(_cells(forest, a), _cells(forest, b)),
     } | _files(forest, a, b, with_patch)
@@ -86,20 +86,18 @@ def _answer(forest: Forest, tip: Entry, since: int) -> Entry | None:
     return None
 
 
-def _first_difference(forest: Forest, a: Entry, b: Entry, since: int) -> tuple[Entry | None, Entry | None]:
-    """The first message of each that the other does not match. None for a side that has ended by then."""
-    pairs = zip_longest(_messages(forest, a, since), _messages(forest, b, since), fillvalue=(None, None))
-    for (first, first_message), (second, second_message) in pairs:
-        if first_message is None or second_message is None or _gist(first_message) != _gist(second_message):
-            return first, second
-    return None, None
-
-
-def _gist(message: Message) -> list[str]:
-    """As when a re-run is judged, the ids of calls and the words beside them make no difference."""
-    if message.calls:
-        return sorted(map(signature, message.calls))
-    return [message.role, message.text.strip()]
+def _actions(forest: Forest, tip: Entry, since: int) -> Iterator[tuple[int, object]]:
+    """Each reply's action, and the text of every other message but the results of our own tools."""
+    setup = forest.point(tip).view.setup
+    our_calls: set[str] = set()
+    for entry, message in _messages(forest, tip, since):
+        if message.calls:
+            our_calls = {call.id for call in message.calls if setup.our_tool(call.name)}
+        if message.role == "assistant":
+            yield entry.number, action(message.calls, message.text, setup)
+        elif not message.results or any(result.call_id not in our_calls for result in message.results):
+            _, text = wording.without_repeat(message.text)  # that notice has a number, which a detour shifts
+            yield entry.number, (message.role, text.strip())
 
 
 def _cells(forest: Forest, tip: Entry) -> dict[str, str]:

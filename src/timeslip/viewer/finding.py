@@ -6,7 +6,7 @@ from dataclasses import asdict
 from itertools import islice
 
 from timeslip.archive import whole_store
-from timeslip.archive.phrases import Exact, Match
+from timeslip.archive.phrases import Phrase
 from timeslip.archive.search import LONGEST_QUERY
 from timeslip.core.entries import Entry, Said
 from timeslip.core.message import Json
@@ -45,10 +45,10 @@ def _found(forest: Forest, query: str) -> Iterator[_Found]:
         return
     if len(query) <= LONGEST_QUERY:  # or else the search by words says what is wrong
         yield from _by_name(forest, query)
-        yield from _by_string(forest, Exact(query))
+        yield from _by_phrase(forest, Phrase.from_query(query))
     for hit in whole_store.best_of_each(forest, query):
         with suppress(NotFound):  # deleted since
-            yield _matched(forest, Match(forest.tree.get(hit.passage.entry_id), hit.passage.text), exact=False)
+            yield _matched(forest, forest.tree.get(hit.passage.entry_id), hit.passage.text, exact=False)
 
 
 def _by_name(forest: Forest, name: str) -> Iterator[_Found]:
@@ -58,33 +58,32 @@ def _by_name(forest: Forest, name: str) -> Iterator[_Found]:
             yield head.conversation, {"head": head.id, "exact": True}
 
 
-def _by_string(forest: Forest, exact: Exact) -> Iterator[_Found]:
+def _by_phrase(forest: Forest, phrase: Phrase) -> Iterator[_Found]:
     def first(conversation: int) -> _Found | None:
-        for match in exact.on_any_branch(forest, conversation):
-            return _matched(forest, match, exact=True)
+        for match in phrase.on_any_branch(forest, conversation):
+            return _matched(forest, match.entry, match.text, exact=True)
         return None
 
     return whole_store.each_conversation(forest, first)
 
 
-def _matched(forest: Forest, match: Match, *, exact: bool) -> _Found:
-    entry = match.entry
+def _matched(forest: Forest, entry: Entry, text: str, *, exact: bool) -> _Found:
     elsewhere = not forest.tree.holds(forest.tree.newest(entry.conversation), entry)
     place = {"head": entry.id, "number": entry.number, "on_another_branch": elsewhere}
-    return entry.conversation, place | {"match": match.text.strip(), "exact": exact}
+    return entry.conversation, place | {"match": text.strip(), "exact": exact}
 
 
 def recall(forest: Forest, entry: Entry, query: str) -> Json:
     """Exact matches first. `given` marks the passages in the tool's answer, and `asked` whether the model had it."""
     head, answer, asked = _answer(forest, entry, query)
-    exact = Exact(query)
+    phrase = Phrase.from_query(query)
     hits = []
     reach = max(_HITS, max(answer.held, default=0) + 1)
     for rank, passage in enumerate(islice(answer.search, reach)):
         if rank < _HITS or rank in answer.held:
-            hits.append(asdict(passage) | {"given": rank in answer.held, "exact": exact.is_in(passage.text)})
+            hits.append(asdict(passage) | {"given": rank in answer.held, "exact": phrase.is_in(passage.text)})
     known = {hit["entry_id"] for hit in hits if hit["exact"]}
-    for match in islice(exact.on_timeline(forest, head), _HITS):
+    for match in islice(phrase.on_timeline(forest, head), _HITS):
         if match.entry.id not in known:
             place = {"entry_id": match.entry.id, "message": match.entry.number, "speaker": match.entry.speaker}
             hits.append(place | {"text": match.text, "given": False, "exact": True})

@@ -12,11 +12,7 @@ from typing import Any
 from timeslip.core.entries import Entry
 from timeslip.errors import InvalidInput
 from timeslip.timeline.forest import Forest
-from timeslip.viewer import answers, comparing
-from timeslip.viewer.chart import chart as chart_of
-from timeslip.viewer.step import request as request_at
-from timeslip.viewer.step import step as step_at
-from timeslip.viewer.step import store
+from timeslip.viewer import answers, chart, comparing, step
 
 LARGEST_EXPORT = 5_000  # entries
 _COMPARED = 8  # the newest branches, each with every other
@@ -60,20 +56,19 @@ def export(forest: Forest, head: Entry, *, with_patch: bool = False) -> str:
     for entry, before in zip(entries, [None, *entries], strict=False):
         if before and before.id == entry.parent:  # each view follows from the last, and need not be loaded
             forest.step(before, entry)
-        step, request = step_at(forest, entry), request_at(forest, entry)
+        details, request = step.step(forest, entry), step.request(forest, entry)
         request["request"] = {key: pool.packed(value) for key, value in request["request"].items()}
-        packed = {key: pool.packed(value) for key, value in step.items() if key != "entry"}
-        steps[entry.id] = {"entry": step["entry"], "packed": packed, "request": request}
+        packed = {key: pool.packed(value) for key, value in details.items() if key != "entry"}
+        steps[entry.id] = {"entry": details["entry"], "packed": packed, "request": request}
     tips = [forest.tree.get(branch["id"]) for branch in sorted(shape["branches"], key=lambda branch: -branch["time"])]
     ends = {branch.id for branch in forest.tree.leaves(head.conversation)}
     charts = {}
     for tip in tips:
-        chart = chart_of(forest, tip)
-        charts[tip.id] = {key: pool.packed(value) for key, value in chart.items()}
+        charts[tip.id] = {key: pool.packed(value) for key, value in chart.chart(forest, tip).items()}
     data = {
         "head": head.id,
         "shape": shape,
-        "store": store(None),
+        "store": step.store_reference(None),
         "messages": {
             entry.id: answers.message(entry) | {"text": entry.text} for entry in entries if entry.text or entry.number
         },

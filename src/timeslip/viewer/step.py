@@ -1,4 +1,4 @@
-"""What the model saw at one step, and what filled it."""
+"""What the model saw at one step, what filled it, what it wrote to the table, and how to branch from it."""
 
 import heapq
 import json
@@ -101,7 +101,7 @@ def step(forest: Forest, entry: Entry) -> Json:
     return (
         details
         | {
-            "left": removed.left(forest, point),
+            "left": removed.losses(forest, point),
             "wrote": wrote(entry),
             "tokens": view.tokens,
             "budget": setup.budget,
@@ -136,10 +136,7 @@ def _written(value: Any) -> str | list[str]:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
-# How do I branch from here?
-
-
-def store(location: str | None) -> Json:
+def store_reference(location: str | None) -> Json:
     """How to name the store from any folder, in a shell and in Python. `location` has no password, and is None in an
     export, which does not say where it came from."""
     if location is None:
@@ -161,9 +158,6 @@ def _from_the_environment(advice: str) -> Json:
     return {"shell": "", "python": python, "imports": "import os\nimport timeslip", "advice": advice}
 
 
-# How did this value change?
-
-
 def wrote(entry: Entry) -> Json:
     """For each row that the entry wrote: its `value`, or None if it was deleted, and the other value that it `was`."""
     if not isinstance(entry.body, TableWrite):
@@ -178,7 +172,7 @@ def _cell(value: object) -> str | None:
     return wording.cell(value)
 
 
-def history(forest: Forest, head: Entry, name: str) -> list[Json]:
+def row_writes(forest: Forest, head: Entry, name: str) -> list[Json]:
     """The latest writes to one row, oldest first: a page, and one more if there are others before it."""
     latest: deque[Entry] = deque(maxlen=PAGE + 1)
     for entry in forest.tree.walk(head, kinds=["table"]):

@@ -32,9 +32,9 @@ class Recording:
         if not (found := head.forest.tree.many([rerun.source])):
             raise NotFound(f"this is a re-run of {rerun.source}, which has been deleted: give a prompt to go on here")
         self.source = found[rerun.source]
-        self._old = steps.steps_to(head.forest, self.source)
+        self._old = steps.steps_to(head.forest, self.source)[rerun.step - 1 :]
         self._results: dict[str, list[Result | None]] = defaultdict(list)
-        for step in self._old[rerun.step - 1 :]:
+        for step in self._old:
             for call, result in steps.results_of(step):
                 self._results[steps.signature(call)].append(result)
         self._first_step = rerun.step
@@ -60,9 +60,11 @@ class Recording:
         return found
 
     def first_difference(self) -> int | None:
-        new = steps.steps_in(self._head.forest, self._head.since(self._start))
-        renumbered = [replace(step, number=number) for number, step in enumerate(new, self._first_step)]
-        return steps.first_difference(self._old, renumbered)
+        """Return the number of the first new step that is not what the old run did there."""
+        old = map(steps.action_of, self._old)
+        new = map(steps.action_of, steps.steps_in(self._head.forest, self._head.since(self._start)))
+        _, number = steps.first_difference(enumerate(old), enumerate(new, self._first_step))
+        return number
 
 
 def _outcome(result: Result) -> Outcome:

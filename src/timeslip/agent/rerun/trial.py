@@ -1,4 +1,4 @@
-"""Trying a recorded run again with none of its owner's code, and reckoning beforehand what that will take."""
+"""Trying a recorded run again with none of its owner's code, with a forecast of the cost and a count of what agreed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 
 from timeslip.agent.agent import Agent
 from timeslip.agent.beginning import Beginning
-from timeslip.agent.rerun.agreement import Agreements, Move, Sample, actions
 from timeslip.agent.rerun.recording import starting_point
 from timeslip.api.store import Store, forest_of, open
 from timeslip.api.timeline import KEEP, Keep
-from timeslip.core.entries import Rerun, new_id
-from timeslip.core.message import Usage
+from timeslip.core.entries import Rerun, Stop
+from timeslip.core.message import Call, Usage
 from timeslip.errors import InvalidInput, TimeslipError
 from timeslip.providers import Model
-from timeslip.reports.steps import RecordedRun, steps_in
+from timeslip.reports.steps import Action, RecordedRun, Step, action_of, steps_in
 
 DETOURS = 3  # requests that a model may spend on our own tools, before its action at one step
+_ANY_ANSWER = Action([], "an answer")  # a sample is not expected to repeat the old words
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,77 @@ class Forecast:
         return Forecast(self.requests + other.requests, most, self.usage + other.usage)
 
 
+@dataclass(frozen=True)
+class Move:
+    """A step, as it is compared and shown."""
+
+    text: str
+    calls: list[Call]
+    action: Action | None  # None if it called only our own tools
+
+    @classmethod
+    def of(cls, step: Step) -> "Move":
+        action = action_of(step)
+        if action and action.answer:
+            action = _ANY_ANSWER
+        return cls(step.text, step.calls, action)
+
+
+def _actions(moves: list[Move]) -> list[Action]:
+    return [move.action for move in moves if move.action]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One try from the recorded step `step`: at the rest of the run, or at that step alone."""
+
+    step: int
+    old: list[Move]
+    new: list[Move]
+    stop: Stop
+    pending: list[Call]  # which the record could not answer
+    run_id: str | None  # None if it is not in the store
+    error: str | None
+
+    @property
+    def agreed(self) -> bool | None:
+        """None if a request failed, which says nothing about the model. A reply that was cut off is no action."""
+        if self.error is not None:
+            return None
+        whole = self.new
+        if self.stop == "max_tokens":
+            whole = self.new[:-1]
+        expected = _actions(self.old)
+        # An answer that the old run went on from was sent back or cut off, and a sample ends at its first.
+        expected[:-1] = [action for action in expected[:-1] if action.calls]
+        return bool(expected) and _actions(whole)[: len(expected)] == expected
+
+    @property
+    def used_our_tools(self) -> bool:
+        return any(move.action is None for move in self.new)
+
+
+@dataclass(frozen=True)
+class Agreements:
+    samples: list[Sample]
+
+    @property
+    def agreed(self) -> int:
+        return len([sample for sample in self.samples if sample.agreed])
+
+    @property
+    def failed(self) -> int:
+        return len([sample for sample in self.samples if sample.agreed is None])
+
+    @property
+    def compared(self) -> int:
+        return len(self.samples) - self.failed
+
+    @property
+    def used_our_tools(self) -> int:
+        return len([sample for sample in self.samples if sample.used_our_tools])
+
+
 class Trial:
     """Samples of one recorded run, from `first_step` on, under one set of changes.
 
@@ -59,7 +130,7 @@ class Trial:
         self._source = forest.tree.get(run.run_id)
         starting_point(forest, self._source, first_step)  # which says so if there is no such step
         self._steps = {step.number: step for step in run.steps[first_step - 1 :]}
-        self._old = {number: Move.of(step, forest) for number, step in self._steps.items()}
+        self._old = {number: Move.of(step) for number, step in self._steps.items()}
         self._to_ask = list(self._old) or [first_step]  # a run that failed at once has no step
         if each:
             self._to_ask = [number for number, move in self._old.items() if move.action]
@@ -112,7 +183,7 @@ class Trial:
 
     async def _request_tokens(self, number: int) -> int:
         agent, model = self._agent(self._scratch, number), self._changes.model
-        start = Beginning(forest_of(self._scratch), new_id(), None, None, None, None, (), Rerun(self._run_id, number))
+        start = Beginning(forest_of(self._scratch), tools=(), rerun=Rerun(self._run_id, number))
         view = (await start.begin(agent.name, agent._setup, lambda _: None)).head.view
         if view.setup.own_tools and not model.calls_tools:
             raise InvalidInput(f"{model.name} cannot call tools, and that run had some: choose another model")
@@ -148,7 +219,7 @@ async def _sample(agent: Agent, source: str, step: int, old: list[Move], *, trie
             return sample
         new = _moves(agent.store, result.run_id)
         sample = replace(sample, new=new, stop=result.stop, pending=result.pending, run_id=result.run_id)
-        if actions(new) or result.stop != "max_iter":
+        if _actions(new) or result.stop != "max_iter":
             break
         run = agent(parent_id=result.run_id)
     return sample
@@ -160,10 +231,7 @@ def _moves(store: Store, run_id: str) -> list[Move]:
     end = forest.tree.get(run_id)
     start = forest.tree.latest(end, "rerun")
     assert start
-    return [Move.of(step, forest) for step in steps_in(forest, forest.tree.walk(end, since=start.depth))]
-
-
-# A copy of one timeline, for trying things that are not worth keeping.
+    return [Move.of(step) for step in steps_in(forest, forest.tree.walk(end, since=start.depth))]
 
 
 @contextmanager

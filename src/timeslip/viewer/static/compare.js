@@ -112,9 +112,9 @@ function editsOf({ edits, more_edits }) {
 }
 
 /** The messages after the fork in which they still agree. */
-function matchingMessages({ a, b, fork }) {
+function matchingMessages({ a, fork }) {
   const first = (fork?.number ?? 0) + 1;
-  const last = (a.differs_at ?? b.differs_at ?? a.number + 1) - 1;
+  const last = (a.differs_at ?? a.number + 1) - 1;
   if (last < first) return null;
   const summary = `The same calls, results and answers in ${span(first, last)}`;
   return lazily("details.archived", summary, () => messagesOf(a.id, first, last));
