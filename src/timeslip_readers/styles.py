@@ -16,6 +16,7 @@ class Style(Flag):
 
 
 Run = tuple[str, Style]
+HEIGHTS = {"superscript": Style.RAISED, "subscript": Style.LOWERED}  # as Word and Excel name them
 _ORDINALS = ("st", "nd", "rd", "th")  # which Word raises by itself
 Block = tuple[str, str]  # a paragraph or a table row, and what follows it
 PAGE_BREAK = "\f"

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from timeslip_readers.office.elements import attributes, find, find_all, name_of, setting
-from timeslip_readers.styles import Style
+from timeslip_readers.styles import HEIGHTS, Style
 
 Settings = dict[str, str]
 _TOGGLES = ("strike", "vanish")  # which a second style switches off again, as italics within italics
 _OFF = ("0", "false", "off")
-_POSITIONS = {"superscript": Style.RAISED, "subscript": Style.LOWERED}
 _POINTS_IN = {"": 0.5, "pt": 1, "mm": 72 / 25.4, "cm": 72 / 2.54, "in": 72, "pc": 12, "pi": 12}
 _LEAST_SHIFT = 2  # in points; less only aligns the text
 
@@ -88,7 +87,7 @@ def _is_on(settings: Settings, name: str) -> bool:
 
 
 def _style(settings: Settings) -> Style:
-    style = _POSITIONS.get(settings.get("vertAlign", "")) or _shift(settings.get("position", ""))
+    style = HEIGHTS.get(settings.get("vertAlign", "")) or _shift(settings.get("position", ""))
     if _is_on(settings, "strike") or _is_on(settings, "dstrike"):
         style |= Style.STRUCK
     return style

@@ -15,9 +15,7 @@ from openpyxl.worksheet._reader import WorkSheetParser
 
 from timeslip_readers.content import Content, ContentBuilder
 from timeslip_readers.office import number_formats
-from timeslip_readers.styles import Run, Style, spell
-
-_HEIGHTS = {"superscript": Style.RAISED, "subscript": Style.LOWERED}
+from timeslip_readers.styles import HEIGHTS, Run, Style, spell
 
 
 def read(data: bytes) -> Content:
@@ -82,7 +80,7 @@ def _runs(value: CellRichText, cell: Any) -> Iterator[Run]:
 
 
 def _style(font: Any) -> Style:
-    style = _HEIGHTS.get(font.vertAlign, Style.PLAIN)
+    style = HEIGHTS.get(font.vertAlign, Style.PLAIN)
     if font.strike:
         style |= Style.STRUCK
     return style

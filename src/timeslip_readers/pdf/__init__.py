@@ -10,7 +10,7 @@ import pypdfium2
 from pypdfium2 import raw
 
 from timeslip_readers import symbols
-from timeslip_readers.content import Content, ContentBuilder, Unreadable
+from timeslip_readers.content import Content, ContentBuilder, Omissions, Unreadable
 from timeslip_readers.pdf import bidi, lines, tables
 from timeslip_readers.pdf.drawing import Drawing
 from timeslip_readers.pdf.lines import Line
@@ -121,16 +121,14 @@ def _is_picture(page: pypdfium2.PdfPage, text: str) -> bool:
 
 
 def _missing(faults: dict[str, list[str]], pages: int) -> str:
-    if not faults:
-        return ""
-    reasons = []
+    omissions = Omissions()
     for fault, numbers in faults.items():
         noun = "page" if len(numbers) == 1 else "pages"
         listed = ", ".join(numbers[:10])
         if len(numbers) > 10:
             listed += f" and {len(numbers) - 10} more"
-        reasons.append(f"{fault} {noun} {listed} (of {pages})")
-    return "; ".join([*reasons, "the rest was read"])
+        omissions.add(f"{fault} {noun} {listed} (of {pages})")
+    return omissions.summary()
 
 
 def _rejoin_words(pages: list[str]) -> list[str]:
