@@ -8,6 +8,7 @@ import timeslip
 from timeslip.api.store import forest_of
 from timeslip.core.entries import Setup
 from timeslip.formats.anthropic import dialect
+from timeslip.formats.writer import Quirk
 from timeslip.mirror.matching import Mirror
 from timeslip.mirror.run import Client
 from timeslip.turn.cycle import Turn
@@ -36,6 +37,11 @@ def holding(store, format, *messages, **options):
     for message in messages:
         t.append(message)
     return t
+
+
+@pytest.mark.parametrize(("voice", "count"), [(1, 3), (2, 14)])
+def test_a_voice_that_has_been_stored_gains_no_quirk(voice, count):
+    assert sum(quirk.value.since <= voice for quirk in Quirk) == count
 
 
 def test_a_system_message_keeps_a_valid_place_through_cuts(store):

@@ -31,7 +31,6 @@ class Messages(Protocol):
     """Reading and writing its messages and tools."""
 
     CALL_ID: re.Pattern[str]
-    IDS_MAY_REPEAT: bool  # from one round to another
 
     def describe(self, raw: Json) -> Message:
         """Raises `InvalidInput`, naming the field, if `raw` is malformed."""
@@ -41,9 +40,6 @@ class Messages(Protocol):
 
     def write(self, role: Role, parts: Sequence[Part], original: Json | None) -> list[Json]:
         """Messages that hold `parts`, with the other fields of `original`; none if there is nothing to send."""
-
-    def finish(self, messages: list[Json]) -> list[Json]:
-        """Mend whatever only shows in a whole round."""
 
     def can_show(self, part: Part, role: Role) -> bool:
         """Whether another format's media has a form here."""
@@ -132,7 +128,7 @@ class Dialect(Protocol):
 class Provided:
     """Everything that differs from one protocol to the next, so that the code above it is written once.
 
-    `formats.protocol` finds it by a format's name. A provider's quirk belongs in the member that it affects.
+    `formats.protocol` finds it by a format's name. What only some of its models need is a `writer.Quirk`.
     """
 
     messages: Messages

@@ -12,7 +12,6 @@ from timeslip.core.message import Format, Json
 from timeslip.core.view import View
 from timeslip.errors import TimeslipWarning
 from timeslip.formats import protocol
-from timeslip.formats.first_voice import FirstVoice
 from timeslip.formats.wire import for_sending
 from timeslip.formats.writer import Writer
 
@@ -22,7 +21,7 @@ _compact = json.JSONEncoder(separators=(",", ":")).encode
 class Rendering:
     """One view, written out for one provider, with the digest by which a trace knows that request again.
 
-    It is part of the stored format: a past request is rebuilt by rendering its view again, with the writer of that
+    It is part of the stored format: a past request is rebuilt by rendering its view again, with the quirks of that
     view's voice. `messages` and `request()` are fresh copies, and `dropped` names what a conversion had to leave out.
     """
 
@@ -30,8 +29,7 @@ class Rendering:
         self._setup = view.setup
         self._format = format or view.setup.format
         self._voice = view.voice
-        writer = FirstVoice if view.voice == 1 else Writer
-        self._writer = writer(self._format, view.setup)
+        self._writer = Writer(self._format, view.setup, view.voice)
         self._out: list[Json] = []
         self._nested: list[int] = []  # the messages that a shallow copy would not protect
         self._hash = hashlib.sha256()  # of the messages so far
@@ -39,13 +37,14 @@ class Rendering:
 
         # Most views extend the one before, so go on from there. The last round is left out, since it may yet grow.
         if (earlier := view.memo.get(self._format)) and earlier._leads_to(view):
-            vars(self).update(vars(earlier._copy()))
+            self._go_on_from(earlier)
         *settled, latest = rounds(view.items[len(self._items) :]) or [[]]
         if settled:
             for group in settled:
                 self._add(group)
             self._items = view.items[: -len(latest)]
-            view.memo[self._format] = self._copy()
+            view.memo[self._format] = kept = copy.copy(self)
+            self._go_on_from(kept)
         if latest:
             self._add(latest)
 
@@ -57,12 +56,12 @@ class Rendering:
             return False
         return view.items[done].round is None or view.items[done].round != self._items[-1].round
 
-    def _copy(self) -> "Rendering":
-        twin = copy.copy(self)
-        vars(twin).update({name: value.copy() for name, value in vars(self).items() if isinstance(value, list)})
-        twin._hash = self._hash.copy()
-        twin._writer = self._writer.copy()
-        return twin
+    def _go_on_from(self, earlier: "Rendering") -> None:
+        self._items = earlier._items
+        self._writer = earlier._writer.copy()
+        self._out = earlier._out.copy()
+        self._nested = earlier._nested.copy()
+        self._hash = earlier._hash.copy()
 
     def _add(self, group: list[Item]) -> None:
         start = len(self._out)

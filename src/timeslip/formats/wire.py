@@ -1,11 +1,10 @@
-"""The JSON handling that the protocols share."""
+"""The JSON handling that the protocols share: checking, copying, and moving cache marks."""
 
 import json
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import takewhile
 from typing import Any
 
 from timeslip.core import wording
@@ -14,7 +13,9 @@ from timeslip.errors import InvalidInput, ModelError
 
 # What code raises when it is given another program's JSON, and that is not of the shape that it expects.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 
+_LOOKED_AT = 4  # of a client's last messages, for its cache mark
 _TYPES: dict[type, str] = {str: "a string", list: "a list", dict: "an object", type(None): "null"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NOT_WORDS = re.compile(r"type|status|data|signature|encrypted.*|cache_control|(.*_)?id")
@@ -142,18 +143,18 @@ def readable(value: Any) -> str:
     return ""
 
 
-# Cache marks in OpenAI's protocols. A client moves its mark along, so the stored ones would pile up past the limit.
+def with_their_marks(theirs: list[Json], ours: list[Json], text_type: str) -> list[Json]:
+    """Our messages, with a client's cache marks on its system text, and its latest mark at the end.
 
-
-CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
-_LOOKED_AT = 4  # of the client's last messages
-
-
-def moved(theirs: list[Json], ours: list[Json], text_type: str) -> list[Json]:
-    """Our messages, with the client's marks on its system text, and its latest mark at the end."""
+    For OpenAI's protocols. A client moves its mark along, so the stored ones would pile up past the limit.
+    """
     if not ours:
         return ours
-    kept = [a for a, _ in takewhile(_same_system_text, zip(theirs, ours[:-1], strict=False))]
+    kept = []
+    for their, our in zip(theirs, ours[:-1], strict=False):
+        if their.get("role") not in ("system", "developer") or _unmarked(their) != _unmarked(our):
+            break
+        kept.append(their)
     opening = len(kept)
     *earlier, last = map(_unmarked, ours[opening:])
     for message in reversed(theirs[opening:][-_LOOKED_AT:]):
@@ -163,10 +164,6 @@ def moved(theirs: list[Json], ours: list[Json], text_type: str) -> list[Json]:
             *rest, end = as_blocks(last["content"], text_type)
             return [*kept, *earlier, last | {"content": [*rest, end | mark]}]
     return [*kept, *earlier, last]
-
-
-def _same_system_text(pair: tuple[Json, Json]) -> bool:
-    return pair[0].get("role") in ("system", "developer") and _unmarked(pair[0]) == _unmarked(pair[1])
 
 
 def _block_marks(message: Json) -> Json:

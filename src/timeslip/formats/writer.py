@@ -3,42 +3,99 @@
 import copy
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import lru_cache
+from typing import Literal
 
 from timeslip.core import wording
 from timeslip.core.entries import WHOLE, CallKey, Setup
 from timeslip.core.items import QUOTING, Inserted, Item, Shown
 from timeslip.core.message import Call, Format, Json, Media, Message, Opaque, Part, Result, Role, Text, Thinking
 from timeslip.formats import protocol
-from timeslip.formats.anthropic.messages import is_directive
+from timeslip.formats.anthropic import messages as anthropic
 from timeslip.formats.chat.messages import NO_REASONING, as_taken_back, for_gemini
 from timeslip.formats.responses import messages as responses
 from timeslip.formats.wire import for_sending
 
-_SHORT_IDS = ("openai", "google")
-_OPENAI_MODEL = re.compile(r"(.*/)?(gpt-\d|o\d)")
-_MISTRAL_MODEL = re.compile(r"(mi[sx]|minis|magis|devs|codes|pix|vox)tral", re.IGNORECASE)
-_DEEPSEEK_MODEL = re.compile(r"(openai/)?deepseek-(v\d|chat|reasoner)")
+_OPENAI = r"(.*/)?(gpt-\d|o\d)"
+_GOOGLE = r"(models/)?gemini|google(/|\Z)"  # a proxy's client names the model alone
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
+
+
+@dataclass(frozen=True, eq=False)  # or an enum would take two rows that are alike for one
+class When:
+    since: int  # the first voice that has the quirk
+    formats: tuple[Format, ...] = ("chat", "anthropic", "responses")
+    model: str = ""  # a pattern for the start of its name
+
+
+class Quirk(Enum):
+    """What the writer does only for some. A new row starts at a new `VOICE`, and so leaves the past as it was."""
+
+    IDS_MAY_REPEAT = When(1, ("chat",))  # from one round to another
+    SHORT_IDS = When(1, ("chat",), rf"openai(/|\Z)|{_GOOGLE}")
+    GEMINI = When(1, ("chat",), _GOOGLE)  # signed calls, each after a user or a result, and results in their order
+    FEW_LINES = When(2)  # without it, a bare "Continue." follows all that we quote
+    PROGRAMS_ARE_HOSTED = When(2)  # without it, a program is a call for the client  # noqa: PIE796
+    PLAIN_REASONING_STAYS = When(2, model=f"(?!{_OPENAI})")
+    SYSTEM_ANYWHERE = When(2, ("chat", "responses"), _OPENAI)
+    REPLIES_IN_A_ROW = When(2, ("anthropic", "responses"))
+    SYSTEM_HAS_ITS_PLACE = When(2, ("anthropic",))  # after a user and before a reply, unless it is a directive
+    MARKS_MOVE_BACK = When(2, ("anthropic",))  # past what cannot take one  # noqa: PIE796
+    HOSTED_ITEMS_STAY = When(2, ("responses",))
+    REPLY_AS_TAKEN_BACK = When(2, ("chat",))
+    NO_USER_AFTER_RESULT = When(2, model=r"(?is).*(mi[sx]|minis|magis|devs|codes|pix|vox)tral")
+    EVERY_REPLY_REASONS = When(2, ("chat",), r"(openai/)?deepseek-(v\d|chat|reasoner)")
+
+
+@lru_cache
+def quirks_of(voice: int, format: Format, model: str | None) -> frozenset[Quirk]:
+    found = set()
+    for quirk in Quirk:
+        when = quirk.value
+        if voice >= when.since and format in when.formats and re.match(when.model, model or ""):
+            found.add(quirk)
+    return frozenset(found)
+
+
+Line = tuple[Literal["assistant", "user", "system"], str]
+
+
+def our_line(quirks: frozenset[Quirk]) -> Line:
+    """What we say where a user must seem to have spoken. The user's own role is the last resort."""
+    text = wording.NOTHING_NEW if Quirk.FEW_LINES in quirks else wording.GO_ON
+    return "system" if Quirk.SYSTEM_ANYWHERE in quirks else "user", text
+
+
+def placed(text: Inserted, quirks: frozenset[Quirk], *, opens: bool) -> list[Line]:
+    """Where inserted text goes, at every door. A quotation is the assistant's, who may not open a conversation."""
+    role, _ = line = our_line(quirks)
+    if text.kind not in QUOTING:
+        return [(role, text.text)]
+    lines: list[Line] = [line] if opens else []
+    lines.append(("assistant", text.text))
+    if Quirk.FEW_LINES not in quirks:
+        lines.append(line)
+    return lines
 
 
 class Writer:
     """Writes one round after another, and remembers of those before what decides the form of the next.
 
     It fills in missing results, renames what the provider would refuse, and converts between protocols. `dropped`
-    names what a conversion had to leave out. `FirstVoice` undoes whatever has changed here since the first release.
+    names what a conversion had to leave out.
     """
 
-    def __init__(self, format: Format, setup: Setup) -> None:
-        model = setup.model or ""
+    def __init__(self, format: Format, setup: Setup, voice: int) -> None:
         self.dropped: set[str] = set()
         self.opening: list[str] = []  # system messages, where they cannot open the list
         self._format = format
-        self._model = model
-        self._takes_system_anywhere = format != "anthropic" and takes_system_anywhere(model)
+        self._quirks = quirks_of(voice, format, setup.model)
         self._wire = protocol(format).messages
-        self._service = _service(model) if format == "chat" else ""
-        self._in_order_of_calls = setup.in_order_of_calls or self._service == "google"
+        keeps_hosted = Quirk.HOSTED_ITEMS_STAY in self._quirks
+        self._without_reasoning = responses.drop_reasoning if keeps_hosted else responses.drop_reasoning_and_hosted
+        self._in_order_of_calls = setup.in_order_of_calls or Quirk.GEMINI in self._quirks
         self._out: list[Json] = []  # of the round under way
         self._ids: set[str] = set()
         self._item_ids: set[str] = set()
@@ -66,13 +123,12 @@ class Writer:
                 self._turn([item], {})
             case items:
                 self._round(items)
-        written = self._finished(self._out)
-        if self._service == "google":
-            written = for_gemini(written)
-        messages: list[Json] = for_sending(written)
+        messages: list[Json] = for_sending(self._finished(self._out))
         return messages
 
     def request(self, system: str | list[Json] | None, tools: list[Json], messages: list[Json]) -> Json:
+        if self._format == "anthropic" and Quirk.MARKS_MOVE_BACK not in self._quirks:
+            return anthropic.request(system, tools, messages, anthropic.markable_targets)
         return self._wire.request(system, tools, messages)
 
     @property
@@ -81,7 +137,9 @@ class Writer:
 
     def _as_read(self, group: list[Item]) -> list[Item]:
         """A call that the server answered in the middle of its reply stays there with its output, as the reply's."""
-        if self._format != "responses":
+        if Quirk.PROGRAMS_ARE_HOSTED not in self._quirks:
+            return list(map(_program_as_a_call, group))
+        if Quirk.HOSTED_ITEMS_STAY not in self._quirks:
             return group
         shown = [item for item in group if isinstance(item, Shown)]
         calls = {key: item for item in shown for key, _ in item.calls}
@@ -96,11 +154,14 @@ class Writer:
         if self._format != "anthropic" or message.role != "system":
             return False
         is_text = all(isinstance(part, Text) for part in message.parts) and "output_config" not in message.raw
-        return is_text or message.format != "anthropic"
+        return is_text or message.format != "anthropic" or Quirk.SYSTEM_HAS_ITS_PLACE not in self._quirks
 
     def _finished(self, messages: list[Json]) -> list[Json]:
-        messages = self._wire.finish(messages)
+        if Quirk.GEMINI in self._quirks:
+            return for_gemini(messages)
         if self._format == "responses":
+            messages = responses.finish(messages, self._without_reasoning)
+        if Quirk.HOSTED_ITEMS_STAY in self._quirks:
             messages = responses.without_repeated_ids(messages, self._item_ids)
             return responses.without_lost_programs(messages, self._programs)
         return messages
@@ -108,11 +169,11 @@ class Writer:
     def _make_way_for(self, role: str | None) -> None:
         """Put a line between two messages that this provider refuses side by side."""
         match self._last_sent, role:
-            case None | "assistant", "system" if self._format == "anthropic":
-                self._user_line()
-            case "system", "user" if self._format == "anthropic":
+            case None | "assistant", "system" if Quirk.SYSTEM_HAS_ITS_PLACE in self._quirks:
+                self._say_ourselves(*our_line(self._quirks))
+            case "system", "user" if Quirk.SYSTEM_HAS_ITS_PLACE in self._quirks:
                 self._say("assistant", wording.EMPTY)
-            case "tool", "user" if _MISTRAL_MODEL.search(self._model):
+            case "tool", "user" if Quirk.NO_USER_AFTER_RESULT in self._quirks:
                 self._say("assistant", wording.EMPTY)
 
     def _emit(self, role: Role, messages: list[Json], *, thinks: bool = False) -> None:
@@ -127,51 +188,42 @@ class Writer:
         elif role == "assistant" and self._turn_thinks is None:
             self._turn_thinks = thinks
         # A reply may follow a system message that itself follows a prompt: that is how it was asked for.
-        if role != "system" or self._last not in ("user", "tool") or self._service == "google":
+        if role != "system" or self._last not in ("user", "tool") or Quirk.GEMINI in self._quirks:
             self._last = role
 
     def _say(self, role: Role, text: str) -> None:
-        self._emit(role, self._line(role, text))
-
-    def _line(self, role: Role, text: str) -> list[Json]:
         messages = self._wire.write(role, [Text(text)], None)
-        if role == "assistant" and self._format == "chat" and _DEEPSEEK_MODEL.match(self._model):
-            return [message | {"reasoning_content": NO_REASONING} for message in messages]
-        return messages
+        if role == "assistant" and Quirk.EVERY_REPLY_REASONS in self._quirks:
+            messages = [message | {"reasoning_content": NO_REASONING} for message in messages]
+        self._emit(role, messages)
 
-    def _say_ourselves(self, text: str) -> None:
-        """The user's role is the last resort: only OpenAI's models are known to take a system message anywhere."""
-        if self._takes_system_anywhere:
+    def _say_ourselves(self, role: Role, text: str) -> None:
+        if role == "system":
             self._last_sent = "system" if self._format == "chat" else "developer"
             self._out.append({"role": self._last_sent, "content": text})
             self._last = "user"
-        elif self._format == "anthropic" and self._last_sent == "system":
+        elif role == "user" and self._last_sent == "system" and Quirk.SYSTEM_HAS_ITS_PLACE in self._quirks:
             self._emit("system", [{"role": "system", "content": text}])
         else:
-            self._say("user", text)
-
-    def _user_line(self) -> None:
-        self._say_ourselves(wording.NOTHING_NEW)
+            self._say(role, text)
 
     def _inserted(self, text: Inserted) -> None:
-        if text.kind in QUOTING:
-            if self._last in (None, "system"):
-                self._user_line()
-            self._say("assistant", text.text)
-        elif text.kind == "instruction":
+        if text.kind == "instruction":
             self._say("user", text.text)
-        else:
-            self._say_ourselves(text.text)
+            return
+        for role, words in placed(text, self._quirks, opens=self._last in (None, "system")):
+            self._say_ourselves(role, words)
 
     def _turn(self, items: list[Shown], ids: dict[CallKey, str]) -> None:
         """A prompt, or the assistant's side of a round."""
         first, last = items[0], items[-1]
         role = first.message.role
-        if self._passes_by(first.message):
-            self._out += [first.message.raw]
+        has_directives = Quirk.SYSTEM_HAS_ITS_PLACE in self._quirks and first.message.format == "anthropic"
+        if has_directives and anthropic.is_directive(first.message.raw):
+            self._out.append(first.message.raw)  # it counts as nobody's turn
             return
         if role == "assistant" and self._needs_user_line(first, calls=bool(ids)):
-            self._user_line()
+            self._say_ourselves(*our_line(self._quirks))
         self._number = last.number
         if role != "system":
             self._calls_think = last.look.thinking or not last.message.calls
@@ -181,20 +233,15 @@ class Writer:
         thinks = bool(original) and any(isinstance(part, Thinking) for item in items for part in item.parts)
         self._emit(role, self._written(items, ids, original), thinks=thinks)
 
-    def _passes_by(self, message: Message) -> bool:
-        """Whether it goes as it is, and counts as nobody's turn."""
-        return message.format == self._format == "anthropic" and is_directive(message.raw)
-
     def _written(self, items: list[Shown], ids: dict[CallKey, str], original: Json | None) -> list[Json]:
         """`_rebuilt`, and then as a compatible server wants its own reply back."""
         if not original or items[0].message.role != "assistant":
             return self._rebuilt(items, ids, original)
-        if self._format == "chat":
+        if Quirk.REPLY_AS_TAKEN_BACK in self._quirks:
             renamed = {call.id: ids[key] for item in items for key, call in item.calls}
             return [as_taken_back(reply, original, renamed) for reply in self._rebuilt(items, ids, original)]
-        if not _OPENAI_MODEL.match(self._model) and any(
-            responses.is_plain_reasoning(item.message.raw) for item in items
-        ):
+        has_plain_reasoning = any(responses.is_plain_reasoning(item.message.raw) for item in items)
+        if has_plain_reasoning and Quirk.PLAIN_REASONING_STAYS in self._quirks:
             return responses.reply_items(self._parts(list(map(_with_blank_reasoning, items)), ids))
         return self._rebuilt(items, ids, original)
 
@@ -202,11 +249,11 @@ class Writer:
         role = items[0].message.role
         if original and len(items) == 1 and self._goes_as_stored(items[0], ids):
             return [original]
-        if self._format == "responses" and role == "assistant" and any(item.look != WHOLE for item in items):
-            original = None  # its reasoning is valid only with the very items that followed it
-        return self._write_parts(role, self._parts(items, ids), original)
-
-    def _write_parts(self, role: Role, parts: list[Part], original: Json | None) -> list[Json]:
+        parts = self._parts(items, ids)
+        if self._format == "responses" and role == "assistant":
+            is_whole = all(item.look == WHOLE for item in items)  # reasoning is valid only with what followed it
+            if not is_whole or not responses.is_intact(parts, original):
+                return self._without_reasoning(responses.reply_items(parts))
         return self._wire.write(role, parts, original)
 
     def _parts(self, items: list[Shown], ids: dict[CallKey, str]) -> list[Part]:
@@ -216,14 +263,10 @@ class Writer:
         """Some providers want a user to open, and a call to follow a user or a result."""
         if self._last in (None, "system"):
             return calls or self._format == "anthropic"
-        if self._takes_replies_in_a_row:
+        if Quirk.REPLIES_IN_A_ROW in self._quirks or Quirk.SYSTEM_ANYWHERE in self._quirks:
             return False
-        adjacent = reply.number == self._number + 1 and self._service != "google"
+        adjacent = reply.number == self._number + 1 and Quirk.GEMINI not in self._quirks
         return calls and self._last == "assistant" and not adjacent
-
-    @property
-    def _takes_replies_in_a_row(self) -> bool:
-        return self._format != "chat" or self._takes_system_anywhere
 
     def _goes_as_stored(self, item: Shown, ids: dict[CallKey, str]) -> bool:
         if item.look != WHOLE or not self._wire.sendable(item.message):
@@ -234,7 +277,7 @@ class Writer:
         shown = [item for item in group if isinstance(item, Shown)]
         turn = [item for item in shown if item.message.role != "tool"]
         replies = [item for item in shown if item.message.role == "tool"]
-        if self._wire.IDS_MAY_REPEAT:
+        if Quirk.IDS_MAY_REPEAT in self._quirks:
             self._ids.clear()
         ids = {key: self._call_id(key, call, item) for item in turn for key, call in item.calls}
         if turn:
@@ -280,7 +323,8 @@ class Writer:
         """The call's own id, unless this provider would refuse it."""
         id = call.id
         # Compatible servers have ids of their own, some with a signature inside, and want them back as they were.
-        trusted = item.message.format == self._format == "chat" and not (self._service in _SHORT_IDS and len(id) > 40)
+        too_long = Quirk.SHORT_IDS in self._quirks and len(id) > 40
+        trusted = item.message.format == self._format == "chat" and not too_long
         if not id or not (trusted or self._wire.CALL_ID.fullmatch(id)) or id in self._ids:
             id = f"call_{key.message}_{key.place}"
         while id in self._ids:
@@ -312,15 +356,6 @@ class Writer:
         return kept
 
 
-def takes_system_anywhere(model: str | None) -> bool:
-    return bool(_OPENAI_MODEL.match(model or ""))
-
-
-def _service(model: str) -> str:
-    """A proxy's client names the model alone."""
-    return "google" if model.removeprefix("models/").startswith("gemini") else model.partition("/")[0]
-
-
 def sendable_name(name: str) -> str:
     """Models make up names, such as `multi_tool_use.parallel`, that their own provider then refuses."""
     return _NOT_IN_A_NAME.sub("_", name)[:64] or "tool"
@@ -343,6 +378,17 @@ def _as_opaque(item: Shown) -> Shown:
     raw = item.message.raw
     message = Message("responses", "assistant", (Opaque(raw["type"], item.message.text, raw=raw),), raw)
     return replace(item, said=replace(item.said, message=message), parts=message.parts)
+
+
+def _program_as_a_call(item: Item) -> Item:
+    if not isinstance(item, Shown) or item.message.format != "responses":
+        return item
+    raw = item.message.raw
+    if raw.get("type") not in ("program", "program_output"):
+        return item
+    part = responses.other_item(raw["type"], raw)
+    message = Message("responses", "tool" if isinstance(part, Result) else "assistant", (part,), raw)
+    return replace(item, said=replace(item.said, message=message)).looking(item.look, len)
 
 
 def _with_blank_reasoning(item: Shown) -> Shown:

@@ -8,10 +8,10 @@ from typing import Literal
 
 from timeslip.core import wording
 from timeslip.core.entries import WHOLE, CallKey
-from timeslip.core.items import QUOTING, Inserted, Round, Shown, rounds
+from timeslip.core.items import Inserted, Round, Shown, rounds
 from timeslip.core.message import Result, Text, text_of
-from timeslip.core.view import View
-from timeslip.formats.writer import takes_system_anywhere
+from timeslip.core.view import VOICE, View
+from timeslip.formats.writer import our_line, placed, quirks_of
 
 
 @dataclass(frozen=True)
@@ -44,20 +44,19 @@ def pieces(view: View, results: dict[CallKey, int]) -> list[Piece]:
     """`results` has the number of each call's result, for those that a note has replaced."""
     opening = len(view.setup.opening)
     found: list[Piece] = [Own(index) for index in range(opening)]
-    line = Ours("system" if takes_system_anywhere(view.setup.model) else "user", wording.NOTHING_NEW)
+    quirks = quirks_of(VOICE, "chat", view.setup.model)  # the framework picks the protocol, so assume the strictest
     is_cut = any(isinstance(item, Inserted) and item.kind in ("pointer", "note") for item in view.items)
     last_role, last_number = "", 0
     for round in rounds(view.items):
         first = round[0]
         if isinstance(first, Inserted):
-            if first.kind in QUOTING and not last_role:
-                found.append(line)
-            found.append(Ours("assistant", first.text) if first.kind in QUOTING else replace(line, text=first.text))
-            last_role = "assistant" if first.kind in QUOTING else "user"
+            for role, text in placed(first, quirks, opens=not last_role):
+                found.append(Ours(role, text))
+                last_role = role
             continue
         has_calls = any(isinstance(item, Shown) and item.calls for item in round)
         if is_cut and has_calls and last_role == "assistant" and first.number != last_number + 1:
-            found.append(line)  # some providers want a call to follow a user or a result
+            found.append(Ours(*our_line(quirks)))  # some providers want a call to follow a user or a result
         found += _round(round, results, opening - 1)
         last_role, last_number = "tool" if has_calls else first.message.role, round[-1].number
     return found if is_cut else _with_strays(found, opening + view.number)

@@ -12,14 +12,13 @@ from timeslip.formats import wire
 from timeslip.formats.wire import as_blocks, content_parts, dumps, filled, need, need_role, readable, without
 
 CALL_ID = re.compile(r"[\w-]+", re.ASCII)
-IDS_MAY_REPEAT = False
 
 _DATA_URL = re.compile(r"data:([^;,]+);base64,")
 _MEDIA_TYPES = {"image": ("image/jpeg", "image/png", "image/gif", "image/webp"), "file": ("application/pdf",)}
 _ONLY_IN = {"tool_use": "assistant", "thinking": "assistant", "redacted_thinking": "assistant", "tool_result": "user"}
 _TEXTUAL = ("text", "content")  # the sources of a document that are not media
 _MARK = "cache_control"
-MARKABLE = ("text", "tool_use", "tool_result", "image", "document")
+_MARKABLE = ("text", "tool_use", "tool_result", "image", "document")
 
 
 def describe(raw: Json) -> Message:
@@ -146,10 +145,6 @@ def _result_content(parts: Sequence[Part]) -> Any:
     return blocks or ""
 
 
-def finish(messages: list[Json]) -> list[Json]:
-    return messages
-
-
 def can_show(part: Part, role: Role) -> bool:
     if not isinstance(part, Media) or not part.url or role not in ("user", "tool") or part.kind == "audio":
         return False
@@ -169,7 +164,7 @@ def write_tool(tool: ToolSpec) -> Json:
     return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
 
 
-def mark_targets(messages: list[Json]) -> set[int]:
+def _mark_targets(messages: list[Json]) -> set[int]:
     """The end, the last reply, and where the last request ended.
 
     The reply comes before its results, which are what a fold replaces. A read looks back only twenty blocks.
@@ -178,10 +173,14 @@ def mark_targets(messages: list[Json]) -> set[int]:
     return {at for at in (len(messages) - 1, reply, reply - 1) if 0 <= at < len(messages)}
 
 
+def markable_targets(messages: list[Json]) -> set[int]:
+    return {at for at in _mark_targets(messages) if as_blocks(messages[at]["content"])[-1]["type"] in _MARKABLE}
+
+
 def _mark_places(messages: list[Json]) -> set[int]:
     """For each target, the nearest message up to it that can take a mark."""
     places = set()
-    for target in mark_targets(messages):
+    for target in _mark_targets(messages):
         for at in range(target, -1, -1):
             if _takes_a_mark(messages, at):
                 places.add(at)
@@ -200,7 +199,7 @@ def _takes_a_mark(messages: list[Json], at: int) -> bool:
     caller = last.get("caller")
     if isinstance(caller, dict) and caller.get("type") != "direct":  # the model never sees what its code calls
         return False
-    return last["type"] in MARKABLE
+    return last["type"] in _MARKABLE
 
 
 def request(

@@ -33,7 +33,7 @@ def structured(body: Json) -> bool:
 
 
 def outgoing(body: Json, request: Json) -> Json:
-    request["messages"] = wire.moved(body["messages"], request["messages"], "text")
+    request["messages"] = wire.with_their_marks(body["messages"], request["messages"], "text")
     body = without(body, "tools") | request
     if body.get("stream"):  # the budget is kept by the provider's count
         body["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}

@@ -24,7 +24,6 @@ from timeslip.formats import wire
 from timeslip.formats.wire import dumps, filled, need, need_role, objects, parse_arguments, readable, without
 
 CALL_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
-IDS_MAY_REPEAT = True
 NO_REASONING = " "  # for a server that refuses a reply with none
 
 _THINKING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details")  # added by compatible servers
@@ -193,10 +192,6 @@ def request(system: str | list[Json] | None, tools: list[Json], messages: list[J
     if system:
         messages = [{"role": "system", "content": system}, *messages]
     return {"messages": list(messages)} | filled(tools=tools)
-
-
-def finish(messages: list[Json]) -> list[Json]:
-    return messages
 
 
 def as_taken_back(reply: Json, original: Json, renamed: dict[str, str]) -> Json:

@@ -37,7 +37,7 @@ def outgoing(body: Json, request: Json) -> Json:
     if theirs := body.get("tools"):
         request["tools"][: len(theirs)] = theirs
     if isinstance(body["input"], list):
-        request["input"] = wire.moved(body["input"], request["input"], "input_text")
+        request["input"] = wire.with_their_marks(body["input"], request["input"], "input_text")
     return without(body, "tools") | request
 
 

@@ -24,7 +24,6 @@ from timeslip.errors import InvalidInput
 from timeslip.formats.wire import content_parts, dumps, filled, need, need_role, readable, without
 
 CALL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
-IDS_MAY_REPEAT = False
 
 _ARGUMENTS = {"function_call": "arguments", "custom_tool_call": "input"}
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
@@ -169,6 +168,15 @@ def drop_reasoning(items: list[Json]) -> list[Json]:
             kept.append(without(item, "id"))
         elif kind != "reasoning":  # such as a compaction, or a change to the tools
             kept.append(item)
+    return kept
+
+
+def drop_reasoning_and_hosted(items: list[Json]) -> list[Json]:
+    """As the first voice did it."""
+    kept = []
+    for item in items:
+        if item.get("type", "message") == "message" or pairing_id(item) is not None:
+            kept.append(item if item.get("type") == "mcp_approval_request" else without(item, "id"))
     return kept
 
 
