@@ -90,7 +90,7 @@ def test_a_grown_log_becomes_a_branch_if_its_head_was_appended_to_meanwhile(stor
 def test_an_import_that_is_killed_with_its_rows_written_leaves_nothing(store, location, log):
     program = """if True:
         import os, signal, sys
-        from timeslip.timeline.store import open_forest
+        from timeslip.api.store import open_forest
         from timeslip.transcripts.importing import import_file
         forest = open_forest(sys.argv[1])
         forest.note_import = lambda entries: os.kill(os.getpid(), signal.SIGKILL)
