@@ -192,7 +192,7 @@ async def test_calls_that_share_an_id_each_get_their_own_result(store):
 async def test_the_event_loop_runs_while_another_process_holds_the_lock(step, store, location):
     """Only the loop can tell that process to let go, so a run that blocked it would fail on the lock."""
     script = """
-from timeslip.timeline.store import forest_of
+from timeslip.api.store import forest_of
 forest = forest_of(store)
 print("ready")
 input()

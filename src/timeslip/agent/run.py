@@ -11,6 +11,7 @@ from typing import Any
 
 from timeslip.agent.events import Event, RunResult
 from timeslip.errors import HeadMoved
+from timeslip.state import in_event_loop
 
 Work = Callable[["Run"], Awaitable[RunResult]]
 LONGEST_WAIT = 60  # seconds, for another run to end
@@ -59,7 +60,7 @@ class Run:
 
     def _wait(self) -> RunResult:
         """`collect`, for code that is not async."""
-        if asyncio._get_running_loop() is not None:  # as in a notebook: this thread cannot start a second loop
+        if in_event_loop():  # as in a notebook: this thread cannot start a second loop
             with ThreadPoolExecutor(1) as thread:
                 return thread.submit(contextvars.copy_context().run, self._wait).result()
         try:
