@@ -50,6 +50,7 @@ def folder(tmp_path):
         "*\n!*/\n!*.txt",
         "[a-c].lo?  \n[!a-w].txt\n[[:digit:]]*\n[z-a",
         "src/*.log\nx.txt/",
+        "build\\\n*.log\n!a.log\\",
     ],
 )
 def test_a_folder_is_read_as_git_would_list_it(tmp_path, rules):

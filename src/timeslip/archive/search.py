@@ -3,12 +3,13 @@
 import hashlib
 import re
 import threading
-from collections import OrderedDict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
+
+from cachetools import LRUCache, cached
 
 from timeslip.archive.phrases import Phrase
 from timeslip.core.entries import WHOLE, Entry, TableWrite
@@ -25,7 +26,7 @@ from timeslip.timeline.forest import Forest
 
 LONGEST_QUERY = 10_000  # characters
 _LARGEST_PAGE = 2_000
-_CACHED_TEXTS = 64
+_CACHED_TEXTS = 1_024
 _SHORTEST_PREFIX = 6
 _HASH = re.compile(r"(?=.*\d)(?=.*[a-f])[0-9a-f]+")
 
@@ -204,36 +205,22 @@ def allowance(view: View) -> int:
 
 def read(entry: Entry, page: int, view: View) -> Page:
     text = entry.text
-    spans = _page_spans(text, allowance(view), view.count)
+    spans, _ = _page_spans(text, allowance(view), view.count)
     if not isinstance(page, int) or not 1 <= page <= len(spans):
         raise NotFound(f"there is no page {page!r}: the pages run from 1 to {len(spans)}")
     start, end = spans[page - 1]
     return Page(text[start:end], page, len(spans))
 
 
-class _Pages(NamedTuple):
-    spans: tuple[Span, ...]
-    count: Counter  # held so that no other counter gets its id, which is in the key since it may not be hashable
+def _pages_key(text: str, tokens: int, count: Counter) -> tuple[bytes, int, int]:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).digest(), tokens, id(count)  # it may not be hashable
 
 
-_recent: OrderedDict[tuple[bytes, int, int], _Pages] = OrderedDict()
-_lock = threading.Lock()
-
-
-def _page_spans(text: str, tokens: int, count: Counter) -> tuple[Span, ...]:
+@cached(LRUCache(_CACHED_TEXTS), key=_pages_key, lock=threading.Lock())
+def _page_spans(text: str, tokens: int, count: Counter) -> tuple[tuple[Span, ...], Counter]:
     """What `pages` gives, cached so that a long message is cut up once, and not for each page.
 
     Only offsets are kept, under a digest of the text. So nothing here outlives a redaction, or goes stale after one.
+    The counter is kept with them, so that no other gets its id.
     """
-    key = hashlib.sha256(text.encode(errors="surrogatepass")).digest(), tokens, id(count)
-    with _lock:
-        if key in _recent:
-            _recent.move_to_end(key)
-            return _recent[key].spans
-    spans = tuple(pages(text, tokens, count))
-    if len(spans) > 1:  # short messages must not push the long ones out
-        with _lock:
-            _recent[key] = _Pages(spans, count)
-            if len(_recent) > _CACHED_TEXTS:
-                _recent.popitem(last=False)
-    return spans
+    return tuple(pages(text, tokens, count)), count

@@ -28,6 +28,9 @@ class Database(Protocol):
     def require_readable(self, version: int) -> None:
         """Refuse to go on if what `version_query` gave is newer than we know. Every transaction begins with this."""
 
+    def ping(self) -> None:
+        """Raises `StoreError` unless the store can be read now. It waits for no writer."""
+
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
 
     def write_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> int:

@@ -119,7 +119,7 @@ class Postgres:
         connection.execute("UPDATE format SET version = %s", [len(MIGRATIONS)])
 
     def ping(self) -> None:
-        """Raises `StoreError` unless the store can be read now. It neither waits for the pool nor tries again."""
+        """It neither waits for the pool nor tries again."""
         try:
             with psycopg.connect(self._url, autocommit=True, connect_timeout=_PING_SECONDS) as connection:
                 connection.execute("SELECT 1 FROM timeslip.format")

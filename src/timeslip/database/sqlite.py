@@ -143,6 +143,10 @@ class SQLite:
             return StoreError(f"{self.location} is damaged, as when a file is cut short: restore it from a backup")
         return StoreError(f"cannot use the store {self.location}: {getattr(error, 'strerror', None) or error}")
 
+    def ping(self) -> None:
+        if self._access:  # in memory nothing can fail, and a read would wait for the writer
+            self.rows("SELECT 1 FROM settings LIMIT 1")
+
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         if not self._lock.acquire(blocking=False):  # another thread has it, so this one is in no transaction
             if self._spare and sql.lstrip().startswith("SELECT"):

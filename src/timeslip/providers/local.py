@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from timeslip.core.message import Format, Json, Reply, Usage
+from timeslip.core.text import one_line
 from timeslip.errors import ContextOverflow, InvalidInput, ModelError, needs_extra
 from timeslip.formats.chat.stream import ChatStream
 from timeslip.providers import smollm3, weights
@@ -120,7 +121,7 @@ class LocalModel:
                     raise item
                 if "error" in item:
                     kind = ContextOverflow if item["error"].get("type") == "exceed_context_size_error" else ModelError
-                    raise kind(f"{self.name} refused the request: {_one_line(item['error'].get('message'))}")
+                    raise kind(f"{self.name} refused the request: {one_line(str(item['error'].get('message')), 400)}")
                 if "prompt_progress" in item:
                     cached = item["prompt_progress"]["cache"]
                 if text := stream.add(item):
@@ -172,7 +173,7 @@ class _Engine:
             try:
                 self._server.handle_chat_completions(body, forward)
             except Exception as error:  # C++ exceptions arrive as assorted built-in ones
-                raise ModelError(f"llama.cpp refused the request: {_one_line(error)}") from error
+                raise ModelError(f"llama.cpp refused the request: {one_line(str(error), 400)}") from error
 
     def _close(self) -> None:
         # The process aborts if the interpreter shuts down under a thread that is inside llama.cpp.
@@ -242,7 +243,3 @@ def _cores() -> int:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores, math.ceil(int(quota) / int(period)))
     return cores
-
-
-def _one_line(cause: object) -> str:
-    return " ".join(str(cause).split())

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-from typing import Protocol, runtime_checkable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
@@ -15,8 +14,7 @@ from timeslip.timeline.forest import Forest
 log = logging.getLogger("timeslip.proxy")
 
 _SECONDS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 300)
-_SERVER_SECONDS = 2.0
-_FILE_SECONDS = 0.05
+_PING_SECONDS = 2.0
 
 
 def log_as_json() -> None:
@@ -69,11 +67,6 @@ class Report:
         return generate_latest(self._registry)
 
 
-@runtime_checkable
-class _Pingable(Protocol):
-    def ping(self) -> None: ...
-
-
 class Health:
     """Tells whether the store is failing, without waiting for a writer or for a server to come back.
 
@@ -88,19 +81,12 @@ class Health:
         if self._check is None or self._check.done():
             self._check = asyncio.create_task(asyncio.to_thread(self._fails))
         check = self._check
-        if isinstance(self._forest.database, _Pingable):  # no writer holds up a ping, so silence is a failure
-            await asyncio.wait([check], timeout=_SERVER_SECONDS)
-            return not check.done() or check.result()
-        await asyncio.wait([check], timeout=_FILE_SECONDS)  # a file that is slow to answer is busy with a write
-        return check.done() and check.result()
+        await asyncio.wait([check], timeout=_PING_SECONDS)  # no writer holds up a ping, so silence is a failure
+        return not check.done() or check.result()
 
     def _fails(self) -> bool:
-        database = self._forest.database
         try:
-            if isinstance(database, _Pingable):
-                database.ping()
-            else:
-                self._forest.refresh()
+            self._forest.database.ping()
         except StoreError:
             return True
         return False

@@ -1,6 +1,5 @@
 """The one analyser, for what is stored and for what is asked."""
 
-import functools
 import json
 import re
 from collections import Counter
@@ -59,15 +58,9 @@ def _meaning(escape: re.Match[str]) -> str:
     return _SHORT_ESCAPES.get(escape[0]) or str(json.loads(f'"{escape[0]}"'))
 
 
-@functools.cache
-def _word_analyser() -> Callable[[str], Terms]:
+def _readings(word: str) -> Terms:
     from timeslip.search.words import word_terms  # its Unicode tables are slow to load
 
-    return word_terms
-
-
-def _readings(word: str) -> Terms:
-    word_terms = _word_analyser()
     parts, forms = word_terms(word)
     if ("\\" in word or "\x1b" in word) and (plain := unescaped(word)) != word:
         # Both readings, since `C:\new` is not a new line.

@@ -165,12 +165,9 @@ class Secret(Masker):
 
     def is_in(self, value: Any) -> bool:
         """Whether the value has this very secret, or a stretch of it, and not just another that is like it."""
-        match value:
-            case dict():
-                return self.is_in(list(value.items()))
-            case list() | tuple():
-                return any(map(self.is_in, value))
-        text = str(value)
+        return any(map(self._is_in_text, texts_in(value)))
+
+    def _is_in_text(self, text: str) -> bool:
         if self._without_whole(text) != text or any(signature in text for signature in self._signatures):
             return True
         return any(self._is_its_own(text, start, end) for start, end in self._spans(text))

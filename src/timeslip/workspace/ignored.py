@@ -12,13 +12,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import regex
+from wcmatch import fnmatch
 
 from timeslip.errors import InvalidInput
 from timeslip.workspace.repository import without_git_variables
 
 _SPECIAL, _ESCAPED = re.compile(r"[][*?\\]"), r"\\\g<0>"
-_GLOB_PART = re.compile(r"\*+|\[[!^]?\]?(?:\[:\w+:\]|\\.|[^\]])*+\]|\\.|.", re.DOTALL)
 _NAMES_A_LIST = re.compile(r"\s*(\[core\]\s*)?excludesfile|\s*\[include", re.IGNORECASE)
 _CONFIG_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 
@@ -59,12 +58,12 @@ class IgnoreRules:
 
     def ignores(self, name: str, is_folder: bool) -> bool:
         for pattern, rule in self._deciding:
-            if pattern.fullmatch(name) and (is_folder or not rule.folders_only):
+            if pattern.match(name) and (is_folder or not rule.folders_only):
                 return not rule.negated
         return False
 
     @functools.cached_property
-    def _deciding(self) -> list[tuple[regex.Pattern[str], _Rule]]:
+    def _deciding(self) -> list[tuple[fnmatch.WcMatcher[str], _Rule]]:
         """The rules that can end at an entry of this folder, strongest first, with the pattern for its name."""
         return [(_pattern(rule.steps[-1]), rule) for rule in reversed(self._rules) if set(rule.steps[:-1]) <= {"**"}]
 
@@ -112,28 +111,14 @@ def _past(steps: tuple[str, ...], name: str) -> list[tuple[str, ...]]:
         return []
     if steps[0] == "**":
         return [steps, *_past(steps[1:], name)]
-    if _pattern(steps[0]).fullmatch(name):
+    if _pattern(steps[0]).match(name):
         return [steps[1:]]
     return []
 
 
 @functools.lru_cache(4096)
-def _pattern(step: str) -> regex.Pattern[str]:
-    try:
-        return regex.compile(_GLOB_PART.sub(_translated, step), regex.DOTALL)
-    except regex.error:
-        return regex.compile("(?!)")  # git matches nothing with a malformed pattern
-
-
-def _translated(match: re.Match[str]) -> str:
-    part = match[0]
-    if part == "?":
-        return "."
-    if part.startswith("*"):
-        return ".*"
-    if part.startswith("["):
-        return re.sub(r"^\[!", "[^", part)
-    return regex.escape(part[-1])
+def _pattern(step: str) -> fnmatch.WcMatcher[str]:
+    return fnmatch.compile(step, flags=fnmatch.DOTMATCH | fnmatch.FORCEUNIX)
 
 
 def _read(file: Path) -> list[_Rule]:
@@ -141,7 +126,7 @@ def _read(file: Path) -> list[_Rule]:
     for written in _lines(file):
         line = re.sub(r"(?<!\\) +$", "", written)
         body = line.removeprefix("!").removesuffix("/")
-        if not body:
+        if not body or line.replace("\\\\", "").endswith("\\"):  # to git, an unfinished escape matches nothing
             continue
         steps = body.removeprefix("/").split("/")
         if "/" not in body:
