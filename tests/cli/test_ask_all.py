@@ -13,7 +13,9 @@ from samples import SHARED, cli, flat, needs_data, prose
 from standin import Fail, Say, StandIn
 
 import timeslip
-from timeslip.documents.findings import claims_in
+from timeslip.documents.catalogue import Excerpt
+from timeslip.documents.files import load
+from timeslip.documents.findings import SurveyPage, findings_in
 
 QUESTION = "Which leases allow pets?"
 PETS = r"Pets are welcome in flat \d+"
@@ -192,10 +194,13 @@ def test_every_pep_that_meets_a_condition_is_found_under_16k_with_checked_quotes
 
 @pytest.mark.parametrize(
     ("reply", "found"),
-    [("ONE\nONE", 2), ("<think>\n[]\n</think>ONE", 1), ("See [1]: ONE", 1), ('{"findings": ONE}', 1), ("[]", 0)],
+    [("ONE\nTWO", 2), ("<think>\n[]\n</think>ONE", 1), ("See [1]: ONE", 1), ('{"findings": ONE}', 1), ("[]", 0)],
 )
-def test_every_list_of_findings_in_a_reply_is_read(reply, found):
-    assert len(claims_in(reply.replace("ONE", '[{"finding": "a", "quote": "b"}]'))) == found
+def test_every_list_of_findings_in_a_reply_is_read(reply, found, tmp_path):
+    (tmp_path / "a.txt").write_text("b")
+    (document,) = load([tmp_path / "a.txt"])
+    reply = reply.replace("ONE", '[{"finding": "a", "quote": "b"}]').replace("TWO", '[{"finding": "c"}]')
+    assert len(findings_in(reply, SurveyPage(Excerpt(document, 0, 1), "a.txt", 1, "b"))) == found
 
 
 def test_pages_that_always_fail_do_not_hide_the_rest_and_a_failed_answer_does_not_hide_the_findings(leases):

@@ -6,15 +6,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 # A job is given what to call once its reply has begun, which it passes to `Asker.note`.
 Job = Callable[[Callable[[], None]], Awaitable[T]]
 
 
-async def in_parallel(jobs: Sequence[Job[T]], parallel: int, *, warm: bool) -> list[T | BaseException]:
-    """Each job's result or error, in order. One failure stops no other job.
+async def in_parallel(jobs: Sequence[Job[T]], parallel: int, *, warm: bool) -> list[T]:
+    """Each job's result, in order. A failure stops no other job: the first is raised once all have ended.
 
     A provider's cache can be read only once a reply has begun, so with `warm` the others wait for the first one's.
     """
@@ -31,7 +31,11 @@ async def in_parallel(jobs: Sequence[Job[T]], parallel: int, *, warm: bool) -> l
                 begun.set()
 
     running = [run(job, waits=warm and place > 0) for place, job in enumerate(jobs)]
-    return await asyncio.gather(*running, return_exceptions=True)
+    outcomes = await asyncio.gather(*running, return_exceptions=True)
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise outcome
+    return cast(list[T], outcomes)
 
 
 async def to_its_end(future: "asyncio.Future[T]", *, patience: float | None = None) -> T:

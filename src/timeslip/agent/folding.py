@@ -47,9 +47,7 @@ class Folding:
         shared = self._head.view.tokens - size(due)
         try:
             jobs = [partial(read, result) for result in due]
-            for failure in await in_parallel(jobs, self._parallel, warm=shared >= SHORTEST_CACHED):
-                if failure:
-                    raise failure
+            await in_parallel(jobs, self._parallel, warm=shared >= SHORTEST_CACHED)
         finally:
             await off_loop(self._fold, notes)
 

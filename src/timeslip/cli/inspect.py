@@ -1,7 +1,5 @@
 """`timeslip log`, `show`, `diff` and `recall`: looking into a store, with no model."""
 
-from types import SimpleNamespace
-
 import click
 
 from timeslip.api.store import Store
@@ -31,14 +29,14 @@ def log(reference: str | None, limit: int | None, location: str | None, as_json:
         entry = forest.find(reference)
         nodes = outline.outline(forest, entry.conversation)
     if as_json:
-        json_output.write(json_output.LOG_TREE, SimpleNamespace(entries=nodes))
+        json_output.write({"entries": nodes})
     else:
         display.tree(nodes, entry.id)
 
 
 def _list_conversations(found: list[outline.Conversation], as_json: bool) -> None:
     if as_json:
-        json_output.write(json_output.LOG, SimpleNamespace(conversations=found))
+        json_output.write({"conversations": found})
     elif found:
         display.conversations(found)
     else:
@@ -58,7 +56,7 @@ def show(reference: str, upcoming: bool, location: str | None, as_json: bool) ->
     with options.existing_store(location) as forest:
         found = outline.request_at(forest, forest.find(reference), sent=not upcoming)
     if as_json:
-        json_output.write(json_output.SHOW, found)
+        json_output.write(found)
     else:
         display.request(found)
 
@@ -76,9 +74,9 @@ def diff(a: str, b: str, patch: bool, location: str | None, as_json: bool) -> No
         difference = outline.compare(forest, first, second)
         lines = files.patch(forest, first, second) if patch else ""
     if as_json and patch:
-        json_output.write(json_output.DIFF_WITH_PATCH, SimpleNamespace(**vars(difference), patch=lines))
+        json_output.write(vars(difference) | {"patch": lines})
     elif as_json:
-        json_output.write(json_output.DIFF, difference)
+        json_output.write(difference)
     else:
         _print_difference(difference, lines)
 
@@ -129,6 +127,6 @@ def recall(
         timeline = Store(forest).at(forest.find(reference).id)
         passages = timeline.recall(" ".join(query), limit=limit, before=before, after=after)
     if as_json:
-        json_output.write(json_output.RECALL, SimpleNamespace(passages=passages))
+        json_output.write({"passages": passages})
     else:
         display.hits(passages)

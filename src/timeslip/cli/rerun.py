@@ -21,27 +21,8 @@ from timeslip.providers.prices import cost_of
 from timeslip.reports.spend import dollars, no_prices
 
 _LONGEST = 600  # characters of one text or call; --json has them whole
-_CALL: json_output.Shape = ["name", "arguments"]
-_MOVE: json_output.Shape = ["text", ("calls", _CALL)]
-_SAMPLE: json_output.Shape = [
-    "step",
-    "agreed",
-    "stop",
-    "error",
-    "run_id",
-    ("old", _MOVE),
-    ("new", _MOVE),
-    ("pending", _CALL),
-]
-_TALLY: json_output.Shape = ["agreed", "compared", "failed", "used_our_tools", ("samples", _SAMPLE)]
-RERUN: json_output.Shape = [
-    "run_id",
-    "model",
-    ("forecast", ["requests", "most_requests", ("usage", ["input_tokens", "output_tokens"])]),
-    "forecast_cost",
-    ("result", _TALLY),
-    ("without_budget", _TALLY),
-]
+_OF_A_CALL = (".id", ".raw", ".stored", ".edited")
+_NOT_IN_JSON = (*_OF_A_CALL, ".action", ".samples.used_our_tools", ".cached_tokens", ".cache_write_tokens")
 
 
 @dataclass(frozen=True)
@@ -108,7 +89,7 @@ def rerun(
                 tallies = asyncio.run(_tallies(trials, samples))
     report = _Report(run.run_id, model.name, forecast, cost, *tallies)
     if as_json:
-        json_output.write(RERUN, report)
+        json_output.write(report, without=_NOT_IN_JSON)
     elif each:
         _show_each_step(report.result, report.without_budget)
     else:

@@ -41,6 +41,7 @@ _HELP = {
     "/help": "show this",
     "/exit": "leave (or press Ctrl-D)",
 }
+_COMMANDS = [usage.split()[0] for usage in _HELP]
 _WAYS_BACK = [("back", "Go back"), ("note", "Go back with a note"), ("fold", "Fold from here")]
 _WHAT = [("conversation", "The conversation"), ("files", "The files"), ("both", "Both")]
 _METER_CELLS = 20
@@ -75,7 +76,7 @@ class Session:
         self._head, self._name = head, name
         self._draft = ""
         self._answer = AnswerPrinter()
-        self._keyboard = Keyboard([usage.split()[0] for usage in _HELP], self._meter)
+        self._keyboard = Keyboard(_COMMANDS, self._meter)
         self._runner = asyncio.Runner()
 
     def run(self, again: list[str]) -> str | None:
@@ -100,7 +101,7 @@ class Session:
             if word in ("/exit", "/quit"):
                 return False
             if word.startswith("/") and word[1:].isalpha():  # a path is not a command
-                self._command(word)(rest.strip())
+                self._command(word, rest.strip())
             elif line:
                 self._turn(line)
         except EOFError:
@@ -111,19 +112,11 @@ class Session:
             say((str(error), "red"))
         return True
 
-    def _command(self, word: str) -> Callable[[str], None]:
-        commands = {
-            "/rewind": self._rewind,
-            "/tree": self._tree,
-            "/context": self._context,
-            "/recall": self._recall,
-            "/table": self._table,
-            "/pin": self._pin,
-            "/help": self._help,
-        }
-        if word not in commands:
+    def _command(self, word: str, rest: str) -> None:
+        """Each command in `_HELP` is the method of its name."""
+        if word not in _COMMANDS:
             raise InvalidInput(f"there is no command {word}: /help lists them")
-        return commands[word]
+        getattr(self, f"_{word[1:]}")(rest)
 
     @property
     def _place(self) -> dict[str, Any]:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_NOT_IN_JSON = (".models", ".prompts", ".prompts_in_view", ".billed.cuts", ".billed.prompts_kept")
 _NO_CONVERSATIONS = "timeslip: no conversations yet"
 
 
@@ -37,7 +38,7 @@ def status(reference: str | None, line: bool, location: str | None, as_json: boo
         raise click.UsageError("--line and --json are two forms of the answer: choose one")
     with options.existing_store(location) as forest:
         if as_json:
-            json_output.write(json_output.STATUS, _read_at(forest, reference, status_of))
+            json_output.write(_read_at(forest, reference, status_of))
         elif line:
             click.echo(_read_at(forest, reference, _status_line) or _NO_CONVERSATIONS)
         else:
@@ -93,7 +94,7 @@ def replay(
         else:
             found = replaying.replay(forest, end, sizes, model, cut)
     if as_json:
-        json_output.write(json_output.REPLAY, found)
+        json_output.write(found, without=_NOT_IN_JSON)
         return
     for warning in found.warnings:
         notice(f"warning: {warning}")

@@ -11,7 +11,7 @@ from timeslip.cli import json_output, progress
 from timeslip.cli.terminal import confirm, notice, say
 from timeslip.core.text import counted, first_ten, one_line
 from timeslip.documents.findings import Finding, SurveyPage
-from timeslip.documents.survey import Coverage, Failure, Survey, Surveyor, SurveyPlan, Watcher
+from timeslip.documents.survey import Coverage, Failure, Survey, Surveyor, SurveyPlan
 from timeslip.reports.spend import dollars, no_prices
 
 
@@ -20,14 +20,13 @@ def carry_out(surveyor: Surveyor, say_where: Callable[[str], None], *, yes: bool
     _announce(plan, surveyor.model.name)
     if not yes and sys.stdin.isatty():
         confirm("Go ahead?")
-    counter = _Counter(plan)
     try:
-        found = asyncio.run(surveyor.survey(Watcher(counter.read, counter.failed, _merging)))
+        found = asyncio.run(surveyor.survey(_Counter(plan)))
     except KeyboardInterrupt:
         notice("With the same store, this command will go on from here.")
         raise
     if as_json:
-        json_output.write(json_output.ASK_ALL, found)
+        json_output.write(found, without=(".error", ".rejected.place"))
     else:
         _print(found)
     say_where(found.run_id)
@@ -57,20 +56,19 @@ class _Counter:
         self._done = plan.read_earlier
         self._pages = plan.pages
 
-    def read(self, page: SurveyPage, findings: list[Finding]) -> None:
+    def page_read(self, page: SurveyPage, findings: list[Finding]) -> None:
         borne_out = [finding for finding in findings if finding.place is not None]
         self._count("read", f"{page.path}, page {page.number}: {counted(len(borne_out), 'finding')}")
 
-    def failed(self, failure: Failure) -> None:
+    def page_failed(self, failure: Failure) -> None:
         self._count("fail", f"{failure.path}, page {failure.page}: {one_line(failure.reason, 100)}")
 
     def _count(self, verb: str, what: str) -> None:
         self._done += 1
         notice(*progress.line(verb, what, f"{self._done:,} of {self._pages:,}"))
 
-
-def _merging(requests: int) -> None:
-    notice(*progress.line("merge", f"the findings, in {requests:,} groups", ""))
+    def merging(self, requests: int) -> None:
+        notice(*progress.line("merge", f"the findings, in {requests:,} groups", ""))
 
 
 def _print(found: Survey) -> None:

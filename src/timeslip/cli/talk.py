@@ -86,7 +86,7 @@ def ask(
             findings = asyncio.run(asking.ask(question, library, model, show, budget=budget, cut=cut, store=store))
         progress.guard(findings.stop)
         if as_json:
-            json_output.write(json_output.ASK, findings)
+            json_output.write(findings)
         else:
             _print(findings)
         say_where(findings.run_id)

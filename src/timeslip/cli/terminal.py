@@ -33,14 +33,8 @@ def styled(*pieces: str | tuple[str, str]) -> "Text":
     """Pieces of text, each alone or with a style."""
     from rich.text import Text
 
-    text = Text()
-    for piece in pieces:
-        match piece:
-            case str():
-                text.append(safe(piece))
-            case (words, style):
-                text.append(safe(words), style)
-    return text
+    pairs = [(piece, "") if isinstance(piece, str) else piece for piece in pieces]
+    return Text.assemble(*((safe(words), style) for words, style in pairs))
 
 
 def say(*pieces: str | tuple[str, str], end: str = "\n") -> None:

@@ -3,10 +3,10 @@
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import click
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from timeslip.transcripts.importing import Imported
 
 _NAME_WIDTH = 40
+_Show = Callable[[Path, int, int], Callable[[float], None]]
 
 
 @click.command("import")
@@ -37,18 +38,17 @@ def import_(paths: tuple[Path, ...], location: str | None, as_json: bool) -> Non
     """
     results: list[Imported] = []
     errors: list[str] = []
-    with options.opened_store(location) as forest, _ImportBar() as bar:
+    with options.opened_store(location) as forest, _progress_bar() as show:
         for path in paths:
             try:
-                results += _import(forest, path, bar)
+                results += _import(forest, path, show)
             except InvalidInput as error:
                 errors.append(" ".join(str(error).split()))
     conversations = [conversation for result in results for conversation in result.conversations]
     warnings = [warning for result in results for warning in result.warnings]
     added = sum(result.added for result in results)
     if as_json:
-        result = SimpleNamespace(conversations=conversations, added=added, warnings=warnings, errors=errors)
-        json_output.write(json_output.IMPORT, result)
+        json_output.write({"conversations": conversations, "added": added, "warnings": warnings, "errors": errors})
     else:
         for c in conversations:
             say((short(c.head), "cyan"), (f"  {counted(c.messages, 'message'):>14}  {c.source:<17}  ", "dim"), c.file)
@@ -62,44 +62,35 @@ def import_(paths: tuple[Path, ...], location: str | None, as_json: bool) -> Non
         sys.exit(1)
 
 
-class _ImportBar:
-    """A progress bar. It is drawn on standard error, only if that is a terminal, and is wiped at the end."""
+@contextmanager
+def _progress_bar() -> Iterator[_Show]:
+    """It is drawn on standard error, only if that is a terminal, and is wiped at the end."""
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-    def __init__(self) -> None:
-        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+    terminal = console(errors=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    bar = Progress(*columns, console=terminal, transient=True, redirect_stdout=False)
+    task = bar.add_task("")
 
-        terminal = console(errors=True)
-        columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-        self._bar = Progress(*columns, console=terminal, transient=True, redirect_stdout=False)
-        self._shown = terminal.is_interactive
-        self._task = self._bar.add_task("")
-
-    def __enter__(self) -> Self:
-        if self._shown:
-            self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._shown:
-            self._bar.stop()
-
-    def begin(self, file: Path, done: int = 0, files: int = 1) -> Callable[[float], None]:
+    def show(file: Path, done: int, files: int) -> Callable[[float], None]:
         """Show a file that follows `done` others, of `files` in all. Returns what to tell how much of it is done."""
-        name = safe(one_line(file.name, _NAME_WIDTH))
-        self._bar.update(self._task, description=name, completed=done, total=files)
-        return lambda share: self._bar.update(self._task, completed=done + share)
+        bar.update(task, description=safe(one_line(file.name, _NAME_WIDTH)), completed=done, total=files)
+        return lambda share: bar.update(task, completed=done + share)
+
+    with bar if terminal.is_interactive else nullcontext():
+        yield show
 
 
-def _import(forest: Forest, path: Path, bar: _ImportBar) -> list["Imported"]:
+def _import(forest: Forest, path: Path, show: _Show) -> list["Imported"]:
     from timeslip.transcripts.importing import Imported, files_under, import_file
 
     if not path.is_dir():
-        return [import_file(forest, path, bar.begin(path))]
+        return [import_file(forest, path, show(path, 0, 1))]
     results = []
     files = files_under(path)
     for done, file in enumerate(files):
         try:
-            results.append(import_file(forest, file, bar.begin(file, done, len(files))))
+            results.append(import_file(forest, file, show(file, done, len(files))))
         except InvalidInput as error:  # nobody said that this one is a transcript
             results.append(Imported([], [str(error)], 0))
     if not any(result.conversations for result in results):

@@ -28,7 +28,7 @@ def check(rebuild_index: bool, location: str | None, as_json: bool) -> None:
             copying.rebuild_index(forest.database)
         found = checking.check(forest)
     if as_json:
-        json_output.write(json_output.CHECK, found)
+        json_output.write(found)
     else:
         for problem in found.problems:
             say((problem, "red"))
@@ -96,7 +96,7 @@ def restore(
                 confirm("Restore these files?")
             result = plan.apply(save_present(forest, plan))
     if as_json:
-        json_output.write(json_output.RESTORE, result)
+        json_output.write(result)
     elif result.undo:
         say(f"Restored. To undo: {options.again(location, 'restore', short(result.undo))}")
     elif dry_run:

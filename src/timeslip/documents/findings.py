@@ -24,14 +24,6 @@ class SurveyPage:
 
 
 @dataclass(frozen=True)
-class Claim:
-    """A finding in the model's words, before it is checked."""
-
-    finding: str
-    quote: str
-
-
-@dataclass(frozen=True)
 class Finding:
     path: str
     page: int
@@ -40,7 +32,7 @@ class Finding:
     place: str | None  # None if the quote is not on that page
 
 
-def claims_in(reply: str) -> list[Claim] | None:
+def findings_in(reply: str, page: SurveyPage) -> list[Finding] | None:
     """None unless the reply holds a whole list of findings, so that one which was cut off is not taken for all."""
     reply = _THINKING.sub("", reply)
     items, end = [], 0
@@ -52,24 +44,19 @@ def claims_in(reply: str) -> list[Claim] | None:
         items += listed
     if not end:
         return None
-    claims = []
+    findings = []
     for item in items:
         match item:
             case {"finding": str(finding), "quote": str(quote)}:
-                claims.append(Claim(finding, quote))
+                findings.append(_checked(page, finding, quote))
             case {"finding": str(finding)}:
-                claims.append(Claim(finding, ""))
+                findings.append(_checked(page, finding, ""))
             case _:
                 return None
-    return claims
+    return list(dict.fromkeys(findings))  # one that is made twice counts once
 
 
-def checked(page: SurveyPage, claims: list[Claim]) -> list[Finding]:
-    """Each claim with the place of its quote on the page. One that is made twice counts once."""
-    findings = []
-    for claim in claims:
-        quote, place = claim.quote, None
-        if found := find_quote(page.excerpt, claim.quote):
-            quote, place = found.text, found.document.place(found.start)
-        findings.append(Finding(page.path, page.number, claim.finding, quote, place))
-    return list(dict.fromkeys(findings))
+def _checked(page: SurveyPage, finding: str, quote: str) -> Finding:
+    if found := find_quote(page.excerpt, quote):
+        return Finding(page.path, page.number, finding, found.text, found.document.place(found.start))
+    return Finding(page.path, page.number, finding, quote, None)

@@ -4,7 +4,7 @@ import functools
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 from timeslip.agent.agent import Agent
 from timeslip.agent.asker import Asker
@@ -17,7 +17,7 @@ from timeslip.core.text import page_end
 from timeslip.core.tokens import PER_MESSAGE, Counter, estimate
 from timeslip.documents import wording
 from timeslip.documents.files import Skipped
-from timeslip.documents.findings import Claim, Finding, SurveyPage, checked, claims_in
+from timeslip.documents.findings import Finding, SurveyPage, findings_in
 from timeslip.documents.library import Library, Reading
 from timeslip.documents.questioner import Earlier, Questioner
 from timeslip.documents.quotes import evidence
@@ -79,13 +79,12 @@ class Survey:
         return len(self.files)
 
 
-@dataclass(frozen=True)
-class Watcher:
+class Watcher(Protocol):
     """Who is told of progress."""
 
-    page_read: Callable[[SurveyPage, list[Finding]], None]
-    page_failed: Callable[[Failure], None]
-    merging: Callable[[int], None]  # given the number of requests in the round
+    def page_read(self, page: SurveyPage, findings: list[Finding]) -> None: ...
+    def page_failed(self, failure: Failure) -> None: ...
+    def merging(self, requests: int) -> None: ...
 
 
 class Surveyor(Agent):
@@ -113,7 +112,7 @@ class Surveyor(Agent):
         shared = (wording.SURVEYOR, self._question, wording.ASK_FOR_FINDINGS)
         overhead = sum(estimate(text) + PER_MESSAGE for text in shared)
         earlier = Earlier(self._forest, self._forest.tree.named(self._timeline))
-        sizes = [estimate(page.message) + PER_MESSAGE for page in self._pages if _claimed(earlier, page) is None]
+        sizes = [estimate(page.message) + PER_MESSAGE for page in self._pages if _found(earlier, page) is None]
         budget, largest = self._setup.budget, max(sizes, default=0)
         if budget is not None and overhead + largest > budget:
             raise BudgetTooSmall(budget, {"instructions and the question": overhead, "a page": largest})
@@ -175,12 +174,12 @@ class Surveyor(Agent):
         jobs = []
         # New pages go first, or else some that always fail could keep every run from reaching them.
         for page in sorted(self._pages, key=lambda page: page.message in questioner.earlier.texts):
-            if (claims := _claimed(questioner.earlier, page)) is None:
+            if (findings := _found(questioner.earlier, page)) is None:
                 jobs.append(functools.partial(self._read, questioner, asker, page))
             else:
-                self._findings[page] = checked(page, claims)
+                self._findings[page] = findings
                 self._read_earlier += 1
-        _results(await in_parallel(jobs, self._at_once, warm=questioner.is_worth_warming))
+        await in_parallel(jobs, self._at_once, warm=questioner.is_worth_warming)
 
     async def _read(self, questioner: Questioner, asker: Asker, page: SurveyPage, begun: Callable[[], None]) -> None:
         if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
@@ -193,11 +192,11 @@ class Surveyor(Agent):
             self._fail(page, str(error))
             return
         self._failures_in_a_row = 0
-        if (claims := claims_in(reply)) is None:
+        if (findings := findings_in(reply, page)) is None:
             self._fail(page, "the model's reply was not a whole list of findings")
             return
-        self._findings[page] = checked(page, claims)
-        self._watcher.page_read(page, self._findings[page])
+        self._findings[page] = findings
+        self._watcher.page_read(page, findings)
 
     def _fail(self, page: SurveyPage, reason: str) -> None:
         self._failures[page] = Failure(page.path, page.number, reason)
@@ -233,7 +232,7 @@ class Surveyor(Agent):
 
         self._watcher.merging(len(groups))
         jobs = [functools.partial(merge, wording.gathered(group)) for group in groups]
-        return _results(await in_parallel(jobs, self._at_once, warm=questioner.is_worth_warming))
+        return await in_parallel(jobs, self._at_once, warm=questioner.is_worth_warming)
 
     def _written(self, reply: str) -> str:
         if not reply:
@@ -252,17 +251,9 @@ def _pages_of(reading: Reading) -> list[SurveyPage]:
     return pages
 
 
-def _claimed(earlier: Earlier, page: SurveyPage) -> list[Claim] | None:
+def _found(earlier: Earlier, page: SurveyPage) -> list[Finding] | None:
     """What an earlier run found on exactly this page. None if it has yet to be read."""
-    return claims_in(earlier.replies.get((page.message, wording.ASK_FOR_FINDINGS), ""))
-
-
-def _results(outcomes: list[Any]) -> list[Any]:
-    """Raises the first of them that is an error."""
-    for outcome in outcomes:
-        if isinstance(outcome, BaseException):
-            raise outcome
-    return outcomes
+    return findings_in(earlier.replies.get((page.message, wording.ASK_FOR_FINDINGS), ""), page)
 
 
 def _longest_note(room: int) -> int:
