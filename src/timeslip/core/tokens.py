@@ -192,9 +192,7 @@ def parse_budget(budget: int | str | None) -> int | None:
     raise InvalidInput(f"a budget is a positive number of tokens, such as 8000 or 32k, or none; got {budget!r}")
 
 
-# How many pages an attached PDF has. The base install has no PDF library, and a price needs only this number.
-
-
+# The base install has no PDF library, and a price needs only the number of pages.
 _PAGE = re.compile(rb"/Type\s*/Page(?![A-Za-z0-9])")
 # Since PDF 1.5, the objects that describe pages may be packed into compressed streams.
 _OBJECT_STREAM = re.compile(rb"/Type\s*/ObjStm\b.{0,500}?stream\r?\n", re.DOTALL)
