@@ -39,7 +39,7 @@ def named_tools(functions: Sequence[Callable[..., Any] | Tool]) -> dict[str, Too
 def refuse_agents(functions: Sequence[Callable[..., Any] | Tool], agent_class: type) -> None:
     """An agent's own arguments would let the model approve calls that wait for a person, and pick a conversation."""
     for function in functions:
-        inner: Any = function.function if isinstance(function, Tool) else function
+        inner: Any = getattr(function, "function", function)  # within a `Tool`, though an MCP server's has none
         inner = getattr(inner, "func", inner)  # within a `functools.partial`
         inner = inspect.unwrap(inner)
         if inspect.ismethod(inner) and hasattr(agent_class, inner.__name__):
