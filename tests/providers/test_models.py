@@ -66,7 +66,7 @@ def test_a_long_run_with_thinking_folds_paging_and_evictions_is_valid_and_within
     assert outcome.usage.input_tokens == sum(sizes)
     assert outcome.usage.cached_tokens == sum(request.cached_tokens for request in server.requests)
     path = list(ancestry(store, outcome.run_id))
-    assert path.count("Eviction") >= 2
+    assert path.count("Cut") >= 2
     assert path.count("Fold") >= 5
 
 

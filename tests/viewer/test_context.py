@@ -10,7 +10,6 @@ from samples import SHARED, assistant, calling, chatter, needs_data, prose, resu
 from timeslip.api.store import forest_of
 from timeslip.core.entries import Cut, Insertion
 from timeslip.core.tokens import Meter
-from timeslip.mirror.commands import unpin
 from timeslip.policy.cutting import cut_to
 from timeslip.timeline.head import Head
 from timeslip.transcripts.importing import import_file
@@ -124,7 +123,7 @@ def test_a_message_that_came_back_is_traced_to_the_latest_entry_that_took_it(sto
     t.pin(3)
     head = head_of(store, t)
     with head.writing():
-        unpin(head, 3)
+        head.unpin(3)
     assert taken_by(forest, head.entry, 3)["id"] == head.entry.id
 
 

@@ -1,4 +1,4 @@
-"""A view's rounds as one provider's messages. Whatever was folded, evicted or interrupted, the result is valid."""
+"""A view's rounds as one provider's messages. Whatever was folded, cut or interrupted, the result is valid."""
 
 import copy
 import re

@@ -113,9 +113,9 @@ def without_commands(messages: list[Message]) -> tuple[list[Message], Command | 
 
     Each text that is pinned stands in its command's place.
     """
-    sieve, kept, pinned = CommandFilter(), list[Message](), dict[str, Message]()
+    command_filter, kept, pinned = CommandFilter(), list[Message](), dict[str, Message]()
     for message in messages:
-        rest, found = sieve.sift(message)
+        rest, found = command_filter.sift(message)
         if rest:
             kept.append(rest)
         for command in found:
@@ -125,4 +125,4 @@ def without_commands(messages: list[Message]) -> tuple[list[Message], Command | 
             if command.verb == "unpin":
                 gone = [pinned.pop(text) for text in list(pinned) if command.text in text]
                 kept = [one for one in kept if not any(one is pin for pin in gone)]
-    return kept, sieve.awaiting
+    return kept, command_filter.awaiting

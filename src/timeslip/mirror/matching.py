@@ -87,7 +87,7 @@ class Mirror:
                     setup = replace(run.head.view.setup, opening=setup.opening)
                 run.head.configure(setup)
                 if client.commands:
-                    run.sieve.awaiting = latest_command(history[:known], setup.format)
+                    run.command_filter.awaiting = latest_command(history[:known], setup.format)
                 whole = needing_reasoning(news)
                 taken = len(history) - len(news)
                 for at, message in enumerate(news):
@@ -187,9 +187,9 @@ def latest_command(history: list[Json], format: Format) -> commands.Command | No
     """If the user's newest message is one, and has had no answer. A client may add system messages after it."""
     for raw in reversed(history):
         if raw.get("role") not in ("system", "developer"):
-            sieve = commands.CommandFilter()
-            sieve.sift(accept(raw, format))
-            return sieve.awaiting
+            command_filter = commands.CommandFilter()
+            command_filter.sift(accept(raw, format))
+            return command_filter.awaiting
     return None
 
 

@@ -87,7 +87,7 @@ class ClientRun(RunLog):
         self._recognised = recognised  # if not, its history may open with examples that other chats have too
         self._asked = head.entry  # where that history ends
         self.history: list[Json] = []  # as the client sent it, after its system text
-        self.sieve = commands.CommandFilter()
+        self.command_filter = commands.CommandFilter()
 
     def take(self, message: Message, hash: bytes | None, *, trusted: bool = False) -> None:
         """Go past one of the client's messages. `hash` is that of the history through it, if that is at hand.
@@ -98,7 +98,7 @@ class ClientRun(RunLog):
         rest: Message | None = message
         typed: list[commands.Command] = []
         if self.client.commands:
-            rest, typed = self.sieve.sift(message)
+            rest, typed = self.command_filter.sift(message)
         thinks = bool(rest and _thinking([rest]) and self._shows_thinking(rest, trusted))
         if rest:
             self._append(rest, thinking=thinks)

@@ -77,13 +77,13 @@ def _once(read: Callable[[Message], _Found]) -> Callable[[Message], _Found]:
     """Keep the answer on the message, as `cached_property` would: every cut asks again about every prompt in view."""
 
     @wraps(read)
-    def remembered(message: Message) -> _Found:
+    def cached(message: Message) -> _Found:
         known: dict[str, _Found] = vars(message)
         if read.__name__ not in known:
             known[read.__name__] = read(message)
         return known[read.__name__]
 
-    return remembered
+    return cached
 
 
 @_once

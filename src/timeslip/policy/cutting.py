@@ -62,7 +62,7 @@ def cut_to(view: View, budget: int, *, archived: int = 0, recent: int | None = N
 
 
 class _Cutting:
-    """One eviction under way. Each public method is a rule that gives something up, and `cut_to` says in what order.
+    """One cut under way. Each public method is a rule that gives something up, and `cut_to` says in what order.
 
     Rounds are known by their place in the view. Those before `_start` are taken, unless they are held, and the thread
     stands in for them. `view` is what would be left if the cut ended now.

@@ -82,9 +82,9 @@ def fold(
     else:
         check_note(note, view, span.tokens)
     messages = list(enumerate(span.messages, span.first))
-    noted, deeds = _note(view, note, messages, span.first, span.last, restored=restored)
+    noted, lines = _note(view, note, messages, span.first, span.last, restored=restored)
     resumed = resume(view, span.before, _noted(span, noted, standing, carried))
-    resumed = replace(resumed, ledger=ledger.extended(resumed.ledger, deeds))
+    resumed = replace(resumed, ledger=ledger.extended(resumed.ledger, lines))
     if changes := _changes(span.before.table, view.table):
         resumed = resumed.saying("table", wording.table_update(changes))
 
@@ -158,7 +158,7 @@ def fold_in_place(view: View, first: int, last: int, note: str, by_call: CallKey
     if taken[0].round:  # or else it is an earlier note, whose number is that of its last message
         first = taken[0].number
     last = taken[-1].number
-    noted, deeds = _note(view, note, numbered(taken), first, last, restored=False)
+    noted, lines = _note(view, note, numbered(taken), first, last, restored=False)
     instead = {group.items[0]: group.kept for group in groups}
     instead[groups[-1].items[0]] = [*groups[-1].kept, noted]
     items: list[Item] = []
@@ -166,7 +166,7 @@ def fold_in_place(view: View, first: int, last: int, note: str, by_call: CallKey
         items += instead.get(group[0], group)
     if by_call:
         items = _without(items, by_call, view)
-    entries = ledger.extended(view.ledger, deeds)
+    entries = ledger.extended(view.ledger, lines)
     folded = replace(view, items=tuple(items), ledger=entries, meter=view.meter.unanchored())
     if view.table:  # the writes to it may have been among what left
         folded = folded.saying("table", wording.table(view.table, view.number))
@@ -187,10 +187,10 @@ def _note(
     view: View, note: str, messages: list[tuple[int, Said]], first: int, last: int, *, restored: bool
 ) -> tuple[Inserted, list[LedgerLine]]:
     """The note under its heading, and what the ledger gains."""
-    deeds = [deed for deed in ledger.lines_for(messages, view.setup) if deed.verb != "Ran" and not restored]
-    changed = [deed for deed in ledger.extended((), deeds) if deed.verb == "Changed"][-_LISTED_FILES:]
+    lines = [line for line in ledger.lines_for(messages, view.setup) if line.verb != "Ran" and not restored]
+    changed = [line for line in ledger.extended((), lines) if line.verb == "Changed"][-_LISTED_FILES:]
     text = wording.fold_note(note, first, last, called(messages, view), changed, restored=restored)
-    return insert("note", text, last, view.count), deeds
+    return insert("note", text, last, view.count), lines
 
 
 def _noted(span: Span, note: Inserted, standing: list[Item], carried: list[Item]) -> list[Item]:

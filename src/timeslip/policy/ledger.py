@@ -62,7 +62,7 @@ def lines_for(messages: Iterable[tuple[int, Said]], setup: Setup) -> list[Ledger
 
 
 def extended(ledger: Ledger, more: Iterable[LedgerLine]) -> Ledger:
-    """Only the latest of each deed is kept, and only the latest few calls that name no file."""
-    latest = {(deed.verb, deed.subject): deed for deed in sorted([*ledger, *more])}
-    ran = sorted(deed for deed in latest.values() if deed.verb == "Ran")
+    """Only the latest of each line is kept, and only the latest few calls that name no file."""
+    latest = {(line.verb, line.subject): line for line in sorted([*ledger, *more])}
+    ran = sorted(line for line in latest.values() if line.verb == "Ran")
     return tuple(sorted(set(latest.values()) - set(ran[:-_OTHER_CALLS])))

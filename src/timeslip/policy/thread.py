@@ -238,7 +238,7 @@ class Thread:
         self.ledger = ledger.extended(view.ledger, ledger.lines_for(numbered(taken), view.setup))
         self._count = view.count
         self._share = share
-        self._costs = {deed: view.count(wording.ledger_line(deed.subject, deed.number)) + 1 for deed in self.ledger}
+        self._costs = {line: view.count(wording.ledger_line(line.subject, line.number)) + 1 for line in self.ledger}
         self._fit()
 
     def _fit(self) -> None:
@@ -276,7 +276,7 @@ class Thread:
     @property
     def _excess(self) -> int:
         items = sum(sum(sizes.values()) for sizes in self._sizes.values())
-        stand_ins = _STAND_IN * len(self._sizes["words"]) + sum(self._costs[deed] for deed in self.ledger)
+        stand_ins = _STAND_IN * len(self._sizes["words"]) + sum(self._costs[line] for line in self.ledger)
         return items + stand_ins - self._share
 
     def _places(self, reason: Reason) -> list[int]:
@@ -331,15 +331,15 @@ class Thread:
         return sum(self._remove(at) for at in self._places("question") if at < place)
 
     def _forget(self, verb: Verb, *, beyond: int = 0) -> None:
-        deeds = [deed for deed in self.ledger if deed.verb == verb]
-        excess, held = self._excess, sum(self._costs[deed] for deed in deeds)
+        lines = [line for line in self.ledger if line.verb == verb]
+        excess, held = self._excess, sum(self._costs[line] for line in lines)
         forgotten = set()
-        for deed in deeds:
+        for line in lines:
             if excess <= 0 or held <= beyond:
                 break
-            forgotten.add(deed)
-            excess, held = excess - self._costs[deed], held - self._costs[deed]
-        self.ledger = tuple(deed for deed in self.ledger if deed not in forgotten)
+            forgotten.add(line)
+            excess, held = excess - self._costs[line], held - self._costs[line]
+        self.ledger = tuple(line for line in self.ledger if line not in forgotten)
 
 
 def _holds_a_compaction(round: Round) -> bool:
@@ -347,17 +347,17 @@ def _holds_a_compaction(round: Round) -> bool:
     return any(isinstance(part, Opaque) and part.kind.startswith("compaction") for part in parts)
 
 
-def with_stand_ins(view: View, items: Round, deeds: Ledger, archived: int) -> Round:
+def with_stand_ins(view: View, items: Round, lines: Ledger, archived: int) -> Round:
     """Put a stand-in under each prompt that lost messages, up to number `archived`, and the table after the last."""
     present = {item.number for item in items if isinstance(item, Shown)}
     prompts = [(at + 1, item.number) for at, item in enumerate(items) if role(item) in ("user", "system")]
-    numbers_of_deeds = [deed.number for deed in deeds]
+    numbers_of_lines = [line.number for line in lines]
     gaps = []
     for (at, after), (_, before) in pairwise([(0, 0), *prompts, (0, archived + 1)]):
         numbers = range(after + 1, min(before, archived + 1))
         if first := next((number for number in numbers if number not in present), None):
             last = next(number for number in reversed(numbers) if number not in present)
-            done = deeds[bisect_right(numbers_of_deeds, after) : bisect_left(numbers_of_deeds, before)]
+            done = lines[bisect_right(numbers_of_lines, after) : bisect_left(numbers_of_lines, before)]
             gaps.append((at, first, last, done))
     items = list(items)
     if view.table:

@@ -171,7 +171,7 @@ class Proxy:
             self._served.add(run.head.entry.conversation)
         send = partial(self._send, asked, dialect, read=True)
         client, history = run.client, asked.history(dialect)
-        if client.commands and (command := run.sieve.awaiting):
+        if client.commands and (command := run.command_filter.awaiting):
             return await steering.respond(command, run, dialect, asked.body, send, out)
         verbatim = own_request = on_mixed_round = None
         if self._policy.record_only:

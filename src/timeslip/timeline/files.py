@@ -181,7 +181,7 @@ class Restore:
     """One restore of a workspace to the files at an entry, in two steps, so that a person can be asked between them.
 
     Making it saves the present and touches nothing; `preview` says what would change. The caller records the present
-    with `going_back.save_present`, and only then calls `apply`, so an interrupted restore can always be undone.
+    with `rewinding.save_present`, and only then calls `apply`, so an interrupted restore can always be undone.
     """
 
     def __init__(

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from timeslip.core import saved, wording
@@ -148,7 +149,7 @@ class Head:
         trace: Trace | None = None,
         snapshot: str | None = None,
     ) -> Entry:
-        """The only way to change the view: lock, `change` it, make it fit, and store it. Raises `BudgetTooSmall`.
+        """How all but an append change the view: lock, `change` it, make it fit, and store it. Raises `BudgetTooSmall`.
 
         `basis` is the earlier view that the change goes back to, if it does. A cut or a fold learns here what it saved.
         """
@@ -258,7 +259,7 @@ class Head:
         id: str = "",
         time: float = 0,
     ) -> Entry:
-        """Add a message, after any eviction that it needs.
+        """Add a message, after any cut that it needs.
 
         With `strays`, a result with no open call is archived. Without `thinking`, the message is shown without it.
         """
@@ -281,7 +282,7 @@ class Head:
                     raise
                 # Better an estimate that we know to be low than a reply that was paid for and lost.
                 entry = self._add(replace(said, meter=None), trace, id or new_id(), time)
-                warning = f"the provider counted {meter.reported:,} tokens, and no eviction can fit that in the budget"
+                warning = f"the provider counted {meter.reported:,} tokens, and no cut can fit that in the budget"
                 warnings.warn(warning, TimeslipWarning, stacklevel=2)
                 return entry
 
@@ -300,14 +301,14 @@ class Head:
         return entry
 
     def _make_room(self, said: Said, id: str, overfull: View) -> Said:
-        """Write the eviction that goes before a message, and return the message as that leaves it."""
+        """Write the cut that goes before a message, and return the message as that leaves it."""
         before, view = self.view, fit(overfull, overfull)
         rest = tuple(item for item in view.items if item.id != id)
         if rest != before.items:
-            evicted = replace(
+            shorter = replace(
                 before, items=rest, ledger=view.ledger, voice=view.voice, reminded=False, meter=view.meter
             )
-            self._write(Cut(max(0, before.tokens - evicted.tokens)), evicted)
+            self._write(Cut(max(0, before.tokens - shorter.tokens)), shorter)
         look = next((item.look for item in view.shown if item.id == id), None)
         return replace(said, look=look, meter=view.meter)
 
@@ -353,7 +354,7 @@ class Head:
                 if self.view is not seen:  # a redaction came in between
                     due = before_request(self.view, facts)
                 for body, view in due:
-                    self._write(body, view)
+                    self.edit(body, partial(_instead, view))
 
     def update_table(self, rows: Mapping[str, Any], *, announce: bool) -> None:
         with self.writing():
@@ -413,6 +414,10 @@ class Head:
                 check_note(note, self.view)
                 self.edit(Rewind(note, source.id), lambda view: view.saying("note", wording.rewind_note(note)))
             return [call for call in calls if call.name not in ours]
+
+
+def _instead(new: View, _: View) -> View:
+    return new
 
 
 def _words(view: View) -> object:

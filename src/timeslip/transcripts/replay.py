@@ -374,7 +374,7 @@ def _is_compaction(entry: Entry, latest: Trace | None) -> bool:
 
 
 def _repeat_fold(head: Head, fold: Fold, by_call: CallKey | None) -> None:
-    # Under this budget the note may be too long, or its stretch gone already: eviction does the work instead.
+    # Under this budget the note may be too long, or its stretch gone already: cut does the work instead.
     with suppress(InvalidInput):
         if fold.in_place:
             head.fold_in_place(fold.first, fold.last, fold.note, by_call)

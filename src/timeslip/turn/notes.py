@@ -104,7 +104,7 @@ class ResultPages:
                 self._results.append(item.looking(_GLIMPSE, view.count))
             else:
                 self._results.append(item)
-        # From the view at the call: an eviction that only made room for this result is about to be undone.
+        # From the view at the call: a cut that only made room for this result is about to be undone.
         self._before = head.span(head.locate(reply[-1].id)).before
         self._source = next(source_of(call) for item in reply for key, call in item.calls if key in result.said.answers)
         self._start = self._end = 0

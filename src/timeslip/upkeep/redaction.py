@@ -109,7 +109,7 @@ def _masked(content: Json, secret: Secret, *, pieces: bool = True) -> Json:
     if view := content.get("view"):
         new["view"] = view | {name: field(name, view[name]) for name in ("table", "calls", "tail")}
         if pieces:
-            new["view"]["calls"] = [_masked_deed(deed, secret) for deed in view["calls"]]
+            new["view"]["calls"] = [_masked_line(line, secret) for line in view["calls"]]
             new["view"]["items"] = [_masked_tags(item, secret) for item in view["items"]]
     if inserted := content.get("inserted"):
         new["inserted"] = {key: secret.masked(text) for key, text in inserted.items()}
@@ -120,10 +120,10 @@ def _masked(content: Json, secret: Secret, *, pieces: bool = True) -> Json:
     return new
 
 
-def _masked_deed(deed: Any, secret: Secret) -> Any:
-    if isinstance(deed, str):  # a number and a call, in a view from before the ledger
-        return secret.masked(deed, cut=True)
-    number, verb, subject = deed
+def _masked_line(line: Any, secret: Secret) -> Any:
+    if isinstance(line, str):  # a number and a call, in a view from before the ledger
+        return secret.masked(line, cut=True)
+    number, verb, subject = line
     return [number, verb, secret.masked_excerpt(subject)]
 
 
