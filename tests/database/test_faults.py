@@ -58,7 +58,7 @@ def test_random_kills_lose_no_acknowledged_entry(location, kills):
         forest = forest_of(store)
         entries = list(forest.tree.walk(forest.find("main")))
         assert [entry.id for entry in entries if entry.id in set(ids)] == ids
-        assert {"Said", "Fold", "Eviction"} <= {type(entry.body).__name__ for entry in entries}
+        assert {"Said", "Fold", "Cut"} <= {type(entry.body).__name__ for entry in entries}
         assert check(forest).problems == []
     print(f"{len(ids)} acknowledged, {len(entries)} stored")
 
