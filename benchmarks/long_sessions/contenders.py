@@ -1,41 +1,46 @@
-"""Each contender plays a session, and yields the request that reached the model at every step."""
+"""Each contender plays a session, and returns its score."""
 
+import asyncio
 import json
 import sys
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
-from functools import partial
 from unittest import mock
 
 import httpx2
 
-from benchmarks.long_sessions.scoring import CHARACTERS_A_TOKEN, SYSTEM, Sent
-from benchmarks.long_sessions.sessions import Json, Step
+from benchmarks.long_sessions.clients import CLIENTS
+from benchmarks.long_sessions.scoring import Model, Score
+from benchmarks.long_sessions.sessions import Session, to_json
+from timeslip import Store
 from timeslip.cli.options import opened_store
+from timeslip.cli.servers import run_policy
 from timeslip.proxy.app import Policy, application
 from timeslip.proxy.upstream import Upstream
 
-_MODEL = "claude-opus-4-5"
 _NOWHERE = "http://upstream.invalid"  # no socket is opened
-_HEADERS = {"content-type": "application/json", "anthropic-version": "2023-06-01", "x-claude-code-session-id": "one"}
 _CLIFF_CHARACTERS_A_TOKEN = 4
 
 
-async def as_they_ran(steps: list[Step], budget: int) -> AsyncIterator[Sent]:
-    """The client's history, which starts again at each of its own summaries. It knows nothing of our budget."""
-    messages: list[Json] = []
-    for step in steps:
+def as_it_ran(session: Session) -> Score:
+    """The client's history, which starts again at each of its own summaries."""
+    model, client = Model(session), CLIENTS[session.log.protocol](session)
+    for number, step in enumerate(session.log.steps):
+        model.begin(number)
+        client.add(step.given)
         if step.restart:
-            messages = [{"role": "user", "content": step.restart}]
-        else:
-            messages.append({"role": "user", "content": step.blocks})
-        yield Sent({"system": SYSTEM, "messages": messages})
-        messages.append({"role": "assistant", "content": step.reply})
+            client.add([client.said("user", "Summarise the conversation.")])
+            model.charge(client.request(), [client.said("assistant", step.summary)])
+            client.restart(step.restart)
+        model.answer(client.request())
+        assert not model.searched, f"{session.name} needs what it never had: {model.score.misses}"
+        client.add(step.reply)
+    return model.score
 
 
-async def through_timeslip(steps: list[Step], budget: int, cut: str = "full") -> AsyncIterator[Sent]:
-    model = _Recording(steps[0])
+def through_timeslip(session: Session, budget: int | None) -> Score:
+    model = Model(session)
 
     class Recorded(Upstream):
         @asynccontextmanager
@@ -44,63 +49,52 @@ async def through_timeslip(steps: list[Step], budget: int, cut: str = "full") ->
             yield httpx2.Response(200, json=model.answer(body))
 
     with _clock_of(model), opened_store(":memory:") as forest:
-        async for sent in _play(application(forest, Recorded(_NOWHERE), Policy(budget, cut=cut), None), model, steps):
-            yield sent
+        asyncio.run(_play(application(forest, Recorded(_NOWHERE), _policy(budget), None), model, session))
+        store = Store(forest)
+        (conversation,) = store.conversations()
+        spend = store.at(conversation.id).spend()
+    if spend.cost is None or spend.cost_without is None:
+        model.score.totals["unpriced"] += 1
+    else:
+        model.score.totals.update(receipt=spend.cost, receipt_without=spend.cost_without)
+    return model.score
 
 
-async def through_cliff(steps: list[Step], budget: int) -> AsyncIterator[Sent]:
+def through_cliff(session: Session, budget: int | None) -> Score:
     import httpx
     from cliffcompaction.config import Config
     from cliffcompaction.proxy import create_app
 
-    model = _Recording(steps[0])
+    model, policy = Model(session), _policy(budget)
+
+    def answer(request: httpx.Request) -> httpx.Response:
+        spelt_as_ours = to_json(json.loads(request.content))
+        return httpx.Response(200, json=model.answer(spelt_as_ours.encode()))
+
     # It counts by its own rule and ignores reported usage, so this is what gives it the same ceiling.
-    threshold = round(budget * CHARACTERS_A_TOKEN / _CLIFF_CHARACTERS_A_TOKEN)
-    transport = httpx.MockTransport(lambda request: httpx.Response(200, json=model.answer(request.content)))
-    app = create_app(Config(threshold_tokens=threshold, anthropic_upstream=_NOWHERE), transport=transport)
-    async for sent in _play(app, model, steps):
-        yield sent
+    ceiling = max(policy.budget, session.overhead + policy.least_room)
+    threshold = round(ceiling / session.rate / _CLIFF_CHARACTERS_A_TOKEN)
+    config = Config(threshold_tokens=threshold, anthropic_upstream=_NOWHERE, openai_upstream=_NOWHERE)
+    asyncio.run(_play(create_app(config, transport=httpx.MockTransport(answer)), model, session))
+    return model.score
 
 
-CONTENDERS = {
-    "recorded": as_they_ran,
-    "timeslip": through_timeslip,
-    "cheap": partial(through_timeslip, cut="cheap"),
-    "cliff": through_cliff,
-}
+PROXIES = {"timeslip": through_timeslip, "cliff": through_cliff}
 
 
-class _Recording:
-    """Stands in for the model: it gives the reply of the current `step`, and keeps what it was sent."""
-
-    def __init__(self, step: Step) -> None:
-        self.step = step
-        self.received: list[Sent] = []
-
-    def answer(self, body: bytes) -> Json:
-        sent = Sent(json.loads(body))
-        self.received.append(sent)
-        written = len(json.dumps(self.step.reply, ensure_ascii=False)) / CHARACTERS_A_TOKEN
-        stop_reason = "end_turn"
-        if self.step.calls:
-            stop_reason = "tool_use"
-        return {
-            "id": "msg_recorded",
-            "type": "message",
-            "role": "assistant",
-            "model": _MODEL,
-            "content": self.step.reply,
-            "stop_reason": stop_reason,
-            "usage": {"input_tokens": round(sent.tokens), "output_tokens": round(written)},
-        }
+def _policy(budget: int | None) -> Policy:
+    """That of `timeslip run`, with this `--budget` or with none."""
+    if budget is None:
+        return run_policy()
+    return run_policy(budget)
 
 
 @contextmanager
-def _clock_of(model: _Recording) -> Iterator[None]:
+def _clock_of(model: Model) -> Iterator[None]:
     """Make `time.time` give the current step's recorded time, also where timeslip has imported it by name."""
 
     def recorded_time() -> float:
-        return model.step.time
+        return model.now
 
     places = [(time, "time")]
     for module in [module for name, module in sys.modules.items() if name.startswith("timeslip.")]:
@@ -111,17 +105,22 @@ def _clock_of(model: _Recording) -> Iterator[None]:
         yield
 
 
-async def _play(app, model: _Recording, steps: list[Step]) -> AsyncIterator[Sent]:
-    """Be a client that never compacts, and so sends its whole history every time."""
-    opening = json.dumps({"model": _MODEL, "max_tokens": 8_000, "system": SYSTEM}).removesuffix("}")
-    history: list[str] = []  # each message is serialised once
-    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://localhost") as client:
-        for step in steps:
-            model.step = step
-            history.append(json.dumps({"role": "user", "content": step.blocks}))
-            body = f'{opening}, "messages": [{", ".join(history)}]}}'
-            response = await client.post("/v1/messages", content=body, headers=_HEADERS)
-            assert response.status_code == 200, response.text
-            assert len(model.received) == 1, "a step took more than one request"
-            yield model.received.pop()
-            history.append(json.dumps({"role": "assistant", "content": step.reply}))
+async def _play(app, model: Model, session: Session) -> None:
+    """A client behind a proxy is told of small requests. So it never compacts, and sends its whole history."""
+    client = CLIENTS[session.log.protocol](session)
+    headers = [("content-type", "application/json"), *client.HEADERS]
+    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://localhost") as http:
+
+        async def ask() -> None:
+            before = model.score.totals["requests"]
+            response = await http.post(client.PATH, content=client.request(), headers=headers)
+            assert response.status_code == 200, f"{session.name}: {response.text}"
+            assert model.score.totals["requests"] == before + 1, "the proxy made a request of its own"
+            client.add(model.added)
+
+        for number, step in enumerate(session.log.steps):
+            model.begin(number)
+            client.add(step.given)
+            await ask()
+            if model.searched:
+                await ask()

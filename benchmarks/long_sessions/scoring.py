@@ -1,116 +1,121 @@
-"""What a request should hold, whether it does, and what it costs."""
+"""The model's side of a session: what each request lacks, what is done about it, and what it all costs."""
 
-import math
-import re
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
-from pathlib import PurePosixPath
+from dataclasses import dataclass, field
+from functools import cache
 
 import pydantic_core
 
-from benchmarks.long_sessions.sessions import Json, Step
+from benchmarks.long_sessions.clients import CLIENTS
+from benchmarks.long_sessions.logs import Json
+from benchmarks.long_sessions.sessions import Need, Session, to_json
 
-CHARACTERS_A_TOKEN = 3.3
-KINDS = ("prompts", "open plan items", "changed files", "names")
-
-# A log lacks the system text and the tools, so 15K tokens of prose stand in. No word is long enough to be a name.
-_SENTENCE = "Read the code with care before you change it, and then run the tests to see that they still pass. "
-SYSTEM = _SENTENCE * round(15_000 * CHARACTERS_A_TOKEN / len(_SENTENCE))
-
-_CACHE_READ, _CACHE_WRITE, _CACHE_SECONDS = 0.1, 1.25, 300
-_NAME = re.compile(r"[A-Za-z_][\w./-]{6,}\w", re.ASCII)
-_EDITORS = ("Edit", "MultiEdit", "Write")
+_AROUND = 6_000  # characters that a search gives for each missing string
+_MOST_FOUND = 24_000
 
 
-class Sent:
-    """A request as JSON text, in the pieces by which it is cached: the tools and system text, then each message."""
+@dataclass
+class Score:
+    totals: Counter[str] = field(default_factory=Counter)
+    misses: list[Json] = field(default_factory=list)  # one for each missing string
 
-    def __init__(self, body: Json) -> None:
-        self.pieces = [_json([body.get("tools"), body["system"]]), *map(_json, body["messages"])]
-        self.tokens = _tokens(self.pieces)
+    def add(self, other: "Score") -> None:
+        self.totals.update(other.totals)
+        self.misses += other.misses
 
-    def cost_after(self, cached: list[str]) -> float:
-        shared = []
-        for piece, earlier in zip(self.pieces, cached, strict=False):
-            if piece != earlier:
-                break
-            shared.append(piece)
-        return _CACHE_READ * _tokens(shared) + _CACHE_WRITE * (self.tokens - _tokens(shared))
-
-
-async def score(steps: list[Step], requests: AsyncIterator[Sent], budget: int) -> Counter[str]:
-    """One session's totals. Shares count only the requests whose whole history is above the budget."""
-    totals: Counter[str] = Counter()
-    history = History()
-    cached: list[str] = []
-    cached_at = -math.inf
-    coming = iter(steps)
-    async for sent in requests:
-        step = next(coming)
-        if step.time - cached_at > _CACHE_SECONDS:
-            cached = []
-        totals.update(requests=1, tokens=sent.tokens, cost=sent.cost_after(cached))
-        totals["largest"] = max(totals["largest"], sent.tokens)
-        cached, cached_at = sent.pieces, step.time
-        history.add_request(step)
-        if history.tokens > budget:
-            totals["above the budget"] += 1
-            text = "".join(sent.pieces)
-            for kind, wanted in history.wanted(step).items():
-                totals[f"{kind} wanted"] += len(wanted)
-                totals[f"{kind} in view"] += len([one for one in wanted if _json(one)[1:-1] in text])
-        history.add_reply(step)
-    return totals
+    def share(self, part: str, whole: str) -> float | None:
+        if not self.totals[whole]:
+            return None
+        return self.totals[part] / self.totals[whole]
 
 
-class History:
-    """All of a session so far, and the strings from it that a request ought to hold."""
+class Model:
+    """Gives the recorded reply of the current step, after a search if the request lacks something that it needs."""
 
-    def __init__(self) -> None:
-        self._text = ""
-        self._prompts: list[str] = []
-        self._plan: list[str] = []
-        self._files: set[str] = set()
+    def __init__(self, session: Session) -> None:
+        self.score = Score()
+        self.now = session.log.steps[0].time
+        self.added: list[Json] = []  # to the client's history by the last answer: a reply, or a search and its result
+        self.searched = False
+        self._session = session
+        self._client = CLIENTS[session.log.protocol]
+        self._provider = self._client.PROVIDER(session.rate)
+        self._number = 0
+        self._places: dict[str, int] = {}  # where each string was in an earlier request
 
-    @property
-    def tokens(self) -> float:
-        return _tokens([SYSTEM, self._text])
+    def begin(self, number: int) -> None:
+        self._number = number
+        self.now = self._session.log.steps[number].time
+        self.searched = False
 
-    def add_request(self, step: Step) -> None:
-        self._text += _json({"role": "user", "content": step.blocks})
-        self._prompts += [prompt for prompt in step.prompts if 20 <= len(prompt) <= 2_000]
+    def answer(self, request: bytes) -> Json:
+        missing = []
+        if not self.searched:
+            missing = self._check(request)
+        self.searched = bool(missing)
+        if missing:
+            call, result = self._client.search(f"search_{self._number}", self._found(missing))
+            reply, self.added = [call], [call, result]
+        else:
+            reply = self.added = self._session.log.steps[self._number].reply
+        return self.charge(request, reply)
 
-    def add_reply(self, step: Step) -> None:
-        self._text += _json({"role": "assistant", "content": step.reply})
-        for call in step.calls:
-            arguments = call["input"]
-            if call["name"] == "TodoWrite" and isinstance(arguments.get("todos"), list):
-                self._plan = [item["content"] for item in arguments["todos"] if item["status"] != "completed"]
-            elif call["name"] in _EDITORS and "file_path" in arguments:
-                self._files.add(PurePosixPath(arguments["file_path"]).name)
+    def charge(self, request: bytes, reply: list[Json]) -> Json:
+        bill = self._provider.bill(pydantic_core.from_json(request), reply, self.now)
+        self.score.totals.update(requests=1, tokens=bill.sent, cost=bill.cost)
+        return self._provider.response(self._session.log.model, str(self.score.totals["requests"]), reply, bill)
 
-    def wanted(self, step: Step) -> dict[str, list[str]]:
-        names = set()
-        for text in _strings([call["input"] for call in step.calls]):
-            names.update(_NAME.findall(text))
-        known = [name for name in names if name in self._text]
-        return dict(zip(KINDS, (self._prompts, self._plan, list(self._files), known), strict=True))
+    def _check(self, request: bytes) -> list[Need]:
+        """Score a step's first request, and return what it lacks."""
+        wanted, totals = self._session.wanted[self._number], self.score.totals
+        for kind, texts in wanted.kept.items():
+            totals[f"{kind} wanted"] += len(texts)
+            totals[f"{kind} in view"] += sum(self._holds(request, text) for text in texts)
+        missing = [need for need in wanted.needs if not self._holds(request, need.text)]
+        totals["steps"] += 1
+        totals["misses"] += bool(missing)
+        totals["edits"] += wanted.edits
+        totals["blind edits"] += any(need.kind == "line" for need in missing)
+        self.score.misses += map(self._described, missing)
+        return missing
+
+    def _holds(self, request: bytes, text: str) -> bool:
+        for spelling in _spellings(text):
+            if request.startswith(spelling, self._places.get(text, 0)):
+                return True
+            if (place := request.find(spelling)) >= 0:
+                self._places[text] = place
+                return True
+        return False
+
+    def _found(self, missing: list[Need]) -> str:
+        known = self._session.wanted[self._number].known
+        found = ""
+        for need in missing:
+            if need.text not in found:
+                start = max(need.position - _AROUND // 2, 0)
+                found += self._session.text[start : min(start + _AROUND, known)] + "\n"
+        return found[:_MOST_FOUND]
+
+    def _described(self, need: Need) -> Json:
+        passage = self._session.passage_at(need.position)
+        stood = {"steps_back": self._number - passage.step, "in": passage.kind, "tool": None, "subject": None}
+        if passage.call:
+            stood |= {"tool": passage.call.tool, "subject": passage.call.subject}
+        return {
+            "session": self._session.name,
+            "step": self._number,
+            "tool": need.call.tool,
+            "subject": need.call.subject,
+            "kind": need.kind,
+            "text": need.text,
+            "stood": stood,
+        }
 
 
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict):
-        yield from _strings(list(value.values()))
-    elif isinstance(value, list):
-        for one in value:
-            yield from _strings(one)
-
-
-def _json(value: object) -> str:
-    """Several times quicker than the standard library, whose time would exceed the proxy's."""
-    return pydantic_core.to_json(value).decode()
-
-
-def _tokens(pieces: list[str]) -> float:
-    return sum(map(len, pieces)) / CHARACTERS_A_TOKEN
+@cache
+def _spellings(text: str) -> list[bytes]:
+    """As JSON has it, and as JSON within JSON does, such as a call's arguments."""
+    once = to_json(text)[1:-1]
+    twice = to_json(once)[1:-1]
+    return [spelling.encode() for spelling in dict.fromkeys([once, twice])]

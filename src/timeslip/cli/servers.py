@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlencode
 
 import click
@@ -26,7 +27,11 @@ from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
 from timeslip.turn.specs import with_files
 
+if TYPE_CHECKING:
+    from timeslip.proxy.app import Policy
+
 _USUAL_BUDGET = 80_000
+_USUAL_CUT: CutMode = "cheap"
 _LEAST_ROOM = 50_000
 
 
@@ -144,7 +149,7 @@ class _NotFound(click.ClickException):
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @options.budget_option("80k, or what leaves 50k beside the client's system text and tools")
-@options.cut_option("cheap")
+@options.cut_option(_USUAL_CUT)
 @options.store_option
 @click.argument("words", metavar="-- COMMAND ...", nargs=-1, required=True)
 def run(budget: int | Keep | None, cut: CutMode, location: str | None, words: tuple[str, ...]) -> None:
@@ -160,15 +165,10 @@ def run(budget: int | Keep | None, cut: CutMode, location: str | None, words: tu
         from timeslip.cli import launch
         from timeslip.cli.launch import claude_code, codex, opencode
         from timeslip.cli.launch.plan import Launch, arrange_any_command
-        from timeslip.proxy.app import Policy
         from timeslip.proxy.private import Private
 
     if not shutil.which(words[0]):
         raise _NotFound(f"{words[0]} is not a command that can be run")
-    if budget is KEEP:
-        policy = Policy(_USUAL_BUDGET, single_user=True, cut=cut, least_room=_LEAST_ROOM)
-    else:
-        policy = Policy(budget, single_user=True, cut=cut)
     known = {"claude": claude_code.arrange, "codex": codex.arrange, "opencode": opencode.arrange}
     arrange = known.get(Path(words[0]).stem, arrange_any_command)
 
@@ -181,7 +181,7 @@ def run(budget: int | Keep | None, cut: CutMode, location: str | None, words: tu
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         plan = Launch(list(words), dict(os.environ), address, secrets.token_hex(16), Path(folder))
         arrange(plan)
-        proxy = Private(forest, plan.destinations, policy, plan.secret)
+        proxy = Private(forest, plan.destinations, run_policy(budget, cut), plan.secret)
         with _logs_held_back() as logs, serving.in_background(proxy, listener):
             status = launch.run(plan.words, plan.environment())
         with suppress(OSError):  # the terminal may have gone, and the status must still be the client's
@@ -190,6 +190,15 @@ def run(budget: int | Keep | None, cut: CutMode, location: str | None, words: tu
             except TimeslipError as error:
                 notice(f"timeslip: there is no receipt: {error}")
     launch.exit_as(status)
+
+
+def run_policy(budget: int | Keep | None = KEEP, cut: CutMode = _USUAL_CUT) -> "Policy":
+    """What `run` does with these options, and so what the benchmark of long sessions measures."""
+    from timeslip.proxy.app import Policy
+
+    if budget is KEEP:
+        return Policy(_USUAL_BUDGET, single_user=True, cut=cut, least_room=_LEAST_ROOM)
+    return Policy(budget, single_user=True, cut=cut)
 
 
 @contextmanager
