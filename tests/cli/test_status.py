@@ -2,14 +2,17 @@ import json
 import time
 
 import pytest
-from samples import cli, prose, user
+from samples import assistant, cli, prose, user
 
 import timeslip
 from timeslip.api.store import forest_of
+from timeslip.core.entries import Setup, Trace
 from timeslip.core.message import Reply, Usage
 from timeslip.core.tokens import estimate
+from timeslip.formats import protocol
 from timeslip.reports.spend import receipt, spent
 from timeslip.testing import ScriptedModel, call
+from timeslip.timeline.head import Head
 
 
 class Billing(ScriptedModel):
@@ -61,7 +64,7 @@ def test_the_caches_own_discount_is_not_our_saving(store):
 def test_cuts_that_cost_more_than_they_save_are_a_loss(store):
     spend = work(store, Billing(reading(11)), budget=18_000)
     assert spend.cuts
-    assert "a loss of $" in receipt(spend)
+    assert f"Cost: a loss of {-spend.saving / spend.cost_without:.0%}." in receipt(spend)
 
 
 @pytest.mark.parametrize("pause", [1, 400])
@@ -83,15 +86,39 @@ def test_the_estimate_is_near_what_the_same_work_is_billed_with_no_budget(store,
     assert spend.cost_without == pytest.approx(alone.cost, rel=0.03)
 
 
-def test_a_client_is_not_charged_for_a_history_beyond_its_window(store):
-    def read(n: int):
-        return prose(12_000, n)
+@pytest.mark.parametrize(
+    ("model", "format", "summaries"),
+    [("claude-sonnet-4-5", "chat", 1), ("claude-opus-4-7", "chat", 0), ("gpt-5.5", "responses", 1)],
+)
+def test_a_client_compacts_at_its_own_window_and_pays_for_the_summary(store, model, format, summaries):
+    forest = forest_of(store)
+    head = Head.start(forest, Setup(format, 50_000, "You are Codex.", model=model))
+    describe = protocol(format).messages.describe
+    words = prose(15_000)
+    turns = 300_000 // estimate(words)
+    for _ in range(turns):
+        head.append(describe(user(words)))
+        trace = Trace(head.entry.id, "digest", model, 1, Usage(head.view.estimate, 10))
+        head.append(describe(assistant("Noted.")), trace=trace)
+    assert spend_of(store).usage_without.output_tokens == 10 * turns + 5_000 * summaries
 
-    agent = timeslip.Agent(model=Billing(reading(30)), tools=[read], store=store, budget=50_000, max_iter=99)
-    agent.run_sync("Go.")
+
+def source(n):
+    return [f"value_{n}_{line} = compute(first, second)" for line in range(150)]
+
+
+@pytest.mark.parametrize(("again", "budget", "rereads"), [(0, 8_000, 1), (7, 8_000, 0), (0, 80_000, 0)])
+def test_a_round_is_ours_only_if_it_repeats_what_had_left_the_view(store, again, budget, rereads):
+    def read(n: int):
+        return "\n".join(f"{number}\t{line}" for number, line in enumerate(source(n)))
+
+    def search(n: int):
+        return "\n".join(f"lib/m{n}.py:{number}:{line}" for number, line in enumerate(source(n)[:40]))
+
+    model = Billing([*reading(8)[:-1], call("search", n=again), "Done."])
+    timeslip.Agent(model=model, tools=[read, search], store=store, budget=budget, max_iter=99).run_sync("Go.")
     spend = spend_of(store)
-    assert estimate(prose(12_000)) * 30 > 2 * 160_000
-    assert spend.usage_without.input_tokens / spend.requests < 100_000
+    assert (spend.rereads, spend.usage_without.output_tokens) == (rereads, 10 * (10 - rereads))
 
 
 def test_a_round_of_our_tools_is_billed_to_us_alone(store):

@@ -185,3 +185,31 @@ def test_requests_for_notes_are_counted_and_a_smaller_budget_needs_more_of_them(
     assert same.input_tokens == pytest.approx(found.original.input_tokens, rel=0.1)
     assert smaller.requests > same.requests
     assert smaller.peak_tokens <= 3_000
+
+
+@pytest.mark.parametrize(
+    ("used", "rereads"),
+    [("total = value_0_7 + 1", 1), ("the 7th line of file 0", 1), ("value_7_7", 0), ("a_new_name", 0)],
+)
+def test_a_reply_that_uses_what_a_cut_took_pays_to_read_it_again(store, used, rereads):
+    def read(n: int):
+        return "\n".join(f"value_{n}_{line} # the {line}th line of file {n}" for line in range(100))
+
+    def edit(text: str):
+        return "Changed."
+
+    script = [*(call("read", n=n) for n in range(8)), call("edit", text=used), "Done."]
+    run = timeslip.Agent(model=ScriptedModel(script), tools=[read, edit], store=store, budget=None).run_sync("Go.")
+    tight, ample = replay(forest_of(store), forest_of(store).find(run.run_id), [8_000, 80_000]).trials
+    assert (tight.bill.rereads, tight.bill.requests) == (rereads, 10 + rereads)
+    assert (ample.bill.rereads, ample.bill.requests) == (0, 10)
+
+
+def test_output_counts_that_are_plainly_too_small_are_estimated_alike_by_replay_and_status(tmp_path):
+    log, stored = write_log(tmp_path / "a.jsonl", turns=3), ("--store", tmp_path / "s.db")
+    cli("import", log, *stored)
+    spend = json.loads(cli("status", "--json", *stored).stdout)["spend"]
+    assert spend["usage"]["output_tokens"] > 9_000
+    assert replayed_as_json(log, "--budget", "none")["billed"]["cost"] == pytest.approx(spend["cost"])
+    for words in (("status", *stored), ("replay", log, "--budget", "none")):
+        assert "too small for 3 of the replies" in cli(*words).stdout

@@ -13,6 +13,7 @@ from timeslip.core.entries import CutMode, Entry
 from timeslip.core.text import counted
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import NotFound
+from timeslip.reports import outputs
 from timeslip.reports.spend import dollars, no_prices
 from timeslip.reports.status import described, in_one_line, status_of
 from timeslip.timeline.forest import Forest
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_NOT_IN_JSON = (".models", ".prompts", ".prompts_in_view", ".billed.cuts", ".billed.prompts_kept")
+_NOT_IN_JSON = (".models", ".prompts", ".prompts_in_view", ".billed.cuts", ".billed.rereads", ".billed.prompts_kept")
 _NO_CONVERSATIONS = "timeslip: no conversations yet"
 
 
@@ -115,6 +116,7 @@ def _cells(bill: "Bill") -> dict[str, str]:
     return {
         "requests": f"{bill.requests:,}",
         "cuts": f"{bill.cuts:,}",
+        "read again": f"{bill.rereads:,}",
         "peak context": f"{bill.peak_tokens:,}",
         "mean context": f"{bill.input_tokens // bill.requests:,}",
         "prompts kept": f"{bill.prompts_kept:.0%}",
@@ -137,7 +139,9 @@ def _print_verdict(found: "Replay", budgets: tuple[str, ...]) -> None:
         say(f"The logged usage comes to {dollars(found.billed.cost)}.")
     if found.unlogged_tokens:
         say(f"The usage shows up to {found.unlogged_tokens:,} tokens a request that are not logged; they are counted.")
-    say(("These are estimates, and assume the same replies: to recall or read a file again is not charged.", "dim"))
+    if found.estimated_outputs:
+        say(outputs.confession(found.estimated_outputs))
+    say(("These are estimates. A reply that uses a line or a name that a cut took pays to read it again.", "dim"))
 
 
 def _compared(cost: float, original: float) -> str:

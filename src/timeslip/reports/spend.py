@@ -1,10 +1,11 @@
 """What conversations were billed, beside an estimate of what their client would have been billed without us.
 
 Without us, a client sends its whole history at the same times, and gets the same replies. It has none of our tools,
-and makes no request for a note or for a round of those tools. Where the estimate must guess, it favours the client:
-its cache never misses while it is alive, and it compacts a long history early, to a short summary, and for nothing.
+and makes no request for a note, for a round of those tools, or to read again what a cut took. Its cache never misses
+while it is alive. It compacts when its window is nearly full, and pays for the summary.
 """
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Iterable
@@ -15,11 +16,14 @@ from timeslip.core.message import Usage
 from timeslip.core.text import one_line
 from timeslip.core.view import setup_tokens
 from timeslip.policy import clients, cost
-from timeslip.providers.prices import prices_of
+from timeslip.reports import outputs
 from timeslip.reports.requests import Request, Walk
+from timeslip.reports.rereading import Losses
 from timeslip.timeline.forest import Forest
 
-_COMPACTS_AT = 160_000  # tokens: four fifths of the usual window
+_USUAL_WINDOW, _LONG_WINDOW, _CODEX_WINDOW = 200_000, 1_000_000, 258_400  # tokens
+_CODEX_TOOLS = {"exec_command", "shell_command", "update_plan"}
+_COMPACTS_AT = 0.95  # of the window
 _SUMMARY = 5_000
 _MARGIN = 1.25  # for the error in our estimate of the system text and tools
 
@@ -37,6 +41,8 @@ class Spend:
     cost_without: float | None
     unpriced: tuple[str, ...]  # the models whose prices are unknown
     unreported: int  # requests whose usage the provider did not give, which are in none of the sums
+    rereads: int = 0  # rounds that mostly read again what had left the view, which are billed to us alone
+    estimated_outputs: int = 0  # replies whose logged count of output was plainly too small
 
     @property
     def saving(self) -> float | None:
@@ -60,8 +66,9 @@ def _spend(forest: Forest, conversations: Iterable[Iterable[Entry]], since: int)
     counts: Counter[type] = Counter()
     paid: list[_Paid] = []
     alone: list[tuple[Request, Usage]] = []
+    estimated: set[str] = set()
     for entries in conversations:
-        in_this_one = _paid_in(forest, entries, since, counts)
+        in_this_one = _paid_in(forest, outputs.mended(entries, estimated), since, counts)
         paid += in_this_one
         alone += _without_us(in_this_one)
     return Spend(
@@ -72,32 +79,35 @@ def _spend(forest: Forest, conversations: Iterable[Iterable[Entry]], since: int)
         cost=cost.total(one.request.priced(one.billed) for one in paid),
         usage_without=sum((usage for _, usage in alone), Usage()),
         cost_without=cost.total(request.priced(usage) for request, usage in alone),
-        unpriced=tuple(sorted({one.request.model for one in paid if not prices_of(one.request.model)})),
+        unpriced=tuple(sorted({one.request.model for one in paid if one.request.priced(one.billed) is None})),
         unreported=counts[Request] - len(paid),
+        rereads=sum(one.is_a_reread for one in paid),
+        estimated_outputs=len(estimated),
     )
 
 
 def receipt(spend: Spend) -> str:
     """A few plain lines, for a person."""
     usage = spend.usage
-    lines = [f"Requests: {spend.requests:,}. Cuts: {spend.cuts:,}. Folds: {spend.folds:,}."]
+    counts = f"Requests: {spend.requests:,}. Cuts: {spend.cuts:,}. Folds: {spend.folds:,}."
+    if spend.cuts or spend.folds or spend.rereads:
+        counts += f" Rounds that read again what had left: {spend.rereads:,}."
+    lines = [counts]
     if spend.unreported:
         lines.append(f"The provider gave no usage for {spend.unreported:,} of the requests, so they are not counted.")
     if spend.requests == spend.unreported:
         return "\n".join(lines)
+    if spend.cost is None or spend.cost_without is None:
+        lines.append(f"Cost: unknown. {no_prices(spend.unpriced)}")
+    else:
+        amounts = f"{dollars(spend.cost)}. Without timeslip, about {dollars(spend.cost_without)}"
+        lines.append(f"Cost: {verdict(spend)}. At list prices, {amounts}.")
     lines.append(
         f"Tokens: {usage.input_tokens:,} in ({usage.cached_tokens:,} from the cache) and {usage.output_tokens:,} out. "
         f"Without timeslip, about {spend.usage_without.input_tokens:,} in."
     )
-    if spend.cost is None or spend.cost_without is None:
-        lines.append(f"Cost: unknown. {no_prices(spend.unpriced)}")
-    else:
-        without = dollars(spend.cost_without)
-        lines.append(f"Cost: {dollars(spend.cost)}. Without timeslip, about {without}: {verdict(spend)}.")
-    if spend.cuts or spend.folds:
-        lines.append(
-            f"That assumes the same replies, and a client that compacts its history past {_COMPACTS_AT:,} tokens."
-        )
+    if spend.estimated_outputs:
+        lines.append(outputs.confession(spend.estimated_outputs))
     return "\n".join(lines)
 
 
@@ -118,12 +128,12 @@ def billed(spend: Spend) -> str:
 
 
 def verdict(spend: Spend) -> str:
-    """The saving or the loss, in a few words."""
+    """The saving or the loss as a share, which holds on a subscription too."""
     if spend.saving is None:
         return "no prices"
     if not spend.cost_without or abs(spend.saving) < 0.005 * spend.cost_without:
         return "about even"
-    amount = f"{dollars(abs(spend.saving))} ({abs(spend.saving) / spend.cost_without:.0%})"
+    amount = f"{abs(spend.saving) / spend.cost_without:.0%}"
     if spend.saving < 0:
         return f"a loss of {amount}"
     return f"a saving of {amount}"
@@ -150,7 +160,9 @@ class _History:
     messages: int = 0
     sent: int = 0  # how much of it the client's previous request held
     same_setup: bool = False  # as that request's
+    least_window: int = 0  # that the client has shown itself to have
     latest: "_Paid | None" = None
+    in_round: int = 0  # how much of `messages` is the reply to that, and its results
     our_calls: frozenset[CallKey] = frozenset()  # in the reply to that
 
     @property
@@ -170,6 +182,13 @@ class _Paid:
     as_billed: bool = True  # the client would have paid just the same
     whole: bool = False  # it held the client's history, and no other message
     callees: set[str] = field(default_factory=set)  # "ours", "theirs" or both
+    returned: int = 0  # characters, by the client's tools
+    repeated: int = 0  # those of them that had left the view
+    summarised: _History | None = None  # what the client would have compacted first
+
+    @property
+    def is_a_reread(self) -> bool:
+        return not self.as_billed and 2 * self.repeated > self.returned
 
     @property
     def scale(self) -> float:
@@ -178,18 +197,21 @@ class _Paid:
 
     @property
     def only_for_us(self) -> bool:
-        return self.request.is_note or self.callees == {"ours"}
+        return self.request.is_note or self.callees == {"ours"} or self.is_a_reread
 
 
 def _paid_in(forest: Forest, entries: Iterable[Entry], since: int, counts: Counter[type]) -> list[_Paid]:
     """Adds each request and each type of entry to `counts`. Entries before the depth `since` are only history."""
-    walk, paid = Walk(), []
+    walk, losses, paid = Walk(), Losses(), []
     histories: dict[str | None, _History] = {}
     for entry in entries:
         visit, history = walk.visit(entry), histories.get(entry.parent)
         if isinstance(entry.body, Setup):
             history = _configured(history, entry.body, forest)
         assert history
+        if visit.request and history.latest and history.latest.only_for_us:
+            messages, sent = history.messages - history.in_round, history.latest.history.sent
+            history = replace(history, messages=messages, in_round=0, sent=sent)
         if visit.request and visit.request.usage:
             paid.append(_Paid(visit.request, visit.request.usage, history))
             history = _asked(paid[-1], entry, walk.visits[entry.parent].tokens)
@@ -197,12 +219,13 @@ def _paid_in(forest: Forest, entries: Iterable[Entry], since: int, counts: Count
             history = replace(history, latest=None)
         match entry.body:
             case Said() as said:
-                history = _heard(history, said, entry.number, visit.added)
+                history = _heard(history, said, entry, visit.added, losses)
             case Pin(number, removed=True):
                 pinned = walk.visits[forest.tree.message(entry, number).id]
                 history = replace(history, messages=history.messages - pinned.added)
                 history = replace(history, sent=min(history.sent, history.tokens))
         histories[entry.id] = history
+        losses.add(entry)
         if entry.depth < since:
             paid.clear()
         else:
@@ -220,8 +243,9 @@ def _asked(paid: _Paid, entry: Entry, in_view: int) -> _History:
     paid.as_billed = not entry.trace.digest  # it was the client's own request
     paid.whole = paid.estimate == paid.history.tokens + paid.history.our_tools
     if not (paid.as_billed or paid.whole):
-        paid.history = _compacted(paid.history, paid.scale)
-    return replace(paid.history, sent=paid.history.tokens, same_setup=True, latest=paid, our_calls=frozenset())
+        _compact_if_due(paid)
+    history = paid.history
+    return replace(history, sent=history.tokens, same_setup=True, latest=paid, in_round=0, our_calls=frozenset())
 
 
 def _configured(history: _History | None, setup: Setup, forest: Forest) -> _History:
@@ -235,31 +259,59 @@ def _configured(history: _History | None, setup: Setup, forest: Forest) -> _Hist
     return replace(history, setup=setup, overhead=overhead, our_tools=our_tools, same_setup=same_setup)
 
 
-def _heard(history: _History, said: Said, number: int, tokens: int) -> _History:
-    """The history after one more message, which joins it unless it belongs to a round of our tools."""
+def _heard(history: _History, said: Said, entry: Entry, tokens: int, losses: Losses) -> _History:
+    """The history after one more message, which joins it unless it is a result of our tools."""
     request = history.latest
     if clients.summary_in(said.message):  # the client has really compacted
-        return replace(history, messages=tokens, sent=history.overhead)
+        return replace(history, messages=tokens, in_round=0, sent=history.overhead)
     if said.answers and history.our_calls.issuperset(said.answers):
-        if request and request.only_for_us:
-            return replace(history, messages=request.history.messages, sent=request.history.sent)
         return history
+    if request and said.answers:
+        request.returned += losses.size(entry)
+        request.repeated += losses.repeated(entry)
     our_calls = set(history.our_calls)
     for place, call in enumerate(said.message.calls):
         callee = "theirs"
         if history.setup.our_tool(call.name):
             callee = "ours"
-            our_calls.add(CallKey(number, place))
+            our_calls.add(CallKey(entry.number, place))
         if request:
             request.callees.add(callee)
-    return replace(history, messages=history.messages + tokens, our_calls=frozenset(our_calls))
+    in_round = history.in_round
+    if said.message.role in ("assistant", "tool"):
+        in_round += tokens
+    return replace(history, messages=history.messages + tokens, in_round=in_round, our_calls=frozenset(our_calls))
 
 
-def _compacted(history: _History, scale: float) -> _History:
-    """A client's history cannot grow for ever. A larger budget shows that its model takes more."""
-    if history.setup.budget is None or history.tokens * scale <= max(_COMPACTS_AT, history.setup.budget):
-        return history
-    return replace(history, messages=min(history.messages, _SUMMARY), sent=history.overhead)
+def _compact_if_due(paid: _Paid) -> None:
+    """A larger budget shows that the model takes more than is listed. So does a client that arrives with more."""
+    history, setup = paid.history, paid.history.setup
+    tokens = history.tokens * paid.scale
+    if setup.budget is None or tokens <= max(setup.budget, history.least_window):
+        return
+    window = _listed_window(paid.request.model.rpartition("/")[2])
+    if tokens <= _COMPACTS_AT * min(window, _CODEX_WINDOW if _is_codex(setup) else window):
+        return
+    if history.sent:
+        paid.summarised = history
+        paid.history = replace(history, messages=min(history.messages, _SUMMARY), sent=history.overhead)
+    elif tokens > window:
+        paid.history = replace(history, least_window=_LONG_WINDOW)
+
+
+def _is_codex(setup: Setup) -> bool:
+    has_its_tools = any(tool.get("name") in _CODEX_TOOLS for tool in setup.tools)
+    return setup.format == "responses" and (has_its_tools or "Codex" in setup.system_text)
+
+
+@functools.lru_cache(maxsize=256)
+def _listed_window(model: str) -> int:
+    import genai_prices
+
+    try:
+        return genai_prices.calc_price(genai_prices.Usage(), model).model.context_window or _USUAL_WINDOW
+    except LookupError:
+        return _USUAL_WINDOW
 
 
 def _without_us(requests: list[_Paid]) -> list[tuple[Request, Usage]]:
@@ -268,9 +320,12 @@ def _without_us(requests: list[_Paid]) -> list[tuple[Request, Usage]]:
     ratio = _growth_ratio(requests)
     alone, previous = [], -math.inf
     for paid in sorted(requests, key=lambda paid: paid.request.time):
+        cache, idle = cost.Cache.shown_by(all_billed, paid.request.cache_life), paid.request.time - previous
+        if paid.summarised:
+            asking = replace(paid, history=paid.summarised, billed=replace(paid.billed, output_tokens=_SUMMARY))
+            alone.append((paid.request, _usage_alone(asking, cache, ratio or paid.scale, idle)))
         if not paid.only_for_us:
-            cache = cost.Cache.shown_by(all_billed, paid.request.cache_life)
-            alone.append((paid.request, _usage_alone(paid, cache, ratio or paid.scale, paid.request.time - previous)))
+            alone.append((paid.request, _usage_alone(paid, cache, ratio or paid.scale, idle)))
         previous = paid.request.time
     return alone
 
@@ -310,6 +365,5 @@ def _without_prefix(usage: Usage, tokens: int) -> Usage:
     """A request opens with what was read from the cache, and goes on with what was written to it."""
     read = min(tokens, usage.cached_tokens)
     written = min(tokens - read, usage.cache_write_tokens)
-    return Usage(
-        usage.input_tokens - tokens, usage.output_tokens, usage.cached_tokens - read, usage.cache_write_tokens - written
-    )
+    cached, written = usage.cached_tokens - read, usage.cache_write_tokens - written
+    return replace(usage, input_tokens=usage.input_tokens - tokens, cached_tokens=cached, cache_write_tokens=written)

@@ -61,7 +61,7 @@ def in_one_line(status: Status) -> str:
     if status.pins:
         fields.append(f"pins {len(status.pins)}")
     if spend.cost is not None and spend.requests > spend.unreported:
-        fields.append(f"{dollars(spend.cost)}, {verdict(spend)}")
+        fields.append(f"{verdict(spend)}, {dollars(spend.cost)} spent")
     return "timeslip " + " | ".join(fields)
 
 

@@ -1,30 +1,48 @@
 """What a conversation would have sent under another budget, beside what it did send. No model is called.
 
 Both sides are reckoned alike, so that they compare: at the recorded times, with the sizes and the cache that the logged
-usage shows. That usage is given too, as a check on the reckoning.
+usage shows. That usage is given too, as a check on the reckoning. A reply that uses what a cut took pays for a round
+that reads it again.
 """
 
 import math
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from timeslip.api.store import open_forest
-from timeslip.core.entries import Aside, CallKey, Cut, CutMode, Entry, Fold, Pin, Rewind, Said, Setup, TableWrite, Trace
+from timeslip.core.entries import (
+    Aside,
+    CallKey,
+    Cut,
+    CutMode,
+    Entry,
+    Fold,
+    Insertion,
+    Pin,
+    Rewind,
+    Said,
+    Setup,
+    TableWrite,
+    Trace,
+)
 from timeslip.core.items import insert, size
-from timeslip.core.message import Usage, joined_text
+from timeslip.core.message import Call, Usage, joined_text
 from timeslip.core.view import View
 from timeslip.errors import BudgetTooSmall, InvalidInput
 from timeslip.policy import cost, timing
-from timeslip.providers.prices import VARIABLE, cost_of, prices_of
+from timeslip.providers.prices import VARIABLE, prices_of
+from timeslip.reports import outputs
 from timeslip.reports.requests import Request, Sizing, Walk, cache_of, opens_a_reply, sizing_of
+from timeslip.reports.rereading import Lookups
 from timeslip.reports.steps import is_a_prompt
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 from timeslip.turn import calibration
 
 _FILLER = " filler"
+_LOOKUP = 50  # tokens of output, for a call that reads something again
 
 
 @dataclass(frozen=True)
@@ -37,6 +55,7 @@ class Bill:
     cuts: int
     prompts: int  # that the user had typed by each request, summed over the requests
     prompts_in_view: int  # those of them that the request held
+    rereads: int = 0  # requests among them that were added, to read again what a cut took
 
     @property
     def prompts_kept(self) -> float:
@@ -55,12 +74,13 @@ def _total(bills: Sequence[Bill]) -> Bill:
         sum(bill.cuts for bill in bills),
         sum(bill.prompts for bill in bills),
         sum(bill.prompts_in_view for bill in bills),
+        sum(bill.rereads for bill in bills),
     )
 
 
-def _bill_for(usage: Usage, model: str, cache: cost.Cache, prompts: int = 0, in_view: int = 0) -> Bill:
+def _bill_for(usage: Usage, request: Request, prompts: int = 0, in_view: int = 0) -> Bill:
     """Of one request."""
-    dollars = cost_of(model, usage, cache.life)
+    dollars = request.priced(usage)
     return Bill(1, usage.input_tokens, usage.input_tokens, usage.cached_tokens, dollars, 0, prompts, in_view)
 
 
@@ -82,6 +102,7 @@ class Replay:
     original: Bill
     trials: list[BudgetTrial]
     warnings: list[str]
+    estimated_outputs: int  # replies whose logged count of output was plainly too small
 
     @property
     def budget(self) -> int | None:
@@ -115,13 +136,18 @@ def replay(
     beside the system text and tools that the log lacks.
     """
     _require_prices(model)
-    entries = list(forest.tree.walk(end))
+    estimated: set[str] = set()
+    entries = list(outputs.mended(forest.tree.walk(end), estimated))
     sent = _sent_in(forest, entries, model)
     if not sent:
         raise _NoReply("there is nothing to replay: this timeline has no reply")
+    cache = cache_of([one.request for one in sent.values()])
+    for one in sent.values():
+        usage = one.request.usage
+        if usage and usage.cache_write_tokens and not usage.cache_write_5m_tokens:  # then only its pauses can tell
+            one.request = replace(one.request, write_life=max(one.request.write_life, cache.life))
     requests = [one.request for one in sent.values()]
     sizing = sizing_of([(one.view.estimate, one.reported) for one in sent.values() if one.reported])
-    cache = cache_of(requests)
     trials = []
     for budget in budgets:
         with closing((scratch := open_forest(":memory:")).database):
@@ -132,11 +158,11 @@ def replay(
         tally.send(one, one.view)
     original = replace(_total(tally.bills), cuts=sum(isinstance(entry.body, Cut) for entry in entries))
     billed = None
-    logged = [_bill_for(request.usage, request.model, cache) for request in requests if request.usage]
+    logged = [_bill_for(request.usage, request) for request in requests if request.usage]
     if len(logged) == len(requests):
         billed = _total(logged)
     models = sorted({request.model for request in requests})
-    return Replay(1, cut, models, sizing.unlogged, billed, original, trials, [])
+    return Replay(1, cut, models, sizing.unlogged, billed, original, trials, [], len(estimated))
 
 
 def replay_logs(path: Path, budgets: Sequence[int | None], model: str | None = None, cut: CutMode = "full") -> Replay:
@@ -177,7 +203,8 @@ def _summed(replays: list[Replay], warnings: list[str]) -> Replay:
     models = sorted({model for one in replays for model in one.models})
     unlogged = max(one.unlogged_tokens for one in replays)
     original = _total([one.original for one in replays])
-    return Replay(len(replays), replays[0].cut, models, unlogged, billed, original, trials, warnings)
+    estimated = sum(one.estimated_outputs for one in replays)
+    return Replay(len(replays), replays[0].cut, models, unlogged, billed, original, trials, warnings, estimated)
 
 
 def _require_prices(model: str | None) -> None:
@@ -195,6 +222,7 @@ class _Sent:
     output: int
     reported: int = 0  # its size by the provider's count, if that is known
     missed: int | None = None  # tokens that it repeated and the cache did not have, if the usage shows that
+    calls: list[Call] = field(default_factory=list)  # in its reply
 
 
 def _sent_in(forest: Forest, entries: list[Entry], model: str | None) -> dict[str, _Sent]:
@@ -218,6 +246,8 @@ def _sent_in(forest: Forest, entries: list[Entry], model: str | None) -> dict[st
             previous.output += visit.added  # one more piece of its reply
         elif is_a_prompt(entry):
             prompts |= {entry.number}
+        if previous and isinstance(body, Said):
+            previous.calls += body.message.calls
         view = forest.advance(view, entry)
     return sent
 
@@ -258,7 +288,7 @@ class _Tally:
                 found = max(found, self.cache.finds(repeated, request.time - earlier.time, sent.missed))
         usage = self.cache.usage(self.tokens(view.estimate), sent.output, found=found)
         in_view = sent.prompts.intersection(item.number for item in view.shown)
-        self.bills.append(_bill_for(usage, request.model, self.cache, len(sent.prompts), len(in_view)))
+        self.bills.append(_bill_for(usage, request, len(sent.prompts), len(in_view)))
         self._latest[request.is_note] = request, view
 
 
@@ -272,6 +302,7 @@ class _Rewrite:
         assert isinstance(root.body, Setup)
         self._tally, self._budget, self._cut = tally, budget, cut
         self._previous: Request | None = None
+        self._lookups, self._rereads = Lookups(), 0
         unlogged = tally.sizing.unlogged
         self._filler = _FILLER * round(unlogged * 1_000 / scratch.count(_FILLER * 1_000))
         tally.padding = scratch.count(self._filler)
@@ -311,7 +342,7 @@ class _Rewrite:
             if isinstance(entry.body, Said | Fold | Setup) and entry.speaker != "tool":
                 before_results = view, head.view
         cuts = list(head.forest.tree.walk(head.entry, kinds=["eviction"]))
-        return replace(_total(self._tally.bills), cuts=len(cuts))
+        return replace(_total(self._tally.bills), cuts=len(cuts), rereads=self._rereads)
 
     def _answer(self, sent: _Sent, entry: Entry) -> None:
         assert isinstance(entry.body, Said)
@@ -322,11 +353,22 @@ class _Rewrite:
                 if isinstance(body, Cut):  # the recorded replies cannot answer a reminder, so none is given
                     head.edit(body, lambda _: view)  # noqa: B023 (it is called at once)
         self._previous = request
-        self._tally.send(sent, head.view)
+        self._tally.send(self._after_rereading(sent), head.view)
         meter = None
         if sent.reported:
             meter = calibration.meter_after(head.view, self._tally.tokens(head.view.estimate))
         head.append(entry.body.message, pin=entry.body.pinned, trace=entry.trace, meter=meter, id=entry.id)
+
+    def _after_rereading(self, sent: _Sent) -> _Sent:
+        """If its reply needs a round that reads something again, make that. Returns the request that is then due."""
+        head = self._head
+        if self._budget is None or not (text := self._lookups.needed(sent.calls, sent.view, head.view)):
+            return sent
+        self._tally.send(replace(sent, output=_LOOKUP), head.view)
+        self._rereads += 1
+        text = text[: head.view.room]  # as many characters as there are tokens of room, so about a quarter of that
+        head.edit(Insertion(), lambda view: view.saying("notice", text))  # a message would shift the later numbers
+        return replace(sent, missed=0)
 
     def _ask_for_note(self, sent: _Sent, recorded: View, here: View) -> None:
         """What that request added to its view is read again, in as many pages as this budget needs."""

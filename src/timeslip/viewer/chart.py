@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from timeslip.core.entries import Cut, Entry, Fold, Rewind, Setup
 from timeslip.core.message import Json, Usage
 from timeslip.policy import cost
-from timeslip.reports import spend
+from timeslip.reports import outputs, spend
 from timeslip.reports.requests import CacheLoss, Request, Walk, cache_loss
 from timeslip.timeline.forest import Forest, kind_of
 
@@ -138,7 +138,7 @@ def _read_towards(forest: Forest, tip: Entry) -> _Reading:
             reading = known
             remembered.remove(known)
             break
-    for entry in islice(forest.tree.walk(tip, since=reading.size), _READ_AT_ONCE):
+    for entry in islice(outputs.mended(forest.tree.walk(tip, since=reading.size), set()), _READ_AT_ONCE):
         reading.add(entry)
     remembered.append(reading)
     return reading

@@ -1,0 +1,124 @@
+"""What a cut loses: the rounds that did read its text again, and the replies that would have had to."""
+
+import json
+import re
+from collections.abc import Iterable
+
+from timeslip.core import saved
+from timeslip.core.entries import WHOLE, Entry, Said
+from timeslip.core.items import Item, Shown
+from timeslip.core.message import Call, Part, text_of
+from timeslip.core.view import View
+from timeslip.policy import clients
+
+# Less the path, the number or the sign that a tool puts before it. A shorter line may repeat by chance.
+_LINE = re.compile(r"^(?:[^\s:]{1,200}?[:-]\d+[:-]| *\d+[→\t:-])?+[ \t+-]*+(.{15,}\S)", re.MULTILINE)
+_WORD = re.compile(r"[\w/][\w./-]{6,198}\w")
+_LIKE_CODE = re.compile(r"[_/]|[a-z][A-Z]|\w\.\w")
+_AROUND = 3_000  # characters on either side of what a model looks up
+_MOST_READ = 24_000
+
+
+def _plain(parts: Iterable[Part]) -> str:
+    """Their text, with a call's arguments as the tool gets them."""
+    texts = []
+    for part in parts:
+        texts.append(_arguments(part) if isinstance(part, Call) else text_of((part,)))
+    return "\n".join(texts).replace("\\n", "\n").replace("\\t", "\t").replace('\\"', '"')
+
+
+def _arguments(call: Call) -> str:
+    try:
+        return "\n".join(map(str, json.loads(call.arguments).values()))
+    except (ValueError, AttributeError, RecursionError):
+        return call.arguments
+
+
+def _text(item: Item) -> str:
+    return _plain(item.parts) if isinstance(item, Shown) else item.text
+
+
+class Losses:
+    """The lines that have left one conversation's view. It takes entries with parents first, and reads no others."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, Entry] = {}
+        self._lines: dict[str, frozenset[str]] = {}  # of each message, whole
+        self._edited: dict[str, set[str]] = {}  # the lines in view after each edit, once asked for
+        self._taken: set[str] = set()
+
+    def add(self, entry: Entry) -> None:
+        self._entries[entry.id] = entry
+        if isinstance(entry.body, Said):
+            if clients.summary_in(entry.body.message):  # the client has let go of all that too
+                self._taken.clear()
+            elif entry.body.look != WHOLE:
+                self._taken |= self._whole(entry)
+        elif entry.parent and entry.view and entry.base == entry.depth:
+            edit, messages = self._since_edit(entry.parent)
+            assert edit.view
+            before = saved.ids_in(edit.view).union(message.id for message in messages)
+            for id in before.difference(item for item in entry.view["items"] if isinstance(item, str)):
+                self._taken |= self._whole(self._entries[id])
+
+    def repeated(self, result: Entry) -> int:
+        """How many of its characters are in lines that had been taken, and were nowhere in view."""
+        if not (self._taken and result.parent and (lines := self._whole(result) & self._taken)):
+            return 0
+        edit, messages = self._since_edit(result.parent)
+        lines -= self._in_view(edit)
+        for message in messages:
+            if isinstance(message.body, Said) and message.body.look == WHOLE:
+                lines -= self._whole(message)
+        return sum(map(len, lines))
+
+    def size(self, result: Entry) -> int:
+        """In the same measure as `repeated`."""
+        return sum(map(len, self._whole(result)))
+
+    def _whole(self, entry: Entry) -> frozenset[str]:
+        if not isinstance(entry.body, Said):
+            return frozenset()
+        if entry.id not in self._lines:
+            self._lines[entry.id] = frozenset(_LINE.findall(_plain(entry.body.message.parts)))
+        return self._lines[entry.id]
+
+    def _since_edit(self, id: str) -> tuple[Entry, list[Entry]]:
+        entry, later = self._entries[id], []
+        while entry.parent and entry.base != entry.depth:
+            later.append(entry)
+            entry = self._entries[entry.parent]
+        return entry, later
+
+    def _in_view(self, edit: Entry) -> set[str]:
+        if edit.id not in self._edited:
+            assert edit.view
+            view = saved.load(edit.view, edit.number, self._entries, len)  # its sizes are not needed
+            self._edited[edit.id] = set(_LINE.findall("\n".join(map(_text, view.items))))
+        return self._edited[edit.id]
+
+
+class Lookups:
+    """What recorded replies would have had to read again, with less in view."""
+
+    def __init__(self) -> None:
+        self._texts: dict[Item, str] = {}
+
+    def needed(self, calls: Iterable[Call], recorded: View, view: View) -> str:
+        """The text around each line or name that the calls use, which `recorded` held and `view` lacks."""
+        used = _plain(calls)
+        lacking = _LINE.findall(used) + list(filter(_LIKE_CODE.search, _WORD.findall(used)))
+        for text in [view.setup.system_text, *self._newest_first(view)]:
+            lacking = [one for one in lacking if one not in text]
+        read = ""
+        for text in self._newest_first(recorded):
+            for one in lacking:
+                if (at := text.find(one)) >= 0 and one not in read:
+                    read += text[max(0, at - _AROUND) : at + len(one) + _AROUND] + "\n"
+        return read[:_MOST_READ]
+
+    def _newest_first(self, view: View) -> Iterable[str]:
+        for item in reversed(view.items):
+            if (text := self._texts.get(item)) is None:
+                text = self._texts[item] = _text(item)
+            yield text
