@@ -67,6 +67,7 @@ def test_carrying_is_weighed_against_a_cut_at_the_models_prices(store, monkeypat
 def test_a_turn_with_signed_thinking_is_cut_only_at_the_next_prompt(store, wait):
     def slow():
         wait(400)
+        server.cache.forget()
 
     steps = [
         *(Say("", [("read", {"n": n})], thinking="Hm.") for n in range(8)),

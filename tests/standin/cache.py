@@ -32,11 +32,14 @@ class Usage(NamedTuple):
 
 
 class Cache:
-    """Entries never expire."""
+    """Entries expire only when it is told to `forget` them."""
 
     def __init__(self, factor):
         self._factor = factor
         self._known = set()
+
+    def forget(self):
+        self._known.clear()
 
     def automatic(self, scope, pieces, minimum):
         prefixes = self._prefixes(scope, pieces)

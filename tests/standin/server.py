@@ -48,7 +48,7 @@ class StandIn:
         self.violations = []
         self.cost = 0.0
         self._script = script if script is None or callable(script) else list(script)
-        self._cache = Cache(token_factor)
+        self.cache = Cache(token_factor)
         self._lock = threading.Lock()
         self._crash = None
 
@@ -108,7 +108,7 @@ class StandIn:
         if isinstance(step, Fail) and not (step.mid_stream and body.get("stream")):
             return self._error(request, step.status, step.message)
         with self._lock:
-            usage = Usage(size) if truncated else wire.charge(self._cache, body, prompt, gemini)
+            usage = Usage(size) if truncated else wire.charge(self.cache, body, prompt, gemini)
             self.cost += usage.cost
         request.cached_tokens, request.cache_write_tokens = usage.read, usage.written
         return self._play(request, body, step, usage, dropped)

@@ -28,7 +28,7 @@ from timeslip.core.message import Call, Json, Message, Text, Usage
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import HeadMoved, InvalidInput, ModelError, RunFailed, TimeslipError
 from timeslip.formats import accept, protocol
-from timeslip.policy.cost import asked_cache_life, cache_life
+from timeslip.policy.cost import asked_cache_life, cache_life, total
 from timeslip.policy.folding import check_note
 from timeslip.providers import Model, default_model, resolve
 from timeslip.providers.prices import cost_of
@@ -306,7 +306,7 @@ class Agent:
         """Close the run, and return what its caller is to be told."""
         run, failure = asker.run, _as_ours(error)
         ending.close(asker, "error" if isinstance(error, Exception) else "cancelled", str(failure) or None)
-        vars(failure).update(run_id=run.id, usage=run.usage, cost=self._cost(run.usage))
+        vars(failure).update(run_id=run.id, usage=run.usage, cost=self._bill(run.charges))
         return failure
 
     def _result(self, run: RunLog, answer: Answer, t0: float, may_be_a_rerun: bool) -> RunResult:
@@ -332,11 +332,16 @@ class Agent:
             pending,
             value,
             differs_at,
-            functools.partial(self._cost, run.usage),  # only if asked for, since prices are slow to load
+            functools.partial(self._bill, run.charges),  # only if asked for, since prices are slow to load
         )
 
-    def _cost(self, usage: Usage) -> float | None:
-        return cost_of(self.model.name, usage, cache_life(self._setup))
+    def _cost(self, usage: Usage, sent: float | None = None) -> float | None:
+        return cost_of(self.model.name, usage, cache_life(self._setup), sent)
+
+    def _bill(self, charges: list[tuple[float, Usage]]) -> float | None:
+        if not charges:
+            return self._cost(Usage())
+        return total(self._cost(usage, sent) for sent, usage in charges)
 
 
 def _event_of(point: Point) -> Event | None:

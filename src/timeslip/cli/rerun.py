@@ -14,7 +14,7 @@ from timeslip.api.timeline import KEEP, Keep
 from timeslip.cli import json_output, options
 from timeslip.cli.terminal import confirm, console, notice, say, styled
 from timeslip.core.entries import USUAL_CACHE_LIFE
-from timeslip.core.message import Call
+from timeslip.core.message import Call, Usage
 from timeslip.core.text import counted
 from timeslip.errors import InvalidInput
 from timeslip.providers.prices import cost_of
@@ -22,7 +22,8 @@ from timeslip.reports.spend import dollars, no_prices
 
 _LONGEST = 600  # characters of one text or call; --json has them whole
 _OF_A_CALL = (".id", ".raw", ".stored", ".edited")
-_NOT_IN_JSON = (*_OF_A_CALL, ".action", ".samples.used_our_tools", ".cached_tokens", ".cache_write_tokens")
+_NOT_FORECAST = [f".{name}" for name in vars(Usage()) if name not in ("input_tokens", "output_tokens")]
+_NOT_IN_JSON = (*_OF_A_CALL, ".action", ".samples.used_our_tools", *_NOT_FORECAST)
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,14 @@ class Usage:
     output_tokens: int = 0
     cached_tokens: int = 0
     cache_write_tokens: int = 0
+    cache_write_5m_tokens: int = 0  # of those, the ones whose lifetime was reported
+    cache_write_1h_tokens: int = 0
+    service_tier: str = ""  # empty for the standard one, and for a sum over several
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+        tokens = {name: count + vars(other)[name] for name, count in vars(self).items() if name.endswith("_tokens")}
+        tiers = {usage.service_tier for usage in (self, other) if usage.input_tokens}
+        return Usage(**tokens, service_tier=tiers.pop() if len(tiers) == 1 else "")
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ _NAMES = {body: name for name, body in KINDS.items()}
 _COMPRESS_FROM = 200
 _COMPRESS_AHEAD_FROM = 500_000  # bytes. Below this, a compressor that waits takes more memory than its text.
 _LEVEL = 3
+_USUAL_COUNTS = 4  # of a usage. The rest of it is stored only if it says something.
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -49,6 +50,8 @@ def content_of(entry: Entry) -> Json:
         content["files"] = entry.files
     if trace := entry.trace:
         usage = list(vars(trace.usage).values()) if trace.usage else None
+        if usage and not any(usage[_USUAL_COUNTS:]):
+            del usage[_USUAL_COUNTS:]
         content["trace"] = [trace.at, trace.digest, trace.model, trace.seconds, usage, trace.error]
     return content
 

@@ -5,7 +5,7 @@ that run through forks and into other processes, and it quotes no message.
 """
 
 from dataclasses import astuple, replace
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from timeslip.core.entries import Entry, Said, Trace
 from timeslip.core.message import Json, Reply, Usage
@@ -26,7 +26,7 @@ class Receipt(TypedDict):
     hash: str
     first_request: bool
     seconds: float
-    usage: list[int]
+    usage: list[Any]
     truncated: bool
 
 

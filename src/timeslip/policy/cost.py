@@ -1,7 +1,7 @@
 """What requests cost, with a provider's cache, and when a cut pays for itself."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from timeslip.core.message import Json, Usage
 HOUR = 3_600
 _SECONDS = {"m": 60, "h": HOUR}
 SHORTEST_CACHED = 1_024  # tokens: providers do not cache a shorter prefix
-_CACHES_FOR_HALF_AN_HOUR = re.compile(r"(.*/)?gpt-(5\.[6-9]|[6-9])")
+_KNOWN_LIVES = {r"(.*/)?gpt-5\.5": HOUR, r"(.*/)?gpt-(5\.[6-9]|[6-9])": HOUR // 2}
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,12 @@ class Prices:
         return self.cache_write_1h if cache_life >= HOUR else self.cache_write
 
     def of(self, usage: Usage, cache_life: int) -> float:
-        """US dollars."""
+        """US dollars. `cache_life` is that of the writes for which none was reported."""
         fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
-        cache = usage.cached_tokens * self.cache_read + usage.cache_write_tokens * self.writing(cache_life)
+        long = min(usage.cache_write_1h_tokens, usage.cache_write_tokens)
+        short = min(usage.cache_write_5m_tokens, usage.cache_write_tokens - long)
+        cache = usage.cached_tokens * self.cache_read + short * self.cache_write + long * self.cache_write_1h
+        cache += (usage.cache_write_tokens - short - long) * self.writing(cache_life)
         return (fresh * self.input + cache + usage.output_tokens * self.output) / 1e6
 
 
@@ -87,23 +90,47 @@ def total(costs: Iterable[float | None]) -> float | None:
 
 
 def asked_cache_life(parameters: Json) -> int:
-    """The seconds for which a request's parameters, or the marks in its system text and tools, ask to be cached."""
-    holders: list[Any] = [parameters]
-    for field in ("system", "tools"):
-        if isinstance(parameters.get(field), list):
-            holders += parameters[field]
+    """The seconds for which a request's parameters, or the marks anywhere in it, ask to be cached."""
     asked = [parameters.get("prompt_cache_retention")]
-    for holder in holders:
+    for holder in _holders([parameters]):
         for field in ("cache_control", "prompt_cache_options"):
-            if isinstance(holder, dict) and isinstance(holder.get(field), dict):
+            if isinstance(holder.get(field), dict):
                 asked.append(holder[field].get("ttl"))
     spans = filter(None, (re.fullmatch(r"(\d{1,4})([mh])", str(one)) for one in asked))
     return max((int(span[1]) * _SECONDS[span[2]] for span in spans), default=USUAL_CACHE_LIFE)
 
 
+def _holders(values: list[Any]) -> Iterator[Json]:
+    """The objects that can bear a cache mark."""
+    while values:
+        if isinstance(holder := values.pop(), dict):
+            yield holder
+            for field in ("system", "tools", "messages", "input", "content"):
+                if isinstance(holder.get(field), list):
+                    values += holder[field]
+
+
 def cache_life(setup: Setup) -> int:
     """The idle seconds after which the provider forgets a request."""
     lives = [setup.cache_life, asked_cache_life({"system": setup.system, "tools": setup.tools})]
-    if _CACHES_FOR_HALF_AN_HOUR.match(setup.model or ""):
-        lives.append(HOUR // 2)
+    lives += [life for models, life in _KNOWN_LIVES.items() if re.match(models, setup.model or "")]
     return max(lives)
+
+
+@dataclass(frozen=True)
+class Pause:
+    """What a request found in the cache, after longer than that was thought to live."""
+
+    seconds: float
+    warm: bool
+    certain: bool  # not so if only the system text could be found, which other conversations may keep warm
+
+
+def learnt_life(life: int, pauses: Sequence[Pause]) -> int:
+    """An hour or a day in place of `life`, if the cache mostly outlasted pauses of up to that length."""
+    for longer in (HOUR, 24 * HOUR):
+        telling = [pause for pause in pauses if life < pause.seconds <= longer]
+        telling = [pause for pause in telling if pause.certain] or telling
+        if sum(pause.warm for pause in telling) > len(telling) / 2:
+            life = longer
+    return life

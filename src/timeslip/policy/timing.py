@@ -29,6 +29,7 @@ class Facts:
 
     idle_seconds: float  # since the previous request
     prices: Prices
+    cache_life: int = 0  # as reported usage shows it, which counts if that is longer than the setup's
 
 
 def before_request(view: View, facts: Facts) -> list[tuple[Edit, View]]:
@@ -37,7 +38,7 @@ def before_request(view: View, facts: Facts) -> list[tuple[Edit, View]]:
     if view.voice != VOICE:  # an older rendering is kept for the past alone
         view = fit(view, view)
         edits.append((Insertion("voice"), view))
-    if view.setup.cut == "cheap" and view.number and (cut := timed_cut(view, facts.prices, facts.idle_seconds)):
+    if view.setup.cut == "cheap" and view.number and (cut := timed_cut(view, facts)):
         _, view = cut
         edits.append(cut)
     if warned := reminded(view):
@@ -85,17 +86,18 @@ def _describe(stretch: Round, view: View) -> str:
     return wording.stretch(stretch[0].number, stretch[-1].number, round(size(stretch) * view.meter.scale), tools)
 
 
-def timed_cut(view: View, prices: Prices, idle: float) -> tuple[Cut, View] | None:
-    """A cut that lowers the bill, `idle` seconds after the last request, though the view still fits.
+def timed_cut(view: View, facts: Facts) -> tuple[Cut, View] | None:
+    """A cut that lowers the bill, though the view still fits.
 
     A cut makes the provider write its cache again. That is free if the cache has expired, and otherwise is worth it
     once carrying the old rounds has cost more.
     """
-    budget, life = view.setup.budget, cache_life(view.setup)
+    budget, prices = view.setup.budget, facts.prices
     if budget is None or view.tail.open or view.ends_with_reply or _would_lose_thinking(view):
         return None
     recent = min(_RECENT, (view.room or 0) // 3)
-    cold = idle > life
+    life = max(cache_life(view.setup), facts.cache_life)
+    cold = facts.idle_seconds > life
 
     def pays(kept: int) -> bool:
         if kept > size(view.items) * (1 - _LEAST_GAIN):

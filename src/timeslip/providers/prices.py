@@ -4,29 +4,59 @@ import functools
 import json
 import math
 import os
+import re
+import time
+from dataclasses import fields
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING
 
 from timeslip.core.message import Usage
 from timeslip.errors import InvalidInput
 from timeslip.policy.cost import Prices
 
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, TieredPrices
+
 VARIABLE = "TIMESLIP_PRICES"
-_SAMPLE = 10_000  # tokens, which is within every model's first tier
+# A model on one's own machine, known by its server or by Ollama's tag for its size, or else a free route.
+_NOT_HOSTED = re.compile(r"^(local|ollama\w*|lm_?studio)/|\.gguf$|:(free|latest)$|:[\d.ex]+[bm]\b", re.IGNORECASE)
 
 
-def prices_of(model: str | None) -> Prices | None:
-    """None if they are not known. Raises `InvalidInput` if the user's own are malformed."""
+def prices_of(model: str | None, sent: float = 0, tokens: int = 0, tier: str = "") -> Prices | None:
+    """For a request of `tokens` at the time `sent`, or now, in a service tier. None if they are not known.
+
+    Raises `InvalidInput` if the user's own are malformed.
+    """
     if not model:
         return None
     bare = model.rpartition("/")[2]
     own = _own(os.environ.get(VARIABLE) or "{}")
-    return own.get(model) or own.get(bare) or _listed(bare)
+    if prices := own.get(model) or own.get(bare):
+        return prices
+    if _NOT_HOSTED.search(model) or not (listed := _listed(bare)):
+        return None
+    context = dict.fromkeys(("service_tier", "speed", "processing"), tier)  # each provider has its own word
+    rates = vars(listed.get_prices(datetime.fromtimestamp(sent or time.time(), UTC), context if tier else None))
+    given = {kind.name: rates.get(f"{kind.name}_mtok") for kind in fields(Prices)}
+    known = {kind: _at_size(rate, tokens) for kind, rate in given.items() if rate is not None}
+    return _completed(**({"input": 0.0, "output": 0.0} | known))
 
 
-def cost_of(model: str | None, usage: Usage, cache_life: int) -> float | None:
-    """US dollars, or None if the model's prices are not known."""
-    if prices := prices_of(model):
-        return prices.of(usage, cache_life)
-    return None
+def cost_of(model: str | None, usage: Usage, cache_life: int, sent: float | None = None) -> float | None:
+    """US dollars, or None if the model's prices are not known.
+
+    With `sent` it is the usage of one request. Without, it may be a sum, and has today's prices for a small one.
+    """
+    prices = prices_of(model) if sent is None else prices_of(model, sent, usage.input_tokens, usage.service_tier)
+    return prices.of(usage, cache_life) if prices else None
+
+
+def _at_size(rate: "Decimal | TieredPrices", tokens: int) -> float:
+    if isinstance(rate, Decimal):
+        return float(rate)
+    reached = [tier.price for tier in rate.tiers if tokens > tier.start]
+    return float(reached[-1] if reached else rate.base)
 
 
 @functools.cache
@@ -50,19 +80,10 @@ def _completed(input: float, output: float, **cache: float) -> Prices:
 
 
 @functools.lru_cache(maxsize=256)
-def _listed(model: str) -> Prices | None:
+def _listed(model: str) -> "ModelInfo | None":
     import genai_prices
 
-    def price(**kinds: int) -> float:
-        return float(genai_prices.calc_price(genai_prices.Usage(**kinds), model).total_price) * 1e6 / _SAMPLE
-
     try:
-        return Prices(
-            price(input_tokens=_SAMPLE),
-            price(output_tokens=_SAMPLE),
-            price(input_tokens=_SAMPLE, cache_read_tokens=_SAMPLE),
-            price(input_tokens=_SAMPLE, cache_write_tokens=_SAMPLE),
-            price(input_tokens=_SAMPLE, cache_write_tokens=_SAMPLE, cache_write_1h_tokens=_SAMPLE),
-        )
+        return genai_prices.calc_price(genai_prices.Usage(), model).model
     except LookupError:
         return None

@@ -51,7 +51,7 @@ class Report:
             outcome = "ok"
         else:
             outcome = "cancelled"
-        billed = {kind.removesuffix("_tokens"): count for kind, count in vars(out.billed).items()}
+        billed = {kind: getattr(out.billed, f"{kind}_tokens") for kind in ("input", "output", "cached", "cache_write")}
         self._requests.labels(protocol, out.mode, out.status, outcome).inc()
         self._rounds.inc(out.rounds)
         self._seconds.observe(seconds)

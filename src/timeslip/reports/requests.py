@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Literal, get_args
 
-from timeslip.core.entries import Aside, Cut, Entry, Fold, Said, Setup
+from timeslip.core.entries import USUAL_CACHE_LIFE, Aside, Cut, Entry, Fold, Said, Setup
 from timeslip.core.message import Usage
 from timeslip.policy import cost
 from timeslip.providers.prices import cost_of
 
 # Why a cache was lost. Where several apply, the first is named: a cut loses nothing that had already expired.
 Cause = Literal["model", "expired", "setup", "fold", "cut", "unknown"]
+_WARM = 0.9  # of the request before
 _RATIOS = 0.4, 2.5  # a provider's count is beyond these only for some other reason than its tokenizer
 
 
@@ -21,13 +21,19 @@ class Request:
 
     model: str
     time: float  # when it was sent
-    cache_life: int  # in idle seconds
+    cache_life: int  # in idle seconds, as far as it and the requests before it show
     usage: Usage | None  # None if the provider gave none
     is_note: bool
     changes: frozenset[Cause]  # what altered the view since the request before
+    write_life: int = USUAL_CACHE_LIFE  # that most of its writes were paid for
+    segment: int = 0
+    pauses: tuple[cost.Pause, ...] = ()  # that this model's cache has been through
 
     def priced(self, usage: Usage) -> float | None:
-        return cost_of(self.model, usage, self.cache_life)
+        """What `usage` would have cost in its place: at its time, and in its service tier."""
+        if self.usage:
+            usage = replace(usage, service_tier=self.usage.service_tier)
+        return cost_of(self.model, usage, self.write_life, self.time)
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class Visit:
     added: int = 0  # by this entry, to `total`
     changes: frozenset[Cause] = frozenset()  # since the latest request
     request: Request | None = None  # that this entry answers
+    latest: Request | None = None  # here or before
 
 
 class Walk:
@@ -67,7 +74,8 @@ class Walk:
                 changes |= {"cut"}
             case Fold():
                 changes |= {"fold"}
-        visit = Visit(setup, entry.time, entry.tokens, entry.total, entry.total - parent.total, changes, request)
+        added, latest = entry.total - parent.total, request or parent.latest
+        visit = Visit(setup, entry.time, entry.tokens, entry.total, added, changes, request, latest)
         self.visits[entry.id] = visit
         return visit
 
@@ -88,7 +96,38 @@ def _request(entry: Entry, parent: Visit) -> Request:
         if trace.seconds:  # a log has none, and its requests follow their last message at once
             time = entry.time - trace.seconds
     life = cost.cache_life(replace(parent.setup, model=model))
-    return Request(model, time, life, usage, isinstance(entry.body, Aside), parent.changes)
+    request = Request(model, time, life, usage, isinstance(entry.body, Aside), parent.changes, life, entry.segment)
+    before = parent.latest if parent.latest and parent.latest.model == model else request
+    write_life = _write_life(request, before)
+    life = max(life, write_life)
+    pauses = before.pauses
+    if time - before.time > life and (pause := _pause(before, request)):
+        pauses += (pause,)
+    return replace(request, cache_life=cost.learnt_life(life, pauses), write_life=write_life, pauses=pauses)
+
+
+def _write_life(request: Request, before: Request) -> int:
+    usage = request.usage or Usage()
+    if usage.cache_write_1h_tokens > usage.cache_write_5m_tokens:
+        return cost.HOUR
+    if usage.cache_write_5m_tokens:
+        return USUAL_CACHE_LIFE
+    if usage.cached_tokens and not usage.cache_write_tokens:  # a read renews what was written before
+        return before.write_life
+    return request.cache_life
+
+
+def _pause(before: Request, after: Request) -> cost.Pause | None:
+    """None if it shows nothing, as after a fork: another branch may have kept the cache warm."""
+    left, billed = before.usage, after.usage
+    if not (left and billed) or left.input_tokens < cost.SHORTEST_CACHED or before.segment != after.segment:
+        return None
+    warm = billed.cached_tokens >= _WARM * left.input_tokens
+    if warm or not after.changes:
+        return cost.Pause(after.time - before.time, warm, certain=True)
+    if billed.cache_write_tokens:  # a provider that sells a lifetime keeps to it
+        return None
+    return cost.Pause(after.time - before.time, billed.cached_tokens >= cost.SHORTEST_CACHED, certain=False)
 
 
 @dataclass(frozen=True)
@@ -125,17 +164,11 @@ def cache_loss(entry: Entry, request: Request, previous: Request, all_billed: Us
 
 
 def cache_of(requests: Sequence[Request]) -> cost.Cache:
-    """It lives for an hour if it was mostly found warm after pauses that it should not have outlasted."""
-    life = max(request.cache_life for request in requests)
+    """With the life that the last of them has learnt."""
+    life = requests[-1].cache_life
     billed = [request.usage for request in requests if request.usage]
     if not billed:
         return cost.Cache(life)
-    pauses = []
-    for before, after in pairwise(requests):
-        if before.usage and after.usage and life < after.time - before.time <= cost.HOUR:
-            pauses.append(after.usage.cached_tokens >= 0.9 * before.usage.input_tokens)
-    if pauses.count(True) > pauses.count(False):
-        life = cost.HOUR
     return cost.Cache.shown_by(sum(billed, Usage()), life)
 
 

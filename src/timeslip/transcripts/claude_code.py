@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from timeslip.core.entries import Setup
-from timeslip.core.message import Json, Usage, counts
+from timeslip.core.message import Json
+from timeslip.formats.usage import anthropic_usage
 from timeslip.formats.wire import readable
 from timeslip.policy.cost import HOUR
 from timeslip.transcripts.records import Record, field
@@ -132,20 +133,14 @@ def _reply(step: LoggedStep, content: str | list[Any], message: Json, at: _Turn)
     if (model := field(message, str, "model")) != "<synthetic>":  # the client's own words, which cost nothing
         whole.model = model or whole.model
         if usage := field(message, dict, "usage"):  # every line repeats it, and only the last has the final count
-            whole.usage = _usage(usage)
-            if field(usage, dict, "cache_creation").get("ephemeral_1h_input_tokens"):
+            whole.usage = anthropic_usage(usage)
+            if whole.usage.cache_write_1h_tokens:
                 at.transcript.setup = replace(at.transcript.setup, cache_life=HOUR)
     return at
 
 
 def _ids(content: Any, key: str) -> set[str]:
     return {field(block, str, key) for block in field(content, list)} - {""}
-
-
-def _usage(usage: Json) -> Usage:
-    names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-    fresh, output, read, written = counts(*map(usage.get, names))
-    return Usage(fresh + read + written, output, read, written)
 
 
 @dataclass(eq=False)

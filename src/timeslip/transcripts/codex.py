@@ -41,7 +41,8 @@ def read(records: list[Record], warnings: list[str]) -> list[Transcript]:
                 if (last := field(info, dict, "last_token_usage")) and (now := info.get("total_token_usage")) != total:
                     if unpriced:
                         names = ("input_tokens", "output_tokens", "cached_input_tokens")
-                        unpriced.usage = Usage(*counts(*map(last.get, names)))
+                        prompt, output, cached = counts(*map(last.get, names))
+                        unpriced.usage = Usage(prompt, output, cached)
                     total, unpriced, replying = now or total or {}, None, False
             case "event_msg", "thread_rolled_back":
                 transcript.live = _before(transcript.live, field(payload, int, "num_turns"))

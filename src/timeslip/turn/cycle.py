@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from timeslip.core.entries import Cut, RunEnd, Stop, Trace, new_id
 from timeslip.core.message import Call, Format, Json, Message, Reply, Usage
-from timeslip.core.view import View
+from timeslip.core.view import View, is_another_model
 from timeslip.errors import BudgetTooSmall, ContextOverflow, InvalidInput, ModelError
 from timeslip.formats import accept
 from timeslip.formats.anthropic.messages import without_thinking_mode
@@ -18,6 +18,7 @@ from timeslip.policy import cost
 from timeslip.policy.cutting import cut_to
 from timeslip.policy.timing import Facts
 from timeslip.providers.prices import prices_of
+from timeslip.reports.requests import Walk
 from timeslip.timeline.head import Head
 from timeslip.turn import calibration
 
@@ -25,9 +26,21 @@ from timeslip.turn import calibration
 def prepare(head: Head) -> None:
     """Let policy write before a request."""
     facts = Facts(0, cost.USUAL_RATIOS)
-    if (setup := head.fresh().setup).cut == "cheap":  # otherwise they decide nothing, and prices are slow to load
-        facts = Facts(_idle_seconds(head), prices_of(setup.model) or cost.USUAL_RATIOS)
+    if head.fresh().setup.cut == "cheap":  # otherwise they decide nothing, and prices are slow to load
+        facts = _facts(head)
     head.prepare(facts)
+
+
+def _facts(head: Head) -> Facts:
+    setup, idle, life = head.view.setup, _idle_seconds(head), 0
+    if idle > cost.cache_life(setup):  # only then is it worth reading the whole timeline
+        walk = Walk()
+        for entry in head.forest.tree.walk(head.entry):
+            walk.visit(entry)
+        latest = walk.visits[head.entry.id].latest
+        if latest and not is_another_model(latest.model, setup.model):
+            life = latest.cache_life
+    return Facts(idle, prices_of(setup.model, tokens=head.view.tokens) or cost.USUAL_RATIOS, life)
 
 
 def _idle_seconds(head: Head) -> float:
@@ -95,6 +108,7 @@ class RunLog:
         self.door = door
         self.parent = parent
         self.usage = Usage()
+        self.charges: list[tuple[float, Usage]] = []  # when each request was sent, and its usage
         self.spent = 0  # tokens in and out, by our estimate where the provider gives no count
         self.stop: Stop | None = None  # once it is closed
         self.peak = 0  # the largest request, by the provider's count where it gives one
@@ -204,7 +218,9 @@ class Turn:
     def count(self, answer: Answer) -> int:
         """Add an answer to the run's totals. Returns the size of its request by the provider's count, or 0."""
         reported = calibration.prompt_size(answer.messages, answer.usage)
-        self.run.usage += answer.usage or Usage()
+        if answer.usage:
+            self.run.usage += answer.usage
+            self.run.charges.append((time.time() - self.trace().seconds, answer.usage))
         usage = answer.usage or Usage(
             self.view.tokens, sum(self.view.count(message.text) for message in answer.messages)
         )

@@ -1,7 +1,8 @@
 """Putting a streamed Messages reply back together."""
 
-from timeslip.core.message import Json, Reply, Usage, counts
+from timeslip.core.message import Json, Reply
 from timeslip.formats.contract import Failed
+from timeslip.formats.usage import anthropic_usage
 from timeslip.formats.wire import arguments_object, without
 
 _WINDOW_FULL = "model_context_window_exceeded"
@@ -65,10 +66,8 @@ class MessageStream:
         # A full window is an overflow, unless the caller has already seen part of an answer.
         if stop in _DISCARDED or (stop == _WINDOW_FULL and not any(block.get("text") for block in content)):
             raise Failed(f"it stopped with {stop}")
-        kinds = ("input", "cache_read_input", "cache_creation_input", "output")
-        fresh, read, written, output = counts(*(self._usage.get(f"{kind}_tokens") for kind in kinds))
         message = self._message | {"type": "message", "role": "assistant", "content": content, "usage": self._usage}
-        return Reply([message], Usage(fresh + read + written, output, read, written), stop in _UNFINISHED)
+        return Reply([message], anthropic_usage(self._usage), stop in _UNFINISHED)
 
 
 def _after_fallback(content: list[Json]) -> list[Json]:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from timeslip.core.message import Json, Reply, Usage, counts
+from timeslip.core.message import Json, Reply, Usage
 from timeslip.formats.contract import END, Failed
+from timeslip.formats.usage import openai_usage
 from timeslip.formats.wire import filled
 
 _STREAMED_TEXT = ("content", "refusal", "reasoning_content", "reasoning", "arguments", "input")
@@ -45,6 +46,7 @@ class ChatStream:
         self._message: Json = {"role": "assistant", "content": None}
         self._calls = Calls()
         self._usage: Usage | None = None
+        self._tier: str | None = None
         self._finish: str | None = None
         self._ended = False  # some servers end a whole stream without giving a finish reason
 
@@ -55,10 +57,9 @@ class ChatStream:
             self._ended = True
         elif chunk.get("choices"):
             self._ended = False
+        self._tier = chunk.get("service_tier") or self._tier
         if (usage := chunk.get("usage")) and usage.get("prompt_tokens"):
-            details = usage.get("prompt_tokens_details") or {}
-            cached, written = details.get("cached_tokens"), details.get("cache_write_tokens")
-            self._usage = Usage(*counts(usage["prompt_tokens"], usage.get("completion_tokens"), cached, written))
+            self._usage = openai_usage(usage, "prompt_tokens", "completion_tokens", self._tier)
         choice = first_choice(chunk)
         self._finish = choice.get("finish_reason") or self._finish
         delta = dict(choice.get("delta") or {})

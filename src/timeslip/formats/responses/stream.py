@@ -1,7 +1,8 @@
 """Putting a streamed Responses reply back together."""
 
-from timeslip.core.message import Json, Reply, Usage, counts
+from timeslip.core.message import Json, Reply
 from timeslip.formats.contract import Failed
+from timeslip.formats.usage import openai_usage
 
 
 class ResponseStream:
@@ -35,12 +36,7 @@ class ResponseStream:
         # An item that was cut off may never be announced as done.
         items = dict(enumerate(response.get("output") or [])) | self._items
         messages = [items[index] for index in sorted(items)] or [{"role": "assistant", "content": ""}]
-        return Reply(messages, _usage(response.get("usage") or {}), truncated=self._incomplete)
-
-
-def _usage(usage: Json) -> Usage | None:
-    if not usage.get("input_tokens"):
-        return None
-    details = usage.get("input_tokens_details") or {}
-    cached, written = details.get("cached_tokens"), details.get("cache_write_tokens")
-    return Usage(*counts(usage["input_tokens"], usage.get("output_tokens"), cached, written))
+        usage = None
+        if (reported := response.get("usage")) and reported.get("input_tokens"):
+            usage = openai_usage(reported, "input_tokens", "output_tokens", response.get("service_tier"))
+        return Reply(messages, usage, truncated=self._incomplete)
