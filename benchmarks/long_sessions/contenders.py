@@ -12,7 +12,7 @@ import httpx2
 
 from benchmarks.long_sessions.clients import CLIENTS
 from benchmarks.long_sessions.scoring import Model, Score
-from benchmarks.long_sessions.sessions import Session, to_json
+from benchmarks.long_sessions.sessions import Session, characters, to_json
 from timeslip import Store
 from timeslip.cli.options import opened_store
 from timeslip.cli.servers import run_policy
@@ -65,21 +65,27 @@ def through_cliff(session: Session, budget: int | None) -> Score:
     from cliffcompaction.config import Config
     from cliffcompaction.proxy import create_app
 
-    model, policy = Model(session), _policy(budget)
+    model = Model(session)
 
     def answer(request: httpx.Request) -> httpx.Response:
         spelt_as_ours = to_json(json.loads(request.content))
         return httpx.Response(200, json=model.answer(spelt_as_ours.encode()))
 
-    # It counts by its own rule and ignores reported usage, so this is what gives it the same ceiling.
-    ceiling = max(policy.budget, session.overhead + policy.least_room)
-    threshold = round(ceiling / session.rate / _CLIFF_CHARACTERS_A_TOKEN)
+    threshold = _cliff_threshold(session, _policy(budget))
     config = Config(threshold_tokens=threshold, anthropic_upstream=_NOWHERE, openai_upstream=_NOWHERE)
     asyncio.run(_play(create_app(config, transport=httpx.MockTransport(answer)), model, session))
     return model.score
 
 
 PROXIES = {"timeslip": through_timeslip, "cliff": through_cliff}
+
+
+def _cliff_threshold(session: Session, policy: Policy) -> int:
+    """What gives it our ceiling, since it counts the characters of JSON and ignores reported usage."""
+    history = [step.given + step.reply for step in session.log.steps]
+    json_to_text = len(to_json(history)) / characters(history)
+    room = max(policy.budget - session.overhead, policy.least_room)
+    return round((session.overhead + room * json_to_text) / session.rate / _CLIFF_CHARACTERS_A_TOKEN)
 
 
 def _policy(budget: int | None) -> Policy:

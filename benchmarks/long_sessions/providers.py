@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from benchmarks.long_sessions.logs import Json
-from benchmarks.long_sessions.sessions import to_json
+from benchmarks.long_sessions.sessions import characters, to_json
 
 _SECONDS = {"5m": 300, "1h": 3_600}
 _LOOKS_BACK = 20  # blocks before a mark
@@ -32,29 +32,38 @@ class Bill:
         return self.uncached + 0.1 * self.read + 1.25 * self.written_5m + 2 * self.written_1h + 5 * self.output
 
 
-def _prefixes(pieces: list[object], rate: float) -> list[tuple[int, int]]:
-    """For each piece, a key for the request up to its end, and the tokens so far."""
-    prefixes = []
-    key = characters = 0
-    for piece in pieces:
-        text = to_json(piece)
-        key = hash((key, text))
-        characters += len(text)
-        prefixes.append((key, round(characters * rate)))
-    return prefixes
+class _Meter:
+    def __init__(self, rate: float) -> None:
+        self._rate = rate
+        self._sizes: dict[int, int] = {}  # the tokens of each prefix that it has seen
+
+    def tokens(self, piece: object) -> int:
+        return round(characters(piece) * self._rate)
+
+    def prefixes(self, pieces: list[object]) -> list[tuple[int, int]]:
+        """For each piece, a key for the request up to its end, and the tokens so far."""
+        prefixes = []
+        key = size = 0
+        for piece in pieces:
+            key = hash((key, to_json(piece)))
+            if key not in self._sizes:
+                self._sizes[key] = size + self.tokens(piece)
+            size = self._sizes[key]
+            prefixes.append((key, size))
+        return prefixes
 
 
 class Anthropic:
     """Its cache is written only at marks, each with its own lifetime, and is found up to 20 blocks before one."""
 
     def __init__(self, rate: float) -> None:
-        self._rate = rate
+        self._meter = _Meter(rate)
         self._cache: dict[int, tuple[float, int]] = {}  # a prefix's last use, and its lifetime
 
     def bill(self, body: Json, reply: list[Json], now: float) -> Bill:
         blocks, marks = self._unmarked(body)
-        prefixes = _prefixes(blocks, self._rate)
-        bill = Bill(prefixes[-1][1], round(len(to_json(reply)) * self._rate))
+        prefixes = self._meter.prefixes(blocks)
+        bill = Bill(prefixes[-1][1], self._meter.tokens(reply))
         found = max((self._find(prefixes, place, now) for place in marks), default=-1)
         if found >= 0:
             bill.read = prefixes[found][1]
@@ -136,12 +145,12 @@ class OpenAI:
     """Every prefix is cached for half an hour, at no extra price."""
 
     def __init__(self, rate: float) -> None:
-        self._rate = rate
+        self._meter = _Meter(rate)
         self._used: dict[int, float] = {}
 
     def bill(self, body: Json, reply: list[Json], now: float) -> Bill:
-        prefixes = _prefixes([body["tools"], body["instructions"], *body["input"]], self._rate)
-        bill = Bill(prefixes[-1][1], round(len(to_json(reply)) * self._rate))
+        prefixes = self._meter.prefixes([body["tools"], body["instructions"], *body["input"]])
+        bill = Bill(prefixes[-1][1], self._meter.tokens(reply))
         for key, tokens in prefixes:
             if key in self._used and now - self._used[key] <= _HALF_AN_HOUR:
                 bill.read = tokens

@@ -18,6 +18,7 @@ _SHORTEST_LINE = 16
 _WORD = re.compile(r"[\w./-]*\w", re.ASCII)
 _NOT_PLAIN_ENGLISH = re.compile(r"[_/.]|[a-z][A-Z]")
 _PATCHED = re.compile(r"^\*\*\* (?:Add|Update) File: (.+)$", re.MULTILINE)
+_NOT_TEXT = {"type", "role", "id", "call_id", "tool_use_id", "status", "phase", "signature", "encrypted_content"}
 _EDITORS = ("Edit", "MultiEdit", "Write")
 
 
@@ -90,7 +91,7 @@ class Wanted:
 class Session:
     name: str
     log: Log
-    rate: float = 0  # tokens to a character of JSON
+    rate: float = 0  # tokens to a character of text
     overhead: float = 0  # the tokens of the system text and the tools
     text: str = ""  # all that was said, called and returned, with no JSON around it
     passages: list[Passage] = field(default_factory=list)
@@ -126,9 +127,14 @@ def to_json(value: object) -> str:
     return pydantic_core.to_json(value).decode()
 
 
+def characters(value: object) -> int:
+    """Of the text in a message or a block, without its JSON."""
+    return sum(map(len, _strings(value)))
+
+
 def _fit(session: Session) -> None:
     """Make the first request and the largest as large as the log says that they were."""
-    sizes = [(step.logged_tokens, size) for step, size in _characters(session.log.steps) if step.logged_tokens]
+    sizes = [(step.logged_tokens, size) for step, size in _request_sizes(session.log.steps) if step.logged_tokens]
     if not sizes:
         raise ValueError(f"{session.name} logs no usage, so the size of its requests is unknown")
     (first_tokens, first_size), (peak_tokens, peak_size) = sizes[0], max(sizes)
@@ -138,14 +144,14 @@ def _fit(session: Session) -> None:
     session.overhead = max(first_tokens - first_size * session.rate, 0)
 
 
-def _characters(steps: list[Step]) -> Iterator[tuple[Step, int]]:
+def _request_sizes(steps: list[Step]) -> Iterator[tuple[Step, int]]:
     size = 0
     for step in steps:
-        size += len(to_json(step.given))
+        size += characters(step.given)
         if step.restart:
-            size = len(to_json(step.restart))
+            size = characters(step.restart)
         yield step, size
-        size += len(to_json(step.reply))
+        size += characters(step.reply)
 
 
 def _needs(calls: list[Call], history: str) -> list[Need]:
@@ -191,7 +197,7 @@ def _strings(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict):
-        yield from _strings([one for name, one in value.items() if name != "type"])
+        yield from _strings([one for name, one in value.items() if name not in _NOT_TEXT])
     elif isinstance(value, list):
         for one in value:
             yield from _strings(one)
