@@ -131,6 +131,14 @@ def test_even_and_odd_sessions_are_told_apart_by_sorted_order(tmp_path):
     assert table(tmp_path, "--sessions", "odd")[0]["prompts"] == "66.7%"
 
 
+@pytest.mark.slow
+def test_several_budgets_draw_cost_against_misses(tmp_path):
+    write(tmp_path / "one.jsonl", codex())
+    _, small, large = table(tmp_path, "--budget", "40k", "9k")
+    assert (small["misses"], large["misses"]) == ("11.1%", "0.0%")
+    assert "steps with a miss" in (tmp_path / "cost_against_misses.svg").read_text()
+
+
 def test_the_proxy_sees_each_request_at_its_recorded_time(tmp_path, monkeypatch):
     seen = []
 
@@ -179,5 +187,5 @@ def test_every_prefix_of_a_response_request_is_cached_for_half_an_hour():
         return provider.bill({"tools": [], "instructions": "Be brief.", "input": items}, [], now)
 
     first = bill(["a", "b"], 0)
-    assert bill(["a", "c"], 1_800).read == first.sent - len('"b"')
+    assert bill(["a", "c"], 1_800).read == first.sent - len("b")
     assert bill(["a", "c"], 3_601).read == 0
