@@ -121,6 +121,29 @@ def test_a_round_is_ours_only_if_it_repeats_what_had_left_the_view(store, again,
     assert (spend.rereads, spend.usage_without.output_tokens) == (rereads, 10 * (10 - rereads))
 
 
+def test_an_edit_is_no_reread_though_its_confirmation_repeats(store):
+    def edit(path: str):
+        return "The file has been updated successfully."
+
+    model = Billing([call("edit", path="a.py"), *reading(8)[:-1], call("edit", path="a.py"), "Done."])
+    timeslip.Agent(model=model, tools=[read, edit], store=store, budget=8_000, max_iter=99).run_sync("Go.")
+    spend = spend_of(store)
+    assert (spend.cuts > 0, spend.rereads) == (True, 0)
+
+
+@pytest.mark.parametrize("system_text_found", [True, False])
+def test_a_cache_that_lost_even_the_system_text_is_lost_to_the_client_too(store, system_text_found):
+    head = Head.start(forest_of(store), Setup("chat", 9_000, prose(3_000), model="gpt-5"))
+    describe = protocol("chat").messages.describe
+    for turn in range(8):
+        before = spend_of(store).usage_without
+        head.append(describe(user(prose(1_000, turn))))
+        found = head.view.overhead if turn < 7 or system_text_found else 0
+        trace = Trace(head.entry.id, "digest", "gpt-5", 1, Usage(head.view.estimate, 10, found))
+        head.append(describe(assistant("Noted.")), trace=trace)
+    assert (spend_of(store).usage_without.cached_tokens > before.cached_tokens) == system_text_found
+
+
 def test_a_round_of_our_tools_is_billed_to_us_alone(store):
     spend = work(store, Billing([call("read", n=1), call("recall", query="harbour"), "Done."]), budget=20_000)
     assert (spend.requests, spend.usage.output_tokens, spend.usage_without.output_tokens) == (3, 30, 20)

@@ -184,11 +184,12 @@ class _Paid:
     callees: set[str] = field(default_factory=set)  # "ours", "theirs" or both
     returned: int = 0  # characters, by the client's tools
     repeated: int = 0  # those of them that had left the view
+    acts: bool = False  # its reply changes a file or the plan, whose confirmation reads the same each time
     summarised: _History | None = None  # what the client would have compacted first
 
     @property
     def is_a_reread(self) -> bool:
-        return not self.as_billed and 2 * self.repeated > self.returned
+        return not (self.as_billed or self.acts) and 2 * self.repeated > self.returned
 
     @property
     def scale(self) -> float:
@@ -277,6 +278,7 @@ def _heard(history: _History, said: Said, entry: Entry, tokens: int, losses: Los
             our_calls.add(CallKey(entry.number, place))
         if request:
             request.callees.add(callee)
+            request.acts |= clients.writes_the_plan(call) or "Changed" in dict(clients.files(call))
     in_round = history.in_round
     if said.message.role in ("assistant", "tool"):
         in_round += tokens
@@ -355,7 +357,9 @@ def _usage_alone(request: _Paid, cache: cost.Cache, ratio: float, idle: float) -
     # What we really found in the cache, the client would have found too, whatever the clock says.
     found = max(0, billed.cached_tokens - our_tools)
     messages_were_cached = found > history.overhead * request.scale * _MARGIN
-    if messages_were_cached or history.same_setup:
+    # Where every prefix is cached unasked, losing even the system text shows that the cache had gone.
+    gone = not (cache.writes or billed.cached_tokens) and history.overhead * request.scale > 2 * cost.SHORTEST_CACHED
+    if messages_were_cached or (history.same_setup and not gone):
         repeated = tokens - round((history.tokens - history.sent) * ratio)
         found = max(found, cache.finds(repeated, idle, missed=0 if messages_were_cached else None))
     return cache.usage(tokens, billed.output_tokens, found=found)
