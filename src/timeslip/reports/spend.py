@@ -160,6 +160,8 @@ class _History:
     messages: int = 0
     sent: int = 0  # how much of it the client's previous request held
     same_setup: bool = False  # as that request's
+    reported_growth: int = 0  # from each request to the next, by the provider's count
+    estimated_growth: int = 0  # the same, by ours
     least_window: int = 0  # that the client has shown itself to have
     latest: "_Paid | None" = None
     in_round: int = 0  # how much of `messages` is the reply to that, and its results
@@ -195,6 +197,13 @@ class _Paid:
     def scale(self) -> float:
         """The provider's tokens for each of our estimate."""
         return self.billed.input_tokens / max(1, self.estimate)
+
+    @property
+    def ratio(self) -> float:
+        """The same for messages alone, where their growth shows it. `scale` has the system text and tools mixed in."""
+        if self.history.reported_growth <= 0:
+            return self.scale
+        return self.history.reported_growth / self.history.estimated_growth
 
     @property
     def only_for_us(self) -> bool:
@@ -243,6 +252,11 @@ def _asked(paid: _Paid, entry: Entry, in_view: int) -> _History:
         paid.estimate, paid.measured = entry.body.meter.estimated, True
     paid.as_billed = not entry.trace.digest  # it was the client's own request
     paid.whole = paid.estimate == paid.history.tokens + paid.history.our_tools
+    earlier = paid.history.latest
+    if earlier and earlier.measured and paid.measured and paid.estimate > earlier.estimate:
+        reported = paid.history.reported_growth + paid.billed.input_tokens - earlier.billed.input_tokens
+        estimated = paid.history.estimated_growth + paid.estimate - earlier.estimate
+        paid.history = replace(paid.history, reported_growth=reported, estimated_growth=estimated)
     if not (paid.as_billed or paid.whole):
         _compact_if_due(paid)
     history = paid.history
@@ -288,7 +302,7 @@ def _heard(history: _History, said: Said, entry: Entry, tokens: int, losses: Los
 def _compact_if_due(paid: _Paid) -> None:
     """A larger budget shows that the model takes more than is listed. So does a client that arrives with more."""
     history, setup = paid.history, paid.history.setup
-    tokens = history.tokens * paid.scale
+    tokens = paid.billed.input_tokens + (history.tokens - paid.estimate) * paid.ratio
     if setup.budget is None or tokens <= max(setup.budget, history.least_window):
         return
     window = _listed_window(paid.request.model.rpartition("/")[2])
@@ -319,34 +333,20 @@ def _listed_window(model: str) -> int:
 def _without_us(requests: list[_Paid]) -> list[tuple[Request, Usage]]:
     """Those that the client would have made too, each with the usage that it would have had."""
     all_billed = sum((paid.billed for paid in requests), Usage())
-    ratio = _growth_ratio(requests)
     alone, previous = [], -math.inf
     for paid in sorted(requests, key=lambda paid: paid.request.time):
         cache, idle = cost.Cache.shown_by(all_billed, paid.request.cache_life), paid.request.time - previous
         if paid.summarised:
             asking = replace(paid, history=paid.summarised, billed=replace(paid.billed, output_tokens=_SUMMARY))
-            alone.append((paid.request, _usage_alone(asking, cache, ratio or paid.scale, idle)))
+            alone.append((paid.request, _usage_alone(asking, cache, idle)))
         if not paid.only_for_us:
-            alone.append((paid.request, _usage_alone(paid, cache, ratio or paid.scale, idle)))
+            alone.append((paid.request, _usage_alone(paid, cache, idle)))
         previous = paid.request.time
     return alone
 
 
-def _growth_ratio(requests: list[_Paid]) -> float | None:
-    """The provider's tokens for each that we estimate in messages. A whole request's ratio has its tools mixed in."""
-    reported = estimated = 0
-    for request in requests:
-        earlier = request.history.latest
-        if earlier and earlier.measured and request.measured and request.estimate > earlier.estimate:
-            reported += request.billed.input_tokens - earlier.billed.input_tokens
-            estimated += request.estimate - earlier.estimate
-    if reported <= 0:
-        return None
-    return reported / estimated
-
-
-def _usage_alone(request: _Paid, cache: cost.Cache, ratio: float, idle: float) -> Usage:
-    billed, history = request.billed, request.history
+def _usage_alone(request: _Paid, cache: cost.Cache, idle: float) -> Usage:
+    billed, history, ratio = request.billed, request.history, request.ratio
     if request.as_billed:
         return billed
     our_tools = round(history.our_tools * request.scale)
