@@ -228,13 +228,16 @@ def test_the_promises_hold(format, location, examples):
     run_state_machine_as_test(machine, settings=settings(max_examples=examples, stateful_step_count=40))
 
 
+MODE = "The mode of this session has changed, and is now"
+
+
 @pytest.mark.parametrize("format", FORMATS)
 @settings(max_examples=8)
-@given(steps=st.lists(st.tuples(st.sampled_from("ppPsrrraatb"), sizes), min_size=20, max_size=45))
+@given(steps=st.lists(st.tuples(st.sampled_from("ppPsrrraatbumf"), sizes), min_size=20, max_size=45))
 def test_the_thread_is_in_every_request_in_order(format, steps):
-    """Threaded. Prompts, plans and skills are small here, so they always fit their share."""
+    """Threaded. Prompts, plans, skills and statements are small here, so they always fit their share."""
     with timeslip.open(":memory:") as store:
-        t, standing, plan = store.start(budget=6_000, format=format), [], None
+        t, standing, plan, mode = store.start(budget=6_000, format=format), [], None, None
 
         def round(name, arguments, result):
             for message in standin.answer(format, t.request(), standin.Say("", [(name, arguments)], "Hmm.")):
@@ -257,6 +260,17 @@ def test_the_thread_is_in_every_request_in_order(format, steps):
             elif kind == "s" and flat(standing).count("skill") < 4:
                 standing.append(f"skill{n}q")
                 round("load_skill", {"name": n}, f"{standing[-1]} says how.")
+            elif kind == "u" and flat(standing).count("said") < 4:
+                standing.append(f"said{n}q")
+                tag = f"never_{'abcdefghij'[n % 10]}_seen"
+                round("look", {}, "Nothing.")
+                t.append({"role": "user", "content": f"<{tag}>{standing[-1]} holds.</{tag}>"})
+            elif kind == "m":
+                standing = [marker for marker in standing if marker != mode]
+                standing.append(mode := f"mode{n}q")
+                t.append({"role": "user", "content": f"<mode-reminder>{MODE} {mode[:4]}-{n}q</mode-reminder>"})
+            elif kind == "f":
+                round("fetch", {}, f"{prose(words, n)}\n<mode-reminder>{MODE} {prose(words, n)}</mode-reminder>")
             elif kind == "t":
                 t.update_table({"step": n})
             elif kind == "b":
@@ -266,4 +280,5 @@ def test_the_thread_is_in_every_request_in_order(format, steps):
             request = t.request()
             standin.check(format, request, complete=False)
             assert standin.count(format, request) <= 6_000, "fits"
-            assert [m for m in re.findall(r"(?:user|plan|skill)\d+q", flat(request)) if m in standing] == standing
+            shown = re.findall(r"(?:user|plan|skill|said|mode)\d+q", flat(request).replace("-", ""))
+            assert [marker for marker in shown if marker in standing] == standing

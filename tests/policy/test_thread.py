@@ -4,8 +4,9 @@ import re
 
 import pytest
 import standin
-from samples import flat, prose, user
-from speech import FORMATS, call_ids, messages_of, results, user_words
+from samples import flat, prose
+from sessions import Session, in_order
+from speech import FORMATS, messages_of, user_words
 
 import timeslip
 from timeslip.api.store import forest_of
@@ -13,47 +14,6 @@ from timeslip.testing import ScriptedModel, call
 from timeslip.upkeep.checking import check
 
 every_format = pytest.mark.parametrize("format", FORMATS)
-
-
-class Session:
-    """A timeline, written to as a coding agent would."""
-
-    def __init__(self, format="chat", budget=5_000):
-        self.store, self.format, self.reads = timeslip.open(":memory:"), format, 0
-        self.t = self.store.start(budget=budget, format=format)
-
-    def user(self, *texts):
-        for text in texts:
-            self.t.append(user(text))
-
-    def reply(self, text="", calls=()):
-        messages = standin.answer(self.format, self.t.request(), standin.Say(text, list(calls), "Hmm."))
-        for message in messages:
-            self.t.append(message)
-        return [id for message in messages for id in call_ids(message)]
-
-    def round(self, *made):
-        """Each is a tool's name, its arguments and its result. Returns the last result's number."""
-        ids = self.reply(calls=[(name, arguments) for name, arguments, _ in made])
-        for message, _ in results(self.format, dict(zip(ids, (result for *_, result in made), strict=True))):
-            self.t.append(message)
-        return len(list(self.t.history()))
-
-    def work(self, rounds=12):
-        for self.reads in range(self.reads + 1, self.reads + 1 + rounds):  # noqa: B020
-            self.round(("grep", {"pattern": self.reads}, f"filler{self.reads}q {prose(500, self.reads)}"))
-
-    def sent(self):
-        request = self.t.request()
-        standin.check(self.format, request, complete=False)
-        assert self.store.at(self.t.head).request() == request
-        assert "filler1q" not in flat(request)
-        return flat(request)
-
-
-def in_order(text, *pieces):
-    places = [text.index(piece) for piece in pieces]
-    return places == sorted(places)
 
 
 @every_format
@@ -308,13 +268,13 @@ def test_what_a_user_typed_while_a_tool_ran_stays_whole():
     assert typed in s.sent()
 
 
-def test_an_item_that_was_made_beside_an_open_one_keeps_its_completion():
+def test_an_item_that_was_made_beside_an_open_one_does_not_come_back_as_open():
     s = Session()
     s.user("Go.")
     s.round(*(("TaskCreate", {"subject": f"Job {id}"}, f"Task #{id} created") for id in (1, 2)))
     s.round(("TaskUpdate", {"taskId": "1", "status": "completed"}, "Updated"))
     s.work()
-    assert in_order(s.sent(), "Job 1", "Job 2", "completed")
+    assert ("Job 1" in s.sent(), "Job 2" in s.sent()) == (False, True)
 
 
 def test_one_step_that_wrote_the_plan_beside_a_read_is_folded_alone(store):

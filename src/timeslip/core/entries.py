@@ -42,7 +42,11 @@ class Look:
     signatures: bool = True  # of the thinking, on calls: only another model is not sent them
     hidden_calls: tuple[int, ...] = ()
     spared: tuple[int, ...] = ()  # the places of the parts that `clip` leaves whole
-    untagged: tuple[str, ...] = ()  # tags that are left out, with what a client put in them
+    untagged: tuple[str, ...] = ()  # in past views: tags that are left out, with what a client put in them
+    omitted: tuple[int, ...] = ()  # which of its tagged blocks are left out
+    block_clip: int | None = None  # characters kept of each of the others
+    emptied: tuple[int, ...] = ()  # the places of results whose output has left
+    rescued: tuple[int, ...] = ()  # the tagged blocks that those still show
 
 
 WHOLE = Look()

@@ -1,7 +1,7 @@
 """What a view is made of: stored messages, each shown in some way, and text that we inserted."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -206,13 +206,38 @@ def _flatten(parts: tuple[Part, ...], number: int, clip: int) -> Text:
     return Text(_clip(text_of(parts), number, clip) + "".join(map(wording.left_out, kinds)))
 
 
+def _with_its_blocks(message: Message, number: int, look: Look) -> Iterator[tuple[int, Part]]:
+    """Each part with its place, as the look leaves its tagged blocks and its output."""
+    blocks: dict[int, dict[int, str]] = {}  # by part, and then by their order in the message
+    if look.omitted or look.rescued or look.block_clip:
+        for order, block in enumerate(message.tagged):
+            blocks.setdefault(block.place, {})[order] = block.text
+
+    def shown(text: str) -> str:
+        return _clip(text, number, look.block_clip or len(text))
+
+    for place, part in enumerate(message.parts):
+        if isinstance(part, Result) and place in look.emptied:
+            rescued = [shown(text) for order, text in blocks.get(place, {}).items() if order in look.rescued]
+            part = replace(part, parts=(Text("\n\n".join([wording.emptied(number), *rescued])),), edited=True)
+        elif isinstance(part, Text) and place in blocks:
+            text = part.text
+            for order, whole in blocks[place].items():
+                text = text.replace(whole, "" if order in look.omitted else shown(whole), 1)
+            if not text.strip():
+                continue
+            if text != part.text:
+                part = Text(text.strip())
+        yield place, part
+
+
 def _parts(message: Message, number: int, look: Look) -> tuple[Part, ...]:
     if look == WHOLE:
         return message.parts
     hidden = [message.calls[i] for i in look.hidden_calls]
     parts: list[Part] = []
     content: list[Part] = []
-    for place, part in enumerate(message.parts):
+    for place, part in _with_its_blocks(message, number, look):
         if isinstance(part, Text) and (typed := without_tags(part.text, look.untagged)) != part.text:
             if not typed.strip():
                 continue

@@ -1,8 +1,10 @@
 """A provider's message, kept as it came, beside a description that is the same for every provider."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 Json = dict[str, Any]
 Format = Literal["chat", "anthropic", "responses"]
@@ -139,6 +141,32 @@ def text_of(parts: tuple[Part, ...]) -> str:
     return "\n".join(filter(None, pieces))
 
 
+class Tagged(NamedTuple):
+    """Text between two tags whose name has several words, as in `<system-reminder>`."""
+
+    place: int  # of the part that it is in
+    tag: str
+    text: str  # with its tags
+    has_its_own_lines: bool
+
+
+_OPENING_TAG = re.compile(r"<([a-z][a-z\d]*+(?:[-_][a-z\d]++)++)[ >]", re.IGNORECASE)
+
+
+def tagged_spans(text: str) -> Iterator[tuple[str, int, int]]:
+    """Each block's tag, start and end. Looks know blocks by their order, so this may not change."""
+    position, never_closed = 0, set()
+    while opening := _OPENING_TAG.search(text, position):
+        tag, position = opening[1], opening.end()
+        if tag in never_closed or (closing := text.find(f"</{tag}>", position)) < 0:
+            never_closed.add(tag)
+            continue
+        # An earlier opening only mentions the tag.
+        start = max(text.rfind(f"<{tag}{after}", opening.start(), closing) for after in "> ")
+        position = closing + len(tag) + 3
+        yield tag, start, position
+
+
 @dataclass(frozen=True)
 class Message:
     format: Format
@@ -157,6 +185,23 @@ class Message:
     @cached_property
     def results(self) -> tuple[Result, ...]:
         return tuple(part for part in self.parts if isinstance(part, Result))
+
+    @cached_property
+    def tagged(self) -> tuple[Tagged, ...]:
+        """In its texts and those of its results, in order."""
+        found = []
+        for place, part in enumerate(self.parts):
+            for inner in part.parts if isinstance(part, Result) else [part]:
+                text = inner.text if isinstance(inner, Text) else ""
+                for tag, start, end in tagged_spans(text):
+                    on_its_own = text[start - 1 : start] in ("", "\n", ">") and text[end : end + 1] in (
+                        "",
+                        "\n",
+                        "\r",
+                        "<",
+                    )
+                    found.append(Tagged(place, tag, text[start:end], on_its_own))
+        return tuple(found)
 
     @property
     def from_user(self) -> bool:

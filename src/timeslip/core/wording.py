@@ -25,6 +25,10 @@ def clipped(number: int, characters: int) -> str:
     return f"\n[clip: {characters:,} more characters are archived in message {number}]\n"
 
 
+def emptied(number: int) -> str:
+    return f"[this output is archived in message {number}]"
+
+
 def page_of(number: int, start: int, end: int, length: int) -> str:
     return f"[message {number}, characters {start + 1:,} to {end:,} of {length:,}]\n"
 

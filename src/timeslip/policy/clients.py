@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TypeVar
 
+from timeslip.core import wording
 from timeslip.core.items import without_tags
 from timeslip.core.message import Call, Json, Message, Opaque, Part, Result, Text, text_of
 from timeslip.core.view import Verb
@@ -43,6 +44,9 @@ _TOOL_CHANGE = re.compile(
     r"|^compaction(_summary)?$"
 )
 
+_PLAN_FILE = re.compile(r"(^|/)\.\w+/plans/[^/]+\.md$")
+_SHORTEST_PLAN = 300  # characters, below which a call only says that there is one
+_SHORTEST_REPORT = 40
 _PATH_FIELD = re.compile(r"(.*_)?(path|file|filename|filepath)s?")
 _CHANGING = {"write", "edit", "multiedit", "patch", "replace", "create", "insert", "append", "save", "update"}
 _CHANGING |= {"delete", "remove", "move", "rename"}
@@ -90,6 +94,20 @@ def _once(read: Callable[[Message], _Found]) -> Callable[[Message], _Found]:
 def injected_tags(message: Message) -> tuple[str, ...]:
     """The tags in which a client has put text of its own into a user's message."""
     return tuple(dict.fromkeys(_INJECTED_TAG.findall(message.speech)))
+
+
+def is_injected(tag: str) -> bool:
+    """Whether it is one that only clients write."""
+    return bool(_INJECTED_TAG.match(f"<{tag}>"))
+
+
+def is_a_result(message: Message) -> bool:
+    """Whether it is a tool's output, from a client that has no role for that."""
+    return message.role == "user" and bool(_RESULT_AS_A_PROMPT.match(message.speech))
+
+
+def proposes_a_plan(reply: Message) -> bool:
+    return any("plan" in _words(block.tag) for block in reply.tagged)
 
 
 def what_was_typed(block: str) -> str:
@@ -196,7 +214,28 @@ def writes_the_plan(call: Call) -> bool:
             return True
         if field in ("plan", "todos") and isinstance(value, list):
             return True
-    return False
+    return "plan" in _words(call.name)
+
+
+def holds_the_approved_plan(call: Call, result: Result | None) -> bool:
+    """A client may take the plan as an argument, echo it in the result, or have it written to a file."""
+    words = set(_words(call.name))
+    if "plan" in words and words & {"exit", "approve", "approval", "submit", "present", "propose", "finalize"}:
+        return len(call.arguments) + len(text_of(result.parts) if result else "") > _SHORTEST_PLAN
+    return "write" in words and any(_PLAN_FILE.search(path) for _, path in files(call))
+
+
+def is_a_report(call: Call, result: Result) -> bool:
+    """Whether a sub-agent wrote it, which another call would not write again."""
+    words = _words(call.name)
+    is_an_agent = "agent" in words or "subagent" in words or words in (["task"], ["task", "output"])
+    return is_an_agent and len(text_of(result.parts)) > _SHORTEST_REPORT
+
+
+def gives_a_reason(result: Result) -> bool:
+    """Whether it is our own refusal of a call, with the words of whoever refused it."""
+    text, bare = text_of(result.parts), wording.refused("")
+    return text.startswith(bare) and text not in (bare, wording.refused(wording.MOVED_ON))
 
 
 def amends_the_plan(call: Call) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from timeslip.core.items import Item, Round, Shown, size
 from timeslip.core.message import (
+    Call,
     Opaque,
     Part,
     Thinking,
@@ -44,5 +45,5 @@ def _capped(item: Item, cap: int, count: Counter) -> Item:
 
 
 def _cannot_be_clipped(part: Part) -> bool:
-    """Its words alone would mean nothing to the provider."""
-    return isinstance(part, Opaque) and clients.changes_tools(part)
+    """Models copy a call that was cut short. The words of a change to the tools would mean nothing to the provider."""
+    return isinstance(part, Call) or (isinstance(part, Opaque) and clients.changes_tools(part))

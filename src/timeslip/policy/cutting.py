@@ -3,17 +3,20 @@
 from dataclasses import replace
 
 from timeslip.core import wording
-from timeslip.core.items import Round, role, rounds, size, traits
+from timeslip.core.items import Round, Shown, calls_in, numbered, role, rounds, size, traits
 from timeslip.core.view import VOICE, View, setup_tokens
 from timeslip.errors import BudgetTooSmall
 from timeslip.policy import thread
+from timeslip.policy.claims import as_claimed, claims_in
 from timeslip.policy.clipping import squeeze
+from timeslip.policy.stand_ins import with_stand_ins
 
 _LEFT_BY_A_CUT = 0.58  # of the room. Less would lower the bill, and lose more of the names that the next calls need.
 _THREAD_SHARE = 0.4  # of the room that the table leaves
 # What a pointer and a few of the shortest clips need. Pins may not eat into it, or no message could follow them.
 _WORKING_ROOM = 150
 _SHORTEST_CLIP = 30
+_STATEMENT_CLIP = 300  # characters, beside a prompt that is itself too long
 
 
 def fit(view: View, before: View) -> View:
@@ -49,11 +52,12 @@ def cut_to(view: View, budget: int, *, archived: int = 0, recent: int | None = N
     """
     cut = _Cutting(replace(view, meter=view.meter.unanchored(), voice=VOICE, reminded=False), budget, archived)
     cut.clip_latest_round()
-    if recent == 0:
+    if recent == 0 or cut.has_no_room_for_the_calls:
         cut.archive_latest_round()
     else:
         cut.archive_old_rounds(recent)
-    for rule in (cut.clip_prompt, cut.clip_what_stays, cut.archive_latest_round, cut.give_up_the_thread):
+    last_resorts = cut.archive_latest_round, cut.give_up_the_thread, cut.hide_calls_beside_pins
+    for rule in (cut.clip_prompt, cut.clip_what_stays, *last_resorts):
         if not cut.fits:
             rule()
     if not cut.fits:
@@ -77,14 +81,14 @@ class _Cutting:
         self._share = int((self._room - view.count(wording.rows(view.table))) * _THREAD_SHARE)
         self._archived = max([archived, *(item.number for item in view.items if role(item) == "pointer")])
         self._rounds = rounds([item for item in view.items if not traits(item).redrawn])
-        self._wanted = thread.reasons(self._rounds, view.count)
+        self._claims = claims_in(self._rounds)
         self._latest: int | None = None
         self._prompt: int | None = None
         self._held: set[int] = set()  # pinned, or text that the edit under way is putting in view
         for at, round in enumerate(self._rounds):
             if round[0].id:
                 self._latest = at
-            if at in self._wanted and self._wanted[at].reason == "words" and role(round[0]) == "user":
+            if role(round[0]) == "user" and any(claim.reason == "words" for claim in self._claims.get(at, [])):
                 self._prompt = at
             if any(item.id in view.pins or item.id is None for item in round):
                 self._held.add(at)
@@ -93,6 +97,14 @@ class _Cutting:
     @property
     def fits(self) -> bool:
         return size(self.view.items) <= self._limit
+
+    @property
+    def has_no_room_for_the_calls(self) -> bool:
+        """A call is never cut short, so a latest round whose calls would crowd out the thread leaves whole."""
+        if self._latest is None or self._latest in self._held:
+            return False
+        written = sum(self.view.count(call.arguments) for call in calls_in(self._rounds[self._latest]).values())
+        return written > self._room * (1 - _THREAD_SHARE)
 
     def clip_latest_round(self) -> None:
         """It gets half the room, unless it is the prompt."""
@@ -111,6 +123,8 @@ class _Cutting:
         spare = min(spare, self._room * 3 // 4 - used)
         while self._start and (spare := spare - self._cost(self._start - 1)) >= 0:
             self._start -= 1
+        while self._start < (self._latest or 0) and role(self._rounds[self._start][0]) == "user":
+            self._start += 1  # the thread has what it says, and knows whether a client or the user said it
         self._draw()
 
     def clip_prompt(self) -> None:
@@ -119,7 +133,10 @@ class _Cutting:
             others = size(self.view.items) - size(self._rounds[at])
             allowance = max(self._room // 3, self._limit - self._room // 8 - others)
             if size(self._rounds[at]) > allowance and at not in self._held:
-                self._rounds[at] = self._squeeze([thread.untagged(self._rounds[at][0], self.view.count)], allowance)
+                claims = [
+                    replace(one, clip=_STATEMENT_CLIP) if one.block is not None else one for one in self._claims[at]
+                ]
+                self._rounds[at] = self._squeeze(as_claimed(self._rounds[at], claims, self.view.count), allowance)
         self._draw()
 
     def clip_what_stays(self) -> None:
@@ -132,8 +149,18 @@ class _Cutting:
         self.clip_what_stays()
 
     def give_up_the_thread(self) -> None:
-        self._wanted, self._share = {}, 0
+        self._claims, self._share = {}, 0
         self.archive_latest_round()
+
+    def hide_calls_beside_pins(self) -> None:
+        """A pin holds its whole round, which may gain a call of any length later."""
+        items = list(self.view.items)
+        pinned = [said for _, said in numbered([item for item in items if item.id in self.view.pins])]
+        answered = {key.message for said in pinned for key in said.answers if key}
+        for at, item in enumerate(items):
+            if isinstance(item, Shown) and item.id not in self.view.pins and item.number not in answered:
+                items[at] = item.changed(self.view.count, hidden_calls=tuple(range(len(item.message.calls))))
+        self.view = replace(self.view, items=tuple(items))
 
     def _cost(self, at: int) -> int:
         """Of keeping a round whole that would otherwise be taken."""
@@ -146,17 +173,17 @@ class _Cutting:
         view = self._whole
         taken = {at: self._rounds[at] for at in range(self._start) if self._cost(at)}
         gone = [item for round in taken.values() for item in round]
-        left = thread.Thread(view, {at: one for at, one in self._wanted.items() if at in taken}, gone, self._share)
+        left = thread.Thread(view, taken, self._claims, self._share)
         items: Round = []
         for at, round in enumerate(self._rounds):
             if at in left.kept:
-                items += left.kept[at].items
+                items += left.kept[at]
             elif at not in taken:
                 items += round
         archived = max([self._archived, *(item.number for item in gone)])
         if archived == view.number:
             archived += len(view.tail.open)  # results will follow their calls to the archive
-        items = thread.with_stand_ins(view, items, left.ledger, archived)
+        items = with_stand_ins(view, items, left.ledger, archived)
         self.view = replace(view, items=tuple(items), ledger=left.ledger).closed()
 
 

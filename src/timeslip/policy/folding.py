@@ -10,7 +10,8 @@ from timeslip.core.items import Inserted, Item, Round, Shown, calls_in, insert, 
 from timeslip.core.tokens import part_tokens
 from timeslip.core.view import LedgerLine, View
 from timeslip.errors import InvalidInput
-from timeslip.policy import clients, ledger, thread
+from timeslip.policy import clients, ledger
+from timeslip.policy.claims import essential
 from timeslip.policy.cutting import cut_to, fit
 
 _LONGEST_NOTE = 0.9  # of its source: a fold that frees less would only be followed by another
@@ -108,7 +109,7 @@ class Foldable(NamedTuple):
 def foldable(view: View) -> list[Foldable]:
     """The finished rounds and the notes that a model may fold: all but the user's words, what stands, and pins."""
     groups = rounds([item for item in view.items if traits(item).carried])
-    kept = thread.essential(groups, view.count)
+    kept = essential(groups, view.count)
     found = []
     for at, group in enumerate(groups):
         one = Foldable(group, kept.get(at, []))
@@ -177,7 +178,7 @@ def fold_in_place(view: View, first: int, last: int, note: str, by_call: CallKey
 def _essential(view: View, first: int, last: int) -> list[Item]:
     groups = rounds([item for item in view.items if traits(item).carried])
     items: list[Item] = []
-    for group in thread.essential(groups, view.count).values():
+    for group in essential(groups, view.count).values():
         if first <= group[0].number <= last:
             items += group
     return items
