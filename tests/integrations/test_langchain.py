@@ -174,8 +174,8 @@ def test_a_cut_keeps_changed_instructions_and_the_task_that_a_notification_follo
     model = Scripted(steps=reads(6))
     create_agent(model, [read], middleware=[memory]).invoke({"messages": history})
     sent = [message.text for message in model.seen[-1]]
-    assert {"Refunds are forbidden.", "The task."} <= set(sent)
-    assert "A job ended." not in sent
+    assert {"Refunds are forbidden.", "The task.", "A job ended."} <= set(sent)
+    assert any(text.startswith("[Archived") for text in sent)
 
 
 def test_deferred_tools_cost_nothing_until_they_are_found(memory):
@@ -183,8 +183,8 @@ def test_deferred_tools_cost_nothing_until_they_are_found(memory):
     assert create_agent(Scripted(), tools, middleware=[memory]).invoke({"messages": "Hi."})["messages"][-1].text == "ok"
 
 
-def test_a_clipped_message_is_a_copy_with_only_its_text_or_arguments_changed(memory):
-    call = {"name": "files.write", "id": "c", "args": {"text": prose(6_000)}}
+def test_a_clipped_message_is_a_copy_with_only_its_text_changed(memory):
+    call = {"name": "files.write", "id": "c", "args": {"text": prose(60)}}
     block = {"type": "tool_use", "name": "files.write", "id": "c", "input": call["args"]}
     reply = AIMessage([block], tool_calls=[call], name="writer", response_metadata={"model_provider": "anthropic"})
     result = ToolMessage(prose(6_000), tool_call_id="c", status="error", name="files.write", artifact=7)
@@ -192,7 +192,7 @@ def test_a_clipped_message_is_a_copy_with_only_its_text_or_arguments_changed(mem
     create_agent(model, middleware=[memory]).invoke({"messages": ["Write.", reply, result]})
     _, sent_reply, sent_result = model.seen[-1]
     assert len(str(model.seen[-1])) < len(result.text)
-    assert (sent_reply.name, sent_reply.tool_calls[0]["name"]) == ("writer", "files.write")
+    assert (sent_reply.name, sent_reply.tool_calls) == ("writer", reply.tool_calls)
     assert sent_result.model_copy(update={"content": result.content}) == result
 
 

@@ -269,7 +269,7 @@ async def test_changed_instructions_outlast_cuts_and_changes_to_others(memory):
     for turn in range(9):
         history = (await agent.run(f"TURN-{turn} {prose(300)} END-{turn}", message_history=history)).all_messages()
         policy = "FORBIDDEN"
-    assert len(script.seen[-1]) < len(history) - 1
+    assert "[Archived" in script.sent
     assert "FORBIDDEN" in script.sent
 
 

@@ -266,3 +266,14 @@ def test_each_stage_of_giving_up_is_needed(stage, monkeypatch):
     assert NEEDS[stage]()
     monkeypatch.setattr(thread, "STAGES", thread.STAGES[:stage] + thread.STAGES[stage + 1 :])
     assert not NEEDS[stage]()
+
+
+def test_news_keeps_only_its_ends_after_a_few_prompts_and_an_order_stays_whole():
+    s, news, order = Session(budget=12_000), prose(300, 1), prose(300, 2)
+    s.user("Go.")
+    s.work(1)
+    s.user(tagged(f"It ended. {news}", "task-notification"), tagged(order))
+    for n in range(4):
+        s.user(f"Now go on with the work, and begin at part {n}.")
+        s.work(14)
+        assert (news in s.sent(), "It ended." in s.sent(), order in s.sent()) == (n < 2, True, True)

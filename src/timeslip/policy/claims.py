@@ -10,7 +10,7 @@ from timeslip.core.message import Call, Opaque, Result, text_of
 from timeslip.core.tokens import Counter
 from timeslip.policy import clients, ledger
 from timeslip.policy.ledger import Exchange
-from timeslip.policy.statements import Statement, has_words, statements_in
+from timeslip.policy.statements import Statement, has_words, is_news, statements_in
 
 Reason = Literal[
     "words",  # the user's, or a sub-agent's task
@@ -28,6 +28,8 @@ Reason = Literal[
 
 _ASIDE_CLIP = 120  # characters of what a model said beside a call that stays
 _LONGEST_STATEMENT = 12_000  # characters
+_NEWS_LASTS = 2  # prompts, after which news and reports have been acted on, and can be recalled
+_OLD_NEWS_CLIP = 300
 _LONGEST_RELAYED = 4_000
 _LAUNCH_NOTICE = 200  # characters in a result that only says that a skill's text will follow
 _LONGEST_CALL_OF_A_NOTE = 600  # characters
@@ -145,11 +147,15 @@ class _Finder:
                 return None
             return Claim("in a result", number, (key,), block, look.block_clip or _LONGEST_STATEMENT)
         self._replaced.add(kind)
+        longest = _LONGEST_STATEMENT
+        text = item.message.text if block is None else item.message.tagged[block].text
+        if self._prompts > _NEWS_LASTS and is_news(text):
+            longest = _OLD_NEWS_CLIP
         if block is not None:
-            return Claim("statement", number, (), block, look.block_clip or _LONGEST_STATEMENT)
+            return Claim("statement", number, (), block, min(longest, look.block_clip or longest))
         if role(item) == "assistant" and (self._replied is None or number < self._replied):
             return Claim("words", number, clip=look.clip)  # what a conversation opens with is its task
-        return Claim("statement", number, clip=look.clip or _LONGEST_STATEMENT)
+        return Claim("statement", number, clip=min(longest, look.clip or longest))
 
     def _of_an_exchange(self, exchange: Exchange, round: Round) -> Iterator[Claim]:
         key, _, result, number = exchange
@@ -158,6 +164,8 @@ class _Finder:
             return
         clip = holder.look.clip if result else None
         if reason := self._reason_for(exchange):
+            if reason == "report" and self._prompts > _NEWS_LASTS:
+                return
             yield Claim(reason, number, (key,), clip=clip)
         elif result and (relayed := clients.relayed(text_of(result.parts))):
             # A third of a clip is the text's end, which is where a client puts what the user said.

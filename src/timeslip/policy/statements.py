@@ -21,6 +21,9 @@ _NAME = re.compile(
     r"|(?:(?<![a-z])id\W{1,4}|#)[\w-]++",
     re.IGNORECASE,
 )
+_NEWS = re.compile(
+    r"\A\s*<[\w-]*(notification|report|diagnostics)|<[\w-]+-(notification|diagnostics)>|(\n *\d+\t.*){10}"
+)
 _OF_A_HOSTED_TOOL = re.compile(r"_call$|_output$|^program$")
 
 
@@ -53,6 +56,11 @@ def statements_in(message: Message, *, opens_a_turn: bool) -> list[Statement]:
     if message.role == "user" and not found and not clients.is_typed(message):
         return [Statement(_kind(message.text))]
     return found
+
+
+def is_news(text: str) -> bool:
+    """Whether a statement tells of something that happened, such as a report or a changed file, and orders nothing."""
+    return bool(_NEWS.search(text[:_LOOKED_AT]))
 
 
 def has_words(message: Message, statements: list[Statement]) -> bool:

@@ -15,8 +15,8 @@ from timeslip.core.view import Verb, View
 from timeslip.policy import ledger
 from timeslip.policy.claims import Claim, Reason, as_claimed
 
-_ANSWERS = 3  # that stay though no prompt needs them
-_ANSWERS_TOKENS = 1_000  # for those together, past which each keeps only its ends
+_ANSWERS = 2  # that stay though no prompt needs them
+_ANSWERS_TOKENS = 600  # for those together, past which each keeps only its ends
 _ANSWER_CLIP = 400  # characters
 _QUESTION_CLIP = 2_400
 _LONGEST_PASTE = 4_000  # tokens

@@ -15,7 +15,7 @@ def read_before(forest: Forest, point: Point) -> str:
     said, view = point.entry.body, point.view
     if not (isinstance(said, Said) and view.setup.budget and any(map(clients.says_unchanged, said.message.results))):
         return ""
-    whole = {item.number for item in view.shown if item.look.clip is None}
+    whole = {item.number for item in view.shown if item.look.clip is None and not item.look.emptied}
     lines = []
     for _, call, result, number in ledger.exchanges(numbered(view.latest_round)):
         if number != view.number or not (result and clients.says_unchanged(result)) or is_built_in(call):

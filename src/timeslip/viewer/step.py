@@ -41,8 +41,8 @@ def _item(item: Item, view: View, edits: dict[str, Entry], calls: dict[CallKey, 
     if isinstance(item, Shown):
         looks = {
             "pinned": item.id in view.pins,
-            "clipped": item.look.clip is not None or item.look.page,
-            "client's text left out": item.look.untagged,
+            "clipped": item.look.clip is not None or item.look.page or item.look.emptied,
+            "client's text left out": item.look.untagged or item.look.omitted,
             "thinking dropped": not item.look.thinking,
         }
         marks = [*(name for name, true in looks.items() if true), *extras(item.parts)]
