@@ -76,17 +76,33 @@ class Home:
         path.write_text(text)
         return path, text
 
+    def use_default_models(self):
+        for path, text in self.settings.items():
+            for choice in ('model = "gpt-5"\n', '"model": "anthropic/claude-sonnet-4-5", '):
+                text = text.replace(choice, "")
+            path.write_text(text)
+            self.settings[path] = text
+
     def command(self, *words):
         return [sys.executable, "-m", "timeslip", "run", "--store", str(self.folder / "store.db"), "--", *words]
+
+
+def tools_in(body):
+    """Their names. Codex gives its default models their tools in an item, by namespace."""
+    tools = list(body.get("tools", []))
+    for item in body.get("input", []):
+        tools += item.get("tools", [])
+    return {inner.get("name") for tool in tools for inner in tool.get("tools", [tool])}
 
 
 def reader(home):
     """A model that reads the notes when it is asked to, with whichever tool its client has."""
     notes = str(home.work / "notes.txt")
     ways = {"Read": {"file_path": notes}, "read": {"filePath": notes}, "exec_command": {"cmd": f"cat {notes}"}}
+    ways["exec"] = f'text((await tools.exec_command({{cmd: "cat {notes}"}})).output);'
 
     def step(request):
-        offered = {tool.get("name") for tool in request.body.get("tools", [])}
+        offered = tools_in(request.body)
         history = json.dumps(request.body.get("messages") or request.body["input"])
         if not (usable := offered & set(ways)):
             return json.dumps({"title": "A title"})

@@ -4,7 +4,7 @@ import subprocess
 from contextlib import closing
 
 import pytest
-from real_clients import Home, Terminal, reader
+from real_clients import Home, Terminal, reader, tools_in
 from samples import flat
 from standin import StandIn
 
@@ -31,7 +31,7 @@ def home(tmp_path):
 
 def turns(home):
     """The requests that were not for a title, as text."""
-    return [flat(request.body) for request in home.requests if len(request.body.get("tools", [])) > 3]
+    return [flat(request.body) for request in home.requests if len(tools_in(request.body)) > 3]
 
 
 def heard_a_command(home):
@@ -40,8 +40,12 @@ def heard_a_command(home):
     return [word for word in words if word in everything]
 
 
-@pytest.mark.parametrize("client", HEADLESS)
-def test_a_client_finishes_a_task_at_the_upstream_in_its_own_settings(home, client):
+@pytest.mark.parametrize(
+    ("client", "model"), [*((client, "default") for client in HEADLESS), ("codex", "chosen"), ("opencode", "chosen")]
+)
+def test_a_client_finishes_a_task_at_the_upstream_in_its_own_settings(home, client, model):
+    if model == "default":
+        home.use_default_models()
     command = home.command(*HEADLESS[client], "Read the notes.")
     done = subprocess.run(
         command, cwd=home.work, env=home.environment, input="", capture_output=True, text=True, timeout=180

@@ -5,6 +5,7 @@ change past requests. The rest is stored with the entry that uses it, and is fre
 """
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -62,8 +63,24 @@ def overwritten(old: Mapping[str, Any]) -> str:
     return "\n\n".join(f"{key} was: {cell(value)}" for key, value in old.items())
 
 
-def table(values: Mapping[str, Any], number: int) -> str:
-    return f"[Table as of message {number}]\n{rows(values)}"
+def table(values: Mapping[str, Any]) -> str:
+    return f"[Table as last set; a result read since then is not in it]\n{rows(values)}"
+
+
+def table_updated(values: Mapping[str, Any]) -> str:
+    return f"{TABLE_UPDATED} All of it now:\n{rows(values)}"
+
+
+DETAIL = " — "
+NO_RESULT = "no result yet"
+
+
+def detailed(call: str, detail: str) -> str:
+    return f"{call}{DETAIL}{detail}" if detail else call
+
+
+def job(id: str, output_files: Sequence[str]) -> str:
+    return ", output in ".join([f"id {id}", *output_files[:1]])
 
 
 def ledger_line(subject: str, number: int) -> str:
@@ -73,7 +90,7 @@ def ledger_line(subject: str, number: int) -> str:
 def ledger_sentences(done: Sequence[tuple[int, str, str]]) -> list[str]:
     """A sentence for each verb of the ledger."""
     sentences = []
-    for wanted in ("Changed", "Read", "Ran"):
+    for wanted in ("Changed", "Read", "Ran", "Failed", "Refused", "Running"):
         if listed := [ledger_line(subject, number) for number, verb, subject in done if verb == wanted]:
             sentences.append(f"{wanted} {', '.join(listed)}.")
     return sentences
@@ -83,7 +100,7 @@ def archived(first: int, last: int, done: Sequence[tuple[int, str, str]], prefix
     span = numbers(first, last)
     if mixed:
         span += ", except those shown"
-    sentences = [f"Archived: {span}.", *ledger_sentences(done)]
+    sentences = [f"Archived: {span}." if first else "Under the next note:", *ledger_sentences(done)]
     if prefix is not None:
         sentences.append(f"{prefix}recall opens any archived message by its number, or searches them all.")
     return f"[{' '.join(sentences)}]"
@@ -106,12 +123,23 @@ def fold_note(
     return f"[{'. '.join([heading, *ledger_sentences(changed)])}]\n{note}"
 
 
+def noted(text: str) -> range:
+    """The messages that a text from `fold_note` stands for. Any other text stands for none."""
+    found = re.match(r"\[Note in place of messages? (\d+)(?:-(\d+))?", text)
+    return range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
+
+
 def rewind_note(note: str) -> str:
     return f"[Note from an abandoned branch]\n{note}"
 
 
-def warning(prefix: str, used: int, budget: int, stretches: Sequence[str]) -> str:
+def gauge(number: int, used: int, budget: int) -> str:
+    return f"[timeslip: this is message {number}; {budget - used:,} of {budget:,} tokens are free.]"
+
+
+def warning(prefix: str, number: int, used: int, budget: int, stretches: Sequence[str]) -> str:
     text = f"timeslip: {used:,} tokens used, {budget - used:,} left; then older messages move to the archive."
+    text += f" The latest is message {number}."
     if stretches:
         text += f" Largest: {'; '.join(stretches)}."
     text += f" {prefix}fold(note, first, last) frees what you have finished with; {prefix}update_table keeps values."
@@ -214,8 +242,13 @@ RECALL_TOOL = (
 TABLE_TOOL = "Set rows of your table of current values, which always stays in view. null deletes a row."
 TABLE_UPDATED = "Table updated."
 TABLE_ROWS = 'For example {"owner": "Mara", "old": null}.'
-ALL_IN_VIEW = "Every match for those words is already above. Go on with the user's request."
 NO_MATCH = "0 passages match. Try other words."
+ONLY_THE_PROMPT = "Nothing matches but the user's latest message. Try other words."
+
+
+def all_in_view(messages: Sequence[int]) -> str:
+    best = ", ".join(map(str, list(dict.fromkeys(messages))[:3]))
+    return f"Nothing archived matches. See message {best}, already above. Go on with the user's request."
 
 
 def matches(total: int, shown: int, in_view: int, *, inexact: bool) -> str:

@@ -13,12 +13,14 @@ from timeslip.core import wording
 from timeslip.core.items import without_tags
 from timeslip.core.message import Call, Json, Message, Opaque, Part, Result, Text, text_of
 from timeslip.core.view import Verb
+from timeslip.policy import codex, shell
 
 # A field in which an adapter says what a framework's message is: "injected" (not the user's words), "standing",
 # or "failed" (a result that the framework marks as an error or a denial).
 PURPOSE = "x-timeslip"
 
 _Found = TypeVar("_Found")
+_Asked = TypeVar("_Asked", Message, Call)
 
 # Users write tags of their own, such as <context>, and some clients wrap the real request in one.
 _INJECTED_TAG = re.compile(
@@ -51,10 +53,6 @@ _PATH_FIELD = re.compile(r"(.*_)?(path|file|filename|filepath)s?")
 _CHANGING = {"write", "edit", "multiedit", "patch", "replace", "create", "insert", "append", "save", "update"}
 _CHANGING |= {"delete", "remove", "move", "rename"}
 _READING = {"read", "view", "open", "cat", "get", "load"}
-_FILE = r"""['"]?([\w~./@+-]{0,200}(?:\w\.[A-Za-z]\w*|file))\b"""
-_PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
-_SHELL_WRITE = re.compile(rf"(?:(?:^|\s)>>? ?|\btee (?:-a )?|\bsed -i\S* (?:-e )?(?:'[^']*'|\"[^\"]*\") ){_FILE}")
-_SHELL_READ = re.compile(rf"\b(?:cat|head|tail|nl|sed -n \S+)(?: -\w+(?: \d+)?)* {_FILE}")
 
 
 def _words(name: str) -> list[str]:
@@ -77,11 +75,11 @@ def _texts(value: object) -> list[str]:
 # What users and clients say
 
 
-def _once(read: Callable[[Message], _Found]) -> Callable[[Message], _Found]:
+def _once(read: Callable[[_Asked], _Found]) -> Callable[[_Asked], _Found]:
     """Keep the answer on the message, as `cached_property` would: every cut asks again about every prompt in view."""
 
     @wraps(read)
-    def cached(message: Message) -> _Found:
+    def cached(message: _Asked) -> _Found:
         known: dict[str, _Found] = vars(message)
         if read.__name__ not in known:
             known[read.__name__] = read(message)
@@ -258,24 +256,43 @@ def plan_item(call: Call, result: Result | None) -> tuple[str, bool]:
     return "", False
 
 
+def _strings(call: Call) -> list[tuple[bool, str]]:
+    """Each text that a call is given, and whether it is a shell command."""
+    found = []
+    for field, value in _arguments(call).items():
+        if call.name == "exec" and field == "input" and isinstance(value, str):
+            found += codex.strings_in(value)
+        elif field in ("command", "cmd") and _texts(value):
+            found += [(True, shell.unwrapped(_texts(value)))]
+        else:
+            found += [(False, text) for text in _texts(value)]
+    return found
+
+
+def commands(call: Call) -> list[str]:
+    """The shell commands that a call runs. An editor's "view" or "str_replace" is not one."""
+    is_an_editor = any(map(_PATH_FIELD.fullmatch, _arguments(call)))
+    return [text for is_command, text in _strings(call) if is_command and not (is_an_editor and text.isidentifier())]
+
+
+@_once
 def files(call: Call) -> list[tuple[Verb, str]]:
     """The files that a call changes or reads."""
     arguments = _arguments(call)
     words = set(_words(call.name))
-    command = " ".join(_texts(arguments.get("command") or arguments.get("cmd")))
-    if command.isidentifier():  # an editor that is one tool, with "view" or "str_replace" as its command
-        words, command = set(_words(command)), ""
+    if (action := str(arguments.get("command", ""))).isidentifier():  # an editor that is one tool
+        words = set(_words(action))
     paths = [path for field, value in arguments.items() if _PATH_FIELD.fullmatch(field) for path in _texts(value)]
     if paths and words & _CHANGING:
         return [("Changed", path) for path in paths]
     if paths and words & _READING:
         return [("Read", path) for path in paths]
-    patches = (text for value in arguments.values() for text in _texts(value))
-    if patched := [path.strip() for text in patches for path in _PATCHED.findall(text)]:
-        return [("Changed", path) for path in patched]
-    before_heredoc = re.sub(r"(?s)(<<.*?\n).*", r"\1", command[:2_000])
-    found: list[tuple[Verb, str]] = [("Changed", path) for path in _SHELL_WRITE.findall(before_heredoc)]
-    return found + [("Read", path) for path in _SHELL_READ.findall(before_heredoc)]
+    found: list[tuple[Verb, str]] = []
+    for is_command, text in _strings(call):
+        found += [("Changed", path) for path in codex.patched(text)]
+        if is_command:
+            found += shell.files(text)
+    return list(dict.fromkeys(found))
 
 
 def page_of(call: Call) -> object:

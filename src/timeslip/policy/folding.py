@@ -1,6 +1,7 @@
 """Going back to an earlier view, with a note."""
 
 import collections
+import re
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -18,6 +19,10 @@ _LONGEST_NOTE = 0.9  # of its source: a fold that frees less would only be follo
 _LISTED_TOOLS = 6
 _LISTED_FILES = 10
 _WORTH_FOLDING = 100  # tokens
+_ONLY_READS = re.compile(  # a tool's name, after any server's; but not `get_or_create`
+    r"(.*__)?(web_?)?(?i:read|view|get|list|ls|search|find|grep|glob|fetch|look_?up|show)(?![a-z])(?!.*_(and|or)_)"
+    r"|Web(Fetch|Search)$"
+)
 
 
 class NeedlessFold(InvalidInput):
@@ -85,7 +90,7 @@ def fold(
     messages = list(enumerate(span.messages, span.first))
     noted, lines = _note(view, note, messages, span.first, span.last, restored=restored)
     resumed = resume(view, span.before, _noted(span, noted, standing, carried))
-    resumed = replace(resumed, ledger=ledger.extended(resumed.ledger, lines))
+    resumed = replace(resumed, ledger=ledger.brought_up_to_date(resumed, lines, messages))
     if changes := _changes(span.before.table, view.table):
         resumed = resumed.saying("table", wording.table_update(changes))
 
@@ -162,15 +167,15 @@ def fold_in_place(view: View, first: int, last: int, note: str, by_call: CallKey
     noted, lines = _note(view, note, numbered(taken), first, last, restored=False)
     instead = {group.items[0]: group.kept for group in groups}
     instead[groups[-1].items[0]] = [*groups[-1].kept, noted]
+    if view.table:  # the writes to it may have been among what left
+        instead[groups[-1].items[0]].append(insert("table", wording.table(view.table), last, view.count))
     items: list[Item] = []
     for group in rounds(view.without("warning", "line", "table").items):
         items += instead.get(group[0], group)
     if by_call:
         items = _without(items, by_call, view)
-    entries = ledger.extended(view.ledger, lines)
+    entries = ledger.brought_up_to_date(view, lines, numbered(view.items))
     folded = replace(view, items=tuple(items), ledger=entries, meter=view.meter.unanchored())
-    if view.table:  # the writes to it may have been among what left
-        folded = folded.saying("table", wording.table(view.table, view.number))
     folded = fit(folded, view)
     return Fold(note, first, last, in_place=True), folded
 
@@ -190,7 +195,7 @@ def _note(
     """The note under its heading, and what the ledger gains."""
     lines = [line for line in ledger.lines_for(messages, view.setup) if line.verb != "Ran" and not restored]
     changed = [line for line in ledger.extended((), lines) if line.verb == "Changed"][-_LISTED_FILES:]
-    text = wording.fold_note(note, first, last, called(messages, view), changed, restored=restored)
+    text = wording.fold_note(note, first, last, called(messages, view, reads=False), changed, restored=restored)
     return insert("note", text, last, view.count), lines
 
 
@@ -227,9 +232,11 @@ def _without(items: list[Item], key: CallKey, view: View) -> list[Item]:
     return kept
 
 
-def called(messages: list[tuple[int, Said]], view: View) -> list[str]:
+def called(messages: list[tuple[int, Said]], view: View, *, reads: bool = True) -> list[str]:
     """The tools that these messages call, other than ours, commonest first."""
-    calls = (call.name for _, said in messages for call in said.message.calls)
+    calls = [call.name for _, said in messages for call in said.message.calls]
+    if not reads:
+        calls = [name for name in calls if not _ONLY_READS.match(name)]
     tally = collections.Counter(name for name in calls if name not in view.setup.memory_tools)
     names = [name if times == 1 else f"{name} x{times}" for name, times in tally.most_common()]
     if len(names) > _LISTED_TOOLS:

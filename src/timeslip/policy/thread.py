@@ -63,7 +63,8 @@ class Thread:
         self.kept = {at: as_claimed(taken[at], some, view.count) for at, some in self._claims.items() if some}
         self._tokens = sum(map(size, self.kept.values()))
         gone = [item for round in taken.values() for item in round]
-        self.ledger = ledger.extended(view.ledger, ledger.lines_for(numbered(gone), view.setup))
+        lines = ledger.lines_for(numbered(gone), view.setup)
+        self.ledger = ledger.brought_up_to_date(view, lines, numbered(view.items))
         self._costs = {line: view.count(wording.ledger_line(line.subject, line.number)) + 1 for line in self.ledger}
         self._tokens += sum(self._costs.values()) + _STAND_IN * len(self._of(("words",)))
         for at, claim in self._of(("words", "question", "statement")):
@@ -139,7 +140,7 @@ class Thread:
     def _forget(self, stage: Stage) -> None:
         lines = [line for line in self.ledger if line.verb in stage.of]
         held, forgotten = sum(self._costs[line] for line in lines), set()
-        for line in sorted(lines, key=lambda line: line.verb not in _FETCHED_AGAIN):
+        for line in sorted(lines, key=lambda line: (line.verb == "Running", line.verb not in _FETCHED_AGAIN)):
             if held <= self._share * stage.spares or self._excess <= 0:
                 break
             forgotten.add(line)

@@ -8,6 +8,7 @@ from typing import Any
 
 from timeslip.core.entries import REDACTED, Entry, Said, Setup
 from timeslip.core.message import Json, Thinking
+from timeslip.core.wording import DETAIL
 from timeslip.database import codec, index
 from timeslip.database.database import SEVERAL
 from timeslip.errors import InvalidInput, NotFound
@@ -20,7 +21,9 @@ _THEIRS = ("chat", "anthropic", "responses", "rows", "old", "table")  # fields i
 _IDS = ("files", "source", "before", "parent_run", "pause", "run", "view", "trace")
 _PATHS = ("workspace", "paths", "touched")  # without which its snapshots could be neither restored nor freed
 # Our own words on either side of a path or a call, in a stand-in, a note's heading or a notice.
-_AROUND_AN_EXCERPT = re.compile(r"(\b(?:Changed|Read|Ran|earlier read of) | \(\d+\)[,.] ?| is no longer in view)")
+_AROUND_AN_EXCERPT = re.compile(
+    r"(\b(?:Changed|Read|Ran|Failed|Refused|Running|earlier read of) | — | \(\d+\)[,.] ?| is no longer in view)"
+)
 
 
 @dataclass(frozen=True)
@@ -124,7 +127,7 @@ def _masked_line(line: Any, secret: Secret) -> Any:
     if isinstance(line, str):  # a number and a call, in a view from before the ledger
         return secret.masked(line, cut=True)
     number, verb, subject = line
-    return [number, verb, secret.masked_excerpt(subject)]
+    return [number, verb, DETAIL.join(map(secret.masked_excerpt, secret.masked(subject).split(DETAIL)))]
 
 
 def _masked_tags(item: Any, secret: Secret) -> Any:

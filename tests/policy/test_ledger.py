@@ -1,0 +1,71 @@
+"""The ledger says what happened, and not what was asked for."""
+
+import json
+
+import pytest
+
+import timeslip
+from timeslip.core.message import Call, Result, Text
+from timeslip.policy import clients, ledger, outcomes
+
+CODEX = "Chunk ID: 73a6b8\nWall time: 1.0 seconds\n{}\nOriginal token count: 0\nOutput:\n{}"
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("sed -i '' s/a/b/ a.py b.py", "Changed a.py, Changed b.py"),
+        ("sed -n 1,9p a.py | head -n 3 2>/dev/null", "Read a.py"),
+        ("rg -g '*.md' os.path src a.py", "Read a.py"),
+        ("grep '>' a.py", "Read a.py"),
+        ("bash -lc 'cd x && cat a.py b.py 2>&1'", "Read x/a.py, Read x/b.py"),
+        ("cat > a.py <<'END'\ncat it's.py\nEND\ncat b.py", "Changed a.py, Read b.py"),
+        ("echo 'never closed", ""),
+    ],
+)
+def test_a_command_names_its_files_also_inside_a_script(command, expected):
+    arguments = json.dumps({"cmd": command})
+    for call in (Call("1", "exec_command", arguments), Call("1", "exec", f"await tools.exec_command({arguments})")):
+        assert ", ".join(map(" ".join, clients.files(call))) == expected
+        assert ledger.call_in_short(call) == " ".join(command.split())
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (CODEX.format("Process exited with code 1", ""), ("Failed", "")),
+        (CODEX.format("Process exited with code 0", "Error: a line of a log"), ("Ran", "")),
+        (CODEX.format("Process running with session ID 49", ""), ("Running", "id 49")),
+        ("apply_patch verification failed: no such lines", ("Failed", "")),
+        ("throw new Error('verification failed')", ("Ran", "")),
+        ("This call was refused, and was not run. Too dear.", ("Refused", "Too dear.")),
+    ],
+)
+def test_a_result_says_what_became_of_its_call(text, expected):
+    assert outcomes.of(Result("1", (Text(text),))) == expected
+
+
+def test_a_job_is_listed_as_running_until_it_is_seen_to_end():
+    with timeslip.open(":memory:") as store:
+        timeline = store.timeline("work", budget="4k")
+
+        def run(arguments, result):
+            call = {"id": "1", "type": "function", "function": {"name": "shell", "arguments": json.dumps(arguments)}}
+            timeline.append({"role": "assistant", "content": None, "tool_calls": [call]})
+            timeline.append({"role": "tool", "tool_call_id": "1", "content": result})
+
+        def seen_after_a_cut():
+            for _ in range(12):
+                run({"cmd": "ls"}, "a file " * 300)
+            return json.dumps(timeline.request(), ensure_ascii=False)
+
+        timeline.append({"role": "user", "content": "Build it."})
+        run({"cmd": "rm a.py"}, "exec command rejected by user")
+        run({"cmd": "make"}, CODEX.format("Process running with session ID 49", ""))
+        seen = seen_after_a_cut()
+        assert "Refused rm a.py (2). Running make — id 49 (4)." in seen
+        assert "Changed" not in seen
+        run({"session_id": 49}, CODEX.format("Process exited with code 2", ""))
+        seen = seen_after_a_cut()
+        assert "Failed make (4)" in seen
+        assert "Running" not in seen
