@@ -69,3 +69,24 @@ def test_a_job_is_listed_as_running_until_it_is_seen_to_end():
         seen = seen_after_a_cut()
         assert "Failed make (4)" in seen
         assert "Running" not in seen
+
+
+def test_of_several_sub_agents_only_those_that_have_reported_have_ended():
+    with timeslip.open(":memory:") as store:
+        timeline = store.timeline("work", budget="4k")
+
+        def run(name, arguments, result):
+            call = {"id": "1", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+            timeline.append({"role": "assistant", "content": None, "tool_calls": [call]})
+            timeline.append({"role": "tool", "tool_call_id": "1", "content": json.dumps(result)})
+
+        timeline.append({"role": "user", "content": "Survey it."})
+        for id in ("a1", "b2", "c3"):
+            run("spawn_agent", {}, {"agent_id": id})
+        run("wait_agent", {"targets": ["b2", "a1"]}, {"status": {"a1": {"completed": "Fine."}}, "timed_out": False})
+        notice = "<task-notification>\n<task-id>c3</task-id>\n<status>completed</status>\n</task-notification>"
+        timeline.append({"role": "user", "content": notice})
+        for _ in range(12):
+            run("ls", {}, "a file " * 300)
+        seen = json.dumps(timeline.request())
+    assert [id for id in ("a1", "b2", "c3") if f" id {id} (" in seen] == ["b2"]

@@ -114,7 +114,7 @@ def _ending(start: int, detail: str, messages: Sequence[tuple[int, Said]]) -> Ve
                     return outcomes.of(answer)[0]
         return None
     id = detail.removeprefix("id ").partition(",")[0]
-    names_it = re.compile(rf"(?i)(id|ids|path|target|targets)\W{{1,6}}{re.escape(id)}(?![\w-])").search
+    names_it = re.compile(rf"(?i)(id|path|target)\W{{1,6}}{re.escape(id)}(?![\w-])").search
     reports = []
     for _, call, result, _ in exchanges(later):
         if result and (names_it(call.arguments) or f'"{id}":' in text_of(result.parts)):
