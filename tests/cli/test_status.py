@@ -13,6 +13,7 @@ from timeslip.formats import protocol
 from timeslip.reports.spend import receipt, spent
 from timeslip.testing import ScriptedModel, call
 from timeslip.timeline.head import Head
+from timeslip.turn.calibration import meter_after
 
 
 class Billing(ScriptedModel):
@@ -101,6 +102,20 @@ def test_a_client_compacts_at_its_own_window_and_pays_for_the_summary(store, mod
         trace = Trace(head.entry.id, "digest", model, 1, Usage(head.view.estimate, 10))
         head.append(describe(assistant("Noted.")), trace=trace)
     assert spend_of(store).usage_without.output_tokens == 10 * turns + 5_000 * summaries
+
+
+def test_system_text_that_we_underestimate_does_not_make_the_client_compact_early(store):
+    head = Head.start(forest_of(store), Setup("chat", 60_000, prose(2_000), model="claude-sonnet-4-5"))
+    describe = protocol("chat").messages.describe
+    words, unseen = prose(5_000), 20_000
+    turns = 160_000 // estimate(words)
+    for _ in range(turns):
+        head.append(describe(user(words)))
+        reported = head.view.estimate + unseen
+        trace = Trace(head.entry.id, "digest", "claude-sonnet-4-5", 1, Usage(reported, 10))
+        head.append(describe(assistant("Noted.")), trace=trace, meter=meter_after(head.view, reported))
+    spend = spend_of(store)
+    assert (spend.cuts > 0, spend.usage_without.output_tokens) == (True, 10 * turns)
 
 
 def source(n):

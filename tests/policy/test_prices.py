@@ -11,7 +11,7 @@ from timeslip import Agent, Reply, Usage
 from timeslip.formats.usage import anthropic_usage, openai_usage
 from timeslip.policy.cost import HOUR, asked_cache_life
 from timeslip.providers.prices import cost_of, prices_of
-from timeslip.reports.requests import Request
+from timeslip.reports.requests import Evidence, Request
 from timeslip.testing import ScriptedModel, call
 
 NIGHT = datetime(2026, 12, 7, 2, tzinfo=UTC)
@@ -45,7 +45,7 @@ def read(n: int):
 def test_a_request_is_priced_for_its_time_size_and_tier(model, tokens, tier):
     counts = genai_prices.Usage(input_tokens=tokens, output_tokens=900, cache_read_tokens=5_000)
     due = genai_prices.calc_price(counts, model, genai_request_timestamp=NIGHT, price_context={"service_tier": tier})
-    request = Request(model, NIGHT.timestamp(), 300, Usage(1, service_tier=tier), False, frozenset())
+    request = Request(model, NIGHT.timestamp(), 300, Usage(1, service_tier=tier), False, frozenset(), Evidence())
     assert request.priced(Usage(tokens, 900, 5_000)) == pytest.approx(float(due.total_price))
 
 

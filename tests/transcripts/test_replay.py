@@ -9,7 +9,9 @@ from timeslip.api.store import forest_of
 from timeslip.mirror import commands
 from timeslip.testing import ScriptedModel, call
 from timeslip.timeline.head import Head
+from timeslip.transcripts.importing import import_file
 from timeslip.transcripts.replay import replay
+from timeslip.viewer import chart
 
 pytestmark = pytest.mark.slow
 
@@ -101,6 +103,19 @@ def test_a_cache_that_outlived_its_pauses_is_written_at_the_hourly_price(tmp_pat
     usual = replayed_as_json(write_log(tmp_path / "a.jsonl"), "--budget", "none")["billed"]
     hourly = replayed_as_json(write_log(tmp_path / "a.jsonl", pause=400, life=3_600), "--budget", "none")["billed"]
     assert hourly["cost"] - usual["cost"] == pytest.approx(68_000 * (6 - 3.75) / 1e6)
+
+
+@pytest.mark.parametrize("read_at_once", [3, 5_000])
+def test_replay_the_receipt_and_the_viewer_give_one_bill(store, tmp_path, monkeypatch, read_at_once):
+    monkeypatch.setattr(chart, "_READ_AT_ONCE", read_at_once)
+    forest = forest_of(store)
+    [imported] = import_file(forest, write_log(tmp_path / "a.jsonl", pause=400, life=3_600)).conversations
+    end = forest.find(imported.head)
+    while not (drawn := chart.chart(forest, end))["complete"]:
+        pass
+    spend = store.at(end.id).spend()
+    assert replay(forest, end, [None]).billed.cost == pytest.approx(spend.cost) == drawn["spent"][-1]
+    assert f"too small for {spend.estimated_outputs} of the replies" in drawn["bill"]["estimated"]
 
 
 def test_a_log_that_says_its_cache_is_hourly_is_priced_so_without_any_pause(tmp_path):

@@ -52,6 +52,12 @@ def cost_of(model: str | None, usage: Usage, cache_life: int, sent: float | None
     return prices.of(usage, cache_life) if prices else None
 
 
+def window_of(model: str) -> int | None:
+    """The most tokens that it takes, if that is listed."""
+    listed = _listed(model.rpartition("/")[2])
+    return listed.context_window if listed else None
+
+
 def _at_size(rate: "Decimal | TieredPrices", tokens: int) -> float:
     if isinstance(rate, Decimal):
         return float(rate)

@@ -1,7 +1,8 @@
 """The walk over a timeline's requests, and what their usage shows of the provider's cache and token counts."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 from timeslip.core.entries import USUAL_CACHE_LIFE, Aside, Cut, Entry, Fold, Said, Setup
@@ -15,6 +16,14 @@ _WARM = 0.9  # of the request before
 _RATIOS = 0.4, 2.5  # a provider's count is beyond these only for some other reason than its tokenizer
 
 
+@dataclass(eq=False)
+class Evidence:
+    """What all of a walk's requests to one model show. They share it, so the later ones tell of the earlier too."""
+
+    billed: Usage = field(default_factory=Usage)
+    hourly: bool = False  # its cache outlasts pauses, so a write of no stated lifetime was paid for an hour
+
+
 @dataclass(frozen=True)
 class Request:
     """One that did not fail."""
@@ -25,15 +34,24 @@ class Request:
     usage: Usage | None  # None if the provider gave none
     is_note: bool
     changes: frozenset[Cause]  # what altered the view since the request before
+    evidence: Evidence
     write_life: int = USUAL_CACHE_LIFE  # that most of its writes were paid for
     segment: int = 0
     pauses: tuple[cost.Pause, ...] = ()  # that this model's cache has been through
 
+    @property
+    def cache(self) -> cost.Cache:
+        """The one that any request in its place would have met."""
+        if not self.evidence.billed.input_tokens:
+            return cost.Cache(self.cache_life)
+        return cost.Cache.shown_by(self.evidence.billed, self.cache_life)
+
     def priced(self, usage: Usage) -> float | None:
         """What `usage` would have cost in its place: at its time, and in its service tier."""
-        if self.usage:
-            usage = replace(usage, service_tier=self.usage.service_tier)
-        return cost_of(self.model, usage, self.write_life, self.time)
+        billed, life = self.usage or usage, self.write_life
+        if self.evidence.hourly and not billed.cache_write_5m_tokens:
+            life = cost.HOUR
+        return cost_of(self.model, replace(usage, service_tier=billed.service_tier), life, self.time)
 
 
 @dataclass(frozen=True)
@@ -57,12 +75,13 @@ class Walk:
         """With `untraced`, a reply that has no trace counts as a request too."""
         self.visits: dict[str | None, Visit] = {None: Visit(Setup())}
         self._untraced = untraced
+        self._evidence: dict[str, Evidence] = defaultdict(Evidence)
 
     def visit(self, entry: Entry) -> Visit:
         parent = self.visits[entry.parent]
         setup, changes, request = parent.setup, parent.changes, None
         if self._answers_a_request(entry):
-            request, changes = _request(entry, parent), frozenset()
+            request, changes = _request(entry, parent, self._evidence), frozenset()
         match entry.body:
             case Setup() as new:
                 if (new.format, new.system_text, new.tools) != (setup.format, setup.system_text, setup.tools):
@@ -89,20 +108,23 @@ def opens_a_reply(entry: Entry) -> bool:
     return isinstance(entry.body, Said) and entry.body.message.role == "assistant" and entry.body.round == entry.number
 
 
-def _request(entry: Entry, parent: Visit) -> Request:
+def _request(entry: Entry, parent: Visit, by_model: dict[str, Evidence]) -> Request:
     time, model, usage = parent.time, parent.setup.model or "", None
     if trace := entry.trace:
         model, usage = trace.model or model, trace.usage
         if trace.seconds:  # a log has none, and its requests follow their last message at once
             time = entry.time - trace.seconds
     life = cost.cache_life(replace(parent.setup, model=model))
-    request = Request(model, time, life, usage, isinstance(entry.body, Aside), parent.changes, life, entry.segment)
+    evidence, is_note = by_model[model], isinstance(entry.body, Aside)
+    evidence.billed += usage or Usage()
+    request = Request(model, time, life, usage, is_note, parent.changes, evidence, life, entry.segment)
     before = parent.latest if parent.latest and parent.latest.model == model else request
     write_life = _write_life(request, before)
     life = max(life, write_life)
     pauses = before.pauses
     if time - before.time > life and (pause := _pause(before, request)):
         pauses += (pause,)
+        evidence.hourly = cost.learnt_life(USUAL_CACHE_LIFE, pauses) >= cost.HOUR
     return replace(request, cache_life=cost.learnt_life(life, pauses), write_life=write_life, pauses=pauses)
 
 
@@ -161,15 +183,6 @@ def cache_loss(entry: Entry, request: Request, previous: Request, all_billed: Us
     if_found = request.priced(replace(billed, cached_tokens=billed.cached_tokens + lost, cache_write_tokens=written))
     dollars = None if paid is None or if_found is None else paid - if_found
     return CacheLoss(entry.id, entry.depth, entry.number, why, lost, dollars)
-
-
-def cache_of(requests: Sequence[Request]) -> cost.Cache:
-    """With the life that the last of them has learnt."""
-    life = requests[-1].cache_life
-    billed = [request.usage for request in requests if request.usage]
-    if not billed:
-        return cost.Cache(life)
-    return cost.Cache.shown_by(sum(billed, Usage()), life)
 
 
 @dataclass(frozen=True)

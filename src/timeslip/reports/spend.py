@@ -5,7 +5,6 @@ and makes no request for a note, for a round of those tools, or to read again wh
 while it is alive. It compacts when its window is nearly full, and pays for the summary.
 """
 
-import functools
 import math
 from collections import Counter
 from collections.abc import Iterable
@@ -16,6 +15,7 @@ from timeslip.core.message import Usage
 from timeslip.core.text import one_line
 from timeslip.core.view import setup_tokens
 from timeslip.policy import clients, cost
+from timeslip.providers.prices import window_of
 from timeslip.reports import outputs
 from timeslip.reports.requests import Request, Walk
 from timeslip.reports.rereading import Losses
@@ -305,7 +305,7 @@ def _compact_if_due(paid: _Paid) -> None:
     tokens = paid.billed.input_tokens + (history.tokens - paid.estimate) * paid.ratio
     if setup.budget is None or tokens <= max(setup.budget, history.least_window):
         return
-    window = _listed_window(paid.request.model.rpartition("/")[2])
+    window = window_of(paid.request.model) or _USUAL_WINDOW
     if tokens <= _COMPACTS_AT * min(window, _CODEX_WINDOW if _is_codex(setup) else window):
         return
     if history.sent:
@@ -320,33 +320,22 @@ def _is_codex(setup: Setup) -> bool:
     return setup.format == "responses" and (has_its_tools or "Codex" in setup.system_text)
 
 
-@functools.lru_cache(maxsize=256)
-def _listed_window(model: str) -> int:
-    import genai_prices
-
-    try:
-        return genai_prices.calc_price(genai_prices.Usage(), model).model.context_window or _USUAL_WINDOW
-    except LookupError:
-        return _USUAL_WINDOW
-
-
 def _without_us(requests: list[_Paid]) -> list[tuple[Request, Usage]]:
     """Those that the client would have made too, each with the usage that it would have had."""
-    all_billed = sum((paid.billed for paid in requests), Usage())
     alone, previous = [], -math.inf
     for paid in sorted(requests, key=lambda paid: paid.request.time):
-        cache, idle = cost.Cache.shown_by(all_billed, paid.request.cache_life), paid.request.time - previous
+        idle = paid.request.time - previous
         if paid.summarised:
             asking = replace(paid, history=paid.summarised, billed=replace(paid.billed, output_tokens=_SUMMARY))
-            alone.append((paid.request, _usage_alone(asking, cache, idle)))
+            alone.append((paid.request, _usage_alone(asking, idle)))
         if not paid.only_for_us:
-            alone.append((paid.request, _usage_alone(paid, cache, idle)))
+            alone.append((paid.request, _usage_alone(paid, idle)))
         previous = paid.request.time
     return alone
 
 
-def _usage_alone(request: _Paid, cache: cost.Cache, idle: float) -> Usage:
-    billed, history, ratio = request.billed, request.history, request.ratio
+def _usage_alone(request: _Paid, idle: float) -> Usage:
+    billed, history, ratio, cache = request.billed, request.history, request.ratio, request.request.cache
     if request.as_billed:
         return billed
     our_tools = round(history.our_tools * request.scale)

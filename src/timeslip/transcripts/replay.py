@@ -34,7 +34,7 @@ from timeslip.errors import BudgetTooSmall, InvalidInput
 from timeslip.policy import cost, timing
 from timeslip.providers.prices import VARIABLE, prices_of
 from timeslip.reports import outputs
-from timeslip.reports.requests import Request, Sizing, Walk, cache_of, opens_a_reply, sizing_of
+from timeslip.reports.requests import Request, Sizing, Walk, opens_a_reply, sizing_of
 from timeslip.reports.rereading import Lookups
 from timeslip.reports.steps import is_a_prompt
 from timeslip.timeline.forest import Forest
@@ -141,19 +141,14 @@ def replay(
     sent = _sent_in(forest, entries, model)
     if not sent:
         raise _NoReply("there is nothing to replay: this timeline has no reply")
-    cache = cache_of([one.request for one in sent.values()])
-    for one in sent.values():
-        usage = one.request.usage
-        if usage and usage.cache_write_tokens and not usage.cache_write_5m_tokens:  # then only its pauses can tell
-            one.request = replace(one.request, write_life=max(one.request.write_life, cache.life))
     requests = [one.request for one in sent.values()]
     sizing = sizing_of([(one.view.estimate, one.reported) for one in sent.values() if one.reported])
     trials = []
     for budget in budgets:
         with closing((scratch := open_forest(":memory:")).database):
-            rewrite = _Rewrite(scratch, entries[0], _Tally(sizing, cache), budget, cut)
+            rewrite = _Rewrite(scratch, entries[0], _Tally(sizing), budget, cut)
             trials.append(BudgetTrial(budget, rewrite.through(forest, entries, sent)))
-    tally = _Tally(sizing, cache)
+    tally = _Tally(sizing)
     for one in sent.values():
         tally.send(one, one.view)
     original = replace(_total(tally.bills), cuts=sum(isinstance(entry.body, Cut) for entry in entries))
@@ -268,8 +263,8 @@ def _read_usage(sent: _Sent, answer: Aside | Said, previous: _Sent | None) -> No
 class _Tally:
     """The bills of one side of a replay. It is told of each request in turn."""
 
-    def __init__(self, sizing: Sizing, cache: cost.Cache) -> None:
-        self.sizing, self.cache = sizing, cache
+    def __init__(self, sizing: Sizing) -> None:
+        self.sizing = sizing
         self.padding = 0  # of each view's estimate, which only stands in for what the log lacks
         self.bills: list[Bill] = []
         self._latest: dict[bool, tuple[Request, View]] = {}  # for a note, and for a reply
@@ -285,8 +280,8 @@ class _Tally:
             shared = view.shared_with(seen)
             if earlier.model == request.model and (shared or view.setup == seen.setup):
                 repeated = self.tokens(view.overhead + size(view.items[:shared]))
-                found = max(found, self.cache.finds(repeated, request.time - earlier.time, sent.missed))
-        usage = self.cache.usage(self.tokens(view.estimate), sent.output, found=found)
+                found = max(found, request.cache.finds(repeated, request.time - earlier.time, sent.missed))
+        usage = request.cache.usage(self.tokens(view.estimate), sent.output, found=found)
         in_view = sent.prompts.intersection(item.number for item in view.shown)
         self.bills.append(_bill_for(usage, request, len(sent.prompts), len(in_view)))
         self._latest[request.is_note] = request, view
@@ -319,7 +314,7 @@ class _Rewrite:
     def _budgeted(self, setup: Setup) -> Setup:
         if self._filler:
             setup = replace(setup, system=joined_text(setup.system or "") + self._filler)
-        return replace(setup, budget=self._budget, cut=self._cut, workspace=None, cache_life=self._tally.cache.life)
+        return replace(setup, budget=self._budget, cut=self._cut, workspace=None)
 
     def through(self, forest: Forest, entries: list[Entry], requests: dict[str, _Sent]) -> Bill:
         head = self._head
@@ -348,7 +343,8 @@ class _Rewrite:
         assert isinstance(entry.body, Said)
         head, request = self._head, sent.request
         if self._previous:
-            facts = timing.Facts(request.time - self._previous.time, prices_of(request.model) or cost.USUAL_RATIOS)
+            prices = prices_of(request.model, request.time, head.view.tokens) or cost.USUAL_RATIOS
+            facts = timing.Facts(request.time - self._previous.time, prices, self._previous.cache_life)
             for body, view in timing.before_request(head.view, facts):
                 if isinstance(body, Cut):  # the recorded replies cannot answer a reminder, so none is given
                     head.edit(body, lambda _: view)  # noqa: B023 (it is called at once)

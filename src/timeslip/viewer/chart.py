@@ -62,6 +62,9 @@ class _Reading:
         self.losses: list[CacheLoss] = []
         self.unreported = 0
         self.unpriced: set[str] = set()
+        self.estimated: set[str] = set()  # replies whose logged count of output was plainly too small
+        self._charged: list[tuple[Entry, Request]] = []
+        self._hourly: set[str] = set()
         self._walk = Walk()
         self._previous: Request | None = None
 
@@ -73,8 +76,7 @@ class _Reading:
 
     def add(self, entry: Entry) -> None:
         if request := self._walk.visit(entry).request:
-            self._charge(entry, request)
-            self._previous = request
+            self._charged.append((entry, request))
         marked = isinstance(entry.body, Cut | Fold | Rewind)
         if isinstance(entry.body, Setup) and (not self.budgets or self.budgets[-1].tokens != entry.body.budget):
             self.budgets.append(_Budget(entry.depth, entry.body.budget))
@@ -82,6 +84,16 @@ class _Reading:
         if marked and self.last:
             self.marks.append(_Mark(entry.id, entry.depth, kind_of(entry), self.last.tokens, entry.tokens))
         self.last = entry
+
+    def settle(self) -> None:
+        """Charge for the requests that were added, or for all again if those show that writes had another price."""
+        hourly = {request.model for _, request in self._charged if request.evidence.hourly}
+        if hourly != self._hourly:
+            self.balances, self.losses, self.unreported = self.balances[:1], [], 0
+            self._hourly, self._previous = hourly, None
+        for entry, request in self._charged[len(self.balances) - 1 + self.unreported :]:
+            self._charge(entry, request)
+            self._previous = request
 
     def _charge(self, entry: Entry, request: Request) -> None:
         if not request.usage:
@@ -138,8 +150,9 @@ def _read_towards(forest: Forest, tip: Entry) -> _Reading:
             reading = known
             remembered.remove(known)
             break
-    for entry in islice(outputs.mended(forest.tree.walk(tip, since=reading.size), set()), _READ_AT_ONCE):
+    for entry in islice(outputs.mended(forest.tree.walk(tip, since=reading.size), reading.estimated), _READ_AT_ONCE):
         reading.add(entry)
+    reading.settle()
     remembered.append(reading)
     return reading
 
@@ -163,8 +176,9 @@ def _bill(reading: _Reading) -> Json:
     no_prices = None
     if reading.unpriced:
         no_prices = spend.no_prices(sorted(reading.unpriced))
+    estimated = outputs.confession(len(reading.estimated)) if reading.estimated else None
     counts = {"requests": len(reading.balances) - 1, "unreported": reading.unreported}
-    return counts | {"usage": asdict(reading.balances[-1].usage), "no_prices": no_prices}
+    return counts | {"usage": asdict(reading.balances[-1].usage), "no_prices": no_prices, "estimated": estimated}
 
 
 def _causes(losses: list[CacheLoss]) -> list[Json]:

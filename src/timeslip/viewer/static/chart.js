@@ -236,17 +236,19 @@ function billHeadline(bill, total, causes) {
   if (bill.requests === 0) return "Cost unknown: the provider gave no usage";
   const words = [h("span.key.cost", bill.no_prices ? "Billed" : "Cost", h("b", billedAmount(bill, total)))];
   if (bill.no_prices) words.push("prices unknown");
+  if (bill.estimated) words.push("output estimated");
   if (bill.unreported) words.push(`${plural(bill.unreported, "request")} not counted`);
   const times = causes.reduce((sum, cause) => sum + cause.times, 0);
   if (times) words.push(h("span.key.loss", `Cache lost ${plural(times, "time")}`));
   return words.map((word) => h("span.fact", word));
 }
 
-function billFacts({ requests, unreported, usage, no_prices }) {
+function billFacts({ requests, unreported, usage, no_prices, estimated }) {
   const input = `${count(usage.input_tokens)} tokens in (${count(usage.cached_tokens)} from the cache)`;
   return [
     requests > 0 && h("p", `${plural(requests, "request")} on this branch: ${input}, ${count(usage.output_tokens)} out.`),
     unreported > 0 && h("p", `The provider gave no usage for ${plural(unreported, "request")}.`),
+    estimated && h("p", estimated),
     no_prices && h("p", `The chart shows tokens, not money. ${no_prices}`),
   ];
 }
