@@ -82,7 +82,7 @@ class Guided(_Plain):
         turns = [("system", prompts.TASK)]
         for message in request["messages"][1:]:
             text = _OUR_WORDS.sub("", message.get("content") or "")
-            if text in _IDLE or text.startswith(prompts.READ):  # about calls, which are not its job
+            if text.partition("\n")[0] in _IDLE or text.startswith(prompts.READ):  # about calls, which are not its job
                 continue
             turns.append((_role(message), text))
             if takes_notes and message["role"] == "tool" and re.match(r"Batch \d+ of", text):

@@ -118,7 +118,7 @@ def test_a_fold_of_several_steps_stops_at_the_users_message(store):
     agent.run_sync("Second")
     first, second = results(model.requests[-1])
     assert first.startswith("a begins")
-    assert second == "[Note in place of messages 7-9; effects remain from read]\nBoth dull"
+    assert second == "[Note in place of messages 7-9]\nBoth dull"
 
 
 @pytest.mark.parametrize("before", [[], [call("count")]], ids=["nothing", "a short result"])

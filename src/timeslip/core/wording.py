@@ -63,12 +63,12 @@ def overwritten(old: Mapping[str, Any]) -> str:
     return "\n\n".join(f"{key} was: {cell(value)}" for key, value in old.items())
 
 
-def table(values: Mapping[str, Any]) -> str:
-    return f"[Table as last set; a result read since then is not in it]\n{rows(values)}"
+def table(values: Mapping[str, Any], number: int) -> str:
+    return f"[Table with every update up to message {number}; no result is in it until it is entered]\n{rows(values)}"
 
 
-def table_updated(values: Mapping[str, Any]) -> str:
-    return f"{TABLE_UPDATED} All of it now:\n{rows(values)}"
+def whole_table(values: Mapping[str, Any]) -> str:
+    return f"\nThe whole table now:\n{rows(values)}"
 
 
 DETAIL = " — "

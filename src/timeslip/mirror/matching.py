@@ -94,6 +94,8 @@ class Mirror:
                     run.take(message, hashes.get(taken + at + 1), trusted=at in whole)
                 if client.program_name:
                     take_up(run.head, client.program_name)
+                if client.parent:
+                    run.inherit_pins(client.parent)
                 if asking:
                     prepare(run.head)
                 run.ready()

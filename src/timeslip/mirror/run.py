@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from timeslip.core.entries import (
     Cut,
@@ -19,9 +20,10 @@ from timeslip.core.entries import (
     Trace,
     new_id,
 )
-from timeslip.core.message import Json, Message, Thinking, holds_thinking
+from timeslip.core.message import Json, Message, Text, Thinking, holds_thinking
 from timeslip.core.view import Tail
 from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
+from timeslip.formats import compose
 from timeslip.formats.fingerprint import Likeness, plain, roll
 from timeslip.mirror import commands
 from timeslip.mirror.marks import ChatMarks, without_clock
@@ -49,6 +51,7 @@ class Client:
     commands: bool = False  # whether a person types its prompts, which may then be commands to us
     anonymous: bool = False  # whether another person's chat could have the same history, and be taken for it
     user: str = ""  # whom the request says that it is made for
+    parent: str | None = None  # the name of the conversation that a sub-agent works for
 
     @property
     def program_name(self) -> str | None:
@@ -173,16 +176,33 @@ class ClientRun(RunLog):
     def _just_summarised(self) -> Entry | None:
         """The newest entry, if the client's request for its summary led there."""
         forest = self.head.forest
-        newest = self._ends()[0]
+        newest = self._ends(self.head.entry)[0]
         prompts = [item.message for item in forest.point(newest).view.shown if item.message.from_user]
         return newest if prompts and asks_for_a_summary(prompts[-1]) else None
 
-    def _branches(self, setup: Setup) -> Iterator[Entry]:
+    def _branches(self, setup: Setup, of: Entry | None = None) -> Iterator[Entry]:
         """Their ends, newest first. A session's side requests, such as for a title, have no tools and are left out."""
         forest = self.head.forest
-        for end in self._ends():
+        for end in self._ends(of or self.head.entry):
             if forest.point(end).view.setup.own_tools or not setup.own_tools:
                 yield end
+
+    def inherit_pins(self, parent: str) -> None:
+        """Show what is pinned in that conversation now, and no more. It goes in as text, which takes no number."""
+        head, forest = self.head, self.head.forest
+        if (end := forest.tree.named(parent)) is None:
+            return
+        if not forest.point(end).view.setup.own_tools:  # a side request may have moved the name
+            end = next(self._branches(head.view.setup, end), end)
+        theirs = forest.point(end).view
+        wanted = [*edits.pinned_texts(theirs), *(item.message.text for item in edits.pins(theirs))]
+        held = edits.pinned_texts(head.view)
+        for text, id in held.items():
+            if text not in wanted:
+                head.edit(Insertion("pin"), partial(edits.without_pin, id=id))
+        for text in reversed(wanted):
+            if text not in held:
+                _pin_text(head, compose(head.view.setup.format, "user", Text(text)))
 
     def abandoned(self) -> tuple[Head, int]:
         """The branch that had the conversation's latest reply, and how many prompts it has of its own."""
@@ -204,10 +224,10 @@ class ClientRun(RunLog):
                 return head, sum(entry.speaker == "user" for entry in theirs)
         raise InvalidInput("there is no abandoned branch: type this straight after your client's own rewind")
 
-    def _ends(self) -> list[Entry]:
+    def _ends(self, of: Entry) -> list[Entry]:
         """Of the conversation's branches, newest first. The client never saw a re-run, so each stops short of any."""
         tree, ends = self.head.forest.tree, {}
-        for branch in tree.leaves(self.head.entry.conversation):
+        for branch in tree.leaves(of.conversation):
             end = tree.get(branch.id)
             while (rerun := tree.latest(end, "rerun")) and rerun.parent:
                 end = tree.get(rerun.parent)
@@ -345,6 +365,10 @@ def _pin(head: Head, entry: Entry) -> None:
     message, view = entry.body.message, head.view
     if entry.number <= view.number and (own := head.locate(entry.number)).text == message.text:
         head.pin(own)
-        return
+    else:
+        _pin_text(head, message)
+
+
+def _pin_text(head: Head, message: Message) -> None:
     id = new_id()
     head.edit(Insertion("pin"), lambda view: edits.with_pinned_text(view, message, id), id=id)

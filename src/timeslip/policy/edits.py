@@ -7,12 +7,13 @@ from typing import Any
 
 from timeslip.core import wording
 from timeslip.core.entries import TableWrite
-from timeslip.core.items import Kind, Shown, insert
+from timeslip.core.items import Inserted, Kind, Shown, insert
 from timeslip.core.message import MAX_NESTING, Message
 from timeslip.core.view import View
 from timeslip.errors import InvalidInput
 
 _MOST_TOKENS = 8_000
+_MOST_REPEATED = 300  # tokens
 
 
 def with_rows(view: View, rows: Mapping[str, Any], *, announce: bool) -> tuple[TableWrite, View]:
@@ -36,8 +37,16 @@ def with_rows(view: View, rows: Mapping[str, Any], *, announce: bool) -> tuple[T
     old = {key: view.table[key] for key in changes if key in view.table and view.table[key] != changes[key]}
     updated = replace(view, table=table)
     if announce:
-        updated = updated.saying("table", wording.table_update(changes))
+        updated = updated.saying("table", wording.table_update(changes) + after_a_write(updated, changes))
     return TableWrite(changes, old), updated
+
+
+def after_a_write(view: View, written: Collection[str]) -> str:
+    """The whole table, so that nobody need piece it together: unless the write shows it all, or it is too long."""
+    whole = wording.whole_table(view.table)
+    if view.table.keys() <= set(written) or view.count(whole) > _MOST_REPEATED:
+        return ""
+    return whole
 
 
 def _nesting(rows: dict[str, Any]) -> int:
@@ -52,6 +61,12 @@ def _nesting(rows: dict[str, Any]) -> int:
 
 def pins(view: View) -> list[Shown]:
     return [item for item in view.shown if item.id in view.pins and item.message.role == "user"]
+
+
+def pinned_texts(view: View) -> dict[str, str]:
+    """The instructions that `with_pinned_text` put in view, each with its id."""
+    texts = [item for item in view.items if isinstance(item, Inserted) and item.kind == "instruction"]
+    return {item.text: item.id for item in texts if item.id and item.id in view.pins}
 
 
 def with_pinned_text(view: View, message: Message, id: str) -> View:

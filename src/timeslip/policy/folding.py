@@ -14,6 +14,7 @@ from timeslip.errors import InvalidInput
 from timeslip.policy import clients, ledger
 from timeslip.policy.claims import essential
 from timeslip.policy.cutting import cut_to, fit
+from timeslip.policy.edits import after_a_write
 
 _LONGEST_NOTE = 0.9  # of its source: a fold that frees less would only be followed by another
 _LISTED_TOOLS = 6
@@ -92,7 +93,7 @@ def fold(
     resumed = resume(view, span.before, _noted(span, noted, standing, carried))
     resumed = replace(resumed, ledger=ledger.brought_up_to_date(resumed, lines, messages))
     if changes := _changes(span.before.table, view.table):
-        resumed = resumed.saying("table", wording.table_update(changes))
+        resumed = resumed.saying("table", wording.table_update(changes) + after_a_write(view, changes))
 
     folded = fit(resumed, span.before)
     archived = max((item.number for item in view.items if role(item) == "pointer"), default=0)
@@ -168,7 +169,7 @@ def fold_in_place(view: View, first: int, last: int, note: str, by_call: CallKey
     instead = {group.items[0]: group.kept for group in groups}
     instead[groups[-1].items[0]] = [*groups[-1].kept, noted]
     if view.table:  # the writes to it may have been among what left
-        instead[groups[-1].items[0]].append(insert("table", wording.table(view.table), last, view.count))
+        instead[groups[-1].items[0]].append(insert("table", wording.table(view.table, view.number), last, view.count))
     items: list[Item] = []
     for group in rounds(view.without("warning", "line", "table").items):
         items += instead.get(group[0], group)

@@ -1,25 +1,33 @@
 """Stand-ins: the line under each prompt that says which messages left there, and what they did."""
 
-from bisect import bisect_left, bisect_right
 from itertools import pairwise
 
 from timeslip.core import wording
-from timeslip.core.items import Inserted, Round, Shown, insert, role
+from timeslip.core.items import Inserted, Round, Shown, insert, role, rounds
 from timeslip.core.view import Ledger, View
 
 
 def with_stand_ins(view: View, items: Round, lines: Ledger, archived: int) -> Round:
-    """Put a stand-in under each prompt that lost messages, up to number `archived`, and the table after the last."""
+    """Put a stand-in wherever messages up to `archived` have left and no note stands, and the table after the last."""
     present = {item.number for item in items if isinstance(item, Shown)}
-    prompts = [(at + 1, item.number) for at, item in enumerate(items) if role(item) in ("user", "system")]
-    numbers_of_lines = [line.number for line in lines]
+    accounted = set(present)
+    anchors = []  # what a stand-in may follow: the place after each, and its last message
+    end = 0
+    for round in rounds(items):
+        end += len(round)
+        for item in round:
+            noted = wording.noted(item.text) if isinstance(item, Inserted) and item.kind == "note" else range(0)
+            accounted.update(noted)
+            if noted or role(item) in ("user", "system"):
+                anchors.append((end, item.number))
     gaps = []
-    for (at, after), (_, before) in pairwise([(0, 0), *prompts, (0, archived + 1)]):
-        numbers = range(after + 1, min(before, archived + 1))
-        if first := next((number for number in numbers if number not in present), None):
-            last = next(number for number in reversed(numbers) if number not in present)
-            done = lines[bisect_right(numbers_of_lines, after) : bisect_left(numbers_of_lines, before)]
-            gaps.append((at, first, last, done))
+    for (at, after), (_, through) in pairwise([(0, 0), *anchors, (0, archived)]):
+        numbers = range(after + 1, min(through, archived) + 1)
+        done = tuple(line for line in lines if line.number in numbers)
+        if first := next((number for number in numbers if number not in accounted), None):
+            gaps.append((at, first, next(number for number in reversed(numbers) if number not in accounted), done))
+        elif done:  # a note stands for these messages, but does not list all that they did
+            gaps.append((at, 0, done[-1].number, done))
     items = list(items)
     if view.table:
         at = gaps[-1][0] if gaps else 0

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from timeslip.core import wording
 from timeslip.core.entries import Cut, Edit, Insertion, Setup
@@ -15,6 +16,8 @@ from timeslip.policy.cutting import cut_to, fit
 from timeslip.policy.folding import called, foldable
 
 _REMIND_AT = 0.75  # of the room beside the system text and tools
+_GAUGE_FROM = 0.25  # of the same. Until then a request is its author's own.
+_GAUGE_EVERY = 0.1
 _LISTED = 3
 _RECENT = 20_000  # tokens of the newest rounds that a timed cut keeps, if that is at most a third of the room
 _LEAST_GAIN = 0.1  # of the messages in view
@@ -41,7 +44,7 @@ def before_request(view: View, facts: Facts) -> list[tuple[Edit, View]]:
     if view.setup.cut == "cheap" and view.number and (cut := timed_cut(view, facts)):
         _, view = cut
         edits.append(cut)
-    if warned := reminded(view):
+    if warned := reminded(view) or gauged(view):
         edits.append((Insertion("reminder"), warned))
     return edits
 
@@ -55,8 +58,23 @@ def reminded(view: View) -> View | None:
         return None
     largest = sorted(_stretches(view), key=size)[-_LISTED:]
     lines = [_describe(stretch, view) for stretch in reversed(largest)]
-    warned = view.saying("warning", wording.warning(prefix, view.tokens, budget, lines))
+    warned = view.saying("warning", wording.warning(prefix, view.number, view.tokens, budget, lines))
     return fit(replace(warned, reminded=True), view) if warned.fits else None
+
+
+def gauged(view: View) -> View | None:
+    """The view with its latest result's number and the room that is left, by which a model sizes reads and folds."""
+    budget = view.setup.budget
+    if budget is None or view.setup.offered_prefix is None or view.fullness < _GAUGE_FROM:
+        return None
+    if view.tail.open or view.ends_with_reply:
+        return None
+    since = list(takewhile(lambda item: role(item) not in ("notice", "warning"), reversed(view.items)))
+    if size(since) < (view.room or 0) * _GAUGE_EVERY:
+        return None
+    told = view.saying("notice", wording.gauge(view.number, view.tokens, budget))
+    ends_a_result = role(told.items[-1]) == "notice" and told.items[-1].round  # elsewhere it may be the user's voice
+    return told if ends_a_result and told.fits else None
 
 
 def _stretches(view: View) -> list[Round]:

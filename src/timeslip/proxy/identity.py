@@ -13,7 +13,11 @@ from timeslip.mirror.run import Client
 # Gateways have headers of their own, and one too many only makes a conversation look new.
 _CREDENTIAL = re.compile(r".*(key|token|authorization|secret)|openai-(organization|project)|x-timeslip-user")
 _PASSING = re.compile(r".*idempotency-key|x-timeslip-token")
-_SUB_AGENTS = ("x-claude-code-agent-id", "x-openai-subagent", "x-parent-session-id")
+_SUB_AGENTS = {  # the header that marks one, and the header that names the conversation that it works for
+    "x-claude-code-agent-id": "x-claude-code-session-id",
+    "x-openai-subagent": "session-id",
+    "x-parent-session-id": "x-parent-session-id",
+}
 # In order of precedence. A sub-agent shares its parent's session, and has an id of its own.
 _CONVERSATIONS = (
     ("x-timeslip-conversation",),
@@ -51,11 +55,18 @@ def identify(request: Request, body: Json, mirror: Mirror, *, single_user: bool)
     given = next((names for names in _CONVERSATIONS if headers.get(names[0], "").strip()), None)
     if given is None:
         return replace(client, anonymous=not single_user)
-    name = "/".join(filter(None, map(headers.get, given))).encode("latin-1").decode(errors="backslashreplace")
     suffix = tenant
     if user:
         suffix = mirror.marks.keyed([tenant, user]).hex()
-    return replace(client, name=f"{mirror.storable(name)}@{suffix[:8]}")
+
+    def stored(name: str) -> str:
+        return f"{mirror.storable(name.encode('latin-1').decode(errors='backslashreplace'))}@{suffix[:8]}"
+
+    client = replace(client, name=stored("/".join(filter(None, map(headers.get, given)))))
+    for sign, names_parent in _SUB_AGENTS.items():
+        if sign in headers and (parent := headers.get(names_parent)) and stored(parent) != client.name:
+            return replace(client, parent=stored(parent))
+    return client
 
 
 def _user_in(body: Json) -> str:

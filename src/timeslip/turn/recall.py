@@ -39,7 +39,7 @@ def searched(head: Head, query: str, before: int = 0, after: int = 0) -> Recalle
     prompts = [item for item in head.view.shown if item.message.role == "user"]
     asker = head.forest.tree.get(prompts[-1].id) if prompts else None
     search = Search(head.forest, head.entry, query, before=before or None, after=after or None, asker=asker)
-    return _passages(head, search)
+    return _passages(head, search, asker.id if asker else None)
 
 
 class _Allowance:
@@ -59,21 +59,32 @@ class _Allowance:
         return True
 
 
-def _passages(head: Head, search: Search) -> Recalled:
-    if not len(search):
-        return Recalled(wording.NO_MATCH, search, [])
-    allowance, in_view, offered = _Allowance(head), 0, []
+def _passages(head: Head, search: Search, prompt: str | None) -> Recalled:
+    """The question matches itself, in the prompt and in calls to recall, and that is no find."""
+    allowance, in_view, offered = _Allowance(head), [], []
+    total, nothing = len(search), wording.NO_MATCH
     for place, passage in enumerate(search):
-        if passage.in_view:
-            in_view += 1
-            continue
-        offered.append(place)
-        if not allowance.take(_hit(head, passage)):
-            break
+        if _is_a_query(head, passage):
+            total -= 1
+        elif passage.in_view and passage.entry_id == prompt:
+            total, nothing = total - 1, wording.ONLY_THE_PROMPT
+        elif passage.in_view:
+            in_view.append(passage.message)
+        else:
+            offered.append(place)
+            if not allowance.take(_hit(head, passage)):
+                break
     if not allowance.pieces:
-        return Recalled(wording.ALL_IN_VIEW, search, [])
-    heading = wording.matches(len(search), len(allowance.pieces), in_view, inexact=search.inexact)
+        return Recalled(wording.all_in_view(in_view) if in_view else nothing, search, [])
+    heading = wording.matches(total, len(allowance.pieces), len(in_view), inexact=search.inexact)
     return Recalled("\n\n".join([heading, *allowance.pieces]), search, offered[: len(allowance.pieces)])
+
+
+def _is_a_query(head: Head, passage: Passage) -> bool:
+    said = head.forest.tree.get(passage.entry_id).body
+    if not isinstance(said, Said) or {head.view.setup.our_tool(call.name) for call in said.message.calls} != {"recall"}:
+        return False
+    return said.round == head.view.tail.round or not said.message.speech
 
 
 def _hit(head: Head, passage: Passage) -> str:

@@ -12,7 +12,7 @@ from timeslip.core.message import Call, Json, Media, Message, Result, Text
 from timeslip.errors import InvalidInput, NotFound, TimeslipWarning, WorkspaceError
 from timeslip.formats import compose_result
 from timeslip.formats.wire import parse_arguments
-from timeslip.policy import clients
+from timeslip.policy import clients, edits
 from timeslip.policy.folding import Foldable, NeedlessFold, Span, check_note, foldable, stretch
 from timeslip.timeline import files
 from timeslip.timeline.head import Head
@@ -55,7 +55,7 @@ def answer(head: Head, call: Call) -> Outcome:
                 return Outcome(recall.answer(head, **arguments))
             case _:
                 head.update_table(arguments["rows"], announce=False)
-                return Outcome(wording.TABLE_UPDATED, accepted=True)
+                return Outcome(wording.TABLE_UPDATED + edits.after_a_write(head.view, arguments["rows"]), accepted=True)
     except NeedlessFold as reason:  # no error, or the model would try again, or apologise to the user
         return Outcome(wording.no_need_to_fold(reason))
     except (InvalidInput, NotFound) as error:
@@ -100,7 +100,7 @@ def was_accepted(head: Head, message: Message, has_run: Callable[[Ran], bool]) -
     in_view = calls_in(head.view.latest_round)
     if setup.our_tool((in_view.get(key) or head.call(key)).name) not in ("fold", "update_table"):
         return False
-    return message.text in (wording.FOLDED, wording.TABLE_UPDATED) or has_run(_ran(key, head.call(key)))
+    return message.text.startswith((wording.FOLDED, wording.TABLE_UPDATED)) or has_run(_ran(key, head.call(key)))
 
 
 def take_effect(head: Head, results: Said) -> None:
