@@ -166,7 +166,9 @@ def test_the_model_is_told_of_later_matches_and_can_list_a_rows_past(store):
     found, row = (message["content"] for message in model.requests[-1]["messages"][-2:])
     assert "; a later match is in message 5]\nThe gate code is 1111" in found
     assert "2222" not in found
-    assert row == "2 values of the row 'code'.\nafter message 3: 1111\nafter message 5: 2222"
+    row, _, gauge = row.rpartition("\n")
+    assert gauge.startswith("[timeslip: this is message 69;")
+    assert row.rstrip() == "2 values of the row 'code'.\nafter message 3: 1111\nafter message 5: 2222"
 
 
 @needs_data

@@ -213,3 +213,34 @@ def test_text_that_was_unpinned_is_not_counted_as_saved(proxy, store):
     forest = forest_of(store)
     spend = spent(forest, [forest.find(client.headers["x-timeslip-entry"]).conversation])
     assert spend.usage_without.input_tokens < spend.usage.input_tokens
+
+
+@pytest.mark.parametrize(
+    ("root", "child"),
+    [
+        ({"x-claude-code-session-id": "s"}, {"x-claude-code-session-id": "s", "x-claude-code-agent-id": "a"}),
+        ({"session-id": "s", "thread-id": "s"}, {"session-id": "s", "thread-id": "a", "x-openai-subagent": "review"}),
+        ({"x-session-affinity": "s"}, {"x-session-affinity": "a", "x-parent-session-id": "s"}),
+    ],
+)
+def test_a_pin_and_an_unpin_reach_a_sub_agent_of_the_same_tenant(proxy, root, child):
+    p = proxy()
+    tools = [{"type": "function", "function": {"name": "read", "parameters": {"type": "object"}}}]
+
+    def say(headers, history, text, key="sk-one", tools=tools):
+        history.append({"role": "user", "content": text})
+        with openai.OpenAI(base_url=f"{p.url}/v1", api_key=key, default_headers=headers) as client:
+            reply = client.chat.completions.create(model="m", messages=history, tools=tools)
+        history.append({"role": "assistant", "content": reply.choices[0].message.content})
+
+    main, task = [], []
+    say(root, main, "timeslip: pin Never push.")
+    say(root, [], "Name this chat.", tools=openai.NOT_GIVEN)
+    for turn in range(12):
+        say(child, task, prose(200, turn))
+        assert sent(p).count("Never push.") == 1
+    say(child, [], "Ship it.", key="sk-other")
+    assert "Never push." not in sent(p)
+    say(root, main, "timeslip: unpin")
+    say(child, task, "Go on.")
+    assert "Never push." not in sent(p)
