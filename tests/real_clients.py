@@ -112,6 +112,8 @@ def reader(home):
             return "I found it. " + "It was in the notes. " * 40
         if "Read the notes" in history and "Well?" not in history:
             name = usable.pop()
+            if name == "exec":  # a custom tool, which takes free text
+                return Say("", [(name, "")], extra={"type": "custom_tool_call", "input": ways[name]})
             return Say("", [(name, ways[name])])
         return "Ready when you are. " + "There is nothing to do. " * 20
 
