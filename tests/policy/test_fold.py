@@ -74,7 +74,10 @@ def test_a_fold_carries_pins_and_the_rows_that_changed(store):
     t.fold(after=start, note="Done")
     assert user("Never push.") in t.context()
     assert t.context()[-3]["content"].endswith("Done")
-    assert t.context()[-2]["content"] == "[Table update]\nowner: Mara\nold: (deleted)"
+    assert (
+        t.context()[-2]["content"]
+        == "[Table update]\nowner: Mara\nold: (deleted)\nThe whole table now:\nowner: Mara\nsame: 2"
+    )
     assert t.table == {"owner": "Mara", "same": 2}
 
 
