@@ -71,11 +71,11 @@ def test_a_models_fold_is_repeated_as_it_was_made(store, which):
     assert found.replayed == found.original
 
 
-def write_log(path, *, turns=12, pause=10, life=300, model="claude-sonnet-4-5", lost_at=None):
+def write_log(path, *, turns=12, pause=10, life=300, model="claude-sonnet-4-5", lost_at=None, growth=4_000):
     """A Claude Code log, billed for 20,000 tokens of system text and tools that it does not hold."""
     lines, tokens, held = [], 20_000, 0
     for turn in range(turns):
-        tokens += 4_000
+        tokens += growth
         if pause > life or turn == lost_at:
             held = 0
         usage = {"output_tokens": 5, "cache_read_input_tokens": held, "cache_creation_input_tokens": tokens - held}
@@ -126,6 +126,13 @@ def test_a_log_that_says_its_cache_is_hourly_is_priced_so_without_any_pause(tmp_
     )
     hourly = replayed_as_json(log, "--budget", "none")["billed"]
     assert hourly["cost"] - usual["cost"] == pytest.approx(68_000 * (6 - 3.75) / 1e6)
+
+
+def test_what_a_log_leaves_out_takes_no_more_room_when_its_messages_are_dense(tmp_path):
+    found = replayed_as_json(write_log(tmp_path / "a.jsonl", growth=9_000), "--budget", "60k")["replayed"]
+    assert 50_000 < found["peak_tokens"] <= 60_000
+    assert found["input_tokens"] / found["requests"] > 40_000
+    assert found["prompts_kept"] == 1
 
 
 def test_a_budget_below_what_the_log_leaves_out_is_refused(tmp_path):

@@ -299,17 +299,15 @@ class _Rewrite:
         self._previous: Request | None = None
         self._lookups, self._rereads = Lookups(), 0
         unlogged = tally.sizing.unlogged
-        self._filler = _FILLER * round(unlogged * 1_000 / scratch.count(_FILLER * 1_000))
-        tally.padding = scratch.count(self._filler)
-        try:
-            self._head = Head.start(scratch, self._budgeted(root.body))
-        except BudgetTooSmall:
-            if not unlogged:
-                raise
+        if budget and budget <= unlogged:
             raise InvalidInput(
                 f"a budget of {budget:,} tokens is too small: the logged usage shows about {unlogged:,} tokens of "
                 "system text and tools in every request, which the log leaves out. Try a larger --budget"
-            ) from None
+            )
+        filler = unlogged / max(1, tally.sizing.ratio)  # the meter will scale it up, as it does the messages
+        self._filler = _FILLER * round(filler * 1_000 / scratch.count(_FILLER * 1_000))
+        tally.padding = scratch.count(self._filler)
+        self._head = Head.start(scratch, self._budgeted(root.body))
 
     def _budgeted(self, setup: Setup) -> Setup:
         if self._filler:
