@@ -58,7 +58,7 @@ class Thread:
     """What is `kept` of the rounds that a cut has `taken`, by their places, and the `ledger` of what those did."""
 
     def __init__(self, view: View, taken: Mapping[int, Round], claims: Mapping[int, list[Claim]], share: int) -> None:
-        self._taken, self._count, self._share = taken, view.count, share
+        self._taken, self._count, self._share = taken, view.count, max(0, share)
         self._claims = _within_limits({at: claims[at] for at in taken if at in claims}, taken)
         self.kept = {at: as_claimed(taken[at], some, view.count) for at, some in self._claims.items() if some}
         self._tokens = sum(map(size, self.kept.values()))
@@ -68,7 +68,7 @@ class Thread:
         self._costs = {line: view.count(wording.ledger_line(line.subject, line.number)) + 1 for line in self.ledger}
         self._tokens += sum(self._costs.values()) + _STAND_IN * len(self._of(("words",)))
         for at, claim in self._of(("words", "question", "statement")):
-            self._shorten(at, claim, min(_LONGEST_PASTE, share // 2))
+            self._shorten(at, claim, min(_LONGEST_PASTE, self._share // 2))
         actions = {"shorten": self._shorten_longest, "drop": self._drop_oldest, "forget": self._forget}
         for stage in STAGES:
             if stage.always or self._excess > 0:
