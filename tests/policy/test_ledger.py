@@ -1,8 +1,11 @@
 """The ledger says what happened, and not what was asked for."""
 
 import json
+import re
 
 import pytest
+from samples import chatter
+from sessions import Session
 
 import timeslip
 from timeslip.core.message import Call, Result, Text
@@ -90,3 +93,26 @@ def test_of_several_sub_agents_only_those_that_have_reported_have_ended():
             run("ls", {}, "a file " * 300)
         seen = json.dumps(timeline.request())
     assert [id for id in ("a1", "b2", "c3") if f" id {id} (" in seen] == ["b2"]
+
+
+def test_a_failed_command_may_have_changed_its_files_but_a_failed_write_has_not():
+    s = Session()
+    s.user("Go.")
+    s.round(("bash", {"command": "sed -i s/a/b/ a.py && pytest"}, "Exit code 1"))
+    s.round(("write", {"path": "b.py"}, "Error: the disk is full"))
+    s.work()
+    assert re.findall(r"Changed (.*?\))\. ", s.sent())[0].startswith("a.py")
+    assert ("Failed sed -i" in s.sent(), "b.py (" in s.sent()) == (True, False)
+
+
+def test_a_call_without_a_result_is_not_said_to_have_run():
+    with timeslip.open(":memory:") as store:
+        timeline = store.start(budget="4k")
+        timeline.append({"role": "user", "content": "Go."})
+        call = {"id": "1", "type": "function", "function": {"name": "shell", "arguments": '{"cmd": "rm a.py"}'}}
+        timeline.append({"role": "assistant", "content": None, "tool_calls": [call]})
+        timeline.append({"role": "user", "content": "Stop, and talk instead."})
+        chatter(timeline, 12, words=400)
+        seen = json.dumps(timeline.request(), ensure_ascii=False)
+    assert "Running rm a.py — no result yet (2)" in seen
+    assert "Changed" not in seen

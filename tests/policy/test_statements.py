@@ -277,3 +277,41 @@ def test_news_keeps_only_its_ends_after_a_few_prompts_and_an_order_stays_whole()
         s.user(f"Now go on with the work, and begin at part {n}.")
         s.work(14)
         assert (news in s.sent(), "It ended." in s.sent(), order in s.sent()) == (n < 2, True, True)
+
+
+def test_a_users_own_tagged_rules_do_not_replace_each_other():
+    s = Session()
+    for rule in ("tabs", "British spelling"):
+        s.user(f"{tagged(f'Please keep to this rule in all of your work: {rule}.', 'house_rule')}\nGo on.")
+        s.reply("Noted.")
+    s.work()
+    assert in_order(s.sent(), "tabs", "British spelling")
+
+
+def test_wrapped_prompts_that_interrupt_the_work_are_all_kept():
+    s = Session()
+    for n in range(3):
+        s.user(tagged(f"Fix issue {n}.", "user_query"))
+        s.work(1)
+    s.work()
+    assert in_order(s.sent(), *(f"Fix issue {n}." for n in range(3)))
+
+
+@pytest.mark.parametrize("attribute", ['id="{}"', 'path="src/{}"'])
+def test_statements_whose_tags_name_different_things_each_stay(attribute):
+    s = Session()
+    s.user("Go.")
+    for n in (1, 2):
+        s.work(1)
+        s.user(f"<job_done {attribute.format(n)}>\nIt found {n} faults.\n</job_done>")
+    s.work()
+    assert in_order(s.sent(), "found 1", "found 2")
+
+
+def test_a_user_who_asks_for_a_summary_is_not_taken_for_a_client_that_compacts():
+    s = Session()
+    s.user("At the end, create a detailed summary of this conversation. Never push.")
+    s.reply("I will.")
+    s.user("Now move the totals to the new table.")
+    s.work()
+    assert "Never push." in s.sent()

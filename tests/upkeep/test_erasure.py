@@ -573,3 +573,24 @@ def test_a_secret_goes_from_the_name_of_a_tag_that_a_cut_left_out(store):
     store.redact(secret)
     assert secret not in ascii(list(forest_of(store).tree.everything(1)))
     assert "Use tabs." in flat(t.request())
+
+
+@pytest.mark.parametrize(
+    ("verb", "output"),
+    [
+        ("Failed", "Exit code 1"),
+        ("Refused", f"The user rejected it with the following feedback: {'x' * 62} {KEY}"),
+        ("Running", "Process running with session ID 49"),
+    ],
+    ids=["failed", "refused", "running"],
+)
+def test_no_piece_of_a_secret_stays_in_a_call_that_did_not_end_well(store, location, verb, output):
+    t = store.start(budget=4_000)
+    t.append(user("Go."))
+    worked(t, "bash", output, command=f"deploy {'x' * 95} {KEY}")
+    for n in range(12):
+        worked(t, "grep", prose(400, n), pattern="b")
+    assert re.search(f"{verb} deploy x+ {PIECES[0]}", flat(t.request()))
+    store.redact(KEY)
+    assert traces(store, location) == []
+    assert re.search(rf"{verb} deploy x+ \[redacted\]", flat(t.request()))

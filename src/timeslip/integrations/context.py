@@ -3,7 +3,7 @@
 A framework writes the request itself, so nothing is rendered or mended here. What a cut has not touched is not touched.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from timeslip.core import wording
@@ -22,7 +22,7 @@ class Own:
     text: str | None = None  # in place of all that it says or returns, media included, but not of its calls
     ending: str = ""  # words of ours, to add at the end of a result
     thinking: bool = True
-    calls: dict[int, str | None] = field(default_factory=dict)  # by place: shorter arguments, or None to leave it out
+    hidden_calls: tuple[int, ...] = ()  # by place
 
     @property
     def unchanged(self) -> bool:
@@ -83,14 +83,12 @@ def _round(round: Round, results: dict[CallKey, int], shift: int) -> list[Own]:
 def _own(item: Shown, index: int) -> Own:
     if item.look == WHOLE:
         return Own(index)
-    shown = {key.place: call.arguments for key, call in item.calls}
-    calls = {at: shown.get(at) for at, call in enumerate(item.message.calls) if shown.get(at) != call.arguments}
     content = tuple(part for part in item.parts if isinstance(part, Text | Result))
     whole = tuple(part for part in item.message.parts if isinstance(part, Text | Result))
     text = None
     if text_of(content) != text_of(whole):
         text = text_of(content)
-    return Own(index, text, thinking=item.look.thinking, calls=calls)
+    return Own(index, text, thinking=item.look.thinking, hidden_calls=item.look.hidden_calls)
 
 
 def _with_strays(found: list[Piece], count: int) -> list[Piece]:

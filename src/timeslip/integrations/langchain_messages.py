@@ -4,7 +4,7 @@ from typing import Any
 
 from timeslip.core.message import Json, Opaque
 from timeslip.errors import needs_extra
-from timeslip.formats.wire import arguments_object, without
+from timeslip.formats.wire import without
 from timeslip.integrations import adapter
 from timeslip.integrations.context import Ours, Own, Piece
 from timeslip.policy import clients
@@ -95,8 +95,8 @@ def outgoing(piece: Piece, history: list[AnyMessage]) -> AnyMessage:
 def _changed(message: AnyMessage, piece: Own) -> AnyMessage:
     if isinstance(message, AIMessage) and not _keeps_thinking(message, piece):
         message = _without_thinking(message)
-    if isinstance(message, AIMessage) and piece.calls:
-        message = _with_calls(message, piece.calls)
+    if isinstance(message, AIMessage) and piece.hidden_calls:
+        message = _without_calls(message, piece.hidden_calls)
     if piece.text is not None:
         message = _with_text(message, piece.text)
     if piece.ending:
@@ -106,7 +106,7 @@ def _changed(message: AnyMessage, piece: Own) -> AnyMessage:
 
 def _keeps_thinking(reply: AIMessage, piece: Own) -> bool:
     """OpenAI's reasoning, which has an id, is valid only before the very items that it led to."""
-    if piece.text is None and not piece.calls:
+    if piece.text is None and not piece.hidden_calls:
         return piece.thinking
     is_tied = any(isinstance(block, dict) and _is_thinking(block) and "id" in block for block in reply.content)
     return piece.thinking and not is_tied
@@ -127,22 +127,16 @@ def _without_thinking(reply: AIMessage) -> AIMessage:
     return reply.model_copy(update={"additional_kwargs": fields, "content": blocks})
 
 
-def _with_calls(reply: AIMessage, changes: dict[int, str | None]) -> AIMessage:
-    """A provider's own copy of a changed call is left out, and LangChain then writes it from `tool_calls`."""
+def _without_calls(reply: AIMessage, places: tuple[int, ...]) -> AIMessage:
+    """The provider's own copies go too, and LangChain then writes the rest from `tool_calls`."""
     asked: list[Any] = [*reply.tool_calls, *reply.invalid_tool_calls]
-    valid, invalid = [], []
-    for place, call in enumerate(asked):
-        if place in changes:
-            if (arguments := changes[place]) is not None:
-                valid.append(without(call, "error") | {"type": "tool_call", "args": arguments_object(arguments)})
-        elif place < len(reply.tool_calls):
-            valid.append(call)
-        else:
-            invalid.append(call)
+    valid = [call for place, call in enumerate(reply.tool_calls) if place not in places]
+    first = len(reply.tool_calls)
+    invalid = [call for place, call in enumerate(reply.invalid_tool_calls, first) if place not in places]
     content = reply.content
     if isinstance(content, list):
-        changed = [asked[place] for place in changes]
-        content = [block for block in content if not _is_one_of(block, changed)]
+        hidden = [asked[place] for place in places]
+        content = [block for block in content if not _is_one_of(block, hidden)]
     fields = without(reply.additional_kwargs, "tool_calls", "function_call")
     return reply.model_copy(
         update={"content": content, "tool_calls": valid, "invalid_tool_calls": invalid, "additional_kwargs": fields}

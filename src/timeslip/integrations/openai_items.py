@@ -14,7 +14,6 @@ from timeslip.integrations.context import Ours, Own, Piece
 
 _ORIGINAL = "x-timeslip-item"  # in a stand-in: the item that it stands for, or else that item's JSON text
 _SYSTEM = ("system", "developer")
-_ARGUMENTS = {"function_call": "arguments", "custom_tool_call": "input"}
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 
 
@@ -106,14 +105,7 @@ def _reply(pieces: list[tuple[Own, Json]]) -> list[Json]:
     sent, is_whole = [], True
     for own, item in pieces:
         kind = item.get("type") or "message"
-        arguments = own.calls.get(0)
-        if (kind == "reasoning" and not own.thinking) or None in own.calls.values() or own.text == "":
-            is_whole = False
-        elif arguments is not None and kind in _ARGUMENTS:
-            sent.append(item | {_ARGUMENTS[kind]: arguments})
-        elif arguments is not None:  # a built-in tool's call has no field for shorter words
-            id = messages.pairing_id(item)
-            sent.append({"type": "function_call", "call_id": id, "name": kind, "arguments": arguments})
+        if (kind == "reasoning" and not own.thinking) or own.hidden_calls or own.text == "":
             is_whole = False
         elif own.text is None:
             sent.append(item)

@@ -243,8 +243,8 @@ def _response(response: m.ModelResponse, own: Own) -> m.ModelResponse:
     if own.unchanged:
         return response
     parts = list(response.parts)
-    if own.calls:
-        parts = _with_calls(parts, own.calls)
+    if own.hidden_calls:
+        parts = _without_calls(parts, own.hidden_calls)
     if own.text is not None:
         parts = _with_text(parts, own.text)
     keeps_thinking = own.thinking and _item_ids(parts) == _item_ids(response.parts)
@@ -253,19 +253,10 @@ def _response(response: m.ModelResponse, own: Own) -> m.ModelResponse:
     return replace(response, parts=parts)
 
 
-def _with_calls(parts: list[m.ModelResponsePart], changes: dict[int, str | None]) -> list[m.ModelResponsePart]:
-    kept: list[m.ModelResponsePart] = []
-    place = -1
-    for part in parts:
-        if not isinstance(part, m.ToolCallPart):
-            kept.append(part)
-            continue
-        place += 1
-        if place not in changes:
-            kept.append(part)
-        elif changes[place] is not None:
-            kept.append(replace(part, args=changes[place]))
-    return kept
+def _without_calls(parts: list[m.ModelResponsePart], places: tuple[int, ...]) -> list[m.ModelResponsePart]:
+    calls = [at for at, part in enumerate(parts) if isinstance(part, m.ToolCallPart)]
+    hidden = {calls[place] for place in places}
+    return [part for at, part in enumerate(parts) if at not in hidden]
 
 
 def _with_text(parts: list[m.ModelResponsePart], text: str) -> list[m.ModelResponsePart]:

@@ -32,7 +32,7 @@ _RESULT_AS_A_PROMPT = re.compile(r"\[\w+( for [^\n]{0,300})?\] Result:")  # from
 _SUMMARY = re.compile(
     r"\s*(This session is being continued from a previous conversation|Another language model started to solve this)"
 )
-_ASKS_FOR_A_SUMMARY = re.compile(r"create a detailed summary of (the|this) conversation|CONTEXT CHECKPOINT COMPACTION")
+_ASKS_FOR_A_SUMMARY = re.compile(r"Your task is to create a detailed summary of th|CONTEXT CHECKPOINT COMPACTION")
 _SKILL_TEXT = re.compile(r"\s*(<skill[ >_]|Base directory for this skill)")
 # How clients hand on what a user typed while a tool ran, or on refusing it.
 _RELAYED = re.compile(
@@ -124,11 +124,11 @@ def ends_a_prompt(block: str) -> bool:
 @_once
 def is_typed(message: Message) -> bool:
     """Whether it holds anything but results and what a client injected."""
-    if quotes_the_user(message):
+    if relayed(message.speech):
         return True
     if message.raw.get(PURPOSE):
         return False
-    if _RESULT_AS_A_PROMPT.match(message.speech) or asks_for_a_summary(message):
+    if is_a_result(message) or asks_for_a_summary(message):
         return False
     if any(not isinstance(part, Text | Result) for part in message.parts):
         return True
@@ -139,11 +139,6 @@ def relayed(text: str) -> str:
     """The end of the text, from where a client begins to quote its user. Empty if it does not."""
     found = _RELAYED.search(text)
     return text[found.start() :] if found else ""
-
-
-@_once
-def quotes_the_user(message: Message) -> bool:
-    return bool(relayed(message.speech))
 
 
 def asks_for_a_summary(message: Message) -> bool:

@@ -24,6 +24,7 @@ _NAME = re.compile(
 _NEWS = re.compile(
     r"\A\s*<[\w-]*(notification|report|diagnostics)|<[\w-]+-(notification|diagnostics)>|(\n *\d+\t.*){10}"
 )
+_WRAPS_A_PROMPT = re.compile(r"(user|human)[-_](query|prompt|request|input|message)")
 _OF_A_HOSTED_TOOL = re.compile(r"_call$|_output$|^program$")
 
 
@@ -48,8 +49,11 @@ def statements_in(message: Message, *, opens_a_turn: bool) -> list[Statement]:
         if isinstance(message.parts[block.place], Result):
             if _is_at_an_end(block, message):
                 found.append(Statement(_kind(block.text), number, block.place))
-        elif clients.is_injected(block.tag) or block.has_its_own_lines:
+        elif clients.is_injected(block.tag):
             found.append(Statement(_kind(block.text), number))
+        elif block.has_its_own_lines and not _WRAPS_A_PROMPT.fullmatch(block.tag):
+            may_be_typed = not message.results and block.text != message.speech.strip()
+            found.append(Statement(_whole_kind(block.text) if may_be_typed else _kind(block.text), number))
     if opens_a_turn and message.role == "user" and not has_words(message, found):
         # Some clients wrap the prompt itself in a tag.
         found = [one for one in found if one.block is not None and clients.is_injected(message.tagged[one.block].tag)]
@@ -77,11 +81,9 @@ def has_words(message: Message, statements: list[Statement]) -> bool:
 
 
 def _unknown_item(message: Message) -> list[Statement]:
-    """Nothing shows what it is about, so it replaces only one that says the same."""
     match message.format, message.parts:
         case "responses", [Opaque(kind) as part] if not (_OF_A_HOSTED_TOOL.search(kind) or clients.changes_tools(part)):
-            said = json.dumps({**message.raw, "id": None})
-            return [Statement((*_WORD.findall(said), *_NAME.findall(said)))]
+            return [Statement(_whole_kind(json.dumps({**message.raw, "id": None})))]
     return []
 
 
@@ -98,10 +100,15 @@ def _is_at_an_end(block: Tagged, message: Message) -> bool:
     return block.has_its_own_lines and bool(before.strip()) and not after.strip()
 
 
+def _whole_kind(text: str) -> object:
+    """For what only the same words may replace: a user may have typed it, or nothing shows what it is about."""
+    return *_WORD.findall(text), *_NAME.findall(text)
+
+
 def _kind(text: str) -> object:
     """Its tag and its opening words, less numbers; and the files and ids that it names."""
     opening = text[:_LOOKED_AT]
     tag, closed, rest = opening.partition(">")
     if not (closed and tag.lstrip().startswith("<")):
         tag, rest = "", opening
-    return *_WORD.findall(tag), *_WORD.findall(rest)[:_OPENING_WORDS], frozenset(_NAME.findall(rest))
+    return *_WORD.findall(tag), *_WORD.findall(rest)[:_OPENING_WORDS], frozenset(_NAME.findall(opening))
