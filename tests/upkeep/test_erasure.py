@@ -547,8 +547,9 @@ def test_no_piece_of_a_secret_stays_in_a_ledger_a_stand_in_a_heading_or_a_notice
     for n in range(6):
         worked(t, "grep", prose(400, n), pattern="b")
     worked(t, name, "File unchanged since last read.", **arguments)
-    ours = [message["content"] for message in t.context() if (message["content"] or "").startswith("[Archived")]
-    assert [PIECES[0] in text for text in ours] == [False, True]
+    texts = [message["content"] or "" for message in t.context()]
+    ours = [text for text in texts if text.startswith(("[Archived", "[Under the next note"))]
+    assert [PIECES[0] in text for text in ours] == ([False, True] if name == "fetch" else [False, True, False])
     store.redact(KEY)
     assert traces(store, location) == []
     assert re.search(r"\[redacted\]…? \(\d+\)", flat(t.request()))
