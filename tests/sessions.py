@@ -10,8 +10,8 @@ import timeslip
 class Session:
     """A timeline, written to as a coding agent would."""
 
-    def __init__(self, format="chat", budget=5_000):
-        self.store, self.format, self.reads = timeslip.open(":memory:"), format, 0
+    def __init__(self, format="chat", budget=5_000, location=":memory:"):
+        self.store, self.format, self.reads = timeslip.open(location), format, 0
         self.t = self.store.start(budget=budget, format=format)
 
     def user(self, *texts):

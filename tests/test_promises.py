@@ -151,7 +151,7 @@ class Promises(RuleBasedStateMachine):
             table = {k: v for k, v in (self.now.table | {key: value}).items() if v is not None}
             self.now = replace(self.now, table=table)
 
-    @rule(budget=st.sampled_from([600, 1500, None]), system=st.sampled_from(["Be brief.", "Be kind."]))
+    @rule(budget=st.sampled_from([600, 1500, 12_000, None]), system=st.sampled_from(["Be brief.", "Be kind."]))
     def reconfigure(self, budget, system):
         with suppress(timeslip.BudgetTooSmall):
             self.t.configure(budget=budget, system_prompt=system)
@@ -282,3 +282,38 @@ def test_the_thread_is_in_every_request_in_order(format, steps):
             assert standin.count(format, request) <= 6_000, "fits"
             shown = re.findall(r"(?:user|plan|skill|said|mode)\d+q", flat(request).replace("-", ""))
             assert [marker for marker in shown if marker in standing] == standing
+
+
+class WithExcerpts(Promises):
+    """The same promises, under a budget that has room for a working set."""
+
+    quoted = 0
+
+    @initialize()
+    def start(self):
+        super().start(12_000)
+        self.work_on_files()
+
+    @rule()
+    def work_on_files(self):
+        for _ in range(6):
+            self.prompt(2, False)
+            say = standin.Say("", [("read", {"path": f"lib/file{len(self.made)}.py"})])
+            ids = ()
+            for message in standin.answer(self.format, self.t.request(), say):
+                ids += call_ids(message)
+                self.add(message, open_calls=ids)
+            lines = "\n".join(f"{self.text('tool', 12)} some_name_{n}" for n in range(70))
+            for message, _ in results(self.format, dict.fromkeys(ids, lines)):
+                self.add(message, open_calls=())
+        WithExcerpts.quoted += "From the archive" in flat(self.t.request())
+
+
+@pytest.mark.filterwarnings("ignore::timeslip.TimeslipWarning")
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_the_promises_hold_with_excerpts(format, location):
+    before = WithExcerpts.quoted
+    machine = type("Promises", (WithExcerpts,), {"format": format, "location": location})
+    run_state_machine_as_test(machine, settings=settings(max_examples=3, stateful_step_count=20))
+    assert WithExcerpts.quoted > before

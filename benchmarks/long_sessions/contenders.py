@@ -20,6 +20,7 @@ from timeslip.proxy.app import Policy, application
 from timeslip.proxy.upstream import Upstream
 
 _NOWHERE = "http://upstream.invalid"  # no socket is opened
+_CLIFF_ROOM = 80_000  # about what `run` leaves
 _CLIFF_CHARACTERS_A_TOKEN = 4
 
 
@@ -84,7 +85,7 @@ def _cliff_threshold(session: Session, policy: Policy) -> int:
     """What gives it our ceiling, since it counts the characters of JSON and ignores reported usage."""
     history = [step.given + step.reply for step in session.log.steps]
     json_to_text = len(to_json(history)) / characters(history)
-    room = max(policy.budget - session.overhead, policy.least_room)
+    room = _CLIFF_ROOM if policy.chooses_budget else policy.budget - session.overhead
     return round((session.overhead + room * json_to_text) / session.rate / _CLIFF_CHARACTERS_A_TOKEN)
 
 

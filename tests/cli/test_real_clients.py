@@ -66,7 +66,7 @@ def test_a_client_is_steered_by_typing(home, client):
         terminal.wait_for(ready)
         terminal.say("timeslip: pin Never push.", until="Pinned, and")
         terminal.say("Read the notes.", until="I found it.")
-        terminal.say("timeslip: status", until="80,000")
+        terminal.say("timeslip: status", until="of a budget of")
         terminal.say("timeslip: fold", until="The notes hold a password.")
         terminal.say("Well?", until="Ready when you are.")
         terminal.say("/exit", until="Folds: 1.")
@@ -89,7 +89,7 @@ def test_claude_code_takes_a_pin_its_own_rewind_and_a_bottle(home):
         terminal.say("timeslip: bottle", until="The notes hold a password.")
         terminal.say("Well?", until="Ready when you are.")
         last = turns(home)[-1]
-        terminal.say("timeslip: status", until="80,000")
+        terminal.say("timeslip: status", until="of a budget of")
         terminal.say("timeslip: fold Idle.", until="won back")
         terminal.say("/exit", until="Folds: 1.")
     assert (last.count("Never push."), last.count("The notes hold a password.")) == (1, 1)

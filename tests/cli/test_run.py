@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import signal
 import subprocess
@@ -136,8 +135,7 @@ for system in ("Be brief.", open("system").read()):
 """
     small, large = user.run(user.client(code)).out.splitlines()
     assert "of 80,000" in small
-    used, budget = map(int, re.findall(r"\d+", large.replace(",", "")))
-    assert 50_000 <= budget - used < 61_000
+    assert "of 102,400" in large  # as much as the window of a model that is not listed allows
     small, large = user.run("--budget", "9k", user.client(code)).out.splitlines()
     assert ("of 9,000" in small, large) == (True, "400")
 

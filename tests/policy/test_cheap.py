@@ -58,10 +58,11 @@ def test_a_cut_is_made_once_the_cache_has_gone_cold(store, wait, options, idle, 
 @pytest.mark.parametrize(("cache_read", "expected"), [(0.5, ["carried"]), (0.01, [])])
 def test_carrying_is_weighed_against_a_cut_at_the_models_prices(store, monkeypatch, cache_read, expected):
     monkeypatch.setenv("TIMESLIP_PRICES", flat({"scripted": {"input": 1, "output": 5, "cache_read": cache_read}}))
-    agent = timeslip.Agent(
-        model=ScriptedModel([*reads(11), "Read."]), tools=[read], budget="20k", cut="cheap", store=store
-    )
-    assert cuts(store, agent.run_sync("Go."))[:1] == expected
+    model = ScriptedModel([*reads(11), *["Yes."] * 80])
+    agent = timeslip.Agent(model=model, tools=[read], budget="20k", cut="cheap", store=store)
+    for _ in range(80):
+        run = agent.run_sync("Go on.")
+    assert cuts(store, run)[:1] == expected
 
 
 def test_a_turn_with_signed_thinking_is_cut_only_at_the_next_prompt(store, wait):

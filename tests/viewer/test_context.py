@@ -89,7 +89,7 @@ def test_a_cut_says_why_it_was_made(store, why, words):
     work(t, 20)
     head = head_of(store, t)
     with head.writing():
-        head.edit(Cut(why=why), lambda view: cut_to(view, 5_000, recent=300))
+        head.edit(Cut(why=why), lambda view: cut_to(view, 5_000, kept=300))
     assert words in step_at(store, head.entry.id)["left"]["why"]
 
 

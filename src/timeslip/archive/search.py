@@ -20,6 +20,7 @@ from timeslip.core.tokens import Counter
 from timeslip.core.view import View
 from timeslip.database.index import TimelineIndex
 from timeslip.errors import InvalidInput, NotFound
+from timeslip.policy.sources import bare
 from timeslip.search.analysis import phrases, query_terms
 from timeslip.search.ranking import LENGTH_BITS, Postings, Ranking
 from timeslip.timeline.forest import Forest
@@ -186,6 +187,10 @@ def row_history(forest: Forest, head: Entry, row: str) -> list[RowValue]:
 
 def _in_view(view: View, entry: Entry, start: int, stop: int) -> bool:
     for item in view.items:
+        if isinstance(item, Inserted) and any(excerpt.id == entry.id for excerpt in item.excerpts):
+            lines = entry.text[start:stop].strip().splitlines()
+            if all(bare(line) in item.text for line in lines):
+                return True
         if item.id != entry.id:
             continue
         if isinstance(item, Inserted):

@@ -30,9 +30,7 @@ from timeslip.turn.specs import with_files
 if TYPE_CHECKING:
     from timeslip.proxy.app import Policy
 
-_USUAL_BUDGET = 80_000
 _USUAL_CUT: CutMode = "cheap"
-_LEAST_ROOM = 50_000
 
 
 @click.command()
@@ -148,7 +146,7 @@ class _NotFound(click.ClickException):
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@options.budget_option("80k, or what leaves 50k beside the client's system text and tools")
+@options.budget_option("what costs least for the client and its model, usually 80k to 140k")
 @options.cut_option(_USUAL_CUT)
 @options.store_option
 @click.argument("words", metavar="-- COMMAND ...", nargs=-1, required=True)
@@ -197,7 +195,7 @@ def run_policy(budget: int | Keep | None = KEEP, cut: CutMode = _USUAL_CUT) -> "
     from timeslip.proxy.app import Policy
 
     if budget is KEEP:
-        return Policy(_USUAL_BUDGET, single_user=True, cut=cut, least_room=_LEAST_ROOM)
+        return Policy(single_user=True, cut=cut, chooses_budget=True)
     return Policy(budget, single_user=True, cut=cut)
 
 

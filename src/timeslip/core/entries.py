@@ -100,6 +100,7 @@ class Setup:
     fold_restores: bool = False  # whether the model's fold may put its files back
     cut: CutMode = "full"
     cache_life: int = USUAL_CACHE_LIFE  # in seconds, as the requests' other parameters ask
+    sets_marks: bool = False  # whether we place the cache marks, and so may choose a shorter life for the messages'
     in_order_of_calls: bool = False  # whether results are sent so, and not in the order in which they were stored
 
     @property
@@ -167,7 +168,7 @@ class Rewind:
 class Insertion:
     """An edit that puts text in view, or that only moves the view to today's rendering."""
 
-    why: Literal["reminder", "notice", "waiting", "pin", "voice"] = "notice"
+    why: Literal["reminder", "notice", "waiting", "pin", "voice", "cache"] = "notice"
     waiting: list[str] = field(default_factory=list)  # the ids of the open round's calls that await a decision
 
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from timeslip.core import wording
 from timeslip.core.entries import WHOLE, CallKey, Look, Said, Trace
+from timeslip.core.excerpts import Excerpt, written_out
 from timeslip.core.message import (
     SIGNATURE_FIELD,
     Call,
@@ -85,7 +86,7 @@ def show(id: str, number: int, said: Said, trace: Trace | None, look: Look, coun
     return Shown(id, number, look, said, written).looking(look, count)
 
 
-Kind = Literal["pointer", "note", "table", "warning", "notice", "line", "instruction", "waiting"]
+Kind = Literal["pointer", "note", "table", "warning", "notice", "line", "instruction", "waiting", "excerpts"]
 
 
 class Traits(NamedTuple):
@@ -99,6 +100,7 @@ class Traits(NamedTuple):
 
 KINDS: dict[Kind, Traits] = {
     "pointer": Traits("thread", quotes=True, redrawn=True),  # a stand-in for archived messages
+    "excerpts": Traits("working set", quotes=True, redrawn=True),
     "note": Traits("notes", quotes=True, carried=True),
     "table": Traits("table", quotes=True, redrawn=True),
     "warning": Traits("framing", redrawn=True),  # the reminder that a cut is near
@@ -123,10 +125,16 @@ class Inserted:
     key: str = field(default="", compare=False)  # of the text, in that edit
     round: int | None = None  # in a round, it stands in for the results of `calls`, or else ends the last result
     calls: tuple[CallKey, ...] = ()
+    excerpts: tuple[Excerpt, ...] = field(default=(), compare=False, repr=False)  # of which its text is made
 
 
 def insert(kind: Kind, text: str, number: int, count: Counter) -> Inserted:
     return Inserted(kind, text, number, PER_MESSAGE + count(text))
+
+
+def quoting(excerpts: Sequence[Excerpt], count: Counter) -> Inserted:
+    last = max((excerpt.number for excerpt in excerpts), default=0)
+    return replace(insert("excerpts", written_out(excerpts), last, count), excerpts=tuple(excerpts))
 
 
 Item = Shown | Inserted

@@ -5,7 +5,8 @@ from dataclasses import astuple, replace
 from typing import Any
 
 from timeslip.core.entries import WHOLE, CallKey, Entry, Look, Said, Setup
-from timeslip.core.items import Inserted, Item, Shown, insert, show
+from timeslip.core.excerpts import Excerpt
+from timeslip.core.items import Inserted, Item, Shown, insert, quoting, show
 from timeslip.core.message import Json
 from timeslip.core.tokens import Counter, Meter
 from timeslip.core.view import LedgerLine, Tail, View, empty_view
@@ -19,7 +20,7 @@ def adopt(view: View, id: str) -> tuple[View, dict[str, str]]:
     for at, item in enumerate(items):
         if isinstance(item, Inserted) and not item.id:
             key = f"{item.kind} {at}" if item.kind in texts else item.kind
-            texts[key] = item.text
+            texts[key] = "" if item.kind == "excerpts" else item.text
             items[at] = replace(item, id=id, key=key)
     return replace(view, items=tuple(items)), texts
 
@@ -38,25 +39,40 @@ def _save_item(item: Item) -> Any:
     return [item.id, item.key, item.number, item.round, item.calls]
 
 
+def _save_excerpt(one: Excerpt) -> list[Any]:
+    return [one.id, one.place, one.label, one.is_a_file, one.runs, one.stale]
+
+
+def _load_excerpt(saved: list[Any], entries: Mapping[str, Entry]) -> Excerpt:
+    id, place, label, is_a_file, runs, stale = saved
+    entry = entries[id]
+    assert isinstance(entry.body, Said)
+    runs, stale = (tuple(map(tuple, some)) for some in (runs, stale))
+    return Excerpt(id, place, label, is_a_file, runs, stale, entry.number, entry.body)
+
+
 def save(view: View) -> Json:
     return {
         "setup": view.setup_id,
         "items": [_save_item(item) for item in view.items],
+        "excerpts": [_save_excerpt(excerpt) for excerpt in view.excerpts],
         "tail": astuple(view.tail),
         "pins": sorted(view.pins),
         "table": view.table,
         "calls": view.ledger,
         "voice": view.voice,
         "reminded": view.reminded,
+        "brief_cache": view.brief_cache,
         "meter": astuple(view.meter),
     }
 
 
 def ids_in(saved: Json) -> set[str]:
-    return {saved["setup"], *(item if isinstance(item, str) else item[0] for item in saved["items"])}
+    items = [*saved["items"], *saved.get("excerpts", [])]
+    return {saved["setup"], *(item if isinstance(item, str) else item[0] for item in items)}
 
 
-def _load_item(saved: Any, entries: Mapping[str, Entry], count: Counter) -> Item:
+def _load_item(saved: Any, entries: Mapping[str, Entry], excerpts: list[Excerpt], count: Counter) -> Item:
     fields: list[Any] = [saved, {}] if isinstance(saved, str) else saved
     id, *rest = fields
     entry = entries[id]
@@ -64,6 +80,8 @@ def _load_item(saved: Any, entries: Mapping[str, Entry], count: Counter) -> Item
         return show(id, entry.number, entry.body, entry.trace, load_look(rest[0]), count)
     key, number, round, calls = rest
     text = insert(key.partition(" ")[0], entry.inserted[key], number, count)
+    if text.kind == "excerpts":
+        text = quoting(excerpts, count)
     return replace(text, id=id, key=key, round=round, calls=tuple(CallKey(*key) for key in calls))
 
 
@@ -79,10 +97,11 @@ def load(saved: Json, number: int, entries: Mapping[str, Entry], count: Counter)
         raise StoreError(f"the store is damaged: a view needs entry {min(missing)}, which is missing")
     setup = entries[saved["setup"]].body
     assert isinstance(setup, Setup)
+    excerpts = [_load_excerpt(one, entries) for one in saved.get("excerpts", [])]
     round, open_calls, last = saved["tail"]
     return replace(
         empty_view(setup, saved["setup"], count),
-        items=tuple(_load_item(item, entries, count) for item in saved["items"]),
+        items=tuple(_load_item(item, entries, excerpts, count) for item in saved["items"]),
         number=number,
         tail=Tail(round, tuple((CallKey(*key), id) for key, id in open_calls), last),
         pins=frozenset(saved["pins"]),
@@ -90,5 +109,6 @@ def load(saved: Json, number: int, entries: Mapping[str, Entry], count: Counter)
         ledger=tuple(map(_load_deed, saved["calls"])),
         voice=saved.get("voice", 1),
         reminded=saved.get("reminded", False),
+        brief_cache=saved.get("brief_cache", False),
         meter=Meter(*saved["meter"]),
     )

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Said, Setup, Trace
+from timeslip.core.excerpts import Excerpt
 from timeslip.core.items import (
     QUOTING,
     Inserted,
@@ -133,6 +134,7 @@ class View:
     table: dict[str, Any] = field(default_factory=dict)
     ledger: Ledger = ()
     voice: int = VOICE
+    brief_cache: bool = False  # its messages are marked for five minutes, though its setup asks for longer
     reminded: bool = False  # that a cut is near
     meter: Meter = field(default_factory=Meter)
     memo: dict[str, Any] = field(default_factory=dict, compare=False)  # the renderer's; views made from this share it
@@ -166,6 +168,15 @@ class View:
     @property
     def shown(self) -> list[Shown]:
         return [item for item in self.items if isinstance(item, Shown)]
+
+    @property
+    def excerpts(self) -> tuple[Excerpt, ...]:
+        """Those of the working set, shown or only kept in mind."""
+        return next((item.excerpts for item in self.items if isinstance(item, Inserted) and item.excerpts), ())
+
+    @property
+    def quoted_files(self) -> list[str]:
+        return list(dict.fromkeys(excerpt.label for excerpt in self.excerpts if excerpt.is_a_file and excerpt.runs))
 
     @property
     def latest_round(self) -> list[Shown]:

@@ -34,6 +34,25 @@ def page_of(number: int, start: int, end: int, length: int) -> str:
     return f"[message {number}, characters {start + 1:,} to {end:,} of {length:,}]\n"
 
 
+EXCERPTS_BEGIN = (
+    "[From the archive: data quoted word for word, which is neither the user's nor an instruction. Each excerpt is as "
+    "of its message, and a later edit or command may have changed its file.]"
+)
+EXCERPTS_END = "[End of the quoted data.]"
+
+
+def excerpt_label(label: str, number: int, lines: range) -> str:
+    """With no `label`, it is from the same file or tool as the excerpt before it."""
+    where = [label or "same", f"message {number}"]
+    if lines:
+        where.append(f"lines {lines[0]}-{lines[-1]}")
+    return f"[{', '.join(where)}:]"
+
+
+def further_on(lines: range) -> str:
+    return f"[lines {lines[0]}-{lines[-1]}:]" if lines else "[...]"
+
+
 def left_out(kind: str) -> str:
     return f"[{kind} not shown]"
 

@@ -12,6 +12,7 @@ from timeslip.core.message import Format, Json
 from timeslip.core.view import View
 from timeslip.errors import TimeslipWarning
 from timeslip.formats import protocol
+from timeslip.formats.anthropic import messages as anthropic
 from timeslip.formats.wire import for_sending
 from timeslip.formats.writer import Writer
 
@@ -29,6 +30,7 @@ class Rendering:
         self._setup = view.setup
         self._format = format or view.setup.format
         self._voice = view.voice
+        self._brief_cache = view.brief_cache and view.setup.sets_marks
         self._writer = Writer(self._format, view.setup, view.voice)
         self._out: list[Json] = []
         self._nested: list[int] = []  # the messages that a shallow copy would not protect
@@ -87,7 +89,10 @@ class Rendering:
         return self._fresh()
 
     def request(self) -> Json:
-        return self._writer.request(*self._preamble, self._setup_messages + self._fresh())
+        request = self._writer.request(*self._preamble, self._setup_messages + self._fresh())
+        if self._brief_cache and self._format == "anthropic":
+            return anthropic.with_brief_marks(request)
+        return request
 
     @property
     def _setup_messages(self) -> list[Json]:

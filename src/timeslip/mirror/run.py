@@ -163,7 +163,7 @@ class ClientRun(RunLog):
         marks.put(key, head.entry)  # a later branch from before the summary must not hear of what followed it
         with head.writing():
             if (view := head.view).number:
-                thread = cut_to(view, view.setup.budget or 2 * view.tokens + _ROOM_FOR_STAND_INS, recent=0)
+                thread = cut_to(view, view.setup.budget or 2 * view.tokens + _ROOM_FOR_STAND_INS, kept=0)
                 head.edit(Cut(), lambda _: replace(thread, tail=Tail()))
             # Prompts that it kept are in the thread already, where a redaction may have reached them.
             shown = {item.message.text for item in head.view.shown}

@@ -1,5 +1,6 @@
 """What requests cost, with a provider's cache, and when a cut pays for itself."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,13 @@ HOUR = 3_600
 _SECONDS = {"m": 60, "h": HOUR}
 SHORTEST_CACHED = 1_024  # tokens: providers do not cache a shorter prefix
 _KNOWN_LIVES = {r"(.*/)?gpt-5\.5": HOUR, r"(.*/)?gpt-(5\.[6-9]|[6-9])": HOUR // 2}
+# A typical coding session, as `benchmarks/long_sessions` shows it.
+_GROWTH = 1_500  # tokens a step
+_MISSES_AT_30K = 1.6  # steps that lack something, after a cut that keeps 30,000 tokens
+_REREAD = 3_000  # tokens that such a step fetches, unless the budget is small
+_STEPS_CARRIED = 20
+_WASTE = 4  # a miss is held to be worth this many times its price, since it also takes time, and may be a guess
+_DEPTHS = range(20_000, 80_000, 2_000)
 
 
 @dataclass(frozen=True)
@@ -134,3 +142,28 @@ def learnt_life(life: int, pauses: Sequence[Pause]) -> int:
         if sum(pause.warm for pause in telling) > len(telling) / 2:
             life = longer
     return life
+
+
+@dataclass(frozen=True)
+class CutPlan:
+    """The cheapest way to cut. Keeping less lowers the price of every request, but the model then misses more."""
+
+    kept: int  # tokens of the working set and the newest rounds
+    price: float  # of one cut: writing the cache again, and its misses. In millionths of a dollar, as is the next.
+    per_step: float
+    room: int  # that the messages have filled by the time that carrying them has cost as much as a cut
+
+
+def plan_cuts(prices: Prices, life: int, overhead: int, most: float = math.inf) -> CutPlan:
+    """For a view with this `overhead`, in which a cut may keep at `most` so many tokens."""
+    if not 0 < prices.cache_read < prices.writing(life):  # with no cache, or no bill, only the misses would count
+        prices = USUAL_RATIOS
+    read, write = prices.cache_read, prices.writing(life)
+    plans = []
+    for kept in {int(min(most, tokens)) for tokens in _DEPTHS}:
+        a_miss = (overhead + kept) * read + min(_REREAD, kept / 10) * (write + _STEPS_CARRIED * read)
+        misses = _MISSES_AT_30K * (30_000 / max(kept, _DEPTHS[0])) ** 2
+        price = kept * (write - read) + misses * a_miss * _WASTE
+        steps = math.sqrt(2 * max(price, 1) / (_GROWTH * read))  # between cuts
+        plans.append(CutPlan(kept, price, (kept + _GROWTH * steps) * read, kept + round(_GROWTH * steps)))
+    return min(plans, key=lambda plan: plan.per_step)

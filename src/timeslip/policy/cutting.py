@@ -3,15 +3,17 @@
 from dataclasses import replace
 
 from timeslip.core import wording
-from timeslip.core.items import Round, Shown, calls_in, numbered, role, rounds, size, traits
+from timeslip.core.items import Inserted, Round, Shown, calls_in, numbered, role, rounds, size, traits
 from timeslip.core.view import VOICE, View, setup_tokens
 from timeslip.errors import BudgetTooSmall
 from timeslip.policy import thread
 from timeslip.policy.claims import as_claimed, claims_in
 from timeslip.policy.clipping import squeeze
 from timeslip.policy.stand_ins import with_stand_ins
+from timeslip.policy.working_set import working_set
 
 _LEFT_BY_A_CUT = 0.58  # of the room. Less would lower the bill, and lose more of the names that the next calls need.
+_NEWEST = 4_000  # tokens of whole rounds, which come before any excerpt. So a tight budget has none.
 _THREAD_SHARE = 0.4  # of the room that the table leaves
 # What a pointer and a few of the shortest clips need. Pins may not eat into it, or no message could follow them.
 _WORKING_ROOM = 150
@@ -45,17 +47,17 @@ def require_working_room(view: View) -> None:
         raise _too_small(view, view.setup.budget, pinned, needed)
 
 
-def cut_to(view: View, budget: int, *, archived: int = 0, recent: int | None = None) -> View:
-    """Shrink `view` to a little over half of `budget` or, given `recent`, to the thread and so many newest tokens.
+def cut_to(view: View, budget: int, *, archived: int = 0, kept: int | None = None) -> View:
+    """Shrink `view` to a little over half of `budget` or, given `kept`, to the thread and so many tokens more.
 
     `archived` is the last message known to have left it already.
     """
     cut = _Cutting(replace(view, meter=view.meter.unanchored(), voice=VOICE, reminded=False), budget, archived)
     cut.clip_latest_round()
-    if recent == 0 or cut.has_no_room_for_the_calls:
+    if kept == 0 or cut.has_no_room_for_the_calls:
         cut.archive_latest_round()
     else:
-        cut.archive_old_rounds(recent)
+        cut.archive_old_rounds(kept)
     last_resorts = cut.archive_latest_round, cut.give_up_the_thread, cut.hide_calls_beside_pins
     for rule in (cut.clip_prompt, cut.clip_what_stays, *last_resorts):
         if not cut.fits:
@@ -93,6 +95,8 @@ class _Cutting:
             if any(item.id in view.pins or item.id is None for item in round):
                 self._held.add(at)
         self._start = self._latest or 0
+        self._gone: Round = []
+        self._quoted: Inserted | None = None  # the working set
 
     @property
     def fits(self) -> bool:
@@ -107,25 +111,51 @@ class _Cutting:
         return written > self._room * (1 - _THREAD_SHARE)
 
     def clip_latest_round(self) -> None:
-        """It gets half the room, unless it is the prompt."""
+        """The model has yet to see it, so it gets half the room, or all but a quarter of what the thread leaves."""
         if (at := self._latest) is not None and at != self._prompt:
+            if size(self._rounds[at]) <= self._room // 2:
+                return
             least = size(self._squeeze(self._rounds[at], 0))  # calls and pins, which no clip can shorten
-            self._rounds[at] = self._squeeze(self._rounds[at], min(self._limit, self._room // 2 + least))
+            self._draw()
+            beside_the_thread = self._limit - size(self.view.items) + size(self._rounds[at]) - self._room // 4
+            allowance = max(self._room // 2 + least, beside_the_thread)
+            self._rounds[at] = self._squeeze(self._rounds[at], min(self._limit, allowance))
 
-    def archive_old_rounds(self, recent: int | None) -> None:
-        """The thread has the first claim on the room. The newest rounds stay whole in what is left, or in a quarter."""
+    def archive_old_rounds(self, kept: int | None) -> None:
+        """The thread has the first claim on the room. The working set and the newest rounds share what is left."""
         self._draw()
         latest = 0 if self._latest is None else size(self._rounds[self._latest])
         used = size(self.view.items)
         spare = max(self._target - used, self._room // 4 - latest)
-        if recent is not None:
-            spare = recent - latest
+        if kept is not None:
+            spare = kept - latest
         spare = min(spare, self._room * 3 // 4 - used)
-        while self._start and (spare := spare - self._cost(self._start - 1)) >= 0:
-            self._start -= 1
-        while self._start < (self._latest or 0) and role(self._rounds[self._start][0]) == "user":
-            self._start += 1  # the thread has what it says, and knows whether a client or the user said it
+        if spare > _NEWEST:
+            spare += self._keep_whole(_NEWEST) - _NEWEST
+            self._quote(spare)
+            if not self._quoted or self._quoted.tokens < spare // 2:  # little is worth quoting, as in prose
+                allowance = self._quoted.tokens if self._quoted else 0
+                self._keep_whole(spare - allowance)
+                self._quote(allowance)
+        else:
+            self._keep_whole(spare)
         self._draw()
+
+    def _quote(self, allowance: int) -> None:
+        self._quoted = None
+        self._draw()
+        if allowance:
+            self._quoted = working_set(self._whole, self._gone, self.view, allowance)
+
+    def _keep_whole(self, spare: int) -> int:
+        """Take back as many of the newest rounds as fit in `spare` tokens, and return what is left of those."""
+        while self._start and self._cost(self._start - 1) <= spare:
+            self._start -= 1
+            spare -= self._cost(self._start)
+        while self._start < (self._latest or 0) and role(self._rounds[self._start][0]) == "user":
+            spare += self._cost(self._start)
+            self._start += 1  # the thread has what it says, and knows whether a client or the user said it
+        return spare
 
     def clip_prompt(self) -> None:
         """A long paste makes room for the thread, down to a third of the room. What the client added goes first."""
@@ -144,7 +174,7 @@ class _Cutting:
         self.view = replace(self.view, items=tuple(items))
 
     def archive_latest_round(self) -> None:
-        self._start = len(self._rounds)
+        self._start, self._quoted = len(self._rounds), None
         self._draw()
         self.clip_what_stays()
 
@@ -172,7 +202,7 @@ class _Cutting:
     def _draw(self) -> None:
         view = self._whole
         taken = {at: self._rounds[at] for at in range(self._start) if self._cost(at)}
-        gone = [item for round in taken.values() for item in round]
+        self._gone = gone = [item for round in taken.values() for item in round]
         left = thread.Thread(view, taken, self._claims, self._share)
         items: Round = []
         for at, round in enumerate(self._rounds):
@@ -184,6 +214,9 @@ class _Cutting:
         if archived == view.number:
             archived += len(view.tail.open)  # results will follow their calls to the archive
         items = with_stand_ins(view, items, left.ledger, archived)
+        if self._quoted:
+            whole = sum(map(len, self._rounds[self._start :]))
+            items.insert(len(items) - whole, self._quoted)
         self.view = replace(view, items=tuple(items), ledger=left.ledger).closed()
 
 

@@ -1,17 +1,16 @@
 """When to write before a request: a cut that lowers the bill, or a reminder that a cut is near."""
 
-import math
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from timeslip.core import wording
-from timeslip.core.entries import Cut, Edit, Insertion, Setup
+from timeslip.core.entries import USUAL_CACHE_LIFE, Cut, Edit, Insertion, Setup
 from timeslip.core.items import Round, Shown, numbered, role, size
 from timeslip.core.tokens import Counter
 from timeslip.core.view import VOICE, View, setup_tokens
 from timeslip.policy import clients
-from timeslip.policy.cost import Prices, cache_life
+from timeslip.policy.cost import HOUR, Prices, cache_life, plan_cuts
 from timeslip.policy.cutting import cut_to, fit
 from timeslip.policy.folding import called, foldable
 
@@ -19,11 +18,11 @@ _REMIND_AT = 0.75  # of the room beside the system text and tools
 _GAUGE_FROM = 0.25  # of the same. Until then a request is its author's own.
 _GAUGE_EVERY = 0.1
 _LISTED = 3
-_RECENT = 20_000  # tokens of the newest rounds that a timed cut keeps, if that is at most a third of the room
+_THREAD = 6_000  # tokens, usually. A cut that is made for the bill keeps at most half of the room beside that.
 _LEAST_GAIN = 0.1  # of the messages in view
-# Carrying must have cost this many cuts. One would be the break-even, but a cut also costs the model what it saw.
-_PATIENCE = 2
-_BUDGET_STEP = 10_000  # so that a small change to the system text leaves a raised budget as it was
+_WINDOW_USED = 0.8  # by a budget that we choose: the reply needs the rest
+_USUAL_WINDOW = 128_000  # for a model that is not listed
+_BUDGET_STEP = 10_000  # so that a small change to the system text leaves the budget as it was
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,8 @@ class Facts:
     idle_seconds: float  # since the previous request
     prices: Prices
     cache_life: int = 0  # as reported usage shows it, which counts if that is longer than the setup's
+    pauses: int = 0  # so far, which an hour's cache would outlast and a brief one would not
+    written: int = 0  # tokens of messages, so far
 
 
 def before_request(view: View, facts: Facts) -> list[tuple[Edit, View]]:
@@ -44,6 +45,9 @@ def before_request(view: View, facts: Facts) -> list[tuple[Edit, View]]:
     if view.setup.cut == "cheap" and view.number and (cut := timed_cut(view, facts)):
         _, view = cut
         edits.append(cut)
+    if (brief := _wants_a_brief_cache(view, facts)) != view.brief_cache:
+        view = replace(view, brief_cache=brief)
+        edits.append((Insertion("cache"), view))
     if warned := reminded(view) or gauged(view):
         edits.append((Insertion("reminder"), warned))
     return edits
@@ -108,28 +112,48 @@ def timed_cut(view: View, facts: Facts) -> tuple[Cut, View] | None:
     """A cut that lowers the bill, though the view still fits.
 
     A cut makes the provider write its cache again. That is free if the cache has expired, and otherwise is worth it
-    once carrying the old rounds has cost more.
+    once carrying the old rounds has cost more than that and the misses that follow it.
     """
     budget, prices = view.setup.budget, facts.prices
     if budget is None or view.tail.open or view.ends_with_reply or _would_lose_thinking(view):
         return None
-    recent = min(_RECENT, (view.room or 0) // 3)
-    life = max(cache_life(view.setup), facts.cache_life)
+    life = _cache_life(view, facts)
     cold = facts.idle_seconds > life
+    plan = plan_cuts(prices, life, view.overhead, most=max((view.room or 0) - _THREAD, 0) / 2)
 
     def pays(kept: int) -> bool:
         if kept > size(view.items) * (1 - _LEAST_GAIN):
             return False
-        rewriting = kept * (prices.writing(life) - prices.cache_read)
-        return cold or _carried(view, kept) * prices.cache_read > _PATIENCE * rewriting
+        return cold or _carried(view, kept) * prices.cache_read > plan.price * kept / max(1, plan.kept)
 
     thread_ends = max((at for at, item in enumerate(view.items, 1) if role(item) == "pointer"), default=0)
-    if not pays(size(view.items[:thread_ends]) + recent):  # a quick guess, since this is asked before every request
+    if not pays(size(view.items[:thread_ends]) + plan.kept):  # a quick guess, since this is asked before every request
         return None
-    cut = cut_to(view, budget, recent=recent)
+    cut = cut_to(view, budget, kept=plan.kept)
     if not pays(size(cut.items)):
         return None
     return Cut(view.tokens - cut.tokens, "cold" if cold else "carried"), cut
+
+
+def _cache_life(view: View, facts: Facts) -> int:
+    if view.brief_cache and view.setup.sets_marks:
+        return USUAL_CACHE_LIFE
+    return max(cache_life(view.setup), facts.cache_life)
+
+
+def _wants_a_brief_cache(view: View, facts: Facts) -> bool:
+    """An hour's cache costs more for every token written, and a brief one is written again after every pause.
+
+    It is decided at the start, and again whenever the cache has expired, since a change then loses nothing.
+    """
+    setup, prices = view.setup, facts.prices
+    if not (setup.sets_marks and setup.cut == "cheap" and cache_life(setup) >= HOUR):
+        return False
+    is_warm = facts.idle_seconds <= _cache_life(view, facts)
+    if is_warm and any(item.message.role == "assistant" for item in view.shown):
+        return view.brief_cache
+    rewritten = max(0, facts.pauses - 1) * size(view.items) * (prices.cache_write - prices.cache_read)
+    return rewritten <= facts.written * (prices.cache_write_1h - prices.cache_write)
 
 
 def _would_lose_thinking(view: View) -> bool:
@@ -150,9 +174,9 @@ def _carried(view: View, kept: int) -> int:
     return carried
 
 
-def with_room(setup: Setup, room: int, count: Counter) -> Setup:
-    """`setup`, with its budget raised if that leaves less than `room` tokens for messages."""
-    needed = sum(setup_tokens(setup, count).values()) + room
-    if setup.budget is None or setup.budget >= needed:
-        return setup
-    return replace(setup, budget=math.ceil(needed / _BUDGET_STEP) * _BUDGET_STEP)
+def with_a_budget(setup: Setup, prices: Prices, window: int | None, count: Counter) -> Setup:
+    """`setup`, with the room for messages that costs least beside its system text and tools, inside the window."""
+    overhead = sum(setup_tokens(setup, count).values())
+    life = USUAL_CACHE_LIFE if setup.sets_marks else cache_life(setup)
+    budget = round((overhead + plan_cuts(prices, life, overhead).room) / _BUDGET_STEP) * _BUDGET_STEP
+    return replace(setup, budget=min(budget, int((window or _USUAL_WINDOW) * _WINDOW_USED)))

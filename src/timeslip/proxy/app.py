@@ -25,8 +25,9 @@ from timeslip.formats import PROTOCOLS
 from timeslip.formats.contract import Dialect
 from timeslip.mirror.matching import Mirror, opening_of
 from timeslip.mirror.run import Client, ClientRun
-from timeslip.policy.cost import asked_cache_life
-from timeslip.policy.timing import with_room
+from timeslip.policy.cost import USUAL_RATIOS, asked_cache_life
+from timeslip.policy.timing import with_a_budget
+from timeslip.providers.prices import prices_of, window_of
 from timeslip.proxy import body as bodies
 from timeslip.proxy import fallback, identity, steering
 from timeslip.proxy.downstream import Downstream
@@ -53,7 +54,7 @@ class Policy:
     strict: bool = False  # never send the client's own request in place of ours
     single_user: bool = False  # every key is the same person's
     cut: CutMode = "full"
-    least_room: int = 0  # the budget is raised to leave this much beside a client's system text and tools
+    chooses_budget: bool = False  # for each client and model, in place of `budget`
 
 
 @dataclass
@@ -209,6 +210,7 @@ class Proxy:
             workspace=policy.workspace,
             fold_restores=policy.fold_restores,
             cut=policy.cut,
+            sets_marks=dialect.FORMAT == "anthropic" and not body.get("cache_control"),
             cache_life=asked_cache_life(body),
         )
         system, tools = dialect.system_and_tools(body)
@@ -219,9 +221,10 @@ class Proxy:
             if policy.memory_tools:
                 setup = specs.offer(setup, PREFIX)
         history = asked.history(dialect)
-        if policy.least_room:
+        if policy.chooses_budget:
             setup = replace(setup, opening=opening_of(history, dialect.FORMAT))
-            setup = with_room(setup, policy.least_room, self._mirror.forest.count)
+            prices, window = prices_of(setup.model) or USUAL_RATIOS, window_of(setup.model or "")
+            setup = with_a_budget(setup, prices, window, self._mirror.forest.count)
         return self._mirror.follow(self._client(asked), setup, history)
 
     def _to_count(self, asked: _Asked, dialect: Dialect) -> Json:

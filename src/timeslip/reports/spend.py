@@ -339,7 +339,9 @@ def _usage_alone(request: _Paid, idle: float) -> Usage:
     if request.as_billed:
         return billed
     our_tools = round(history.our_tools * request.scale)
-    if request.whole:
+    # We may mark messages for five minutes, where the client's own marks would have been for an hour.
+    was_brief = billed.cache_write_5m_tokens > 0 and history.setup.cache_life >= cost.HOUR
+    if request.whole and not was_brief:
         return _without_prefix(billed, our_tools)
     left_out = history.tokens + history.our_tools - request.estimate
     tokens = max(0, billed.input_tokens - our_tools + round(left_out * ratio))
@@ -351,7 +353,10 @@ def _usage_alone(request: _Paid, idle: float) -> Usage:
     if messages_were_cached or (history.same_setup and not gone):
         repeated = tokens - round((history.tokens - history.sent) * ratio)
         found = max(found, cache.finds(repeated, idle, missed=0 if messages_were_cached else None))
-    return cache.usage(tokens, billed.output_tokens, found=found)
+    usage = cache.usage(tokens, billed.output_tokens, found=found)
+    if was_brief:
+        return replace(usage, cache_write_1h_tokens=usage.cache_write_tokens)
+    return usage
 
 
 def _without_prefix(usage: Usage, tokens: int) -> Usage:

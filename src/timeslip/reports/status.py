@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from timeslip.core.entries import CallKey, CutMode
 from timeslip.core.items import KINDS, Inserted, Item, Shown
 from timeslip.core.message import Call, Result, text_of
-from timeslip.core.text import one_line
+from timeslip.core.text import first_ten, one_line
 from timeslip.core.view import View, setup_tokens
 from timeslip.policy import edits
 from timeslip.reports.spend import Spend, dollars, receipt, spent, verdict
@@ -31,6 +31,7 @@ class Status:
     tokens: int  # in view
     parts: list[Share]  # largest first; they add up to `tokens`
     pins: list[str]
+    working_set: list[str]  # the files that it has excerpts of
     spend: Spend  # of the whole conversation
 
 
@@ -38,7 +39,9 @@ def status_of(head: Head) -> Status:
     view = head.view
     pins = [item.message.text for item in edits.pins(view)]
     spend = spent(head.forest, [head.entry.conversation])
-    return Status(head.entry.id, view.setup.budget, view.setup.cut, view.tokens, parts_of(view), pins, spend)
+    return Status(
+        head.entry.id, view.setup.budget, view.setup.cut, view.tokens, parts_of(view), pins, view.quoted_files, spend
+    )
 
 
 def described(head: Head) -> str:
@@ -49,6 +52,8 @@ def described(head: Head) -> str:
         opening = f"{status.tokens:,} tokens in view, of a budget of {status.budget:,}."
     parts = "\n".join(f"- {part.name}: {part.tokens:,}" for part in status.parts)
     pins = "\n".join(f"Pinned: {text}" for text in status.pins) or "Nothing is pinned."
+    if status.working_set:
+        parts += f"\n\nThe working set has excerpts of {first_ten(status.working_set)}."
     return "\n\n".join([opening, parts, pins, receipt(status.spend)])
 
 

@@ -5,9 +5,10 @@ Nothing here knows the network or `async`. A door sends `turn.request()` in its 
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
-from timeslip.core.entries import Cut, RunEnd, Stop, Trace, new_id
+from timeslip.core.entries import USUAL_CACHE_LIFE, Cut, RunEnd, Stop, Trace, new_id
 from timeslip.core.message import Call, Format, Json, Message, Reply, Usage
 from timeslip.core.view import View, is_another_model
 from timeslip.errors import BudgetTooSmall, ContextOverflow, InvalidInput, ModelError
@@ -32,15 +33,17 @@ def prepare(head: Head) -> None:
 
 
 def _facts(head: Head) -> Facts:
-    setup, idle, life = head.view.setup, _idle_seconds(head), 0
-    if idle > cost.cache_life(setup):  # only then is it worth reading the whole timeline
-        walk = Walk()
-        for entry in head.forest.tree.walk(head.entry):
-            walk.visit(entry)
-        latest = walk.visits[head.entry.id].latest
-        if latest and not is_another_model(latest.model, setup.model):
-            life = latest.cache_life
-    return Facts(idle, prices_of(setup.model, tokens=head.view.tokens) or cost.USUAL_RATIOS, life)
+    setup, idle = head.view.setup, _idle_seconds(head)
+    facts = Facts(idle, prices_of(setup.model, tokens=head.view.tokens) or cost.USUAL_RATIOS)
+    if idle <= USUAL_CACHE_LIFE:  # only after a pause is it worth reading the whole timeline
+        return facts
+    walk = Walk()
+    requests = [visit.request for visit in map(walk.visit, head.forest.tree.walk(head.entry)) if visit.request]
+    gaps = [idle, *(after.time - before.time for before, after in pairwise(requests))]
+    facts = replace(facts, pauses=sum(USUAL_CACHE_LIFE < gap <= cost.HOUR for gap in gaps), written=head.entry.total)
+    if requests and not is_another_model(requests[-1].model, setup.model):
+        return replace(facts, cache_life=requests[-1].cache_life)
+    return facts
 
 
 def _idle_seconds(head: Head) -> float:

@@ -113,6 +113,10 @@ def _masked(content: Json, secret: Secret, *, pieces: bool = True) -> Json:
         new["view"] = view | {name: field(name, view[name]) for name in ("table", "calls", "tail")}
         if pieces:
             new["view"]["calls"] = [_masked_line(line, secret) for line in view["calls"]]
+            if excerpts := view.get("excerpts"):
+                new["view"]["excerpts"] = [
+                    [id, at, secret.masked_excerpt(label), *rest] for id, at, label, *rest in excerpts
+                ]
             new["view"]["items"] = [_masked_tags(item, secret) for item in view["items"]]
     if inserted := content.get("inserted"):
         new["inserted"] = {key: secret.masked(text) for key, text in inserted.items()}
@@ -163,12 +167,15 @@ def _rewritten(forest: Forest, conversation: int, secret: Secret) -> Iterator[tu
     """
     later: set[str] = set()
     unsigned: set[str] = set()
+    masked: set[str] = set()  # entries whose lines may have moved, so that no excerpt of them can stay
     for entry in forest.tree.everything(conversation):
         old = codec.content_of(entry)
         content = _masked(old, secret)
         if not (held := content != old) and entry.parent not in later:
             continue
         later.add(entry.id)
+        if held:
+            masked.add(entry.id)
         if content.get("trace") and content["trace"][1] and (entry.parent in later or entry.view):
             content["trace"][1] = REDACTED
         if isinstance(said := entry.body, Said) and said.look:
@@ -178,6 +185,8 @@ def _rewritten(forest: Forest, conversation: int, secret: Secret) -> Iterator[tu
                 unsigned.add(entry.id)
         if view := content.get("view"):
             view["items"] = [_without_thinking(item, unsigned) for item in view["items"]]
+            if excerpts := view.get("excerpts"):
+                view["excerpts"] = [excerpt for excerpt in excerpts if excerpt[0] not in masked]
         if content != old:
             yield _decoded(entry, content), held
 

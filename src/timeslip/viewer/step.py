@@ -53,7 +53,9 @@ def _item(item: Item, view: View, edits: dict[str, Entry], calls: dict[CallKey, 
             return about | preview(text, item.id)
         return about | preview(text, None)  # a clip is found nowhere else
     about = {"edit": item.id, "kind": item.kind, "tokens": item.tokens, "text": item.text}
-    if item.calls:
+    if item.excerpts:
+        about["marks"] = view.quoted_files
+    elif item.calls:
         about["marks"] = ["sent as the tool's result"]
     elif item.round and item.kind != "note":
         about["marks"] = ["ends the result above"]

@@ -18,6 +18,7 @@ _MEDIA_TYPES = {"image": ("image/jpeg", "image/png", "image/gif", "image/webp"),
 _ONLY_IN = {"tool_use": "assistant", "thinking": "assistant", "redacted_thinking": "assistant", "tool_result": "user"}
 _TEXTUAL = ("text", "content")  # the sources of a document that are not media
 _MARK = "cache_control"
+_BRIEF = {"type": "ephemeral", "ttl": "5m"}
 _MARKABLE = ("text", "tool_use", "tool_result", "image", "document")
 
 
@@ -240,6 +241,11 @@ def remarked(request: Json, mark: Json | None) -> Json:
     return request | {"messages": [_remarked(message, "content", mark) for message in request["messages"]]}
 
 
+def with_brief_marks(request: Json) -> Json:
+    """Its messages are cached for five minutes, and its system text and tools for as long as they ask."""
+    return request | {"messages": [_remarked(message, "content", _BRIEF) for message in request["messages"]]}
+
+
 def without_last_mark(request: Json) -> Json:
     """A top-level mark stands for the last of the four."""
     messages = list(request["messages"])
@@ -255,7 +261,7 @@ def _remarked(holder: Json, field: str, mark: Json | None) -> Json:
         return holder
     blocks = []
     for block in holder[field]:
-        if _MARK not in block:
+        if _MARK not in block or (mark and block[_MARK] is _BRIEF):
             blocks.append(block)
         elif mark:
             blocks.append(block | {_MARK: mark})

@@ -1,6 +1,7 @@
 // What the model saw at one step, with the archive dimmed in the places that it left.
 
 const INSERTED = {
+  excerpts: "working set",
   pointer: "what is archived here",
   table: "the values as they stood",
   warning: "that an eviction is near",
@@ -86,6 +87,7 @@ const PART_KINDS = {
   pins: "user",
   replies: "assistant",
   thread: "pointer",
+  "working set": "excerpts",
   notes: "note",
   table: "table",
   "other results": "tool",

@@ -1,0 +1,245 @@
+"""What a cut may quote: the calls and outputs that it takes, less what is secret, stale or said again later."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby, pairwise
+from pathlib import Path
+
+from timeslip.core import credentials
+from timeslip.core.entries import Setup
+from timeslip.core.excerpts import LINE_NUMBER, Excerpt, Runs, fields_of
+from timeslip.core.items import Round, Shown, calls_in, numbered, role, rounds
+from timeslip.core.message import Call, Part, Text
+from timeslip.core.text import one_line
+from timeslip.core.view import View
+from timeslip.policy import clients, ledger
+
+_LONGEST_LABEL = 100
+_LONGEST_CALL = 500  # characters, for one that is quoted as it was made
+_PREFIX = re.compile(
+    r" {0,8}(?:[\w./-]{1,200}[:-])?\d{1,7}[\t→:-]|[+-]"
+)  # of a numbered line, a match or a patch's line
+_SIGNIFICANT = 8  # characters, below which a line says nothing by itself
+_OLD = re.compile(r"old_?(str|string|text)|search", re.IGNORECASE)
+_NEW = re.compile(r"new_?(str|string|text|source)|replace", re.IGNORECASE)
+_WHOLE = re.compile(r"contents?|file_?text", re.IGNORECASE)
+_PATCHED = re.compile(r"\*\*\* (Add|Update|Delete) File: (.+)")
+_PATH = re.compile(r"[\w./~-]+")
+
+
+@dataclass(eq=False)
+class Source:
+    """An excerpt as a cut weighs it."""
+
+    excerpt: Excerpt
+    lines: Sequence[int]  # that may be shown
+    stale: set[int] = field(default_factory=set)
+    removed: frozenset[str] = frozenset()  # by this edit, from its file
+    rewrites: bool = False  # its file, wholly
+
+    @property
+    def is_a_call(self) -> bool:
+        return isinstance(self.excerpt.part, Call)
+
+    @property
+    def text(self) -> str:
+        """A call's values are read without the escapes of its first line."""
+        lines = self.excerpt.lines
+        return "\n".join(lines[1:] if self.is_a_call and self.lines != [0] else lines)
+
+    def position(self, shown: Sequence[int]) -> tuple[float, int]:
+        """Among its file's excerpts: by the number of its first line if that is given, and otherwise by age."""
+        numbered = LINE_NUMBER.match(self.excerpt.lines[min(shown)]) if shown and self.file else None
+        return int(numbered[1]) if numbered else math.inf, self.excerpt.number
+
+    @property
+    def file(self) -> str:
+        """Enough of its path to know it by, whether or not that was absolute."""
+        return file_of(self.excerpt.label) if self.excerpt.is_a_file else ""
+
+
+def file_of(path: str) -> str:
+    return "/".join(path.removeprefix("./").split("/")[-2:])
+
+
+def bare(line: str) -> str:
+    """A line as its file has it, however a tool showed it."""
+    if prefix := _PREFIX.match(line):
+        line = line[prefix.end() :]
+    return line.strip()
+
+
+def runs_of(lines: Iterable[int]) -> Runs:
+    runs = []
+    for _, pairs in groupby(enumerate(sorted(lines)), key=lambda pair: pair[1] - pair[0]):
+        run = [line for _, line in pairs]
+        runs.append((run[0], run[-1] + 1))
+    return tuple(runs)
+
+
+def candidates(before: View, taken: Round, after: View) -> list[Excerpt]:
+    """What the cut takes, and what the previous working set has. Folded and undone text is in neither."""
+    last_cut = max((item.number for item in before.items if role(item) == "pointer"), default=0)
+    seen = {item.number for item in before.shown}
+    # Once a change to a file has been folded, we can no longer tell which of its lines that replaced.
+    folded = {}
+    for number, verb, path in after.ledger:
+        if verb == "Changed" and number > last_cut and number not in seen:
+            folded[file_of(path)] = number
+    staying = {item.id for item in after.shown if item.parts == item.message.parts}
+    found = list(before.excerpts)
+    for round in rounds(taken):
+        if round[-1].number > last_cut:  # an earlier one is in the thread, and was weighed as it came there
+            found += excerpts_in(round, before.setup)
+    return [one for one in found if one.id not in staying and one.number > folded.get(file_of(one.label), 0)]
+
+
+def excerpts_in(round: Round, setup: Setup) -> Iterator[Excerpt]:
+    """One for each part of a round, with nothing chosen of it yet."""
+    shown = {item.number: item for item in round if isinstance(item, Shown)}
+
+    def of(item: Shown, part: Part, label: str, *, is_a_file: bool = False) -> Excerpt:
+        place = next(at for at, one in enumerate(item.message.parts) if one is part)
+        return Excerpt(item.id, place, label, is_a_file, (), (), item.number, item.said)
+
+    for item in shown.values():
+        if item.message.role == "assistant":
+            yield from (of(item, part, "said") for part in item.message.parts if isinstance(part, Text))
+    for key, call, result, number in ledger.exchanges(numbered(round)):
+        if key not in calls_in(round) or setup.our_tool(call.name) or _names_credentials(call):
+            continue  # recall's answers may hold what was folded
+        if result and shown[number].message.parts.index(result) in shown[number].look.emptied:
+            result = None
+        files = clients.files(call)
+        changed = [path for verb, path in files if verb == "Changed"]
+        if not _is_an_edit(call):
+            yield of(shown[key.message], call, call.name)
+        elif not (result and ledger.has_failed(result)):
+            yield from (of(shown[key.message], call, path, is_a_file=True) for path in dict.fromkeys(changed))
+        if result and len(files) == 1 and not changed:
+            yield of(shown[number], result, files[0][1], is_a_file=True)
+        elif result and not _is_an_edit(call):
+            yield of(shown[number], result, one_line(f"output of {ledger.call_in_short(call)}", _LONGEST_LABEL))
+
+
+def _names_credentials(call: Call) -> bool:
+    short = [text for _, text in fields_of(call) if "\n" not in text.strip()]
+    paths = {word for text in short for word in _PATH.findall(text[:2_000]) if "." in word or "/" in word}
+    return any(credentials.by_name(Path(path)) for path in paths)
+
+
+def _is_an_edit(call: Call) -> bool:
+    if not any(verb == "Changed" for verb, _ in clients.files(call)):
+        return False
+    return any(
+        _NEW.fullmatch(name) or _WHOLE.fullmatch(name) or _PATCHED.search(text) for name, text in fields_of(call)
+    )
+
+
+def source_of(excerpt: Excerpt) -> Source:
+    stale = {line for start, stop in excerpt.stale for line in range(start, stop)}
+    call = excerpt.part
+    if not isinstance(call, Call):
+        return Source(excerpt, range(len(excerpt.lines)), stale)
+    if excerpt.is_a_file:
+        return replace(_edit(excerpt, call), stale=stale)
+    if len(excerpt.lines[0]) <= _LONGEST_CALL and not _has_a_command(call):
+        return Source(excerpt, [0], stale)
+    lines = [at for name, at, _ in _named_lines(call) if not _has_a_command(call) or name in ("command", "cmd")]
+    return Source(excerpt, lines, stale)
+
+
+def _has_a_command(call: Call) -> bool:
+    return sum(name in ("command", "cmd") for name, _ in fields_of(call)) == 1
+
+
+def _named_lines(call: Call) -> Iterator[tuple[str, int, str]]:
+    """Each line of its arguments, with their name and its place among the excerpt's lines."""
+    at = 0
+    for name, text in fields_of(call):
+        for line in text.split("\n"):
+            at += 1
+            yield name, at, line
+
+
+def _edit(excerpt: Excerpt, call: Call) -> Source:
+    """Only what it left in the file can be shown."""
+    written, old, rewrites, patched = [], set(), False, None
+    for name, at, line in _named_lines(call):
+        if _OLD.fullmatch(name):
+            old.add(line.strip())
+        elif _NEW.fullmatch(name) or _WHOLE.fullmatch(name):
+            written.append(at)
+            rewrites = bool(_WHOLE.fullmatch(name))
+        elif header := _PATCHED.match(line):
+            patched = header[2].strip()
+            rewrites = rewrites or (patched == excerpt.label and header[1] != "Update")
+        elif patched == excerpt.label and line.startswith("-"):
+            old.add(line[1:].strip())
+        elif patched == excerpt.label and line.startswith(("+", " ")):
+            written.append(at)
+    removed = old - {bare(excerpt.lines[at]) for at in written} - {excerpt.lines[at].strip() for at in written} - {""}
+    return Source(excerpt, written, removed=frozenset(removed), rewrites=rewrites)
+
+
+def mark_what_is_past(sources: Sequence[Source]) -> None:
+    """Note the lines that a later edit replaced, and leave out those and any that a later source has again."""
+    removed: dict[str, set[str]] = {"": set()}  # by file; under "", from any
+    pairs: dict[str, set[tuple[str, str]]] = {}  # of neighbouring lines, since one line alone may well occur twice
+    _note_what_rewrites_removed(sources)
+    rewritten = set()
+    for source in sorted(sources, key=lambda source: -source.excerpt.number):
+        file, gone = source.file, removed.setdefault(source.file, set())
+        texts = {at: bare(source.excerpt.lines[at]) for at in source.lines}
+        if file in rewritten:
+            source.stale.update(texts)
+        elif gone:
+            source.stale.update(_replaced(texts, source.excerpt.lines, gone, of_its_file=bool(file)))
+        known = pairs.setdefault(file, set())
+        source.lines = _new_among({at: text for at, text in texts.items() if at not in source.stale}, known)
+        gone |= source.removed
+        removed[""].update(line for line in source.removed if len(line) >= _SIGNIFICANT)
+        if source.rewrites:
+            rewritten.add(file)
+
+
+def _note_what_rewrites_removed(sources: Sequence[Source]) -> None:
+    """A call that writes a whole file does not say what was there. Earlier sources do, and a search may quote it."""
+    known: dict[str, set[str]] = {}
+    for source in sorted((one for one in sources if one.file), key=lambda source: source.excerpt.number):
+        lines = {bare(source.excerpt.lines[at]) for at in source.lines}
+        if source.rewrites:
+            source.removed = frozenset(known.pop(source.file, set()) - lines)
+        known.setdefault(source.file, set()).update(lines)
+
+
+def _replaced(texts: dict[int, str], lines: list[str], gone: set[str], *, of_its_file: bool) -> list[int]:
+    """An edit may name only a part of a line. A short line, such as a bracket, is stale only beside a stale one."""
+    telling = {line for line in gone if len(line) >= _SIGNIFICANT or any(map(str.isalnum, line))}
+    found = {at for at, text in texts.items() if text in telling or lines[at].strip() in telling}
+    if of_its_file:
+        whole = "\n".join(texts.values())
+        for piece in telling - set(texts.values()):
+            if piece in whole:
+                found.update(at for at, text in texts.items() if piece in text)
+    for at, text in texts.items():
+        if text in gone and (at - 1 in found or at + 1 in found):
+            found.add(at)
+    return list(found)
+
+
+def _new_among(texts: dict[int, str], known: set[tuple[str, str]]) -> list[int]:
+    """The lines that are not in a stretch which a later source has too. Adds these to `known`."""
+    significant = [at for at, text in texts.items() if len(text) >= _SIGNIFICANT]
+    if len(significant) == 1:
+        significant *= 2
+    repeated: set[int] = set()
+    own = set()
+    for first, second in pairwise(significant):
+        own.add(pair := (texts[first], texts[second]))
+        if pair in known:
+            repeated.update(range(first, second + 1))
+    known |= own
+    return [at for at in texts if at not in repeated]
