@@ -118,7 +118,8 @@ def what_was_typed(block: str) -> str:
 
 def ends_a_prompt(block: str) -> bool:
     """Claude Code makes one message of the user's turns that had no reply between them. Such a block ends one."""
-    return block.startswith(("[Request interrupted by user", "<local-command-stdout>")) or bool(_SUMMARY.match(block))
+    endings = ("[Request interrupted by user", "<local-command-std", "## Context Usage\n")
+    return block.startswith(endings) or bool(_SUMMARY.match(block))
 
 
 @_once
