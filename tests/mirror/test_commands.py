@@ -144,6 +144,7 @@ INTERRUPTED = "[Request interrupted by user]\n"
         ["Do the thing.", INTERRUPTED],
         ["<command-name>/model</command-name>", "<local-command-stdout>Set.</local-command-stdout>"],
         ["This session is being continued from a previous conversation."],
+        ["<command-name>/context</command-name>", "## Context Usage\n"],
     ],
 )
 def test_a_command_that_the_client_joined_to_an_earlier_turn_is_one(proxy, before):

@@ -316,6 +316,7 @@ def queue(operation, content=None):
 HURRY = queue("enqueue", "Hurry")
 ATTACHED = {"type": "attachment", "uuid": "q", "parentUuid": "e", "sessionId": "s"}
 ATTACHED["attachment"] = {"type": "queued_command", "prompt": "Hurry", "commandMode": "prompt"}
+UNLINKED = {"type": "attachment", "attachment": ATTACHED["attachment"]}
 AFTER_IT = PARALLEL[5] | {"parentUuid": "q"}
 
 
@@ -323,6 +324,9 @@ AFTER_IT = PARALLEL[5] | {"parentUuid": "q"}
     "rest",
     [
         [HURRY, queue("remove"), *PARALLEL[3:]],
+        [UNLINKED, *PARALLEL[3:]],
+        [HURRY, queue("remove"), *PARALLEL[3:5], UNLINKED, PARALLEL[5]],
+        [HURRY, *PARALLEL[3:5], UNLINKED, queue("remove"), PARALLEL[5], UNLINKED],
         [queue("enqueue", "No"), queue("popAll", "No"), HURRY, *PARALLEL[3:5], queue("remove"), PARALLEL[5]],
         [queue("enqueue", "No"), HURRY, queue("remove", "Hurry"), *PARALLEL[3:]],
         [HURRY, queue("remove"), *PARALLEL[3:5], ATTACHED, AFTER_IT],

@@ -31,13 +31,18 @@ def digest(value: Any, key: bytes) -> bytes:
     return hashlib.blake2b(json.dumps(value, sort_keys=True).encode(), key=key, digest_size=16).digest()
 
 
-def roll(hash: bytes, message: Message, likeness: Likeness) -> bytes:
-    """The hash of a history after one more message."""
+def is_hosted_search(raw: Json) -> bool:
+    """OpenAI's search for tools, which clients send back reworded or in part."""
+    return raw.get("type") in ("tool_search_call", "tool_search_output") and raw.get("execution") == "server"
+
+
+def roll(hash: bytes, message: Message, likeness: Likeness, *, searches: bool = False) -> bytes:
+    """The hash of a history after one more message. An earlier release counted hosted `searches`."""
     if likeness == "exact":
         return digest(message.raw, hash)
     if message.role != "assistant":
         return digest(_canonical(without(message.raw, *_BOOKKEEPING)), hash)
-    if message.raw.get("type") == "reasoning":
+    if message.raw.get("type") == "reasoning" or (is_hosted_search(message.raw) and not searches):
         return hash
     # Some clients send a reply's texts back as one.
     return digest([message.speech.strip(), *filter(None, (_done(part, likeness) for part in message.parts))], hash)

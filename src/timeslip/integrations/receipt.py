@@ -32,14 +32,10 @@ class Receipt(TypedDict):
 
 def issue(step: AdaptedRequest, reply: Reply) -> Receipt:
     """Leave a step open, and store nothing of its reply. The conversation's name moves to what was sent."""
-    run = step.turn.run
-    assert isinstance(run, ClientRun)
+    run = step.run
     if run.client.name:
         with run.head.writing():
             run.move_name()
-    usage = []
-    if reply.usage:
-        usage = list(astuple(reply.usage))
     return Receipt(
         run=run.id,
         entry=run.head.entry.id,
@@ -48,7 +44,7 @@ def issue(step: AdaptedRequest, reply: Reply) -> Receipt:
         hash=run.hash.hex(),
         first_request=run.first_request,
         seconds=step.turn.trace().seconds,
-        usage=usage,
+        usage=list(astuple(reply.usage)) if reply.usage else [],
         truncated=reply.truncated,
     )
 
@@ -65,12 +61,10 @@ def settle(mirror: Mirror, receipt: Receipt, reply: Json) -> None:
         client = Client(name=receipt["name"], anonymous=receipt["name"] is None)
         hash = bytes.fromhex(receipt["hash"])
         marks = mirror.marks_of(client, head.view.setup)
-        run = ClientRun(mirror.door, client, marks, head, hash, receipt["first_request"], recognised=True)
+        run = ClientRun(mirror.door, client, marks, head, hash, first=receipt["first_request"], recognised=True)
         run.id = receipt["run"]
         turn = _EarlierTurn(run, receipt["seconds"])
-        usage = None
-        if receipt["usage"]:
-            usage = Usage(*receipt["usage"])
+        usage = Usage(*receipt["usage"]) if receipt["usage"] else None
         run.finish(turn, Answer.of(Reply([reply], usage, receipt["truncated"]), head.view.setup.format, turn.model))
 
 

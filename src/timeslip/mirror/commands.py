@@ -36,6 +36,9 @@ class CommandFilter:
     def sift(self, message: Message) -> tuple[Message | None, list[Command]]:
         """What of a message is for the model, and the commands in it."""
         if message.role == "system":  # a client may add these after a prompt
+            if self.awaiting and message.format == "anthropic" and all(isinstance(p, Text) for p in message.parts):
+                # Only a reply may follow one, and ours is left out.
+                return compose("anthropic", "user", Text(f"<system-reminder>\n{message.text}\n</system-reminder>")), []
             return message, []
         awaited, self.awaiting = self.awaiting, None
         if message.role == "assistant":
@@ -51,9 +54,7 @@ class CommandFilter:
                 found.append(self.awaiting)
         if not found:
             return message, []
-        if not rest:
-            return None, found
-        return compose(message.format, message.role, *rest), found
+        return compose(message.format, message.role, *rest) if rest else None, found
 
 
 def _prompts(message: Message) -> list[list[Part]]:
@@ -86,6 +87,11 @@ def _unquoted(typed: str) -> str:
     if typed.startswith('"') and typed.endswith('"'):
         return typed[1:-1].replace('\\"', '"')
     return typed
+
+
+def asks_for_a_title(prompts: list[Message]) -> bool:
+    text = "\n".join(prompt.speech for prompt in prompts)
+    return any(pattern.search(text) for pattern in _FOR_A_TITLE)
 
 
 def asks_for_a_commands_title(prompts: list[Message]) -> bool:

@@ -27,19 +27,17 @@ class ChatMarks:
         self.store = marks
         self._user = user
         self._system = system
+        self.anonymous = system is not None
         self._private = False
         self._reply: Place | None = None  # of the latest reply, on a private timeline
-
-    @property
-    def anonymous(self) -> bool:
-        return self._system is not None
 
     def note_private(self) -> None:
         """The timeline is gaining something that the hash of the history does not cover."""
         self._private = self.anonymous
 
-    def longest(self, hashes: dict[int, bytes]) -> tuple[Place, int] | None:
+    def longest(self, hashes: dict[int, bytes], least: int) -> tuple[Place, int] | None:
         """Where the longest known part of a history leads, and how many messages that is. Reads no entry."""
+        hashes = {count: hash for count, hash in hashes.items() if count >= least}
         counts: dict[bytes, int] = {}
         private_keys = set()
         for count, hash in hashes.items():
@@ -69,13 +67,13 @@ class ChatMarks:
         return None
 
     def put(self, hash: bytes, entry: Entry) -> None:
-        if self._private:
-            self.store.put(self._since_reply(hash), entry)
-        else:
-            self.store.put(self._shared(hash), entry)
+        self.store.put(self._since_reply(hash) if self._private else self._shared(hash), entry)
 
-    def drop(self, hash: bytes) -> None:
-        self.store.drop(self._shared(hash))
+    def claim_failed(self, hash: bytes) -> Entry | None:
+        """The conversation of a first request that had no answer. Only one retry gets it."""
+        if entry := self.get(self.retry_of(hash)):
+            self.store.drop(self._shared(self.retry_of(hash)))
+        return entry
 
     def put_reply(self, hash: bytes, entry: Entry, *, repeated: bool = False) -> None:
         """Mark a history that ends in a reply. It is `repeated` if it was had before, with all that is private."""
@@ -102,9 +100,7 @@ class ChatMarks:
         return other is not None and self._forest.point(other).view.setup.system_text == self._system
 
     def _shared(self, hash: bytes) -> bytes:
-        if self._user:
-            return self._keyed("shared", hash.hex())
-        return hash
+        return self._keyed("shared", hash.hex()) if self._user else hash
 
     def _private_key(self, hash: bytes) -> bytes:
         return self._keyed("private", hash.hex(), self._system)

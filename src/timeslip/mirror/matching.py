@@ -4,16 +4,15 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from timeslip.core.entries import Entry, Setup
+from timeslip.core.entries import Setup
 from timeslip.core.message import Format, Json, Text
 from timeslip.errors import InvalidInput
 from timeslip.formats import accept
-from timeslip.formats.fingerprint import Shortcuts, plain
+from timeslip.formats.fingerprint import Shortcuts, is_hosted_search, plain, roll
 from timeslip.formats.responses.messages import needing_reasoning
-from timeslip.mirror import commands
+from timeslip.mirror import commands, compaction
 from timeslip.mirror.marks import ChatMarks, without_clock
 from timeslip.mirror.run import Client, ClientRun, past_them, take_up
-from timeslip.policy.clients import summary_in
 from timeslip.timeline.forest import Forest, is_name
 from timeslip.timeline.head import Head
 from timeslip.timeline.marks import Marks
@@ -61,27 +60,43 @@ class Mirror:
                 raise InvalidInput("it has no messages")
         seed = self.marks.keyed([self.door, client.owner, client.likeness, setup.format, client.name, system])
         hashes = self._shortcuts.chain(seed, history, setup.format, client.likeness)
-        lock = seed
-        if not client.name:
-            lock = self.marks.keyed([seed.hex(), history[:1]])
+        lock = seed if client.name else self.marks.keyed([seed.hex(), history[:1]])
         marks = self.marks_of(client, setup)
-        guess = _likely_known(marks, client, history, hashes)
+        least = _least_known(client, history)
+        guess = _likely_known(marks, hashes, least)
         if not guess and 0 not in hashes:  # the shortcuts covered only its end
             hashes = self._shortcuts.chain(seed, history, setup.format, client.likeness, whole=True)
-            guess = _likely_known(marks, client, history, hashes)
+            guess = _likely_known(marks, hashes, least)
+        sought = hashes
+        if any(map(is_hosted_search, history[guess:])):
+            earlier = {0: seed}  # as an earlier release made them
+            for count, raw in enumerate(history):
+                earlier[count + 1] = roll(earlier[count], accept(raw, setup.format), client.likeness, searches=True)
+            if _likely_known(marks, earlier, least) > guess:
+                sought = earlier
+                hashes = self._shortcuts.chain(seed, history, setup.format, client.likeness, whole=True)
         # Only after hashing: marks are of what the client sends, so that a redaction leaves them matching.
         masked = fingerprints.load(self.forest).masked
         setup = replace(setup, system=masked(setup.system), opening=masked(setup.opening), tools=masked(setup.tools))
         expected = [accept(raw, setup.format) for raw in masked(history[guess:])]
         with self.forest.ready_for(expected), self.forest.transaction(lock.hex()):
-            run, known = self._find(client, marks, setup, history, seed, hashes)
+            head, known = self._find(client, marks, sought, least)
+            recognised = head is not None or bool(client.name)
+            if head is None:
+                head = Head.start(self.forest, setup)
+                # Marked at once, to be known for a client's. With a name, even an edit of its opening is a branch.
+                marks.put(seed if client.name else self.marks.keyed(head.entry.id), head.entry)
+            hash = hashes[known] if known else seed
+            run = ClientRun(self.door, client, marks, head, hash, first=least > len(history), recognised=recognised)
             run.history = history
+            if client.name and client.likeness == "usual" and (later := _without_reminder(history)):
+                run.later_hash = self._shortcuts.chain(seed, later, setup.format, client.likeness)[len(later)]
             news = [accept(raw, setup.format) for raw in masked(history[known:guess])]
             news += expected[max(0, known - guess) :]
             may_compact = client.name and not client.any_system  # a framework's own summary is only a message
-            if may_compact and (summaries := [at for at, message in enumerate(news) if summary_in(message)]):
-                run.carry_on(setup, seed, news[: summaries[-1]], summary_in(news[summaries[-1]]))
-                news = news[summaries[-1] :]
+            if may_compact and (at := compaction.summary_at(news, opening=not known)) is not None:
+                run.after_compaction(setup, seed, news[:at], news[at:])
+                news = news[at:]
             with run.head.writing():
                 if not asking:
                     setup = replace(run.head.view.setup, opening=setup.opening)
@@ -105,42 +120,18 @@ class Mirror:
         system = setup.system_text if client.anonymous else None
         return ChatMarks(self.forest, self.marks, user=client.user, system=system)
 
-    def _find(
-        self, client: Client, marks: ChatMarks, setup: Setup, history: list[Json], seed: bytes, hashes: dict[int, bytes]
-    ) -> tuple[ClientRun, int]:
-        """A run at the end of the longest known part of `history`, and how many messages that is."""
-        least = _least_known(client, history)
-        first_request = least > len(history)
-        if first_request:
-            found = self._claim_failed(marks, hashes[len(history)], len(history))
-        else:
-            found = self._longest(marks, hashes, least)
-            if not found and 0 not in hashes:  # the shortcuts covered only its end
-                hashes = self._shortcuts.chain(seed, history, setup.format, client.likeness, whole=True)
-                found = self._longest(marks, hashes, least)
-        if found:
-            entry, known = found
-            if client.program_name:
-                entry = past_them(self.forest, entry, client.program_name)
-            head = Head(self.forest, self.forest.point(entry))
-            return ClientRun(self.door, client, marks, head, hashes[known], first_request, recognised=True), known
-        head = Head.start(self.forest, setup)
-        # Marked at once, so that it is known for a client's. With a name, even an edit of its opening is a branch.
-        marks.put(seed if client.name else self.marks.keyed(head.entry.id), head.entry)
-        return ClientRun(self.door, client, marks, head, seed, first_request, recognised=bool(client.name)), 0
-
-    def _longest(self, marks: ChatMarks, hashes: dict[int, bytes], least: int) -> tuple[Entry, int] | None:
-        if not (found := marks.longest({count: hash for count, hash in hashes.items() if count >= least})):
-            return None
-        place, known = found
-        return self.forest.tree.at_key(place), known
-
-    def _claim_failed(self, marks: ChatMarks, hash: bytes, count: int) -> tuple[Entry, int] | None:
-        """The conversation of a first request that had no answer. Only one retry gets it."""
-        if not (entry := marks.get(marks.retry_of(hash))):
-            return None
-        marks.drop(marks.retry_of(hash))
-        return entry, count
+    def _find(self, client: Client, marks: ChatMarks, hashes: dict[int, bytes], least: int) -> tuple[Head | None, int]:
+        """The end of the longest known part of a history, and how many messages that is."""
+        entry, known = None, max(hashes)
+        if least > known:
+            entry = marks.claim_failed(hashes[known])
+        elif found := marks.longest(hashes, least):
+            entry, known = self.forest.tree.at_key(found[0]), found[1]
+        if entry is None:
+            return None, 0
+        if client.program_name:
+            entry = past_them(self.forest, entry, client.program_name)
+        return Head(self.forest, self.forest.point(entry)), known
 
     def answer(
         self, client: Client, setup: Setup, history: list[Json], call_id: str, arguments: Json | None
@@ -160,29 +151,33 @@ class Mirror:
         return outcome
 
 
-def _likely_known(marks: ChatMarks, client: Client, history: list[Json], hashes: dict[int, bytes]) -> int:
+def _likely_known(marks: ChatMarks, hashes: dict[int, bytes], least: int) -> int:
     """How many messages `_find` will know, unless another writer comes first. It takes no lock."""
-    least = _least_known(client, history)
-    found = marks.longest({count: hash for count, hash in hashes.items() if count >= least})
+    found = marks.longest(hashes, least)
     return found[1] if found else 0
 
 
 def _least_known(client: Client, history: list[Json]) -> int:
-    """The fewest messages by which a conversation can be recognised."""
+    """The fewest messages by which a conversation is recognised: with no name, through a reply that may be to come."""
     if client.name:
         return 0
-    return _through_first_reply(history)
-
-
-def _through_first_reply(history: list[Json]) -> int:
-    """How many messages it takes to reach the first reply to a prompt: one more than there are, if there is none."""
     prompted = False
     for count, raw in enumerate(history, 1):
+        is_hashed = raw.get("type") != "reasoning" and not is_hosted_search(raw)
         if raw.get("role") == "user":
             prompted = True
-        elif prompted and raw.get("role", "assistant") == "assistant" and raw.get("type") != "reasoning":
+        elif prompted and raw.get("role", "assistant") == "assistant" and is_hashed:
             return count
     return len(history) + 1
+
+
+def _without_reminder(history: list[Json]) -> list[Json] | None:
+    """The history as OpenCode will send it, once it has moved its mode's reminder to a newer prompt."""
+    for at in reversed(range(len(history))):
+        match history[at]:
+            case {"role": "user", "content": [*rest, {"text": str(last)}]} if last.startswith("<system-reminder>"):
+                return [*history[:at], history[at] | {"content": rest}, *history[at + 1 :]] if rest else None
+    return None
 
 
 def latest_command(history: list[Json], format: Format) -> commands.Command | None:

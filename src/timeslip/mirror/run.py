@@ -6,36 +6,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from timeslip.core.entries import (
-    Cut,
-    Entry,
-    Insertion,
-    Pin,
-    Rewind,
-    RunEnd,
-    Said,
-    Setup,
-    Stop,
-    TableWrite,
-    Trace,
-    new_id,
-)
+from timeslip.core.entries import Entry, Insertion, Pin, Rewind, RunEnd, Said, Setup, Stop, TableWrite, Trace, new_id
 from timeslip.core.message import Json, Message, Text, Thinking, holds_thinking
-from timeslip.core.view import Tail
 from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
 from timeslip.formats import compose
-from timeslip.formats.fingerprint import Likeness, plain, roll
-from timeslip.mirror import commands
+from timeslip.formats.fingerprint import Likeness, is_hosted_search, plain, roll
+from timeslip.mirror import commands, compaction
 from timeslip.mirror.marks import ChatMarks, without_clock
 from timeslip.policy import edits
-from timeslip.policy.clients import asks_for_a_summary
-from timeslip.policy.cutting import cut_to
+from timeslip.policy.clients import asks_for_a_summary, summary_in
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 from timeslip.turn import tools
 from timeslip.turn.cycle import Answer, RunLog, Turn, prepare
-
-_ROOM_FOR_STAND_INS = 1_000
 
 
 @dataclass(frozen=True)
@@ -61,7 +44,8 @@ class Client:
 
 def _thinking(messages: Sequence[Message]) -> list[Json | None]:
     """What the hash of a history leaves out of its replies, as the provider wrote it."""
-    return [part.raw for message in messages for part in message.parts if holds_thinking(part)]
+    parts = [part for message in messages for part in message.parts]
+    return [part.raw for part in parts if holds_thinking(part) or is_hosted_search(part.raw or {})]
 
 
 def _signed(message: Message) -> bool:
@@ -72,21 +56,14 @@ class ClientRun(RunLog):
     """One of a client's requests. As it closes, it leaves the mark by which the client's next one will be known."""
 
     def __init__(
-        self,
-        door: str,
-        client: Client,
-        marks: ChatMarks,
-        head: Head,
-        hash: bytes,
-        first_request: bool,
-        *,
-        recognised: bool,
+        self, door: str, client: Client, marks: ChatMarks, head: Head, hash: bytes, *, first: bool, recognised: bool
     ) -> None:
         super().__init__(head, door)
         self._marks = marks
         self.client = client
         self.hash = hash  # of the client's history so far
-        self.first_request = first_request  # of a chat with no name, and so perhaps the same as another's
+        self.later_hash: bytes | None = None  # of the same history, if the client will send it differently next time
+        self.first_request = first  # of a chat with no name, and so perhaps the same as another's
         self._recognised = recognised  # if not, its history may open with examples that other chats have too
         self._asked = head.entry  # where that history ends
         self.history: list[Json] = []  # as the client sent it, after its system text
@@ -105,7 +82,7 @@ class ClientRun(RunLog):
         thinks = bool(rest and _thinking([rest]) and self._shows_thinking(rest, trusted))
         if rest:
             self._append(rest, thinking=thinks)
-        if thinks:  # the hash leaves thinking out, so another chat may have this message with other thinking
+        if thinks or is_hosted_search(message.raw):  # the hash leaves these out, so another chat's may differ
             self._marks.note_private()
         for command in typed:
             with suppress(BudgetTooSmall):  # the command's answer says so
@@ -137,7 +114,12 @@ class ClientRun(RunLog):
         """Close a request that was a command. Its answer is not stored, but the next history will have it."""
         with self.head.forest.transaction():
             self._marks.put(self._after(answer), self.head.entry)
+            self._mark_for_later(answer)
             self.move_name()
+
+    def _mark_for_later(self, reply: Sequence[Message]) -> None:
+        if self.later_hash:
+            self._marks.put(self._after(reply, self.later_hash), self.head.entry)
 
     def move_name(self) -> None:
         """Point the conversation's name here, and keep what a program has written under it during the request."""
@@ -155,21 +137,22 @@ class ClientRun(RunLog):
     def _has_run(self, call: tools.Ran) -> bool:
         return self._marks.store.get(self.mark_of(call)) is not None
 
-    def carry_on(self, setup: Setup, seed: bytes, kept: list[Message], summary: str) -> None:
-        """The client has compacted its history to `kept` and a summary. Go on from where that history had got to."""
-        forest, marks, key = self.head.forest, self._marks, self._marks.store.keyed([seed.hex(), summary])
+    def after_compaction(self, setup: Setup, seed: bytes, kept: list[Message], following: list[Message]) -> None:
+        """The client has only `kept` before the summary that opens `following`. Go on from where it had got to."""
+        forest, marks = self.head.forest, self._marks
+        summary = summary_in(following[0]) or next((message.speech for message in following if message.speech), "")
+        key = marks.store.keyed([seed.hex(), summary])
         end = marks.get(key) or self._just_summarised() or next(self._branches(setup), self.head.entry)
         self.head = head = Head(forest, forest.point(end))
         marks.put(key, head.entry)  # a later branch from before the summary must not hear of what followed it
         with head.writing():
-            if (view := head.view).number:
-                thread = cut_to(view, view.setup.budget or 2 * view.tokens + _ROOM_FOR_STAND_INS, kept=0)
-                head.edit(Cut(), lambda _: replace(thread, tail=Tail()))
+            compaction.carry_on(head, following)
             # Prompts that it kept are in the thread already, where a redaction may have reached them.
             shown = {item.message.text for item in head.view.shown}
             said, _ = commands.without_commands(kept)
             for message in said:
-                if not view.number or (message.role == "system" and message.text not in shown):
+                is_new = message.role == "system" and message.text not in shown
+                if is_new or not end.number or message.text == compaction.OPENCODE_ASKS:
                     head.append(message, strays=True, thinking=False)
         self.hash = self._after(kept)
 
@@ -258,23 +241,23 @@ class ClientRun(RunLog):
 
         A door that hides our tools gives `shown`: the whole run as its client is given it, and will send it back.
         """
-        hash = self._after(answer.messages if shown is None else shown)
+        reply = answer.messages if shown is None else shown
+        hash = self._after(reply)
+        calls_ours = any(self.head.view.setup.our_tool(call.name) for call in answer.calls)
         if _thinking(answer.messages):
             self._marks.note_private()
         with self.head.forest.ready_for(answer.messages), self.head.writing():
             if trace := self._join_earlier(turn, answer, hash):
                 turn.count(answer)
                 self.head.write(RunEnd(answer.stop, self.door), id=self.id, trace=trace)
-            elif shown is not None and answer.stop == "calls" and self._calls_ours(answer):
+            elif shown is not None and answer.stop == "calls" and calls_ours:
                 self.answer(turn, answer)
             else:
                 turn.answered(answer)
             self.close(answer.stop)
             if hash != self.hash:
                 self._marks.put_reply(hash, self.head.entry, repeated=trace is not None)
-
-    def _calls_ours(self, answer: Answer) -> bool:
-        return any(self.head.view.setup.our_tool(call.name) for call in answer.calls)
+                self._mark_for_later(reply)
 
     def close(self, stop: Stop, error: str | None = None) -> None:
         head = self.head
@@ -285,8 +268,8 @@ class ClientRun(RunLog):
                 self._marks.put(hash, head.entry)
             self.move_name()
 
-    def _after(self, messages: Sequence[Message]) -> bytes:
-        hash = self.hash
+    def _after(self, messages: Sequence[Message], start: bytes | None = None) -> bytes:
+        hash = start or self.hash
         for message in messages:
             hash = roll(hash, message, self.client.likeness)
         return hash

@@ -6,7 +6,6 @@ from dataclasses import replace
 from starlette.requests import Request
 
 from timeslip.core.message import Json
-from timeslip.formats.fingerprint import Likeness
 from timeslip.mirror.matching import Mirror
 from timeslip.mirror.run import Client
 
@@ -30,11 +29,6 @@ _CONVERSATIONS = (
 )
 
 
-def _likeness(request: Request) -> Likeness:
-    """Claude Code fills in a call's defaults, and trims its commands, before it sends the call back."""
-    return "call ids" if "x-claude-code-session-id" in request.headers else "usual"
-
-
 def is_a_person(request: Request) -> bool:
     """A sub-agent's prompts are written by a model."""
     return not any(header in request.headers for header in _SUB_AGENTS)
@@ -51,13 +45,12 @@ def identify(request: Request, body: Json, mirror: Mirror, *, single_user: bool)
     tenant = mirror.marks.keyed(
         sorted(f for f in fields if _CREDENTIAL.fullmatch(f[0]) and not _PASSING.fullmatch(f[0]))
     ).hex()
-    client = Client(tenant, likeness=_likeness(request), user=user)
+    # Claude Code fills in a call's defaults, and trims its commands, before it sends the call back.
+    client = Client(tenant, likeness="call ids" if "x-claude-code-session-id" in headers else "usual", user=user)
     given = next((names for names in _CONVERSATIONS if headers.get(names[0], "").strip()), None)
     if given is None:
         return replace(client, anonymous=not single_user)
-    suffix = tenant
-    if user:
-        suffix = mirror.marks.keyed([tenant, user]).hex()
+    suffix = mirror.marks.keyed([tenant, user]).hex() if user else tenant
 
     def stored(name: str) -> str:
         return f"{mirror.storable(name.encode('latin-1').decode(errors='backslashreplace'))}@{suffix[:8]}"

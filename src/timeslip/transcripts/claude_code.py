@@ -93,9 +93,8 @@ def _place(record: Record, at: _Turn, warnings: list[str]) -> _Turn:
     """Take in one record whose parent is in the turn `at`. Returns the turn that its children follow."""
     data = record.data
     role, content = data.get("type"), field(data, dict, "message").get("content")
-    queued = field(data, dict, "attachment")
-    if queued.get("type") == "queued_command" and queued.get("commandMode", "prompt") == "prompt":
-        role, content = "user", queued.get("prompt")  # typed while the model was working, and logged only here
+    if queued := _attached_prompt(data):
+        role, content = "user", queued
     if role not in ("user", "assistant"):
         return at
     if not isinstance(content, str | list):
@@ -104,7 +103,7 @@ def _place(record: Record, at: _Turn, warnings: list[str]) -> _Turn:
     step = LoggedStep(
         None, {"role": role, "content": content}, record.where, seconds(data.get("timestamp")), data["uuid"]
     )
-    step.recovered = bool(queued) and "commandMode" not in queued
+    step.recovered = bool(queued) and "commandMode" not in data["attachment"]
     if role == "assistant":
         return _reply(step, content, data["message"], at)
     if data.get("isCompactSummary"):
@@ -115,6 +114,13 @@ def _place(record: Record, at: _Turn, warnings: list[str]) -> _Turn:
     if data.get("isMeta"):  # the client's own remarks, such as a skill's text, can come between one reply's results
         return _Turn(at.transcript, at, [step], at.reply)
     return _Turn(at.transcript, at, [step])
+
+
+def _attached_prompt(data: Json) -> Any:
+    """One that was typed while the model was working, or None."""
+    attachment = field(data, dict, "attachment")
+    is_a_prompt = attachment.get("type") == "queued_command" and attachment.get("commandMode", "prompt") == "prompt"
+    return attachment.get("prompt") if is_a_prompt else None
 
 
 def _reply(step: LoggedStep, content: str | list[Any], message: Json, at: _Turn) -> _Turn:
@@ -160,6 +166,8 @@ def _unlogged_prompts(records: list[Record]) -> dict[str, list[LoggedStep]]:
         uuid = field(record.data, str, "uuid")
         if record.data.get("type") == "queue-operation":
             queue.operate(record)
+        elif not uuid and _attached_prompt(record.data) and not record.data.get("isSidechain"):
+            queue.attach(record)
         elif uuid and uuid not in seen and not record.data.get("isSidechain"):
             seen.add(uuid)
             if prompts := queue.due_before(record.data):
@@ -179,16 +187,13 @@ class _Queue:
     def __init__(self) -> None:
         self.waiting: list[_Queued] = []
         self.sent: list[_Queued] = []
-        self._enqueued: set[tuple[str, str]] = set()
+        self._seen: set[tuple[str, str, str]] = set()
         self._reply_id = ""
 
     def operate(self, record: Record) -> None:
         operation, text = record.data.get("operation"), _text(record.data.get("content"))
-        if operation == "enqueue":
-            identity = (field(record.data, str, "timestamp"), text)
-            if identity not in self._enqueued:
-                self._enqueued.add(identity)
-                self.waiting.append(_Queued(record, text))
+        if operation == "enqueue" and self._is_new(record, text):
+            self.waiting.append(_Queued(record, text))
         elif operation == "popAll":
             self.waiting.clear()
         elif operation in ("remove", "dequeue"):
@@ -197,6 +202,19 @@ class _Queue:
                 self.waiting.remove(prompt)
                 prompt.starts_turn = operation == "dequeue"
                 self.sent.append(prompt)
+
+    def attach(self, record: Record) -> None:
+        """An attachment with no uuid has no place among the records, so it takes a sent prompt's."""
+        text = _text(_attached_prompt(record.data))
+        if self._is_new(record, text) and all(prompt.text != text for prompt in self.sent):
+            self._mark_logged(text)
+            self.sent.append(_Queued(record, text))
+
+    def _is_new(self, record: Record, text: str) -> bool:
+        identity = (field(record.data, str, "type"), field(record.data, str, "timestamp"), text)
+        is_new = identity not in self._seen
+        self._seen.add(identity)
+        return is_new
 
     def due_before(self, data: Json) -> list[LoggedStep]:
         """Take in a record of the conversation. What was sent goes after a reply's results, and before all else."""
@@ -238,7 +256,7 @@ class _Queue:
 
 def _step(record: Record) -> LoggedStep:
     stamp = field(record.data, str, "timestamp")
-    message = {"role": "user", "content": record.data["content"]}
+    message = {"role": "user", "content": _attached_prompt(record.data) or record.data["content"]}
     return LoggedStep(None, message, record.where, seconds(stamp), f"queued {stamp}", recovered=True)
 
 

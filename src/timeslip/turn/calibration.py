@@ -12,6 +12,8 @@ _TRUNCATED_BELOW = 0.4  # of our estimate, which runs high but not this high
 _TRUNCATION_FROM = 1_000
 _SMALLEST_WINDOW = 256  # a count below this is a server's placeholder, and not all that it could read
 _NOTICEABLE_GROWTH = 200
+_DISAGREEMENT = 0.1  # of a count: more than a gateway's hosts differ by
+_WINDOW_STEP = 1_024  # servers' windows are multiples of this
 _REPEATS = re.compile(r"(.)\1{7,}", re.DOTALL)
 _RECENT = 8  # messages, which are about what a request adds to the one before
 
@@ -33,7 +35,12 @@ def meter_after(view: View, reported: int) -> Meter | None:
     """None if the report teaches nothing."""
     if not reported or _truncated(view, reported):
         return None
-    return view.meter.observe(view.estimate, reported, learn=not _has_media(view.shown[-_RECENT:]))
+    meter, growth = view.meter, view.estimate - view.meter.estimated
+    doubt = meter.reported * _DISAGREEMENT
+    if _NOTICEABLE_GROWTH <= growth < doubt and reported <= meter.reported:
+        return None  # another host or a full window: growth adds up from the same anchor until it shows which
+    may_be_noise = growth < doubt and 0 < reported - view.tokens < doubt / 2
+    return meter.observe(view.estimate, reported, learn=not (may_be_noise or _has_media(view.shown[-_RECENT:])))
 
 
 def require_whole_prompt(view: View, reported: int, model: str) -> None:
@@ -57,7 +64,10 @@ def _truncated(view: View, reported: int) -> bool:
         return False
     # A count that stands still while the prompt grows gives it away long before the ratio does.
     grew = meter.estimated > 0 and not thinking and read - meter.estimated >= _NOTICEABLE_GROWTH
-    if grew and reported <= meter.reported:
+    beyond_doubt = read - meter.estimated >= meter.reported * _DISAGREEMENT
+    if grew and (reported == meter.reported or (beyond_doubt and reported < meter.reported)):
+        return True
+    if reported % _WINDOW_STEP == 0 and reported < meter.tokens(read) * (1 - _DISAGREEMENT):
         return True
     return reported < read * _TRUNCATED_BELOW and reported < _ascii_tokens(view) * _TRUNCATED_BELOW
 
