@@ -81,7 +81,9 @@ def written_out(excerpts: Sequence[Excerpt]) -> str:
     pieces, previous = [wording.EXCERPTS_BEGIN], None
     for excerpt in excerpts:
         for start, stop in excerpt.runs:
-            lines, numbers = _without_numbers(excerpt.lines[start:stop])
+            lines, numbers = excerpt.lines[start:stop], range(0)
+            if excerpt.is_a_file or lines[0].startswith(" "):  # in other output, a number that is not padded is data
+                lines, numbers = _without_numbers(lines)
             if previous is excerpt:
                 pieces.append(wording.further_on(numbers))
             else:

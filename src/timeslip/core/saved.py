@@ -68,8 +68,12 @@ def save(view: View) -> Json:
 
 
 def ids_in(saved: Json) -> set[str]:
-    items = [*saved["items"], *saved.get("excerpts", [])]
-    return {saved["setup"], *(item if isinstance(item, str) else item[0] for item in items)}
+    """Of its setup and its items. A message has left the view though an excerpt quotes it."""
+    return {saved["setup"], *(item if isinstance(item, str) else item[0] for item in saved["items"])}
+
+
+def ids_needed(saved: Json) -> set[str]:
+    return ids_in(saved) | {excerpt[0] for excerpt in saved.get("excerpts", [])}
 
 
 def _load_item(saved: Any, entries: Mapping[str, Entry], excerpts: list[Excerpt], count: Counter) -> Item:
@@ -93,7 +97,7 @@ def _load_deed(saved: Any) -> LedgerLine:
 
 
 def load(saved: Json, number: int, entries: Mapping[str, Entry], count: Counter) -> View:
-    if missing := ids_in(saved) - entries.keys():
+    if missing := ids_needed(saved) - entries.keys():
         raise StoreError(f"the store is damaged: a view needs entry {min(missing)}, which is missing")
     setup = entries[saved["setup"]].body
     assert isinstance(setup, Setup)

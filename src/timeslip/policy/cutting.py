@@ -206,6 +206,8 @@ class _Cutting:
         left = thread.Thread(view, taken, self._claims, self._share)
         items: Round = []
         for at, round in enumerate(self._rounds):
+            if at == self._start and self._quoted:
+                items.append(self._quoted)
             if at in left.kept:
                 items += left.kept[at]
             elif at not in taken:
@@ -214,9 +216,6 @@ class _Cutting:
         if archived == view.number:
             archived += len(view.tail.open)  # results will follow their calls to the archive
         items = with_stand_ins(view, items, left.ledger, archived)
-        if self._quoted:
-            whole = sum(map(len, self._rounds[self._start :]))
-            items.insert(len(items) - whole, self._quoted)
         self.view = replace(view, items=tuple(items), ledger=left.ledger).closed()
 
 

@@ -6,27 +6,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 from pathlib import Path
+from posixpath import basename
 
-from timeslip.core import credentials
+from timeslip.core import credentials, wording
 from timeslip.core.entries import Setup
 from timeslip.core.excerpts import LINE_NUMBER, Excerpt, Runs, fields_of
-from timeslip.core.items import Round, Shown, calls_in, numbered, role, rounds
+from timeslip.core.items import Inserted, Round, Shown, calls_in, numbered, role, rounds
 from timeslip.core.message import Call, Part, Text
 from timeslip.core.text import one_line
 from timeslip.core.view import View
 from timeslip.policy import clients, ledger
 
 _LONGEST_LABEL = 100
-_LONGEST_CALL = 500  # characters, for one that is quoted as it was made
-_PREFIX = re.compile(
-    r" {0,8}(?:[\w./-]{1,200}[:-])?\d{1,7}[\t→:-]|[+-]"
-)  # of a numbered line, a match or a patch's line
+_PREFIX = re.compile(r" {0,8}(?:[\w./-]{1,200}[:-])?\d{1,7}[\t→:-]|[+-]")  # a line's number, or a patch's sign
 _SIGNIFICANT = 8  # characters, below which a line says nothing by itself
 _OLD = re.compile(r"old_?(str|string|text)|search", re.IGNORECASE)
-_NEW = re.compile(r"new_?(str|string|text|source)|replace", re.IGNORECASE)
-_WHOLE = re.compile(r"contents?|file_?text", re.IGNORECASE)
+_NEW = re.compile(r"new_?(str|string|text|source)|replace|contents?|file_?text", re.IGNORECASE)
 _PATCHED = re.compile(r"\*\*\* (Add|Update|Delete) File: (.+)")
 _PATH = re.compile(r"[\w./~-]+")
+_MATCH_IN = re.compile(r"([\w./~-]{1,200})(?::|-\d+-)")  # the file, as a search puts it before each line
+_PRIVATE_KEY = re.compile(r"BEGIN [A-Z0-9 ]*PRIVATE KEY")  # whose later lines do not look like a credential
+_LONGEST_LINE = 500  # characters
 
 
 @dataclass(eq=False)
@@ -35,6 +35,7 @@ class Source:
 
     excerpt: Excerpt
     lines: Sequence[int]  # that may be shown
+    file: str = ""  # enough of its path to know it by, whether or not that was absolute
     stale: set[int] = field(default_factory=set)
     removed: frozenset[str] = frozenset()  # by this edit, from its file
     rewrites: bool = False  # its file, wholly
@@ -49,19 +50,29 @@ class Source:
         lines = self.excerpt.lines
         return "\n".join(lines[1:] if self.is_a_call and self.lines != [0] else lines)
 
+    @property
+    def quotable(self) -> list[int]:
+        lines = self.excerpt.lines
+        if any(map(_PRIVATE_KEY.search, lines)):
+            return []
+        return [at for at in self.lines if _is_quotable(lines[at])]
+
     def position(self, shown: Sequence[int]) -> tuple[float, int]:
         """Among its file's excerpts: by the number of its first line if that is given, and otherwise by age."""
         numbered = LINE_NUMBER.match(self.excerpt.lines[min(shown)]) if shown and self.file else None
         return int(numbered[1]) if numbered else math.inf, self.excerpt.number
 
-    @property
-    def file(self) -> str:
-        """Enough of its path to know it by, whether or not that was absolute."""
-        return file_of(self.excerpt.label) if self.excerpt.is_a_file else ""
+
+def _is_quotable(line: str) -> bool:
+    """A line that ended the quotation would let a page go on in the assistant's voice."""
+    if len(line) > _LONGEST_LINE or wording.EXCERPTS_END in line:
+        return False
+    match = _MATCH_IN.match(line)
+    return not (match and _is_a_credentials_file(match[1]))
 
 
-def file_of(path: str) -> str:
-    return "/".join(path.removeprefix("./").split("/")[-2:])
+def _is_a_credentials_file(word: str) -> bool:
+    return ("." in word or "/" in word) and credentials.by_name(Path(word))
 
 
 def bare(line: str) -> str:
@@ -85,15 +96,19 @@ def candidates(before: View, taken: Round, after: View) -> list[Excerpt]:
     seen = {item.number for item in before.shown}
     # Once a change to a file has been folded, we can no longer tell which of its lines that replaced.
     folded = {}
-    for number, verb, path in after.ledger:
+    for number, verb, path in before.ledger:
         if verb == "Changed" and number > last_cut and number not in seen:
-            folded[file_of(path)] = number
-    staying = {item.id for item in after.shown if item.parts == item.message.parts}
+            folded[basename(path)] = number
     found = list(before.excerpts)
     for round in rounds(taken):
         if round[-1].number > last_cut:  # an earlier one is in the thread, and was weighed as it came there
             found += excerpts_in(round, before.setup)
-    return [one for one in found if one.id not in staying and one.number > folded.get(file_of(one.label), 0)]
+    barred = {item.number for item in after.shown if item.parts == item.message.parts}
+    barred.add(before.number)  # it may be the message that this cut makes room for, which is not stored yet
+    for item in before.items:
+        if isinstance(item, Inserted) and item.kind == "note":
+            barred.update(wording.noted(item.text))
+    return [one for one in found if one.number not in barred and one.number > folded.get(basename(one.label), 0)]
 
 
 def excerpts_in(round: Round, setup: Setup) -> Iterator[Excerpt]:
@@ -114,45 +129,47 @@ def excerpts_in(round: Round, setup: Setup) -> Iterator[Excerpt]:
             result = None
         files = clients.files(call)
         changed = [path for verb, path in files if verb == "Changed"]
-        if not _is_an_edit(call):
+        if not (is_an_edit := _is_an_edit(call)):
             yield of(shown[key.message], call, call.name)
         elif not (result and ledger.has_failed(result)):
             yield from (of(shown[key.message], call, path, is_a_file=True) for path in dict.fromkeys(changed))
         if result and len(files) == 1 and not changed:
             yield of(shown[number], result, files[0][1], is_a_file=True)
-        elif result and not _is_an_edit(call):
+        elif result and not is_an_edit:
             yield of(shown[number], result, one_line(f"output of {ledger.call_in_short(call)}", _LONGEST_LABEL))
 
 
 def _names_credentials(call: Call) -> bool:
-    short = [text for _, text in fields_of(call) if "\n" not in text.strip()]
-    paths = {word for text in short for word in _PATH.findall(text[:2_000]) if "." in word or "/" in word}
-    return any(credentials.by_name(Path(path)) for path in paths)
+    if any(credentials.by_name(Path(path)) for _, path in clients.files(call)):
+        return True
+    texts = [text for _, text in fields_of(call) if "\n" not in text.strip()]
+    texts += [command.partition("<<")[0] for command in clients.commands(call)]
+    return any(_is_a_credentials_file(word) for text in texts for word in _PATH.findall(text[:2_000]))
 
 
 def _is_an_edit(call: Call) -> bool:
+    """What a shell command does to a file is not seen, unless it applies a patch."""
     if not any(verb == "Changed" for verb, _ in clients.files(call)):
         return False
-    return any(
-        _NEW.fullmatch(name) or _WHOLE.fullmatch(name) or _PATCHED.search(text) for name, text in fields_of(call)
-    )
+    return not clients.commands(call) or bool(_PATCHED.search(call.arguments))
 
 
 def source_of(excerpt: Excerpt) -> Source:
-    stale = {line for start, stop in excerpt.stale for line in range(start, stop)}
-    call = excerpt.part
-    if not isinstance(call, Call):
-        return Source(excerpt, range(len(excerpt.lines)), stale)
+    source = Source(excerpt, range(len(excerpt.lines)))
+    source.stale = {line for start, stop in excerpt.stale for line in range(start, stop)}
     if excerpt.is_a_file:
-        return replace(_edit(excerpt, call), stale=stale)
-    if len(excerpt.lines[0]) <= _LONGEST_CALL and not _has_a_command(call):
-        return Source(excerpt, [0], stale)
-    lines = [at for name, at, _ in _named_lines(call) if not _has_a_command(call) or name in ("command", "cmd")]
-    return Source(excerpt, lines, stale)
+        source.file = "/".join(excerpt.label.removeprefix("./").split("/")[-2:])
+    if not isinstance(call := excerpt.part, Call):
+        return source
+    if excerpt.is_a_file:
+        return _as_an_edit(source, call)
+    if commands := _commands_in(call):
+        return replace(source, lines=commands)
+    return replace(source, lines=[0] if len(excerpt.lines[0]) <= _LONGEST_LINE else source.lines[1:])
 
 
-def _has_a_command(call: Call) -> bool:
-    return sum(name in ("command", "cmd") for name, _ in fields_of(call)) == 1
+def _commands_in(call: Call) -> list[int]:
+    return [at for name, at, _ in _named_lines(call) if name in ("command", "cmd")]
 
 
 def _named_lines(call: Call) -> Iterator[tuple[str, int, str]]:
@@ -164,31 +181,32 @@ def _named_lines(call: Call) -> Iterator[tuple[str, int, str]]:
             yield name, at, line
 
 
-def _edit(excerpt: Excerpt, call: Call) -> Source:
-    """Only what it left in the file can be shown."""
+def _as_an_edit(source: Source, call: Call) -> Source:
+    """Only what it left in the file can be shown. One that does not say what it replaced may have replaced anything."""
+    path, lines = source.excerpt.label, source.excerpt.lines
     written, old, rewrites, patched = [], set(), False, None
     for name, at, line in _named_lines(call):
         if _OLD.fullmatch(name):
             old.add(line.strip())
-        elif _NEW.fullmatch(name) or _WHOLE.fullmatch(name):
+        elif _NEW.fullmatch(name):
             written.append(at)
-            rewrites = bool(_WHOLE.fullmatch(name))
         elif header := _PATCHED.match(line):
             patched = header[2].strip()
-            rewrites = rewrites or (patched == excerpt.label and header[1] != "Update")
-        elif patched == excerpt.label and line.startswith("-"):
+            rewrites = rewrites or (patched == path and header[1] != "Update")
+        elif patched == path and line.startswith("-"):
             old.add(line[1:].strip())
-        elif patched == excerpt.label and line.startswith(("+", " ")):
+        elif patched == path and line.startswith(("+", " ")):
             written.append(at)
-    removed = old - {bare(excerpt.lines[at]) for at in written} - {excerpt.lines[at].strip() for at in written} - {""}
-    return Source(excerpt, written, removed=frozenset(removed), rewrites=rewrites)
+    removed = old - {bare(lines[at]) for at in written} - {lines[at].strip() for at in written} - {""}
+    return replace(source, lines=written, removed=frozenset(removed), rewrites=rewrites or not (old or patched))
 
 
 def mark_what_is_past(sources: Sequence[Source]) -> None:
     """Note the lines that a later edit replaced, and leave out those and any that a later source has again."""
     removed: dict[str, set[str]] = {"": set()}  # by file; under "", from any
     pairs: dict[str, set[tuple[str, str]]] = {}  # of neighbouring lines, since one line alone may well occur twice
-    _note_what_rewrites_removed(sources)
+    _match_bare_names(sources)
+    _note_whole_lines_removed(sources)
     rewritten = set()
     for source in sorted(sources, key=lambda source: -source.excerpt.number):
         file, gone = source.file, removed.setdefault(source.file, set())
@@ -196,7 +214,7 @@ def mark_what_is_past(sources: Sequence[Source]) -> None:
         if file in rewritten:
             source.stale.update(texts)
         elif gone:
-            source.stale.update(_replaced(texts, source.excerpt.lines, gone, of_its_file=bool(file)))
+            source.stale.update(_replaced(texts, source.excerpt.lines, gone))
         known = pairs.setdefault(file, set())
         source.lines = _new_among({at: text for at, text in texts.items() if at not in source.stale}, known)
         gone |= source.removed
@@ -205,29 +223,40 @@ def mark_what_is_past(sources: Sequence[Source]) -> None:
             rewritten.add(file)
 
 
-def _note_what_rewrites_removed(sources: Sequence[Source]) -> None:
-    """A call that writes a whole file does not say what was there. Earlier sources do, and a search may quote it."""
-    known: dict[str, set[str]] = {}
+def _match_bare_names(sources: Sequence[Source]) -> None:
+    """`tide.py` in a patch is the `/repo/tide.py` that was read."""
+    absolute = [source for source in sources if source.file and source.excerpt.label.startswith("/")]
+    by_name = {basename(source.file): source.file for source in absolute}
+    for source in sources:
+        source.file = by_name.get(source.file, source.file)
+
+
+def _note_whole_lines_removed(sources: Sequence[Source]) -> None:
+    """An edit may name a part of a line, or none. Earlier sources say what was there, and a search may quote it."""
+    by_file: dict[str, set[str]] = {}
     for source in sorted((one for one in sources if one.file), key=lambda source: source.excerpt.number):
+        known = by_file.setdefault(source.file, set())
         lines = {bare(source.excerpt.lines[at]) for at in source.lines}
         if source.rewrites:
-            source.removed = frozenset(known.pop(source.file, set()) - lines)
-        known.setdefault(source.file, set()).update(lines)
+            source.removed = frozenset(known - lines)
+            known.clear()
+        for piece in filter(_is_telling, source.removed - known):
+            source.removed |= {line for line in known if piece in line}
+        known |= lines
 
 
-def _replaced(texts: dict[int, str], lines: list[str], gone: set[str], *, of_its_file: bool) -> list[int]:
-    """An edit may name only a part of a line. A short line, such as a bracket, is stale only beside a stale one."""
-    telling = {line for line in gone if len(line) >= _SIGNIFICANT or any(map(str.isalnum, line))}
-    found = {at for at, text in texts.items() if text in telling or lines[at].strip() in telling}
-    if of_its_file:
-        whole = "\n".join(texts.values())
-        for piece in telling - set(texts.values()):
-            if piece in whole:
-                found.update(at for at, text in texts.items() if piece in text)
-    for at, text in texts.items():
-        if text in gone and (at - 1 in found or at + 1 in found):
+def _is_telling(line: str) -> bool:
+    return len(line) >= _SIGNIFICANT or any(map(str.isalnum, line))
+
+
+def _replaced(texts: dict[int, str], lines: list[str], gone: set[str]) -> set[int]:
+    """A short line, such as a bracket, is stale only beside a stale one."""
+    named = [at for at, text in texts.items() if text in gone or lines[at].strip() in gone]
+    found = {at for at in named if _is_telling(texts[at])}
+    for at in named:
+        if at - 1 in found or at + 1 in found:
             found.add(at)
-    return list(found)
+    return found
 
 
 def _new_among(texts: dict[int, str], known: set[tuple[str, str]]) -> list[int]:

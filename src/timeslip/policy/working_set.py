@@ -21,7 +21,6 @@ from timeslip.policy.sources import Source, candidates, excerpts_in, mark_what_i
 
 _FILE_LINES = 10  # in a piece of a file
 _OUTPUT_LINES = 4  # in any other
-_LONGEST_LINE = 500  # characters
 _HALF_LIFE = 10  # steps, after which a use counts for half
 _LEAST_WORTH = 1 / 50_000  # chances of a use for each token, below which a piece is not worth carrying
 _KEPT_IN_MIND = 4  # times as much as is shown
@@ -134,7 +133,7 @@ class _Use:
 def _pieces(source: Source, use: _Use) -> Iterator[_Piece]:
     all_lines = source.excerpt.lines
     step = _FILE_LINES if source.file else _OUTPUT_LINES
-    for start, stop in runs_of([at for at in source.lines if len(all_lines[at]) <= _LONGEST_LINE]):
+    for start, stop in runs_of(source.quotable):
         for first in range(start, stop, step):
             lines = range(first, min(stop, first + step))
             text = "\n".join(all_lines[lines.start : lines.stop])

@@ -13,9 +13,9 @@ from timeslip.core.items import Item
 from timeslip.core.message import Message
 from timeslip.core.tokens import Counter, part_tokens
 from timeslip.core.view import View
-from timeslip.database import codec, index
+from timeslip.database import index
 from timeslip.database.codec import content_of, entry_from, kind_of
-from timeslip.database.database import SEVERAL, Database
+from timeslip.database.database import PATIENCE, SEVERAL, Database
 from timeslip.database.draft import Draft, Overtaken
 from timeslip.database.tree import Branch, Tree
 from timeslip.errors import NotFound, StoreError
@@ -24,6 +24,7 @@ from timeslip.policy import clients
 # With what the layers above need from `database/`, which they may not import.
 __all__ = [
     "LONGEST_NAME",
+    "PATIENCE",
     "SEVERAL",
     "Branch",
     "Draft",
@@ -61,16 +62,15 @@ def is_name(name: object) -> bool:
 class _Precomputed(threading.local):
     """The slow work on the messages that this thread is about to write, done before the write lock is taken.
 
-    Each result is filed under the very text or message that it came from, so a write stores the same content with or
+    Each result is filed under the very text that it came from, so a write stores the same content with or
     without it. All are kept until the outermost block ends.
     """
 
     def __init__(self, count: Counter) -> None:
         self._count = count
         self._blocks = 0  # that are open
-        self._analyses: dict[str, index.Analysis] = {}
         self._counts: dict[str, int] = {}
-        self._openings: dict[int, codec.Opening] = {}  # by the `id` of a message, which its opening keeps alive
+        self.analyses: dict[str, index.Analysis] = {}
 
     @contextmanager
     def of(self, messages: Iterable[Message]) -> Iterator[None]:
@@ -82,21 +82,15 @@ class _Precomputed(threading.local):
         finally:
             self._blocks -= 1
             if not self._blocks:
-                self._analyses, self._counts, self._openings = {}, {}, {}
-
-    def _analyse(self, text: str) -> None:
-        if text not in self._analyses:
-            self._analyses[text] = index.analyse(text)
+                self.analyses, self._counts = {}, {}
 
     def _prepare(self, message: Message) -> None:
-        if id(message) in self._openings:
-            return
-        self._analyse(message.text)
+        if message.text not in self.analyses:
+            self.analyses[message.text] = index.analyse(message.text)
         for part in message.parts:
             part_tokens(part, self._count_and_keep)
         if message.role != "assistant":
             clients.is_typed(message)  # a cut asks this, and the message remembers the answer
-        self._openings[id(message)] = codec.Opening(message)
 
     def _count_and_keep(self, text: str) -> int:
         tokens = self._counts[text] = self.count(text)
@@ -106,14 +100,6 @@ class _Precomputed(threading.local):
         if (tokens := self._counts.get(text)) is None:
             return self._count(text)
         return tokens
-
-    def analysis(self, entry: Entry) -> index.Analysis | None:
-        return self._analyses.get(entry.text)
-
-    def opening(self, entry: Entry) -> codec.Opening | None:
-        if isinstance(entry.body, Said):
-            return self._openings.get(id(entry.body.message))
-        return None
 
 
 class Forest:
@@ -143,7 +129,7 @@ class Forest:
             yield
 
     def ready_for(self, messages: Iterable[Message]) -> AbstractContextManager[None]:
-        """Analyse, count and pack messages now, so that a transaction inside this block holds its lock only to insert.
+        """Analyse and count messages now, so that a transaction inside this block holds its lock only to store them.
 
         Whoever opens the outermost transaction around an append calls this first. Until the block ends, `add` in this
         thread uses the results, and works out any others itself. Blocks may nest.
@@ -152,8 +138,8 @@ class Forest:
 
     def add(self, entry: Entry, parent: Entry | None) -> Entry:
         """Write an entry and index its text. This and the next five go inside a transaction."""
-        entry = self.tree.add(entry, parent, self._precomputed.opening(entry))
-        index.add(self.database, entry, self._precomputed.analysis(entry))
+        entry = self.tree.add(entry, parent)
+        index.add(self.database, entry, self._precomputed.analyses.get(entry.text))
         return entry
 
     def put_name(self, name: str, entry: Entry) -> None:
@@ -217,7 +203,7 @@ class Forest:
     def _stored_view(self, entry: Entry) -> View:
         if entry.view is None:
             raise StoreError(f"{self.database.location} is damaged: the edit before entry {entry.id} is missing")
-        needed = saved.ids_in(entry.view)
+        needed = saved.ids_needed(entry.view)
         found = self.tree.many(needed)
         if len(found) < len(needed):
             self.tree.at(entry.segment, entry.depth)  # raises `NotFound` if the cause is a deletion, and not damage

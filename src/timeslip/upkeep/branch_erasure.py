@@ -90,7 +90,7 @@ def _require_unneeded(doomed: set[str], kept: list[Entry]) -> None:
     for entry in kept:
         needed: set[str] = set()
         if entry.view:
-            needed.update(saved.ids_in(entry.view))
+            needed.update(saved.ids_needed(entry.view))
         if entry.trace:
             needed.add(entry.trace.at)
         if needed & doomed:
