@@ -95,3 +95,16 @@ def test_claude_code_takes_a_pin_its_own_rewind_and_a_bottle(home):
     assert (last.count("Never push."), last.count("The notes hold a password.")) == (1, 1)
     assert ("swordfish" in last, "Read the notes." in last) == (False, False)
     assert heard_a_command(home) == []
+
+
+@pytest.mark.parametrize("client", HEADLESS)
+def test_a_session_goes_from_the_plain_client_to_run_and_back(home, client):
+    start = HEADLESS[client]
+    resume = [*start, "resume", "--last"] if client == "codex" else [*start, "--continue"]
+    for command in ([*start, "Apples."], home.command(*resume, "Pears."), [*resume, "Plums."]):
+        done = subprocess.run(
+            command, cwd=home.work, env=home.environment, input="", capture_output=True, text=True, timeout=180
+        )
+        assert done.returncode == 0, done.stderr
+    assert ["timeslip_recall" in turn for turn in turns(home)] == [False, True, False]
+    assert all(prompt in turns(home)[-1] for prompt in ("Apples.", "Pears.", "Plums."))

@@ -213,11 +213,35 @@ def test_codex_keeps_the_provider_of_its_profile_and_its_arguments_hold_no_secre
     write(user.home / ".codex/config.toml", f'model_providers.mine.base_url = "{user.anthropic.url}/v1"')
     write(user.home / ".codex/work.config.toml", 'model_provider = "mine"')
     code = """
-given = dict(word.split("=", 2)[1:] for word in sys.argv if word.startswith("--config="))
-secret = os.environ[json.loads(given["model_providers.mine.env_http_headers.x-timeslip-token"])]
-url = json.loads(given["model_providers.mine.base_url"]) + "/messages"
+import tomllib
+given = tomllib.loads("\\n".join(word.removeprefix("--config=") for word in sys.argv if word.startswith("--config=")))
+mine = given["model_providers"]["mine"]
+secret, url = os.environ[mine["env_http_headers"]["x-timeslip-token"]], mine["base_url"] + "/messages"
 print(post(url), secret in str(sys.argv))
 post(url, {"x-timeslip-token": secret, "x-api-key": "for-anthropic"})
 """
     assert user.run(user.client(code, "codex"), "-p", "work").out == "401 False\n"
     assert ([request.status for request in user.anthropic.requests], user.openai.requests) == ([200], [])
+
+
+def test_codexs_built_in_provider_needs_the_secret_and_only_the_real_project_goes_upstream(user):
+    write(user.home / ".codex/config.toml", f'openai_base_url = "{user.openai.url}/v1"')
+    user.environment["OPENAI_PROJECT"] = "proj_1"
+    code = """
+url = json.loads(sys.argv[1].removeprefix("--config=openai_base_url=")) + "/chat/completions"
+print(post(url, {"openai-project": "proj_1"}), post(url, {"upgrade": "websocket"}))
+post(url, {"openai-project": os.environ["OPENAI_PROJECT"], "authorization": "Bearer for-openai"})
+"""
+    codex = user.client(code, "codex")
+    done = user.run("--budget", "9k", codex)
+    [request] = user.openai.requests
+    assert (done.out, request.headers["openai-project"]) == ("401 426\n", "proj_1")
+    assert done.err.endswith(f"timeslip run --budget 9000 -- {codex} resume --last\n")
+
+
+@pytest.mark.parametrize(("enabled", "auto"), [(["anthropic"], False), (["anthropic", "google"], None), (None, None)])
+def test_opencode_keeps_its_compaction_unless_every_model_that_it_may_use_has_a_budget(user, enabled, auto):
+    gateway = {"google": {"options": {"baseURL": user.openai.url}}}
+    settings = {"model": "anthropic/m", "enabled_providers": enabled, "provider": gateway}
+    code = f'print(os.environ.get("OPENCODE_CONFIG_CONTENT", {json.dumps(settings)!r}))'
+    assert json.loads(user.run(user.client(code, "opencode")).out)["compaction"].get("auto") is auto

@@ -89,6 +89,16 @@ def again(location: str | None, *words: str) -> str:
     return shlex.join(["timeslip", *words])
 
 
+def given(*names: str) -> list[str]:
+    """Those of these options that the user gave to this command, as words for another."""
+    context = click.get_current_context()
+    words = []
+    for name in names:
+        if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
+            words += [f"--{name.removesuffix('_name')}", str(context.params[name])]
+    return words
+
+
 @contextmanager
 def opened_store(location: str | None, *, create: bool = True) -> Iterator[Forest]:
     forest = open_forest(store_location(location), create=create)

@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import secrets
+import shlex
 import shutil
 import tempfile
 import threading
@@ -180,13 +181,18 @@ def run(budget: int | Keep | None, cut: CutMode, location: str | None, words: tu
         plan = Launch(list(words), dict(os.environ), address, secrets.token_hex(16), Path(folder))
         arrange(plan)
         proxy = Private(forest, plan.destinations, run_policy(budget, cut), plan.secret)
-        with _logs_held_back() as logs, serving.in_background(proxy, listener):
+        with _logs_held_back() as logs, serving.in_background(plan.adapted(proxy), listener):
             status = launch.run(plan.words, plan.environment())
         with suppress(OSError):  # the terminal may have gone, and the status must still be the client's
             try:
-                notice(logs.getvalue() + _receipt(forest, proxy.conversations, started, location))
+                notice(
+                    logs.getvalue() + _receipt(forest, proxy.conversations, started, location) + proxy.report.lapses()
+                )
             except TimeslipError as error:
-                notice(f"timeslip: there is no receipt: {error}")
+                notice(f"timeslip: there is no receipt: {error}{proxy.report.lapses()}")
+            if plan.resume and proxy.conversations:  # the client's own hint leaves us out
+                ours = options.again(location, "run", *options.given("budget", "cut"))
+                notice(f"To go on within the budget: {ours} -- {shlex.join([words[0], *plan.resume])}")
     launch.exit_as(status)
 
 
@@ -218,7 +224,7 @@ def _receipt(forest: Forest, conversations: set[int], started: float, location: 
 
     roots = [root for number in conversations for root in islice(forest.tree.everything(number), 1)]
     if not roots:
-        return "timeslip: no request for a reply came through the proxy."
+        return "timeslip: no request for a reply came through the proxy and was recorded."
     heading = "timeslip: this run"
     if any(root.time < started for root in roots):
         heading += ", together with the earlier runs of the conversation that it resumed"

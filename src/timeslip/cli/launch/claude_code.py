@@ -35,6 +35,7 @@ def arrange(plan: Launch) -> None:
         "ENABLE_TOOL_SEARCH": str(theirs.get("ENABLE_TOOL_SEARCH", "true")),
         "DISABLE_AUTO_COMPACT": "1",
     }
+    plan.resume = ["--continue"]
     # Only if need be, since it repeats that option in its hint on how to resume, when our file will have gone.
     if any(str(in_settings.get(name, value)) != value for name, value in plan.variables.items()):
         _outrank_its_settings(plan, given)

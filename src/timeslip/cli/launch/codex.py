@@ -1,8 +1,16 @@
-"""Codex. It takes settings only as arguments, so those name a variable that holds the secret."""
+"""Codex. It takes settings only as arguments, so the secret goes in a header that it fills from a variable.
+
+It files a session under its provider's name, and resumes it only with that provider, so the name is kept.
+"""
 
 import json
+import logging
 import tomllib
 from pathlib import Path
+
+from starlette.datastructures import MutableHeaders
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from timeslip.cli.launch.plan import OPENAI, Launch, flags, last_value, merged, read_settings, section
 from timeslip.core.message import Json
@@ -11,67 +19,101 @@ from timeslip.proxy.private import Destination
 from timeslip.serving import TOKEN_HEADER
 
 _SECRET_VARIABLE = "TIMESLIP_RUN_TOKEN"
+_PROJECT = "OPENAI_PROJECT"
 _CHATGPT = "https://chatgpt.com/backend-api/codex"
 _NEVER = 100_000_000  # tokens
 
 
 def arrange(plan: Launch) -> None:
     home = Path(plan.inherited.get("CODEX_HOME") or Path.home() / ".codex")
-    settings = _settings(plan.words, home)
-    name = settings.get("model_provider", "openai")
-    if "--oss" in plan.words:
-        name = "--oss"
-    provider: Json = {}
-    if name == "openai":  # which is built in, cannot be changed, and leaves the history with OpenAI
-        name = "timeslip"
-        destination, provider = _like_the_built_in(plan, settings, home)
-    elif url := section(settings, "model_providers", name).get("base_url"):
-        destination = Destination(str(url))
+    given: Json = {}
+    for flag in flags(plan.words, "-c", "--config"):
+        given = merged(given, _override(flag.value))
+    settings = merged(_set_in_files(plan.words, home), given)
+    name = "--oss" if "--oss" in plan.words else settings.get("model_provider", "openai")
+    if name != "openai":
+        ours = _redirected(plan, name, section(settings, "model_providers", name).get("base_url"), {})
+    elif url := settings.get("openai_base_url"):
+        ours = _built_in(plan, Destination(str(url)))
+    elif (url := plan.inherited.get("OPENAI_BASE_URL")) and not (home / "auth.json").exists():
+        ours = _redirected(plan, "timeslip", url, _with_no_login(plan))
     else:
-        raise InvalidInput(f"Codex's provider {name} has no base_url under model_providers, so it cannot be replaced")
-    provider["base_url"] = plan.address + plan.path_to(destination)
-    provider["supports_websockets"] = False
-    provider[f"env_http_headers.{TOKEN_HEADER}"] = _SECRET_VARIABLE
-    plan.variables[_SECRET_VARIABLE] = plan.secret
-
-    ours = {"model_provider": name, "model_auto_compact_token_limit": _NEVER}
-    for key, value in provider.items():
-        ours[f"model_providers.{name}.{key}"] = value
+        ours = _built_in(plan, Destination(OPENAI, with_chatgpt=_CHATGPT))
+    ours["model_auto_compact_token_limit"] = _NEVER
+    plan.adapted = _adapted
+    plan.resume = ["resume", "--last"]
     # Beside the user's last one: the later wins, and those after a subcommand may displace those before it.
     at = max((flag.end for flag in flags(plan.words, "-c", "--config")), default=1)
-    plan.words[at:at] = [f"--config={key}={json.dumps(value)}" for key, value in ours.items()]
+    both = merged(given, ours)
+    plan.words[at:at] = [f"--config={key}={_toml(both[key])}" for key in ours]
 
 
-def _like_the_built_in(plan: Launch, settings: Json, home: Path) -> tuple[Destination, Json]:
-    provider: Json = {
-        "name": "timeslip",
-        "wire_api": "responses",
-        "env_http_headers.OpenAI-Organization": "OPENAI_ORGANIZATION",
-        "env_http_headers.OpenAI-Project": "OPENAI_PROJECT",
+def _redirected(plan: Launch, name: str, url: object, provider: Json) -> Json:
+    if not url:
+        raise InvalidInput(f"Codex's provider {name} has no base_url under model_providers, so it cannot be replaced")
+    plan.variables[_SECRET_VARIABLE] = plan.secret
+    ours = {
+        "base_url": plan.address + plan.path_to(Destination(str(url))),
+        "supports_websockets": False,
+        "env_http_headers": {TOKEN_HEADER: _SECRET_VARIABLE},
     }
-    with_its_login = provider | {"requires_openai_auth": True}
-    if url := settings.get("openai_base_url"):
-        return Destination(str(url)), with_its_login
-    # A saved login is for OpenAI. The variable's host gets only a key from the same environment.
-    if (url := plan.inherited.get("OPENAI_BASE_URL")) and not (home / "auth.json").exists():
-        if plan.inherited.get("CODEX_API_KEY") and not plan.inherited.get("OPENAI_API_KEY"):
-            return Destination(url), provider | {"env_key": "CODEX_API_KEY"}
-        return Destination(url), provider | {"env_key": "OPENAI_API_KEY"}
-    return Destination(OPENAI, with_chatgpt=_CHATGPT), with_its_login
+    return {"model_provider": name, "model_providers": {name: merged(provider, ours)}}
 
 
-def _settings(words: list[str], home: Path) -> Json:
-    files = [Path("/etc/codex/config.toml")]
+def _with_no_login(plan: Launch) -> Json:
+    """A saved login is for OpenAI. The host in a variable gets only a key from the same environment."""
+    key = "OPENAI_API_KEY"
+    if plan.inherited.get("CODEX_API_KEY") and not plan.inherited.get(key):
+        key = "CODEX_API_KEY"
+    headers = {"OpenAI-Organization": "OPENAI_ORGANIZATION", "OpenAI-Project": _PROJECT}
+    return {"name": "timeslip", "wire_api": "responses", "env_key": key, "env_http_headers": headers}
+
+
+def _built_in(plan: Launch, destination: Destination) -> Json:
+    """It can be given no header, so the secret rides in the project's. The commands that it runs get the real one."""
+    project = plan.inherited.get(_PROJECT, "")
+    plan.variables[_PROJECT] = f"{plan.secret}:{project}"
+    # The server warns of each try at a WebSocket, which is expected here.
+    logging.getLogger("uvicorn.error").addFilter(lambda record: record.levelno > logging.WARNING)
+    url = plan.address + plan.path_to(destination)
+    return {"openai_base_url": url, "shell_environment_policy": {"set": {_PROJECT: project}}}
+
+
+def _adapted(proxy: ASGIApp) -> ASGIApp:
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_on(message: Message) -> None:
+            # Or else it adds all the reasoning in its own history to the usage, and compacts when that is too much.
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message)["x-reasoning-included"] = "true"
+            await send(message)
+
+        headers = MutableHeaders(scope=scope)
+        if "upgrade" in headers:  # a WebSocket leaves the history with OpenAI; this status makes it use HTTP at once
+            return await Response(status_code=426)(scope, receive, send)
+        if TOKEN_HEADER not in headers:
+            headers[TOKEN_HEADER], _, project = headers.get("openai-project", "").partition(":")
+            del headers["openai-project"]
+            if project:
+                headers["openai-project"] = project
+        return await proxy(scope, receive, send_on)
+
+    return app
+
+
+def _set_in_files(words: list[str], home: Path) -> Json:
+    settings = read_settings(Path("/etc/codex/config.toml"), tomllib.loads)
     if "--ignore-user-config" not in words:
-        files.append(home / "config.toml")
+        settings = merged(settings, read_settings(home / "config.toml", tomllib.loads))
     if profile := last_value(words, "-p", "--profile"):
-        files.append(home / f"{profile}.config.toml")
-    settings: Json = {}
-    for path in files:
-        settings = merged(settings, read_settings(path, tomllib.loads))
-    for flag in flags(words, "-c", "--config"):
-        settings = merged(settings, _override(flag.value))
+        settings = merged(settings, read_settings(home / f"{profile}.config.toml", tomllib.loads))
     return settings
+
+
+def _toml(value: object) -> str:
+    """Tables are written whole, since Codex splits the key of an argument at every dot, even in quotes."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(inner)}" for key, inner in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _override(written: str) -> Json:

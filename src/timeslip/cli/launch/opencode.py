@@ -35,11 +35,18 @@ def arrange(plan: Launch) -> None:
             providers[name] = {"options": {"baseURL": plan.in_place_of(url)}}
 
     ours: Json = {"provider": providers, "compaction": {"prune": False}}
-    model = last_value(plan.words, "-m", "--model") or settings.get("model") or ""
-    if model.partition("/")[0] in providers:  # any other model still needs the client's own compaction
+    # The model can change at any prompt, and one that gets no budget still needs the client's own compaction.
+    enabled = settings.get("enabled_providers")
+    if enabled and all(name in providers and _protocol_is_known(settings, name) for name in enabled):
         ours["compaction"]["auto"] = False
+    plan.resume = ["--continue"]
     theirs = parse_settings(plan.inherited.get(_INLINE) or "{}", json.loads, _INLINE)
     plan.variables[_INLINE] = json.dumps(merged(theirs, ours))
+
+
+def _protocol_is_known(settings: Json, name: str) -> bool:
+    """Without `npm`, it is whatever OpenCode's catalogue says."""
+    return name in _BUILT_IN or "npm" in section(settings, "provider", name)
 
 
 def _base_url(plan: Launch, name: str, provider: Json) -> str | None:

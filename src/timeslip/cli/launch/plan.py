@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from starlette.types import ASGIApp
+
 from timeslip.core.message import Json
 from timeslip.errors import InvalidInput
 from timeslip.proxy.private import Destination
@@ -33,6 +35,8 @@ class Launch:
     folder: Path  # private, and removed when the client ends
     variables: dict[str, str] = field(default_factory=dict)
     destinations: dict[str, Destination] = field(default_factory=dict)
+    adapted: Callable[[ASGIApp], ASGIApp] = lambda proxy: proxy  # to the client's ways
+    resume: list[str] = field(default_factory=list)  # the arguments with which it goes on from its latest session
 
     def path_to(self, destination: Destination) -> str:
         name = str(len(self.destinations))
