@@ -94,13 +94,13 @@ def _read_text(text: str, suffix: str) -> Content:
 
 
 def _unpack(data: bytes) -> Content:
+    from timeslip_readers.office import opendocument, slides, word
+
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         _check_size(archive)
         names = archive.namelist()
         kind = archive.read("mimetype") if "mimetype" in names else b""
     if kind.startswith(b"application/vnd.oasis.opendocument.text"):
-        from timeslip_readers.office import opendocument
-
         return opendocument.read(data)
     if kind.startswith(b"application/vnd.oasis.opendocument."):
         raise Unreadable("an OpenDocument file that is not text: save it as XLSX, PPTX or PDF")
@@ -115,12 +115,8 @@ def _unpack(data: bytes) -> Content:
 
             return workbook.read(data)
         if "word" in folders:
-            from timeslip_readers.office import word
-
             return word.read(data)
         if "ppt" in folders:
-            from timeslip_readers.office import slides
-
             return slides.read(data)
     raise Unreadable("a binary file: an archive that is not DOCX, PPTX, XLSX, ODT or EPUB")
 

@@ -79,18 +79,18 @@ class _Message:
 
     def _alternatives(self, part: MIMEPart) -> None:
         """A mail program shows the richest form, so the plain one is read only where that gives no text."""
-        size, plain = self._draft.size, []
+        size, plain, others = self._draft.size, [], []
         for inner in part.iter_parts():
             if inner.get_content_type() == "text/plain" and not inner.get_filename():
                 plain.append(inner)
             elif inner.get_content_type() == "text/html" or inner.is_multipart():
                 self._part(inner)
+            else:  # such as an invitation
+                others.append(inner)
         if self._draft.size == size:
-            for inner in plain:
-                self._part(inner)
-        for inner in part.iter_parts():  # such as an invitation
-            if inner not in plain and inner.get_content_type() != "text/html" and not inner.is_multipart():
-                self._part(inner)
+            others = plain + others
+        for inner in others:
+            self._part(inner)
 
     def _body(self, part: MIMEPart) -> None:
         try:

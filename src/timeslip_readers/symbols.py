@@ -23,10 +23,7 @@ def is_a_symbol_font(font: str) -> bool:
 
 def drawn(text: str, font: str, omissions: Omissions) -> str:
     """The characters that a font shows for some text."""
-    if is_a_symbol_font(font):
-        symbols = _ANY_PLACE
-    else:
-        symbols = PRIVATE
+    symbols = _ANY_PLACE if is_a_symbol_font(font) else PRIVATE
     return symbols.sub(lambda found: _character(found[0], font, omissions), text)
 
 

@@ -36,16 +36,14 @@ def _declared_length(series: Any) -> int:
 
 
 def _table(series: Any, date1904: bool, omissions: Omissions) -> list[Points]:
-    table = []
+    table: list[Points] = []
     for source in series:
         if name_of(source) not in ("cat", "xVal", "val", "yVal", "bubbleSize"):
             continue
         if source.find(".//{*}f") is not None and source.find(".//{*}pt") is None:
             omissions.add(CHART)  # only the address of its cells was saved
-        for level in reversed(source.findall(".//{*}lvl")):
-            table.append(_texts(level))
-        for cache in source.iter("{*}strCache", "{*}strLit"):
-            table.append(_texts(cache))
+        table += map(_texts, reversed(source.findall(".//{*}lvl")))
+        table += map(_texts, source.iter("{*}strCache", "{*}strLit"))
         for cache in source.iter("{*}numCache", "{*}numLit"):
             table.append(_numbers(cache, source, date1904))
     return table

@@ -40,10 +40,7 @@ def find(element: Any, path: str) -> Any:
 def find_all(element: Any, path: str) -> list[Any]:
     if element is None:
         return []
-    found = [element]
-    for step in path.split("/"):
-        found = [child for parent in found for child in parent.iterchildren("{*}" + step)]
-    return found
+    return list(element.iterfind("{*}" + path.replace("/", "/{*}")))
 
 
 def main_part(data: bytes) -> Any:

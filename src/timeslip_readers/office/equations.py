@@ -2,25 +2,27 @@
 
 from collections.abc import Callable
 from html import escape
+from itertools import groupby
 from typing import Any
 
 from timeslip_readers.office.elements import find, find_all, is_on, name_of, setting
-from timeslip_readers.web import mathml
+from timeslip_readers.web import tree
 
 # The MathML element for each structure, and the order in which it takes the structure's arguments.
 _STRUCTURES = {
     "sSup": ("msup", "e", "sup"),
     "sSub": ("msub", "e", "sub"),
     "sSubSup": ("msubsup", "e", "sub", "sup"),
+    "rad": ("mroot", "e", "deg"),
     "limLow": ("munder", "e", "lim"),
     "limUpp": ("mover", "e", "lim"),
 }
 _SPACE = "<mspace/>"
+_NOTHING = "<mrow/>"
 
 
 def text_of(equation: Any, read_run: Callable[[Any], str]) -> str:
-    body = _Translation(read_run).row(equation)
-    return mathml.text_of(f'<math xmlns="http://www.w3.org/1998/Math/MathML">{body}</math>')
+    return tree.equation(_tag("math", _Translation(read_run).row(equation)))
 
 
 def _tag(name: str, *children: str) -> str:
@@ -37,23 +39,18 @@ class _Translation:
 
     def row(self, element: Any) -> str:
         pieces = []
-        text = ""  # Word splits runs anywhere, even inside a number
-        for child in self._children(element):
-            if name_of(child) == "r":
-                text += self._read_run(child)
-                continue
-            if text:
+        for are_runs, children in groupby(self._children(element), lambda child: name_of(child) == "r"):
+            if are_runs:  # Word splits runs anywhere, even inside a number
+                text = "".join(map(self._read_run, children))
                 pieces.append(_tag("mtext", escape(text)))
-                text = ""
-            pieces.append(self._structure(child))
-        if text:
-            pieces.append(_tag("mtext", escape(text)))
+            else:
+                pieces += map(self._structure, children)
         return _tag("mrow", *pieces)
 
     def _children(self, element: Any) -> list[Any]:
         """Those that are shown, with tracked changes accepted."""
         children = []
-        for child in element:
+        for child in find_all(element, "*"):
             name = name_of(child)
             if name in ("ins", "moveTo"):
                 children += self._children(child)
@@ -64,21 +61,18 @@ class _Translation:
         return children
 
     def _argument(self, element: Any, name: str) -> str:
-        argument = find(element, name)
-        if argument is None:
-            return _tag("mrow")
-        return self.row(argument)
+        return self.row(find(element, name))
 
     def _structure(self, element: Any) -> str:
         name = name_of(element)
+        if name == "rad" and not _is_shown(element, "deg"):
+            return _tag("msqrt", self._argument(element, "e"))
         if name in _STRUCTURES:
             tag, *arguments = _STRUCTURES[name]
             return _tag(tag, *(self._argument(element, argument) for argument in arguments))
         match name:
             case "f":
                 return self._fraction(element)
-            case "rad":
-                return self._root(element)
             case "d":
                 return self._brackets(element)
             case "nary":
@@ -90,7 +84,7 @@ class _Translation:
             case "func":
                 return _tag("mrow", self._argument(element, "fName"), _SPACE, self._argument(element, "e"))
             case "sPre":
-                scripts = _tag("msubsup", _tag("mrow"), self._argument(element, "sub"), self._argument(element, "sup"))
+                scripts = _tag("msubsup", _NOTHING, self._argument(element, "sub"), self._argument(element, "sup"))
                 return _tag("mrow", scripts, _SPACE, self._argument(element, "e"))
             case "acc":
                 return _tag("mover", self._argument(element, "e"), _sign(setting(element, "accPr/chr", "\u0302")))
@@ -108,11 +102,6 @@ class _Translation:
             return f'<mfrac linethickness="0">{halves}</mfrac>'
         return _tag("mfrac", halves)
 
-    def _root(self, element: Any) -> str:
-        if _is_shown(element, "deg"):
-            return _tag("mroot", self._argument(element, "e"), self._argument(element, "deg"))
-        return _tag("msqrt", self._argument(element, "e"))
-
     def _brackets(self, element: Any) -> str:
         separator = _sign(setting(element, "dPr/sepChr", "|") or " ")
         inside = separator.join(self.row(item) for item in find_all(element, "e"))
@@ -121,14 +110,8 @@ class _Translation:
         return _tag("mrow", opening, inside, closing)
 
     def _large_operator(self, element: Any) -> str:
-        operator = _sign(setting(element, "naryPr/chr", "∫"))
-        lower, upper = self._argument(element, "sub"), self._argument(element, "sup")
-        if _is_shown(element, "sub") and _is_shown(element, "sup"):
-            operator = _tag("msubsup", operator, lower, upper)
-        elif _is_shown(element, "sub"):
-            operator = _tag("msub", operator, lower)
-        elif _is_shown(element, "sup"):
-            operator = _tag("msup", operator, upper)
+        limits = [self._argument(element, name) if _is_shown(element, name) else _NOTHING for name in ("sub", "sup")]
+        operator = _tag("msubsup", _sign(setting(element, "naryPr/chr", "∫")), *limits)
         return _tag("mrow", operator, _SPACE, self._argument(element, "e"))
 
     def _table_row(self, cells: list[Any]) -> str:

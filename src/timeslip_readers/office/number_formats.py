@@ -2,10 +2,10 @@
 
 import datetime
 import math
-import operator
 import re
 from decimal import ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
+from operator import eq, ge, gt, le, lt, ne
 
 _SECTION = re.compile(r'((?:"[^"]*"|[\\_*].|\[[^\]]*\]|[^;])*);')
 _TOKEN = re.compile(
@@ -24,14 +24,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _CONDITION = re.compile(r"\[(<=|>=|<>|<|>|=)\s*(-?\d*\.?\d+)\]")
-_COMPARE = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "=": operator.eq,
-    "<>": operator.ne,
-}
+_COMPARE = {"<": lt, "<=": le, ">": gt, ">=": ge, "=": eq, "<>": ne}
 _THOUSANDS = re.compile(r"(?<=\d)(?=(?:\d{3})+$)")
 _DECIMALS = Context(prec=400, rounding=ROUND_HALF_UP)
 

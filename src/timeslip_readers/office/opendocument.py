@@ -11,7 +11,7 @@ from timeslip_readers import numbering, symbols
 from timeslip_readers.content import CHART, HIDDEN, LIMIT, MAX_BYTES, Content, ContentBuilder, Omissions, Unreadable
 from timeslip_readers.office.elements import attributes, find, find_all, name_of, parse
 from timeslip_readers.styles import APART, Block, Run, Style, add_pages, joined, labelled, line_of, row_of
-from timeslip_readers.web import mathml
+from timeslip_readers.web import tree
 
 # Deleted text, a saved copy of a list number, pronunciation aids, a picture's bytes, an index's design, and macros.
 _UNSEEN = ("tracked-changes", "number", "ruby-text", "binary-data", "index-title-template", "script")
@@ -291,7 +291,7 @@ class _Text:
             folder = posixpath.normpath(attributes(element).get("href", ""))
             root = _member(self._archive, f"{folder}/content.xml")
         if root is not None and name_of(root) == "math":
-            return mathml.text_of(etree.tostring(root, encoding="unicode", with_tail=False))
+            return tree.equation(etree.tostring(root, encoding="unicode", with_tail=False))
         chart = find(root, "body/chart/chart")
         if chart is None:
             return self._omissions.embedded_object()

@@ -61,7 +61,9 @@ class _SlideText(OfficeText):
             self._schemes[level] = (scheme, start)
             self._counts.pop(level, None)
         numbering.advance(self._counts, level, start)
-        series, punctuation = _split(scheme)
+        # A name such as `romanLcParenR` gives the series, then the punctuation.
+        punctuation = next(filter(scheme.endswith, _PUNCTUATION), "Plain")
+        series = scheme.removesuffix(punctuation)
         number = numbering.numeral(self._counts[level], _FIRSTS.get(series, series), self.omissions)
         return _PUNCTUATION[punctuation].format(number)
 
@@ -88,11 +90,3 @@ class _SlideText(OfficeText):
         if placeholder.get("type", "obj") in ("obj", "body"):
             styles += find_all(self._master, "txStyles/bodyStyle")
         return styles
-
-
-def _split(scheme: str) -> tuple[str, str]:
-    """A name such as `romanLcParenR` gives the series, then the punctuation."""
-    for punctuation in _PUNCTUATION:
-        if scheme.endswith(punctuation):
-            return scheme.removesuffix(punctuation), punctuation
-    return scheme, "Plain"

@@ -9,7 +9,7 @@ from timeslip_readers.numbering import numeral
 from timeslip_readers.office import elements
 from timeslip_readers.office.elements import attributes, find, find_all, is_on, setting
 from timeslip_readers.office.text import OfficeText
-from timeslip_readers.office.word_styles import Styles
+from timeslip_readers.office.word_styles import Styles, is_set, style_of
 from timeslip_readers.styles import Run, add_pages
 
 _ASIDES = ("header", "footer", "footnotes", "endnotes", "comments")
@@ -52,9 +52,9 @@ class _WordText(OfficeText):
         return self._lists.label(paragraph)
 
     def run(self, run: Any) -> Iterator[Run]:
-        look = self._styles.look(run)
-        if not look.is_hidden:
-            yield from self.contents(run, look.style, look.font)
+        settings = self._styles.settings(run)
+        if not is_set(settings, "vanish"):
+            yield from self.contents(run, style_of(settings), settings.get("font", ""))
         elif any((text.text or "").strip() for text in run.iter("{*}t")):
             self.omissions.add(HIDDEN)
 
@@ -63,7 +63,7 @@ class _WordText(OfficeText):
         if any(find(paragraph, f"pPr/{path}") is not None for path in ("rPr/del", "rPr/moveFrom", "sectPr")):
             return True
         mark = find(paragraph, "pPr")
-        return mark is not None and self._styles.look(mark).is_hidden
+        return mark is not None and is_set(self._styles.settings(mark), "vanish")
 
 
 class Lists:

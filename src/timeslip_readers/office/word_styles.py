@@ -1,7 +1,7 @@
 """How Word text looks once its named styles, and the styles that they are based on, are applied."""
 
 import re
-from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from timeslip_readers.office.elements import attributes, find, find_all, name_of, setting
@@ -14,19 +14,12 @@ _POINTS_IN = {"": 0.5, "pt": 1, "mm": 72 / 25.4, "cm": 72 / 2.54, "in": 72, "pc"
 _LEAST_SHIFT = 2  # in points; less only aligns the text
 
 
-@dataclass(frozen=True)
-class RunStyle:
-    style: Style
-    font: str
-    is_hidden: bool
-
-
 class Styles:
     def __init__(self, root: Any) -> None:
         self._defaults = _settings(find(root, "docDefaults/rPrDefault/rPr"))
         self._by_id = {}
         self._default_ids = {}
-        self._inherited: dict[str, Settings] = {}
+        self._of_style = cache(self._inherit)
         for style in find_all(root, "style"):
             given = attributes(style)
             self._by_id[given.get("styleId")] = style
@@ -44,8 +37,8 @@ class Styles:
     def paragraph_style(self, paragraph: Any) -> str:
         return setting(paragraph, "pPr/pStyle") or self._default_ids.get("paragraph", "")
 
-    def look(self, run: Any) -> RunStyle:
-        """That of a run, or of a paragraph's mark if given the paragraph's properties."""
+    def settings(self, run: Any) -> Settings:
+        """Those of a run, or of a paragraph's mark if given the paragraph's properties."""
         table = next(run.iterancestors("{*}tbl"), None)
         paragraph = next(run.iterancestors("{*}p"), None)
         style_ids = (setting(table, "tblPr/tblStyle"), self.paragraph_style(paragraph), setting(run, "rPr/rStyle"))
@@ -55,18 +48,16 @@ class Styles:
                 if name not in _TOGGLES:
                     settings[name] = value
                 elif value not in _OFF:
-                    settings[name] = "off" if _is_on(settings, name) else "on"
+                    settings[name] = "off" if is_set(settings, name) else "on"
         for properties in find_all(run, "rPr"):  # a run of an equation has two
             settings.update(_settings(properties))
-        return RunStyle(_style(settings), settings.get("font", ""), _is_on(settings, "vanish"))
+        return settings
 
-    def _of_style(self, style_id: str) -> Settings:
-        if style_id not in self._inherited:
-            settings: Settings = {}
-            for style in reversed(self.lineage(style_id)):
-                settings.update(_settings(find(style, "rPr")))
-            self._inherited[style_id] = settings
-        return self._inherited[style_id]
+    def _inherit(self, style_id: str) -> Settings:
+        settings: Settings = {}
+        for style in reversed(self.lineage(style_id)):
+            settings.update(_settings(find(style, "rPr")))
+        return settings
 
 
 def _settings(properties: Any) -> Settings:
@@ -82,13 +73,13 @@ def _settings(properties: Any) -> Settings:
     return settings
 
 
-def _is_on(settings: Settings, name: str) -> bool:
+def is_set(settings: Settings, name: str) -> bool:
     return settings.get(name, "off") not in _OFF
 
 
-def _style(settings: Settings) -> Style:
+def style_of(settings: Settings) -> Style:
     style = HEIGHTS.get(settings.get("vertAlign", "")) or _shift(settings.get("position", ""))
-    if _is_on(settings, "strike") or _is_on(settings, "dstrike"):
+    if is_set(settings, "strike") or is_set(settings, "dstrike"):
         style |= Style.STRUCK
     return style
 

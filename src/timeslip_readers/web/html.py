@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from typing import Any
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Comment, Element
 
 import cssselect2
 
@@ -13,7 +13,7 @@ from timeslip_readers.numbering import numeral
 from timeslip_readers.styles import Run, Style, signs
 from timeslip_readers.web import css, tree
 
-_UNSEEN = ("script", "style", "template")
+_UNSEEN = {"script", "style", "template"}
 _BREAKS = (
     dict.fromkeys(["br", "dd", "div", "dt", "label", "li", "option", "summary", "text", "tr"], "\n")
     | dict.fromkeys(["h1", "h2", "h3", "h4", "h5", "h6", "hr", "p", "pre", "title", "blockquote", "address"], "\n\n")
@@ -21,9 +21,6 @@ _BREAKS = (
     | dict.fromkeys(["caption", "dl", "ol", "table", "ul"], "\n\n")
 )
 _GAPS = ("", " ", "\n", "\n\n")  # where two meet, the later in this list stands for both
-_SPACE = re.compile(r"\s+")
-_LISTS = ("ol", "ul", "menu")
-_CELLS = ("td", "th")
 _FIRST_NUMERALS = {"decimal": "1", "lower-roman": "i", "upper-roman": "I"}
 _FIRST_NUMERALS |= {"lower-alpha": "a", "lower-latin": "a", "upper-alpha": "A", "upper-latin": "A"}
 _MOST_COLUMNS, _MOST_ROWS = 1_000, 65_534  # that a cell may span, by the HTML standard
@@ -39,16 +36,9 @@ def write(
     source: str, draft: ContentBuilder, label: str = "", fetch: Callable[[str], str | None] = lambda _: None
 ) -> bool:
     """Whether the page shows any text. With a `label`, all of it has that place. `fetch` gives a linked style sheet."""
-    root, events = tree.parse(source)
-    page = _Page(draft, label, root, _sheets(root, fetch))
-    for event in events:
-        match event:
-            case tree.TextNode(data, line):
-                page.text(data, line)
-            case tree.End(element):
-                page.end(element.tag)
-            case _:
-                page.start(event)
+    root = tree.parse(source)
+    page = _Page(draft, label, _sheets(root, fetch))
+    page.contents(cssselect2.ElementWrapper.from_html_root(root), css.ComputedStyle())
     if page.started:
         draft.extend(signs(page.last, ("", Style.PLAIN))[0] + "\n\n")
     return page.started
@@ -93,13 +83,6 @@ class _List:
         return number
 
 
-def _span(value: str | None, most: int) -> int:
-    digits = re.match(r"\s*([0-9]{1,9})", value or "")
-    if not digits:
-        return 1
-    return min(int(digits[1]), most)
-
-
 class _Grid:
     """The column of each cell in a table, given the cells that reach down from the rows above."""
 
@@ -116,81 +99,79 @@ class _Grid:
         previous, self._column = self._column, self._free
         while self._taken_until.get(self._column, 0) > self._row:
             self._column += 1
-        self._free = self._column + (_span(attributes.get("colspan"), _MOST_COLUMNS) or 1)
-        if (rows := _span(attributes.get("rowspan"), _MOST_ROWS) or _MOST_ROWS) > 1:
+        width = max(_integer(attributes.get("colspan"), 1), 1)
+        self._free = self._column + min(width, _MOST_COLUMNS)
+        height = _integer(attributes.get("rowspan"), 1) or _MOST_ROWS
+        if height > 1:
             columns = range(self._column, min(self._free, _MOST_COLUMNS))
-            self._taken_until |= dict.fromkeys(columns, self._row + rows)
+            self._taken_until |= dict.fromkeys(columns, self._row + min(height, _MOST_ROWS))
         return self._column - previous
 
 
 class _Page:
     """Writes a page's text to a draft. White space and cell borders are owed until text follows, so none is doubled."""
 
-    def __init__(self, draft: ContentBuilder, label: str, root: Element, sheets: css.Sheets) -> None:
+    def __init__(self, draft: ContentBuilder, label: str, sheets: css.Sheets) -> None:
         self.started = False
         self.last: Run = ("", Style.PLAIN)
         self._draft, self._label = draft, label
-        self._unseen = self._preformatted = 0
+        self._open: list[str] = []  # the tags around this place
         self._gap = ""  # owed before the next text
         self._cells = 0  # begun in this row; while there are any, the row stays on one line
         self._bars = 0  # borders of cells, owed before the next text
-        self._grids = [_Grid()]  # one more for each open table
-        self._lists = [_List(Element("ul"))]  # one more for each open list
+        self._grid = _Grid()  # of the innermost table
+        self._list = _List(Element("ul"))  # the innermost
         self._marker = ""  # an item's number, owed before the next text
-        self._looks = [css.ComputedStyle()]  # one more for each open element
         self._sheets = sheets
-        self._elements: Any = cssselect2.ElementWrapper.from_html_root(root).iter_subtree()
-        next(self._elements)  # the root, which has no tag in the source
         self._at_box = self._at_tag = False  # what lies between the last text and the next
 
-    def start(self, element: Element) -> None:
-        tag = element.tag
-        is_inline = tag not in _BREAKS and tag not in (*_CELLS, "img", "thead", "tbody", "tfoot")
-        look = self._sheets.look(next(self._elements), self._looks[-1], inline=is_inline)
-        self._looks.append(look)
-        if tag in _UNSEEN:
-            self._unseen += 1
-        if look.removed:
-            return
-        self._edge(tag, look)
-        if tag == "pre":
-            self._preformatted += 1
-        elif tag in _CELLS:
-            self._bars += self._grids[-1].place(element.attrib)
-            self._cells += 1
-        elif tag == "img":
-            self.text(f" {' '.join(element.get('alt', '').split())} ", int(element.get(tree.LINE, 1)))
-        elif tag in _LISTS:
-            self._lists.append(_List(element))
-        elif tag == "li":
-            self._marker += _marker(self._lists[-1].number(element), look.numbering)
-        elif tag == "table":
-            self._grids.append(_Grid())
-        elif tag == "tr":
-            self._grids[-1].next_row()
-        elif tag in ("tbody", "tfoot"):  # no cell reaches into the next group of rows
-            self._grids[-1] = _Grid()
+    def contents(self, wrapper: Any, look: css.ComputedStyle) -> None:
+        """Write all that is inside a `cssselect2.ElementWrapper`."""
+        elements = wrapper.iter_children()
+        for node in wrapper.etree_element:
+            if node.tag is Comment:
+                self._text(node.text, int(node.get(tree.LINE)), look)
+            else:
+                self._element(next(elements), look)
 
-    def end(self, tag: str) -> None:
-        look = self._looks.pop()
-        if tag in _UNSEEN:
-            self._unseen -= 1
-        if look.removed:
-            return
-        self._edge(tag, look)
-        if tag == "pre":
-            self._preformatted -= 1
-        elif tag == "table":
-            self._grids.pop()
-        elif tag in _LISTS:
-            self._lists.pop()
-        elif tag == "li":
-            self._marker = ""
+    def _element(self, wrapper: Any, outer: css.ComputedStyle) -> None:
+        element, tag = wrapper.etree_element, wrapper.etree_element.tag
+        is_inline = tag not in _BREAKS and tag not in ("td", "th", "img", "thead", "tbody", "tfoot")
+        look = self._sheets.look(wrapper, outer, inline=is_inline)
+        outer_grid, outer_list = self._grid, self._list
+        self._open.append(tag)
+        if not look.removed:
+            self._edge(tag, look)
+            self._begin(element, look)
+        self.contents(wrapper, look)
+        self._open.pop()
+        self._list = outer_list
+        if tag == "table":
+            self._grid = outer_grid
+        if not look.removed:
+            self._edge(tag, look)
+            if tag == "li":
+                self._marker = ""
 
-    def text(self, data: str, first_line: int) -> None:
-        if self._unseen:
+    def _begin(self, element: Element, look: css.ComputedStyle) -> None:
+        match element.tag:
+            case "td" | "th":
+                self._bars += self._grid.place(element.attrib)
+                self._cells += 1
+            case "img":
+                self._text(f" {' '.join(element.get('alt', '').split())} ", int(element.attrib[tree.LINE]), look)
+            case "ol" | "ul" | "menu":
+                self._list = _List(element)
+            case "li":
+                self._marker += _marker(self._list.number(element), look.numbering)
+            case "table" | "tbody" | "tfoot":  # no cell reaches into the next group of rows
+                self._grid = _Grid()
+            case "tr":
+                self._grid.next_row()
+
+    def _text(self, data: str, first_line: int, look: css.ComputedStyle) -> None:
+        if _UNSEEN.intersection(self._open):
             return
-        look = self._looks[-1]
         if look.hidden:
             if data.strip():
                 self._draft.miss("text that the page hides was left out")
@@ -201,15 +182,16 @@ class _Page:
             omissions = Omissions()
             data = symbols.drawn(data, look.font, omissions)
             self._draft.miss(omissions.summary())
+        is_preformatted = "pre" in self._open
         for number, line in enumerate(data.replace("\xad", "").split("\n"), first_line):
             if number > first_line:
-                self._owe("\n" if self._preformatted else " ")
-            if self._preformatted and line.strip():
-                self._put(line, number)
+                self._owe("\n" if is_preformatted else " ")
+            if is_preformatted and line.strip():
+                self._put(line, number, look.style)
                 continue
             if line[:1].isspace():
                 self._owe(" ")
-            self._put(_SPACE.sub(" ", line).strip(), number)
+            self._put(" ".join(line.split()), number, look.style)
             if line[-1:].isspace():
                 self._owe(" ")
 
@@ -224,10 +206,9 @@ class _Page:
     def _owe(self, gap: str) -> None:
         self._gap = max(self._gap, gap, key=_GAPS.index)
 
-    def _put(self, text: str, line: int) -> None:
+    def _put(self, text: str, line: int, style: Style) -> None:
         if not text:
             return
-        style = self._looks[-1].style
         gap, bars = self._gap, " | " * self._bars
         if bars:  # which bring their own spaces
             gap = gap.strip(" ")

@@ -1,8 +1,7 @@
 """An equation in MathML as one line that keeps its structure: `(1)/(2)`, `√(49)`, `x^2`."""
 
 import re
-from html.parser import HTMLParser
-from xml.etree.ElementTree import Element, SubElement
+from xml.etree.ElementTree import Element
 
 _UNSEEN = ("annotation", "annotation-xml", "mphantom")
 _SCRIPTS = {"msub": "_", "msup": "^", "msubsup": "_^", "munder": "_", "mover": "^", "munderover": "_^"}
@@ -10,35 +9,9 @@ _SIMPLE = re.compile(r"\d+(?:\.\d+)?|[^\W\d]+|.")
 _INVISIBLE = str.maketrans("\u2061\u2062\u2063\u2064", "  ,+")  # a function's application, times, comma and plus
 
 
-def text_of(xml: str) -> str:
-    """The markup may have any prefix and HTML's named characters, and needs no namespace."""
-    tree = _Tree()
-    tree.feed(xml)
-    tree.close()
-    return " ".join(_text(tree.root).translate(_INVISIBLE).split())
-
-
-class _Tree(HTMLParser):
-    """Lenient, since MathML in a web page need not be well-formed XML."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.root = Element("math")
-        self._open = [self.root]
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        attributes = {name: value or "" for name, value in attrs}
-        self._open.append(SubElement(self._open[-1], tag.rpartition(":")[2], attributes))
-
-    def handle_endtag(self, tag: str) -> None:
-        name = tag.rpartition(":")[2]
-        if any(element.tag == name for element in self._open[1:]):
-            while self._open.pop().tag != name:
-                pass
-
-    def handle_data(self, data: str) -> None:
-        if data.strip():
-            SubElement(self._open[-1], "#text").text = data
+def text_of(equation: Element) -> str:
+    """Its tags have no prefix, and each piece of its text is a `#text` element."""
+    return " ".join(_text(equation).translate(_INVISIBLE).split())
 
 
 def _text(element: Element) -> str:

@@ -1,9 +1,8 @@
 """A web page's elements as a tree, with the line of the source on which each piece of text begins."""
 
-from dataclasses import dataclass
-from html import escape
 from html.parser import HTMLParser
-from xml.etree.ElementTree import Element, SubElement
+from typing import cast
+from xml.etree.ElementTree import Comment, Element, SubElement
 
 from timeslip_readers.web import mathml
 
@@ -23,87 +22,86 @@ _IMPLIED: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "option": (("option",), ("select",)),
     "body": (("head",), ()),
 }
-LINE = "source line"  # an attribute that each element is given, and that no page can write
+LINE = "source line"  # an attribute that each node is given, and that no page can write
 _MOST_DEPTH = 200  # tags that are never closed would otherwise nest without end
 
 
-@dataclass(frozen=True)
-class TextNode:
-    data: str
-    line: int
-
-
-@dataclass(frozen=True)
-class End:
-    element: Element
-
-
-def parse(source: str) -> tuple[Element, list[Element | TextNode | End]]:
-    """The root, and in the order of the source each element's start, its text and its end. An equation is text."""
+def parse(source: str) -> Element:
+    """Each piece of text is a node of its own: a `Comment`, since selectors pass over those. An equation is text."""
     parser = _Parser()
     parser.feed(source)
     parser.close()
     parser.end_from(1)
-    return parser.root, parser.events
+    return parser.root
+
+
+def equation(markup: str) -> str:
+    """The text of a `math` element, which may have any prefix."""
+    return (parse(markup)[0][0].text or "").strip()
+
+
+def _unprefixed(tag: str) -> str:
+    return tag.rpartition(":")[2]
 
 
 class _Parser(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.root = Element("document")
-        self.events: list[Element | TextNode | End] = []
         self._open = [self.root]
-        self._equation: list[str] = []  # the markup so far, while a `math` element is open
+        self._equation: Element | None = None  # the open `math` element
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if self._equation:
-            self._equation.append(self.get_starttag_text() or "")
+        attributes = {name: value or "" for name, value in attrs}
+        if self._equation is not None:  # where HTML's rules do not hold
+            self._open.append(SubElement(self._open[-1], _unprefixed(tag), attributes))
             return
         if tag in _IMPLIED:
             self._end_implied(*_IMPLIED[tag])
         self.end_from(_MOST_DEPTH)
-        element = SubElement(self._open[-1], tag, {name: value or "" for name, value in attrs})
-        element.set(LINE, str(self.getpos()[0]))
-        self._open.append(element)
-        self.events.append(element)
+        self._open.append(SubElement(self._open[-1], tag, attributes | {LINE: str(self.getpos()[0])}))
         if tag in _EMPTY:
-            self.end_from(len(self._open) - 1)
-        elif tag.rpartition(":")[2] == "math":
-            self._equation = ["<math>"]
+            self._open.pop()
+        elif _unprefixed(tag) == "math":
+            self._equation = self._open[-1]
 
     def handle_endtag(self, tag: str) -> None:
+        names = (tag,) if self._equation is None else (tag, _unprefixed(tag))
         for depth in range(len(self._open) - 1, 0, -1):
-            if self._open[depth].tag == tag:
+            if self._open[depth].tag in names:
                 self.end_from(depth)
                 return
             if self._open[depth].tag == "table":  # a stray end tag does not reach out of a table
                 break
-        if self._equation:
-            self._equation.append(f"</{tag}>")
-        elif tag == "p":  # which a browser takes for an empty paragraph
+        if tag == "p" and self._equation is None:  # which a browser takes for an empty paragraph
             self.handle_startendtag(tag, [])
 
     def handle_data(self, data: str) -> None:
         element = self._open[-1]
-        if self._equation:
-            self._equation.append(escape(data))
+        if self._equation is not None:
+            if data.strip():
+                SubElement(element, "#text").text = data
         elif element.tag == "style":
             element.text = (element.text or "") + data
         else:
             element.text = element.text or data  # so that a rule for empty elements passes it over
-            self.events.append(TextNode(data, self.getpos()[0]))
+            element.append(self._text_node(data))
 
     def unknown_decl(self, data: str) -> None:
         if data.startswith("CDATA["):
             self.handle_data(data.removeprefix("CDATA["))
 
     def end_from(self, depth: int) -> None:
-        if self._equation:
-            text = mathml.text_of("".join(self._equation)) or self._open[-1].get("alttext", "")
-            self.events.append(TextNode(f" {text} ", self.getpos()[0]))
-            self._equation = []
-        while len(self._open) > depth:
-            self.events.append(End(self._open.pop()))
+        del self._open[depth:]
+        if self._equation is not None and self._equation not in self._open:
+            text = mathml.text_of(self._equation) or self._equation.get("alttext", "")
+            self._equation[:] = [self._text_node(f" {text} ")]
+            self._equation = None
+
+    def _text_node(self, text: str) -> Element:
+        node = cast(Element, Comment(text))
+        node.set(LINE, str(self.getpos()[0]))
+        return node
 
     def _end_implied(self, ended: tuple[str, ...], bounds: tuple[str, ...]) -> None:
         for depth in range(len(self._open) - 1, 0, -1):
