@@ -1,20 +1,15 @@
 """What the layers above need from either database. Their SQL is common to both, with `?` for a parameter."""
 
-import os
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any, Protocol
 
 from timeslip.errors import StoreError
 
 WAIT_SECONDS = 60  # for another writer
+PATIENCE = ContextVar("patience", default=WAIT_SECONDS)  # lowered by a caller that can go on without the store
 SEVERAL = "several"  # the lock to take before those of several conversations, so that no two deadlock
-
-# The wipes that an erasure owes once it has committed. Its transaction records each in `settings`, so whoever opens
-# the store next can do it if that process dies.
-WIPE_ROWS = "wipe rows"  # deleted rows have left traces in the index and the log
-WIPE_FILE = "wipe file"  # rows were changed in place, so the whole file needs rewriting
-WIPE_SNAPSHOTS = "wipe snapshots"  # begins the name of each debt whose value says which snapshots to free
 
 
 class Database(Protocol):
@@ -22,11 +17,26 @@ class Database(Protocol):
 
     location: str  # safe to show
     identity: str  # a file's real path, or else some name that no other store has
+    newest_version: int  # of the formats that we can read
     version_query: str  # selects the store's format version, which another process may raise at any time
     never_wiped: Sequence[str]  # where erased text stays, whatever `scrub` does
 
+    def require_known(self, version: int) -> None:
+        """On opening the store."""
+        if version > self.newest_version:
+            raise StoreError(
+                f"{self.location} has format version {version}, and this timeslip reads up to {self.newest_version}: "
+                "upgrade timeslip"
+            )
+
     def require_readable(self, version: int) -> None:
         """Refuse to go on if what `version_query` gave is newer than we know. Every transaction begins with this."""
+        if version > self.newest_version:
+            raise StoreError(
+                f"a newer timeslip has moved {self.location} to format version {version} since this program opened it, "
+                f"and this one reads up to {self.newest_version}. "
+                "Nothing is lost: upgrade timeslip, and restart this program"
+            )
 
     def ping(self) -> None:
         """Raises `StoreError` unless the store can be read now. It waits for no writer."""
@@ -75,34 +85,3 @@ class Database(Protocol):
         """Give back the space of deleted rows, and wipe their traces. Returns where it was kept from that."""
 
     def close(self) -> None: ...
-
-
-def require_known(location: str, version: int, newest: int) -> None:
-    if version > newest:
-        raise StoreError(
-            f"{location} has format version {version}, and this timeslip reads up to {newest}: upgrade timeslip"
-        )
-
-
-def require_not_migrated(location: str, version: int, newest: int) -> None:
-    if version > newest:
-        raise StoreError(
-            f"a newer timeslip has moved {location} to format version {version} since this program opened it, "
-            f"and this one reads up to {newest}. Nothing is lost: upgrade timeslip, and restart this program"
-        )
-
-
-def record_wipe(database: Database, name: str, value: bytes | None = None) -> None:
-    """Inside the erasure's transaction. A random value tells this debt from an earlier one that is being paid."""
-    sql = "INSERT INTO settings VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
-    database.rows(sql, [name, value or os.urandom(8)])
-
-
-def owed_wipes(database: Database) -> dict[str, bytes]:
-    rows = database.rows("SELECT name, value FROM settings WHERE name > 'wipe' AND name < 'wipf'")
-    return {name: bytes(value) for name, value in rows}
-
-
-def settle_wipe(database: Database, name: str, value: bytes) -> None:
-    """Forget a debt, unless it has been incurred again since it was read."""
-    database.rows("DELETE FROM settings WHERE name = ? AND value = ?", [name, value])

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from timeslip.core.entries import Entry
@@ -18,14 +17,6 @@ _BATCH = 1_000
 
 class Overtaken(Exception):
     """The store has changed in a way that the draft depends on. Nothing was moved: make the draft again."""
-
-
-@dataclass(frozen=True)
-class _NewRows:
-    """The new entries of one of the draft's segments."""
-
-    first: Entry
-    follows_a_leaf: bool  # of the store
 
 
 class Draft(SQLite):
@@ -75,26 +66,25 @@ class Draft(SQLite):
 
     def move(self) -> None:
         """Add all that is new to the store, inside its transaction, which holds `SEVERAL`. Raises `Overtaken`."""
-        additions = list(self._new_rows())
-        self._require_current(additions)
-        for rows in additions:
+        firsts = list(self._first_new_entries())
+        self._require_current(firsts)
+        for first in firsts:
             parent = None
-            if rows.first.parent:
-                parent = self._stored.get(rows.first.parent)
-            placed = self._stored.add(rows.first, parent)
-            _copy_entries(self, key_of(rows.first) + 1, self.store, placed.segment, placed.conversation)
-            self._move_index(rows.first, placed)
+            if first.parent:
+                parent = self._stored.get(first.parent)
+            placed = self._stored.add(first, parent)
+            _copy_entries(self, key_of(first) + 1, self.store, placed.segment, placed.conversation)
+            self._move_index(first, placed)
 
-    def _new_rows(self) -> Iterator[_NewRows]:
-        """Parents first."""
+    def _first_new_entries(self) -> Iterator[Entry]:
+        """One for each segment that has any, parents first."""
         for (segment,) in self.rows("SELECT id FROM segments ORDER BY id"):
             after = self._last_borrowed.get(segment, (segment << DEPTH_BITS) - 1)
             sql = "SELECT key FROM entries WHERE key > ? AND key < ? ORDER BY key LIMIT 1"
             for (key,) in self.rows(sql, [after, segment + 1 << DEPTH_BITS]):
-                first = self._tree.at_key(key)
-                yield _NewRows(first, first.parent in self._borrowed_leaves)
+                yield self._tree.at_key(key)
 
-    def _require_current(self, additions: list[_NewRows]) -> None:
+    def _require_current(self, firsts: list[Entry]) -> None:
         leaves: set[str] = set()
         for conversation in self._borrowed:
             self.store.lock(conversation)
@@ -103,9 +93,10 @@ class Draft(SQLite):
             leaves |= {leaf.id for leaf in found}
         if self._borrowed and self._stored.revision() != self._revision:
             raise Overtaken
-        if self._stored.many([rows.first.id for rows in additions]):
+        if self._stored.many([first.id for first in firsts]):
             raise Overtaken
-        if any(rows.follows_a_leaf and rows.first.parent not in leaves for rows in additions):
+        continued_by_others = self._borrowed_leaves - leaves
+        if any(first.parent in continued_by_others for first in firsts):
             raise Overtaken
 
     def _move_index(self, drafted: Entry, placed: Entry) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from timeslip.database.database import WAIT_SECONDS, require_known, require_not_migrated
+from timeslip.database.database import WAIT_SECONDS, Database
 from timeslip.errors import StoreError, needs_extra
 
 with needs_extra("a PostgreSQL store", "postgres"):
@@ -56,7 +56,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
 ]
 
 
-class Postgres:
+class Postgres(Database):
     version_query = "SELECT version FROM format"
     never_wiped: Sequence[str] = (
         "PostgreSQL's write-ahead log and replicas, and its files until VACUUM FULL rewrites them",
@@ -64,6 +64,7 @@ class Postgres:
 
     def __init__(self, url: str, location: str, *, create: bool = True) -> None:
         self.location = location
+        self.newest_version = len(MIGRATIONS)
         self._url = url
         try:
             psycopg.conninfo.conninfo_to_dict(url)
@@ -90,11 +91,8 @@ class Postgres:
         if "format" not in tables:
             raise StoreError(f"{self.location} is not a timeslip store: its timeslip schema is another program's")
         [(version,)] = connection.execute(self.version_query)
-        require_known(self.location, version, len(MIGRATIONS))
+        self.require_known(version)
         return int(version)
-
-    def require_readable(self, version: int) -> None:
-        require_not_migrated(self.location, version, len(MIGRATIONS))
 
     def _prepare(self, connection: psycopg.Connection[Any], *, create: bool) -> None:
         connection.execute(f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_SETTINGS}")

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import psycopg
 from psycopg_pool import ConnectionPool, PoolTimeout
 
+from timeslip.database.database import PATIENCE
 from timeslip.errors import StoreError
 
 RETRY_SECONDS = 30.0
@@ -105,8 +106,8 @@ class PostgresSession:
 
     def run(self, statement: Statement, *, logged: bool = True) -> Any:
         if (transaction := self._open) is None:
-            with self._holding(_Transaction("", repeatable=True)) as alone:
-                return self._retrying(alone, statement)
+            with self.transaction("", keep=False, repeatable=True):  # with no BEGIN, the statement commits itself
+                return self.run(statement, logged=False)
         result = self._retrying(transaction, statement)
         if logged and transaction.repeatable:
             transaction.log.append((statement, result))
@@ -130,20 +131,13 @@ class PostgresSession:
         if self._open:
             yield
             return
-        with self._holding(_Transaction(begin, repeatable)) as transaction:
-            self._local.transaction = transaction
-            try:
-                yield
-            finally:
-                self._local.transaction = None
+        transaction = self._local.transaction = _Transaction(begin, repeatable)
+        try:
+            yield
             if keep and transaction.connection:
                 self._retrying(transaction, Statement("COMMIT"))
-
-    @contextmanager
-    def _holding(self, transaction: _Transaction) -> Iterator[_Transaction]:
-        try:
-            yield transaction
         finally:
+            self._local.transaction = None
             self._release(transaction)
 
     def _release(self, transaction: _Transaction) -> None:
@@ -154,7 +148,8 @@ class PostgresSession:
             self._pool.putconn(connection)
 
     def _retrying(self, transaction: _Transaction, statement: Statement) -> Any:
-        deadline, committing = time.monotonic() + RETRY_SECONDS, statement.sql == "COMMIT"
+        patience = min(RETRY_SECONDS, PATIENCE.get())
+        deadline, committing = time.monotonic() + patience, statement.sql == "COMMIT"
         while True:
             try:
                 if transaction.connection is None and self._resume(transaction, committing=committing):
@@ -169,7 +164,7 @@ class PostgresSession:
                 if not (waiting or (dropped and transaction.repeatable)) or time.monotonic() > deadline:
                     what = cause(error)
                     if waiting:
-                        what = f"no connection for {RETRY_SECONDS:.0f} s"
+                        what = f"no connection for {patience:.0f} s"
                     if committing and (dropped or not transaction.connection):
                         what += "; the last write may or may not be stored"
                     raise StoreError(f"cannot use the store {self._location}: {what}") from error
@@ -179,7 +174,7 @@ class PostgresSession:
         """Bring a new connection to where the transaction stood. True if it turns out to have been committed."""
         connection = transaction.connection = self._pool.getconn(_RECONNECT_SECONDS)
         if transaction.begin:
-            connection.execute(transaction.begin)
+            connection.execute(f"{transaction.begin}; SET LOCAL lock_timeout = '{PATIENCE.get()}s'")
         if committing and transaction.proof:
             for sql, key in transaction.locks:  # which the old connection holds until its commit is settled
                 connection.execute(sql, [key])

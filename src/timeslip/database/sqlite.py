@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import Any
 
-from timeslip.database.database import WAIT_SECONDS, require_known, require_not_migrated
+from timeslip.database.database import PATIENCE, Database
 from timeslip.database.sqlite_access import OpenMode
 from timeslip.errors import StoreError
 
@@ -58,7 +58,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
 ]
 
 
-class SQLite:
+class SQLite(Database):
     """A connection that threads take in turn, and a spare one for reads while that is taken.
 
     A transaction holds the whole file, so it needs no other lock.
@@ -69,6 +69,7 @@ class SQLite:
 
     def __init__(self, location: str, *, create: bool = True) -> None:
         self.location = location
+        self.newest_version = len(MIGRATIONS)
         self._lock, self._process = threading.RLock(), os.getpid()
         self._access: OpenMode | None = None
         self._spare: sqlite3.Connection | None = None
@@ -100,11 +101,8 @@ class SQLite:
         )
         if application != APPLICATION_ID and (application or version or tables):
             raise StoreError(f"{self.location} is not a timeslip store: it is another program's database")
-        require_known(self.location, version, len(MIGRATIONS))
+        self.require_known(version)
         return int(version)
-
-    def require_readable(self, version: int) -> None:
-        require_not_migrated(self.location, version, len(MIGRATIONS))
 
     def _prepare(self) -> None:
         version = self._version()  # before anything is written, so that a file that we refuse stays untouched
@@ -180,13 +178,14 @@ class SQLite:
     def _between(self, begin: str, end: str) -> Iterator[None]:
         if self._process != os.getpid() and self.location != ":memory:":  # SQLite's locks do not cross a fork
             raise StoreError(f"{self.location} was opened before this process was forked: open it in each process")
+        asked = time.monotonic()  # or else threads that queue here would each wait in full, in turn
         with self._lock, self._translated():
             if self._connection.in_transaction:
                 yield
                 return
             try:
                 self._erasing = False
-                _patiently(self._connection.execute, begin)
+                _patiently(self._connection.execute, begin, since=asked)
                 self.require_readable(self.rows("PRAGMA user_version")[0][0])
                 yield
                 _patiently(self._connection.execute, end)
@@ -356,9 +355,9 @@ def _is_index_damage(error: BaseException | None) -> bool:
     return getattr(error, "sqlite_errorname", "") == "SQLITE_CORRUPT_VTAB"
 
 
-def _patiently(execute: Callable[..., sqlite3.Cursor], *arguments: Any) -> sqlite3.Cursor:
+def _patiently(execute: Callable[..., sqlite3.Cursor], *arguments: Any, since: float = 0) -> sqlite3.Cursor:
     """Try one statement again and again, while another process has a lock that it needs."""
-    deadline = time.monotonic() + WAIT_SECONDS
+    deadline = (since or time.monotonic()) + PATIENCE.get()
     while True:
         try:
             return execute(*arguments)

@@ -20,7 +20,7 @@ from typing import Any
 
 from timeslip.core.entries import SHORT_ID, Entry, derived_id
 from timeslip.database import codec
-from timeslip.database.database import WIPE_FILE, Database, record_wipe
+from timeslip.database.database import Database
 from timeslip.errors import HeadMoved, NotFound, StoreError
 
 DEPTH_BITS = 32
@@ -30,6 +30,12 @@ _SEGMENTS = 1 << 29  # the index needs the other 34 bits of its keys
 _BATCH = 200
 IN_SEGMENT = f"BETWEEN (s.id << {DEPTH_BITS}) AND ((s.id << {DEPTH_BITS}) | {_DEPTH})"  # for a key and `segments s`
 _TIPS = f"segments s JOIN entries e ON e.key = (SELECT max(key) FROM entries WHERE key {IN_SEGMENT})"
+
+# The wipes that an erasure owes once it has committed. Its transaction records each in `settings`, so whoever opens
+# the store next can do it if that process dies.
+WIPE_ROWS = "wipe rows"  # deleted rows have left traces in the index and the log
+WIPE_FILE = "wipe file"  # rows were changed in place, so the whole file needs rewriting
+WIPE_SNAPSHOTS = "wipe snapshots"  # begins the name of each debt whose value says which snapshots to free
 
 Range = tuple[int, int]  # the first and last key of a timeline's stay in one segment
 
@@ -171,7 +177,11 @@ class Tree:
         return bytes(rows[0][0] or b"")
 
     def revise(self) -> None:
-        self.put_setting("revision", os.urandom(8))
+        self.put_setting("revision", os.urandom(len(self.revision()) or 16))
+
+    def revised_without_fingerprints(self) -> bool:
+        """Versions whose redactions left none wrote a revision of 8 bytes, and it keeps its length ever after."""
+        return len(self.revision()) == 8
 
     def setting(self, name: str) -> bytes | None:
         for (value,) in self._db.rows("SELECT value FROM settings WHERE name = ?", [name]):
@@ -184,6 +194,18 @@ class Tree:
 
     def drop_setting(self, name: str) -> None:
         self._db.rows("DELETE FROM settings WHERE name = ?", [name])
+
+    def owe_wipe(self, name: str) -> None:
+        """Inside the erasure's transaction. A random value tells this debt from an earlier one that is being paid."""
+        self.put_setting(name, os.urandom(8))
+
+    def owed_wipes(self) -> dict[str, bytes]:
+        rows = self._db.rows("SELECT name, value FROM settings WHERE name > 'wipe' AND name < 'wipf'")
+        return {name: bytes(value) for name, value in rows}
+
+    def settle_wipe(self, name: str, value: bytes) -> None:
+        """Forget a debt, unless it has been incurred again since it was read."""
+        self._db.rows("DELETE FROM settings WHERE name = ? AND value = ?", [name, value])
 
     def _deleted(self) -> NotFound:
         return NotFound(f"that branch or conversation has been deleted from {self._db.location}")
@@ -203,8 +225,8 @@ class Tree:
         bounds = [bytes.fromhex(prefix.ljust(16, digit)) for digit in "0f"]
         return [id.hex() for (id,) in self._db.rows("SELECT id FROM entries WHERE id BETWEEN ? AND ? LIMIT 2", bounds)]
 
-    def add(self, entry: Entry, parent: Entry | None, opening: codec.Opening | None = None) -> Entry:
-        """Write `entry`, inside a transaction, and return it with its place. `opening` is that of its message."""
+    def add(self, entry: Entry, parent: Entry | None) -> Entry:
+        """Write `entry`, inside a transaction, and return it with its place."""
         if parent is None:
             segment = conversation = self._new_segment()
             self._db.rows("INSERT INTO segments VALUES (?, ?, NULL)", [segment, conversation])
@@ -222,8 +244,7 @@ class Tree:
             entry = replace(entry, segment=segment, conversation=conversation)
         id, parent_id = bytes.fromhex(entry.id), bytes.fromhex(parent.id) if parent else None
         row = [key_of(entry), id, parent_id, conversation, codec.kind_of(entry), entry.number, entry.base, entry.time]
-        pack = opening.pack if opening else codec.pack
-        row += [entry.tokens, entry.total, pack(codec.content_of(entry))]
+        row += [entry.tokens, entry.total, codec.pack(codec.content_of(entry))]
         self._db.rows(f"INSERT INTO entries ({COLUMNS}) VALUES ({placeholders(row)})", row)
         self._db.wrote(id)
         return entry
@@ -234,7 +255,7 @@ class Tree:
         return segment
 
     def overwrite(self, entry: Entry) -> None:
-        record_wipe(self._db, WIPE_FILE)
+        self.owe_wipe(WIPE_FILE)
         self._db.rows("UPDATE entries SET body = ? WHERE key = ?", [codec.pack(codec.content_of(entry)), key_of(entry)])
 
     def lineage(self, head: Entry, *, since: int = 0) -> list[Range]:
@@ -255,11 +276,6 @@ class Tree:
             yield from self._batches(first, last, kinds)
             self._fork_of(last)  # a deletion may have come between the batches
 
-    def scan(self, first: int, last: int, kinds: Sequence[str] = ()) -> Iterator[Entry]:
-        """Entries of one segment. They are read in batches, so it raises `NotFound` if it was deleted in between."""
-        yield from self._batches(first, last, kinds)
-        self.require(first >> DEPTH_BITS)
-
     def _batches(self, first: int, last: int, kinds: Sequence[str]) -> Iterator[Entry]:
         only = ""
         if kinds:
@@ -270,11 +286,6 @@ class Tree:
             if len(batch) < _BATCH:
                 break
             first = key_of(batch[-1]) + 1
-
-    def page(self, segment: int, depth: int, size: int) -> Iterator[Entry]:
-        """At most `size` of a segment's entries, from this depth on."""
-        first = segment << DEPTH_BITS | depth
-        return self.scan(first, first + size - 1)
 
     def tip(self, entry: Entry) -> Entry:
         """Where the branch that first went on from `entry` ends."""
@@ -350,7 +361,13 @@ class Tree:
             yield from self.segment(segment, kinds)
 
     def segment(self, segment: int, kinds: Sequence[str] = ()) -> Iterator[Entry]:
-        return self.scan(segment << DEPTH_BITS, segment << DEPTH_BITS | _DEPTH, kinds)
+        return self.page(segment, 0, _DEPTH + 1, kinds)
+
+    def page(self, segment: int, depth: int, size: int, kinds: Sequence[str] = ()) -> Iterator[Entry]:
+        """At most `size` of a segment's entries, from this depth on. Raises `NotFound` if it is deleted meanwhile."""
+        first = segment << DEPTH_BITS | depth
+        yield from self._batches(first, first + size - 1, kinds)
+        self.require(segment)
 
     def branches(self, conversation: int) -> list[Branch]:
         sql = f"SELECT s.id, s.fork, e.key, e.id, e.number, e.time FROM {_TIPS} WHERE s.conversation = ? ORDER BY s.id"
@@ -430,7 +447,7 @@ class Tree:
         self._db.rows(sql, [name, key_of(entry)])
 
     def rename(self, old: str, new: str) -> None:
-        record_wipe(self._db, WIPE_FILE)
+        self.owe_wipe(WIPE_FILE)
         self._db.rows("UPDATE heads SET name = ? WHERE name = ?", [new, old])
 
     def move(self, name: str, old: Entry | None, new: Entry) -> None:

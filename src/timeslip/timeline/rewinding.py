@@ -21,8 +21,7 @@ def rewind(head: Head, to: Entry, note: str | None, restore: Restore | None) -> 
     if paused := runs.pause_at(Head(head.forest, head.forest.point(to))):
         runs.require_undecided(head.forest, paused)  # or nothing could go on from there
     if restore is None:
-        with head.writing():
-            effects = head.rewind(to, note)
+        effects = head.rewind(to, note)
         return Rewound(head.entry.id, effects)
     with head.writing():
         undo = save_present(head.forest, restore, head.entry)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from timeslip.core.entries import REDACTED
 from timeslip.database import index
-from timeslip.database.database import owed_wipes
 from timeslip.database.tree import DEPTH_BITS, IN_SEGMENT, Branch
 from timeslip.errors import TimeslipError
 from timeslip.formats.render import Rendering
@@ -48,7 +47,7 @@ def check(forest: Forest) -> Checked:
     named: _Named = defaultdict(dict)
     with database.snapshot():
         found.problems += database.damage()
-        if owed_wipes(database):
+        if forest.tree.owed_wipes():
             found.problems.append(WIPE_OWED)
         for what, sql in _COUNTS.items():
             found.problems += [f"{what}: {count:,}" for (count,) in database.rows(sql) if count]

@@ -12,17 +12,8 @@ from operator import attrgetter
 from timeslip import folders
 from timeslip.core.entries import Entry, RunEnd, Said, derived_id, new_id
 from timeslip.core.message import Json
-from timeslip.database.database import (
-    SEVERAL,
-    WIPE_FILE,
-    WIPE_ROWS,
-    WIPE_SNAPSHOTS,
-    Database,
-    owed_wipes,
-    record_wipe,
-    settle_wipe,
-)
-from timeslip.database.tree import Tree
+from timeslip.database.database import SEVERAL
+from timeslip.database.tree import WIPE_FILE, WIPE_ROWS, WIPE_SNAPSHOTS, Tree
 from timeslip.errors import InvalidInput, StoreError, TimeslipError, TimeslipWarning
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
@@ -120,16 +111,16 @@ def delete(forest: Forest, conversations: Collection[int], *, before: float = ma
 
 def owe_wipe(forest: Forest, conversation: int, only: Collection[str] | None = None) -> None:
     """In the transaction that removes entries: their traces are to be wiped, and its snapshots, or `only` some."""
-    record_wipe(forest.database, WIPE_ROWS)
+    forest.tree.owe_wipe(WIPE_ROWS)
     if workspaces := files.roots_by_workspace(forest, [conversation]):
         debt: Json = {"conversation": conversation, "workspaces": workspaces}
         if only is not None:
             debt["only"] = sorted(only)
-        record_wipe(forest.database, f"{WIPE_SNAPSHOTS} {new_id()}", json.dumps(debt).encode())
+        forest.tree.put_setting(f"{WIPE_SNAPSHOTS} {new_id()}", json.dumps(debt).encode())
 
 
 def _free_snapshots(forest: Forest) -> None:
-    debts = {name: value for name, value in owed_wipes(forest.database).items() if name.startswith(WIPE_SNAPSHOTS)}
+    debts = {name: value for name, value in forest.tree.owed_wipes().items() if name.startswith(WIPE_SNAPSHOTS)}
     deleted: dict[str, list[str]] = defaultdict(list)  # so that each repository is tidied once
     for debt in map(json.loads, debts.values()):
         if "only" in debt:
@@ -140,7 +131,7 @@ def _free_snapshots(forest: Forest) -> None:
     for workspace, roots in deleted.items():
         files.free(forest, workspace, [root for root in roots if not forest.tree.many([root])])
     for name, value in debts.items():
-        settle_wipe(forest.database, name, value)
+        forest.tree.settle_wipe(name, value)
 
 
 def wipe_or_warn(forest: Forest, done: str) -> None:
@@ -161,7 +152,7 @@ def wipe_or_warn(forest: Forest, done: str) -> None:
 def wipe_traces(forest: Forest, done: str, *, thorough: bool = False) -> list[str]:
     """After an erasure has committed. Returns where traces may remain. A `StoreError` begins with what is `done`."""
     try:
-        remaining = _scrub(forest.database, thorough=thorough)
+        remaining = _scrub(forest, thorough=thorough)
     except StoreError as error:
         folders.empty_document_cache()
         raise StoreError(f"{done}, but the store's files may still hold the old text: {error}") from error
@@ -173,16 +164,16 @@ def wipe_traces(forest: Forest, done: str, *, thorough: bool = False) -> list[st
 def finish_wipe(forest: Forest) -> None:
     """Do what any erasure has left undone. What cannot be done now stays owed, and `check` reports it."""
     with suppress(TimeslipError):
-        if owed_wipes(forest.database):
+        if forest.tree.owed_wipes():
             _free_snapshots(forest)
-            _scrub(forest.database)
+            _scrub(forest)
 
 
-def _scrub(database: Database, *, thorough: bool = False) -> list[str]:
-    debts = owed_wipes(database)  # first: this wipe may miss an erasure that commits during it
-    remaining = database.scrub(thorough=thorough or WIPE_FILE in debts)
+def _scrub(forest: Forest, *, thorough: bool = False) -> list[str]:
+    debts = forest.tree.owed_wipes()  # first: this wipe may miss an erasure that commits during it
+    remaining = forest.database.scrub(thorough=thorough or WIPE_FILE in debts)
     folders.empty_document_cache()
     if not remaining:
         for name in debts.keys() & {WIPE_ROWS, WIPE_FILE}:
-            settle_wipe(database, name, debts[name])
+            forest.tree.settle_wipe(name, debts[name])
     return remaining

@@ -89,18 +89,15 @@ class Repository:
             with (self.path / "timeslip.lock").open("w") as lock:
                 lock_file(lock.fileno())
                 self._held = [lock.fileno()]
-                self._remove_gits_locks()
+                self._clear_up_after_a_kill()
                 yield
         except OSError as error:
             raise WorkspaceError(f"cannot work on {self.workspace}: {error}") from error
 
-    def _remove_gits_locks(self) -> None:
-        """Those for HEAD, the index and the config, which stay if git is killed. Our own lock must be held."""
+    def _clear_up_after_a_kill(self) -> None:
+        """Git then leaves its locks for HEAD, the index and the config, and half-made objects. Hold our own lock."""
         for stale in self.path.glob("[Hic]*.lock"):
             stale.unlink()
-
-    def _clear_up_after_a_kill(self) -> None:
-        self._remove_gits_locks()
         for unfinished in self.path.glob("objects/tmp_objdir-*"):
             shutil.rmtree(unfinished)
 
