@@ -3,8 +3,9 @@
 import os
 import stat
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import timeslip_readers as readers
@@ -50,7 +51,7 @@ def load(paths: Sequence[str | os.PathLike[str]]) -> Iterator[Document | Skipped
     named = {Path(os.path.realpath(path)) for path in paths if path != "-"}
     for path in dict.fromkeys(paths):
         if path == "-":
-            yield from _read(None, cache, named=True)
+            yield from _read(STDIN, _piped)
             continue
         for found in _files(Path(path)):
             if isinstance(found, Skipped):
@@ -59,7 +60,7 @@ def load(paths: Sequence[str | os.PathLike[str]]) -> Iterator[Document | Skipped
             written, real = found
             if real not in seen and not cache.owns(real):
                 seen.add(real)
-                yield from _read(written, cache, named=real in named)
+                yield from _read(str(written), partial(_file, written, cache, real in named))
     cache.prune()
 
 
@@ -94,13 +95,9 @@ def _walk(folder: Path, real: Path, root: Path, rules: IgnoreRules) -> Iterator[
             yield Skipped(str(child), "a broken link")
 
 
-def _read(path: Path | None, cache: DocumentCache, *, named: bool) -> Iterator[Document | Skipped]:
-    name = str(path or STDIN)
+def _read(name: str, read: Callable[[], tuple[Content, Index]]) -> Iterator[Document | Skipped]:
     try:
-        if path is None:
-            content, index = _piped()
-        else:
-            content, index = _file(path, cache, named)
+        content, index = read()
     except OSError as error:
         yield Skipped(name, error.strerror or str(error))
     except ImportError:

@@ -99,6 +99,7 @@ class Surveyor(Agent):
         self._question = question
         self._reading = Reading(library)
         self._at_once = parallel
+        self._file_count = len(self._reading.catalogue.documents)
         self._pages = _pages_of(self._reading)
         self._timeline = f"ask-all-{derived_id(question, self.model.name, self._setup.budget)}"
         self._findings: dict[SurveyPage, list[Finding]] = {}  # for each page that has been read
@@ -117,22 +118,16 @@ class Surveyor(Agent):
         if budget is not None and overhead + largest > budget:
             raise BudgetTooSmall(budget, {"instructions and the question": overhead, "a page": largest})
         usage = Usage(sum(sizes) + overhead * len(sizes), _USUAL_REPLY * len(sizes))
-        files, pages = len(self._reading.catalogue.documents), len(self._pages)
-        return SurveyPlan(files, pages, pages - len(sizes), usage, self._cost(usage))
+        return SurveyPlan(self._file_count, len(self._pages), len(self._pages) - len(sizes), usage, self._cost(usage))
 
     async def survey(self, watcher: Watcher) -> Survey:
         """Raises `ModelError` if no page could be read. No reply is lost."""
         self._watcher = watcher
         result = await self(self._question, timeline=self._timeline)
-        findings, rejected = [], []
-        for page in self._pages:
-            for finding in self._findings.get(page, []):
-                if finding.place is None:
-                    rejected.append(finding)
-                else:
-                    findings.append(finding)
+        reported = [finding for page in self._pages for finding in self._findings.get(page, [])]
+        findings = [finding for finding in reported if finding.place is not None]
+        rejected = [finding for finding in reported if finding.place is None]
         failed = [self._failures[page] for page in self._pages if page in self._failures]
-        files = len(self._reading.catalogue.documents)
         _, unverified = evidence(self._reading, self._question, result.text)
         return Survey(
             answer=result.text,
@@ -141,7 +136,7 @@ class Surveyor(Agent):
             findings=findings,
             rejected=rejected,
             unverified=unverified,
-            coverage=Coverage(files, len(self._pages), len(self._findings), self._read_earlier, failed),
+            coverage=Coverage(self._file_count, len(self._pages), len(self._findings), self._read_earlier, failed),
             skipped=self._reading.skipped,
             usage=result.usage,
             cost=result.cost,
@@ -212,8 +207,7 @@ class Surveyor(Agent):
                     matching.add(page.path)
         if not notes:
             return wording.NO_FINDINGS
-        files = len(self._reading.catalogue.documents)
-        instruction = wording.ask_for_answer(len(notes), len(matching), files, len(self._failures))
+        instruction = wording.ask_for_answer(len(notes), len(matching), self._file_count, len(self._failures))
         if (room := questioner.room(instruction)) is not None:  # the instruction to merge is the shorter of the two
             room -= self._forest.count(wording.gathered([""]))
             words = min(_LONGEST_MERGED, _longest_note(room) // _TOKENS_TO_A_WORD)
