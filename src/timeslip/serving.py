@@ -109,9 +109,7 @@ def in_background(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
 
 
 def listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET
-    if ":" in host:
-        family = socket.AF_INET6
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=1024)
     except OSError as error:

@@ -277,7 +277,7 @@ def test_a_body_past_the_limit_is_refused_before_it_is_sent(proxy):
     connection = http.client.HTTPConnection(proxy().url.removeprefix("http://"))
     connection.request("POST", "/v1/messages", headers={"content-length": str(LARGEST_BODY + 1)})
     response = connection.getresponse()
-    assert (response.status, json.load(response)["error"]["type"]) == (413, "request_too_large")
+    assert (response.status, "prompt is too long" in json.load(response)["error"]["message"]) == (400, True)
     connection.close()
 
 

@@ -15,7 +15,6 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from timeslip.api.store import forest_of
-from timeslip.proxy.body import LARGEST_BODY
 from timeslip.reports import outline
 from timeslip.upkeep.checking import check
 
@@ -161,11 +160,12 @@ def test_an_upstream_with_no_version_in_its_paths_is_managed(proxy, path):
 
 
 @pytest.mark.parametrize(("encoding", "pack"), [("gzip", gzip.compress), ("zstd", zstandard.compress)])
-def test_a_compressed_body_is_managed_within_the_limit(proxy, encoding, pack):
+def test_a_compressed_body_is_managed_within_the_limit(proxy, monkeypatch, encoding, pack):
+    monkeypatch.setattr("timeslip.proxy.body.LARGEST_BODY", 1_000)
     url, headers = f"{proxy().url}/v1/chat/completions", {"content-encoding": encoding}
     response = httpx2.post(url, content=pack(json.dumps(HELLO).encode()), headers=headers)
     assert (response.status_code, response.headers["x-timeslip-mode"]) == (200, "managed")
-    assert httpx2.post(url, content=pack(bytes(LARGEST_BODY + 1), 1), headers=headers).status_code == 413
+    assert "context_length_exceeded" in httpx2.post(url, content=pack(bytes(1_001), 1), headers=headers).text
 
 
 def test_a_reply_to_part_of_the_prompt_is_no_answer(proxy, store):

@@ -46,7 +46,7 @@ def test_no_request_queues_behind_those_that_wait_for_the_store(store, monkeypat
         app = application(forest_of(store), Upstream(provider.url), Policy(), None)
         with in_background(app, listener), ThreadPoolExecutor(40) as clients:
             responses = list(clients.map(lambda _: web.post(url, json=HELLO), range(40)))
-    assert all("no connection" in response.text for response in responses)
+    assert all("no connection" in response.headers["x-timeslip-reason"] for response in responses)
 
 
 @pytest.mark.contract

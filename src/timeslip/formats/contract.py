@@ -115,8 +115,8 @@ class Dialect(Protocol):
 
     def with_reply(self, response: Json, reply: list[Json], ours: tuple[str, ...]) -> Json: ...
 
-    def own_reply(self, text: str, model: str, id: str) -> tuple[Json, list[Json]]:
-        """A response that says `text` and cost nothing: whole, and as the events of a stream."""
+    def own_reply(self, text: str, model: str, id: str, tokens: int) -> tuple[Json, list[Json]]:
+        """A response that says `text` to a context of `tokens`: whole, and as the events of a stream."""
 
     def error_body(self, status: int, message: str) -> Json: ...
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import httpx2
@@ -19,11 +19,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from timeslip.api.timeline import amended
 from timeslip.core.entries import CutMode, Setup
-from timeslip.core.message import Json
+from timeslip.core.message import Json, Message
 from timeslip.errors import BudgetTooSmall, InvalidInput, NotFound, StoreError
-from timeslip.formats import PROTOCOLS
+from timeslip.formats import PROTOCOLS, accept
 from timeslip.formats.contract import Dialect
-from timeslip.mirror.matching import Mirror, opening_of
+from timeslip.mirror import commands
+from timeslip.mirror.matching import Mirror, latest_command, opening_of
 from timeslip.mirror.run import Client, ClientRun
 from timeslip.policy.cost import USUAL_RATIOS, asked_cache_life
 from timeslip.policy.timing import with_a_budget
@@ -31,16 +32,18 @@ from timeslip.providers.prices import prices_of, window_of
 from timeslip.proxy import body as bodies
 from timeslip.proxy import fallback, identity, steering
 from timeslip.proxy.downstream import Downstream
-from timeslip.proxy.relay import Relay, overflow, store_trouble
+from timeslip.proxy.relay import Relay, overflow
 from timeslip.proxy.report import Health, Report
 from timeslip.proxy.upstream import Upstream, passed_on, trouble
 from timeslip.serving import Guard
-from timeslip.timeline.forest import Forest
+from timeslip.timeline.forest import PATIENCE, Forest
 from timeslip.turn import specs
 from timeslip.turn.cycle import Turn
 from timeslip.upkeep import fingerprints
 
 PREFIX = "timeslip_"
+_STORE_SECONDS = 3  # that a request waits for the store, before it goes on without
+PING_SECONDS = 5.0
 _USUAL = PROTOCOLS["chat"].dialect  # for errors on any other path
 
 
@@ -106,7 +109,7 @@ def application(forest: Forest, upstream: Upstream, policy: Policy, token: str |
     routes = [
         Route("/healthz", health),
         Route("/metrics", lambda _: Response(report.metrics(), media_type=CONTENT_TYPE_LATEST)),
-        Route("/{path:path}", Proxy(Mirror(forest, "proxy"), upstream, policy, report)),
+        Route("/{path:path}", Proxy(forest, upstream, policy, report)),
     ]
     return Guard(Starlette(routes=routes, lifespan=lifespan), token, public=("/healthz",))
 
@@ -119,44 +122,93 @@ class Proxy:
     """
 
     def __init__(
-        self, mirror: Mirror, upstream: Upstream, policy: Policy, report: Report, served: set[int] | None = None
+        self, forest: Forest, upstream: Upstream, policy: Policy, report: Report, served: set[int] | None = None
     ) -> None:
-        self._mirror = mirror
+        self._forest = forest
         self._upstream = upstream
         self._policy = policy
         self._report = report
         self._served = served  # gains the number of each request's conversation
+        self._redacted = fingerprints.load(forest)  # held for when the store cannot be read
+        self._may_step_aside = not (policy.strict or forest.tree.revised_without_fingerprints())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, out, started = Request(scope, receive), Downstream(send), time.monotonic()
         path = scope["raw_path"].decode("latin-1")
         dialect, counting = _route(request.method, path)
         errors = (dialect or _USUAL).error_body
+        if self._may_step_aside:
+            PATIENCE.set(_STORE_SECONDS)
         try:
             with self._report.active.track_inprogress():
                 urls = self._upstream.targets(path, scope["query_string"], for_a_reply=dialect is not None)
                 asked = _Asked(request, urls, await bodies.read(request))
-                await _while_connected(self._serve(asked, dialect, counting, out), receive)
-        except (InvalidInput, bodies.TooLarge) as error:
-            out.mode, status = "refused", 400 if isinstance(error, InvalidInput) else 413
-            await out.refuse(status, errors(status, f"timeslip: {error}"))
-        except (NotFound, StoreError) as error:
-            await out.refuse(*store_trouble(dialect or _USUAL, error))
+                await _while_connected(self._serve(asked, dialect, counting, out), receive, out)
+        except InvalidInput as error:
+            out.mode = "refused"
+            await out.refuse(400, errors(400, f"timeslip: {error}"))
+        except bodies.TooLarge as error:
+            out.mode, body = "refused", errors(413, f"timeslip: {error}")
+            if dialect:  # in the words that make a client compact
+                body = dialect.overflow_body(bodies.LARGEST_BODY + 1, bodies.LARGEST_BODY, f"timeslip: {error}")
+            await out.refuse(400 if dialect else 413, body)
         except ClientDisconnect:
             pass
+        except Exception as error:
+            out.lapse(error)
+            out.mode, status = "refused", 500 if out.lapsed else 409  # on which the SDKs send it again
+            if not out.status:
+                await out.refuse(status, errors(status, f"timeslip: {out.reason}"))
         finally:
             protocol = dialect.FORMAT if dialect and not counting else "other"
             self._report.add(request.method, path, protocol, out, time.monotonic() - started)
+
+    @cached_property
+    def _mirror(self) -> Mirror:
+        """Making the first one writes to the store, which must not keep the proxy from starting."""
+        return Mirror(self._forest, "proxy")
 
     async def _serve(self, asked: _Asked, dialect: Dialect | None, counting: bool, out: Downstream) -> None:
         if dialect is None or (counting and self._policy.record_only):
             out.reason = "it is not a request for a reply"
             return await self._pass(asked, out)
+        try:
+            return await self._manage(asked, dialect, counting, out)
+        except Exception as error:
+            body = await asyncio.to_thread(self._in_a_lapse, asked, dialect, out, error)
+        history = asked.history(dialect)
+        if self._steers(asked) and not counting and latest_command(history, dialect.FORMAT):
+            tokens = sum(self._forest.count(accept(raw, dialect.FORMAT).text) for raw in history)
+            return await steering.say(steering.UNMANAGED.format(out.reason), dialect, asked.body, out, tokens)
+        return await self._pass(asked, out, dialect, body)
+
+    def _in_a_lapse(self, asked: _Asked, dialect: Dialect, out: Downstream, error: Exception) -> Json | None:
+        """The client's request, mended without the store, or None for as it came. Raises `error` if it may not go."""
+        if isinstance(error, NotFound | InvalidInput | bodies.TooLarge) or not self._may_step_aside:
+            raise error
+        out.lapse(error)
+        out.mode = "fallback"
+        if self._policy.record_only:
+            return None
+        with suppress(Exception):  # the fault may lie in reading messages
+            messages = [accept(raw, dialect.FORMAT) for raw in asked.history(dialect)]
+            if self._steers(asked):
+                messages, _ = commands.without_commands(messages)
+            return fallback.without_thinking(dialect, asked.body, messages, fallback.bound_seals(messages))
+        return None
+
+    async def _manage(self, asked: _Asked, dialect: Dialect, counting: bool, out: Downstream) -> None:
         out.mode = "recorded" if self._policy.record_only else "managed"
         try:
             if counting:
                 return await self._pass(asked, out, dialect, await asyncio.to_thread(self._to_count, asked, dialect))
-            run = await asyncio.to_thread(self._begin, asked, dialect)
+            if prompts := await asyncio.to_thread(self._side_prompts, asked, dialect):
+                if self._steers(asked) and commands.asks_for_a_commands_title(prompts):
+                    no_title = '{"title": ""}' if dialect.structured(asked.body) else "Untitled"
+                    return await steering.say(no_title, dialect, asked.body, out)
+                out.mode, out.reason = "passed", "it is not a turn of the conversation"
+                return await self._pass(asked, out, dialect)
+            run = await asyncio.to_thread(self._follow, asked, dialect, self._policy)
         except InvalidInput as error:  # the provider may understand what we do not
             out.mode, out.reason = "passed", _without_values(str(error))
             return await self._pass(asked, out, dialect, await asyncio.to_thread(self._completed, asked, dialect))
@@ -165,15 +217,13 @@ class Proxy:
                 out.mode, out.reason = "passed", "it is too large for the budget"
                 return await self._pass(asked, out, dialect)
             return await out.refuse(400, overflow(dialect, error))
-        if run is None:
-            return await steering.give_no_title(dialect, asked.body, out)
         out.entry = run.id
         if self._served is not None:
             self._served.add(run.head.entry.conversation)
         send = partial(self._send, asked, dialect, read=True)
         client, history = run.client, asked.history(dialect)
         if client.commands and (command := run.command_filter.awaiting):
-            return await steering.respond(command, run, dialect, asked.body, send, out)
+            return await steering.respond(command, run, dialect, asked.body, send, out, self._report.lapses())
         verbatim = own_request = on_mixed_round = None
         if self._policy.record_only:
             verbatim = asked.unpacked
@@ -181,7 +231,10 @@ class Proxy:
             own_request = partial(fallback.own_request, run.head, dialect, asked.body, history, client.commands)
         if dialect.FORMAT == "responses" and asked.body.get("store") is not False:
             on_mixed_round = partial(fallback.mark_mixed_response, self._mirror, client.owner)
-        return await Relay(run, dialect, asked.body, send, out, verbatim, own_request, on_mixed_round).run()
+        relay = Relay(run, dialect, asked.body, send, out, verbatim, own_request, on_mixed_round)
+        return await relay.run(
+            lambda error: bodies.serialise(self._in_a_lapse(asked, dialect, out, error) or asked.body)
+        )
 
     def _client(self, asked: _Asked) -> Client:
         client = identity.identify(asked.request, asked.body, self._mirror, single_user=self._policy.single_user)
@@ -190,11 +243,18 @@ class Proxy:
     def _steers(self, asked: _Asked) -> bool:
         return not self._policy.record_only and identity.is_a_person(asked.request)
 
-    def _begin(self, asked: _Asked, dialect: Dialect) -> ClientRun | None:
-        """None if it only wants a title for a command. This is the first to read the body, so it runs in a thread."""
-        if self._steers(asked) and steering.wants_a_title(dialect, asked.body, asked.history(dialect)):
-            return None
-        return self._follow(asked, dialect, self._policy)
+    def _side_prompts(self, asked: _Asked, dialect: Dialect) -> list[Message]:
+        """Empty for a turn. Any other request asks for a title, or has none of the tools of its client's session."""
+        prompts = steering.opening_prompts(dialect, asked.body, asked.history(dialect))
+        tools = amended(Setup(dialect.FORMAT), None, *dialect.system_and_tools(asked.body)).tools
+        if not prompts or (not tools and commands.asks_for_a_title(prompts)):
+            return prompts
+        name, forest = self._client(asked).name, self._forest
+        if name and "x-timeslip-conversation" not in asked.request.headers and (end := forest.tree.named(name)):
+            usual = forest.point(end).view.setup.own_tools
+            if usual and not any(tool in usual for tool in tools):
+                return prompts
+        return []
 
     def _follow(self, asked: _Asked, dialect: Dialect, policy: Policy) -> ClientRun:
         """Raises `InvalidInput` if the request cannot be managed."""
@@ -224,12 +284,12 @@ class Proxy:
         if policy.chooses_budget:
             setup = replace(setup, opening=opening_of(history, dialect.FORMAT))
             prices, window = prices_of(setup.model) or USUAL_RATIOS, window_of(setup.model or "")
-            setup = with_a_budget(setup, prices, window, self._mirror.forest.count)
+            setup = with_a_budget(setup, prices, window, self._forest.count)
         return self._mirror.follow(self._client(asked), setup, history)
 
     def _to_count(self, asked: _Asked, dialect: Dialect) -> Json:
         """The request that we would send, or else the client would compact a history that is no longer sent whole."""
-        with self._mirror.forest.transaction(keep=False):
+        with self._mirror.forest.transaction(keep=False):  # the mirror first, since what it writes must be kept
             turn = Turn(self._follow(asked, dialect, replace(self._policy, workspace=None)))
             return dialect.outgoing(turn.allowed(asked.body), turn.request())
 
@@ -258,20 +318,23 @@ class Proxy:
             yield response
 
     def _masked(self, asked: _Asked, dialect: Dialect | None, payload: bytes | None) -> bytes | None:
-        """None if it needs no change. Raises `StoreError` or `InvalidInput` if that cannot be told."""
-        redacted = fingerprints.load(self._mirror.forest)
-        if not redacted:
+        """None if it needs no change. Raises `InvalidInput` if that cannot be told."""
+        with suppress(StoreError):
+            self._redacted = fingerprints.load(self._forest)
+        if not self._redacted:
             return None
         try:
             payload = payload or asked.unpacked
         except InvalidInput as error:
             raise InvalidInput(f"the request cannot be searched for redacted text: {error}") from None
-        return bodies.masked(payload, dialect, redacted)
+        masked = bodies.masked(payload, dialect, self._redacted)
+        return None if masked is payload else masked
 
     async def _pass(
         self, asked: _Asked, out: Downstream, dialect: Dialect | None = None, body: Json | None = None
     ) -> None:
         """Send the request as it came, or with `body` in it, and the response back as it is."""
+        out.stream = None  # no ping may go into another's bytes
         payload = None if body is None else bodies.serialise(body)
         try:
             async with self._send(asked, dialect, payload) as response:
@@ -299,11 +362,13 @@ def _without_values(cause: str) -> str:
     return re.split(", but is |, not ", cause)[0][:200]
 
 
-async def _while_connected(work: Coroutine[Any, Any, None], receive: Receive) -> None:
+async def _while_connected(work: Coroutine[Any, Any, None], receive: Receive, out: Downstream) -> None:
     """Once a request has been read, the only message left to receive says that its client has gone."""
     task, left = asyncio.create_task(work), asyncio.ensure_future(receive())
     try:
-        await asyncio.wait([task, left], return_when=asyncio.FIRST_COMPLETED)
+        while not (task.done() or left.done()):
+            await out.keep_alive()
+            await asyncio.wait([task, left], timeout=PING_SECONDS, return_when=asyncio.FIRST_COMPLETED)
     finally:
         left.cancel()
         task.cancel()

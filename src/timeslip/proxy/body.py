@@ -10,14 +10,14 @@ import pydantic_core
 import zstandard
 from starlette.requests import Request
 
-from timeslip.core.message import Json, Thinking
+from timeslip.core.message import Json
 from timeslip.errors import InvalidInput
 from timeslip.formats import accept
 from timeslip.formats.contract import Dialect
-from timeslip.proxy.fallback import seals, without_thinking
+from timeslip.proxy.fallback import bound_seals, without_thinking
 from timeslip.upkeep.fingerprints import Fingerprints
 
-LARGEST_BODY = 64 * 2**20
+LARGEST_BODY = 256 * 2**20  # a client that never compacts sends every screenshot that it has taken
 
 
 class TooLarge(Exception):
@@ -76,27 +76,21 @@ def serialise(body: Json) -> bytes:
         return json.dumps(body).encode()
 
 
-def masked(payload: bytes, dialect: Dialect | None, redacted: Fingerprints) -> bytes | None:
-    """None if it has no redacted text. There is no `dialect` if it is not a request for a reply."""
+def masked(payload: bytes, dialect: Dialect | None, redacted: Fingerprints) -> bytes:
+    """There is no `dialect` if it is not a request for a reply."""
     try:
         body = parse(payload)
     except InvalidInput:  # such as an upload
-        return _masked_bytes(payload, redacted)
+        for text, mask in redacted.found_in(payload).items():
+            payload = payload.replace(text, mask.encode())
+        return payload
     new = redacted.masked(body)
     if new is body:
-        return None
+        return payload
     if dialect and isinstance(new.get(dialect.HISTORY), list):
         with suppress(InvalidInput):  # the provider may understand what we do not
             new = _without_broken_seals(dialect, body, new)
     return serialise(new)
-
-
-def _masked_bytes(payload: bytes, redacted: Fingerprints) -> bytes | None:
-    if not (found := redacted.found_in(payload)):
-        return None
-    for text, mask in found.items():
-        payload = payload.replace(text, mask.encode())
-    return payload
 
 
 def _without_broken_seals(dialect: Dialect, old: Json, new: Json) -> Json:
@@ -106,9 +100,8 @@ def _without_broken_seals(dialect: Dialect, old: Json, new: Json) -> Json:
     broken: set[str] = set()
     for raw, message in zip(old[dialect.HISTORY], messages, strict=True):
         changed = changed or raw != message.raw
-        for part in message.parts:
-            if changed and isinstance(part, Thinking) and part.bound:
-                broken.update(seals(part))
+        if changed:
+            broken |= bound_seals([message])
     if not broken:
         return new
     return without_thinking(dialect, new, messages, broken)

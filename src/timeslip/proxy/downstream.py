@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import traceback
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,10 +11,13 @@ from typing import Any
 from starlette.types import Send
 
 from timeslip.core.message import Json, Usage
+from timeslip.errors import NotFound, StoreError
 from timeslip.proxy.upstream import RawHeaders
 
 _BLANK_LINE = re.compile(rb"\r\n\r\n|\n\r?\n|\r\r")
 DONE = b"[DONE]"
+DELETED = "the conversation was deleted during this request"
+EVENT_STREAM = [(b"content-type", b"text/event-stream")]
 
 
 @dataclass
@@ -30,18 +34,40 @@ class Downstream:
     status: int = 0  # until the response has begun
     error: str = ""
     ended: bool = False
+    lapsed: bool = False  # whether the store or our own code failed it
+    stream: RawHeaders | None = None  # the headers of the response, once it is sure to be a stream of our making
+    quiet: bool = False  # since the last call of `keep_alive`
+
+    def lapse(self, error: Exception) -> None:
+        """Note why the request goes unrecorded. The words of an error that is not ours may quote a message."""
+        self.entry, self.lapsed = "", not isinstance(error, NotFound)
+        if isinstance(error, NotFound):
+            self.reason = DELETED
+        elif isinstance(error, StoreError):
+            self.reason = str(error)
+        else:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            self.reason = f"timeslip has a fault: {type(error).__name__} in {place.name}, line {place.lineno}"
+
+    async def keep_alive(self) -> None:
+        if self.stream and self.quiet and not self.ended:
+            await self.write(b": ping\n\n")
+        self.quiet = True
 
     async def begin(self, status: int, headers: RawHeaders) -> None:
         ours = {"mode": self.mode, "reason": self.reason, "entry": self.entry, "tokens": self.tokens}
         told = [
             (f"x-timeslip-{name}".encode(), ascii(str(value))[1:-1].encode()) for name, value in ours.items() if value
         ]
-        self.status = status
+        self.status, self.quiet = status, False
         await self.send({"type": "http.response.start", "status": status, "headers": headers + told})
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
         self.ended = last
         if data or last:
+            if not self.status:
+                await self.begin(200, self.stream or EVENT_STREAM)
+            self.quiet = False
             await self.send({"type": "http.response.body", "body": data, "more_body": not last})
         if data and not last:
             # The server learns of a hang-up only when the loop has a turn, and until then warns of every write.

@@ -47,6 +47,12 @@ def own_request(head: Head, dialect: Dialect, body: Json, history: list[Json], t
     return without_thinking(dialect, body, messages, signed)
 
 
+def bound_seals(messages: list[Message]) -> set[str]:
+    """Those of the thinking that holds only in the context for which it was signed."""
+    thinking = [part for message in messages for part in message.parts if isinstance(part, Thinking)]
+    return {seal for part in thinking if part.bound for seal in seals(part)}
+
+
 def without_thinking(dialect: Dialect, body: Json, messages: list[Message], signed: set[str]) -> Json:
     """`body` with `messages` for its history, less the thinking that has any of these seals."""
     sent: list[Json] = []

@@ -8,7 +8,6 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from timeslip.mirror.matching import Mirror
 from timeslip.proxy.app import Policy, Proxy
 from timeslip.proxy.report import Report
 from timeslip.proxy.upstream import Upstream
@@ -31,10 +30,10 @@ class Private:
 
     def __init__(self, forest: Forest, destinations: Mapping[str, Destination], policy: Policy, secret: str) -> None:
         self.conversations: set[int] = set()  # that requests have been part of
-        mirror, report = Mirror(forest, "proxy"), Report()
+        self.report = Report()
 
         def proxy_to(url: str) -> ASGIApp:
-            return Proxy(mirror, Upstream(url), policy, report, self.conversations)
+            return Proxy(forest, Upstream(url), policy, self.report, self.conversations)
 
         self._apps: dict[str, ASGIApp] = {}
         for name, destination in destinations.items():
@@ -65,9 +64,7 @@ def _by_login(with_a_key: ASGIApp, with_chatgpt: ASGIApp) -> ASGIApp:
     """Codex's host depends on how its user has signed in, which may change while it runs."""
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        if "chatgpt-account-id" in Headers(scope=scope):
-            await with_chatgpt(scope, receive, send)
-        else:
-            await with_a_key(scope, receive, send)
+        chosen = with_chatgpt if "chatgpt-account-id" in Headers(scope=scope) else with_a_key
+        await chosen(scope, receive, send)
 
     return app

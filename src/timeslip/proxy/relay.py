@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +10,7 @@ import httpx2
 
 from timeslip.core.entries import Entry, Stop
 from timeslip.core.message import Json, Message, Usage
-from timeslip.errors import BudgetTooSmall, ContextOverflow, ModelError, NotFound, StoreError
+from timeslip.errors import BudgetTooSmall, ContextOverflow, ModelError
 from timeslip.formats import accept, protocol
 from timeslip.formats.contract import END, OVERFLOW, Dialect, Failed, Stream
 from timeslip.formats.wire import MALFORMED, reading
@@ -26,7 +26,6 @@ from timeslip.turn.notes import NoteTurn, ViewWithin
 Send = Callable[[bytes], AbstractAsyncContextManager[httpx2.Response]]
 HIDDEN_ROUNDS = 8  # then the model is asked once more, without our tools
 _GARBLED = "the provider sent something that is not its API's JSON"
-_DELETED = "the conversation was deleted during this request"
 
 
 @dataclass
@@ -83,10 +82,32 @@ class Relay:
         # JSON cannot follow other text, so the client gets nothing of a round until it is known to be the last.
         self._holds = bool(self._ours) and dialect.structured(body)
         self._said: list[list[Json]] = []  # the replies that the client gets
+        self._half_sent = False  # whether the client has part of a round, which no other round can then replace
 
-    async def run(self) -> None:
+    async def run(self, in_a_lapse: Callable[[Exception], bytes]) -> None:
+        """If the store or our code fails after a stream has begun, `in_a_lapse` gives the request that ends it."""
         try:
-            await self._rounds()
+            await self._ending_well(self._rounds())
+        except Exception as error:
+            if not self._out.status:
+                raise
+            await self._ending_well(self._go_on_unrecorded(error, in_a_lapse))
+
+    async def _go_on_unrecorded(self, error: Exception, in_a_lapse: Callable[[Exception], bytes]) -> None:
+        try:
+            if self._half_sent:
+                raise error
+            payload = await asyncio.to_thread(in_a_lapse, error)
+        except Exception:
+            self._out.lapse(error)
+            return await self._refuse(500, self._dialect.error_body(500, f"timeslip: {self._out.reason}"))
+        round = await self._ask(Turn(self._run, verbatim=True), payload)
+        self._out.billed += (round.answer and round.answer.usage) or Usage()
+        return await self._finish(round, self._rest(round))
+
+    async def _ending_well(self, work: Awaitable[None]) -> None:
+        try:
+            await work
         except asyncio.CancelledError:
             await self._close("cancelled")
             raise
@@ -99,17 +120,13 @@ class Relay:
         except BudgetTooSmall as error:
             await self._close("error", str(error))
             await self._refuse(400, overflow(self._dialect, error))
-        except (NotFound, StoreError) as error:
-            await self._refuse(*store_trouble(self._dialect, error))
 
     async def _close(self, stop: Stop, cause: str | None = None) -> None:
         """Record a run that got no answer. If that fails too, the client is still told of the first failure."""
         try:
             await asyncio.to_thread(self._run.close, stop, cause)
-        except NotFound:
-            self._out.entry, self._out.reason = "", _DELETED
-        except StoreError as error:
-            self._out.entry, self._out.reason = "", f"its end was not recorded: {error}"
+        except Exception as error:
+            self._out.lapse(error)
 
     async def note(self, head: Head, view_within: ViewWithin) -> str:
         """Ask the model for a note, in place of an answer. Raises `ModelError`."""
@@ -126,6 +143,8 @@ class Relay:
     async def _ask_until_it_fits(self, turn: Turn) -> _Round:
         round = await self._ask(turn)
         while not round.answer and await asyncio.to_thread(turn.refused, self._error(round)):
+            if self._half_sent:  # too late to ask again, but the client's next try will be shorter
+                break
             round = await self._ask(turn)
         return round
 
@@ -139,8 +158,7 @@ class Relay:
             if self._is_invalid(round) and await asyncio.to_thread(self._fall_back, round):
                 turn = Turn(self._run, verbatim=True, departs=True)
                 round = await self._ask(turn)
-            if round.dropped:  # too late to ask again, but the client's next try will be shorter
-                await asyncio.to_thread(turn.refused, round.dropped)
+            if round.dropped:
                 raise round.dropped
             if not (answer := round.answer):
                 return await self._pass_on_failure(round)
@@ -164,13 +182,14 @@ class Relay:
         return True
 
     async def _hidden_round(self, turn: Turn, round: _Round, answer: Answer) -> None:
-        await asyncio.to_thread(self._run.answer, turn, answer)
         if not self._holds:
             self._said.append([message.raw for message in answer.messages])
             if round.body is None:
                 with reading(_GARBLED):
                     ending = self._ending(round, last=False)
-                await self._write(round, ending)
+                await self._out.write(ending)
+        self._half_sent = False
+        await asyncio.to_thread(self._run.answer, turn, answer)
 
     async def _last_round(self, turn: Turn, round: _Round, answer: Answer) -> None:
         self._said.append([message.raw for message in answer.messages])
@@ -180,8 +199,8 @@ class Relay:
         rest = self._rest(round)  # first, so that a run which cannot be sent is not recorded as answered
         try:
             await asyncio.to_thread(self._record, turn, round, answer, seen)
-        except NotFound:  # the reply is paid for, and is the client's all the same
-            self._out.entry, self._out.reason = "", _DELETED
+        except Exception as error:  # the reply is paid for, and is the client's all the same
+            self._out.lapse(error)
         await self._finish(round, rest, shown)
 
     def _record(self, turn: Turn, round: _Round, answer: Answer, seen: list[Message]) -> None:
@@ -198,22 +217,23 @@ class Relay:
 
     def _error(self, round: _Round) -> ModelError:
         """In our words, since the provider's may quote a key."""
-        if round.dropped and not self._out.status:
+        if round.dropped:
             return round.dropped
         said = round.body or b"".join(event.raw for event in round.ending)
-        half_sent = round.body is None and self._out.status
-        if not half_sent and OVERFLOW.search(said.decode(errors="replace")):
+        if OVERFLOW.search(said.decode(errors="replace")):
             return ContextOverflow(f"the provider found the request too long (HTTP {round.status})")
         return ModelError(f"the provider gave no usable reply (HTTP {round.status})")
 
-    async def _ask(self, turn: Turn) -> _Round:
-        payload = self._verbatim or serialise(self._dialect.outgoing(turn.allowed(self._body), turn.request()))
+    async def _ask(self, turn: Turn, payload: bytes | None = None) -> _Round:
+        payload = payload or self._verbatim
+        payload = payload or serialise(self._dialect.outgoing(turn.allowed(self._body), turn.request()))
         self._out.tokens = turn.view.tokens
         self._out.rounds += 1
         async with self._send(payload) as response:
             round = _Round(turn, response.status_code, passed_on(response.headers.raw, same_body=False))
             stream = protocol(self._dialect.FORMAT).stream()
             if response.is_success and "text/event-stream" in response.headers.get("content-type", ""):
+                self._out.stream = round.headers
                 await self._read_stream(response, round, stream)
             else:
                 round.body = await response.aread()
@@ -264,7 +284,8 @@ class Relay:
             round.ending = [event]  # the provider's error is all the ending that there is
             raise
         finally:
-            await self._write(round, b"".join(map(self._spliced, ready)))
+            self._half_sent |= any(event.data for event in ready) and not self._holds
+            await self._out.write(b"".join(map(self._spliced, ready)))
 
     def _spliced(self, event: downstream.Event) -> bytes:
         if self._verbatim or (data := event.json()) is None:
@@ -281,11 +302,6 @@ class Relay:
     def _encoded(self, events: list[Json]) -> bytes:
         return b"".join(downstream.encode_event(event, named=self._dialect.NAMED_EVENTS) for event in events)
 
-    async def _write(self, round: _Round, data: bytes, *, last: bool = False) -> None:
-        if (data or last) and not self._out.status:
-            await self._out.begin(round.status, round.headers)
-        await self._out.write(data, last=last)
-
     def _rest(self, round: _Round) -> bytes:
         """What the client has not been sent of the last round's stream."""
         if round.body is not None:
@@ -296,7 +312,7 @@ class Relay:
     async def _finish(self, round: _Round, rest: bytes, shown: list[Json] | None = None) -> None:
         """Send the client the rest of the last round."""
         if round.body is None:
-            await self._write(round, rest, last=True)
+            await self._out.write(rest, last=True)
         elif self._out.status:
             await self._out.write(self._encoded([self._splice.failure(_error_in(round))]), last=True)
         else:
@@ -337,13 +353,6 @@ def _response_id(round: _Round) -> str:
 
 def overflow(dialect: Dialect, error: BudgetTooSmall) -> Json:
     return dialect.overflow_body(sum(error.items.values()), error.budget, f"timeslip: {error}")
-
-
-def store_trouble(dialect: Dialect, error: NotFound | StoreError) -> tuple[int, Json]:
-    """A status and a body. The SDKs send a request again after a 409, and it then starts a new conversation."""
-    if isinstance(error, NotFound):
-        return 409, dialect.error_body(409, f"timeslip: {_DELETED}")
-    return 500, dialect.error_body(500, f"timeslip: {error}")
 
 
 def _error_in(round: _Round) -> Json:

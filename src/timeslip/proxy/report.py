@@ -1,12 +1,12 @@
 """What the proxy tells its operator: log lines, metrics and health. None holds a header, a query or a message."""
 
 import asyncio
+import collections
 import json
 import logging
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from timeslip.errors import StoreError
 from timeslip.formats.wire import filled
 from timeslip.proxy.downstream import Downstream
 from timeslip.timeline.forest import Forest
@@ -35,6 +35,7 @@ class _JsonLines(logging.Formatter):
 
 class Report:
     def __init__(self) -> None:
+        self._lapses = collections.Counter[str]()
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self.active = Gauge("timeslip_active_requests", "Requests under way.", registry=registry)
@@ -45,6 +46,8 @@ class Report:
         self._seconds = Histogram("timeslip_request_seconds", "To the last byte.", registry=registry, buckets=_SECONDS)
 
     def add(self, method: str, path: str, protocol: str, out: Downstream, seconds: float) -> None:
+        if out.lapsed:
+            self._lapses[out.reason] += 1
         if out.error or out.status >= 400:
             outcome = "error"
         elif out.ended:
@@ -63,6 +66,11 @@ class Report:
             line["billed"] = billed
         log.info(json.dumps(line | {"seconds": round(seconds, 3)}))
 
+    def lapses(self) -> str:
+        """Lines to add to a status or a receipt."""
+        causes = self._lapses.most_common(3)
+        return "".join(f"\nRequests that went unmanaged or unrecorded: {count:,} ({cause})." for cause, count in causes)
+
     def metrics(self) -> bytes:
         return generate_latest(self._registry)
 
@@ -75,18 +83,11 @@ class Health:
 
     def __init__(self, forest: Forest) -> None:
         self._forest = forest
-        self._check: asyncio.Task[bool] | None = None
+        self._check: asyncio.Future[tuple[BaseException | None]] | None = None
 
     async def is_failing(self) -> bool:
         if self._check is None or self._check.done():
-            self._check = asyncio.create_task(asyncio.to_thread(self._fails))
+            self._check = asyncio.gather(asyncio.to_thread(self._forest.database.ping), return_exceptions=True)
         check = self._check
         await asyncio.wait([check], timeout=_PING_SECONDS)  # no writer holds up a ping, so silence is a failure
-        return not check.done() or check.result()
-
-    def _fails(self) -> bool:
-        try:
-            self._forest.database.ping()
-        except StoreError:
-            return True
-        return False
+        return not check.done() or any(check.result())

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 from timeslip.core import wording
 from timeslip.core.entries import new_id
-from timeslip.core.message import Json
+from timeslip.core.message import Json, Message
 from timeslip.errors import BudgetTooSmall, InvalidInput, ModelError
 from timeslip.formats import accept
 from timeslip.formats.contract import Dialect
 from timeslip.mirror import commands
 from timeslip.mirror.commands import Command
 from timeslip.mirror.run import ClientRun
-from timeslip.policy import edits
+from timeslip.policy import clients, edits
 from timeslip.policy.folding import check_note, since_the_prompt
 from timeslip.proxy import downstream
 from timeslip.proxy.body import serialise
@@ -23,7 +23,7 @@ from timeslip.reports import status
 from timeslip.timeline.head import Head
 from timeslip.turn.notes import ViewWithin, asking, for_a_note
 
-_LONGEST_TITLE_REQUEST = 8  # messages
+_LONGEST_SIDE_REQUEST = 8  # messages
 
 _OURS = "timeslip"  # begins the id of a reply that no provider has stored
 HELP = """Type one of these as the whole of a prompt. The model sees neither it nor its answer.
@@ -34,20 +34,27 @@ HELP = """Type one of these as the whole of a prompt. The model sees neither it 
 - `timeslip: bottle [NOTE]`, after your client's own rewind, brings back a note of what the abandoned branch learned.
 
 Without a NOTE, the model writes it."""
+UNMANAGED = "timeslip cannot manage this session for now: {}. Requests go through whole, with their pins."
 
 
-async def respond(command: Command, run: ClientRun, dialect: Dialect, body: Json, send: Send, out: Downstream) -> None:
+async def respond(
+    command: Command, run: ClientRun, dialect: Dialect, body: Json, send: Send, out: Downstream, lapses: str
+) -> None:
     """Give the client our answer, as its provider would have given a model's."""
 
     async def ask_for_note(head: Head, view_within: ViewWithin) -> str:
         unheard = Downstream(_nowhere)
+        if body.get("stream"):
+            out.mode, out.stream = "command", downstream.EVENT_STREAM
         try:
             return await Relay(run, dialect, for_a_note(body), send, unheard).note(head, view_within)
         finally:
             out.rounds, out.billed = unheard.rounds, unheard.billed
 
     text = await _Steering(run, ask_for_note).answer(command)
-    response, events = dialect.own_reply(text, str(body.get("model")), _OURS + run.id)
+    if command.verb == "status":
+        text += lapses
+    response, events = dialect.own_reply(text, str(body.get("model")), _OURS + run.id, run.head.view.tokens)
 
     def close() -> None:
         with run.head.writing():  # which finds out if it has been deleted, so that no mark is left to lead there
@@ -72,21 +79,19 @@ def for_passing(dialect: Dialect, body: Json, history: list[Json]) -> Json | Non
     return body | {dialect.HISTORY: [message.raw for message in kept]}
 
 
-def wants_a_title(dialect: Dialect, body: Json, history: list[Json]) -> bool:
-    """A client asks for a session's title on the side, quoting its first prompt, which here is a command."""
-    if body.get("tools") or len(history) > _LONGEST_TITLE_REQUEST:
-        return False
+def opening_prompts(dialect: Dialect, body: Json, history: list[Json]) -> list[Message]:
+    """Those of a request that may be one on the side: it follows no reply, and asks for no summary of a session."""
+    if len(history) > _LONGEST_SIDE_REQUEST or dialect.unmanageable(body):
+        return []
     messages = [accept(raw, dialect.FORMAT) for raw in history]
-    if any(message.role == "assistant" for message in messages):
-        return False
-    return commands.asks_for_a_commands_title([message for message in messages if message.role == "user"])
+    if any(message.role == "assistant" for message in messages[:-1]) or any(map(clients.asks_for_a_summary, messages)):
+        return []
+    return [message for message in messages if message.role == "user"]
 
 
-async def give_no_title(dialect: Dialect, body: Json, out: Downstream) -> None:
-    text = "Untitled"
-    if dialect.structured(body):
-        text = '{"title": ""}'
-    response, events = dialect.own_reply(text, str(body.get("model")), new_id())
+async def say(text: str, dialect: Dialect, body: Json, out: Downstream, tokens: int = 0) -> None:
+    """An answer of ours that is not recorded."""
+    response, events = dialect.own_reply(text, str(body.get("model")), _OURS + new_id(), tokens)
     await _send(response, events, dialect, body, out)
 
 
@@ -97,7 +102,7 @@ async def _send(response: Json, events: list[Json], dialect: Dialect, body: Json
     stream = b"".join(downstream.encode_event(event, named=dialect.NAMED_EVENTS) for event in events)
     if not dialect.NAMED_EVENTS:
         stream += b"data: %s\n\n" % downstream.DONE
-    return await out.whole(200, [(b"content-type", b"text/event-stream")], stream)
+    return await out.write(stream, last=True)
 
 
 async def _nowhere(_: object) -> None:

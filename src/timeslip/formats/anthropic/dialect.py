@@ -125,16 +125,10 @@ def with_reply(response: Json, reply: list[Json], ours: tuple[str, ...]) -> Json
     return response | {"content": reply[0]["content"]}
 
 
-def own_reply(text: str, model: str, id: str) -> tuple[Json, list[Json]]:
-    usage, ending = {"input_tokens": 0, "output_tokens": 0}, {"stop_reason": "end_turn", "stop_sequence": None}
-    empty: Json = {
-        "id": f"msg_{id}",
-        "type": "message",
-        "role": "assistant",
-        "model": model,
-        "content": [],
-        "usage": usage,
-    }
+def own_reply(text: str, model: str, id: str, tokens: int) -> tuple[Json, list[Json]]:
+    usage, ending = {"input_tokens": tokens, "output_tokens": 0}, {"stop_reason": "end_turn", "stop_sequence": None}
+    about: Json = {"id": f"msg_{id}", "type": "message", "role": "assistant", "model": model}
+    empty: Json = about | {"content": [], "usage": usage}
     events: list[Json] = [
         {"type": "message_start", "message": empty | dict.fromkeys(ending)},
         {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},

@@ -133,12 +133,10 @@ def with_reply(response: Json, reply: list[Json], ours: tuple[str, ...]) -> Json
     return response | {"choices": [first_choice(response) | {"message": reply[0]}]}
 
 
-def own_reply(text: str, model: str, id: str) -> tuple[Json, list[Json]]:
+def own_reply(text: str, model: str, id: str, tokens: int) -> tuple[Json, list[Json]]:
     about = {"id": f"chatcmpl-{id}", "created": 0, "model": model}
-    message, usage = (
-        {"role": "assistant", "content": text},
-        {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
-    )
+    message = {"role": "assistant", "content": text}
+    usage = {"prompt_tokens": tokens, "completion_tokens": 0, "total_tokens": tokens}
     chunk = about | {"object": "chat.completion.chunk"}
     events = [
         chunk | {"choices": [{"index": 0, "delta": message, "finish_reason": None}]},

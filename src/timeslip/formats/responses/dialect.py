@@ -132,10 +132,10 @@ def with_reply(response: Json, reply: list[Json], ours: tuple[str, ...]) -> Json
     return response
 
 
-def own_reply(text: str, model: str, id: str) -> tuple[Json, list[Json]]:
+def own_reply(text: str, model: str, id: str, tokens: int) -> tuple[Json, list[Json]]:
     part: Json = {"type": "output_text", "text": text, "annotations": []}
     item: Json = {"type": "message", "id": f"msg_{id}", "role": "assistant", "status": "completed", "content": [part]}
-    usage: Json = dict.fromkeys(("input_tokens", "output_tokens", "total_tokens"), 0)
+    usage: Json = {"input_tokens": tokens, "output_tokens": 0, "total_tokens": tokens}
     usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
     about: Json = {"id": f"resp_{id}", "object": "response", "created_at": 0, "model": model}
     response = about | {"status": "completed", "output": [item], "usage": usage}
