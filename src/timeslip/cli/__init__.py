@@ -11,36 +11,16 @@ from timeslip.cli.terminal import notice
 from timeslip.errors import TimeslipError, TimeslipWarning
 
 
-@click.group(
-    commands=[
-        servers.run,
-        talk.ask,
-        talk.chat,
-        inspect.log,
-        inspect.show,
-        inspect.diff,
-        inspect.recall,
-        upkeep.name_,
-        spending.status,
-        spending.replay,
-        rerun.rerun,
-        transfer.import_,
-        transfer.export,
-        erase.delete,
-        erase.prune,
-        erase.redact,
-        upkeep.check,
-        upkeep.copy,
-        upkeep.restore,
-        servers.serve,
-        servers.ui,
-        servers.mcp,
-    ],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="timeslip")
 def command() -> None:
     """Time travel for LLM agents: fold, rewind and recall under a hard token budget."""
+
+
+for module in (erase, inspect, rerun, servers, spending, talk, transfer, upkeep):
+    for member in vars(module).values():
+        if isinstance(member, click.Command):
+            command.add_command(member)
 
 
 def main() -> NoReturn:

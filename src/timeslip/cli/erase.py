@@ -72,10 +72,8 @@ def redact(text: str | None, dry_run: bool, yes: bool, location: str | None) -> 
 
     Leave TEXT off to keep it out of your shell's history: it is then asked for, or read from standard input.
     """
-    if text is None:
-        text = _read_secret()
+    secret = Secret(_read_secret() if text is None else text)
     with options.existing_store(location) as forest:
-        secret = Secret(text)
         found = redaction.redact(forest, secret, dry_run=True)
         newest = forest.tree.many(found.conversations).values()
         holders = outline.conversations_numbered(forest, sorted(entry.conversation for entry in newest))
@@ -83,8 +81,7 @@ def redact(text: str | None, dry_run: bool, yes: bool, location: str | None) -> 
         display.conversations([replace(one, title="", names=secret.masked(one.names)) for one in holders])
         say(f"Entries that hold it: {found.entries:,}, in {counted(len(found.conversations), 'conversation')}.")
         if not dry_run:
-            if found.conversations and not yes:
-                confirm(f"Replace it with {MASK}? This cannot be undone.")
+            confirm(f"Replace it with {MASK}? This cannot be undone.", yes or not found.conversations)
             found = redaction.redact(forest, secret)
             say("Redacted." if found.conversations else "There was nothing to redact.")
     say(("Out of reach:", "bold"), *(f"\n- {place}" for place in found.out_of_reach))
@@ -108,8 +105,7 @@ def _delete(forest: Forest, numbers: list[int], dry_run: bool, yes: bool, before
     many = counted(len(numbers), "conversation")
     if dry_run:
         return say(f"That is {many}. Nothing was deleted.")
-    if not yes:
-        confirm(f"Delete {many}, with every branch and snapshot? This cannot be undone.")
+    confirm(f"Delete {many}, with every branch and snapshot? This cannot be undone.", yes)
     if spared := len(numbers) - erasure.delete(forest, numbers, before=before):
         return say(f"Deleted {many}, less {spared:,} written to or deleted meanwhile.")
     return say(f"Deleted {many}.")
@@ -117,16 +113,6 @@ def _delete(forest: Forest, numbers: list[int], dry_run: bool, yes: bool, before
 
 def _delete_branch(forest: Forest, end: Entry, dry_run: bool, yes: bool) -> None:
     loss = branch_erasure.plan(forest, end)
-    _show_loss(loss)
-    if dry_run:
-        return say("Nothing was deleted.")
-    if not yes:
-        confirm("Delete this branch? This cannot be undone.")
-    branch_erasure.delete(forest, end, agreed=loss)
-    return say("Deleted the branch.")
-
-
-def _show_loss(loss: branch_erasure.BranchErasure) -> None:
     messages = loss.messages
     for entry in messages[:_LISTED]:
         speaker = f" {entry.speaker:<9} ", display.COLOURS[entry.speaker]
@@ -139,6 +125,11 @@ def _show_loss(loss: branch_erasure.BranchErasure) -> None:
         say(f"These names go with it: {', '.join(loss.names)}.")
     if loss.decisions:
         say("It decided a pause that another branch shares, which stays decided.")
+    if dry_run:
+        return say("Nothing was deleted.")
+    confirm("Delete this branch? This cannot be undone.", yes)
+    branch_erasure.delete(forest, end, agreed=loss)
+    return say("Deleted the branch.")
 
 
 def where_it_is_kept(forest: Forest, location: str | None, *ids: str) -> str:

@@ -1,5 +1,7 @@
 """`timeslip log`, `show`, `diff` and `recall`: looking into a store, with no model."""
 
+from typing import Any
+
 import click
 
 from timeslip.api.store import Store
@@ -24,23 +26,17 @@ def log(reference: str | None, limit: int | None, location: str | None, as_json:
     """
     with options.existing_store(location) as forest:
         if reference is None:
-            _list_conversations(outline.conversations(forest, limit), as_json)
-            return
+            found = outline.conversations(forest, limit)
+            if as_json:
+                return json_output.write({"conversations": found})
+            if not found:
+                return say("No conversations yet. Try: timeslip chat")
+            return display.conversations(found)
         entry = forest.find(reference)
         nodes = outline.outline(forest, entry.conversation)
     if as_json:
-        json_output.write({"entries": nodes})
-    else:
-        display.tree(nodes, entry.id)
-
-
-def _list_conversations(found: list[outline.Conversation], as_json: bool) -> None:
-    if as_json:
-        json_output.write({"conversations": found})
-    elif found:
-        display.conversations(found)
-    else:
-        say("No conversations yet. Try: timeslip chat")
+        return json_output.write({"entries": nodes})
+    return display.tree(nodes, entry.id)
 
 
 @click.command()
@@ -113,19 +109,11 @@ def _print_difference(difference: outline.Difference, patch: str) -> None:
 @click.option("--after", type=click.IntRange(0), metavar="N", help="Only after message N.")
 @options.store_option
 @options.json_option
-def recall(
-    reference: str,
-    query: tuple[str, ...],
-    limit: int,
-    before: int | None,
-    after: int | None,
-    location: str | None,
-    as_json: bool,
-) -> None:
+def recall(reference: str, query: tuple[str, ...], location: str | None, as_json: bool, **bounds: Any) -> None:
     """Search the timeline that ends at ID, in view or archived."""
     with options.existing_store(location) as forest:
         timeline = Store(forest).at(forest.find(reference).id)
-        passages = timeline.recall(" ".join(query), limit=limit, before=before, after=after)
+        passages = timeline.recall(" ".join(query), **bounds)
     if as_json:
         json_output.write({"passages": passages})
     else:

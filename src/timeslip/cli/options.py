@@ -50,10 +50,7 @@ store_option = click.option(
     help="A path or a postgresql:// URL. Default: TIMESLIP_STORE, or one in your data folder.",
 )
 model_option = click.option(
-    "--model",
-    "model_name",
-    metavar="M",
-    help="Such as openai/gpt-4o-mini. Default: TIMESLIP_MODEL, or the embedded one.",
+    "--model", metavar="M", help="Such as openai/gpt-4o-mini. Default: TIMESLIP_MODEL, or the embedded one."
 )
 workspace_option = click.option(
     "--workspace", metavar="DIR", shell_complete=files, help="Save these files at every step, to restore later."
@@ -82,21 +79,21 @@ def store_location(location: str | None) -> str:
     return os.environ.get("TIMESLIP_STORE") or str(folders.default_store())
 
 
-def again(location: str | None, *words: str) -> str:
-    """A command on the same store, to copy."""
-    if location:
-        words += ("--store", shown_location(location))
-    return shlex.join(["timeslip", *words])
-
-
 def given(*names: str) -> list[str]:
     """Those of these options that the user gave to this command, as words for another."""
     context = click.get_current_context()
     words = []
     for name in names:
         if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
-            words += [f"--{name.removesuffix('_name')}", str(context.params[name])]
+            words += [f"--{name}", str(context.params[name])]
     return words
+
+
+def again(location: str | None, *words: str) -> str:
+    """A command on the same store, to copy."""
+    if location:
+        words += ("--store", shown_location(location))
+    return shlex.join(["timeslip", *words])
 
 
 @contextmanager
@@ -114,9 +111,7 @@ def existing_store(location: str | None) -> AbstractContextManager[Forest]:
 
 
 def model_named(name: str | None) -> Model:
-    if name is None:
-        name = default_model()
-    return resolve(name)
+    return resolve(default_model() if name is None else name)
 
 
 def make_ready(model: Model, budget: int | Keep | None) -> int | Keep | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
@@ -24,16 +24,6 @@ _LONGEST = 600  # characters of one text or call; --json has them whole
 _OF_A_CALL = (".id", ".raw", ".stored", ".edited")
 _NOT_FORECAST = [f".{name}" for name in vars(Usage()) if name not in ("input_tokens", "output_tokens")]
 _NOT_IN_JSON = (*_OF_A_CALL, ".action", ".samples.used_our_tools", *_NOT_FORECAST)
-
-
-@dataclass(frozen=True)
-class _Report:
-    run_id: str
-    model: str
-    forecast: Forecast
-    forecast_cost: float | None
-    result: Agreements
-    without_budget: Agreements | None = None
 
 
 @click.command()
@@ -79,22 +69,23 @@ def rerun(
                     f"that run's requests were already held to {recorded:,} tokens: try a smaller budget"
                 )
             variants.append(replace(variants[0], budget=KEEP))
-        with scratch_copy(store, run.run_id) as scratch:
+        with scratch_copy(store, run.run_id) as scratch, asyncio.Runner() as runner:
             trials = [Trial(store, scratch, run, changes, first_step=step, each=each) for changes in variants]
-            forecast = asyncio.run(_forecast(trials, samples))
+            once = [runner.run(trial.forecast()) for trial in trials]
+            forecast = sum(once * samples, Forecast())
             cost = cost_of(model.name, forecast.usage, USUAL_CACHE_LIFE)
             _announce(forecast, cost, model.name)
-            if not yes:
-                confirm("Send them?")
+            confirm("Send them?", yes)
             with console(errors=True).status("Asking"):
-                tallies = asyncio.run(_tallies(trials, samples))
-    report = _Report(run.run_id, model.name, forecast, cost, *tallies)
+                tallies = [runner.run(trial.tally(samples)) for trial in trials]
+    result, without_budget = tallies[0], tallies[1] if tallies[1:] else None
     if as_json:
-        json_output.write(report, without=_NOT_IN_JSON)
+        report = {"run_id": run.run_id, "model": model.name, "forecast": forecast, "forecast_cost": cost}
+        json_output.write(report | {"result": result, "without_budget": without_budget}, without=_NOT_IN_JSON)
     elif each:
-        _show_each_step(report.result, report.without_budget)
+        _show_each_step(result, without_budget)
     else:
-        _show_whole_runs(report.result)
+        _show_whole_runs(result)
     if errors := [sample.error for tally in tallies for sample in tally.samples if sample.error is not None]:
         raise click.ClickException(f"{counted(len(errors), 'sample')} failed: {errors[0]}")
 
@@ -109,15 +100,6 @@ def _read_prompt(path: str | None) -> str | None:
     if not text:
         raise InvalidInput(f"{path} is empty: leave out --system-prompt to keep the recorded one")
     return text
-
-
-async def _forecast(trials: list[Trial], samples: int) -> Forecast:
-    once = [await trial.forecast() for trial in trials]
-    return sum(once * samples, Forecast())
-
-
-async def _tallies(trials: list[Trial], samples: int) -> list[Agreements]:
-    return [await trial.tally(samples) for trial in trials]
 
 
 def _announce(forecast: Forecast, cost: float | None, model: str) -> None:

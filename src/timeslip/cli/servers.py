@@ -11,9 +11,10 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 import click
@@ -41,25 +42,12 @@ _USUAL_CUT: CutMode = "cheap"
 @click.option("--record-only", is_flag=True, help="Store every turn, and change no request.")
 @click.option("--no-memory-tools", is_flag=True, help="Keep to the budget, but offer no tools: for models without any.")
 @options.workspace_option
-@click.option("--fold-restores-files", is_flag=True, help="Let the model's fold put the workspace's files back.")
+@click.option("--fold-restores-files", "fold_restores", is_flag=True, help="Let the model's fold put the files back.")
 @click.option("--strict", is_flag=True, help="Never send a client's own request when the provider refuses ours.")
 @click.option("--single-user", is_flag=True, help="Keep a conversation though its key changes. On loopback only.")
 @options.address_options(port=8787)
 @options.store_option
-def serve(
-    url: str,
-    budget: int | Keep | None,
-    cut: CutMode,
-    record_only: bool,
-    no_memory_tools: bool,
-    workspace: str | None,
-    fold_restores_files: bool,
-    strict: bool,
-    single_user: bool,
-    host: str,
-    port: int,
-    location: str | None,
-) -> None:
+def serve(url: str, workspace: str | None, host: str, port: int, location: str | None, **chosen: Any) -> None:
     """Give any agent fold, recall and rewind: point its base URL here."""
     with needs_extra("timeslip serve", "server"):
         from timeslip import serving
@@ -67,21 +55,21 @@ def serve(
         from timeslip.proxy.report import log_as_json
         from timeslip.proxy.upstream import Upstream
 
-    if record_only and budget is not KEEP:
+    if chosen["budget"] is KEEP:
+        del chosen["budget"]
+    policy = Policy(memory_tools=not chosen.pop("no_memory_tools"), **chosen)
+    if policy.record_only and "budget" in chosen:
         raise click.UsageError("--record-only changes no request, so it cannot keep to a --budget")
-    if record_only and cut != "full":
+    if policy.record_only and policy.cut != "full":
         raise click.UsageError("--record-only changes no request, so it makes no --cut")
-    if single_user and not serving.is_loopback(host):
+    if policy.single_user and not serving.is_loopback(host):
         raise click.UsageError("--single-user treats every key as one person's, so --host must be loopback")
-    if budget is KEEP:
-        budget = Policy.budget
     serving.check_exposure(host, token := os.environ.get(serving.TOKEN_VARIABLE) or None)
     upstream = Upstream(url)
     log_as_json()
     with options.opened_store(location) as forest:
-        folder = with_files(Setup(), files.adopt(forest, workspace), fold_restores_files).workspace
-        policy = Policy(budget, not no_memory_tools, record_only, folder, fold_restores_files, strict, single_user, cut)
-        app = application(forest, upstream, policy, token)
+        folder = with_files(Setup(), files.adopt(forest, workspace), policy.fold_restores).workspace
+        app = application(forest, upstream, replace(policy, workspace=folder), token)
 
         def announce(address: str) -> None:
             notice(f"Serving {upstream.host} at {address}. An OpenAI client's base URL is {address}/v1")
@@ -130,20 +118,14 @@ def mcp(path: Path | None, tenants: bool, location: str | None) -> None:
     if path is None:
         with options.existing_store(location) as forest:
             return server(forest, lambda: None, tenants=tenants).run()
-    if location is None:
-        location = ":memory:"
     stop = threading.Event()
-    with options.opened_store(location) as forest:
+    with options.opened_store(":memory:" if location is None else location) as forest:
         follower = Follower(forest, path.expanduser(), lambda problem: notice(f"warning: {problem}"))
         threading.Thread(target=follower.run, args=[stop], daemon=True).start()
         try:
             return server(forest, follower.catch_up, tenants=tenants).run()
         finally:
             stop.set()
-
-
-class _NotFound(click.ClickException):
-    exit_code = 127  # as a shell has it
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -167,7 +149,8 @@ def run(budget: int | Keep | None, cut: CutMode, location: str | None, words: tu
         from timeslip.proxy.private import Private
 
     if not shutil.which(words[0]):
-        raise _NotFound(f"{words[0]} is not a command that can be run")
+        notice(f"timeslip: {words[0]} is not a command that can be run")
+        launch.exit_as(127)  # as a shell has it
     known = {"claude": claude_code.arrange, "codex": codex.arrange, "opencode": opencode.arrange}
     arrange = known.get(Path(words[0]).stem, arrange_any_command)
 
@@ -185,9 +168,8 @@ def run(budget: int | Keep | None, cut: CutMode, location: str | None, words: tu
             status = launch.run(plan.words, plan.environment())
         with suppress(OSError):  # the terminal may have gone, and the status must still be the client's
             try:
-                notice(
-                    logs.getvalue() + _receipt(forest, proxy.conversations, started, location) + proxy.report.lapses()
-                )
+                receipt = _receipt(forest, proxy.conversations, started, location)
+                notice(logs.getvalue() + receipt + proxy.report.lapses())
             except TimeslipError as error:
                 notice(f"timeslip: there is no receipt: {error}{proxy.report.lapses()}")
             if plan.resume and proxy.conversations:  # the client's own hint leaves us out

@@ -1,7 +1,6 @@
 """One sitting of the chat: reading the keyboard, turns, slash commands and rewinding."""
 
 import asyncio
-import shlex
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -44,6 +43,7 @@ _HELP = {
 _COMMANDS = [usage.split()[0] for usage in _HELP]
 _WAYS_BACK = [("back", "Go back"), ("note", "Go back with a note"), ("fold", "Fold from here")]
 _WHAT = [("conversation", "The conversation"), ("files", "The files"), ("both", "Both")]
+_YES_OR_NO = [(True, "Yes"), (False, "No")]
 _METER_CELLS = 20
 T = TypeVar("T")
 _STYLE = Style.from_dict({"prompt": "bold ansigreen", "bottom-toolbar": "noreverse ansibrightblack"})
@@ -79,8 +79,8 @@ class Session:
         self._keyboard = Keyboard(_COMMANDS, self._meter)
         self._runner = asyncio.Runner()
 
-    def run(self, again: list[str]) -> str | None:
-        """Returns the id of its last entry. `again` are the arguments that would open this chat another day."""
+    def run(self) -> str | None:
+        """Returns the id of its last entry."""
         say(("timeslip", "bold"), (f"  {self._model.name}  /help lists the commands", "dim"))
         if self._head:
             for entry in self._prompts()[-1:]:
@@ -88,9 +88,6 @@ class Session:
         with self._runner:
             while self._step():
                 pass
-        if self._head:
-            command = ["timeslip", "chat", "--resume", self._name or display.short(self._head), *again]
-            say((f"To go on: {shlex.join(command)}", "dim"))
         return self._head
 
     def _step(self) -> bool:
@@ -101,7 +98,9 @@ class Session:
             if word in ("/exit", "/quit"):
                 return False
             if word.startswith("/") and word[1:].isalpha():  # a path is not a command
-                self._command(word, rest.strip())
+                if word not in _COMMANDS:
+                    raise InvalidInput(f"there is no command {word}: /help lists them")
+                getattr(self, f"_{word[1:]}")(rest.strip())  # each is the method of its name
             elif line:
                 self._turn(line)
         except EOFError:
@@ -111,12 +110,6 @@ class Session:
         except TimeslipError as error:
             say((str(error), "red"))
         return True
-
-    def _command(self, word: str, rest: str) -> None:
-        """Each command in `_HELP` is the method of its name."""
-        if word not in _COMMANDS:
-            raise InvalidInput(f"there is no command {word}: /help lists them")
-        getattr(self, f"_{word[1:]}")(rest)
 
     @property
     def _place(self) -> dict[str, Any]:
@@ -206,7 +199,10 @@ class Session:
         if prompt.files:
             what = self._keyboard.pick("Take back what?", _WHAT, what)
         if what != "conversation":  # the prompt's own snapshot has whatever the user changed before sending it
-            restore = self._confirmed(Restore(self._forest, prompt))
+            restore = Restore(self._forest, prompt)
+            display.restoration(str(restore.snapshots.workspace), restore.preview)
+            if restore.preview.changes and not self._keyboard.pick("Restore them?", _YES_OR_NO, True):
+                return
         if what == "files":
             self._restore(restore)
         else:
@@ -228,12 +224,6 @@ class Session:
         for call in rewound.effects:
             say(("Not undone: ", "yellow"), one_line(f"{call.name}({call.arguments})", 100))
         return self._restore(restore, left)
-
-    def _confirmed(self, restore: Restore) -> Restore:
-        display.restoration(str(restore.snapshots.workspace), restore.preview)
-        if restore.preview.changes and not self._keyboard.pick("Restore them?", [(True, "Yes"), (False, "No")], True):
-            raise KeyboardInterrupt
-        return restore
 
     def _restore(self, restore: Restore | None, after: Entry | None = None) -> None:
         if restore and (undo := restore.apply(save_present(self._forest, restore, after)).undo):
@@ -310,12 +300,8 @@ class Keyboard:
     def pick(self, title: str, options: Sequence[tuple[T, str]], default: T) -> T:
         if self._session is None:
             raise InvalidInput("choosing from a list needs a terminal")
-
-        def cancel(event: Any) -> None:
-            event.app.exit(exception=KeyboardInterrupt)
-
         keys = KeyBindings()
-        keys.add("escape", eager=True)(cancel)
+        keys.add("escape", eager=True)(lambda event: event.app.exit(exception=KeyboardInterrupt))
         return choice(
             title, options=[(value, safe(label)) for value, label in options], default=default, key_bindings=keys
         )

@@ -41,13 +41,9 @@ def status(reference: str | None, line: bool, location: str | None, as_json: boo
         if as_json:
             json_output.write(_read_at(forest, reference, status_of))
         elif line:
-            click.echo(_read_at(forest, reference, _status_line) or _NO_CONVERSATIONS)
+            click.echo(_read_at(forest, reference, lambda head: in_one_line(status_of(head))) or _NO_CONVERSATIONS)
         else:
             say(_read_at(forest, reference, described) or _NO_CONVERSATIONS)
-
-
-def _status_line(head: Head) -> str:
-    return in_one_line(status_of(head))
 
 
 def _read_at(forest: Forest, reference: str | None, read: Callable[[Head], T]) -> T | None:
@@ -99,17 +95,13 @@ def replay(
         return
     for warning in found.warnings:
         notice(f"warning: {warning}")
-    _print_bills(found, budgets)
-    _print_verdict(found, budgets)
-
-
-def _print_bills(found: "Replay", budgets: tuple[str, ...]) -> None:
     headings = ["as sent", *(f"under {budget}" for budget in budgets)]
     columns = [_cells(found.original), *(_cells(trial.bill) for trial in found.trials)]
     say((" " * 14 + "".join(f"{heading:>14}" for heading in headings), "bold"))
     for label in columns[0]:
         say(f"{label:<14}", *(f"{column[label]:>14}" for column in columns))
     say("")
+    _print_verdict(found, budgets)
 
 
 def _cells(bill: "Bill") -> dict[str, str]:

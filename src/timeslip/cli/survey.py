@@ -3,9 +3,6 @@
 import asyncio
 import sys
 from collections import defaultdict
-from collections.abc import Callable
-
-import click
 
 from timeslip.cli import json_output, progress
 from timeslip.cli.terminal import confirm, notice, say
@@ -15,11 +12,10 @@ from timeslip.documents.survey import Coverage, Failure, Survey, Surveyor, Surve
 from timeslip.reports.spend import dollars, no_prices
 
 
-def carry_out(surveyor: Surveyor, say_where: Callable[[str], None], *, yes: bool, as_json: bool) -> None:
+def carry_out(surveyor: Surveyor, *, yes: bool, as_json: bool) -> Survey:
     plan = surveyor.plan()
     _announce(plan, surveyor.model.name)
-    if not yes and sys.stdin.isatty():
-        confirm("Go ahead?")
+    confirm("Go ahead?", yes or not sys.stdin.isatty())
     try:
         found = asyncio.run(surveyor.survey(_Counter(plan)))
     except KeyboardInterrupt:
@@ -29,11 +25,7 @@ def carry_out(surveyor: Surveyor, say_where: Callable[[str], None], *, yes: bool
         json_output.write(found, without=(".error", ".rejected.place"))
     else:
         _print(found)
-    say_where(found.run_id)
-    if found.error:
-        raise click.ClickException(f"the findings were not merged, so run this again: {found.error}")
-    if failed := found.coverage.failed:
-        raise click.ClickException(f"{counted(len(failed), 'page')} could not be read: run this again to retry")
+    return found
 
 
 def _announce(plan: SurveyPlan, model: str) -> None:

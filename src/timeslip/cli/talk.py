@@ -2,13 +2,16 @@
 
 import asyncio
 import os
+import shlex
+from typing import Any
 
 import click
 
 from timeslip.agent.events import Event
-from timeslip.api.store import forest_of, open, shown_location
+from timeslip.api.store import forest_of, open
 from timeslip.api.timeline import KEEP, Keep
 from timeslip.cli import json_output, options, progress, survey
+from timeslip.cli.display import short
 from timeslip.cli.erase import where_it_is_kept
 from timeslip.cli.terminal import console, notice, say, styled
 from timeslip.core.entries import CutMode
@@ -43,7 +46,7 @@ def ask(
     read_all: bool,
     parallel: int | None,
     yes: bool,
-    model_name: str | None,
+    model: str | None,
     budget: int | Keep | None,
     cut: CutMode,
     location: str | None,
@@ -56,7 +59,7 @@ def ask(
     """
     if parallel is not None and not read_all:
         raise InvalidInput("--parallel goes with --all")
-    model = options.model_named(model_name)
+    chosen = options.model_named(model)
     asking.check_question(question, None if budget is KEEP else budget)
     with console(errors=True).status("Ranking the files"):
         library = Library(paths)
@@ -67,29 +70,29 @@ def ask(
             notice(*line)
 
     with open(options.store_location(location)) as store:
-
-        def say_where(run_id: str) -> None:
-            notice((where_it_is_kept(forest_of(store), location, run_id), "dim"))
-
-        budget = options.make_ready(model, budget)
-        _size_pages(library, model, budget)
+        budget = _make_ready(chosen, budget, library)
         if read_all:
             surveyor = Surveyor(
-                question, library, parallel or _PARALLEL, model=model, budget=budget, cut=cut, store=store
+                question, library, parallel or _PARALLEL, model=chosen, budget=budget, cut=cut, store=store
             )
-            survey.carry_out(surveyor, say_where, yes=yes, as_json=as_json)
+            found = survey.carry_out(surveyor, yes=yes, as_json=as_json)
+            notice((where_it_is_kept(forest_of(store), location, found.run_id), "dim"))
+            if found.error:
+                raise click.ClickException(f"the findings were not merged, so run this again: {found.error}")
+            if failed := found.coverage.failed:
+                raise click.ClickException(f"{counted(len(failed), 'page')} could not be read: run this again to retry")
             return
         documents = documents_of(library)
         characters = sum(len(document.text) for document in documents)
         subject = f"{counted(len(documents), 'file')}, {characters:,} characters"
-        with console(errors=True).status(styled(f"Asking {model.name} about {subject}")):
-            findings = asyncio.run(asking.ask(question, library, model, show, budget=budget, cut=cut, store=store))
+        with console(errors=True).status(styled(f"Asking {chosen.name} about {subject}")):
+            findings = asyncio.run(asking.ask(question, library, chosen, show, budget=budget, cut=cut, store=store))
         progress.guard(findings.stop)
         if as_json:
             json_output.write(findings)
         else:
             _print(findings)
-        say_where(findings.run_id)
+        notice((where_it_is_kept(forest_of(store), location, findings.run_id), "dim"))
 
 
 def _print(findings: asking.Findings) -> None:
@@ -110,14 +113,7 @@ def _print(findings: asking.Findings) -> None:
 @options.workspace_option
 @options.store_option
 def chat(
-    paths: tuple[str, ...],
-    resume: str | None,
-    name: str | None,
-    model_name: str | None,
-    budget: int | Keep | None,
-    cut: CutMode,
-    workspace: str | None,
-    location: str | None,
+    paths: tuple[str, ...], resume: str | None, name: str | None, model: str | None, location: str | None, **setup: Any
 ) -> None:
     """Talk to a model, about the files under PATH if you like. Escape twice goes back in time.
 
@@ -130,37 +126,27 @@ def chat(
         raise InvalidInput("give --resume or --name, not both")
     if "-" in paths:
         raise InvalidInput("chat reads your prompts from standard input, so - cannot be a file: use timeslip ask")
-    model = options.model_named(model_name)
+    chosen = options.model_named(model)
     library = Library(paths) if paths else None
     with open(options.store_location(location)) as store:
         forest, head, system = forest_of(store), None, None
-        if resume is None:
-            entry = forest.tree.named(name or "")
-        else:
-            entry = forest.find(resume)
-            if forest.tree.named(resume):
-                name = resume
+        if resume is not None and forest.tree.named(resume):
+            name = resume
+        entry = forest.tree.named(name or "") if resume is None else forest.find(resume)
         if entry:
-            setup = forest.point(entry).view.setup
-            head, system = entry.id, setup.system_text or None
-            if budget is KEEP:
-                budget = setup.budget
-            if workspace is None and setup.workspace:
-                workspace = _if_still_here(forest, setup.workspace)
-        budget = options.make_ready(model, budget)
+            stored = forest.point(entry).view.setup
+            head, system = entry.id, stored.system_text or None
+            if setup["budget"] is KEEP:
+                setup["budget"] = stored.budget
+            if setup["workspace"] is None and stored.workspace:
+                setup["workspace"] = _if_still_here(forest, stored.workspace)
         if library:
             progress.skipped(library.skipped)
-            _size_pages(library, model, budget)
-        again = []
-        if location:
-            again += ["--store", shown_location(location)]
-        if cut != "full":
-            again += ["--cut", cut]
-        if model_name:
-            again += ["--model", model_name]
-        options_for_agent = {"budget": budget, "cut": cut, "workspace": workspace}
-        session = Session(store, model, options_for_agent, system, library, head, name)
-        if last := session.run([*again, *paths]):
+        setup["budget"] = _make_ready(chosen, setup["budget"], library)
+        if last := Session(store, chosen, setup, system, library, head, name).run():
+            again = [options.again(location, "chat", "--resume", name or short(last))]
+            again += map(shlex.quote, [*options.given("cut", "model"), *paths])
+            say((f"To go on: {' '.join(again)}", "dim"))
             notice((where_it_is_kept(forest, location, last), "dim"))
 
 
@@ -171,7 +157,9 @@ def _if_still_here(forest: Forest, workspace: str) -> str | None:
     return None
 
 
-def _size_pages(library: Library, model: Model, budget: int | Keep | None) -> None:
-    if budget is KEEP:
-        budget = model.window
-    library.page_tokens = asking.page_tokens(budget)
+def _make_ready(model: Model, budget: int | Keep | None, library: Library | None) -> int | Keep | None:
+    """Also sizes the library's pages to the budget that it returns."""
+    budget = options.make_ready(model, budget)
+    if library:
+        library.page_tokens = asking.page_tokens(model.window if budget is KEEP else budget)
+    return budget

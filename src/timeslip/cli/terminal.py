@@ -45,8 +45,10 @@ def notice(*pieces: str | tuple[str, str]) -> None:
     console(errors=True).print(styled(*pieces))
 
 
-def confirm(question: str) -> None:
+def confirm(question: str, already: bool) -> None:
     """Anything but a yes, the end of the input included, ends the command."""
+    if already:
+        return
     console(errors=True).print(styled((f"{question} [y/N] ", "bold")), end="")
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise click.ClickException("nothing was changed; --yes goes ahead without asking")

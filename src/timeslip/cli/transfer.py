@@ -3,8 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,10 +19,11 @@ from timeslip.formats import PROTOCOLS
 from timeslip.timeline.forest import Forest
 
 if TYPE_CHECKING:
+    from rich.progress import Progress
+
     from timeslip.transcripts.importing import Imported
 
 _NAME_WIDTH = 40
-_Show = Callable[[Path, int, int], Callable[[float], None]]
 
 
 @click.command("import")
@@ -38,10 +38,11 @@ def import_(paths: tuple[Path, ...], location: str | None, as_json: bool) -> Non
     """
     results: list[Imported] = []
     errors: list[str] = []
-    with options.opened_store(location) as forest, _progress_bar() as show:
+    bar = _progress_bar()
+    with options.opened_store(location) as forest, bar if bar.console.is_interactive else nullcontext():
         for path in paths:
             try:
-                results += _import(forest, path, show)
+                results += _import(forest, path, bar)
             except InvalidInput as error:
                 errors.append(" ".join(str(error).split()))
     conversations = [conversation for result in results for conversation in result.conversations]
@@ -62,38 +63,31 @@ def import_(paths: tuple[Path, ...], location: str | None, as_json: bool) -> Non
         sys.exit(1)
 
 
-@contextmanager
-def _progress_bar() -> Iterator[_Show]:
+def _progress_bar() -> "Progress":
     """It is drawn on standard error, only if that is a terminal, and is wiped at the end."""
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-    terminal = console(errors=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    bar = Progress(*columns, console=terminal, transient=True, redirect_stdout=False)
-    task = bar.add_task("")
-
-    def show(file: Path, done: int, files: int) -> Callable[[float], None]:
-        """Show a file that follows `done` others, of `files` in all. Returns what to tell how much of it is done."""
-        bar.update(task, description=safe(one_line(file.name, _NAME_WIDTH)), completed=done, total=files)
-        return lambda share: bar.update(task, completed=done + share)
-
-    with bar if terminal.is_interactive else nullcontext():
-        yield show
+    bar = Progress(*columns, console=console(errors=True), transient=True, redirect_stdout=False)
+    bar.add_task("")
+    return bar
 
 
-def _import(forest: Forest, path: Path, show: _Show) -> list["Imported"]:
+def _import(forest: Forest, path: Path, bar: "Progress") -> list["Imported"]:
     from timeslip.transcripts.importing import Imported, files_under, import_file
 
-    if not path.is_dir():
-        return [import_file(forest, path, show(path, 0, 1))]
-    results = []
-    files = files_under(path)
-    for done, file in enumerate(files):
+    results: list[Imported] = []
+    [task] = bar.task_ids
+    files = files_under(path) if path.is_dir() else [path]
+    for file in files:
+        bar.update(task, description=safe(one_line(file.name, _NAME_WIDTH)), completed=len(results), total=len(files))
         try:
-            results.append(import_file(forest, file, show(file, done, len(files))))
-        except InvalidInput as error:  # nobody said that this one is a transcript
-            results.append(Imported([], [str(error)], 0))
-    if not any(result.conversations for result in results):
+            results.append(import_file(forest, file, lambda share: bar.update(task, completed=len(results) + share)))
+        except InvalidInput as error:
+            if file == path:
+                raise
+            results.append(Imported([], [str(error)], 0))  # nobody said that this one is a transcript
+    if path.is_dir() and not any(result.conversations for result in results):
         raise InvalidInput(f"cannot import {path}: no .json, .jsonl or .traj file under it is a transcript")
     return results
 

@@ -92,8 +92,7 @@ def restore(
         if not as_json:
             display.restoration(workspace, result)
         if not dry_run:
-            if result.changes and not yes:
-                confirm("Restore these files?")
+            confirm("Restore these files?", yes or not result.changes)
             result = plan.apply(save_present(forest, plan))
     if as_json:
         json_output.write(result)

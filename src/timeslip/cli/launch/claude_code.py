@@ -38,22 +38,16 @@ def arrange(plan: Launch) -> None:
     plan.resume = ["--continue"]
     # Only if need be, since it repeats that option in its hint on how to resume, when our file will have gone.
     if any(str(in_settings.get(name, value)) != value for name, value in plan.variables.items()):
-        _outrank_its_settings(plan, given)
-
-
-def _outrank_its_settings(plan: Launch, given: Json) -> None:
-    """It heeds only one `--settings`, so the user's are merged with ours."""
-    for flag in reversed(flags(plan.words, "--settings")):
-        del plan.words[flag.start : flag.end]
-    ours = plan.folder / "settings.json"
-    ours.write_text(json.dumps(merged(given, {"env": plan.variables})))
-    plan.words[1:1] = ["--settings", str(ours)]
+        # It heeds only one `--settings`, so the user's are merged with ours.
+        for flag in reversed(flags(plan.words, "--settings")):
+            del plan.words[flag.start : flag.end]
+        ours = plan.folder / "settings.json"
+        ours.write_text(json.dumps(merged(given, {"env": plan.variables})))
+        plan.words[1:1] = ["--settings", str(ours)]
 
 
 def _given_settings(words: list[str]) -> Json:
-    given = last_value(words, "--settings")
-    if given is None:
-        return {}
+    given = last_value(words, "--settings", default="{}")
     if not given.lstrip().startswith("{"):
         given = Path(given).read_text(encoding="utf-8-sig", errors="replace")
     return parse_settings(given, json.loads, "--settings")
@@ -61,9 +55,7 @@ def _given_settings(words: list[str]) -> Json:
 
 def _set_in_files(plan: Launch) -> Json:
     """The variables that Claude Code will take from its settings files."""
-    sources = last_value(plan.words, "--setting-sources")
-    if sources is None:
-        sources = "user,project,local"
+    sources = last_value(plan.words, "--setting-sources", default="user,project,local")
     own_folder, state = Path.home() / ".claude", Path.home() / ".claude.json"
     if moved := plan.inherited.get("CLAUDE_CONFIG_DIR"):
         own_folder, state = Path(moved), Path(moved, ".claude.json")

@@ -89,5 +89,5 @@ def _settings(plan: Launch) -> Json:
 def _project(words: list[str]) -> str | None:
     """The folder whose settings it will read, if that is not the current one."""
     if "run" in words:
-        return last_value(words, "--dir")
+        return last_value(words, "--dir") or None
     return next((word for word in words[1:] if os.path.isdir(word)), None)

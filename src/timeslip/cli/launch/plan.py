@@ -81,10 +81,10 @@ def flags(words: list[str], *names: str) -> list[Flag]:
     return found
 
 
-def last_value(words: list[str], *names: str) -> str | None:
+def last_value(words: list[str], *names: str, default: str = "") -> str:
     if found := flags(words, *names):
         return found[-1].value
-    return None
+    return default
 
 
 def parse_settings(text: str, parse: Callable[[str], object], source: str) -> Json:
