@@ -38,7 +38,7 @@ class Conversation:
 def conversations(forest: Forest, limit: int | None, offset: int = 0) -> list[Conversation]:
     """Newest first, without any that is deleted while it is read."""
     found = []
-    for one in whole_store.each_conversation(forest, partial(_at_its_newest, forest), skip=offset):
+    for one in whole_store.each_conversation(forest, partial(conversation, forest), skip=offset):
         found.append(one)
         if len(found) == limit:
             break
@@ -47,19 +47,12 @@ def conversations(forest: Forest, limit: int | None, offset: int = 0) -> list[Co
 
 def conversations_numbered(forest: Forest, numbers: Iterable[int]) -> list[Conversation]:
     """In that order, without any that is deleted before it has been read."""
-    found = []
-    for number in numbers:
-        if one := unless_deleted(forest.tree, number, partial(_at_its_newest, forest)):
-            found.append(one)
-    return found
+    found = (unless_deleted(forest.tree, number, partial(conversation, forest)) for number in numbers)
+    return [one for one in found if one]
 
 
-def _at_its_newest(forest: Forest, number: int) -> Conversation:
-    return conversation(forest, forest.tree.newest(number))
-
-
-def conversation(forest: Forest, newest: Entry) -> Conversation:
-    tree, number = forest.tree, newest.conversation
+def conversation(forest: Forest, number: int) -> Conversation:
+    tree, newest = forest.tree, forest.tree.newest(number)
     opening = (tree.message(newest, n) for n in range(1, newest.number + 1))
     prompts = [one_line(entry.text, _SUMMARY) for entry in islice(opening, 8) if entry.speaker == "user"]
     title = min(prompts, key=lambda text: text.startswith(_BOILERPLATE), default="")

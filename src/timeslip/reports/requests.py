@@ -156,15 +156,12 @@ def _pause(before: Request, after: Request) -> cost.Pause | None:
 class CacheLoss:
     """A request that did not find in the cache what the one before had left there. The cause is inferred."""
 
-    id: str
-    depth: int
-    number: int
     why: Cause
     tokens: int
     dollars: float | None  # paid over the price of reading them from the cache
 
 
-def cache_loss(entry: Entry, request: Request, previous: Request, all_billed: Usage) -> CacheLoss | None:
+def cache_loss(request: Request, previous: Request, all_billed: Usage) -> CacheLoss | None:
     billed = request.usage
     if not (billed and previous.usage):
         return None
@@ -182,7 +179,7 @@ def cache_loss(entry: Entry, request: Request, previous: Request, all_billed: Us
     paid = request.priced(billed)
     if_found = request.priced(replace(billed, cached_tokens=billed.cached_tokens + lost, cache_write_tokens=written))
     dollars = None if paid is None or if_found is None else paid - if_found
-    return CacheLoss(entry.id, entry.depth, entry.number, why, lost, dollars)
+    return CacheLoss(why, lost, dollars)
 
 
 @dataclass(frozen=True)

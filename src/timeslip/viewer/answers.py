@@ -29,7 +29,7 @@ def shape(forest: Forest, entry: Entry, trunk: int | None = None) -> Json:
     before = pulse(forest, entry)
     revision = forest.tree.revision().hex()
     branches = forest.tree.branches(entry.conversation)
-    about = outline.conversation(forest, forest.tree.newest(entry.conversation))
+    about = outline.conversation(forest, entry.conversation)
     runs = [astuple(run) for run in row_runs(branches, trunk)]
     return asdict(about) | {
         "branches": [asdict(branch) for branch in branches],
@@ -100,12 +100,10 @@ def row_runs(branches: list[Branch], trunk: int | None = None) -> list[RowRun]:
     """
     by_segment = {branch.segment: branch for branch in branches}
     forks: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-    first_depth: dict[int, int] = defaultdict(int)
     for branch in branches:
         if branch.fork:
             segment, depth = branch.fork
             forks[segment][depth].append(branch.segment)
-            first_depth[branch.segment] = depth + 1
 
     # For each stretch between forks, by where it begins: where it ends, and the newest time in all that follows.
     stretches: dict[tuple[int, int], tuple[int, float]] = {}
@@ -118,7 +116,7 @@ def row_runs(branches: list[Branch], trunk: int | None = None) -> list[RowRun]:
             end = depth
             for child in forks[branch.segment][depth]:
                 newest = max(newest, stretches[child, depth + 1][1])
-        stretches[branch.segment, first_depth[branch.segment]] = end, newest
+        stretches[branch.segment, branch.last + 1 - branch.size] = end, newest
 
     found, stack = [], [(branches[0].segment, 0, 0, False)]
     while stack:

@@ -1,7 +1,7 @@
 """The viewer's routes."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from starlette.applications import Starlette
@@ -20,21 +20,36 @@ from timeslip.viewer.page import page
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff", "referrer-policy": "no-referrer"}
 
 
-class _Query:
-    def __init__(self, forest: Forest, request: Request) -> None:
-        self._forest = forest
-        self._given = request.query_params
-
-    def text(self, name: str) -> str:
-        return self._given.get(name, "")
-
-    def number(self, name: str) -> int:
-        if not (digits := self.text(name) or "0").isdecimal() or len(digits) > 9:
+def _answer(forest: Forest, question: str, given: Mapping[str, str]) -> Any:
+    def number(name: str) -> int:
+        if not (digits := given.get(name) or "0").isdecimal() or len(digits) > 9:
             raise InvalidInput(f"{name} must be a whole number")
         return int(digits)
 
-    def entry(self, name: str = "id") -> Entry:
-        return self._forest.find(self.text(name))
+    def entry(name: str = "id") -> Entry:
+        return forest.find(given.get(name, ""))
+
+    query = given.get("query", "")
+    questions: dict[str, Callable[[], Any]] = {
+        "store": lambda: step.store_reference(forest.database.location),
+        "conversations": lambda: finding.conversations(forest, query, number("limit") or answers.PAGE),
+        "pulse": lambda: answers.pulse(forest, entry()),
+        "shape": lambda: answers.shape(forest, entry(), number("trunk")),
+        "rows": lambda: answers.rows(forest, number("segment"), number("depth")),
+        "chart": lambda: chart.chart(forest, entry()),
+        "step": lambda: step.step(forest, entry()),
+        "request": lambda: step.request(forest, entry()),
+        "text": lambda: entry().text,
+        "messages": lambda: answers.messages(forest, entry(), number("first"), number("last")),
+        "taken_by": lambda: removed.taken_by(forest, entry(), number("number")),
+        "history": lambda: step.row_writes(forest, entry(), given.get("row", "")),
+        "recall": lambda: finding.recall(forest, entry(), query),
+        "compare": lambda: comparing.compare(forest, entry("a"), entry("b"), with_patch=True),
+    }
+    if question not in questions:
+        raise NotFound("there is no such route")
+    forest.refresh()
+    return questions[question]()
 
 
 def _json(status: int, body: Any) -> Response:
@@ -50,33 +65,13 @@ def _status(error: TimeslipError) -> int:
 
 
 def application(forest: Forest, token: str | None) -> ASGIApp:
-    html, policy = page()
-    questions: dict[str, Callable[[_Query], Any]] = {
-        "store": lambda _: step.store_reference(forest.database.location),
-        "conversations": lambda q: finding.conversations(forest, q.text("query"), q.number("limit") or answers.PAGE),
-        "pulse": lambda q: answers.pulse(forest, q.entry()),
-        "shape": lambda q: answers.shape(forest, q.entry(), q.number("trunk")),
-        "rows": lambda q: answers.rows(forest, q.number("segment"), q.number("depth")),
-        "chart": lambda q: chart.chart(forest, q.entry()),
-        "step": lambda q: step.step(forest, q.entry()),
-        "request": lambda q: step.request(forest, q.entry()),
-        "text": lambda q: q.entry().text,
-        "messages": lambda q: answers.messages(forest, q.entry(), q.number("first"), q.number("last")),
-        "taken_by": lambda q: removed.taken_by(forest, q.entry(), q.number("number")),
-        "history": lambda q: step.row_writes(forest, q.entry(), q.text("row")),
-        "recall": lambda q: finding.recall(forest, q.entry(), q.text("query")),
-        "compare": lambda q: comparing.compare(forest, q.entry("a"), q.entry("b"), with_patch=True),
-    }
-
     def answer(request: Request) -> Response:
         try:
-            if (question := questions.get(request.path_params["question"])) is None:
-                raise NotFound("there is no such route")
-            forest.refresh()
-            return _json(200, question(_Query(forest, request)))
+            return _json(200, _answer(forest, request.path_params["question"], request.query_params))
         except TimeslipError as error:
             return _json(_status(error), {"error": {"message": str(error)}})
 
+    html, policy = page()
     headers = _HEADERS | {"content-security-policy": f"{policy}; frame-ancestors 'none'"}
     routes = [Route("/", lambda _: HTMLResponse(html, headers=headers)), Route("/api/{question}", answer)]
     return Guard(Starlette(routes=routes), token, public=("/",))

@@ -6,36 +6,19 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from itertools import groupby, islice
-from typing import TypeVar
+from operator import itemgetter
 from weakref import WeakKeyDictionary
 
 from timeslip.core.entries import Cut, Entry, Fold, Rewind, Setup
 from timeslip.core.message import Json, Usage
 from timeslip.policy import cost
 from timeslip.reports import outputs, spend
-from timeslip.reports.requests import CacheLoss, Request, Walk, cache_loss
+from timeslip.reports.requests import Request, Walk, cache_loss
 from timeslip.timeline.forest import Forest, kind_of
 
 _POINTS = 400
 _READ_AT_ONCE = 5_000  # entries; no fewer than an export holds, since it cannot ask again
 _REMEMBERED = 4  # branches
-
-
-@dataclass(frozen=True)
-class _Mark:
-    """An entry that a tap snaps to, with the tokens in view on either side of it."""
-
-    id: str
-    depth: int
-    kind: str
-    before: int
-    after: int
-
-
-@dataclass(frozen=True)
-class _Budget:
-    depth: int  # from which it holds
-    tokens: int | None
 
 
 @dataclass(frozen=True)
@@ -47,64 +30,52 @@ class _Balance:
     dollars: float  # for the models whose prices are known
 
 
-_Placed = TypeVar("_Placed", _Mark, _Budget, CacheLoss)
-
-
 class _Reading:
     """What only the entries' bodies tell. It is kept between answers, so a growing branch is read once."""
 
     def __init__(self, revision: bytes) -> None:
         self.revision = revision
         self.last: Entry | None = None
-        self.marks: list[_Mark] = []
-        self.budgets: list[_Budget] = []
+        self.size = 0  # in entries
+        self.marks: list[Json] = []  # entries that a tap snaps to, with the tokens in view on either side
+        self.budgets: list[Json] = []  # each with the depth from which it holds
         self.balances = [_Balance(0, Usage(), 0.0)]  # and one more for each request that has a usage
-        self.losses: list[CacheLoss] = []
+        self.losses: list[Json] = []
         self.unreported = 0
         self.unpriced: set[str] = set()
         self.estimated: set[str] = set()  # replies whose logged count of output was plainly too small
-        self._charged: list[tuple[Entry, Request]] = []
+        self._charges: list[tuple[Entry, Request, Usage]] = []
         self._hourly: set[str] = set()
         self._walk = Walk()
-        self._previous: Request | None = None
-
-    @property
-    def size(self) -> int:
-        if self.last is None:
-            return 0
-        return self.last.depth + 1
 
     def add(self, entry: Entry) -> None:
-        if request := self._walk.visit(entry).request:
-            self._charged.append((entry, request))
+        request = self._walk.visit(entry).request
+        if request and request.usage:
+            self._charges.append((entry, request, request.usage))
+        elif request:
+            self.unreported += 1
         marked = isinstance(entry.body, Cut | Fold | Rewind)
-        if isinstance(entry.body, Setup) and (not self.budgets or self.budgets[-1].tokens != entry.body.budget):
-            self.budgets.append(_Budget(entry.depth, entry.body.budget))
+        if isinstance(entry.body, Setup) and (not self.budgets or self.budgets[-1]["tokens"] != entry.body.budget):
+            self.budgets.append({"depth": entry.depth, "tokens": entry.body.budget})
             marked = True
         if marked and self.last:
-            self.marks.append(_Mark(entry.id, entry.depth, kind_of(entry), self.last.tokens, entry.tokens))
-        self.last = entry
+            place = {"id": entry.id, "depth": entry.depth, "kind": kind_of(entry)}
+            self.marks.append(place | {"before": self.last.tokens, "after": entry.tokens})
+        self.last, self.size = entry, entry.depth + 1
 
     def settle(self) -> None:
         """Charge for the requests that were added, or for all again if those show that writes had another price."""
-        hourly = {request.model for _, request in self._charged if request.evidence.hourly}
+        hourly = {request.model for _, request, _ in self._charges if request.evidence.hourly}
         if hourly != self._hourly:
-            self.balances, self.losses, self.unreported = self.balances[:1], [], 0
-            self._hourly, self._previous = hourly, None
-        for entry, request in self._charged[len(self.balances) - 1 + self.unreported :]:
-            self._charge(entry, request)
-            self._previous = request
-
-    def _charge(self, entry: Entry, request: Request) -> None:
-        if not request.usage:
-            self.unreported += 1
-            return
-        balance, dollars = self.balances[-1], request.priced(request.usage)
-        if dollars is None:
-            self.unpriced.add(request.model)
-        if self._previous and (loss := cache_loss(entry, request, self._previous, balance.usage)):
-            self.losses.append(loss)
-        self.balances.append(_Balance(entry.depth, balance.usage + request.usage, balance.dollars + (dollars or 0)))
+            self.balances, self.losses, self._hourly = self.balances[:1], [], hourly
+        for entry, request, usage in self._charges[len(self.balances) - 1 :]:
+            balance, dollars = self.balances[-1], request.priced(usage)
+            if dollars is None:
+                self.unpriced.add(request.model)
+            previous = self._walk.visits[entry.parent].latest
+            if previous and (loss := cache_loss(request, previous, balance.usage)):
+                self.losses.append({"id": entry.id, "depth": entry.depth, "number": entry.number} | asdict(loss))
+            self.balances.append(_Balance(entry.depth, balance.usage + usage, balance.dollars + (dollars or 0)))
 
 
 _readings: WeakKeyDictionary[Forest, deque[_Reading]] = WeakKeyDictionary()
@@ -125,19 +96,16 @@ def chart(forest: Forest, tip: Entry) -> Json:
         points.append({"id": id, "depth": depth, "kind": kind, "low": low, "high": high, "everything": everything})
     with _lock:
         reading = _read_towards(forest, tip)
-        marks = _thinned(reading.marks, step, lambda mark: mark.before - mark.after)
-        budgets = _thinned(reading.budgets, step, lambda budget: budget.depth)
-        losses = _thinned(reading.losses, step, lambda loss: loss.tokens)
         return {
             "points": points,
             "budget": view.setup.budget,
             "read": reading.size,
             "complete": reading.size > tip.depth,
-            "marks": [asdict(mark) for mark in marks],
-            "budgets": [asdict(budget) for budget in budgets],
+            "marks": _thinned(reading.marks, step, lambda mark: mark["before"] - mark["after"]),
+            "budgets": _thinned(reading.budgets, step, itemgetter("depth")),
             "spent": [_spent_by(reading, point["depth"]) for point in points if point["depth"] < reading.size],
             "bill": _bill(reading),
-            "losses": [asdict(loss) for loss in losses],
+            "losses": _thinned(reading.losses, step, itemgetter("tokens")),
             "causes": _causes(reading.losses),
         }
 
@@ -157,11 +125,11 @@ def _read_towards(forest: Forest, tip: Entry) -> _Reading:
     return reading
 
 
-def _thinned(placed: list[_Placed], step: int, weight: Callable[[_Placed], int]) -> list[_Placed]:
+def _thinned(placed: list[Json], step: int, weight: Callable[[Json], int]) -> list[Json]:
     """All of them if there is room, or else the weightiest in every `step` entries."""
     if len(placed) <= _POINTS:
         return placed
-    return [max(near, key=weight) for _, near in groupby(placed, key=lambda one: one.depth // step)]
+    return [max(near, key=weight) for _, near in groupby(placed, key=lambda one: one["depth"] // step)]
 
 
 def _spent_by(reading: _Reading, depth: int) -> float:
@@ -181,14 +149,12 @@ def _bill(reading: _Reading) -> Json:
     return counts | {"usage": asdict(reading.balances[-1].usage), "no_prices": no_prices, "estimated": estimated}
 
 
-def _causes(losses: list[CacheLoss]) -> list[Json]:
+def _causes(losses: list[Json]) -> list[Json]:
     """The losses added up by their cause, the largest first."""
-    by_cause: dict[str, list[CacheLoss]] = {}
+    causes: dict[str, Json] = {}
     for loss in losses:
-        by_cause.setdefault(loss.why, []).append(loss)
-    causes: list[Json] = []
-    for why, alike in by_cause.items():
-        tokens = sum(loss.tokens for loss in alike)
-        dollars = cost.total(loss.dollars for loss in alike)
-        causes.append({"why": why, "times": len(alike), "tokens": tokens, "dollars": dollars})
-    return sorted(causes, key=lambda cause: -cause["tokens"])
+        cause = causes.setdefault(loss["why"], {"why": loss["why"], "times": 0, "tokens": 0, "dollars": 0})
+        cause["times"] += 1
+        cause["tokens"] += loss["tokens"]
+        cause["dollars"] = cost.total([cause["dollars"], loss["dollars"]])
+    return sorted(causes.values(), key=itemgetter("tokens"), reverse=True)

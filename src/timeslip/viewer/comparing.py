@@ -7,7 +7,7 @@ from itertools import islice
 from os.path import commonprefix
 
 from timeslip.core import wording
-from timeslip.core.entries import Entry, Rerun, Said, Setup
+from timeslip.core.entries import Entry, Rerun, Said
 from timeslip.core.message import Json, Message
 from timeslip.errors import WorkspaceError
 from timeslip.reports import outline
@@ -30,11 +30,12 @@ def compare(forest: Forest, a: Entry, b: Entry, *, with_patch: bool) -> Json:
     if fork:
         since = fork.depth + 1
     first, second = first_difference(_actions(forest, a, since), _actions(forest, b, since))
+    settings = outline.differing(_settings(forest, a, b), _settings(forest, b, a))
     return {
         "fork": fork and row(fork),
         "a": _side(forest, a, b, since) | {"differs_at": first},
         "b": _side(forest, b, a, since) | {"differs_at": second},
-        "setup": _setups(forest, a, b),
+        "setup": {name: _excerpts(*values) for name, values in settings.items()},
         "table": outline.differing(_cells(forest, a), _cells(forest, b)),
     } | _files(forest, a, b, with_patch)
 
@@ -104,19 +105,10 @@ def _cells(forest: Forest, tip: Entry) -> dict[str, str]:
     return {name: wording.cell(value) for name, value in forest.point(tip).view.table.items()}
 
 
-def _setups(forest: Forest, a: Entry, b: Entry) -> dict[str, list[str]]:
-    first, second = forest.point(a).view.setup, forest.point(b).view.setup
-    ours = _settings(first, second) | {"Model": first.model or _last_model(forest, a)}
-    theirs = _settings(second, first) | {"Model": second.model or _last_model(forest, b)}
-    return {name: _excerpts(*values) for name, values in outline.differing(ours, theirs).items()}
-
-
-def _last_model(forest: Forest, tip: Entry) -> str:
-    return next((entry.trace.model for entry, _ in _ending(forest, tip, 0) if entry.trace), "")
-
-
-def _settings(setup: Setup, other: Setup) -> dict[str, str]:
+def _settings(forest: Forest, tip: Entry, other_tip: Entry) -> dict[str, str]:
     """In words. The workspace's path is left out, since an export does not say where it came from."""
+    setup, other = forest.point(tip).view.setup, forest.point(other_tip).view.setup
+    model = setup.model or next((entry.trace.model for entry, _ in _ending(forest, tip, 0) if entry.trace), "")
     budget = ""
     if setup.budget:
         budget = f"{setup.budget:,} tokens"
@@ -132,6 +124,7 @@ def _settings(setup: Setup, other: Setup) -> dict[str, str]:
         "Cut": setup.cut,
         "Cache life": f"{setup.cache_life:,} s",
         "Workspace": workspace,
+        "Model": model,
     }
 
 

@@ -12,7 +12,7 @@ from timeslip.core.entries import Entry, Said
 from timeslip.core.message import Json
 from timeslip.errors import NotFound
 from timeslip.reports import outline
-from timeslip.timeline.forest import Forest, unless_deleted
+from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 from timeslip.turn import recall as recall_tool
 
@@ -25,14 +25,10 @@ _Found = tuple[int, Json]
 
 def conversations(forest: Forest, query: str, limit: int) -> Json:
     """Newest first. With a query, those with an exact match come first, each with the passage that matched."""
-
-    def outlined(conversation: int) -> Json:
-        return asdict(outline.conversation(forest, forest.tree.newest(conversation)))
-
     listed: dict[int, Json] = {}
     for conversation, match in _found(forest, query.strip()):
-        if conversation not in listed and (about := unless_deleted(forest.tree, conversation, outlined)):
-            listed[conversation] = about | match
+        if conversation not in listed and (about := outline.conversations_numbered(forest, [conversation])):
+            listed[conversation] = asdict(about[0]) | match
         if len(listed) > limit:
             break
     remaining = [about for conversation, about in listed.items() if forest.tree.segments(conversation)]

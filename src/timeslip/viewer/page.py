@@ -68,7 +68,7 @@ def export(forest: Forest, head: Entry, *, with_patch: bool = False) -> str:
     data = {
         "head": head.id,
         "shape": shape,
-        "store": step.store_reference(None),
+        "store": step.store_reference(""),
         "messages": {
             entry.id: answers.message(entry) | {"text": entry.text} for entry in entries if entry.text or entry.number
         },

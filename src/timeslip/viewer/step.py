@@ -24,6 +24,10 @@ from timeslip.viewer.answers import PAGE, extras, message, preview, row
 _ITEMS = 300  # of a view
 _LARGEST = 8
 _LABEL = 120  # characters
+_UNREACHABLE = {  # by location; an export has none, since it does not say where it came from
+    "": "This file does not say where its store is. Set TIMESLIP_STORE to it first.",
+    ":memory:": "No other process can open this store, which is in memory.",
+}
 
 
 def _source(call: Call) -> str:
@@ -138,26 +142,17 @@ def _written(value: Any) -> str | list[str]:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def store_reference(location: str | None) -> Json:
-    """How to name the store from any folder, in a shell and in Python. `location` has no password, and is None in an
-    export, which does not say where it came from."""
-    if location is None:
-        return _from_the_environment("This file does not say where its store is. Set TIMESLIP_STORE to it first.")
-    if location == ":memory:":
-        return _from_the_environment("No other process can open this store, which is in memory.")
+def store_reference(location: str) -> Json:
+    """How to name the store from any folder, in a shell and in Python. `location` has no password."""
+    if advice := _UNREACHABLE.get(location):
+        python = 'os.environ["TIMESLIP_STORE"]'
+        return {"shell": "", "python": python, "imports": "import os\nimport timeslip", "advice": advice}
     if "://" in location:
-        return _named(location, "If the database needs a password, set PGPASSWORD first.")
-    return _named(os.path.realpath(location), None)
-
-
-def _named(location: str, advice: str | None) -> Json:
+        advice = "If the database needs a password, set PGPASSWORD first."
+    else:
+        location = os.path.realpath(location)
     shell = f" --store {shlex.quote(location)}"
     return {"shell": shell, "python": repr(location), "imports": "import timeslip", "advice": advice}
-
-
-def _from_the_environment(advice: str) -> Json:
-    python = 'os.environ["TIMESLIP_STORE"]'
-    return {"shell": "", "python": python, "imports": "import os\nimport timeslip", "advice": advice}
 
 
 def wrote(entry: Entry) -> Json:
