@@ -20,12 +20,8 @@ _NARROWED_BY = 300  # characters of a string, which lie in one passage or in two
 class Match:
     position: int  # in the index, of the passage in which the phrase begins
     entry: Entry
-    start: int
+    text: str
     stop: int  # past the end of that passage, if the phrase runs on into the next
-
-    @property
-    def text(self) -> str:
-        return self.entry.text[self.start : self.stop]
 
 
 class Phrase:
@@ -59,9 +55,9 @@ class Phrase:
             entry = entry_at(key)
             reach = cut(entry.text, stop, self._reach)
             if self.is_in(entry.text[start:stop]):
-                yield Match(position, entry, start, stop)
+                yield Match(position, entry, entry.text[start:stop], stop)
             elif self.is_in(entry.text[start:reach]) and not self.is_in(entry.text[stop:reach]):
-                yield Match(position, entry, start, reach)
+                yield Match(position, entry, entry.text[start:reach], reach)
 
     def on_timeline(self, forest: Forest, head: Entry) -> Iterator[Match]:
         """The first match in each entry."""

@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 from typing import Any
 
@@ -83,12 +83,12 @@ class Search:
                 f"the query has {len(query):,} characters, over the limit of {LONGEST_QUERY:,}: shorten it"
             )
         self._forest, self._tree, self._head = forest, forest.tree, head
-        self._entries: dict[int, Entry] = {}
+        self._entry_at = cache(forest.tree.at_key)
         self._index = TimelineIndex(forest.database, head.conversation, forest.tree.lineage(head))
         self._asker = self._index.positions(asker) if asker else range(0)
         self._ranking = Ranking({term: self._postings(term) for term in query_terms(query)}, self._index.corpus)
         self._latest: dict[tuple[str, ...], int] = {}
-        self._extended: dict[int, int] = {}  # where a passage ends, if a phrase runs on into the next
+        self._stops: dict[int, int] = {}  # where a passage with a phrase ends, since that may run on into the next
 
         self._matches: Collection[int] = self._ranking.scores
         self._exact: set[int] = set()
@@ -133,15 +133,8 @@ class Search:
         held = set()
         for match in Phrase(phrase).matches(self._forest, self._index):
             held.add(match.position)
-            if match.stop > self._index.place(match.position)[2]:
-                self._extended[match.position] = match.stop
+            self._stops[match.position] = max(match.stop, self._stops.get(match.position, 0))
         return held
-
-    def _place(self, position: int) -> tuple[Entry, int, int]:
-        key, start, stop = self._index.place(position)
-        if key not in self._entries:
-            self._entries[key] = self._tree.at_key(key)
-        return self._entries[key], start, self._extended.get(position, stop)
 
     def _later(self, position: int, entry: Entry) -> int | None:
         """The last message to hold every word of the query that this passage holds."""
@@ -171,7 +164,8 @@ class Search:
         if self._exact:
             groups = [self._exact.intersection(self._matches), set(self._matches) - self._exact]
         for position in chain.from_iterable(map(self._ranking.ordered, groups)):
-            entry, start, stop = self._place(position)
+            key, start, stop = self._index.place(position)
+            entry, stop = self._entry_at(key), self._stops.get(position, stop)
             visible, later = _in_view(self._view, entry, start, stop), self._later(position, entry)
             yield Passage(entry.text[start:stop], entry.id, visible, entry.number, entry.speaker, entry.time, later)
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from functools import cache
 
 from timeslip.core import saved
 from timeslip.core.entries import WHOLE, Entry, Said
@@ -102,23 +103,17 @@ class Lookups:
     """What recorded replies would have had to read again, with less in view."""
 
     def __init__(self) -> None:
-        self._texts: dict[Item, str] = {}
+        self._text = cache(_text)
 
     def needed(self, calls: Iterable[Call], recorded: View, view: View) -> str:
         """The text around each line or name that the calls use, which `recorded` held and `view` lacks."""
         used = _plain(calls)
         lacking = _LINE.findall(used) + list(filter(_LIKE_CODE.search, _WORD.findall(used)))
-        for text in [view.setup.system_text, *self._newest_first(view)]:
+        for text in [view.setup.system_text, *map(self._text, reversed(view.items))]:
             lacking = [one for one in lacking if one not in text]
         read = ""
-        for text in self._newest_first(recorded):
+        for text in map(self._text, reversed(recorded.items)):
             for one in lacking:
                 if (at := text.find(one)) >= 0 and one not in read:
                     read += text[max(0, at - _AROUND) : at + len(one) + _AROUND] + "\n"
         return read[:_MOST_READ]
-
-    def _newest_first(self, view: View) -> Iterable[str]:
-        for item in reversed(view.items):
-            if (text := self._texts.get(item)) is None:
-                text = self._texts[item] = _text(item)
-            yield text

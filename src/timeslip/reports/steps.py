@@ -164,14 +164,10 @@ def last_run(head: Head) -> RecordedRun | None:
     if not head.entry.number:
         return None
     end, pending = head.forest.tree.latest(head.entry, "run"), waiting_calls(head)
-    if end is None or end.number < head.entry.number or _was_decided(head, end):
+    if end is None or any(isinstance(entry.body, Said | Decision) for entry in head.since(end)):
         read = partial(steps_to, head.forest, head.entry)
         if head.view.ends_with_reply and not head.view.tail.open:  # as a log does, which has no entry for a run's end
             return RecordedRun(head.entry.id, "answer", None, [], read)
         return RecordedRun(head.entry.id, "unfinished", None, pending, read)
     assert isinstance(end.body, RunEnd)
     return RecordedRun(end.id, end.body.stop, end.body.error, pending, partial(steps_to, head.forest, end))
-
-
-def _was_decided(head: Head, end: Entry) -> bool:
-    return any(isinstance(entry.body, Decision) for entry in head.since(end))

@@ -49,8 +49,10 @@ class Imported:
     added: int  # messages that the store did not have, on any branch
 
 
-def files_under(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file())
+def files_under(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return sorted(file for file in path.rglob("*") if file.suffix.lower() in _SUFFIXES and file.is_file())
 
 
 def import_file(forest: Forest, path: str | os.PathLike[str], progress: Progress = lambda share: None) -> Imported:
@@ -163,10 +165,7 @@ class Follower:
 
     def catch_up(self) -> None:
         with self._lock:
-            files = [self._path]
-            if self._path.is_dir():
-                files = files_under(self._path)
-            for file in files:
+            for file in files_under(self._path):
                 if file.resolve().is_relative_to(self._path):  # and not a link to something that we were not given
                     self._import(file)
 

@@ -43,8 +43,8 @@ def read(records: list[Record], warnings: list[str]) -> list[Transcript]:
     return transcripts
 
 
-def _transcript(body: Json, records: list[Record], warnings: list[str]) -> Transcript:
-    setup = Setup(_format(body, [record.data for record in records]), None)
+def _transcript(body: Json, records: list[Record], warnings: list[str], format: Format | None = None) -> Transcript:
+    setup = Setup(format or _format(body, [record.data for record in records]), None)
     for name, option in (("system", "system"), ("instructions", "system"), ("tools", "tools")):
         try:
             if body.get(name):
@@ -87,22 +87,20 @@ def recognises_swe_agent(record: Json) -> bool:
 
 
 def read_swe_agent(records: list[Record], warnings: list[str]) -> list[Transcript]:
-    return [_trajectory(record.data, warnings) for record in records if recognises_swe_agent(record.data)]
+    transcripts = []
+    for run in filter(recognises_swe_agent, (record.data for record in records)):
+        history = [Record(one.where, _as_chat(one.data)) for one in numbered(run["history"], "message", warnings)]
+        model = field(run, str, "replay_config", "agent", "model", "name")
+        transcripts.append(_transcript({"model": model}, history, warnings, "chat"))
+    return transcripts
 
 
-def _trajectory(data: Json, warnings: list[str]) -> Transcript:
-    """Its `history` is Chat Completions, with fields that a provider would refuse."""
-    transcript = Transcript("", Setup("chat", None))
-    model = field(data, str, "replay_config", "agent", "model", "name")
-    for record in numbered(data["history"], "message", warnings):
-        # `thought` and `action` only repeat the content and the calls.
-        message = {key: record.data.get(key) for key in ("role", "content")}
-        if calls := record.data.get("tool_calls"):
-            message["tool_calls"] = calls
-        if message["role"] == "tool":
-            ids = field(record.data, list, "tool_call_ids") or [record.data.get("tool_call_id")]
-            message["tool_call_id"] = ids[0]
-        step = transcript.add(LoggedStep(transcript.live, message, record.where))
-        if message["role"] == "assistant":
-            step.model = model
-    return transcript
+def _as_chat(logged: Json) -> Json:
+    """Without the fields that a provider would refuse. `thought` and `action` only repeat the content and the calls."""
+    message = {key: logged.get(key) for key in ("role", "content")}
+    if calls := logged.get("tool_calls"):
+        message["tool_calls"] = calls
+    if message["role"] == "tool":
+        ids = field(logged, list, "tool_call_ids") or [logged.get("tool_call_id")]
+        message["tool_call_id"] = ids[0]
+    return message

@@ -28,7 +28,7 @@ from timeslip.core.entries import (
     Trace,
 )
 from timeslip.core.items import insert, size
-from timeslip.core.message import Call, Usage, joined_text
+from timeslip.core.message import Call, Message, Usage, joined_text
 from timeslip.core.view import View
 from timeslip.errors import BudgetTooSmall, InvalidInput
 from timeslip.policy import cost, timing
@@ -166,7 +166,7 @@ def replay_logs(path: Path, budgets: Sequence[int | None], model: str | None = N
 
     _require_prices(model)
     replays, warnings = [], []
-    for file in files_under(path) if path.is_dir() else [path]:
+    for file in files_under(path):
         with closing((forest := open_forest(":memory:")).database):
             try:
                 imported = import_file(forest, file)
@@ -231,12 +231,13 @@ def _sent_in(forest: Forest, entries: list[Entry], model: str | None) -> dict[st
         if visit.request and isinstance(body, Aside | Said):
             request = replace(visit.request, model=model or visit.request.model)
             if isinstance(body, Aside):
-                sent[entry.id] = _Sent(request, forest.seen(entry), prompts, forest.count(body.reply))
+                one = _Sent(request, forest.seen(entry), prompts, forest.count(body.reply))
+                _read_usage(one, [], None)
             else:
-                sent[entry.id] = _Sent(request, view, prompts, visit.added)
-            _read_usage(sent[entry.id], body, previous)
-            if isinstance(body, Said):
-                previous = sent[entry.id]
+                one = _Sent(request, view, prompts, visit.added)
+                _read_usage(one, [body.message], previous)
+                previous = one
+            sent[entry.id] = one
         elif entry.speaker == "assistant" and not opens_a_reply(entry) and previous and not previous.request.usage:
             previous.output += visit.added  # one more piece of its reply
         elif is_a_prompt(entry):
@@ -247,14 +248,11 @@ def _sent_in(forest: Forest, entries: list[Entry], model: str | None) -> dict[st
     return sent
 
 
-def _read_usage(sent: _Sent, answer: Aside | Said, previous: _Sent | None) -> None:
+def _read_usage(sent: _Sent, reply: list[Message], previous: _Sent | None) -> None:
     """Real caches miss for reasons that a log lacks, such as a change to the client's tools. Its usage shows when."""
     if not (usage := sent.request.usage):
         return
-    sent.output, sent.reported = usage.output_tokens, usage.input_tokens
-    if isinstance(answer, Aside):
-        return
-    sent.reported = calibration.prompt_size([answer.message], usage)
+    sent.output, sent.reported = usage.output_tokens, calibration.prompt_size(reply, usage)
     extends = previous and sent.view.shared_with(previous.view) == len(previous.view.items)
     if previous and extends and (repeated := min(previous.reported, sent.reported)):
         sent.missed = max(0, repeated - usage.cached_tokens)
