@@ -63,6 +63,8 @@ class Adapter:
         self._bare = Setup(format, parse_budget(budget), cut=checked_cut_mode(cut))
         self._prefix = prefix
         self._likeness = likeness
+        # For a conversation that is first seen while no request is being made.
+        self._unasked = specs.offer(replace(self._bare, budget=None), prefix)
 
     def is_ours(self, tool: str) -> bool:
         return any(spec.name == tool for spec in self.specs)
@@ -72,13 +74,9 @@ class Adapter:
         trusted = self._likeness == "exact"
         return Client(name=name, likeness=self._likeness, any_system=True, trusted=trusted, anonymous=name is None)
 
-    def _unasked(self, prefix: str) -> Setup:
-        """For a conversation that is first seen while no request is being made."""
-        return specs.offer(replace(self._bare, budget=None), prefix)
-
     def follow(self, history: list[Json], name: str | None) -> ClientRun:
         """Record a history, with no request to follow."""
-        return self.mirror.follow(self._client(name), self._unasked(self._prefix), history, asking=False)
+        return self.mirror.follow(self._client(name), self._unasked, history, asking=False)
 
     def begin(
         self,
@@ -110,19 +108,19 @@ class Adapter:
 
         A call whose `arguments` are no longer the model's own is not run.
         """
-        return self.mirror.answer(self._client(name), self._unasked(self._prefix), history, call_id, arguments)
+        return self.mirror.answer(self._client(name), self._unasked, history, call_id, arguments)
 
 
 class AdaptedRequest:
     """One request to the model, in the framework's terms."""
 
     def __init__(self, run: ClientRun) -> None:
-        self._run = run
+        self.run = run
         self.turn = Turn(run)
 
     def pieces(self) -> list[Piece]:
         """What to send. A framework's message is known by its index in the history that `begin` was given."""
-        view, head, results = self.turn.view, self._run.head, dict[CallKey, int]()
+        view, head, results = self.turn.view, self.run.head, dict[CallKey, int]()
         for item in view.items:
             if isinstance(item, Inserted) and item.calls and item.round:
                 results |= {key: entry.number for entry, said in head.round(item.round) for key in said.answers if key}
@@ -134,18 +132,20 @@ class AdaptedRequest:
             answer = self.turn.read(reply)
         except ContextOverflow as error:
             self.turn.refused(error)
-            self._run.close("error", str(error))
+            self.run.close("error", str(error))
             raise
-        self._run.finish(self.turn, answer)
+        self.run.finish(self.turn, answer)
 
     def failed(self, error: Exception) -> bool:
         """True if the provider found the request too long, and `pieces` now gives a shorter one."""
         ours = ModelError(type(error).__name__)  # its words may quote a key
-        if OVERFLOW.search(str(error)):
+        if isinstance(error, ContextOverflow):
+            ours = error
+        elif OVERFLOW.search(str(error)):
             ours = ContextOverflow(str(ours))
         if self.turn.refused(ours):
             return True
-        self._run.close("error", str(ours))
+        self.run.close("error", str(ours))
         return False
 
 

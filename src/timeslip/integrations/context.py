@@ -3,6 +3,7 @@
 A framework writes the request itself, so nothing is rendered or mended here. What a cut has not touched is not touched.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -59,7 +60,11 @@ def pieces(view: View, results: dict[CallKey, int]) -> list[Piece]:
             found.append(Ours(*our_line(quirks)))  # some providers want a call to follow a user or a result
         found += _round(round, results, opening - 1)
         last_role, last_number = "tool" if has_calls else first.message.role, round[-1].number
-    return found if is_cut else _with_strays(found, opening + view.number)
+    if is_cut:
+        return found
+    # A result whose call we could not find goes straight to the archive. Before any cut, it is sent all the same.
+    sent = {piece.index for piece in found if isinstance(piece, Own)}
+    return with_whole(found, [index for index in range(opening + view.number) if index not in sent])
 
 
 def _round(round: Round, results: dict[CallKey, int], shift: int) -> list[Own]:
@@ -91,11 +96,14 @@ def _own(item: Shown, index: int) -> Own:
     return Own(index, text, thinking=item.look.thinking, hidden_calls=item.look.hidden_calls)
 
 
-def _with_strays(found: list[Piece], count: int) -> list[Piece]:
-    """A result whose call we could not find goes straight to the archive. Before any cut, it is sent all the same."""
-    sent = {piece.index for piece in found if isinstance(piece, Own)}
-    for index in range(count):
-        if index not in sent:
-            later = (at for at, piece in enumerate(found) if isinstance(piece, Own) and piece.index > index)
-            found.insert(next(later, len(found)), Own(index))
-    return found
+def with_whole(pieces: list[Piece], indexes: Iterable[int]) -> list[Piece]:
+    """Send these messages unchanged, each in its place, whether they had been shortened or left out."""
+    pieces = list(pieces)
+    for index in indexes:
+        places = {piece.index: at for at, piece in enumerate(pieces) if isinstance(piece, Own)}
+        if index in places:
+            pieces[places[index]] = Own(index)
+        else:
+            later = (at for other, at in places.items() if other > index)
+            pieces.insert(next(later, len(pieces)), Own(index))
+    return pieces

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NotRequired, TypedDict
 
 from timeslip.core.entries import CutMode
 from timeslip.core.message import Json, Reply, ToolSpec, Usage
-from timeslip.errors import ContextOverflow, InvalidInput, needs_extra
+from timeslip.errors import InvalidInput, needs_extra
 from timeslip.formats import accept
 from timeslip.integrations import receipt
 from timeslip.integrations.adapter import AdaptedRequest, Adapter, StoreOption, output_spec, was_cut_off
@@ -70,13 +70,10 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
         step = self._begin(request)
         while True:
             try:
-                response = handler(self._fitted(request, step))
+                return _answered(step, request, handler(self._fitted(request, step)))
             except Exception as error:
                 if not step.failed(error):
                     raise
-            else:
-                if answered := _answered(step, request, response):
-                    return answered
 
     async def awrap_model_call(
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
@@ -85,12 +82,10 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
         while True:
             try:
                 response = await handler(await asyncio.to_thread(self._fitted, request, step))
+                return await asyncio.to_thread(_answered, step, request, response)
             except Exception as error:
                 if not await asyncio.to_thread(step.failed, error):
                     raise
-            else:
-                if answered := await asyncio.to_thread(_answered, step, request, response):
-                    return answered
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolResult]
@@ -120,7 +115,7 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
             recorded_history(request.messages),
             self._name(),
             system=request.system_prompt,
-            offered=[*map(_spec, filter(_is_loaded, request.tools)), *_outputs(request)],
+            offered=_offered(request),
             model=str(getattr(request.model, "model_name", None) or getattr(request.model, "model", "")),
         )
 
@@ -140,12 +135,9 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
         id, state = request.tool_call["id"] or "", request.state
 
         def answer(**arguments: Any) -> str:
-            reply = _reply_in(state)
-            if reply is None:
-                raise ToolException(failure(_HISTORY_UNKNOWN).text)
-            sent = state["timeslip_sent"]["receipt"]
-            history = receipt.history(self._adapter.mirror, sent)
-            if history is None:  # the state's own messages may hold what other middleware keeps from the model
+            reply, sent = _reply_in(state), state.get("timeslip_sent", {}).get("receipt")
+            # The state's own messages may hold what other middleware keeps from the model.
+            if reply is None or (history := receipt.history(self._adapter.mirror, sent)) is None:
                 raise ToolException(failure(_HISTORY_UNKNOWN).text)
             outcome = self._adapter.answer([*history, reply], sent["name"], id, arguments)
             if outcome.error:
@@ -180,43 +172,31 @@ def _fit_for_strict(spec: ToolSpec) -> ToolSpec:
     return replace(spec, parameters=spec.parameters | {"properties": fields})
 
 
-def _is_loaded(tool: BaseTool | Json) -> bool:
+def _offered(request: _Request) -> list[ToolSpec | Json]:
     """A deferred tool costs nothing until it is found. The provider's count of the request then includes it."""
-    if isinstance(tool, BaseTool):
-        return not (tool.extras or {}).get("defer_loading")
-    return not tool.get("defer_loading")
+    offered: list[ToolSpec | Json] = []
+    for tool in request.tools:
+        if not isinstance(tool, BaseTool):  # one of the provider's own
+            if not tool.get("defer_loading"):
+                offered.append(tool)
+        elif not (tool.extras or {}).get("defer_loading"):
+            function = convert_to_openai_function(tool)
+            offered.append(ToolSpec(function["name"], function.get("description", ""), function.get("parameters", {})))
+    if (strategy := request.response_format) is not None:
+        schema: Any = getattr(strategy, "schema", strategy)
+        offered += [output_spec(spec.json_schema) for spec in ToolStrategy(schema).schema_specs]
+    return offered
 
 
-def _spec(tool: BaseTool | Json) -> ToolSpec | Json:
-    if not isinstance(tool, BaseTool):  # one of the provider's own
-        return tool
-    function = convert_to_openai_function(tool)
-    return ToolSpec(function["name"], function.get("description", ""), function.get("parameters", {}))
-
-
-def _outputs(request: _Request) -> list[ToolSpec]:
-    strategy: Any = request.response_format
-    if strategy is None:
-        return []
-    return [output_spec(spec.json_schema) for spec in ToolStrategy(getattr(strategy, "schema", strategy)).schema_specs]
-
-
-def _answered(step: AdaptedRequest, request: _Request, response: _Response) -> ExtendedModelResponse[Any] | None:
-    """None if the server read only part of the request, and the step now has a shorter one."""
+def _answered(step: AdaptedRequest, request: _Request, response: _Response) -> ExtendedModelResponse[Any]:
+    """Raises `ContextOverflow` if the server read only part of the request."""
     message = next((message for message in response.result if isinstance(message, AIMessage)), None)
     if message is None:
         return ExtendedModelResponse(response)
     reply = Reply([recorded(message)], _usage(message), was_cut_off(message.response_metadata))
-    try:
-        step.turn.read(reply)
-    except ContextOverflow as error:
-        if step.turn.refused(error):
-            return None
-        step.turn.run.close("error", str(error))
-        raise
-    sent = _Sent(receipt=receipt.issue(step, reply), after=None)
-    if earlier := request.state["messages"]:
-        sent["after"] = earlier[-1].id
+    step.turn.read(reply)
+    earlier = request.state["messages"]
+    sent = _Sent(receipt=receipt.issue(step, reply), after=earlier[-1].id if earlier else None)
     return ExtendedModelResponse(response, Command(update={"timeslip_sent": sent}))
 
 
@@ -232,18 +212,11 @@ def _reply_in(state: Any) -> Json | None:
     """The reply to the latest request. It is known by its place, since a masked copy may have another id."""
     if not (sent := state.get("timeslip_sent")):
         return None
-    reply = None
-    for message in reversed(state["messages"]):
-        if message.id == sent["after"]:
-            break
-        if isinstance(message, AIMessage):
-            reply = message
-    else:
-        if sent["after"] is not None:  # the history has been rewritten since
-            return None
-    if reply is None:
+    ids = [None, *(message.id for message in state["messages"])]
+    if sent["after"] not in ids:  # the history has been rewritten since
         return None
-    return recorded(reply)
+    since = state["messages"][ids.index(sent["after"]) :]
+    return next((recorded(message) for message in since if isinstance(message, AIMessage)), None)
 
 
 def _recordable(result: _ToolResult) -> _ToolResult:

@@ -1,5 +1,6 @@
 """LangChain's messages: how each is recorded, and the copy that goes out when a cut has changed one."""
 
+from collections.abc import Callable
 from typing import Any
 
 from timeslip.core.message import Json, Opaque
@@ -12,6 +13,11 @@ from timeslip.policy import clients
 with needs_extra("timeslip.integrations.langchain", "langchain"):
     from langchain_core.messages import AIMessage, AnyMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
 
+_BY_ROLE: dict[str, Callable[[str], AnyMessage]] = {
+    "assistant": AIMessage,
+    "system": SystemMessage,
+    "user": HumanMessage,
+}
 _THINKING_BLOCKS = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
 _THINKING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
 
@@ -69,9 +75,8 @@ def _as_chat(message: AnyMessage) -> Json:
     match message:
         case AIMessage():
             asked: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
-            return adapter.assistant_message(
-                parts, thinking, [adapter.tool_call(c["id"], c["name"], c["args"]) for c in asked]
-            )
+            calls = [adapter.tool_call(call["id"], call["name"], call["args"]) for call in asked]
+            return adapter.assistant_message(parts, thinking, calls)
         case ToolMessage():
             return {"role": "tool", "tool_call_id": message.tool_call_id, "content": adapter.content(parts)}
         case SystemMessage() | ChatMessage(role="developer"):
@@ -82,17 +87,9 @@ def _as_chat(message: AnyMessage) -> Json:
 
 
 def outgoing(piece: Piece, history: list[AnyMessage]) -> AnyMessage:
-    match piece:
-        case Ours("assistant", text):
-            return AIMessage(text)
-        case Ours("system", text):
-            return SystemMessage(text)
-        case Ours(_, text):
-            return HumanMessage(text)
-    return _changed(history[piece.index], piece)
-
-
-def _changed(message: AnyMessage, piece: Own) -> AnyMessage:
+    if isinstance(piece, Ours):
+        return _BY_ROLE[piece.role](piece.text)
+    message = history[piece.index]
     if isinstance(message, AIMessage) and not _keeps_thinking(message, piece):
         message = _without_thinking(message)
     if isinstance(message, AIMessage) and piece.hidden_calls:

@@ -38,10 +38,7 @@ def server(store: Forest, catch_up: Callable[[], None], *, tenants: bool = False
     def answering() -> Iterator[Forest]:
         try:
             catch_up()
-            if tenants:
-                yield store
-            else:
-                yield without_tenants(store)
+            yield store if tenants else without_tenants(store)
         except TimeslipError as error:
             raise ToolError(for_sending(str(error))) from None
 

@@ -3,8 +3,9 @@
 import asyncio
 import inspect
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import dropwhile, takewhile
 from types import MethodType
 from typing import Any, cast
@@ -50,15 +51,10 @@ class _Request:
 
     history: list[Json]
     name: str | None
-    system: str | None
-    offered: list[ToolSpec | Json]
-    model: str
+    begin: Callable[[Adapter], AdaptedRequest]
     cap: int | None  # on the reply's tokens
     adapter: Adapter
     calls: list[Json] = field(default_factory=list)  # to our tools, in the reply
-
-    def begin(self) -> AdaptedRequest:
-        return self.adapter.begin(self.history, self.name, system=self.system, offered=self.offered, model=self.model)
 
 
 @dataclass
@@ -135,12 +131,12 @@ class TimeslipSession:
             name = None
             if not any(isinstance(tool, ToolSpec) and tool.name == f"{self._prefix}recall" for tool in offered):
                 return given  # it could not recall what a cut took
-        history = [recorded(item) for item in given.input]
+        history, system = [recorded(item) for item in given.input], given.instructions
         model = str(getattr(agent.model, "model", agent.model) or "")
         adapter = await asyncio.to_thread(self._adapter_for, run, history)
-        cap = agent.model_settings.max_tokens
-        run.request = _Request(history, name, given.instructions, offered, model, cap, adapter)
-        run.step = await asyncio.to_thread(run.request.begin)
+        begin = partial(Adapter.begin, history=history, name=name, system=system, offered=offered, model=model)
+        run.request = _Request(history, name, begin, agent.model_settings.max_tokens, adapter)
+        run.step = await asyncio.to_thread(begin, adapter)
         if run.wrapper:
             run.counted = len(run.wrapper.usage.request_usage_entries)
         return ModelInputData(to_send(run.step.pieces(), given.input, history), given.instructions)
@@ -247,7 +243,7 @@ class TimeslipSession:
             return
         if request.adapter is not self._adapter:  # it was in doubt, but the session is given plain text
             request.adapter = self._adapter
-            run.step = step = request.begin()
+            run.step = step = request.begin(self._adapter)
         rest = list(dropwhile(lambda message: message.role in ("user", "system"), map(describe, added)))
         if not rest:
             return
@@ -263,7 +259,7 @@ class TimeslipSession:
         answered = {result.call_id for message in rest for result in message.results}
         for call in (call for message in reply for call in message.calls):
             if self._adapter.is_ours(call.name) and call.id not in answered:
-                self._adapter.mirror.marks.put(self._mark_of_waiting(call.id, run.wrapper), step.turn.run.head.entry)
+                self._adapter.mirror.marks.put(self._mark_of_waiting(call.id, run.wrapper), step.run.head.entry)
 
     def _mark_of_waiting(self, call_id: str, wrapper: _Wrapper) -> bytes:
         """Under this is filed the reply whose call awaits approval, on the timeline that the model was sent.

@@ -96,9 +96,7 @@ class TimeslipCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> m.ModelResponse:
         request, self._request = self._request, None
-        if request is None:
-            raise error
-        if await asyncio.to_thread(request.step.failed, error):
+        if request is not None and await asyncio.to_thread(request.step.failed, error):
             self._request = replace(request, overflowed=True)
             raise RetryModelRequest from error
         raise error

@@ -15,9 +15,10 @@ from timeslip.core.message import Json
 from timeslip.formats.wire import readable
 from timeslip.integrations import adapter
 from timeslip.integrations.adapter import jsonable
-from timeslip.integrations.context import Ours, Own, Piece
+from timeslip.integrations.context import Ours, Own, Piece, with_whole
 from timeslip.policy.clients import PURPOSE
 
+_STANDING_IN_A_REPLY = (m.CompactionPart, m.NativeToolSearchCallPart, m.NativeToolSearchReturnPart)
 _STANDING_RESULTS = ("tool-search", "capability-load")
 # What someone says or a tool returns. Any other part of a request sets something from there on, such as the tools.
 _SPOKEN = (m.UserPromptPart, m.SystemPromptPart, m.SpeechPart, m.ToolReturnPart, m.RetryFeedbackPart, m.CapabilityPart)
@@ -59,13 +60,9 @@ def reply(response: m.ModelResponse) -> Json:
             case _:
                 parts.append(adapter.opaque_part(_details(part)))
     raw = adapter.assistant_message(parts, thinking, calls)
-    if any(map(_stands_in_a_reply, response.parts)):
+    if any(isinstance(part, _STANDING_IN_A_REPLY) for part in response.parts):
         raw[PURPOSE] = "standing"
     return raw
-
-
-def _stands_in_a_reply(part: m.ModelResponsePart) -> bool:
-    return isinstance(part, m.CompactionPart | m.NativeToolSearchCallPart | m.NativeToolSearchReturnPart)
 
 
 def _said(part: m.ModelRequestPart) -> Json:
@@ -129,10 +126,8 @@ def _item(item: Any) -> Json:
             return adapter.text_part(item)
         case m.TextContent():
             return adapter.text_part(item.content)
-        case m.BinaryContent(is_image=True):
-            return adapter.media_part("image", item.data_uri)
         case m.BinaryContent():
-            return adapter.media_part("file", item.data_uri)
+            return adapter.media_part("image" if item.is_image else "file", item.data_uri)
         case m.ImageUrl():
             return adapter.media_part("image", item.url)
         case m.FileUrl():
@@ -152,14 +147,13 @@ def outgoing(messages: list[m.ModelMessage], history: list[Recorded], pieces: li
         return id(piece)
 
     sent: list[m.ModelMessage] = []
-    for _, run in groupby(pieces, key=message_of):
-        group = list(run)
-        if isinstance(first := group[0], Ours):
+    for _, (first, *rest) in groupby(pieces, key=message_of):
+        if isinstance(first, Ours):
             sent.append(_ours(first, sent))
         elif isinstance(original := history[first.index].message, m.ModelResponse):
-            sent += [_response(original, own) for own in group if isinstance(own, Own)]
+            sent += [_response(original, own) for own in (first, *rest) if isinstance(own, Own)]
         else:
-            sent.append(_request(original, [own for own in group if isinstance(own, Own)], history))
+            sent.append(_request(original, [own for own in (first, *rest) if isinstance(own, Own)], history))
     last, latest = sent[-1], messages[-1]
     if isinstance(last, m.ModelRequest) and isinstance(latest, m.ModelRequest) and last is not latest:
         sent[-1] = replace(latest, parts=last.parts)  # the last request carries the instructions
@@ -174,15 +168,7 @@ def _with_what_is_in_force(pieces: list[Piece], history: list[Recorded]) -> list
             in_force[str(one.part.id)] = index
         elif one.part is not None and not isinstance(one.part, _SPOKEN):
             in_force[index] = index
-    pieces = list(pieces)
-    for index in in_force.values():
-        places = {piece.index: at for at, piece in enumerate(pieces) if isinstance(piece, Own)}
-        if index in places:
-            pieces[places[index]] = Own(index)
-        else:
-            later = (at for other, at in places.items() if other > index)
-            pieces.insert(next(later, len(pieces)), Own(index))
-    return pieces
+    return with_whole(pieces, in_force.values())
 
 
 def _ours(piece: Ours, before: list[m.ModelMessage]) -> m.ModelMessage:
@@ -243,8 +229,9 @@ def _response(response: m.ModelResponse, own: Own) -> m.ModelResponse:
     if own.unchanged:
         return response
     parts = list(response.parts)
-    if own.hidden_calls:
-        parts = _without_calls(parts, own.hidden_calls)
+    calls = [at for at, part in enumerate(parts) if isinstance(part, m.ToolCallPart)]
+    for place in sorted(own.hidden_calls, reverse=True):
+        del parts[calls[place]]
     if own.text is not None:
         parts = _with_text(parts, own.text)
     keeps_thinking = own.thinking and _item_ids(parts) == _item_ids(response.parts)
@@ -253,16 +240,10 @@ def _response(response: m.ModelResponse, own: Own) -> m.ModelResponse:
     return replace(response, parts=parts)
 
 
-def _without_calls(parts: list[m.ModelResponsePart], places: tuple[int, ...]) -> list[m.ModelResponsePart]:
-    calls = [at for at, part in enumerate(parts) if isinstance(part, m.ToolCallPart)]
-    hidden = {calls[place] for place in places}
-    return [part for at, part in enumerate(parts) if at not in hidden]
-
-
 def _with_text(parts: list[m.ModelResponsePart], text: str) -> list[m.ModelResponsePart]:
     """The text takes the place of all but the thinking, the calls and what stands."""
     thinking = [part for part in parts if isinstance(part, m.ThinkingPart)]
-    standing = [part for part in parts if _stands_in_a_reply(part)]
+    standing = [part for part in parts if isinstance(part, _STANDING_IN_A_REPLY)]
     calls = [part for part in parts if isinstance(part, m.ToolCallPart)]
     if not text:
         return [*thinking, *standing, *calls]
