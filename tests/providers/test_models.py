@@ -236,5 +236,5 @@ def test_a_key_is_never_stored_or_shown(provider, tmp_path):
         wrong = agent(provider, server, store, api_key="sk-wrong-secret")
         with pytest.raises(timeslip.ModelError, match="401") as caught:
             wrong.run_sync("Go")
-    assert "secret" not in f"{outcome} {caught.value} {caught.value.__cause__} {vars(wrong.model._connection)}"
+    assert "secret" not in f"{outcome} {caught.value} {caught.value.__cause__} {vars(wrong.model)}"
     assert not any(b"-secret" in path.read_bytes() for path in tmp_path.glob("keys.db*"))

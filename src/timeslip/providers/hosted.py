@@ -13,7 +13,7 @@ from timeslip.formats.responses import messages as responses
 from timeslip.formats.responses.stream import ResponseStream
 from timeslip.formats.wire import reading
 from timeslip.providers.endpoint import Endpoint
-from timeslip.providers.sdk import Connection
+from timeslip.providers.sdk import HostedModel
 
 _REASONING = "reasoning.encrypted_content"
 _TOOLS_NEED_RESPONSES = re.compile(r"openai/gpt-(5\.[6-9]|[6-9])")  # while the model reasons, as it does by default
@@ -21,17 +21,7 @@ _USE_RESPONSES = re.compile(r"(use|only supported in) /?v1/responses")
 _MOST_PARTS = 10  # of one paused turn; each is a request that is paid for
 
 
-class _Hosted:
-    calls_tools = True
-    window = None
-
-    def __init__(self, name: str, endpoint: Endpoint) -> None:
-        self.name = name
-        self._official = endpoint.official
-        self._connection = Connection(name, endpoint)
-
-
-class ChatModel(_Hosted):
+class ChatModel(HostedModel):
     """Chat Completions, for OpenAI and every server that speaks its protocol.
 
     Some of OpenAI's models take tools only through Responses. Their requests are translated, and so are the replies, so
@@ -55,7 +45,7 @@ class ChatModel(_Hosted):
                 self._was_sent_to_responses = True
         request = _as_responses_request(request)
         reply = await self._responses.complete(request, max_tokens=max_tokens, on_text=on_text)
-        with reading(self._connection.garbled):
+        with reading(self._garbled):
             return _as_chat_reply(reply)
 
     def _needs_responses(self, request: Json) -> bool:
@@ -63,18 +53,18 @@ class ChatModel(_Hosted):
         if self._was_sent_to_responses:
             return True
         reasons_with_tools = bool(request.get("tools")) and request.get("reasoning_effort") != "none"
-        return self._official and reasons_with_tools and bool(_TOOLS_NEED_RESPONSES.match(self.name))
+        return self._endpoint.official and reasons_with_tools and bool(_TOOLS_NEED_RESPONSES.match(self.name))
 
     async def _chat(self, request: Json, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
         # OpenAI's reasoning models refuse `max_tokens`, and some local servers ignore its successor.
         cap = "max_tokens"
-        if self.name.startswith("openai/") and (self._official or re.match(r"openai/(gpt-\d|o\d)", self.name)):
+        if self.name.startswith("openai/") and (self._endpoint.official or re.match(r"openai/(gpt-\d|o\d)", self.name)):
             cap = "max_completion_tokens"
         arguments = {cap: max_tokens, "stream_options": {"include_usage": True}, **request}
-        return await self._connection.stream("/chat/completions", arguments, ChatStream(), on_text)
+        return await self._stream("/chat/completions", arguments, ChatStream(), on_text)
 
 
-class ResponsesModel(_Hosted):
+class ResponsesModel(HostedModel):
     """OpenAI Responses. The conversation is ours, so the server is asked to keep none of it."""
 
     format: Format = "responses"
@@ -84,10 +74,10 @@ class ResponsesModel(_Hosted):
         # Reasoning that the server does not keep can only go back encrypted. Models with none may refuse the request.
         if not self.name.partition("/")[2].startswith(("gpt-3", "gpt-4")):
             arguments["include"] = list(dict.fromkeys([*(request.get("include") or ()), _REASONING]))
-        return await self._connection.stream("/responses", arguments, ResponseStream(), on_text)
+        return await self._stream("/responses", arguments, ResponseStream(), on_text)
 
 
-class MessagesModel(_Hosted):
+class MessagesModel(HostedModel):
     """Anthropic Messages. A turn that the server pauses is continued, and comes back as one reply."""
 
     format: Format = "anthropic"
@@ -97,20 +87,20 @@ class MessagesModel(_Hosted):
         content: list[Json] = []
         usage = Usage()
         for _ in range(_MOST_PARTS):
-            part = await self._connection.stream("/v1/messages", arguments, MessageStream(), on_text)
+            part = await self._stream("/v1/messages", arguments, MessageStream(), on_text)
             message = part.messages[0]
             content += message["content"]
             usage += part.usage or Usage()
             if message["stop_reason"] != "pause_turn":
                 break
             # The server paused its own tools, and goes on when it is sent the turn so far.
-            with reading(self._connection.garbled):
+            with reading(self._garbled):
                 so_far = [block for block in content if block["type"] != "text" or block["text"].strip()]
                 if container := message.get("container"):
                     arguments.setdefault("container", container["id"])
             arguments["messages"] = [*request["messages"], {"role": "assistant", "content": so_far}]
         if part.truncated:
-            with reading(self._connection.garbled):
+            with reading(self._garbled):
                 content = without_unanswered_server_calls(content)
         return Reply([message | {"content": content}], usage if usage.input_tokens else None, part.truncated)
 

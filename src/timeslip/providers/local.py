@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -182,15 +182,13 @@ class _Engine:
             self._server = None
 
 
-_engines: dict[tuple[weights.Weights, int], _Engine] = {}
+_loaded = cache(_Engine)
 _loading = threading.Lock()
 
 
 def _engine(model: weights.Weights, window: int) -> _Engine:
     with _loading:
-        if (model, window) not in _engines:
-            _engines[model, window] = _Engine(model, window)
-        return _engines[model, window]
+        return _loaded(model, window)
 
 
 def _llama() -> Any:

@@ -5,10 +5,10 @@ import functools
 import importlib
 import os
 import re
-import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from timeslip.core.message import Json, Reply
 from timeslip.core.text import one_line
@@ -22,23 +22,42 @@ _OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeout": "tim
 _BUSY = re.compile("rate_limit_e|overloaded_error")  # in the middle of a stream, where there is no status
 
 
-class Connection:
-    """One model's way to its server, through the provider's official SDK.
+class HostedModel:
+    """A model that is reached through its provider's official SDK. Each protocol adds its `format` and `complete`.
 
     Requests go through the SDK, for its retries and credentials, but past its types: JSON in and out as it is.
     The server's failures are raised as `ModelError` or `ContextOverflow`, in words that never hold the key.
     """
 
+    calls_tools = True
+    window = None
+
     def __init__(self, name: str, endpoint: Endpoint) -> None:
-        self._name = name
+        self.name = name
         self._provider = name.partition("/")[0]
         self._endpoint = endpoint
-        self._clients = _Clients(self._connect)
-        self.garbled = f"{name} at {endpoint.host} sent something that is not its API's JSON"
+        self._clients: WeakKeyDictionary[asyncio.AbstractEventLoop, tuple[Any, Any]] = WeakKeyDictionary()
+        self._garbled = f"{name} at {endpoint.host} sent something that is not its API's JSON"
 
     @property
     def _sdk(self) -> Any:
         return importlib.import_module("anthropic" if self._provider == "anthropic" else "openai")
+
+    async def _client(self) -> Any:
+        """An SDK's connections belong to the loop that opened them, so each loop gets its own client."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._clients:
+            lifetime = self._lifetime(loop)
+            self._clients[loop] = (await anext(lifetime), lifetime)
+        return self._clients[loop][0]
+
+    async def _lifetime(self, loop: asyncio.AbstractEventLoop) -> AsyncIterator[Any]:
+        # A loop closes its async generators as it shuts down, which is our one chance to close the client in it.
+        async with self._connect() as client:
+            try:
+                yield client
+            finally:
+                self._clients.pop(loop, None)
 
     def _connect(self) -> Any:
         sdk, url, key = self._sdk, self._endpoint.url, self._endpoint.key
@@ -63,14 +82,14 @@ class Connection:
             ours = {"authorization": f"Bearer {key}"}
         return {name: ours.get(name.lower(), self._sdk.Omit()) for name in names}
 
-    async def stream(self, path: str, arguments: Json, into: Stream, on_text: Callable[[str], None]) -> Reply:
+    async def _stream(self, path: str, arguments: Json, into: Stream, on_text: Callable[[str], None]) -> Reply:
         """Post SDK arguments, and return the reply that `into` makes of the events."""
         sdk = self._sdk
         options = {_OPTIONS[key]: value for key, value in arguments.items() if key in _OPTIONS and value is not None}
         body = without(arguments, *_OPTIONS, "extra_body")
-        body = (arguments.get("extra_body") or {}) | body | {"model": self._name.partition("/")[2], "stream": True}
+        body = (arguments.get("extra_body") or {}) | body | {"model": self.name.partition("/")[2], "stream": True}
         with self._translated(sdk):
-            client = await self._clients.get()
+            client = await self._client()
             events = await client.post(
                 path, cast_to=object, body=body, options=options, stream=True, stream_cls=_watching(sdk)
             )
@@ -78,17 +97,17 @@ class Connection:
                 async for event in events:
                     if not isinstance(event, dict):  # Gemini wraps its errors in a list
                         raise Failed(event)
-                    with reading(self.garbled):
+                    with reading(self._garbled):
                         if not isinstance(text := into.add(event), str):
                             raise TypeError("its text is not a string")
                     if text:
                         on_text(text)
-            with reading(self.garbled):
+            with reading(self._garbled):
                 if events.saw_the_end:
                     into.add(END)
                 reply = into.reply()
         if reply is None:
-            raise ModelError(f"{self._name} at {self._endpoint.host} closed the stream before its answer was complete")
+            raise ModelError(f"{self.name} at {self._endpoint.host} closed the stream before its answer was complete")
         return reply
 
     @contextmanager
@@ -96,7 +115,7 @@ class Connection:
         """Both SDKs name their errors alike."""
         import httpx2
 
-        unreachable = f"cannot reach {self._name} at {self._endpoint.host}"
+        unreachable = f"cannot reach {self.name} at {self._endpoint.host}"
         try:
             yield
         except (sdk.APITimeoutError, httpx2.TimeoutException) as error:
@@ -108,11 +127,11 @@ class Connection:
         except Failed as error:
             raise self._refusal(error.args[0]) from None
         except (ValueError, LookupError, RecursionError) as error:
-            raise ModelError(self.garbled) from error
+            raise ModelError(self._garbled) from error
 
     def _refusal(self, detail: Any, status: int | None = None) -> ModelError:
         """An error that the provider sent, as a response or in the middle of a stream."""
-        failed = f"{self._name} failed"
+        failed = f"{self.name} failed"
         if status:
             failed += f" with HTTP {status}"
         # Servers quote a wrong key back, and errors are stored in traces.
@@ -161,27 +180,3 @@ def _certificates() -> Any:
     import httpx2
 
     return httpx2.create_ssl_context()
-
-
-class _Clients:
-    """An SDK's connections belong to the loop that opened them, so each loop gets its own client."""
-
-    def __init__(self, create: Callable[[], Any]) -> None:
-        self._create = create
-        self._open: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, tuple[Any, Any]] = weakref.WeakKeyDictionary()
-
-    async def get(self) -> Any:
-        loop = asyncio.get_running_loop()
-        if loop not in self._open:
-            lifetime = self._lifetime(loop)
-            self._open[loop] = (await anext(lifetime), lifetime)
-        return self._open[loop][0]
-
-    async def _lifetime(self, loop: asyncio.AbstractEventLoop) -> AsyncIterator[Any]:
-        # A loop closes its async generators as it shuts down, which is our one chance to close the client in it.
-        client = self._create()
-        try:
-            yield client
-        finally:
-            self._open.pop(loop, None)
-            await client.close()

@@ -54,7 +54,6 @@ class Watch:
         self._on_text = on_text
         self._text = ""
         self._passed = 0
-        self._is_call = False
 
     def add(self, text: str) -> None:
         """Raises `BareCall`."""
@@ -65,13 +64,12 @@ class Watch:
             return
         self._pass_on(found.start())
         if not found.partial:
-            self._is_call = True
-            raise BareCall(self._text[: self._passed])
+            self._text = self._text[: self._passed]
+            raise BareCall(self._text)
 
     def finish(self) -> None:
         """Pass on what was held back and came to nothing."""
-        if not self._is_call:
-            self._pass_on(len(self._text))
+        self._pass_on(len(self._text))
 
     def _pass_on(self, end: int) -> None:
         if end > self._passed:
