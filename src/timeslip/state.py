@@ -84,9 +84,6 @@ class _Choice:
                 self.heirs.update(asyncio.all_tasks())
         self.heirs.discard(worker)
 
-    def is_open_to(self, worker: _Worker) -> bool:
-        return self.heirs is None or worker in self.heirs
-
     @property
     def lapsed(self) -> bool:
         """Whether the code that chose has returned or raised. Only then does CPython hand a frame to its collector."""
@@ -204,7 +201,7 @@ def _pending() -> _Choice | None:
     choice = _choice.get()
     if choice is None or choice.lapsed:
         choice = next((scope.choice for scope in _top_levels()), None)
-    if choice and choice.is_open_to(_worker()):
+    if choice and (choice.heirs is None or _worker() in choice.heirs):
         return choice
     return None
 

@@ -98,9 +98,7 @@ class Agent:
         tools = list(tools)
         options.refuse_agents(tools, Agent)
         named = options.named_tools(tools)
-        typed = None
-        if output_type is not None:
-            typed = OutputType(output_type)
+        typed = None if output_type is None else OutputType(output_type)
         parallel = options.at_least(1, "parallel", parallel)
         max_iter = options.at_least(1, "max_iter", max_iter)
         self._rules = Rules(
@@ -123,7 +121,7 @@ class Agent:
         self.store = given_or_default(store)
         self._forest = forest_of(self.store)
         policy = Setup(cut=checked_cut_mode(cut), cache_life=asked_cache_life(self._parameters), in_order_of_calls=True)
-        self._files = specs.with_files(policy, files.adopt(self._forest, workspace), fold_restores_files)
+        self._policy = specs.with_files(policy, files.adopt(self._forest, workspace), fold_restores_files)
 
     def __call__(
         self,
@@ -188,10 +186,7 @@ class Agent:
         target = self._forest.tree.get(to)
         restore = files.Restore(self._forest, target) if restore_files else None
         implicit = parent_id is KEEP and timeline is None
-        if implicit:
-            current_id = state.leave(self)
-        else:
-            current_id = self._parent(parent_id, timeline)
+        current_id = state.leave(self) if implicit else self._parent(parent_id, timeline)
         head = existing(self._forest, current_id or to, timeline)
         if implicit and (head.entry.id == to or head.entry.conversation != target.conversation):
             tip = self._forest.tree.tip(target)  # since the last run was not in this conversation
@@ -257,7 +252,7 @@ class Agent:
         if self._rules.tools and not model.calls_tools:
             raise InvalidInput(f"{model.name} cannot call tools: choose another model, or give it none")
         tools = [protocol(model.format).messages.write_tool(tool.spec) for tool in self._rules.tools.values()]
-        setup = amended(replace(self._files, format=model.format, model=model.name), budget, self._system, tools)
+        setup = amended(replace(self._policy, format=model.format, model=model.name), budget, self._system, tools)
         if self._memory_tools and model.calls_tools:
             return specs.offer(setup)
         return setup

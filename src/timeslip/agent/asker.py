@@ -33,8 +33,8 @@ class Asker:
     _under_way: int = 0  # the tokens of requests that have not been answered
     _limited: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    async def ask(self, on_text: Callable[[str], None], ends: Callable[[Answer], bool] = lambda _: True) -> Answer:
-        """Have the head's view answered. An answer with no calls to run closes the run, if `ends` says so."""
+    async def ask(self, on_text: Callable[[str], None], fault: Callable[[Answer], object] = lambda _: None) -> Answer:
+        """Have the head's view answered. An answer with no calls to run closes the run, unless it has a `fault`."""
 
         def begin() -> Turn:
             prepare(self.run.head)
@@ -45,7 +45,7 @@ class Asker:
             on_text(text)
 
         def store() -> None:
-            head, is_the_end = self.run.head, answer.stop != "calls" and ends(answer)
+            head, is_the_end = self.run.head, answer.stop != "calls" and fault(answer) is None
             with head.forest.ready_for(answer.messages), head.writing():
                 turn.answered(answer, end=is_the_end)
                 repeats.mark_first_tries(head)
@@ -80,10 +80,10 @@ class Asker:
             self.streamed.clear()
             self._under_way += (size := turn.view.tokens)
             try:
-                with spans.chat(self.model.name, self.run) as done:
+                with spans.chat(self.model.name) as span:
                     stop_if_cancelled()
                     reply = await self.model.complete(request, max_tokens=max_tokens, on_text=on_text)
-                    done(answer := turn.read(reply, parameters))
+                    spans.answered(span, self.run, answer := turn.read(reply, parameters))
             except BaseException as error:
                 if not await off_loop(turn.refused, error):
                     raise

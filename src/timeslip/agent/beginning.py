@@ -57,8 +57,6 @@ class Beginning:
     async def begin(self, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog:
         """Waits while another run has its timeline, or while its parent is still finishing a tool."""
         await ended(self.parent_id)
-        if ending.is_owed():
-            await off_loop(ending.settle, self.forest, self.parent_id, self.timeline)
         if self.parent_id is not None or self.decisions is not None:
             await off_loop(self._find_the_pause)
         deadline = time.monotonic() + LONGEST_WAIT
@@ -77,6 +75,7 @@ class Beginning:
                 await asyncio.to_thread(names.take_lease, self.forest, self.timeline, self.run_id)
 
     def _find_the_pause(self) -> None:
+        ending.settle(self.forest, self.parent_id, self.timeline)
         head = existing(self.forest, self.parent_id, self.timeline)
         self.pause = runs.pause_at(head)
         if self.pause is None and self.decisions is not None:
@@ -90,7 +89,7 @@ class Beginning:
         """None if another run has the timeline."""
         if self.rerun:
             return self._store_rerun(self.rerun, agent, setup, observer)
-        ending.settle(self.forest, self.parent_id, self.timeline)  # of a run that failed while this one waited
+        ending.settle(self.forest, self.parent_id, self.timeline)  # also of a run that failed while this one waited
         prompts = [self.prompt] if self.prompt else []
         if self.timeline is None:
             with self.forest.ready_for(prompts):

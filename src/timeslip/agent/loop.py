@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import starmap
 
 from timeslip import state
 from timeslip.agent import spans
@@ -13,7 +14,7 @@ from timeslip.agent.concurrency import off_loop, to_its_end
 from timeslip.agent.events import Event, TextDelta, ToolCalled, ToolReturned
 from timeslip.agent.folding import Folding, not_folded
 from timeslip.agent.options import OutputType
-from timeslip.agent.repeats import idempotency_key, mark_if_it_worked
+from timeslip.agent.repeats import idempotency_keys, mark_if_it_worked
 from timeslip.agent.rerun.recording import Recording
 from timeslip.agent.tools import Tool
 from timeslip.core import wording
@@ -43,13 +44,6 @@ class Rules:
     output_type: OutputType | None
 
 
-@dataclass(frozen=True)
-class _Task:
-    call: Call
-    idempotency_key: str
-    recorded: Outcome | None  # if so, the tool is not run
-
-
 class Loop:
     """The steps of one run, from its stored prompt or decisions to its last entry.
 
@@ -66,7 +60,6 @@ class Loop:
         self._made: dict[str, tuple[int, int]] = {}  # each call so far: its message's number, and its result's hash
         self._wrong_answers = 0
         self._record: Recording | None = None  # of the run that this one takes again
-        self._one_at_a_time = asyncio.Lock()
 
     async def run(self, *, decided: bool, carrying_on: bool) -> Answer:
         """Returns the last reply. If `decided`, the open calls are those that a person has just allowed."""
@@ -75,11 +68,11 @@ class Loop:
             await off_loop(self._recall_earlier_calls)
             self._record = await off_loop(Recording.at, self._head)
         if decided and (allowed := await off_loop(runs.open_calls, self._head)):
-            await self._round(allowed, approved=True)
+            await self._round(allowed, await off_loop(self._recorded), approved=True)
         try:
             for _ in range(self._rules.max_iter):
                 await self._folding.fold_what_is_due()
-                answer = await self._asker.ask(lambda text: self._emit(TextDelta(text)), self._is_final)
+                answer = await self._asker.ask(lambda text: self._emit(TextDelta(text)), self._fault_in)
                 if run.stop:
                     return answer
                 if answer.stop != "calls":
@@ -95,9 +88,7 @@ class Loop:
     async def _calls(self, answer: Answer) -> bool:
         """Run those that need no approval. True if others do, and the run has paused."""
         calls = dict(zip((key for key, _ in self._head.view.tail.open), answer.calls, strict=True))
-        recorded = {}
-        if self._record:
-            recorded = await off_loop(self._record.answers)
+        recorded = await off_loop(self._recorded)
         try:
             # A decision names its calls by id.
             waiting = {call.id for key, call in calls.items() if key not in recorded and self._waits(call)}
@@ -107,7 +98,7 @@ class Loop:
             raise
         if waiting:
             await off_loop(pauses.hold, self._head, waiting)
-        await self._round({key: call for key, call in calls.items() if call.id not in waiting})
+        await self._round({key: call for key, call in calls.items() if call.id not in waiting}, recorded)
         if waiting:
             await off_loop(self._asker.run.close, "paused")
         return bool(waiting)
@@ -119,15 +110,14 @@ class Loop:
             return True
         return call.name in self._rules.tools and self._rules.needs_approval(call)
 
-    def _tasks(self, calls: dict[CallKey, Call]) -> list[_Task]:
-        recorded = {}
-        if self._record:
-            recorded = self._record.answers()
-        return [_Task(call, idempotency_key(self._head, key, call), recorded.get(key)) for key, call in calls.items()]
+    def _recorded(self) -> dict[CallKey, Outcome]:
+        return self._record.answers() if self._record else {}
 
-    async def _round(self, calls: dict[CallKey, Call], *, approved: bool = False) -> None:
+    async def _round(
+        self, calls: dict[CallKey, Call], recorded: dict[CallKey, Outcome], *, approved: bool = False
+    ) -> None:
         """Calls that were `approved` start even after a cancellation, since their pause cannot be decided again."""
-        tasks = await off_loop(self._tasks, calls)
+        call_keys = await off_loop(idempotency_keys, self._head, calls)
         for call in calls.values():
             self._emit(ToolCalled(call))
         with suppress(asyncio.CancelledError):
@@ -140,9 +130,21 @@ class Loop:
 
         # A result finds its call by id, so if ids repeat the results must be stored in order.
         in_order = len({call.id for call in calls.values()}) < len(calls)
-        answering = asyncio.gather(
-            *(self._answer(task, is_called_off, in_order) for task in tasks), return_exceptions=True
-        )
+        one_at_a_time = asyncio.Lock()
+
+        async def answer(key: CallKey, call: Call) -> None:
+            tool = self._rules.tools.get(call.name)
+            may_overlap = tool and tool.is_async and not in_order  # plain functions were not written for that
+            async with nullcontext() if may_overlap else one_at_a_time:
+                if key in recorded:
+                    outcome = recorded[key]
+                elif is_called_off():
+                    outcome = tools.failure(wording.NOT_STARTED)
+                else:
+                    outcome = await self._run_tool(call, call_keys[key])
+                await self._record_result(call, outcome)
+
+        answering = asyncio.gather(*starmap(answer, calls.items()), return_exceptions=True)
         for outcome in await to_its_end(answering, patience=_PATIENCE):
             if isinstance(outcome, BaseException):
                 raise outcome
@@ -150,31 +152,21 @@ class Loop:
         if not self._head.view.latest_round and any(call.name in self._rules.fold_over for call in calls.values()):
             not_folded(self._head.view.number, "its round was too large for the budget, and went to the archive")
 
-    async def _answer(self, task: _Task, is_called_off: Callable[[], bool], in_order: bool) -> None:
-        tool = self._rules.tools.get(task.call.name)
-        if tool and tool.is_async and not in_order:
-            return await self._run_and_record(task, is_called_off)
-        async with self._one_at_a_time:  # plain functions were not written to run beside each other
-            return await self._run_and_record(task, is_called_off)
-
-    async def _run_and_record(self, task: _Task, is_called_off: Callable[[], bool]) -> None:
-        call, call_key = task.call, task.idempotency_key
-        run, tool = self._asker.run, self._rules.tools.get(call.name)
-        if task.recorded:
-            outcome = task.recorded
-        elif is_called_off():
-            outcome = tools.failure(wording.NOT_STARTED)
-        elif self._head.view.setup.our_tool(call.name):
+    async def _run_tool(self, call: Call, call_key: str) -> Outcome:
+        if self._head.view.setup.our_tool(call.name):
             with spans.execute_tool(call):
-                outcome = await off_loop(tools.answer, self._head, call)
-        elif tool is None:
-            outcome = tools.failure(f"there is no tool named {call.name!r}")
-        else:
-            state.enter_tool(state.RunContext(run_id=run.id, parent_id=run.parent, call_id=call.id, call_key=call_key))
-            with spans.execute_tool(call) as span:
-                if (outcome := await tool.run(call)).error:
-                    spans.failed(span, "tool_error")
-                    outcome = replace(outcome, text=masked(outcome.text))
+                return await off_loop(tools.answer, self._head, call)
+        if (tool := self._rules.tools.get(call.name)) is None:
+            return tools.failure(f"there is no tool named {call.name!r}")
+        run = self._asker.run
+        state.enter_tool(state.RunContext(run_id=run.id, parent_id=run.parent, call_id=call.id, call_key=call_key))
+        with spans.execute_tool(call) as span:
+            if (outcome := await tool.run(call)).error:
+                spans.failed(span, "tool_error")
+                return replace(outcome, text=masked(outcome.text))
+        return outcome
+
+    async def _record_result(self, call: Call, outcome: Outcome) -> None:
         outcome = replace(outcome, text=self._repeat_notice(call, outcome) + outcome.text)
         store = partial(self._store_result, call, outcome)
         try:
@@ -221,9 +213,6 @@ class Loop:
         except InvalidInput as error:
             return str(error)
         return None
-
-    def _is_final(self, answer: Answer) -> bool:
-        return self._fault_in(answer) is None
 
     def _send_back(self, answer: Answer) -> None:
         """The fault may quote the answer, so it is said in the assistant's voice, and our own words follow it."""

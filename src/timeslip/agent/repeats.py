@@ -21,13 +21,13 @@ def has_failed(result: Result) -> bool:
     return result.error or text.startswith((wording.failed(""), wording.refused(""), wording.INTERRUPTED))
 
 
-def idempotency_key(head: Head, key: CallKey, call: Call) -> str:
-    """Unique to a call in the open round, unless it retries one that is not known to have worked.
+def idempotency_keys(head: Head, calls: dict[CallKey, Call]) -> dict[CallKey, str]:
+    """Each is unique to a call in the open round, unless it retries one that is not known to have worked.
 
     A call that failed may have had its effect all the same, as when a bank's answer timed out.
     """
-    first_try = _first_try(head, key, call)
-    return f"{head.locate(first_try.message).id}-{first_try.place}"
+    first_tries = {key: _first_try(head, key, call) for key, call in calls.items()}
+    return {key: f"{head.locate(first.message).id}-{first.place}" for key, first in first_tries.items()}
 
 
 def mark_first_tries(head: Head) -> None:

@@ -82,18 +82,15 @@ async def invoke_agent(model: str, run: RunLog) -> AsyncIterator[Callable[[Event
             span.set_attributes(_usage(run.usage))
 
 
-@contextmanager
-def chat(name: str, run: RunLog) -> Iterator[Callable[[Answer], None]]:
-    """Yields what to tell of the answer."""
+def chat(name: str) -> Any:
     model = _model(name)
-    with _span("chat", model["request.model"], "CLIENT", model) as span:
+    return _span("chat", model["request.model"], "CLIENT", model)
 
-        def done(answer: Answer) -> None:
-            span.set_attributes({"timeslip.run_id": run.id, "gen_ai.response.finish_reasons": [answer.stop]})
-            if answer.usage:
-                span.set_attributes(_usage(answer.usage))
 
-        yield done
+def answered(span: Any, run: RunLog, answer: Answer) -> None:
+    span.set_attributes({"timeslip.run_id": run.id, "gen_ai.response.finish_reasons": [answer.stop]})
+    if answer.usage:
+        span.set_attributes(_usage(answer.usage))
 
 
 def execute_tool(call: Call) -> Any:

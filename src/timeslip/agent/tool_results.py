@@ -10,6 +10,7 @@ import io
 import re
 import sys
 import warnings
+from contextlib import suppress
 from typing import Any
 
 from timeslip.core import wording
@@ -57,28 +58,20 @@ def _plain(value: Any, pictures: list[Media]) -> Any:
     """`value` as plain JSON. Its pictures are added to `pictures`."""
     import pydantic_core
 
-    if url := _address_in_block(value):
-        if url.startswith(("http://", "https://")):
-            return _label(url, pictures)
-        if (data := _decoded(url)) is not None:
-            return _bytes(data, pictures)
+    url = _address_in_block(value)
+    if url and url.startswith(("http://", "https://")):
+        return _label(url, pictures)
+    if (data := _data_of(url or value)) is not None:
+        return _bytes(data, pictures)
     match value:
-        case str() if (data := _decoded(value)) is not None:
-            return _bytes(data, pictures)
         case _ if value is None or type(value) in (str, int, float, bool):
             return value
-        case bytes() | bytearray() | memoryview():
-            return _bytes(bytes(value), pictures)
-        case io.BytesIO():
-            return _bytes(value.getvalue(), pictures)
         case dict():
             return pydantic_core.to_jsonable_python(
                 {key: _plain(inner, pictures) for key, inner in value.items()}, fallback=str
             )
         case list() | tuple():
             return [_plain(inner, pictures) for inner in value]
-        case _ if _is_pillow_image(value):
-            return _bytes(_as_png(value), pictures)
     return _object(value, pictures)
 
 
@@ -99,8 +92,8 @@ def _object(value: Any, pictures: list[Media]) -> Any:
 
 
 def _unknown(value: Any, pictures: list[Media]) -> str:
-    if _is_pillow_image(value):
-        return _bytes(_as_png(value), pictures)
+    if (data := _data_of(value)) is not None:
+        return _bytes(data, pictures)
     return str(value)
 
 
@@ -118,14 +111,20 @@ def _address_in_block(value: Any) -> str | None:
     return None
 
 
-def _decoded(text: str) -> bytes | None:
-    """None unless all of the text is one data: URL."""
-    if not (url := _DATA_URL.fullmatch(text)):
-        return None
-    try:
-        return base64.b64decode(url[1])
-    except ValueError:
-        return None
+def _data_of(value: Any) -> bytes | None:
+    """The bytes that it stands for, if any. Text does only if all of it is one data: URL."""
+    pillow = sys.modules.get("PIL.Image")  # whoever made one has imported it
+    match value:
+        case str() if url := _DATA_URL.fullmatch(value):
+            with suppress(ValueError):
+                return base64.b64decode(url[1])
+        case bytes() | bytearray() | memoryview():
+            return bytes(value)
+        case io.BytesIO():
+            return value.getvalue()
+        case _ if pillow and isinstance(value, pillow.Image):
+            return _as_png(value)
+    return None
 
 
 def _bytes(data: bytes, pictures: list[Media]) -> str:
@@ -149,11 +148,6 @@ def _label(url: str, pictures: list[Media]) -> str:
     pictures.append(Media("image", url))
     digest = hashlib.sha256(url.encode(errors="replace")).hexdigest()[:8]
     return f"[picture {len(pictures)}, id {digest}]"
-
-
-def _is_pillow_image(value: Any) -> bool:
-    pillow = sys.modules.get("PIL.Image")  # whoever made one has imported it
-    return pillow is not None and isinstance(value, pillow.Image)
 
 
 def _as_png(image: Any) -> bytes:

@@ -136,6 +136,7 @@ class Trial:
             self._to_ask = [number for number, move in self._old.items() if move.action]
         if not self._to_ask:
             raise InvalidInput(f"from step {first_step} on, that run has no answer or call of its own to compare with")
+        self._most_for_the_rest = 2 * len(self._to_ask) + DETOURS
 
     async def forecast(self) -> Forecast:
         """For one sample. It sends nothing. Raises `BudgetTooSmall`, or `InvalidInput` if the model will not do."""
@@ -151,11 +152,9 @@ class Trial:
         """A request that fails ends its own sample, and no other."""
         if self._each:
             return Agreements([await self._one_step(number) for number in self._to_ask for _ in range(samples)])
-        return Agreements([await self._the_rest() for _ in range(samples)])
-
-    @property
-    def _most_for_the_rest(self) -> int:
-        return 2 * len(self._to_ask) + DETOURS
+        step, old = self._first_step, list(self._old.values())
+        agent = self._agent(self._store, step, self._most_for_the_rest)
+        return Agreements([await _sample(agent, self._run_id, step, old, tries=1) for _ in range(samples)])
 
     def _most_for_one(self, number: int) -> int:
         if self._agent(self._scratch, number)._setup.memory is None:
@@ -195,10 +194,6 @@ class Trial:
         if step.usage:
             return step.usage.output_tokens
         return self._forest.count(step.text + "".join(call.name + call.arguments for call in step.calls))
-
-    async def _the_rest(self) -> Sample:
-        agent = self._agent(self._store, self._first_step, self._most_for_the_rest)
-        return await _sample(agent, self._run_id, self._first_step, list(self._old.values()), tries=1)
 
     async def _one_step(self, number: int) -> Sample:
         agent = self._agent(self._scratch, number)
