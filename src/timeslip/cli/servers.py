@@ -9,8 +9,7 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -70,11 +69,8 @@ def serve(url: str, workspace: str | None, host: str, port: int, location: str |
     with options.opened_store(location) as forest:
         folder = with_files(Setup(), files.adopt(forest, workspace), policy.fold_restores).workspace
         app = application(forest, upstream, replace(policy, workspace=folder), token)
-
-        def announce(address: str) -> None:
-            notice(f"Serving {upstream.host} at {address}. An OpenAI client's base URL is {address}/v1")
-
-        serving.run(app, host, port, announce)
+        greeting = "Serving {upstream} at {address}. An OpenAI client's base URL is {address}/v1"
+        serving.run(app, host, port, lambda at: notice(greeting.format(upstream=upstream.host, address=at)))
 
 
 @click.command()
@@ -92,13 +88,10 @@ def ui(host: str, port: int, location: str | None) -> None:
     chosen = os.environ.get(serving.TOKEN_VARIABLE) or None
     serving.check_exposure(host, chosen)
     token = chosen or secrets.token_hex(16)  # every account on the machine can reach loopback
-
-    def announce(address: str) -> None:
-        notice(f"Open {address}/?{urlencode({'token': token})} - Ctrl-C stops it.")
-
+    query = urlencode({"token": token})
     # The usual store is made if need be, so that the page can show its first conversation as it comes.
     with options.opened_store(location, create=options.is_default(location)) as forest:
-        serving.run(application(forest, token), host, port, announce)
+        serving.run(application(forest, token), host, port, lambda at: notice(f"Open {at}/?{query} - Ctrl-C stops it."))
 
 
 @click.command()
@@ -164,7 +157,10 @@ def run(budget: int | Keep | None, cut: CutMode, location: str | None, words: tu
         plan = Launch(list(words), dict(os.environ), address, secrets.token_hex(16), Path(folder))
         arrange(plan)
         proxy = Private(forest, plan.destinations, run_policy(budget, cut), plan.secret)
-        with _logs_held_back() as logs, serving.in_background(plan.adapted(proxy), listener):
+        logs = io.StringIO()  # the screen is the client's until it ends
+        logging.root.addHandler(logging.StreamHandler(logs))
+        logging.captureWarnings(True)
+        with serving.in_background(plan.adapted(proxy), listener):
             status = launch.run(plan.words, plan.environment())
         with suppress(OSError):  # the terminal may have gone, and the status must still be the client's
             try:
@@ -185,20 +181,6 @@ def run_policy(budget: int | Keep | None = KEEP, cut: CutMode = _USUAL_CUT) -> "
     if budget is KEEP:
         return Policy(single_user=True, cut=cut, chooses_budget=True)
     return Policy(budget, single_user=True, cut=cut)
-
-
-@contextmanager
-def _logs_held_back() -> Iterator[io.StringIO]:
-    """The screen is the client's until it ends."""
-    held = io.StringIO()
-    handler = logging.StreamHandler(held)
-    logging.root.addHandler(handler)
-    logging.captureWarnings(True)
-    try:
-        yield held
-    finally:
-        logging.captureWarnings(False)
-        logging.root.removeHandler(handler)
 
 
 def _receipt(forest: Forest, conversations: set[int], started: float, location: str | None) -> str:
