@@ -38,10 +38,7 @@ def file_changes(changes: list[FileChange]) -> None:
 
 
 def restoration(workspace: str, preview: Restored) -> None:
-    if preview.changes:
-        say(f"In {workspace}, these files will be:")
-    else:
-        say(f"No file in {workspace} has to change.")
+    say(f"In {workspace}, these files will be:" if preview.changes else f"No file in {workspace} has to change.")
     file_changes(preview.changes)
     left = sorted(preview.left_alone.items(), key=lambda item: item[1] == "ignored")
     for path, reason in left[:_LISTED]:

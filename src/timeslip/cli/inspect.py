@@ -69,15 +69,9 @@ def diff(a: str, b: str, patch: bool, location: str | None, as_json: bool) -> No
         first, second = forest.find(a), forest.find(b)
         difference = outline.compare(forest, first, second)
         lines = files.patch(forest, first, second) if patch else ""
-    if as_json and patch:
-        json_output.write(vars(difference) | {"patch": lines})
-    elif as_json:
-        json_output.write(difference)
-    else:
-        _print_difference(difference, lines)
-
-
-def _print_difference(difference: outline.Difference, patch: str) -> None:
+    if as_json:
+        json_output.write(vars(difference) | {"patch": lines} if patch else difference)
+        return
     if difference.fork:
         shared = counted(difference.shared_messages, "message")
         say(f"They part at {short(difference.fork)}, with {shared} in common.")
@@ -97,7 +91,7 @@ def _print_difference(difference: outline.Difference, patch: str) -> None:
         display.file_changes(difference.files)
     elif difference.files is not None:
         say(("\nfiles", "bold"), ": the same")
-    for text in patch.split("\n")[:-1]:
+    for text in lines.split("\n")[:-1]:
         say((text, {"+": "green", "-": "red", "@": "cyan"}.get(text[:1], "none")))
 
 

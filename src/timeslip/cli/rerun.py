@@ -14,7 +14,7 @@ from timeslip.api.timeline import KEEP, Keep
 from timeslip.cli import json_output, options
 from timeslip.cli.terminal import confirm, console, notice, say, styled
 from timeslip.core.entries import USUAL_CACHE_LIFE
-from timeslip.core.message import Call, Usage
+from timeslip.core.message import Usage
 from timeslip.core.text import counted
 from timeslip.errors import InvalidInput
 from timeslip.providers.prices import cost_of
@@ -105,11 +105,8 @@ def _read_prompt(path: str | None) -> str | None:
 def _announce(forecast: Forecast, cost: float | None, model: str) -> None:
     requests, usage = counted(forecast.requests, "request"), forecast.usage
     notice(f"{requests} to {model} if it does as before, and at most {forecast.most_requests:,}, retries aside.")
-    tokens = f"That is about {usage.input_tokens:,} tokens in and {usage.output_tokens:,} out"
-    if cost is None:
-        notice(f"{tokens}. {no_prices([model])}")
-    else:
-        notice(f"{tokens}: {dollars(cost)}, before any caching.")
+    price = f". {no_prices([model])}" if cost is None else f": {dollars(cost)}, before any caching."
+    notice(f"That is about {usage.input_tokens:,} tokens in and {usage.output_tokens:,} out{price}")
 
 
 def _show_whole_runs(tally: Agreements) -> None:
@@ -120,7 +117,8 @@ def _show_whole_runs(tally: Agreements) -> None:
             rows.append([str(step), _described([old]), _described([new])])
         _table(["step", "old", "new"], rows)
         for call in sample.pending:
-            say(f"It ended at a call that the record cannot answer, which was not made: {_call(call)}")
+            shown = _short(f"{call.name}({call.arguments})")
+            say(f"It ended at a call that the record cannot answer, which was not made: {shown}")
         if sample.stop == "max_iter":
             say("It was stopped at the bound on requests.")
         if sample.run_id:
@@ -132,15 +130,14 @@ def _show_whole_runs(tally: Agreements) -> None:
 def _show_each_step(tally: Agreements, without_budget: Agreements | None) -> None:
     headings = ["step", "old", "new"]
     rows = [[str(sample.step), _described(sample.old), _judged(sample)] for sample in tally.samples]
-    if without_budget is None:
-        _table(headings, rows)
-        say(f"{_share(tally)}.")
-    else:
+    verdict = f"{_share(tally)}."
+    if without_budget is not None:
+        headings.append("without the budget")
         for row, sample in zip(rows, without_budget.samples, strict=True):
             row.append(_judged(sample))
-        _table([*headings, "without the budget"], rows)
-        say(f"With the budget: {_share(tally)}.")
-        say(f"Without it: {_share(without_budget)}.")
+        verdict = f"With the budget: {verdict}\nWithout it: {_share(without_budget)}."
+    _table(headings, rows)
+    say(verdict)
     say(("Any two answers count as the same action. Calls must have the same names and arguments.", "dim"))
 
 
@@ -174,18 +171,12 @@ def _judged(sample: Sample) -> str:
 def _described(moves: Iterable[Move | None]) -> str:
     lines = []
     for move in filter(None, moves):
-        lines += [_short(move.text.strip()), *map(_call, move.calls)]
-    return "\n".join(filter(None, lines))
-
-
-def _call(call: Call) -> str:
-    return _short(f"{call.name}({call.arguments})")
+        lines += [move.text.strip(), *(f"{call.name}({call.arguments})" for call in move.calls)]
+    return "\n".join(_short(line) for line in lines if line)
 
 
 def _short(text: str) -> str:
-    if len(text) > _LONGEST:
-        return text[:_LONGEST] + "…"
-    return text
+    return text if len(text) <= _LONGEST else text[:_LONGEST] + "…"
 
 
 def _table(headings: list[str], rows: list[list[str]]) -> None:

@@ -19,6 +19,7 @@ from timeslip.cli import display, progress
 from timeslip.cli.terminal import AnswerPrinter, console, safe, say
 from timeslip.core import wording
 from timeslip.core.entries import Entry
+from timeslip.core.message import Json
 from timeslip.core.text import one_line
 from timeslip.documents import ask as asking
 from timeslip.documents.library import Library
@@ -57,26 +58,20 @@ class Session:
     """
 
     def __init__(
-        self,
-        store: Store,
-        model: Model,
-        options: dict[str, Any],
-        system: str | None,
-        library: Library | None,
-        head: str | None,
-        name: str | None,
+        self, store: Store, model: Model, options: Json, library: Library | None, head: str | None, name: str | None
     ) -> None:
         self._store, self._forest = store, forest_of(store)
         self._model, self._library = model, library
+        self._head, self._name = head, name
         self._options: dict[str, Any] = options | {"store": store}  # for each agent that it makes
         if library and asking.chooses_its_pages(model):
             self._agent = asking.reader(library, name="chat", model=model, **self._options)
         else:
-            self._agent = Agent(name="chat", model=model, system_prompt=system, **self._options)
-        self._head, self._name = head, name
+            system = self._point().view.setup.system_text if head else None
+            self._agent = Agent(name="chat", model=model, system_prompt=system or None, **self._options)
         self._draft = ""
         self._answer = AnswerPrinter()
-        self._keyboard = Keyboard(_COMMANDS, self._meter)
+        self._keyboard = Keyboard(self._meter)
         self._runner = asyncio.Runner()
 
     def run(self) -> str | None:
@@ -125,10 +120,8 @@ class Session:
         return self._forest.point(self._forest.tree.get(self._head))
 
     def _change(self, edit: Callable[[Timeline], object]) -> None:
-        if self._name and self._head:
-            timeline = self._store.timeline(self._name)
-        else:
-            timeline = self._store.at(self._point().entry.id)
+        here = self._point().entry.id
+        timeline = self._store.timeline(self._name) if self._name else self._store.at(here)
         edit(timeline)
         self._head = timeline.head
 
@@ -277,7 +270,7 @@ class Session:
 class Keyboard:
     """Reads from the terminal. Ctrl-C, or Escape in a list, raises `KeyboardInterrupt`; Ctrl-D raises `EOFError`."""
 
-    def __init__(self, commands: list[str], status: Callable[[], str]) -> None:
+    def __init__(self, status: Callable[[], str]) -> None:
         self._session: PromptSession[str] | None = None
         if sys.stdin.isatty():
             keys = KeyBindings()
@@ -286,7 +279,7 @@ class Keyboard:
             self._session = PromptSession(
                 [("class:prompt", "you> ")],
                 key_bindings=keys,
-                completer=WordCompleter(commands, sentence=True),
+                completer=WordCompleter(_COMMANDS, sentence=True),
                 complete_while_typing=False,
                 bottom_toolbar=status,
                 style=_STYLE,

@@ -1,8 +1,7 @@
 """`timeslip status` and `replay`: what a conversation has cost, and what a budget would have cost."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
@@ -16,16 +15,12 @@ from timeslip.errors import NotFound
 from timeslip.reports import outputs
 from timeslip.reports.spend import dollars, no_prices
 from timeslip.reports.status import described, in_one_line, status_of
-from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 
 if TYPE_CHECKING:
     from timeslip.transcripts.replay import Bill, Replay
 
-T = TypeVar("T")
-
 _NOT_IN_JSON = (".models", ".prompts", ".prompts_in_view", ".billed.cuts", ".billed.rereads", ".billed.prompts_kept")
-_NO_CONVERSATIONS = "timeslip: no conversations yet"
 
 
 @click.command()
@@ -38,23 +33,22 @@ def status(reference: str | None, line: bool, location: str | None, as_json: boo
     if line and as_json:
         raise click.UsageError("--line and --json are two forms of the answer: choose one")
     with options.existing_store(location) as forest:
-        if as_json:
-            json_output.write(_read_at(forest, reference, status_of))
-        elif line:
-            click.echo(_read_at(forest, reference, lambda head: in_one_line(status_of(head))) or _NO_CONVERSATIONS)
+
+        def at(entry: Entry) -> object:
+            head = Head(forest, forest.point(entry))
+            if line:
+                return in_one_line(status_of(head))
+            return status_of(head) if as_json else described(head)
+
+        if reference is None:  # the latest conversation that is not deleted while it is read
+            found = next(each_conversation(forest, lambda number: at(forest.tree.newest(number))), None)
         else:
-            say(_read_at(forest, reference, described) or _NO_CONVERSATIONS)
-
-
-def _read_at(forest: Forest, reference: str | None, read: Callable[[Head], T]) -> T | None:
-    """With no reference, the latest conversation that is not deleted while it is read. None if there is none."""
-
-    def at(entry: Entry) -> T:
-        return read(Head(forest, forest.point(entry)))
-
-    if reference is not None:
-        return at(forest.find(reference))
-    return next(each_conversation(forest, lambda number: at(forest.tree.newest(number))), None)
+            found = at(forest.find(reference))
+    if as_json:
+        json_output.write(found)
+    else:
+        write = click.echo if line else say  # a status bar asks often, and rich is slow to import
+        write(str(found or "timeslip: no conversations yet"))
 
 
 @click.command()

@@ -79,10 +79,7 @@ class AnswerPrinter:
         if self._column and self._column + width > console().width and console().is_terminal:
             word, self._column = f"\n{word}", 0
         say(word, end="")
-        if word.endswith("\n"):
-            self._column = 0
-        else:
-            self._column = (self._column or 0) + width
+        self._column = 0 if word.endswith("\n") else (self._column or 0) + width
 
     def end(self) -> None:
         self._spinner.stop()

@@ -23,7 +23,10 @@ _CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC
 
 
 def arrange(plan: Launch) -> None:
-    given = _given_settings(plan.words)
+    written = last_value(plan.words, "--settings", default="{}")
+    if not written.lstrip().startswith("{"):
+        written = Path(written).read_text(encoding="utf-8-sig", errors="replace")
+    given = parse_settings(written, json.loads, "--settings")
     in_settings = _set_in_files(plan) | section(given, "env")
     theirs = dict(plan.inherited) | in_settings
     for cloud in _CLOUDS:
@@ -39,18 +42,11 @@ def arrange(plan: Launch) -> None:
     # Only if need be, since it repeats that option in its hint on how to resume, when our file will have gone.
     if any(str(in_settings.get(name, value)) != value for name, value in plan.variables.items()):
         # It heeds only one `--settings`, so the user's are merged with ours.
-        for flag in reversed(flags(plan.words, "--settings")):
-            del plan.words[flag.start : flag.end]
+        for _, place in reversed(flags(plan.words, "--settings")):
+            del plan.words[place]
         ours = plan.folder / "settings.json"
         ours.write_text(json.dumps(merged(given, {"env": plan.variables})))
         plan.words[1:1] = ["--settings", str(ours)]
-
-
-def _given_settings(words: list[str]) -> Json:
-    given = last_value(words, "--settings", default="{}")
-    if not given.lstrip().startswith("{"):
-        given = Path(given).read_text(encoding="utf-8-sig", errors="replace")
-    return parse_settings(given, json.loads, "--settings")
 
 
 def _set_in_files(plan: Launch) -> Json:

@@ -27,8 +27,9 @@ _NEVER = 100_000_000  # tokens
 def arrange(plan: Launch) -> None:
     home = Path(plan.inherited.get("CODEX_HOME") or Path.home() / ".codex")
     given: Json = {}
-    for flag in flags(plan.words, "-c", "--config"):
-        given = merged(given, _override(flag.value))
+    at = 1  # ours go after the user's last: the later wins, and those after a subcommand may displace those before it
+    for written, place in flags(plan.words, "-c", "--config"):
+        given, at = merged(given, _override(written)), place.stop
     settings = merged(_set_in_files(plan.words, home), given)
     name = "--oss" if "--oss" in plan.words else settings.get("model_provider", "openai")
     if name != "openai":
@@ -42,8 +43,6 @@ def arrange(plan: Launch) -> None:
     ours["model_auto_compact_token_limit"] = _NEVER
     plan.adapted = _adapted
     plan.resume = ["resume", "--last"]
-    # Beside the user's last one: the later wins, and those after a subcommand may displace those before it.
-    at = max((flag.end for flag in flags(plan.words, "-c", "--config")), default=1)
     both = merged(given, ours)
     plan.words[at:at] = [f"--config={key}={_toml(both[key])}" for key in ours]
 

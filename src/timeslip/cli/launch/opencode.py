@@ -28,25 +28,23 @@ def arrange(plan: Launch) -> None:
     data = Path(plan.inherited.get("XDG_DATA_HOME") or Path.home() / ".local/share")
     logins = read_settings(data / "opencode/auth.json", json.loads)
     providers: Json = {}
+    budgeted = set()
     for name in sorted({*_BUILT_IN, *section(settings, "provider")}):
         if section(logins, name).get("type") == "oauth":  # a plugin then chooses the host, whatever the base URL
             continue
         if url := _base_url(plan, name, section(settings, "provider", name)):
             providers[name] = {"options": {"baseURL": plan.in_place_of(url)}}
+            if name in _BUILT_IN or "npm" in section(settings, "provider", name):  # or its catalogue picks a protocol
+                budgeted.add(name)
 
     ours: Json = {"provider": providers, "compaction": {"prune": False}}
     # The model can change at any prompt, and one that gets no budget still needs the client's own compaction.
     enabled = settings.get("enabled_providers")
-    if enabled and all(name in providers and _protocol_is_known(settings, name) for name in enabled):
+    if enabled and budgeted.issuperset(enabled):
         ours["compaction"]["auto"] = False
     plan.resume = ["--continue"]
     theirs = parse_settings(plan.inherited.get(_INLINE) or "{}", json.loads, _INLINE)
     plan.variables[_INLINE] = json.dumps(merged(theirs, ours))
-
-
-def _protocol_is_known(settings: Json, name: str) -> bool:
-    """Without `npm`, it is whatever OpenCode's catalogue says."""
-    return name in _BUILT_IN or "npm" in section(settings, "provider", name)
 
 
 def _base_url(plan: Launch, name: str, provider: Json) -> str | None:

@@ -59,15 +59,8 @@ class Launch:
         return environment
 
 
-@dataclass(frozen=True)
-class Flag:
-    value: str
-    start: int  # it takes up words[start:end]
-    end: int
-
-
-def flags(words: list[str], *names: str) -> list[Flag]:
-    """Each use of an option, as `--name VALUE`, `--name=VALUE`, `-n VALUE` or `-nVALUE`."""
+def flags(words: list[str], *names: str) -> list[tuple[str, slice]]:
+    """The value and the place of each use of an option, as `--name VALUE`, `--name=VALUE`, `-n VALUE` or `-nVALUE`."""
     found = []
     for at, word in enumerate(words):
         if word == "--":
@@ -75,16 +68,15 @@ def flags(words: list[str], *names: str) -> list[Flag]:
         for name in names:
             is_short = len(name) == 2
             if word == name and at + 1 < len(words):
-                found.append(Flag(words[at + 1], at, at + 2))
+                found.append((words[at + 1], slice(at, at + 2)))
             elif word.startswith(f"{name}=") or (is_short and word.startswith(name)):
-                found.append(Flag(word.removeprefix(name).removeprefix("="), at, at + 1))
+                found.append((word.removeprefix(name).removeprefix("="), slice(at, at + 1)))
     return found
 
 
 def last_value(words: list[str], *names: str, default: str = "") -> str:
-    if found := flags(words, *names):
-        return found[-1].value
-    return default
+    values = [value for value, _ in flags(words, *names)]
+    return values[-1] if values else default
 
 
 def parse_settings(text: str, parse: Callable[[str], object], source: str) -> Json:
@@ -120,10 +112,7 @@ def section(settings: Json, *keys: str) -> Json:
 def merged(lower: Json, upper: Json) -> Json:
     both = dict(lower)
     for key, value in upper.items():
-        if isinstance(value, dict):
-            both[key] = merged(section(lower, key), value)
-        else:
-            both[key] = value
+        both[key] = merged(section(lower, key), value) if isinstance(value, dict) else value
     return both
 
 
