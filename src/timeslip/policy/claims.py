@@ -77,7 +77,7 @@ class _Finder:
     def __init__(self, rounds: Sequence[Round]) -> None:
         self._rounds = rounds
         self._replaced: set[object] = set()
-        self._finished = _finished_items(rounds)
+        self._finished: set[str] = set()  # the items of a plan that are done with
         self._next_prompt: Shown | None = None  # unless a reply comes first
         self._prompts = 0  # that are later
         self._replied = next((item.number for round in rounds for item in round if _is_a_reply(item)), None)
@@ -158,27 +158,26 @@ class _Finder:
         return Claim("statement", number, clip=min(longest, look.clip or longest))
 
     def _of_an_exchange(self, exchange: Exchange, round: Round) -> Iterator[Claim]:
-        key, _, result, number = exchange
+        key, call, result, number = exchange
         holder = next((item for item in round if isinstance(item, Shown) and item.number == number), None)
         if holder is None or (result and holder.message.parts.index(result) in holder.look.emptied):
             return
         clip = holder.look.clip if result else None
-        if reason := self._reason_for(exchange):
-            if reason == "report" and self._prompts > _NEWS_LASTS:
-                return
+        if reason := self._reason_for(call, result):
             yield Claim(reason, number, (key,), clip=clip)
         elif result and (relayed := clients.relayed(text_of(result.parts))):
             # A third of a clip is the text's end, which is where a client puts what the user said.
             yield Claim("relayed", number, (key,), clip=clip or 3 * min(len(relayed), _LONGEST_RELAYED))
 
-    def _reason_for(self, exchange: Exchange) -> Reason | None:
-        _, call, result, _ = exchange
+    def _reason_for(self, call: Call, result: Result | None) -> Reason | None:
         if clients.asks_the_user(call) or (result and clients.gives_a_reason(result)):
             return "relayed"
         if result and (result.error or clients.says_unchanged(result)):
             return None
         if clients.amends_the_plan(call):
-            item, _ = clients.plan_item(call, result)
+            item, is_done = clients.plan_item(call, result)
+            if is_done:
+                self._finished.add(item)
             return "plan" if item not in self._finished and call.name not in self._replaced else None
         if clients.holds_the_approved_plan(call, result):
             return "plan" if self._is_latest("approved plan") else None
@@ -186,7 +185,7 @@ class _Finder:
             return "plan" if self._is_latest(call.name) else None
         if clients.loads_a_skill(call) or clients.finds_tools(call):
             return "standing" if self._is_latest((call.name, call.arguments)) else None
-        if result and clients.is_a_report(call, result):
+        if result and clients.is_a_report(call, result) and self._prompts <= _NEWS_LASTS:
             return "report"
         return None
 
@@ -225,18 +224,6 @@ def _is_a_skill(item: Shown, before: Round) -> bool:
         return False
     results = [one.result for one in ledger.exchanges(numbered(before)) if clients.loads_a_skill(one.call)]
     return any(result and len(text_of(result.parts)) <= _LAUNCH_NOTICE for result in results)
-
-
-def _finished_items(rounds: Sequence[Round]) -> set[str]:
-    """The items of a plan that are done with."""
-    finished = set()
-    for round in rounds:
-        for _, call, result, _ in ledger.exchanges(numbered(round)):
-            if clients.amends_the_plan(call):
-                item, is_done = clients.plan_item(call, result)
-                if is_done:
-                    finished.add(item)
-    return finished
 
 
 def as_claimed(round: Round, claims: Sequence[Claim], count: Counter) -> Round:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby, pairwise
+from itertools import pairwise
 from pathlib import Path
 from posixpath import basename
 
@@ -83,11 +83,10 @@ def bare(line: str) -> str:
 
 
 def runs_of(lines: Iterable[int]) -> Runs:
-    runs = []
-    for _, pairs in groupby(enumerate(sorted(lines)), key=lambda pair: pair[1] - pair[0]):
-        run = [line for _, line in pairs]
-        runs.append((run[0], run[-1] + 1))
-    return tuple(runs)
+    held = set(lines)
+    starts = sorted(line for line in held if line - 1 not in held)
+    stops = sorted(line + 1 for line in held if line + 1 not in held)
+    return tuple(zip(starts, stops, strict=True))
 
 
 def candidates(before: View, taken: Round, after: View) -> list[Excerpt]:
@@ -163,13 +162,9 @@ def source_of(excerpt: Excerpt) -> Source:
         return source
     if excerpt.is_a_file:
         return _as_an_edit(source, call)
-    if commands := _commands_in(call):
+    if commands := [at for name, at, _ in _named_lines(call) if name in ("command", "cmd")]:
         return replace(source, lines=commands)
     return replace(source, lines=[0] if len(excerpt.lines[0]) <= _LONGEST_LINE else source.lines[1:])
-
-
-def _commands_in(call: Call) -> list[int]:
-    return [at for name, at, _ in _named_lines(call) if name in ("command", "cmd")]
 
 
 def _named_lines(call: Call) -> Iterator[tuple[str, int, str]]:

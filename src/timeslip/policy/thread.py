@@ -13,12 +13,11 @@ from timeslip.core import wording
 from timeslip.core.items import Round, numbered, size
 from timeslip.core.view import Verb, View
 from timeslip.policy import ledger
-from timeslip.policy.claims import Claim, Reason, as_claimed
+from timeslip.policy.claims import Claim, as_claimed
 
 _ANSWERS = 2  # that stay though no prompt needs them
 _ANSWERS_TOKENS = 600  # for those together, past which each keeps only its ends
-_ANSWER_CLIP = 400  # characters
-_QUESTION_CLIP = 2_400
+_EARLIER_CLIPS = {"answer": 400, "question": 2_400}  # characters
 _LONGEST_PASTE = 4_000  # tokens
 _SHORTEST = 60  # tokens that a shortened text keeps
 _FETCHED_AGAIN = ("Read", "Ran")  # the verbs of the ledger that matter least
@@ -80,10 +79,7 @@ class Thread:
 
     def _of(self, reasons: Sequence[str]) -> list[tuple[int, Claim]]:
         """Oldest first."""
-        found: list[tuple[int, Claim]] = []
-        for at, claims in self._claims.items():
-            found += [(at, claim) for claim in claims if claim.reason in reasons]
-        return found
+        return [(at, claim) for at, claims in self._claims.items() for claim in claims if claim.reason in reasons]
 
     def _size(self, at: int, claim: Claim) -> int:
         """What the thread would save without it."""
@@ -161,12 +157,7 @@ def _within_limits(claims: dict[int, list[Claim]], rounds: Mapping[int, Round]) 
         if "answer" in reasons and answers > _ANSWERS:
             limited[at] = [claim for claim in limited[at] if claim.reason != "answer"]
         elif replies > 1 and tokens > _ANSWERS_TOKENS:
-            limited[at] = [_shorter(claim) for claim in limited[at]]
+            for place, claim in enumerate(limited[at]):
+                if clip := _EARLIER_CLIPS.get(claim.reason):
+                    limited[at][place] = replace(claim, clip=min(clip, claim.clip or clip))
     return limited
-
-
-def _shorter(claim: Claim) -> Claim:
-    clips: dict[Reason, int] = {"answer": _ANSWER_CLIP, "question": _QUESTION_CLIP}
-    if claim.reason not in clips:
-        return claim
-    return replace(claim, clip=min(clips[claim.reason], claim.clip or clips[claim.reason]))
