@@ -85,7 +85,9 @@ def given(*names: str) -> list[str]:
     words = []
     for name in names:
         if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
-            words += [f"--{name}", str(context.params[name])]
+            words.append(f"--{name}")
+            if context.params[name] is not True:
+                words.append(str(context.params[name]))
     return words
 
 

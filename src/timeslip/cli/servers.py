@@ -42,7 +42,7 @@ _USUAL_CUT: CutMode = "cheap"
 @click.option("--no-memory-tools", is_flag=True, help="Keep to the budget, but offer no tools: for models without any.")
 @options.workspace_option
 @click.option("--fold-restores-files", "fold_restores", is_flag=True, help="Let the model's fold put the files back.")
-@click.option("--strict", is_flag=True, help="Never send a client's own request when the provider refuses ours.")
+@click.option("--strict", is_flag=True, help="Never send a client's own request in place of ours.")
 @click.option("--single-user", is_flag=True, help="Keep a conversation though its key changes. On loopback only.")
 @options.address_options(port=8787)
 @options.store_option
@@ -124,9 +124,13 @@ def mcp(path: Path | None, tenants: bool, location: str | None) -> None:
 @click.command(context_settings={"allow_interspersed_args": False})
 @options.budget_option("what costs least for the client and its model, usually 80k to 140k")
 @options.cut_option(_USUAL_CUT)
+@click.option("--remember", is_flag=True, help="Let the model's recall reach this project's other sessions.")
+@click.option("--no-workspace", is_flag=True, help="Do not save a git work tree's files at each prompt.")
 @options.store_option
 @click.argument("words", metavar="-- COMMAND ...", nargs=-1, required=True)
-def run(budget: int | Keep | None, cut: CutMode, location: str | None, words: tuple[str, ...]) -> None:
+def run(
+    budget: int | Keep | None, cut: CutMode, no_workspace: bool, location: str | None, words: tuple[str, ...]
+) -> None:
     """Run Claude Code, Codex, OpenCode or any other client within a budget, and say what it cost.
 
     The session is kept in the store until you delete it; with `--store :memory:`, only until the client ends.
@@ -156,7 +160,8 @@ def run(budget: int | Keep | None, cut: CutMode, location: str | None, words: tu
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         plan = Launch(list(words), dict(os.environ), address, secrets.token_hex(16), Path(folder))
         arrange(plan)
-        proxy = Private(forest, plan.destinations, run_policy(budget, cut), plan.secret)
+        policy = replace(run_policy(budget, cut), work_tree=None if no_workspace else files.work_tree())
+        proxy = Private(forest, plan.destinations, policy, plan.secret)
         logs = io.StringIO()  # the screen is the client's until it ends
         logging.root.addHandler(logging.StreamHandler(logs))
         logging.captureWarnings(True)
@@ -169,7 +174,7 @@ def run(budget: int | Keep | None, cut: CutMode, location: str | None, words: tu
             except TimeslipError as error:
                 notice(f"timeslip: there is no receipt: {error}{proxy.report.lapses()}")
             if plan.resume and proxy.conversations:  # the client's own hint leaves us out
-                ours = options.again(location, "run", *options.given("budget", "cut"))
+                ours = options.again(location, "run", *options.given("budget", "cut", "no_workspace"))
                 notice(f"To go on within the budget: {ours} -- {shlex.join([words[0], *plan.resume])}")
     launch.exit_as(status)
 
@@ -194,4 +199,9 @@ def _receipt(forest: Forest, conversations: set[int], started: float, location: 
         heading += ", together with the earlier runs of the conversation that it resumed"
     bill = receipt(spent(forest, [root.conversation for root in roots]))
     kept = where_it_is_kept(forest, location, *(root.id for root in roots))
+    if forest.database.location != ":memory:":
+        for folder in files.roots_by_workspace(forest, conversations):
+            kept = (
+                f"Copies of the files in {folder} are in {files.snapshots_of(forest, folder).repository.path}\n{kept}"
+            )
     return f"{heading}\n{bill}\n{kept}"

@@ -102,6 +102,8 @@ class Setup:
     cache_life: int = USUAL_CACHE_LIFE  # in seconds, as the requests' other parameters ask
     sets_marks: bool = False  # whether we place the cache marks, and so may choose a shorter life for the messages'
     in_order_of_calls: bool = False  # whether results are sent so, and not in the order in which they were stored
+    scope: str | None = None  # the project or user that the conversation belongs to, from its start and for good
+    remembers: bool = False  # whether the model's recall reaches the scope's other conversations
 
     @property
     def system_text(self) -> str:
@@ -198,11 +200,15 @@ class Aside:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Holds the files as they were just before a restore to the entry `before`, so that it can be undone."""
+    """Holds the files as they were just before a restore to the entry `before`, so that it can be undone.
+
+    With no `before`, it holds them as they were at the prompt that it follows.
+    """
 
     before: str
     paths: list[str] = field(default_factory=list)  # that the restore was limited to, as its undoing is
     touched: list[str] = field(default_factory=list)  # the files that it was about to change
+    workspace: str | None = None  # under `run`, whose setups name none. Credentials are then left out.
 
 
 # "calls" closes a run only where a client runs the tools, and each request is a run.

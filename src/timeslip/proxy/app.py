@@ -26,6 +26,7 @@ from timeslip.formats.contract import Dialect
 from timeslip.mirror import commands
 from timeslip.mirror.matching import Mirror, latest_command, opening_of
 from timeslip.mirror.run import Client, ClientRun
+from timeslip.mirror.undoing import Saving
 from timeslip.policy.cost import USUAL_RATIOS, asked_cache_life
 from timeslip.policy.timing import with_a_budget
 from timeslip.providers.prices import prices_of, window_of
@@ -58,6 +59,9 @@ class Policy:
     single_user: bool = False  # every key is the same person's
     cut: CutMode = "full"
     chooses_budget: bool = False  # for each client and model, in place of `budget`
+    project: str | None = None  # the scope of new conversations
+    remembers: bool = False
+    work_tree: str | None = None  # whose files are saved at each prompt that a person types, for `timeslip: undo`
 
 
 @dataclass
@@ -176,7 +180,7 @@ class Proxy:
             return await self._manage(asked, dialect, counting, out)
         except Exception as error:
             body = await asyncio.to_thread(self._in_a_lapse, asked, dialect, out, error)
-        history = asked.history(dialect)
+        history = asked.history(dialect) if body else []  # with no body, its messages may be what we failed on
         if self._steers(asked) and not counting and latest_command(history, dialect.FORMAT):
             tokens = sum(self._forest.count(accept(raw, dialect.FORMAT).text) for raw in history)
             return await steering.say(steering.UNMANAGED.format(out.reason), dialect, asked.body, out, tokens)
@@ -231,7 +235,8 @@ class Proxy:
             own_request = partial(fallback.own_request, run.head, dialect, asked.body, history, client.commands)
         if dialect.FORMAT == "responses" and asked.body.get("store") is not False:
             on_mixed_round = partial(fallback.mark_mixed_response, self._mirror, client.owner)
-        relay = Relay(run, dialect, asked.body, send, out, verbatim, own_request, on_mixed_round)
+        saving = Saving(run.head, self._policy.work_tree) if self._policy.work_tree and client.commands else None
+        relay = Relay(run, dialect, asked.body, send, out, verbatim, own_request, on_mixed_round, saving)
         return await relay.run(
             lambda error: bodies.serialise(self._in_a_lapse(asked, dialect, out, error) or asked.body)
         )
@@ -273,6 +278,10 @@ class Proxy:
             sets_marks=dialect.FORMAT == "anthropic" and not body.get("cache_control"),
             cache_life=asked_cache_life(body),
         )
+        client = self._client(asked)
+        if policy.project and identity.is_a_person(asked.request):  # a sub-agent may work for a prompt that is undone
+            scope = identity.scope_for(client, policy.project, self._mirror)
+            setup = replace(setup, scope=scope, remembers=policy.remembers)
         system, tools = dialect.system_and_tools(body)
         if policy.record_only:
             setup = amended(setup, None, system, tools)
@@ -285,7 +294,7 @@ class Proxy:
             setup = replace(setup, opening=opening_of(history, dialect.FORMAT))
             prices, window = prices_of(setup.model) or USUAL_RATIOS, window_of(setup.model or "")
             setup = with_a_budget(setup, prices, window, self._forest.count)
-        return self._mirror.follow(self._client(asked), setup, history)
+        return self._mirror.follow(client, setup, history)
 
     def _to_count(self, asked: _Asked, dialect: Dialect) -> Json:
         """The request that we would send, or else the client would compact a history that is no longer sent whole."""

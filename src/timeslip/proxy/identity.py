@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from starlette.requests import Request
 
+from timeslip.archive.scopes import scope_of
 from timeslip.core.message import Json
 from timeslip.mirror.matching import Mirror
 from timeslip.mirror.run import Client
@@ -60,6 +61,13 @@ def identify(request: Request, body: Json, mirror: Mirror, *, single_user: bool)
         if sign in headers and (parent := headers.get(names_parent)) and stored(parent) != client.name:
             return replace(client, parent=stored(parent))
     return client
+
+
+def scope_for(client: Client, project: str, mirror: Mirror) -> str:
+    """The store's owner shares the project with imported logs. Each other tenant has a scope of its own in it."""
+    if client.owner == mirror.marks.keyed([]).hex() and not client.user:
+        return project
+    return scope_of("tenant", client.owner, client.user, project)
 
 
 def _user_in(body: Json) -> str:

@@ -196,10 +196,11 @@ class Head:
                 entry, view = _holding(entry, view)
                 if not isinstance(body, Aside):
                     entry, following = replace(entry, base=entry.depth), view
-            if (workspace := following.setup.workspace) and (snapshot or self._is_a_moment(body, following)):
-                entry = replace(entry, files=snapshot or self._snapshot(workspace))
+            if not snapshot and (workspace := following.setup.workspace) and self._is_a_moment(body, following):
+                snapshot = self._snapshot(workspace)
             # It goes on in its parent's segment, unless the tree finds that place taken.
-            entry = replace(entry, tokens=following.tokens, segment=parent.segment, conversation=parent.conversation)
+            entry = replace(entry, segment=parent.segment, conversation=parent.conversation)
+            entry = replace(entry, tokens=following.tokens, files=snapshot)
             self.point = Point(self.forest.add(entry, parent), following)
             assert self._written is not None
             self._written.append(self.point)
@@ -313,7 +314,10 @@ class Head:
         return replace(said, look=look, meter=view.meter)
 
     def configure(self, setup: Setup) -> None:
+        """The conversation keeps its scope, and a setup that was made for another reaches neither."""
         with self.writing():
+            if setup.scope != self.view.setup.scope:
+                setup = replace(setup, scope=self.view.setup.scope, remembers=False)
             if setup != self.view.setup:
                 id = new_id()
                 view = self.view.with_setup(setup, id)

@@ -14,7 +14,15 @@ from timeslip.formats.usage import anthropic_usage
 from timeslip.formats.wire import readable
 from timeslip.policy.cost import HOUR
 from timeslip.transcripts.records import Record, field
-from timeslip.transcripts.transcript import Compaction, LoggedStep, Transcript, gap, parents_first, seconds
+from timeslip.transcripts.transcript import (
+    Compaction,
+    LoggedStep,
+    Transcript,
+    gap,
+    parents_first,
+    project_named,
+    seconds,
+)
 
 _AT_THE_END = ""
 _NOTIFICATION = re.compile(r"\s*<[a-z]+-notification>")  # the client queues these itself
@@ -66,7 +74,8 @@ def read(records: list[Record], warnings: list[str]) -> list[Transcript]:
             key = f"claude-code {field(data, str, 'sessionId') or uuid} "
             if sidechain:  # it shares its session's id, though it is a conversation of its own
                 key += agent or uuid
-            at = roots.setdefault(key, _Turn(Transcript(key, Setup("anthropic", None)), None, []))
+            setup = Setup("anthropic", None, scope=None if sidechain else project_named(field(data, str, "cwd")))
+            at = roots.setdefault(key, _Turn(Transcript(key, setup), None, []))
         if uuid in queued:
             at = _Turn(at.transcript, at, queued[uuid])
             turns[at] = None

@@ -4,7 +4,7 @@ from timeslip.core.entries import Setup
 from timeslip.core.message import Json, Usage, counts
 from timeslip.formats.wire import dumps
 from timeslip.transcripts.records import Record, field
-from timeslip.transcripts.transcript import Compaction, LoggedStep, Transcript, is_reply, seconds
+from timeslip.transcripts.transcript import Compaction, LoggedStep, Transcript, is_reply, project_named, seconds
 
 _NO_SUMMARY = "(Codex compacted these messages, and logged no readable summary.)"
 _CLIENT_TEXT = ("<environment_context>", "<user_instructions>", "<turn_aborted>", "<skill>", "# AGENTS.md")
@@ -19,7 +19,8 @@ def read(records: list[Record], warnings: list[str]) -> list[Transcript]:
     meta = next((field(r.data, dict, "payload") for r in records if r.data.get("type") == "session_meta"), {})
     system = field(meta, str, "base_instructions", "text") or field(meta, str, "instructions")
     id = field(meta, str, "id")
-    transcript = Transcript(id and f"codex {id}", Setup("responses", None, system or None))
+    scope = None if "subagent" in field(meta, dict, "source") else project_named(field(meta, str, "cwd"))
+    transcript = Transcript(id and f"codex {id}", Setup("responses", None, system or None, scope=scope))
     model, total, replying = "", None, False
     unpriced: LoggedStep | None = None  # the first item of the latest reply
     said: set[str] = set()

@@ -1,10 +1,12 @@
 """What every reader makes of its source: a tree of steps that no store has seen yet."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from timeslip.archive.scopes import project_of
 from timeslip.core.entries import Setup
 from timeslip.core.message import Json, Usage
 
@@ -42,6 +44,11 @@ class Transcript:
         self.steps.append(step)
         self.live = step
         return step
+
+
+def project_named(folder: str) -> str | None:
+    """None unless it is a whole path: any other would be taken from wherever the import is run."""
+    return project_of(folder) if os.path.isabs(folder) and folder.isprintable() else None
 
 
 def is_reply(message: Json) -> bool:
