@@ -1,6 +1,7 @@
 """A request's price, and the life of its cache, follow what the provider reported."""
 
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import genai_prices
@@ -11,7 +12,7 @@ from timeslip import Agent, Reply, Usage
 from timeslip.formats.usage import anthropic_usage, openai_usage
 from timeslip.policy.cost import HOUR, asked_cache_life
 from timeslip.providers.prices import cost_of, prices_of
-from timeslip.reports.requests import Evidence, Request
+from timeslip.reports.requests import Evidence, Request, cache_loss
 from timeslip.testing import ScriptedModel, call
 
 NIGHT = datetime(2026, 12, 7, 2, tzinfo=UTC)
@@ -118,3 +119,10 @@ def test_cheap_spares_a_cache_that_usage_shows_to_live_longer(store, now, usage,
     before = store.find("t").spend().cuts
     agent.run_sync("Still there?", timeline="t")
     assert store.find("t").spend().cuts - before == cuts
+
+
+def test_a_brief_mark_that_has_lapsed_is_called_expired_though_the_client_asks_for_an_hour():
+    billed = Usage(9_000, 10, cache_write_tokens=9_000, cache_write_5m_tokens=9_000)
+    before = Request("claude-sonnet-4-5", 0, 3_600, billed, False, frozenset(), Evidence(billed))
+    assert cache_loss(replace(before, time=600), before, billed).why == "expired"
+    assert cache_loss(replace(before, time=60), before, billed).why == "unknown"

@@ -172,7 +172,8 @@ def cache_loss(request: Request, previous: Request, all_billed: Usage) -> CacheL
     causes = request.changes | {"unknown"}
     if request.model != previous.model:
         causes |= {"model"}
-    if not cache.outlasts(request.time - previous.time):
+    idle = request.time - previous.time
+    if not cache.outlasts(idle) or (previous.usage.cache_write_5m_tokens and idle > USUAL_CACHE_LIFE):
         causes |= {"expired"}
     why = next(cause for cause in get_args(Cause) if cause in causes)
     written = max(0, billed.cache_write_tokens - lost)
