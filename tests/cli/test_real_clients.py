@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from real_clients import Home, Terminal, reader, tools_in
 from samples import flat
-from standin import StandIn
+from standin import Say, StandIn
 
 pytestmark = pytest.mark.slow
 
@@ -73,6 +73,33 @@ def test_a_client_is_steered_by_typing(home, client):
     last = turns(home)[-1]
     assert (last.count("Never push."), "hold a password" in last, "swordfish" in last) == (1, True, False)
     assert heard_a_command(home) == []
+
+
+def test_codex_undoes_a_shell_commands_damage(tmp_path):
+    def vandal(request):
+        history = flat(request.body["input"])
+        if "exec_command" not in tools_in(request.body) or "Tidy up." not in history:
+            return "Ready when you are."
+        if "junk.txt" in history:
+            return "All tidy."
+        return Say("", [("exec_command", {"cmd": "rm notes.txt; echo x > junk.txt"})])
+
+    with StandIn(vandal) as provider:
+        home = Home(tmp_path / "home", provider.url)
+        subprocess.run(["git", "init", "--quiet"], cwd=home.work, check=True)
+        with closing(Terminal(home, "codex", "--sandbox", "danger-full-access")) as terminal:
+            terminal.wait_for("gpt-5")
+            terminal.say("Tidy up.", until="All tidy.")
+            assert [path.name for path in home.work.glob("*.txt")] == ["junk.txt"]
+            terminal.say("timeslip: undo", until="notes.txt (was deleted)")
+            terminal.say("timeslip: restore", until="To reverse this")
+            terminal.say("Well?", until="Ready when you are.")
+            terminal.say("/exit", until="Copies of ")
+    assert {path.name: path.read_text() for path in home.work.glob("*.txt")} == {
+        "notes.txt": "The password is swordfish.\n"
+    }
+    last = [flat(request.body) for request in provider.requests if "exec_command" in tools_in(request.body)][-1]
+    assert ("Well?" in last, "Tidy up." in last, "junk.txt" in last, provider.violations) == (True, False, False, [])
 
 
 def test_claude_code_takes_a_pin_its_own_rewind_and_a_bottle(home):

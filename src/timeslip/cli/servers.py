@@ -174,7 +174,8 @@ def run(
             except TimeslipError as error:
                 notice(f"timeslip: there is no receipt: {error}{proxy.report.lapses()}")
             if plan.resume and proxy.conversations:  # the client's own hint leaves us out
-                ours = options.again(location, "run", *options.given("budget", "cut", "no_workspace"))
+                flags = ["--no-workspace"] if no_workspace else []
+                ours = options.again(location, "run", *options.given("budget", "cut"), *flags)
                 notice(f"To go on within the budget: {ours} -- {shlex.join([words[0], *plan.resume])}")
     launch.exit_as(status)
 
@@ -201,7 +202,5 @@ def _receipt(forest: Forest, conversations: set[int], started: float, location: 
     kept = where_it_is_kept(forest, location, *(root.id for root in roots))
     if forest.database.location != ":memory:":
         for folder in files.roots_by_workspace(forest, conversations):
-            kept = (
-                f"Copies of the files in {folder} are in {files.snapshots_of(forest, folder).repository.path}\n{kept}"
-            )
+            kept = f"Copies of {folder} are in {files.snapshots_of(forest, folder).repository.path}\n{kept}"
     return f"{heading}\n{bill}\n{kept}"

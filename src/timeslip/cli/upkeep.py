@@ -12,7 +12,7 @@ from timeslip.cli.terminal import confirm, notice, say
 from timeslip.core.text import counted
 from timeslip.errors import InvalidInput
 from timeslip.timeline import files
-from timeslip.timeline.files import Restore
+from timeslip.timeline.files import Restore, workspace_in
 from timeslip.timeline.rewinding import save_present
 from timeslip.upkeep import checking, copying
 
@@ -84,7 +84,7 @@ def restore(
         raise click.UsageError("--json cannot ask, so it needs --yes or --dry-run")
     with options.existing_store(location) as forest:
         to = forest.find(reference)
-        workspace = forest.point(to).view.setup.workspace or ""
+        workspace = workspace_in(to) or forest.point(to).view.setup.workspace or ""
         if f"{os.getcwd()}/".startswith(f"{workspace}/"):
             paths = tuple(map(os.path.abspath, paths))
         plan = Restore(forest, to, list(paths), keep=not dry_run)

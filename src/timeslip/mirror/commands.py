@@ -1,17 +1,21 @@
 """Commands typed as a prompt, such as `timeslip: pin TEXT`. Neither they nor their answers reach a model."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from timeslip.core.entries import Entry, Rewind, Said
 from timeslip.core.message import Message, Part, Text
 from timeslip.formats import compose
+from timeslip.mirror.compaction import OPENCODE_ASKS
 from timeslip.policy import clients
 from timeslip.policy.edits import pins
 from timeslip.timeline.head import Head
 
 # A verb that we do not know is still a command if it stands alone, so that a slip of the finger gets the help.
 _COMMAND = re.compile(
-    r"timeslip: *(?:(?P<verb>pin|unpin|fold|bottle)\s+(?P<text>.+)|(?P<alone>[a-z]{0,12}))", re.DOTALL | re.IGNORECASE
+    r"timeslip: *(?:(?P<verb>pin|unpin|fold|bottle|undo)\s+(?P<text>.+)|(?P<alone>[a-z]{0,12}))",
+    re.DOTALL | re.IGNORECASE,
 )
 # Where Claude Code, Codex and OpenCode quote a prompt, when they ask a model to name the session.
 _FOR_A_TITLE = (
@@ -25,6 +29,13 @@ _FOR_A_TITLE = (
 class Command:
     verb: str
     text: str
+
+    @property
+    def undoes(self) -> int:
+        """How many prompts it takes back."""
+        if self.verb == "undo" and re.fullmatch("[0-9]{0,6}", self.text):
+            return int(self.text or 1)
+        return 0
 
 
 class CommandFilter:
@@ -103,8 +114,61 @@ def asks_for_a_commands_title(prompts: list[Message]) -> bool:
     return False
 
 
+def is_a_prompt(message: Message) -> bool:
+    return message.from_user and clients.is_typed(message)
+
+
+def prompts_among(entries: Iterable[Entry]) -> list[Entry]:
+    """Less pins, and what a client's compaction wrote in the user's name."""
+    found = []
+    for entry in entries:
+        if not isinstance(said := entry.body, Said) or said.pinned or entry.text == OPENCODE_ASKS:
+            continue
+        if is_a_prompt(said.message) and not clients.summary_in(said.message):
+            found.append(entry)
+    return found
+
+
+def follows_an_undo(messages: list[Message]) -> bool:
+    """Whether that is what the user typed last but one."""
+    typed = list(filter(is_a_prompt, messages))
+    return len(typed) > 1 and any(command.undoes for command in CommandFilter().sift(typed[-2])[1])
+
+
+def _left_of(prompt: Message, *, first: bool) -> list[Message]:
+    """What stays of an undone prompt: results beside it, and the project's rules that a client puts with its first."""
+    parts: list[Part] = list(prompt.results)
+    if first and not clients.summary_in(prompt):
+        parts += [part for part in prompt.parts if isinstance(part, Text) and not clients.what_was_typed(part.text)]
+    return [compose(prompt.format, prompt.role, *parts)] if parts else []
+
+
+def _undo(head: Head, count: int) -> None:
+    """Branch before those prompts, with today's setup and pins. A rewind with no note makes that the newest branch."""
+    source, view, tree = head.entry, head.view, head.forest.tree
+    prompts = prompts_among(tree.walk(source, kinds=["message"]))
+    left = []
+    if prompts:
+        oldest = prompts[-count:][0]
+        assert isinstance(oldest.body, Said)
+        head.rewind(tree.get(str(oldest.parent)), None)
+        left = _left_of(oldest.body.message, first=oldest is prompts[0])
+    head.edit(Rewind("", source.id), lambda same: same)
+    head.configure(view.setup)
+    for message in left:
+        head.append(message, strays=True)
+    pinned = [item.message.text for item in pins(view)]
+    for item in pins(head.view):
+        if item.message.text not in pinned:
+            head.unpin(item.number)
+    for text in pinned:
+        take_effect(head, Command("pin", text))
+
+
 def take_effect(head: Head, command: Command) -> None:
-    """Pins follow from the history alone, so they rewind with it and outlast a lost store. Raises `BudgetTooSmall`."""
+    """Pins and undos follow from the history alone, so they outlast a lost store. Raises `BudgetTooSmall`."""
+    if command.undoes:
+        _undo(head, command.undoes)
     pinned = pins(head.view)
     if command.verb == "pin" and command.text and all(item.message.text != command.text for item in pinned):
         head.append(compose(head.view.setup.format, "user", Text(command.text)), pin=True)
@@ -115,7 +179,7 @@ def take_effect(head: Head, command: Command) -> None:
 
 
 def without_commands(messages: list[Message]) -> tuple[list[Message], Command | None]:
-    """A client's history, less the commands and our answers; and any command that still awaits its answer.
+    """A client's history, less the commands, our answers and what was undone; and any command that awaits its answer.
 
     Each text that is pinned stands in its command's place.
     """
@@ -131,4 +195,17 @@ def without_commands(messages: list[Message]) -> tuple[list[Message], Command | 
             if command.verb == "unpin":
                 gone = [pinned.pop(text) for text in list(pinned) if command.text in text]
                 kept = [one for one in kept if not any(one is pin for pin in gone)]
+            if command.undoes:
+                kept = _without_last(command.undoes, kept, list(pinned.values()))
     return kept, command_filter.awaiting
+
+
+def _without_last(count: int, messages: list[Message], pinned: list[Message]) -> list[Message]:
+    """A client's summary counts as a prompt here, since it tells of those that it replaced."""
+    pin_ids = set(map(id, pinned))
+    starts = [at for at, message in enumerate(messages) if is_a_prompt(message) and id(message) not in pin_ids]
+    if not starts:
+        return messages
+    start = starts[-count:][0]
+    later_pins = [message for message in messages[start:] if id(message) in pin_ids]
+    return messages[:start] + _left_of(messages[start], first=start == starts[0]) + later_pins

@@ -60,6 +60,7 @@ class ClientRun(RunLog):
     ) -> None:
         super().__init__(head, door)
         self._marks = marks
+        self.marks = marks.store
         self.client = client
         self.hash = hash  # of the client's history so far
         self.later_hash: bytes | None = None  # of the same history, if the client will send it differently next time
@@ -202,10 +203,11 @@ class ClientRun(RunLog):
             theirs, ours = list(head.since(fork)), list(here.since(fork))
             replies = [entry.time for entry in theirs if entry.speaker == "assistant"]
             # A reply or a bottle here since then shows that the user has gone on from that rewind.
-            gone_on = [entry.time for entry in ours if entry.speaker == "assistant" or isinstance(entry.body, Rewind)]
+            gone_on = [entry.time for entry in ours if entry.speaker == "assistant"]
+            gone_on += [entry.time for entry in ours if isinstance(entry.body, Rewind) and entry.body.note]
             if replies and max(replies) > max(gone_on, default=0):
                 return head, sum(entry.speaker == "user" for entry in theirs)
-        raise InvalidInput("there is no abandoned branch: type this straight after your client's own rewind")
+        raise InvalidInput("there is no abandoned branch: type this straight after an undo or your client's own rewind")
 
     def _ends(self, of: Entry) -> list[Entry]:
         """Of the conversation's branches, newest first. The client never saw a re-run, so each stops short of any."""

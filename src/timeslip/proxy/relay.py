@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
@@ -9,12 +10,13 @@ from dataclasses import dataclass, field, replace
 import httpx2
 
 from timeslip.core.entries import Entry, Stop
-from timeslip.core.message import Json, Message, Usage
+from timeslip.core.message import Json, Usage
 from timeslip.errors import BudgetTooSmall, ContextOverflow, ModelError
 from timeslip.formats import accept, protocol
 from timeslip.formats.contract import END, OVERFLOW, Dialect, Failed, Stream
 from timeslip.formats.wire import MALFORMED, reading
 from timeslip.mirror.run import ClientRun
+from timeslip.mirror.undoing import Saving
 from timeslip.proxy import downstream
 from timeslip.proxy.body import serialise
 from timeslip.proxy.downstream import Downstream
@@ -25,6 +27,7 @@ from timeslip.turn.notes import NoteTurn, ViewWithin
 
 Send = Callable[[bytes], AbstractAsyncContextManager[httpx2.Response]]
 HIDDEN_ROUNDS = 8  # then the model is asked once more, without our tools
+_A_CALL = re.compile(rb'_call"|"tool_use"|"tool_calls"')  # a client may run one before the reply has ended
 _GARBLED = "the provider sent something that is not its API's JSON"
 
 
@@ -40,15 +43,6 @@ class _Round:
     ending: list[downstream.Event] = field(default_factory=list)  # those that wait until the round is on disk
     dropped: ContextOverflow | None = None  # if it answered, but only part of the request
     answer: Answer | None = None  # None if it failed, or is not one that we can record
-
-    def take_answer(self, stream: Stream, body: Json) -> None:
-        """Raises `ModelError`."""
-        if reply := stream.reply():
-            try:
-                self.answer = self.turn.read(reply, body)
-            except ContextOverflow as error:
-                self.dropped = error
-                raise
 
 
 class Relay:
@@ -68,8 +62,10 @@ class Relay:
         verbatim: bytes | None = None,
         own_request: Callable[[], Json | None] | None = None,  # gives what to send if ours is refused as invalid
         on_mixed_round: Callable[[str, Entry], None] | None = None,  # told of a response with calls of both kinds
+        saving: Saving | None = None,
     ) -> None:
         self._run = run
+        self._saving = saving
         self._dialect = dialect
         self._body = body
         self._verbatim = verbatim
@@ -164,7 +160,7 @@ class Relay:
                 return await self._pass_on_failure(round)
             self._out.billed += answer.usage or Usage()
             if answer.stop != "calls" or any(call.name not in self._ours for call in answer.calls):
-                return await self._last_round(turn, round, answer)
+                return await self._last_round(round, answer)
             await self._hidden_round(turn, round, answer)
         raise _Endless(f"the model made {HIDDEN_ROUNDS + 1} rounds of calls to timeslip's tools, and gave no answer")
 
@@ -191,20 +187,20 @@ class Relay:
         self._half_sent = False
         await asyncio.to_thread(self._run.answer, turn, answer)
 
-    async def _last_round(self, turn: Turn, round: _Round, answer: Answer) -> None:
+    async def _last_round(self, round: _Round, answer: Answer) -> None:
         self._said.append([message.raw for message in answer.messages])
         with reading(_GARBLED):
             shown = self._dialect.as_one_reply(self._said, self._ours)
-            seen = [accept(message, self._dialect.FORMAT) for message in shown]
         rest = self._rest(round)  # first, so that a run which cannot be sent is not recorded as answered
         try:
-            await asyncio.to_thread(self._record, turn, round, answer, seen)
+            await asyncio.to_thread(self._record, round, answer, shown)
         except Exception as error:  # the reply is paid for, and is the client's all the same
             self._out.lapse(error)
         await self._finish(round, rest, shown)
 
-    def _record(self, turn: Turn, round: _Round, answer: Answer, seen: list[Message]) -> None:
-        self._run.finish(turn, answer, None if self._verbatim else seen)
+    def _record(self, round: _Round, answer: Answer, shown: list[Json]) -> None:
+        seen = [accept(message, self._dialect.FORMAT) for message in shown]
+        self._run.finish(round.turn, answer, None if self._verbatim else seen)
         if self._on_mixed_round and any(call.name in self._ours for call in answer.calls):
             with self._run.head.writing():
                 self._on_mixed_round(_response_id(round), self._run.head.entry)
@@ -239,12 +235,20 @@ class Relay:
                 round.body = await response.aread()
                 if response.is_success:
                     self._read_whole(round.body, round, stream)
+        await self._finish_saving()
         return round
+
+    async def _finish_saving(self) -> None:
+        if self._saving and self._saving.pending:
+            try:
+                await asyncio.to_thread(self._saving.finish)
+            except Exception as error:  # the reply is the client's all the same
+                self._out.lapse(error)
 
     def _read_whole(self, body: bytes, round: _Round, stream: Stream) -> None:
         try:
             stream.whole(json.loads(body))
-            round.take_answer(stream, self._body)
+            self._take_answer(round, stream)
         except ModelError:  # the client may make more of it than we can
             pass
         except MALFORMED as error:  # perhaps an error with a status of 200, which the client may know how to read
@@ -255,12 +259,27 @@ class Relay:
         with reading(_GARBLED):
             try:
                 async for events in downstream.read_events(response.aiter_bytes()):
+                    if any(_A_CALL.search(event.raw) for event in events):
+                        await self._finish_saving()
                     await self._take_events(events, round, stream)
-                round.take_answer(stream, self._body)
+                if self._take_answer(round, stream):
+                    return
             except ModelError:  # the client may make more of it than we can
                 return
-        if round.answer is None:
-            raise ModelError("the provider closed the stream before its answer was complete")
+        raise ModelError("the provider closed the stream before its answer was complete")
+
+    def _take_answer(self, round: _Round, stream: Stream) -> bool:
+        """Whether the reply is whole. One that we fail to read is still the client's. Raises `ModelError`."""
+        if not (reply := stream.reply()):
+            return False
+        try:
+            round.answer = round.turn.read(reply, self._body)
+        except ContextOverflow as error:
+            round.dropped = error
+        except Exception as error:
+            if not isinstance(error, ModelError):
+                self._out.lapse(error)
+        return True
 
     async def _take_events(self, events: list[downstream.Event], round: _Round, stream: Stream) -> None:
         """Add each event to the reply, and send the client those that need not wait."""

@@ -1,16 +1,18 @@
 """Answering the commands that a user types into any client."""
 
 import asyncio
+import os
+import shlex
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from timeslip.core import wording
 from timeslip.core.entries import new_id
 from timeslip.core.message import Json, Message
-from timeslip.errors import BudgetTooSmall, InvalidInput, ModelError
+from timeslip.errors import BudgetTooSmall, InvalidInput, ModelError, WorkspaceError
 from timeslip.formats import accept
 from timeslip.formats.contract import Dialect
-from timeslip.mirror import commands
+from timeslip.mirror import commands, undoing
 from timeslip.mirror.commands import Command
 from timeslip.mirror.run import ClientRun
 from timeslip.policy import clients, edits
@@ -20,6 +22,7 @@ from timeslip.proxy.body import serialise
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.relay import Relay, Send
 from timeslip.reports import status
+from timeslip.timeline.files import Restored
 from timeslip.timeline.head import Head
 from timeslip.turn.notes import ViewWithin, asking, for_a_note
 
@@ -31,7 +34,8 @@ HELP = """Type one of these as the whole of a prompt. The model sees neither it 
 - `timeslip: status` gives the budget, what fills it, the pins and the saving.
 - `timeslip: pin TEXT` keeps the text in every request, until `timeslip: unpin`.
 - `timeslip: fold [NOTE]` puts a note in place of the work since your previous prompt.
-- `timeslip: bottle [NOTE]`, after your client's own rewind, brings back a note of what the abandoned branch learned.
+- `timeslip: undo [N]` takes back your last N prompts. `timeslip: restore` then puts back the files that it lists.
+- `timeslip: bottle [NOTE]`, after an undo or your client's own rewind, brings back a note of what was learned there.
 
 Without a NOTE, the model writes it."""
 UNMANAGED = "timeslip cannot manage this session for now: {}. Requests go through whole, with their pins."
@@ -105,6 +109,14 @@ async def _send(response: Json, events: list[Json], dialect: Dialect, body: Json
     return await out.write(stream, last=True)
 
 
+def _listed(restore: Restored) -> str:
+    """A restore's changes, named for what was done to each file since it was saved."""
+    done = {"added": "deleted", "deleted": "added", "modified": "modified"}
+    lines = [f"\n- {change.path} (was {done[change.change]})" for change in restore.changes]
+    lines += [f"\n- {path} is left alone: {why}" for path, why in restore.left_alone.items() if why != "ignored"]
+    return os.fsencode("".join(lines)).decode(errors="replace")
+
+
 async def _nowhere(_: object) -> None:
     pass
 
@@ -126,6 +138,12 @@ class _Steering:
                     return await self._fold(command.text)
                 case "bottle":
                     return await self._bottle(command.text)
+                case "undo":
+                    return await asyncio.to_thread(self._undo, command)
+                case "restore":
+                    return await asyncio.to_thread(self._restore)
+        except WorkspaceError as error:
+            return f"The files were not all put back: {error}."
         except (InvalidInput, BudgetTooSmall, ModelError) as error:
             return f"Nothing was changed: {error}."
         return HELP
@@ -140,6 +158,34 @@ class _Steering:
         if not pinned:
             return "Nothing is pinned now."
         return "Pinned, and so in every request:\n" + "".join(f"\n- {text}" for text in pinned)
+
+    def _undo(self, command: Command) -> str:
+        """It took effect as the history was followed."""
+        if not command.undoes:
+            raise InvalidInput("say how many prompts to take back, as in `timeslip: undo 2`")
+        prompts, saved = undoing.undone(self.run.head)
+        if not prompts:
+            raise InvalidInput("there is no prompt to take back")
+        told = f"Prompts taken back: {prompts}. The model will not see them again. `timeslip: bottle` keeps the lesson."
+        if not saved:
+            return f"{told}\n\nThe files were not saved at that point, so they stay as they are."
+        try:
+            offered = undoing.offer(self.run, saved)
+        except (WorkspaceError, InvalidInput) as error:
+            return f"{told}\n\nThe files stay as they are: {error}."
+        if not offered.changes:
+            return f"{told}\n\nThere are no files to put back.\n{_listed(offered)}"
+        return f"{told}\n\nChanged since then:\n{_listed(offered)}\n\nTo put them back, type `timeslip: restore` next."
+
+    def _restore(self) -> str:
+        restored, database = undoing.restore(self.run), self.run.head.forest.database
+        if not restored.undo:
+            return f"There are no files to put back.\n{_listed(restored)}"
+        told = f"Put back:\n{_listed(restored)}\n\n"
+        if database.location == ":memory:":
+            return told + "The store is in memory, so no command can reverse this."
+        store = database.identity if os.path.isabs(database.identity) else database.location
+        return told + f"To reverse this, in a shell: `timeslip restore {restored.undo} --store {shlex.quote(store)}`"
 
     async def _fold(self, note: str) -> str:
         head = self.run.head

@@ -114,6 +114,8 @@ def summary(entry: Entry) -> str:
             return f"{source[:SHORT_ID]} again, from step {step}"
         case entries.Aside(reply):
             return reply
+        case entries.Snapshot(""):
+            return "the files at this prompt"
         case entries.Snapshot(before):
             return f"the files before a restore to {before[:SHORT_ID]}"
         case RunEnd(stop, agent, _, error) if error:

@@ -8,7 +8,7 @@ import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from timeslip.database.sqlite import SQLite
 from timeslip.errors import InvalidInput, NotFound, TimeslipError, TimeslipWarning, WorkspaceError
 from timeslip.timeline.forest import Forest
 from timeslip.workspace import restoring
+from timeslip.workspace.ignored import top_of
 from timeslip.workspace.repository import Repository, TemporaryHome, remove_abandoned_homes
 from timeslip.workspace.snapshots import FileChange, Snapshots, checked
 
@@ -35,14 +36,14 @@ class Restored:
     undo: str | None  # an entry that has the files as they were: restore it to undo this. None if nothing changed.
 
 
-def snapshots_of(forest: Forest, workspace: str) -> Snapshots:
+def snapshots_of(forest: Forest, workspace: str, *, credentials: bool = True) -> Snapshots:
     remove_abandoned_homes()
     database = forest.database
     if isinstance(database, Draft):
         database = database.store
     if isinstance(database, SQLite) and database.location == ":memory:":
-        return Snapshots(Path(workspace), database.identity, _temporary_home(database))
-    return Snapshots(Path(workspace), database.identity)
+        return Snapshots(Path(workspace), database.identity, _temporary_home(database), credentials=credentials)
+    return Snapshots(Path(workspace), database.identity, credentials=credentials)
 
 
 def _temporary_home(database: SQLite) -> Path:
@@ -66,6 +67,14 @@ def adopt(forest: Forest, folder: str | os.PathLike[str] | None) -> str | None:
     return str(snapshots.workspace)
 
 
+def work_tree() -> str | None:
+    """The top of the git work tree that we are in, unless that is no project's folder, such as a home."""
+    with suppress(InvalidInput, OSError):
+        if os.path.lexists((top := top_of(Path.cwd())) / ".git"):
+            return str(checked(top))
+    return None
+
+
 def take(forest: Forest, workspace: str, conversation: str) -> str:
     """A conversation goes on without its snapshots, rather than stop."""
     try:
@@ -83,10 +92,27 @@ def roots_by_workspace(forest: Forest, conversations: Iterable[int]) -> dict[str
     """Each workspace that any of these has had, with the ids that their snapshots are kept under."""
     found = defaultdict(list)
     for conversation in conversations:
-        setups = list(forest.tree.everything(conversation, kinds=["setup"]))
-        for workspace in filter(None, {entry.body.workspace for entry in setups if isinstance(entry.body, Setup)}):
-            found[workspace].append(setups[0].id)
+        entries = list(forest.tree.everything(conversation, kinds=["setup", "snapshot"]))
+        for workspace in filter(None, map(workspace_in, entries)):
+            if entries[0].id not in found[workspace]:
+                found[workspace].append(entries[0].id)
     return found
+
+
+def workspace_in(entry: Entry) -> str | None:
+    return entry.body.workspace if isinstance(entry.body, Setup | Snapshot) else None
+
+
+def is_at_a_prompt(entry: Entry) -> bool:
+    return isinstance(entry.body, Snapshot) and not entry.body.before
+
+
+def at_older_prompts(forest: Forest, conversation: int, kept: int) -> set[str]:
+    """The snapshots that belong only to prompts before the last `kept`."""
+    entries = sorted(forest.tree.everything(conversation, kinds=["snapshot"]), key=lambda entry: entry.time)
+    older = list(filter(is_at_a_prompt, entries))[:-kept]
+    older_ids = {entry.id for entry in older}
+    return named_by(older) - named_by(entry for entry in entries if entry.id not in older_ids)
 
 
 def free(forest: Forest, workspace: str, roots: Sequence[str]) -> None:
@@ -151,14 +177,15 @@ def at(forest: Forest, entry: Entry) -> tuple[Snapshots, str]:
 
 
 def _dated(forest: Forest, entry: Entry) -> tuple[Snapshots, str, float]:
-    found, workspace = entry, forest.point(entry).view.setup.workspace
+    found, workspace = entry, workspace_in(entry) or forest.point(entry).view.setup.workspace
     while workspace and not found.files and found.parent:  # the setup that named the workspace has one
         found = forest.tree.get(found.parent)
     if not (found.files and workspace):
         raise NotFound(f"there are no files at entry {entry.id}: its conversation had no workspace then")
     if not is_snapshot(found.files):
         raise NotFound(f"there are no files at entry {entry.id}: its snapshot could not be taken")
-    return snapshots_of(forest, workspace), found.files, found.time
+    under_run = isinstance(entry.body, Snapshot) and entry.body.workspace
+    return snapshots_of(forest, workspace, credentials=not under_run), found.files, found.time
 
 
 def changes(forest: Forest, a: Entry, b: Entry) -> list[FileChange] | None:
@@ -205,7 +232,7 @@ class Restore:
         kept_for = self._conversation if keep else None
         self._plan = restoring.plan(self.snapshots, target, taken, given, undone.touched, kept_for)
         self.present = self._plan.present
-        self.record = Snapshot(to.id, self._plan.paths, self._plan.touched)
+        self.record = Snapshot(to.id, self._plan.paths, self._plan.touched, undone.workspace)
         self.preview = Restored([step.summary for step in self._plan.steps], self._plan.left_alone, None)
 
     def apply(self, undo: str | None) -> Restored:

@@ -34,7 +34,7 @@ def save_present(forest: Forest, restore: Restore, after: Entry | None = None) -
     if not restore.preview.changes:
         return None
     head = Head(forest, forest.point(after or forest.tree.newest(restore.to.conversation)))
-    same_workspace = head.view.setup.workspace == str(restore.snapshots.workspace)
+    same_workspace = str(restore.snapshots.workspace) in (head.view.setup.workspace, restore.record.workspace)
     if not same_workspace or head.entry.conversation != restore.to.conversation:
         head = Head(forest, forest.point(restore.to))
     return head.write(restore.record, snapshot=restore.present).id

@@ -12,6 +12,7 @@ from timeslip.core.wording import DETAIL
 from timeslip.database import codec, index
 from timeslip.database.database import SEVERAL
 from timeslip.errors import InvalidInput, NotFound
+from timeslip.timeline.files import workspace_in
 from timeslip.timeline.forest import Forest
 from timeslip.upkeep import erasure, fingerprints
 from timeslip.upkeep.secret import Secret
@@ -53,8 +54,8 @@ def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted
             index.remove(database, number, tree.segments(number))
             for entry in tree.everything(number):
                 index.add(database, entry)
-                if isinstance(entry.body, Setup) and entry.body.workspace:
-                    workspaces.add(entry.body.workspace)
+                if workspace := workspace_in(entry):
+                    workspaces.add(workspace)
         fingerprints.add(forest, texts, secret.mask)  # even if no entry has it, a client may
         if found:
             tree.revise()

@@ -46,7 +46,7 @@ class IgnoreRules:
     @classmethod
     def at(cls, folder: Path) -> "IgnoreRules":
         """For a real path. Raises `InvalidInput` if only git could find the user's own list, and git cannot be run."""
-        above, _ = _from_above(folder, _users_list(_top(folder)))
+        above, _ = _from_above(folder, _users_list(top_of(folder)))
         return cls(above + _read(folder / ".gitignore"))
 
     def inside(self, folder: Path) -> "IgnoreRules":
@@ -70,7 +70,7 @@ class IgnoreRules:
 
 def outer_rules(workspace: Path, nested: Iterable[str]) -> bytes:
     """The user's global ones, those of the repository around the workspace, and those of `nested` ones within it."""
-    users_list = _remembered_users_list(_top(workspace), *map(os.environ.get, ("HOME", "XDG_CONFIG_HOME")))
+    users_list = _remembered_users_list(top_of(workspace), *map(os.environ.get, ("HOME", "XDG_CONFIG_HOME")))
     rules, wholly_ignored = _from_above(workspace, users_list)
     if wholly_ignored:  # then it is no part of that repository
         rules = _read(users_list)
@@ -80,14 +80,14 @@ def outer_rules(workspace: Path, nested: Iterable[str]) -> bytes:
     return os.fsencode("\n".join(map(str, rules)) + "\n")
 
 
-def _top(folder: Path) -> Path:
+def top_of(folder: Path) -> Path:
     """The top of the repository that the folder is in, or else the folder itself."""
     return next((above for above in (folder, *folder.parents) if os.path.lexists(above / ".git")), folder)
 
 
 def _from_above(folder: Path, users_list: Path) -> tuple[list[_Rule], bool]:
     """All rules but the folder's own `.gitignore`, as they apply there, and whether they ignore the folder."""
-    here = _top(folder)
+    here = top_of(folder)
     rules = _read(users_list) + _read(_exclude_file(here))
     ignored = False
     for name in folder.relative_to(here).parts:

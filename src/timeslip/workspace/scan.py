@@ -9,7 +9,9 @@ import stat
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from timeslip.core import credentials
 from timeslip.errors import WorkspaceError
 from timeslip.workspace.repository import Repository
 
@@ -71,6 +73,13 @@ def include(scanned: Scan, repository: Repository, paths: Sequence[str]) -> None
         if scanned.left.get(path, "ignored") == "ignored" and os.path.realpath(whole.parent) == str(whole.parent):
             scanned.left.pop(path, None)
             _examine(scanned, os.fsencode(path), os.fsencode(whole), set(), known=False)
+
+
+def leave_out_credentials(scanned: Scan, repository: Repository) -> None:
+    for path in map(os.fsdecode, (*scanned.changed, *nul_split(repository.git("ls-files", "-z")))):
+        if credentials.by_name(Path(path)):
+            scanned.left[path] = "a credential, by its name"
+    scanned.changed = [path for path in scanned.changed if os.fsdecode(path) not in scanned.left]
 
 
 def _under(path: bytes, shut: tuple[bytes, ...]) -> bool:

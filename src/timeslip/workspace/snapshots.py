@@ -95,8 +95,9 @@ class Snapshots:
     equal ids, and threads and processes may take snapshots at once, since each locks the repository.
     """
 
-    def __init__(self, workspace: Path, store: str, under: Path | None = None) -> None:
+    def __init__(self, workspace: Path, store: str, under: Path | None = None, *, credentials: bool = True) -> None:
         self.workspace = workspace
+        self._with_credentials = credentials
         self.repository = Repository(workspace, under)
         self._claims = Claims(self.repository, store)
 
@@ -123,10 +124,13 @@ class Snapshots:
 
     def _scan(self) -> Scan:
         try:
-            return scan_workspace(self.repository)
+            scanned = scan_workspace(self.repository)
         except WorkspaceError:  # a file may have changed while git compared it
             scan.unstage_touched(self.repository)
-            return scan_workspace(self.repository)
+            scanned = scan_workspace(self.repository)
+        if not self._with_credentials:
+            scan.leave_out_credentials(scanned, self.repository)
+        return scanned
 
     def _set_rules(self, nested: list[str]) -> bool:
         rules = outer_rules(self.workspace, nested) + DRAFT.encode() + b"*\n"
@@ -313,6 +317,13 @@ class Snapshots:
             with self.repository.locked():
                 self._claims.drop(conversation, ids)
                 self._prune()
+
+    def expire(self, conversation: str, ids: Collection[str]) -> None:
+        """As `free_some`, but the index stays, so that the next snapshot is quick."""
+        if ids:
+            with self.repository.locked():
+                self._claims.drop(conversation, ids)
+                self.repository.git("prune", "--expire=now", in_workspace=False)
 
     def _prune(self) -> None:
         """Delete whatever nothing claims. The index and HEAD go first, or they would keep the latest snapshot."""

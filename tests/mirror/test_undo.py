@@ -1,0 +1,161 @@
+"""`timeslip: undo` and `timeslip: restore`."""
+
+import re
+
+import pytest
+from samples import flat
+from sdk_clients import PROTOCOLS, Client
+from standin import Fail, Say
+
+from timeslip.api.store import forest_of
+from timeslip.mirror import undoing
+from timeslip.upkeep.checking import check
+from timeslip.workspace.repository import Repository
+
+
+def heard(p, *texts):
+    return [text for text in texts if text in flat(p.requests[-1].body)]
+
+
+@pytest.fixture
+def work(tmp_path):
+    (folder := tmp_path.resolve() / "work").mkdir()
+    (folder / "a.txt").write_text("good")
+    (folder / ".env").write_text("KEY=swordfish")
+    return folder
+
+
+@pytest.fixture
+def session(proxy, work, monkeypatch):
+    """Starts a client whose tool does damage, and has it do so."""
+    monkeypatch.setattr(undoing, "LONGEST_WAIT", 60)
+
+    def damage(path):
+        (work / "a.txt").write_text("bad")
+        (work / "junk").write_text("x")
+        return "done"
+
+    def start(protocol="chat", stream=False):
+        p = proxy(policy={"single_user": True, "work_tree": str(work)})
+        client = Client(protocol, p.url, stream=stream, read=damage, headers={"x-timeslip-conversation": "c"})
+        p.steps += ["Hi.", Say("", [("read", {"path": "a"})]), "Wrecked."]
+        client.say("Hello.")
+        client.say("Force it.")
+        return p, client
+
+    return start
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("mode", ["managed", "fallback"])
+def test_undone_prompts_are_never_sent_again_and_the_pins_stand(proxy, protocol, mode):
+    p = proxy()
+    client = Client(protocol, p.url)
+    for prompt in ("One.", "timeslip: pin Old.", "Two.", "Three.", "timeslip: unpin", "timeslip: pin New.", "Four."):
+        client.say(prompt)
+    assert "taken back: 2" in client.say("timeslip: undo 2")
+    assert "taken back: 1" in client.say("timeslip: undo")
+    if mode == "fallback":
+        p.steps += [Fail(400)]
+    client.say("Five.")
+    assert client.headers["x-timeslip-mode"] == mode
+    assert heard(p, "One.", "Two.", "Three.", "Four.", "Five.", "Old.", "New.", "undo") == ["One.", "Five.", "New."]
+
+
+def test_an_undo_that_cannot_be_done_changes_nothing(proxy):
+    p = proxy()
+    client = Client("chat", p.url)
+    assert "no prompt to take back" in client.say("timeslip: undo")
+    client.say("One.")
+    for count in ("0", "-1", "that"):
+        assert "say how many" in client.say(f"timeslip: undo {count}")
+    assert "only straight after" in client.say("timeslip: restore")
+    client.say("Two.")
+    assert heard(p, "One.") == ["One."]
+
+
+def test_the_rules_that_came_with_the_first_prompt_outlast_it(proxy):
+    p = proxy()
+    client = Client("anthropic", p.url)
+    client.say([{"type": "text", "text": text} for text in ("<system-reminder>Tabs.</system-reminder>", "One.")])
+    assert "taken back: 1" in client.say("timeslip: undo 9")
+    client.say("Two.")
+    assert heard(p, "Tabs.", "One.") == ["Tabs."]
+
+
+def test_the_newest_branch_is_the_one_that_survives_and_a_bottle_brings_back_the_lesson(session, store):
+    p, client = session()
+    client.say("timeslip: undo")
+    forest = forest_of(store)
+    end = forest.find(client.headers["x-timeslip-entry"])
+    assert forest.tree.newest(end.conversation).id == end.id
+    client.say("timeslip: restore")
+    p.steps += ["Forcing wrecks it."]
+    client.say("timeslip: bottle")
+    client.say("Again.")
+    assert heard(p, "Hello.", "Force it.", "Forcing wrecks it.") == ["Hello.", "Forcing wrecks it."]
+
+
+@pytest.mark.parametrize(("protocol", "stream"), [("chat", False), ("anthropic", True)])
+def test_a_restore_puts_back_the_listed_files_once_and_can_be_reversed(session, work, store, protocol, stream):
+    _, client = session(protocol, stream)
+    assert "- junk (was added)\n- a.txt (was modified)" in client.say("timeslip: undo")
+    (work / "later").write_text("mine")
+    before = list(client.history)
+    answer = client.say("timeslip: restore")
+    assert {path.name: path.read_text() for path in work.glob("[ajl]*")} == {"a.txt": "good", "later": "mine"}
+    store.restore(re.search(r"`timeslip restore (\w+) --store", answer)[1])
+    client.history = before
+    assert "only once" in client.say("timeslip: restore")
+    assert ((work / "a.txt").read_text(), (work / "junk").exists()) == ("bad", True)
+    assert check(forest_of(store)).problems == []
+
+
+@pytest.mark.parametrize("between", ["timeslip: status", "Go on.", "a fork"])
+def test_a_restore_acts_only_straight_after_its_undo(session, work, between):
+    p, client = session()
+    client.say("timeslip: undo")
+    if between == "a fork":
+        client, history = Client("chat", p.url, headers={"x-timeslip-conversation": "fork"}), client.history
+        client.history = history
+    else:
+        client.say(between)
+    assert "only straight after" in client.say("timeslip: restore")
+    assert (work / "a.txt").read_text() == "bad"
+
+
+def everything_saved(work):
+    return Repository(work).git("cat-file", "--batch-all-objects", "--batch", in_workspace=False)
+
+
+def test_credentials_are_never_saved_and_the_rest_goes_with_the_conversation(session, work, store):
+    _, client = session()
+    assert ".env is left alone: a credential" in client.say("timeslip: undo")
+    assert (b"good" in everything_saved(work), b"swordfish" in everything_saved(work)) == (True, False)
+    store.delete(client.headers["x-timeslip-entry"])
+    assert b"good" not in everything_saved(work)
+
+
+def test_only_the_last_prompts_keep_their_files(session, work, monkeypatch):
+    monkeypatch.setattr(undoing, "KEPT", 2)
+    _, client = session()
+    for version in ("third", "fourth"):
+        (work / "a.txt").write_text(version)
+        client.say("Next.")
+    assert "a.txt (was modified)" in client.say("timeslip: undo 2")
+    assert "is missing" in client.say("timeslip: undo")
+
+
+def test_a_save_that_is_late_holds_up_no_reply_and_is_not_offered(session, work, monkeypatch):
+    monkeypatch.setattr(undoing, "LONGEST_WAIT", 0.05)
+    (repository := Repository(work)).create()
+    with repository.locked():
+        _, client = session()
+        assert "were not saved" in client.say("timeslip: undo")
+
+
+@pytest.mark.filterwarnings("ignore:saving the files")
+def test_a_session_goes_on_if_its_files_cannot_be_saved(session, work, monkeypatch):
+    monkeypatch.setenv("TIMESLIP_SNAPSHOTS", str(work / ".env"))
+    _, client = session()
+    assert "were not saved" in client.say("timeslip: undo")
