@@ -11,6 +11,7 @@ from timeslip.core.entries import Setup
 from timeslip.core.message import Reply
 from timeslip.core.tokens import estimate
 from timeslip.database import codec, index
+from timeslip.formats import accept
 from timeslip.mirror.matching import Mirror
 from timeslip.mirror.run import Client
 from timeslip.testing import ScriptedModel
@@ -45,13 +46,14 @@ class Watch:
         return watched
 
     def check(self):
-        assert (self.before, self.inside) == ({"analysing", "counting"}, set())
+        assert (self.before, self.inside) == ({"analysing", "counting", "packing"}, set())
 
 
 @pytest.fixture
 def watch(location, monkeypatch):
     watch = Watch()
     monkeypatch.setattr(index, "passages", watch.noting("analysing", index.passages))
+    monkeypatch.setattr(codec, "_encoded", watch.noting("packing", codec._encoded))
     with timeslip.open(location, count_tokens=watch.noting("counting", estimate)) as watch.store:
         database = forest_of(watch.store).database
         monkeypatch.setattr(database, "transaction", watch.around(database.transaction))
@@ -95,6 +97,8 @@ def test_a_mirror_stores_each_message_once_when_another_writer_came_first(store,
 
 
 @pytest.mark.parametrize("size", [1, 100, 200_000])
-def test_a_message_reads_back_the_same(size):
-    message = {"role": "user", "content": "é\0\ud800}" * size}
-    assert codec.unpack(codec.pack({"chat": message})) == {"chat": message}
+@pytest.mark.parametrize("rest", [{}, {"look": None, "round": 3}])
+def test_a_message_packed_ahead_reads_back_the_same(size, rest):
+    message = accept({"role": "user", "content": "é\0\ud800}" * size}, "chat")
+    content, opening = {"chat": message.raw, **rest}, codec.Opening(message)
+    assert [codec.unpack(opening.pack(content)) for _ in range(2)] == [content, content]

@@ -13,7 +13,7 @@ from timeslip.core.items import Item
 from timeslip.core.message import Message
 from timeslip.core.tokens import Counter, part_tokens
 from timeslip.core.view import View
-from timeslip.database import index
+from timeslip.database import codec, index
 from timeslip.database.codec import content_of, entry_from, kind_of
 from timeslip.database.database import PATIENCE, SEVERAL, Database
 from timeslip.database.draft import Draft, Overtaken
@@ -62,7 +62,7 @@ def is_name(name: object) -> bool:
 class _Precomputed(threading.local):
     """The slow work on the messages that this thread is about to write, done before the write lock is taken.
 
-    Each result is filed under the very text that it came from, so a write stores the same content with or
+    Each result is filed under the very text or message that it came from, so a write stores the same content with or
     without it. All are kept until the outermost block ends.
     """
 
@@ -70,6 +70,7 @@ class _Precomputed(threading.local):
         self._count = count
         self._blocks = 0  # that are open
         self._counts: dict[str, int] = {}
+        self._openings: dict[int, codec.Opening] = {}  # by the `id` of a message, which its opening keeps alive
         self.analyses: dict[str, index.Analysis] = {}
 
     @contextmanager
@@ -82,9 +83,12 @@ class _Precomputed(threading.local):
         finally:
             self._blocks -= 1
             if not self._blocks:
-                self.analyses, self._counts = {}, {}
+                self.analyses, self._counts, self._openings = {}, {}, {}
 
     def _prepare(self, message: Message) -> None:
+        if id(message) in self._openings:
+            return
+        self._openings[id(message)] = codec.Opening(message)
         if message.text not in self.analyses:
             self.analyses[message.text] = index.analyse(message.text)
         for part in message.parts:
@@ -100,6 +104,11 @@ class _Precomputed(threading.local):
         if (tokens := self._counts.get(text)) is None:
             return self._count(text)
         return tokens
+
+    def opening(self, entry: Entry) -> codec.Opening | None:
+        if isinstance(entry.body, Said):
+            return self._openings.get(id(entry.body.message))
+        return None
 
 
 class Forest:
@@ -129,7 +138,7 @@ class Forest:
             yield
 
     def ready_for(self, messages: Iterable[Message]) -> AbstractContextManager[None]:
-        """Analyse and count messages now, so that a transaction inside this block holds its lock only to store them.
+        """Analyse, count and pack messages now, so that a transaction inside this block holds its lock only to insert.
 
         Whoever opens the outermost transaction around an append calls this first. Until the block ends, `add` in this
         thread uses the results, and works out any others itself. Blocks may nest.
@@ -138,7 +147,7 @@ class Forest:
 
     def add(self, entry: Entry, parent: Entry | None) -> Entry:
         """Write an entry and index its text. This and the next five go inside a transaction."""
-        entry = self.tree.add(entry, parent)
+        entry = self.tree.add(entry, parent, self._precomputed.opening(entry))
         index.add(self.database, entry, self._precomputed.analyses.get(entry.text))
         return entry
 
