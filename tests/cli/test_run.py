@@ -82,6 +82,20 @@ sys.exit(7)
         assert "x-timeslip-token" not in request.headers
 
 
+def test_a_store_that_is_locked_midway_costs_no_answer_and_the_receipt_says_so(user):
+    code = """
+import sqlite3
+ask = lambda: post(OPENAI + "/chat/completions", {"authorization": "Bearer for-openai"})["object"]
+print(ask())
+other = sqlite3.connect(os.environ["TIMESLIP_STORE"])
+other.execute("BEGIN IMMEDIATE")
+print(ask())
+"""
+    done = user.run(user.client(code))
+    assert (done.status, done.out) == (0, "chat.completion\n" * 2)
+    assert ("Requests: 1." in done.err, "unrecorded: 1 (" in done.err, "locked" in done.err) == (True, True, True)
+
+
 def test_without_the_secret_nothing_gets_through_and_ps_does_not_show_it(user):
     code = """
 from urllib.parse import urlsplit

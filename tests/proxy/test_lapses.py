@@ -93,6 +93,23 @@ def test_a_fault_of_ours_is_named_without_its_words(proxy, monkeypatch):
     assert SECRET not in client.headers["x-timeslip-reason"]
 
 
+def test_a_fault_in_reading_the_prompt_lets_it_through(proxy, monkeypatch):
+    monkeypatch.setattr(app.commands.CommandFilter, "sift", lambda *_: 1 / 0)
+    client = Client("chat", proxy().url)
+    assert (client.say("Hi."), client.headers["x-timeslip-mode"]) == ("ok", "fallback")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("place", ["turn.calibration.require_whole_prompt", "proxy.relay.accept"])
+def test_a_fault_in_reading_the_reply_neither_loses_it_nor_pays_again(proxy, monkeypatch, place, stream):
+    p = proxy()
+    client = Client("anthropic", p.url, headers={"session-id": "s"}, stream=stream)
+    with monkeypatch.context() as patch:
+        patch.setattr(f"timeslip.{place}", lambda *_: {}["missing"])
+        assert (client.say("Hi."), len(p.requests)) == ("ok", 1)
+    assert "unrecorded: 1 (timeslip has a fault: KeyError" in client.say("timeslip: status")
+
+
 @pytest.mark.parametrize("why", ["strict", "a redaction with no fingerprint"])
 def test_a_lapse_is_a_refusal_under(proxy, store, monkeypatch, why):
     if why != "strict":
@@ -103,6 +120,27 @@ def test_a_lapse_is_a_refusal_under(proxy, store, monkeypatch, why):
     with pytest.raises(openai.InternalServerError, match="disk is full"):
         Client("chat", p.url).say("Hi.")
     assert p.requests == []
+
+
+def test_strict_sends_no_side_request_while_a_newer_redaction_may_be_unread(proxy, store, monkeypatch):
+    p = proxy(policy={"strict": True})
+    store.redact(SECRET)
+    break_store(monkeypatch, store)
+    body = {"model": "m", "messages": [user(f"Generate a title for this conversation:\n{SECRET}")]}
+    assert (httpx2.post(f"{p.url}/v1/chat/completions", json=body).status_code, p.requests) == (500, [])
+
+
+@pytest.mark.parametrize(("pragma", "cause"), [("max_page_count = 1", "full"), ("query_only = ON", "readonly")])
+def test_a_session_goes_on_when_sqlite_cannot_write(proxy, store, pragma, cause):
+    p = proxy()
+    client = Client("anthropic", p.url, headers={"session-id": "s"}, stream=True)
+    client.say("Hi.")
+    forest_of(store).database.rows(f"PRAGMA {pragma}")
+    assert (client.say(prose(9_000)), cause in client.headers["x-timeslip-reason"]) == ("ok", True)
+    for mend in ("max_page_count = 1000000", "query_only = OFF"):
+        forest_of(store).database.rows(f"PRAGMA {mend}")
+    assert (client.say("Well?"), client.headers["x-timeslip-mode"]) == ("ok", "managed")
+    assert check(forest_of(store)).problems == []
 
 
 def test_a_proxy_starts_and_serves_on_a_locked_store(tmp_path, monkeypatch):

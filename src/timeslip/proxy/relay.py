@@ -365,9 +365,8 @@ class _Endless(ModelError):
 
 
 def _response_id(round: _Round) -> str:
-    with reading(_GARBLED):
-        response = json.loads(round.body) if round.body else round.ending[0].json()["response"]
-        return str(response.get("id"))
+    response = json.loads(round.body) if round.body else round.ending[0].json()["response"]
+    return str(response.get("id"))
 
 
 def overflow(dialect: Dialect, error: BudgetTooSmall) -> Json:
