@@ -22,6 +22,7 @@ from timeslip.agent.run import Run
 from timeslip.agent.tools import Tool
 from timeslip.api.store import Store, forest_of, given_or_default
 from timeslip.api.timeline import KEEP, Keep, amended
+from timeslip.archive.scopes import scope_of
 from timeslip.core import wording
 from timeslip.core.entries import Cut, CutMode, Fold, Rerun, Said, Setup, checked_cut_mode
 from timeslip.core.message import Call, Json, Message, Text, Usage
@@ -130,13 +131,18 @@ class Agent:
         parent_id: str | Keep | None = KEEP,
         timeline: str | None = None,
         decisions: Decisions | None = None,
+        scope: str | None = None,
     ) -> Run:
         """Prepare a run that follows `parent_id`, or the named `timeline`, or else the calling function's last run.
 
         `parent_id=None` starts afresh. With no prompt, it carries on from a run that was stopped, or from one that
         paused, given `decisions`: for each call's id, `True` or the reason for refusing it.
+        Conversations that start with the same `scope`, such as a user's id, can recall from each other.
         Nothing happens until it is collected or iterated.
         """
+        if scope is not None and not (isinstance(scope, str) and scope.strip()):
+            raise InvalidInput(f"scope is a string that is not blank, such as a user's id, not {scope!r:.40}")
+        implicit = parent_id is KEEP
         parent_id = self._parent(parent_id, timeline)
         link = state.link(self, named=timeline is not None)
         if decisions is not None and (prompt is not None or not isinstance(decisions, Mapping)):
@@ -145,6 +151,7 @@ class Agent:
         start = Beginning(
             self._forest, self._rules.tools, prompt=message, decisions=decisions, parent_id=parent_id, timeline=timeline
         )
+        start.scope, start.implicit = scope and scope_of("user", scope), implicit
         return Run(start.run_id, functools.partial(self._run, start, link), functools.partial(link.left, start.run_id))
 
     def run_sync(
@@ -154,9 +161,10 @@ class Agent:
         parent_id: str | Keep | None = KEEP,
         timeline: str | None = None,
         decisions: Decisions | None = None,
+        scope: str | None = None,
     ) -> RunResult:
         """Call the agent and wait for the result, from code that is not async."""
-        return self(prompt, parent_id=parent_id, timeline=timeline, decisions=decisions)._wait()
+        return self(prompt, parent_id=parent_id, timeline=timeline, decisions=decisions, scope=scope)._wait()
 
     def rerun(self, run_id: str, *, step: int = 1) -> Run:
         """Prepare a branch that takes a recorded run again from before `step`, with this agent's model and setup.

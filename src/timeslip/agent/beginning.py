@@ -21,7 +21,7 @@ from timeslip.errors import HeadMoved, InvalidInput, NotFound, StoreError
 from timeslip.timeline import names, runs
 from timeslip.timeline.forest import Forest, Point
 from timeslip.timeline.head import Head
-from timeslip.turn import pauses
+from timeslip.turn import pauses, specs
 from timeslip.turn.cycle import RunLog
 from timeslip.turn.pauses import Decisions
 
@@ -53,10 +53,16 @@ class Beginning:
     timeline: str | None = None
     rerun: Rerun | None = None  # with the id of its source as the caller gave it
     pause: Entry | None = None  # the one that this call means, whatever the timeline reaches while it waits its turn
+    scope: str | None = None
+    implicit: bool = False  # the caller did not name the parent
 
     async def begin(self, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog:
         """Waits while another run has its timeline, or while its parent is still finishing a tool."""
         await ended(self.parent_id)
+        if self.scope:
+            setup = specs.remembering(setup, self.scope)
+        if self.implicit and self.parent_id and self.prompt and await off_loop(self._parent_is_anothers):
+            self.parent_id = None
         if self.parent_id is not None or self.decisions is not None:
             await off_loop(self._find_the_pause)
         deadline = time.monotonic() + LONGEST_WAIT
@@ -73,6 +79,12 @@ class Beginning:
             await asyncio.sleep(names.LEASE_SECONDS / 3)
             with suppress(StoreError):  # the next renewal may be in time, and the run reports a store that stays down
                 await asyncio.to_thread(names.take_lease, self.forest, self.timeline, self.run_id)
+
+    def _parent_is_anothers(self) -> bool:
+        """A call with no scope may go on in a project's conversation, but never joins a user's by accident."""
+        ending.settle(self.forest, self.parent_id, None)
+        theirs = existing(self.forest, self.parent_id, None).view.setup.scope or ""
+        return theirs != self.scope if self.scope else theirs.startswith("user ")
 
     def _find_the_pause(self) -> None:
         ending.settle(self.forest, self.parent_id, self.timeline)
@@ -120,6 +132,8 @@ class Beginning:
         return run
 
     def _store(self, head: Head, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog:
+        if self.scope and self.scope != head.view.setup.scope:
+            raise InvalidInput("that conversation did not start with this scope: parent_id=None starts a new one")
         run = self._run_at(head, agent, observer)
         paused = runs.pause_at(head)
         if self.pause and (paused is None or not runs.same_round(self.forest, paused, self.pause)):

@@ -3,9 +3,12 @@
 import hashlib
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from timeslip.core.entries import Entry, Setup
+from timeslip.core import wording
+from timeslip.core.entries import SHORT_ID, Entry, Setup
+from timeslip.errors import NotFound
 from timeslip.timeline.forest import Forest, unless_deleted
 
 
@@ -39,3 +42,29 @@ def live_head(forest: Forest, conversation: int) -> Entry:
     while (rerun := tree.latest(head, "rerun")) and rerun.parent:
         head = tree.get(rerun.parent)
     return head
+
+
+def session_of(forest: Forest, conversation: int) -> str:
+    """What a model calls it: its root's id, which stays the same as it grows."""
+    return forest.tree.at(conversation, 0).id[:SHORT_ID]
+
+
+def recalled_from(forest: Forest, sources: list[int]) -> list[int]:
+    """The other conversations that began as a copy of any of these, or in which a result of `recall` quotes one."""
+    tree, labels = forest.tree, set()
+    for source in sources:
+        with suppress(NotFound):  # it has just been deleted
+            labels.add(wording.of_session(session_of(forest, source), ""))
+
+    def quotes_them(conversation: int) -> bool:
+        setups = [one.body for one in tree.everything(conversation, kinds=["setup"]) if isinstance(one.body, Setup)]
+        origins = tree.many([setup.origin for setup in setups if setup.origin])
+        if any(origin.conversation in sources for origin in origins.values()):
+            return True
+        if not any(setup.remembers for setup in setups):
+            return False
+        results = (entry.text for entry in tree.everything(conversation, kinds=["message"]) if entry.speaker == "tool")
+        return any(label in text for text in results for label in labels)
+
+    others = [number for number, _ in tree.conversations() if number not in sources]
+    return [number for number in others if unless_deleted(tree, number, quotes_them)]

@@ -160,14 +160,24 @@ class Search:
         return len(self._matches)
 
     def __iter__(self) -> Iterator[Passage]:
+        return (self.passage(position, self._view) for position in self.positions())
+
+    def positions(self) -> Iterator[int]:
+        """Best first. This and `lacking` read no text."""
         groups = [self._matches]
         if self._exact:
             groups = [self._exact.intersection(self._matches), set(self._matches) - self._exact]
-        for position in chain.from_iterable(map(self._ranking.ordered, groups)):
-            key, start, stop = self._index.place(position)
-            entry, stop = self._entry_at(key), self._stops.get(position, stop)
-            visible, later = _in_view(self._view, entry, start, stop), self._later(position, entry)
-            yield Passage(entry.text[start:stop], entry.id, visible, entry.number, entry.speaker, entry.time, later)
+        return chain.from_iterable(map(self._ranking.ordered, groups))
+
+    def lacking(self, position: int) -> int:
+        """How many of the query's words the passage does not hold."""
+        return sum(position not in holders for holders in self._ranking.gains.values())
+
+    def passage(self, position: int, view: View | None = None) -> Passage:
+        key, start, stop = self._index.place(position)
+        entry, stop = self._entry_at(key), self._stops.get(position, stop)
+        visible, later = view is not None and _in_view(view, entry, start, stop), self._later(position, entry)
+        return Passage(entry.text[start:stop], entry.id, visible, entry.number, entry.speaker, entry.time, later)
 
 
 def row_history(forest: Forest, head: Entry, row: str) -> list[RowValue]:

@@ -1,13 +1,16 @@
 """Reading and searching every conversation in a store, while others may be deleting some."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
-from operator import itemgetter
+from itertools import chain, islice
+from operator import attrgetter
 
+from timeslip.archive.scopes import live_head
 from timeslip.archive.search import Passage, Search
 from timeslip.core.entries import Entry
-from timeslip.search.analysis import query_terms, terms
+from timeslip.errors import NotFound
 from timeslip.timeline.forest import Forest, T, unless_deleted
 
 
@@ -17,42 +20,64 @@ class Hit:
     passage: Passage
 
 
-def each_conversation(forest: Forest, read: Callable[[int], T | None], *, skip: int = 0) -> Iterator[T]:
+@dataclass(frozen=True)
+class _Match:
+    """A passage that is known only from the index. Few are ever read."""
+
+    order: tuple[int, int]
+    head: Entry
+    search: Search
+    position: int
+
+    def read(self, _conversation: int) -> Hit:
+        return Hit(self.head.id, self.search.passage(self.position))
+
+
+def each_conversation(
+    forest: Forest, read: Callable[[int], T | None], *, skip: int = 0, among: list[int] | None = None
+) -> Iterator[T]:
     """What `read` makes of each, newest first, where that is anything. The `skip` newest are not read."""
-    for conversation, _ in forest.tree.conversations()[skip:]:
+    if among is None:
+        among = [conversation for conversation, _ in forest.tree.conversations()]
+    for conversation in among[skip:]:
         if (found := unless_deleted(forest.tree, conversation, read)) is not None:
             yield found
 
 
-def search(forest: Forest, query: str, limit: int) -> list[Hit]:
-    """On each conversation's newest branch."""
+def search(forest: Forest, query: str, limit: int, among: list[int] | None = None, since: float = 0) -> list[Hit]:
+    """On the live branch of each conversation, or of each of `among`, in what was said from the time `since`."""
 
-    def hits(conversation: int) -> list[Hit]:
-        return _hits(forest, forest.tree.newest(conversation), query, limit)
+    def matches(conversation: int) -> list[_Match]:
+        head = live_head(forest, conversation)
+        if head.time < since:
+            return []
+        older = 0
+        if since:
+            older = bisect_left(range(1, head.number + 1), since, key=lambda n: forest.tree.message(head, n).time)
+        return _matches(head, Search(forest, head, query, after=older or None), limit)
 
-    return _merged(query, each_conversation(forest, hits))[:limit]
+    return list(islice(_best_first(forest, each_conversation(forest, matches, among=among)), limit))
 
 
 def best_of_each(forest: Forest, query: str) -> list[Hit]:
     """One hit for each conversation that has any, from whichever branch has the best."""
 
-    def best(conversation: int) -> list[Hit]:
+    def best(conversation: int) -> list[_Match]:
         heads = [forest.tree.get(leaf.id) for leaf in reversed(forest.tree.leaves(conversation))]
-        return _merged(query, (_hits(forest, head, query, 1) for head in heads))[:1]
+        matches = [match for head in heads for match in _matches(head, Search(forest, head, query), 1)]
+        return sorted(matches, key=attrgetter("order"))[:1]
 
-    return _merged(query, each_conversation(forest, best))
-
-
-def _hits(forest: Forest, head: Entry, query: str, limit: int) -> list[Hit]:
-    return [Hit(head.id, passage) for passage in islice(Search(forest, head, query), limit)]
+    return list(_best_first(forest, each_conversation(forest, best)))
 
 
-def _merged(query: str, timelines: Iterator[list[Hit]]) -> list[Hit]:
+def _matches(head: Entry, found: Search, limit: int) -> list[_Match]:
+    best = islice(found.positions(), limit)
+    return [_Match((found.lacking(position), rank), head, found, position) for rank, position in enumerate(best)]
+
+
+def _best_first(forest: Forest, timelines: Iterator[list[_Match]]) -> Iterator[Hit]:
     """Scores from two timelines cannot be compared, so passages with more of the query come first, then newer ones."""
-    wanted = set(query_terms(query))
-    ranked = []
-    for hits in timelines:
-        for rank, hit in enumerate(hits):
-            lacking = len(wanted.difference(terms(hit.passage.text)))
-            ranked.append(((lacking, rank), hit))
-    return [hit for _, hit in sorted(ranked, key=itemgetter(0))]
+    for match in sorted(chain.from_iterable(timelines), key=attrgetter("order")):
+        with suppress(NotFound):  # one of its branches has just been deleted
+            if hit := unless_deleted(forest.tree, match.head.conversation, match.read):
+                yield hit

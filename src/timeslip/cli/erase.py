@@ -2,13 +2,13 @@
 
 import json
 import math
-import re
 import sys
 import time
 from dataclasses import replace
 
 import click
 
+from timeslip.archive import scopes
 from timeslip.cli import display, options
 from timeslip.cli.terminal import confirm, say
 from timeslip.core.entries import Entry
@@ -20,7 +20,6 @@ from timeslip.upkeep import branch_erasure, erasure, redaction
 from timeslip.upkeep.secret import MASK, Secret
 
 _LISTED = 20  # messages
-_HOURS = {"h": 1, "d": 24, "w": 24 * 7, "y": 24 * 365}
 
 
 @click.command()
@@ -41,16 +40,9 @@ def delete(references: tuple[str, ...], branch: bool, dry_run: bool, yes: bool, 
             _delete(forest, list(dict.fromkeys(numbers)), dry_run, yes)
 
 
-def _seconds(_context: click.Context, _parameter: click.Parameter, age: str) -> float:
-    if not (found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?)([hdwy])", age.strip().lower())):
-        raise click.BadParameter("give a number and h, d, w or y, such as 30d")
-    number, unit = found.groups()
-    return float(number) * _HOURS[unit] * 3_600
-
-
 @click.command()
 @click.option(
-    "--older-than", "age", required=True, metavar="AGE", callback=_seconds, help="Such as 12h, 30d, 8w or 1y."
+    "--older-than", "age", required=True, metavar="AGE", callback=options.seconds, help="Such as 12h, 30d, 8w or 1y."
 )
 @options.dry_run_option
 @options.yes_option
@@ -102,6 +94,7 @@ def _delete(forest: Forest, numbers: list[int], dry_run: bool, yes: bool, before
     display.conversations(outline.conversations_numbered(forest, numbers))
     if not numbers:
         return say("No conversation is that old.")
+    _name_those_that_recalled(forest, numbers)
     many = counted(len(numbers), "conversation")
     if dry_run:
         return say(f"That is {many}. Nothing was deleted.")
@@ -109,6 +102,12 @@ def _delete(forest: Forest, numbers: list[int], dry_run: bool, yes: bool, before
     if spared := len(numbers) - erasure.delete(forest, numbers, before=before):
         return say(f"Deleted {many}, less {spared:,} written to or deleted meanwhile.")
     return say(f"Deleted {many}.")
+
+
+def _name_those_that_recalled(forest: Forest, numbers: list[int]) -> None:
+    if others := scopes.recalled_from(forest, numbers):
+        say("These recalled or went on from there, and keep what they took until they are deleted too:")
+        display.conversations(outline.conversations_numbered(forest, others))
 
 
 def _delete_branch(forest: Forest, end: Entry, dry_run: bool, yes: bool) -> None:
@@ -121,6 +120,7 @@ def _delete_branch(forest: Forest, end: Entry, dry_run: bool, yes: bool) -> None
         say((f"and {len(messages) - _LISTED:,} more", "dim"))
     entries, snapshots = counted(len(loss.entries), "entry", "entries"), counted(len(loss.snapshots), "snapshot")
     say(f"This branch alone has {entries}, with {counted(len(messages), 'message')} and {snapshots}.")
+    _name_those_that_recalled(forest, [end.conversation])
     if loss.names:
         say(f"These names go with it: {', '.join(loss.names)}.")
     if loss.decisions:

@@ -1,6 +1,7 @@
 """Options that several commands share, and what they resolve to."""
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -16,12 +17,22 @@ from timeslip.core.tokens import parse_budget
 from timeslip.providers import Model, default_model, resolve
 from timeslip.timeline.forest import Forest
 
+_HOURS = {"h": 1, "d": 24, "w": 24 * 7, "y": 24 * 365}
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 def files(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[CompletionItem]:
     """Has the shell complete a path. `click.Path` would also check one, and a store may be a URL."""
     return [CompletionItem(typed, type="file")]
+
+
+def seconds(_context: click.Context, _parameter: click.Parameter, age: str | None) -> float | None:
+    if age is None:
+        return None
+    if not (found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?)([hdwy])", age.strip().lower())):
+        raise click.BadParameter("give a number and h, d, w or y, such as 30d")
+    number, unit = found.groups()
+    return float(number) * _HOURS[unit] * 3_600
 
 
 def budget_option(default: str = "32k, or less if an embedded model takes less") -> Decorator:

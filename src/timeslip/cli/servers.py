@@ -19,11 +19,12 @@ from urllib.parse import urlencode
 import click
 
 from timeslip.api.timeline import KEEP, Keep
+from timeslip.archive.scopes import conversations_in, live_head, project_of
 from timeslip.cli import options
 from timeslip.cli.erase import where_it_is_kept
 from timeslip.cli.terminal import notice
-from timeslip.core.entries import CutMode, Setup
-from timeslip.errors import TimeslipError, needs_extra
+from timeslip.core.entries import CutMode, Entry, Setup, new_id
+from timeslip.errors import NotFound, TimeslipError, needs_extra
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
 from timeslip.turn.specs import with_files
@@ -124,12 +125,19 @@ def mcp(path: Path | None, tenants: bool, location: str | None) -> None:
 @click.command(context_settings={"allow_interspersed_args": False})
 @options.budget_option("what costs least for the client and its model, usually 80k to 140k")
 @options.cut_option(_USUAL_CUT)
+@click.option("--from", "source", metavar="ID", help="Take over from that session, or from this project's `last`.")
 @click.option("--remember", is_flag=True, help="Let the model's recall reach this project's other sessions.")
 @click.option("--no-workspace", is_flag=True, help="Do not save a git work tree's files at each prompt.")
 @options.store_option
 @click.argument("words", metavar="-- COMMAND ...", nargs=-1, required=True)
 def run(
-    budget: int | Keep | None, cut: CutMode, no_workspace: bool, location: str | None, words: tuple[str, ...]
+    budget: int | Keep | None,
+    cut: CutMode,
+    source: str | None,
+    remember: bool,
+    no_workspace: bool,
+    location: str | None,
+    words: tuple[str, ...],
 ) -> None:
     """Run Claude Code, Codex, OpenCode or any other client within a budget, and say what it cost.
 
@@ -143,6 +151,7 @@ def run(
         from timeslip.cli import launch
         from timeslip.cli.launch import claude_code, codex, opencode
         from timeslip.cli.launch.plan import Launch, arrange_any_command
+        from timeslip.mirror.going_on import HandOver
         from timeslip.proxy.private import Private
 
     if not shutil.which(words[0]):
@@ -161,6 +170,8 @@ def run(
         plan = Launch(list(words), dict(os.environ), address, secrets.token_hex(16), Path(folder))
         arrange(plan)
         policy = replace(run_policy(budget, cut), work_tree=None if no_workspace else files.work_tree())
+        hand_over = None if source is None else HandOver(_left_off(forest, source).id, new_id())
+        policy = replace(policy, project=project_of("."), remembers=remember, hand_over=hand_over)
         proxy = Private(forest, plan.destinations, policy, plan.secret)
         logs = io.StringIO()  # the screen is the client's until it ends
         logging.root.addHandler(logging.StreamHandler(logs))
@@ -171,13 +182,24 @@ def run(
             try:
                 receipt = _receipt(forest, proxy.conversations, started, location)
                 notice(logs.getvalue() + receipt + proxy.report.lapses())
+                if hand_over and not forest.tree.many([hand_over.root]):
+                    notice("timeslip: nothing was handed over, since only a new session can take over.")
             except TimeslipError as error:
                 notice(f"timeslip: there is no receipt: {error}{proxy.report.lapses()}")
             if plan.resume and proxy.conversations:  # the client's own hint leaves us out
                 flags = ["--no-workspace"] if no_workspace else []
-                ours = options.again(location, "run", *options.given("budget", "cut"), *flags)
+                ours = options.again(location, "run", *options.given("budget", "cut", "remember"), *flags)
                 notice(f"To go on within the budget: {ours} -- {shlex.join([words[0], *plan.resume])}")
     launch.exit_as(status)
+
+
+def _left_off(forest: Forest, reference: str) -> Entry:
+    if reference != "last":
+        return live_head(forest, forest.find(reference).conversation)
+    for conversation in conversations_in(forest, project_of(".")):
+        if (end := live_head(forest, conversation)).number:
+            return end
+    raise NotFound(f"this project has no session in {forest.database.location}: give --from an id from `timeslip log`")
 
 
 def run_policy(budget: int | Keep | None = KEEP, cut: CutMode = _USUAL_CUT) -> "Policy":

@@ -1,10 +1,15 @@
 """`timeslip status` and `replay`: what a conversation has cost, and what a budget would have cost."""
 
+import json
+import os
+import select
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from timeslip.archive.scopes import conversations_in, project_of
 from timeslip.archive.whole_store import each_conversation
 from timeslip.cli import json_output, options
 from timeslip.cli.terminal import notice, say
@@ -20,6 +25,7 @@ from timeslip.timeline.head import Head
 if TYPE_CHECKING:
     from timeslip.transcripts.replay import Bill, Replay
 
+_INPUT_WAIT = 0.05  # seconds
 _NOT_IN_JSON = (".models", ".prompts", ".prompts_in_view", ".billed.cuts", ".billed.rereads", ".billed.prompts_kept")
 
 
@@ -29,7 +35,7 @@ _NOT_IN_JSON = (".models", ".prompts", ".prompts_in_view", ".billed.cuts", ".bil
 @options.store_option
 @options.json_option
 def status(reference: str | None, line: bool, location: str | None, as_json: bool) -> None:
-    """Show the budget, what fills it, the pins and the saving, for the latest conversation or at ID."""
+    """Show the budget, what fills it, the pins and the saving, for this project's latest session or at ID."""
     if line and as_json:
         raise click.UsageError("--line and --json are two forms of the answer: choose one")
     with options.existing_store(location) as forest:
@@ -40,8 +46,13 @@ def status(reference: str | None, line: bool, location: str | None, as_json: boo
                 return in_one_line(status_of(head))
             return status_of(head) if as_json else described(head)
 
-        if reference is None:  # the latest conversation that is not deleted while it is read
-            found = next(each_conversation(forest, lambda number: at(forest.tree.newest(number))), None)
+        if reference is None and line and (session := _session_of_a_status_bar()):
+            found = None
+            with suppress(NotFound):  # it has sent no request yet
+                found = at(forest.find(session))
+        elif reference is None:  # the latest conversation that is not deleted while it is read
+            among = conversations_in(forest, project_of(".")) or None
+            found = next(each_conversation(forest, lambda number: at(forest.tree.newest(number)), among=among), None)
         else:
             found = at(forest.find(reference))
     if as_json:
@@ -49,6 +60,14 @@ def status(reference: str | None, line: bool, location: str | None, as_json: boo
     else:
         write = click.echo if line else say  # a status bar asks often, and rich is slow to import
         write(str(found or "timeslip: no conversations yet"))
+
+
+def _session_of_a_status_bar() -> str | None:
+    """Claude Code tells its status line the session, in JSON on standard input. Any other input says nothing."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if not os.isatty(0) and select.select([0], [], [], _INPUT_WAIT)[0]:
+            return str(json.loads(os.read(0, 2**16))["session_id"])
+    return None
 
 
 @click.command()

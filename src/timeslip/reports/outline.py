@@ -15,6 +15,7 @@ from timeslip.core.text import one_line
 from timeslip.core.view import View
 from timeslip.database.codec import kind_of
 from timeslip.formats.render import Rendering
+from timeslip.policy.clients import what_was_typed
 from timeslip.reports.spend import Spend, spent_since
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest, unless_deleted
@@ -54,7 +55,8 @@ def conversations_numbered(forest: Forest, numbers: Iterable[int]) -> list[Conve
 def conversation(forest: Forest, number: int) -> Conversation:
     tree, newest = forest.tree, forest.tree.newest(number)
     opening = (tree.message(newest, n) for n in range(1, newest.number + 1))
-    prompts = [one_line(entry.text, _SUMMARY) for entry in islice(opening, 8) if entry.speaker == "user"]
+    said = [entry.text for entry in islice(opening, 8) if entry.speaker == "user"]
+    prompts = [one_line(text, _SUMMARY) for text in [*filter(None, map(what_was_typed, said)), *said]]
     title = min(prompts, key=lambda text: text.startswith(_BOILERPLATE), default="")
     root, names, branches = tree.at(number, 0), list(tree.names(number)), len(tree.leaves(number))
     return Conversation(root.id, newest.id, names, title, newest.number, branches, newest.time)

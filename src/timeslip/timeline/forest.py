@@ -252,6 +252,9 @@ class Forest:
         """By a name, or by a unique prefix of an id that is at least as long as those we print."""
         if entry := self.tree.named(reference):
             return entry
+        match self.tree.names_like(f"{reference}@", 2):  # a client's own id, to which the proxy added its tenant
+            case [name] if name.startswith(f"{reference}@") and (entry := self.tree.named(name)):
+                return entry
         match self.tree.starting_with(reference.lower()):
             case [id]:
                 return self.tree.get(id)

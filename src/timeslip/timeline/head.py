@@ -417,6 +417,10 @@ class Head:
             if note is not None:
                 check_note(note, self.view)
                 self.edit(Rewind(note, source.id), lambda view: view.saying("note", wording.rewind_note(note)))
+            elif self.name is None and (self.view.setup.scope or "").startswith("user ") and to.id != source.id:
+                self.edit(
+                    self.view.setup, lambda view: view
+                )  # or its scope would take the branch left for the live one
             return [call for call in calls if call.name not in ours]
 
 

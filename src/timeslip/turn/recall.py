@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass
 
+from timeslip.archive import scopes, whole_store
 from timeslip.archive.search import Passage, Search, allowance, read, row_history
 from timeslip.core import wording
-from timeslip.core.entries import Said
+from timeslip.core.entries import Entry, Said
 from timeslip.core.text import minute, page_end
 from timeslip.errors import InvalidInput
 from timeslip.policy.ledger import source_of
 from timeslip.timeline.head import Head
+
+_MOST_ELSEWHERE = 10  # passages
+_LEAST_ROOM = 8  # tokens
 
 
 @dataclass(frozen=True)
@@ -21,32 +25,72 @@ class Recalled:
 
 
 def answer(
-    head: Head, *, query: str = "", message: int = 0, page: int = 1, before: int = 0, after: int = 0, row: str = ""
+    head: Head,
+    *,
+    query: str = "",
+    message: int = 0,
+    page: int = 1,
+    before: int = 0,
+    after: int = 0,
+    row: str = "",
+    session: str = "",
 ) -> str:
     """Some models fill in every argument, so zero and the empty string mean that it was not given."""
+    others = _other_sessions(head, session)
+    if message and session:
+        entry = head.forest.tree.message(scopes.live_head(head.forest, others[0]), message)
+        return wording.of_session(session, _page(head, entry, page))
     if message:
-        entry = head.locate(message)
-        found = read(entry, page or 1, head.view)
-        return wording.page(message, entry.speaker, found.page, found.pages, found.text)
+        return _page(head, head.locate(message), page)
     if row:
         return _row(head, row, before, after)
-    return searched(head, query, before, after).text
+    if before or after or not (elsewhere := _elsewhere(head, query, others)):
+        return searched(head, query, before, after).text
+    here = searched(head, query, spent=head.view.count(elsewhere) + 2)
+    return f"{here.text}\n\n{elsewhere}" if here.held else elsewhere
 
 
-def searched(head: Head, query: str, before: int = 0, after: int = 0) -> Recalled:
+def _page(head: Head, entry: Entry, page: int) -> str:
+    found = read(entry, page or 1, head.view)
+    return wording.page(entry.number, entry.speaker, found.page, found.pages, found.text)
+
+
+def _other_sessions(head: Head, only: str) -> list[int]:
+    """Those that recall may reach. Never its own, whose other branches it must not know of."""
+    forest, setup, others = head.forest, head.view.setup, []
+    if setup.scope and setup.remembers:
+        others = [one for one in scopes.conversations_in(forest, setup.scope) if one != head.entry.conversation]
+    if only and not (others := [one for one in others if scopes.session_of(forest, one) == only]):
+        raise InvalidInput(f"there is no other session {only!r:.40} to recall from")
+    return others
+
+
+def _elsewhere(head: Head, query: str, others: list[int]) -> str:
+    """In half of the allowance at most. Empty if nothing matches."""
+    forest = head.forest
+    room = _Allowance(head, spent=allowance(head.view) // 2)
+    for hit in whole_store.search(forest, query, _MOST_ELSEWHERE, others):
+        found, session = hit.passage, scopes.session_of(forest, forest.tree.get(hit.head).conversation)
+        text = wording.hit(found.message, found.speaker, minute(found.time), found.later, found.text.strip())
+        if not room.take(wording.of_session(session, text)):
+            break
+    return "\n\n".join([wording.OTHER_SESSIONS, *room.pieces]) if room.pieces else ""
+
+
+def searched(head: Head, query: str, before: int = 0, after: int = 0, spent: int = 0) -> Recalled:
     if not query.strip():
         raise InvalidInput("recall needs a query, the number of a message, or a table row")
     prompts = [item for item in head.view.shown if item.message.role == "user"]
     asker = head.forest.tree.get(prompts[-1].id) if prompts else None
     search = Search(head.forest, head.entry, query, before=before or None, after=after or None, asker=asker)
-    return _passages(head, search, asker.id if asker else None)
+    return _passages(head, search, asker.id if asker else None, _Allowance(head, spent))
 
 
 class _Allowance:
-    def __init__(self, head: Head) -> None:
+    def __init__(self, head: Head, spent: int = 0) -> None:
         self.pieces: list[str] = []
         self._count = head.view.count
-        self._whole = self._left = allowance(head.view)
+        self._whole = self._left = max(_LEAST_ROOM, allowance(head.view) - spent)
 
     def take(self, piece: str) -> bool:
         """False once it is spent. While half is left, a piece is cut to fit: a short hit must not hide a long one."""
@@ -59,9 +103,9 @@ class _Allowance:
         return True
 
 
-def _passages(head: Head, search: Search, prompt: str | None) -> Recalled:
+def _passages(head: Head, search: Search, prompt: str | None, allowance: _Allowance) -> Recalled:
     """The question matches itself, in the prompt and in calls to recall, and that is no find."""
-    allowance, in_view, offered = _Allowance(head), [], []
+    in_view, offered = [], []
     total, nothing = len(search), wording.NO_MATCH
     for place, passage in enumerate(search):
         if _is_a_query(head, passage):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pydantic
 
 
-def specs(prefix: str = "", *, restores: bool = False) -> list[ToolSpec]:
+def specs(prefix: str = "", *, restores: bool = False, remembers: bool = False) -> list[ToolSpec]:
     """Made afresh, since frameworks change the schemas that they are given."""
     fold = {
         "note": {"type": "string", "description": wording.FOLD_NOTE},
@@ -27,10 +27,14 @@ def specs(prefix: str = "", *, restores: bool = False) -> list[ToolSpec]:
         fold["restore_files"] = {"type": "boolean", "description": wording.FOLD_RESTORE}
     numbers = {name: {"type": "integer"} for name in ("message", "page", "before", "after")}
     recall = {"query": {"type": "string"}, **numbers, "row": {"type": "string"}}
+    about_recall = wording.RECALL_TOOL
+    if remembers:
+        recall["session"] = {"type": "string"}
+        about_recall += wording.RECALL_SESSIONS
     table = {"rows": {"type": "object", "description": wording.TABLE_ROWS}}
     return [
         _spec(prefix + "fold", wording.FOLD_TOOL, fold, required=["note"]),
-        _spec(prefix + "recall", wording.RECALL_TOOL, recall, required=[]),
+        _spec(prefix + "recall", about_recall, recall, required=[]),
         _spec(prefix + "update_table", wording.TABLE_TOOL, table, required=["rows"]),
     ]
 
@@ -45,8 +49,13 @@ def offer(setup: Setup, prefix: str = "") -> Setup:
     for spec in filter(None, map(form.read_tool, setup.tools)):
         if offered.our_tool(spec.name):
             raise InvalidInput(f"a tool is named {spec.name!r}, as one of timeslip's own is: rename it, or prefix ours")
-    ours = [form.write_tool(spec) for spec in specs(prefix, restores=setup.fold_restores)]
+    ours = [form.write_tool(spec) for spec in specs(prefix, restores=setup.fold_restores, remembers=setup.remembers)]
     return replace(offered, tools=setup.tools + ours)
+
+
+def remembering(setup: Setup, scope: str) -> Setup:
+    scoped = replace(setup, scope=scope, remembers=True, tools=setup.own_tools)
+    return scoped if setup.memory is None else offer(scoped, setup.memory)
 
 
 def with_files(setup: Setup, workspace: str | None, fold_restores: bool) -> Setup:
@@ -78,7 +87,7 @@ def faults_in(error: "pydantic.ValidationError") -> str:
 
 def our_arguments(call: Call, setup: Setup) -> Json:
     """Forgiving of how models spell things: null for an absent argument, and numbers or objects in quotes."""
-    model = _model(setup.our_tool(call.name), setup.fold_restores)
+    model = _model(setup.our_tool(call.name), setup.fold_restores, setup.remembers)
     try:
         return checked_arguments(call, model, nulls=False)
     except InvalidInput as error:
@@ -86,12 +95,12 @@ def our_arguments(call: Call, setup: Setup) -> Json:
 
 
 @functools.cache
-def _model(tool: str | None, restores: bool) -> "type[pydantic.BaseModel]":
+def _model(tool: str | None, restores: bool, remembers: bool) -> "type[pydantic.BaseModel]":
     import pydantic
 
     unquoted = pydantic.BeforeValidator(lambda value: parse_arguments(value) if isinstance(value, str) else value)
     types: dict[str, Any] = {"string": str, "integer": int, "boolean": bool, "object": Annotated[Json, unquoted]}
-    [schema] = [spec.parameters for spec in specs(restores=restores) if spec.name == tool]
+    [schema] = [spec.parameters for spec in specs(restores=restores, remembers=remembers) if spec.name == tool]
     fields: dict[str, Any] = {}
     for name, field in schema["properties"].items():
         if name in schema["required"]:
