@@ -259,3 +259,12 @@ def test_opencode_keeps_its_compaction_unless_every_model_that_it_may_use_has_a_
     settings = {"model": "anthropic/m", "enabled_providers": enabled, "provider": gateway}
     code = f'print(os.environ.get("OPENCODE_CONFIG_CONTENT", {json.dumps(settings)!r}))'
     assert json.loads(user.run(user.client(code, "opencode")).out)["compaction"].get("auto") is auto
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-workspace"]])
+def test_a_work_trees_files_are_saved_unless_that_is_turned_off(user, flags):
+    (user.work / ".git").mkdir()
+    code = 'post(OPENAI + "/chat/completions", {"authorization": "Bearer for-openai"})'
+    done = user.run(*flags, "--", user.client(code))
+    assert (f"Copies of {user.work.resolve()} are in" in done.err) == (not flags)
+    assert bool(list(user.home.rglob("timeslip.lock"))) == (not flags)

@@ -1,6 +1,9 @@
 """`timeslip: undo` and `timeslip: restore`."""
 
 import re
+import shlex
+import subprocess
+import sys
 
 import pytest
 from samples import flat
@@ -96,6 +99,14 @@ def test_the_newest_branch_is_the_one_that_survives_and_a_bottle_brings_back_the
     assert heard(p, "Hello.", "Force it.", "Forcing wrecks it.") == ["Hello.", "Forcing wrecks it."]
 
 
+def test_a_compaction_goes_on_from_the_branch_that_survives(session):
+    p, client = session()
+    client.say("timeslip: undo")
+    client.history = []
+    client.say("This session is being continued from a previous conversation.")
+    assert heard(p, "Hello.", "Force it.") == ["Hello."]
+
+
 @pytest.mark.parametrize(("protocol", "stream"), [("chat", False), ("anthropic", True)])
 def test_a_restore_puts_back_the_listed_files_once_and_can_be_reversed(session, work, store, protocol, stream):
     _, client = session(protocol, stream)
@@ -104,7 +115,8 @@ def test_a_restore_puts_back_the_listed_files_once_and_can_be_reversed(session, 
     before = list(client.history)
     answer = client.say("timeslip: restore")
     assert {path.name: path.read_text() for path in work.glob("[ajl]*")} == {"a.txt": "good", "later": "mine"}
-    store.restore(re.search(r"`timeslip restore (\w+) --store", answer)[1])
+    reverse = shlex.split(re.search("`timeslip (restore .*)`", answer)[1])
+    subprocess.run([sys.executable, "-m", "timeslip", *reverse, "--yes"], check=True, capture_output=True)
     client.history = before
     assert "only once" in client.say("timeslip: restore")
     assert ((work / "a.txt").read_text(), (work / "junk").exists()) == ("bad", True)

@@ -93,9 +93,8 @@ def roots_by_workspace(forest: Forest, conversations: Iterable[int]) -> dict[str
     found = defaultdict(list)
     for conversation in conversations:
         entries = list(forest.tree.everything(conversation, kinds=["setup", "snapshot"]))
-        for workspace in filter(None, map(workspace_in, entries)):
-            if entries[0].id not in found[workspace]:
-                found[workspace].append(entries[0].id)
+        for workspace in filter(None, set(map(workspace_in, entries))):
+            found[workspace].append(entries[0].id)
     return found
 
 
