@@ -104,6 +104,7 @@ class Setup:
     in_order_of_calls: bool = False  # whether results are sent so, and not in the order in which they were stored
     scope: str | None = None  # the project or user that the conversation belongs to, from its start and for good
     remembers: bool = False  # whether the model's recall reaches the scope's other conversations
+    origin: str | None = None  # on a root: the entry of another conversation that this one began as a copy of
 
     @property
     def system_text(self) -> str:
@@ -143,7 +144,8 @@ class Fold:
 @dataclass(frozen=True)
 class Cut:
     saved: int = 0
-    why: Literal["full", "cold", "carried"] = "full"  # the cache had expired, or carrying had cost more than a cut
+    # The cache had expired, carrying had cost more than a cut, or another client took over.
+    why: Literal["full", "cold", "carried", "handed"] = "full"
 
 
 @dataclass(frozen=True)

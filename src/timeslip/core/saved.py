@@ -1,6 +1,6 @@
 """A view as an edit stores it: ids and looks, with each text kept once, in the entry that brought it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import astuple, replace
 from typing import Any
 
@@ -74,6 +74,14 @@ def ids_in(saved: Json) -> set[str]:
 
 def ids_needed(saved: Json) -> set[str]:
     return ids_in(saved) | {excerpt[0] for excerpt in saved.get("excerpts", [])}
+
+
+def renamed(saved: Json, new_id: Callable[[str], str]) -> Json:
+    """The same view, of copies of its entries."""
+    items = [new_id(item) if isinstance(item, str) else [new_id(item[0]), *item[1:]] for item in saved["items"]]
+    excerpts = [[new_id(id), *rest] for id, *rest in saved.get("excerpts", [])]
+    pins = sorted(map(new_id, saved["pins"]))
+    return saved | {"setup": new_id(saved["setup"]), "items": items, "excerpts": excerpts, "pins": pins}
 
 
 def _load_item(saved: Any, entries: Mapping[str, Entry], excerpts: list[Excerpt], count: Counter) -> Item:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from timeslip.core.entries import Entry, Rewind, Said
+from timeslip.core.entries import Cut, Entry, Rewind, Said
 from timeslip.core.message import Message, Part, Text
 from timeslip.formats import compose
-from timeslip.mirror.compaction import OPENCODE_ASKS
+from timeslip.mirror.going_on import OPENCODE_ASKS
 from timeslip.policy import clients
 from timeslip.policy.edits import pins
 from timeslip.timeline.head import Head
@@ -100,17 +100,12 @@ def _unquoted(typed: str) -> str:
     return typed
 
 
-def asks_for_a_title(prompts: list[Message]) -> bool:
-    text = "\n".join(prompt.speech for prompt in prompts)
-    return any(pattern.search(text) for pattern in _FOR_A_TITLE)
-
-
-def asks_for_a_commands_title(prompts: list[Message]) -> bool:
-    """Whether these are a client's request for a title, and all that it would be made from is a command."""
+def asks_for_a_title(prompts: list[Message], *, for_a_command: bool = False) -> bool:
+    """With `for_a_command`, only if a command is all that the title would be made from."""
     text = "\n".join(prompt.speech for prompt in prompts)
     for pattern in _FOR_A_TITLE:
-        if (found := pattern.search(text)) and _COMMAND.fullmatch(_unquoted(found[1].strip())):
-            return True
+        if found := pattern.search(text):
+            return not for_a_command or bool(_COMMAND.fullmatch(_unquoted(found[1].strip())))
     return False
 
 
@@ -119,9 +114,11 @@ def is_a_prompt(message: Message) -> bool:
 
 
 def prompts_among(entries: Iterable[Entry]) -> list[Entry]:
-    """Less pins, and what a client's compaction wrote in the user's name."""
-    found = []
+    """Less pins, and what a client's compaction wrote in the user's name, and another client's prompts."""
+    found: list[Entry] = []
     for entry in entries:
+        if isinstance(entry.body, Cut) and entry.body.why == "handed":
+            found = []
         if not isinstance(said := entry.body, Said) or said.pinned or entry.text == OPENCODE_ASKS:
             continue
         if is_a_prompt(said.message) and not clients.summary_in(said.message):
@@ -146,7 +143,7 @@ def _left_of(prompt: Message, *, first: bool) -> list[Message]:
 def _undo(head: Head, count: int) -> None:
     """Branch before those prompts, with today's setup and pins. A rewind with no note makes that the newest branch."""
     source, view, tree = head.entry, head.view, head.forest.tree
-    prompts = prompts_among(tree.walk(source, kinds=["message"]))
+    prompts = prompts_among(tree.walk(source, kinds=["message", "eviction"]))
     left = []
     if prompts:
         oldest = prompts[-count:][0]

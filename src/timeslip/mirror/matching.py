@@ -4,13 +4,13 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from timeslip.core.entries import Setup
+from timeslip.core.entries import Entry, Said, Setup
 from timeslip.core.message import Format, Json, Text
 from timeslip.errors import InvalidInput
 from timeslip.formats import accept
 from timeslip.formats.fingerprint import Shortcuts, is_hosted_search, plain, roll
 from timeslip.formats.responses.messages import needing_reasoning
-from timeslip.mirror import commands, compaction
+from timeslip.mirror import commands, going_on
 from timeslip.mirror.marks import ChatMarks, without_clock
 from timeslip.mirror.run import Client, ClientRun, past_them, take_up
 from timeslip.timeline.forest import Forest, is_name
@@ -79,22 +79,40 @@ class Mirror:
         masked = fingerprints.load(self.forest).masked
         setup = replace(setup, system=masked(setup.system), opening=masked(setup.opening), tools=masked(setup.tools))
         expected = [accept(raw, setup.format) for raw in masked(history[guess:])]
-        with self.forest.ready_for(expected), self.forest.transaction(lock.hex()):
+        fork_seed = self.marks.keyed(["fork", self.door, client.owner, client.likeness, setup.format, setup.scope])
+        as_a_fork = {}
+        if client.is_a_session:
+            as_a_fork = self._shortcuts.chain(fork_seed, history, setup.format, client.likeness, whole=not guess)
+        source = self._to_take_over(client, setup)
+        copied = self.forest.tree.walk(source) if source else ()
+        slow = expected + [entry.body.message for entry in copied if isinstance(entry.body, Said)]
+        with self.forest.ready_for(slow), self.forest.transaction(lock.hex()):
             head, known = self._find(client, marks, sought, least)
             recognised = head is not None or bool(client.name)
             if head is None:
-                head = Head.start(self.forest, setup)
+                if client.hand_over and (source := self._to_take_over(client, setup)):
+                    head = going_on.take_over(self.forest, source, setup, client.hand_over.root)
+                    start = head.entry
+                elif as_a_fork and (forked := marks.longest(as_a_fork, 1)):
+                    head, known = going_on.copy_of(self.forest, self.forest.tree.at_key(forked[0]), setup), forked[1]
+                    start = self.forest.tree.at(head.entry.conversation, 0)
+                    marks.put(hashes[known], head.entry)
+                else:
+                    head = Head.start(self.forest, setup)
+                    start = head.entry
                 # Marked at once, to be known for a client's. With a name, even an edit of its opening is a branch.
-                marks.put(seed if client.name else self.marks.keyed(head.entry.id), head.entry)
+                marks.put(seed if client.name else self.marks.keyed(start.id), start)
             hash = hashes[known] if known else seed
             run = ClientRun(self.door, client, marks, head, hash, first=least > len(history), recognised=recognised)
             run.history = history
             if client.name and client.likeness == "usual" and (later := _without_reminder(history)):
-                run.later_hash = self._shortcuts.chain(seed, later, setup.format, client.likeness)[len(later)]
+                run.later_hashes.append(self._shortcuts.chain(seed, later, setup.format, client.likeness)[len(later)])
+            if as_a_fork:
+                run.later_hashes.append(as_a_fork[len(history)])
             news = [accept(raw, setup.format) for raw in masked(history[known:guess])]
             news += expected[max(0, known - guess) :]
             may_compact = client.name and not client.any_system  # a framework's own summary is only a message
-            if may_compact and (at := compaction.summary_at(news, opening=not known)) is not None:
+            if may_compact and (at := going_on.summary_at(news, opening=not known)) is not None:
                 run.after_compaction(setup, seed, news[:at], news[at:])
                 news = news[at:]
             with run.head.writing():
@@ -115,6 +133,14 @@ class Mirror:
                     prepare(run.head)
                 run.ready()
         return run
+
+    def _to_take_over(self, client: Client, setup: Setup) -> Entry | None:
+        """None once it has been taken, and for a session's side request, which has no tools."""
+        has_tools = setup.own_tools or any("tools" in raw for raw in setup.opening)
+        if not client.hand_over or (client.is_a_session and not has_tools):
+            return None
+        found = self.forest.tree.many(client.hand_over)
+        return None if client.hand_over.root in found else found.get(client.hand_over.source)
 
     def marks_of(self, client: Client, setup: Setup) -> ChatMarks:
         system = setup.system_text if client.anonymous else None

@@ -11,7 +11,7 @@ from timeslip.core.message import Json, Message, Text, Thinking, holds_thinking
 from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
 from timeslip.formats import compose
 from timeslip.formats.fingerprint import Likeness, is_hosted_search, plain, roll
-from timeslip.mirror import commands, compaction
+from timeslip.mirror import commands, going_on
 from timeslip.mirror.marks import ChatMarks, without_clock
 from timeslip.policy import edits
 from timeslip.policy.clients import asks_for_a_summary, summary_in
@@ -35,6 +35,8 @@ class Client:
     anonymous: bool = False  # whether another person's chat could have the same history, and be taken for it
     user: str = ""  # whom the request says that it is made for
     parent: str | None = None  # the name of the conversation that a sub-agent works for
+    is_a_session: bool = False  # whether its name is a coding client's own id, which changes when the user forks it
+    hand_over: going_on.HandOver | None = None
 
     @property
     def program_name(self) -> str | None:
@@ -63,7 +65,7 @@ class ClientRun(RunLog):
         self.marks = marks.store
         self.client = client
         self.hash = hash  # of the client's history so far
-        self.later_hash: bytes | None = None  # of the same history, if the client will send it differently next time
+        self.later_hashes: list[bytes] = []  # of the same history as it may come next time: reworded, or in a fork
         self.first_request = first  # of a chat with no name, and so perhaps the same as another's
         self._recognised = recognised  # if not, its history may open with examples that other chats have too
         self._asked = head.entry  # where that history ends
@@ -119,8 +121,8 @@ class ClientRun(RunLog):
             self.move_name()
 
     def _mark_for_later(self, reply: Sequence[Message]) -> None:
-        if self.later_hash:
-            self._marks.put(self._after(reply, self.later_hash), self.head.entry)
+        for hash in self.later_hashes:
+            self._marks.put(self._after(reply, hash), self.head.entry)
 
     def move_name(self) -> None:
         """Point the conversation's name here, and keep what a program has written under it during the request."""
@@ -147,13 +149,13 @@ class ClientRun(RunLog):
         self.head = head = Head(forest, forest.point(end))
         marks.put(key, head.entry)  # a later branch from before the summary must not hear of what followed it
         with head.writing():
-            compaction.carry_on(head, following)
+            going_on.carry_on(head, following)
             # Prompts that it kept are in the thread already, where a redaction may have reached them.
             shown = {item.message.text for item in head.view.shown}
             said, _ = commands.without_commands(kept)
             for message in said:
                 is_new = message.role == "system" and message.text not in shown
-                if is_new or not end.number or message.text == compaction.OPENCODE_ASKS:
+                if is_new or not end.number or message.text == going_on.OPENCODE_ASKS:
                     head.append(message, strays=True, thinking=False)
         self.hash = self._after(kept)
 

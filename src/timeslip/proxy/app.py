@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -24,6 +24,7 @@ from timeslip.errors import BudgetTooSmall, InvalidInput, NotFound, StoreError
 from timeslip.formats import PROTOCOLS, accept
 from timeslip.formats.contract import Dialect
 from timeslip.mirror import commands
+from timeslip.mirror.going_on import HandOver
 from timeslip.mirror.matching import Mirror, latest_command, opening_of
 from timeslip.mirror.run import Client, ClientRun
 from timeslip.mirror.undoing import Saving
@@ -62,6 +63,7 @@ class Policy:
     project: str | None = None  # the scope of new conversations
     remembers: bool = False
     work_tree: str | None = None  # whose files are saved at each prompt that a person types, for `timeslip: undo`
+    hand_over: HandOver | None = None  # for the first new conversation that a person has
 
 
 @dataclass
@@ -207,7 +209,7 @@ class Proxy:
             if counting:
                 return await self._pass(asked, out, dialect, await asyncio.to_thread(self._to_count, asked, dialect))
             if prompts := await asyncio.to_thread(self._side_prompts, asked, dialect):
-                if self._steers(asked) and commands.asks_for_a_commands_title(prompts):
+                if self._steers(asked) and commands.asks_for_a_title(prompts, for_a_command=True):
                     no_title = '{"title": ""}' if dialect.structured(asked.body) else "Untitled"
                     return await steering.say(no_title, dialect, asked.body, out)
                 out.mode, out.reason = "passed", "it is not a turn of the conversation"
@@ -243,6 +245,8 @@ class Proxy:
 
     def _client(self, asked: _Asked) -> Client:
         client = identity.identify(asked.request, asked.body, self._mirror, single_user=self._policy.single_user)
+        if self._steers(asked):
+            client = replace(client, hand_over=self._policy.hand_over)
         return replace(client, trusted=self._policy.record_only, commands=self._steers(asked))
 
     def _steers(self, asked: _Asked) -> bool:
@@ -328,7 +332,7 @@ class Proxy:
 
     def _masked(self, asked: _Asked, dialect: Dialect | None, payload: bytes | None) -> bytes | None:
         """None if it needs no change. Raises `InvalidInput` if that cannot be told."""
-        with suppress(StoreError):
+        with nullcontext() if self._policy.strict else suppress(StoreError):
             self._redacted = fingerprints.load(self._forest)
         if not self._redacted:
             return None

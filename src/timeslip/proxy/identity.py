@@ -57,6 +57,7 @@ def identify(request: Request, body: Json, mirror: Mirror, *, single_user: bool)
         return f"{mirror.storable(name.encode('latin-1').decode(errors='backslashreplace'))}@{suffix[:8]}"
 
     client = replace(client, name=stored("/".join(filter(None, map(headers.get, given)))))
+    client = replace(client, is_a_session=given != _CONVERSATIONS[0] and is_a_person(request))
     for sign, names_parent in _SUB_AGENTS.items():
         if sign in headers and (parent := headers.get(names_parent)) and stored(parent) != client.name:
             return replace(client, parent=stored(parent))

@@ -214,10 +214,13 @@ def _paid_in(forest: Forest, entries: Iterable[Entry], since: int, counts: Count
     """Adds each request and each type of entry to `counts`. Entries before the depth `since` are only history."""
     walk, losses, paid = Walk(), Losses(), []
     histories: dict[str | None, _History] = {}
+    copied_at = 0.0  # anything older is on another conversation's bill
     for entry in entries:
         visit, history = walk.visit(entry), histories.get(entry.parent)
         if isinstance(entry.body, Setup):
             history = _configured(history, entry.body, forest)
+            if entry.body.origin and not entry.parent:
+                copied_at = entry.time
         assert history
         if visit.request and history.latest and history.latest.only_for_us:
             messages, sent = history.messages - history.in_round, history.latest.history.sent
@@ -238,7 +241,7 @@ def _paid_in(forest: Forest, entries: Iterable[Entry], since: int, counts: Count
         losses.add(entry)
         if entry.depth < since:
             paid.clear()
-        else:
+        elif entry.time >= copied_at:
             counts.update([type(entry.body), type(visit.request)])
     return paid
 
