@@ -1,7 +1,7 @@
 """Reading and searching every conversation in a store, while others may be deleting some."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -56,7 +56,12 @@ def search(forest: Forest, query: str, limit: int, among: list[int] | None = Non
             older = bisect_left(range(1, head.number + 1), since, key=lambda n: forest.tree.message(head, n).time)
         return _matches(head, Search(forest, head, query, after=older or None), limit)
 
-    return list(islice(_best_first(forest, each_conversation(forest, matches, among=among)), limit))
+    found: list[_Match] = []
+    for more in each_conversation(forest, matches, among=among):
+        found += more
+        if sum(match.order == (0, 0) for match in found) >= limit:  # no older conversation can do better
+            break
+    return list(islice(_best_first(forest, found), limit))
 
 
 def best_of_each(forest: Forest, query: str) -> list[Hit]:
@@ -67,7 +72,7 @@ def best_of_each(forest: Forest, query: str) -> list[Hit]:
         matches = [match for head in heads for match in _matches(head, Search(forest, head, query), 1)]
         return sorted(matches, key=attrgetter("order"))[:1]
 
-    return list(_best_first(forest, each_conversation(forest, best)))
+    return list(_best_first(forest, chain.from_iterable(each_conversation(forest, best))))
 
 
 def _matches(head: Entry, found: Search, limit: int) -> list[_Match]:
@@ -75,9 +80,9 @@ def _matches(head: Entry, found: Search, limit: int) -> list[_Match]:
     return [_Match((found.lacking(position), rank), head, found, position) for rank, position in enumerate(best)]
 
 
-def _best_first(forest: Forest, timelines: Iterator[list[_Match]]) -> Iterator[Hit]:
+def _best_first(forest: Forest, matches: Iterable[_Match]) -> Iterator[Hit]:
     """Scores from two timelines cannot be compared, so passages with more of the query come first, then newer ones."""
-    for match in sorted(chain.from_iterable(timelines), key=attrgetter("order")):
+    for match in sorted(matches, key=attrgetter("order")):
         with suppress(NotFound):  # one of its branches has just been deleted
             if hit := unless_deleted(forest.tree, match.head.conversation, match.read):
                 yield hit
