@@ -135,3 +135,31 @@ def test_a_session_goes_from_the_plain_client_to_run_and_back(home, client):
         assert done.returncode == 0, done.stderr
     assert ["timeslip_recall" in turn for turn in turns(home)] == [False, True, False]
     assert all(prompt in turns(home)[-1] for prompt in ("Apples.", "Pears.", "Plums."))
+
+
+def test_codex_takes_over_from_claude_code_and_recalls_what_only_that_had_read(tmp_path):
+    def step(request):
+        if "input" not in request.body:
+            return reader(home)(request)
+        if "The password is swordfish" in flat(request.body["input"][-1]):
+            return "It was swordfish."
+        return Say("", [("timeslip_recall", {"query": "password"})])
+
+    with StandIn(step) as provider:
+        home = Home(tmp_path / "home", provider.url)
+        home.use_default_models()
+        second = home.command(*HEADLESS["codex"], "What did the notes say?")
+        at = second.index("--")
+        second[at:at] = ["--from=last", "--budget=24k"]
+        stock = "".join(f"crate_{n} is on shelf_{n * 7} of aisle_{n * 3}\n" for n in range(900))
+        (home.work / "notes.txt").write_text(f"{stock}The password is swordfish.\n")
+        for command in (home.command(*HEADLESS["claude"], "Read the notes."), second):
+            done = subprocess.run(
+                command, cwd=home.work, env=home.environment, input="", capture_output=True, text=True, timeout=180
+            )
+            assert done.returncode == 0, done.stderr
+    first = flat(next(request.body["input"] for request in provider.requests if "input" in request.body))
+    assert ("Read the notes." in first, "I found it." in first, "<system-reminder>" in first) == (True, True, False)
+    assert "swordfish" not in first
+    assert ("It was swordfish." in done.stdout, "Requests: 2." in done.stderr) == (True, True)
+    assert provider.violations == []

@@ -25,6 +25,10 @@ def handed(whole: View, thread: View) -> View:
         elif at in claims:
             passed = [replace(claim, calls=()) for claim in claims[at] if _is_passed_on(claim, claims[at], round)]
             items += as_claimed(round, passed, whole.count) + _in_words(round, claims[at], whole)
+    replies = [item for item in whole.shown if role(item) == "assistant" and item.message.speech]
+    if replies and all(item.round != replies[-1].round for item in items):  # no prompt has claimed it yet
+        items += as_claimed([replies[-1]], [Claim("question", replies[-1].number)], whole.count)
+        items.sort(key=lambda item: item.round or item.number)
     view = replace(thread, items=tuple(with_stand_ins(thread, items, thread.ledger, thread.number)), pins=pins)
     if quoted := working_set(whole, list(whole.shown), view, (view.room or whole.estimate) // 4):
         return replace(view, items=(*view.items, quoted))
