@@ -8,19 +8,7 @@ from typing import Literal, NamedTuple
 from timeslip.core import wording
 from timeslip.core.entries import WHOLE, CallKey, Look, Said, Trace
 from timeslip.core.excerpts import Excerpt, written_out
-from timeslip.core.message import (
-    SIGNATURE_FIELD,
-    Call,
-    Media,
-    Message,
-    Opaque,
-    Part,
-    Result,
-    Text,
-    Thinking,
-    holds_thinking,
-    text_of,
-)
+from timeslip.core.message import Call, Media, Message, Opaque, Part, Result, Text, Thinking, holds_thinking, text_of
 from timeslip.core.tokens import PER_MESSAGE, Counter, part_tokens
 from timeslip.core.tool_costs import found_tokens
 
@@ -195,18 +183,12 @@ def rounds(items: Sequence[Item]) -> list[Round]:
     return groups
 
 
-def kept_ends(length: int, clip: int) -> tuple[int, int]:
-    """A clip shows the text before the first offset and from the second."""
-    head = clip * 2 // 3
-    return head, length - (clip - head)
-
-
 def _clip(text: str, number: int, clip: int) -> str:
     marker = wording.clipped(number, len(text) - clip)
     if len(text) <= clip + len(marker):
         return text
-    head, tail = kept_ends(len(text), clip)
-    return text[:head] + marker + text[tail:]
+    head = clip * 2 // 3
+    return text[:head] + marker + text[len(text) - (clip - head) :]
 
 
 def _flatten(parts: tuple[Part, ...], number: int, clip: int) -> Text:
@@ -252,8 +234,8 @@ def _parts(message: Message, number: int, look: Look) -> tuple[Part, ...]:
             part = Text(typed.strip())
         if isinstance(part, Call) and any(part is call for call in hidden):
             continue
-        if isinstance(part, Call) and part.raw and not look.signatures:
-            part = replace(part, raw={key: value for key, value in part.raw.items() if key != SIGNATURE_FIELD})
+        if isinstance(part, Call) and not look.signatures:
+            part = part.unsigned()
         match part:
             case Thinking() if not look.thinking:
                 continue

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +12,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 
 MAX_NESTING = 100
 _LARGEST_COUNT = 10**9  # of tokens
+_SIGNATURE = "extra_content"  # the field of a call in which Gemini seals the thinking that led to it
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,9 @@ class Call(Block):
     name: str
     arguments: str
 
+    def unsigned(self) -> "Call":
+        return replace(self, raw=self.raw and {key: value for key, value in self.raw.items() if key != _SIGNATURE})
+
 
 def is_built_in(call: Call) -> bool:
     """Whether the provider defines the shape of its result, which then has no room for words."""
@@ -108,11 +112,8 @@ class Result(Block):
 Part = Text | Media | Opaque | Thinking | Call | Result
 
 
-SIGNATURE_FIELD = "extra_content"  # of a call, in which Gemini seals the thinking that led to it
-
-
 def holds_thinking(part: Part) -> bool:
-    return isinstance(part, Thinking) or (isinstance(part, Call) and SIGNATURE_FIELD in (part.raw or {}))
+    return isinstance(part, Thinking) or (isinstance(part, Call) and _SIGNATURE in (part.raw or {}))
 
 
 @dataclass(frozen=True)
@@ -194,12 +195,8 @@ class Message:
             for inner in part.parts if isinstance(part, Result) else [part]:
                 text = inner.text if isinstance(inner, Text) else ""
                 for tag, start, end in tagged_spans(text):
-                    on_its_own = text[start - 1 : start] in ("", "\n", ">") and text[end : end + 1] in (
-                        "",
-                        "\n",
-                        "\r",
-                        "<",
-                    )
+                    before, after = text[start - 1 : start], text[end : end + 1]
+                    on_its_own = before in ("", "\n", ">") and after in ("", "\n", "\r", "<")
                     found.append(Tagged(place, tag, text[start:end], on_its_own))
         return tuple(found)
 

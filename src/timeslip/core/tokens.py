@@ -8,6 +8,7 @@ import re
 import string
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,17 +95,12 @@ def estimate(text: str) -> int:
     kinds = (b" " + text.encode("utf-8", "replace")).translate(_KINDS)
     tokens: float = sum(map(operator.mul, _WEIGHTS.values(), map(kinds.count, _WEIGHTS)))
     if any(sign in kinds for sign in _SEQUENCE_SIGNS):
-        tokens += _sequence_surcharge(text)
+        runs = [run for run in _SEQUENCE.findall(text) if len(set(run)) > 1]  # one letter said over and over is cheap
+        tokens += _PER_SEQUENCE_LETTER * sum(map(len, runs))
     if not text.isascii():
         uncommon = "".join(_UNCOMMON.findall(text))
         tokens += len(uncommon) + len(_BYTE_BY_BYTE.findall(uncommon))
     return math.ceil(tokens)
-
-
-def _sequence_surcharge(text: str) -> float:
-    """One letter said over and over is cheap, and is left out."""
-    letters = sum(len(run) for run in _SEQUENCE.findall(text) if len(set(run)) > 1)
-    return _PER_SEQUENCE_LETTER * letters
 
 
 _SEALED = re.compile(r"[\w+/=-]{200,}", re.ASCII)
@@ -180,8 +176,6 @@ class Meter:
 
 def parse_budget(budget: int | str | None) -> int | None:
     """`8000`, `"8,000"`, `"8k"` and `"1.5m"` are numbers of tokens; `None` and `"none"` mean no limit."""
-    if budget is None:
-        return None
     spelt = re.sub("[,_ ]", "", str(budget).lower())
     if spelt == "none":
         return None
@@ -196,7 +190,6 @@ def parse_budget(budget: int | str | None) -> int | None:
 _PAGE = re.compile(rb"/Type\s*/Page(?![A-Za-z0-9])")
 # Since PDF 1.5, the objects that describe pages may be packed into compressed streams.
 _OBJECT_STREAM = re.compile(rb"/Type\s*/ObjStm\b.{0,500}?stream\r?\n", re.DOTALL)
-_ENDS_STREAM = b"endstream"
 _MOST_UNPACKED = 2**25  # bytes, for the whole file
 
 
@@ -209,16 +202,10 @@ def pdf_pages(url: str) -> int:
     if b"%PDF-" not in data[:1024]:
         return 0
     pages, room = len(_PAGE.findall(data)), _MOST_UNPACKED
-    for piece in data.split(_ENDS_STREAM):
+    for piece in data.split(b"endstream"):
         if room > 0 and (header := _OBJECT_STREAM.search(piece)):
-            objects = _unpacked(piece[header.end() :], room)
-            pages += len(_PAGE.findall(objects))
-            room -= len(objects)
+            with suppress(zlib.error):  # encrypted, or not compressed and so counted already
+                objects = zlib.decompressobj().decompress(piece[header.end() :], room)
+                pages += len(_PAGE.findall(objects))
+                room -= len(objects)
     return pages
-
-
-def _unpacked(stream: bytes, limit: int) -> bytes:
-    try:
-        return zlib.decompressobj().decompress(stream, limit)
-    except zlib.error:  # encrypted, or not compressed and so counted already
-        return b""

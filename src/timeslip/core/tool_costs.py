@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from timeslip.core.entries import Setup
-from timeslip.core.message import Json, Opaque, Part, Result
+from timeslip.core.message import Opaque, Part, Result
 from timeslip.core.tokens import Counter, json_tokens
 
 _PER_TOOL = 8
@@ -14,8 +14,10 @@ _AMPLE_ROOM = 8 * _CLAUDE_PREAMBLE
 
 def loaded_tokens(setup: Setup, count: Counter) -> int:
     """The definitions that the model reads from the start."""
-    loaded = [_without_deferred_members(tool) for tool in _tools(setup) if not _is_deferred(tool, setup)]
-    return sum(json_tokens(tool, count) + _PER_TOOL for tool in loaded)
+    tools = [*setup.tools, *(tool for item in setup.opening for tool in item.get("tools", ()))]
+    if setup.format != "chat":  # which has no tool search
+        tools = [tool for tool in tools if not _defers(tool)]
+    return sum(json_tokens(_without_deferred_members(tool), count) + _PER_TOOL for tool in tools)
 
 
 def preamble_tokens(setup: Setup, fixed: int) -> int:
@@ -30,9 +32,7 @@ def preamble_tokens(setup: Setup, fixed: int) -> int:
         expected = "claude" in setup.model.lower()
     else:
         expected = setup.format == "anthropic" and (setup.budget is None or setup.budget - fixed >= _AMPLE_ROOM)
-    if expected:
-        return _CLAUDE_PREAMBLE
-    return 0
+    return _CLAUDE_PREAMBLE if expected else 0
 
 
 def deferred_tokens(setup: Setup, count: Counter) -> dict[str, int]:
@@ -42,8 +42,7 @@ def deferred_tokens(setup: Setup, count: Counter) -> dict[str, int]:
     """
     if setup.format != "anthropic":
         return {}
-    deferred = (tool for tool in setup.tools if _is_deferred(tool, setup))
-    return {str(tool.get("name")): json_tokens(tool, count) + _PER_TOOL for tool in deferred}
+    return {str(tool.get("name")): json_tokens(tool, count) + _PER_TOOL for tool in filter(_defers, setup.tools)}
 
 
 def found_tokens(parts: Sequence[Part], deferred: Mapping[str, int]) -> int:
@@ -68,15 +67,6 @@ def _references(value: Any) -> Iterator[str]:
             yield str(value.get("tool_name") or value.get("name"))
         elif value.get("type") != "tool_removal":
             yield from _references(list(value.values()))
-
-
-def _tools(setup: Setup) -> list[Json]:
-    return [*setup.tools, *(tool for item in setup.opening for tool in item.get("tools", ()))]
-
-
-def _is_deferred(tool: Any, setup: Setup) -> bool:
-    """Chat Completions has no tool search."""
-    return setup.format != "chat" and _defers(tool)
 
 
 def _defers(tool: Any) -> bool:

@@ -231,12 +231,13 @@ class View:
                 return at
         return None
 
-    def inserting(self, text: Inserted) -> "View":
+    def saying(self, kind: Kind, words: str) -> "View":
         """Put text at the end, but ahead of a prompt that awaits its answer: the model replies to what comes last.
 
         The table and our own words go at the end of a tool's result, if that is where the view ends.
         """
-        if text.kind != "note" and self.items and (round := self.items[-1].round):
+        text = insert(kind, words, self.number, self.count)
+        if kind != "note" and self.items and (round := self.items[-1].round):
             calls = calls_in([item for item in self.shown if item.round == round]).values()
             if calls and not any(map(is_built_in, calls)):
                 return replace(self, items=(*self.items, replace(text, round=round)))
@@ -244,10 +245,6 @@ class View:
         while at and role(self.items[at - 1]) == "user":
             at -= 1
         return replace(self, items=(*self.items[:at], text, *self.items[at:]))
-
-    def saying(self, kind: Kind, text: str) -> "View":
-        """With new text of this kind at the end."""
-        return self.inserting(insert(kind, text, self.number, self.count))
 
     def without(self, *kinds: Kind) -> "View":
         return replace(self, items=tuple(item for item in self.items if role(item) not in kinds))

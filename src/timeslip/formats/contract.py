@@ -74,10 +74,10 @@ class Splice(Protocol):
     """Makes one well-formed stream out of several rounds' streams, leaving out the calls to our tools."""
 
     def take(self, event: Json, /) -> list[Json]:
-        """What the client is sent for an event that comes before its round's ending."""
+        """What the client is sent for an event, unless that is among those which end a round before the last."""
 
-    def end(self, ending: list[Json], /, *, last: bool) -> list[Json]:
-        """What it is sent for the events that end a round."""
+    def next_round(self, ending: list[Json], /) -> list[Json]:
+        """What it is sent for the events that end a round, when another follows."""
 
     def failure(self, error: Json, /) -> Json:
         """The event that ends the stream with this error."""

@@ -23,7 +23,7 @@ class Rendering:
     """One view, written out for one provider, with the digest by which a trace knows that request again.
 
     It is part of the stored format: a past request is rebuilt by rendering its view again, with the quirks of that
-    view's voice. `messages` and `request()` are fresh copies, and `dropped` names what a conversion had to leave out.
+    view's voice. `messages` and `request()` are fresh copies, and `report` warns of what a conversion left out.
     """
 
     def __init__(self, view: View, format: Format | None = None) -> None:
@@ -31,7 +31,7 @@ class Rendering:
         self._format = format or view.setup.format
         self._voice = view.voice
         self._brief_cache = view.brief_cache and view.setup.sets_marks
-        self._writer = Writer(self._format, view.setup, view.voice)
+        self.writer = Writer(self._format, view.setup, view.voice)
         self._out: list[Json] = []
         self._nested: list[int] = []  # the messages that a shallow copy would not protect
         self._hash = hashlib.sha256()  # of the messages so far
@@ -60,21 +60,17 @@ class Rendering:
 
     def _go_on_from(self, earlier: "Rendering") -> None:
         self._items = earlier._items
-        self._writer = earlier._writer.copy()
+        self.writer = earlier.writer.copy()
         self._out = earlier._out.copy()
         self._nested = earlier._nested.copy()
         self._hash = earlier._hash.copy()
 
     def _add(self, group: list[Item]) -> None:
         start = len(self._out)
-        added = self._writer.write(group, first=not start)
+        added = self.writer.write(group, first=not start)
         self._out += added
         self._hash.update("".join(map(_compact, added)).encode())
         self._nested += (i for i, m in enumerate(added, start) if any(isinstance(v, list | dict) for v in m.values()))
-
-    @property
-    def dropped(self) -> set[str]:
-        return self._writer.dropped
 
     def _fresh(self) -> list[Json]:
         messages = list(map(dict.copy, self._out))
@@ -84,12 +80,12 @@ class Rendering:
 
     @property
     def messages(self) -> list[Json]:
-        if self._writer.opening:
-            self.dropped.add("opening system messages, which only request() can hold")
+        if self.writer.opening:
+            self.writer.dropped.add("opening system messages, which only request() can hold")
         return self._fresh()
 
     def request(self) -> Json:
-        request = self._writer.request(*self._preamble, self._setup_messages + self._fresh())
+        request = self.writer.request(*self._preamble, self._setup_messages + self._fresh())
         if self._brief_cache and self._format == "anthropic":
             return anthropic.with_brief_marks(request)
         return request
@@ -113,18 +109,14 @@ class Rendering:
         if self._format != setup.format:
             system = setup.system_text
             specs = [protocol(setup.format).messages.read_tool(tool) for tool in tools]
-            self.dropped.update(f"tool {t.get('type')}" for t, spec in zip(tools, specs, strict=True) if not spec)
+            lost = [tool for tool, spec in zip(tools, specs, strict=True) if not spec]
+            self.writer.dropped.update(f"tool {tool.get('type')}" for tool in lost)
             tools = [protocol(self._format).messages.write_tool(spec) for spec in specs if spec]
-        if self._writer.opening:
+        if self.writer.opening:
             blocks = system if isinstance(system, list) else [{"type": "text", "text": system or ""}]
-            system = blocks + [{"type": "text", "text": text} for text in self._writer.opening]
+            system = blocks + [{"type": "text", "text": text} for text in self.writer.opening]
         return for_sending(system), for_sending(tools)
 
     def report(self) -> None:
-        if self.dropped:
-            dropped = ", ".join(sorted(self.dropped))
+        if dropped := ", ".join(sorted(self.writer.dropped)):
             warnings.warn(f"converting to {self._format} dropped: {dropped}", TimeslipWarning, stacklevel=3)
-
-    @property
-    def lost_thinking(self) -> bool:
-        return self._writer.lost_thinking

@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from timeslip.core import wording
-from timeslip.core.message import MAX_NESTING, Json, Text
+from timeslip.core.message import MAX_NESTING, Json, Media, Opaque, Text
 from timeslip.errors import InvalidInput, ModelError
+
+Content = Text | Media | Opaque  # what a prompt or a result is made of
 
 # What code raises when it is given another program's JSON, and that is not of the shape that it expects.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
@@ -98,19 +100,16 @@ def need_role(raw: Json, *roles: str) -> str:
     return role
 
 
-def objects(items: list[Any], at: str) -> Iterator[tuple[Json, str]]:
-    """Each item with the path to name in an error."""
-    for i, item in enumerate(items):
-        if not isinstance(item, dict):
-            raise InvalidInput(f"malformed message: {at}[{i}] must be an object, but is {item!r:.40}")
-        yield item, f"{at}[{i}]."
-
-
 def content_parts(content: str | list[Any], at: str, read: Callable[..., Any], *context: str) -> tuple[Any, ...]:
     """The parts of a string, or of a list of blocks, each made by `read(block, its path, *context)`."""
     if isinstance(content, str):
         return (Text(content),)
-    return tuple(read(block, where, *context) for block, where in objects(content, at))
+    parts = []
+    for i, block in enumerate(content):
+        if not isinstance(block, dict):
+            raise InvalidInput(f"malformed message: {at}[{i}] must be an object, but is {block!r:.40}")
+        parts.append(read(block, f"{at}[{i}].", *context))
+    return tuple(parts)
 
 
 def parse_arguments(arguments: str) -> Json | None:
@@ -143,6 +142,10 @@ def readable(value: Any) -> str:
     return ""
 
 
+def opaque(kind: str, block: Json) -> Opaque:
+    return Opaque(kind, readable(block), raw=block)
+
+
 def with_their_marks(theirs: list[Json], ours: list[Json], text_type: str) -> list[Json]:
     """Our messages, with a client's cache marks on its system text, and its latest mark at the end.
 
@@ -160,17 +163,11 @@ def with_their_marks(theirs: list[Json], ours: list[Json], text_type: str) -> li
     for message in reversed(theirs[opening:][-_LOOKED_AT:]):
         if mark := _marks(message):
             return [*kept, *earlier, last | mark]
-        if (mark := _block_marks(message)) and last.get("content"):
+        blocks = message["content"] if isinstance(message.get("content"), list) else []
+        if (mark := next(filter(None, map(_marks, blocks)), {})) and last.get("content"):
             *rest, end = as_blocks(last["content"], text_type)
             return [*kept, *earlier, last | {"content": [*rest, end | mark]}]
     return [*kept, *earlier, last]
-
-
-def _block_marks(message: Json) -> Json:
-    """The marks of the first block that has any."""
-    if not isinstance(message.get("content"), list):
-        return {}
-    return next(filter(None, map(_marks, message["content"])), {})
 
 
 def _marks(holder: Json) -> Json:

@@ -315,8 +315,10 @@ class Relay:
         data = [event.json() for event in round.ending]
         if self._verbatim or any(isinstance(one, list) for one in data):
             return b"".join(event.raw for event in round.ending)
-        done = b"".join(event.raw for event in round.ending if last and event.data == downstream.DONE)
-        return self._encoded(self._splice.end(list(filter(None, data)), last=last)) + done
+        if not last:
+            return self._encoded(self._splice.next_round(list(filter(None, data))))
+        done = b"".join(event.raw for event in round.ending if event.data == downstream.DONE)
+        return self._encoded([sent for event in filter(None, data) for sent in self._splice.take(event)]) + done
 
     def _encoded(self, events: list[Json]) -> bytes:
         return b"".join(downstream.encode_event(event, named=self._dialect.NAMED_EVENTS) for event in events)

@@ -70,7 +70,10 @@ class Answer:
             messages = [accept(piece, format) for piece in reply.messages]
         except InvalidInput as error:
             raise ModelError(f"{model} sent a {error}") from None
-        if {message.role for message in messages if not _is_output(message)} != {"assistant"}:
+        roles = {message.role for message in messages}
+        if format == "responses":  # its reply holds the outputs of hosted tools
+            roles.discard("tool")
+        if roles != {"assistant"}:
             raise ModelError(f"{model} did not answer as the assistant")
         return cls(messages, reply.usage, reply.truncated)
 
@@ -92,10 +95,6 @@ class Answer:
         if self.calls:
             return "calls"
         return "answer"
-
-
-def _is_output(message: Message) -> bool:
-    return message.format == "responses" and message.role == "tool"
 
 
 class RunLog:
@@ -163,7 +162,7 @@ class Turn:
     @property
     def lost_thinking(self) -> bool:
         """Whether the model is to go on with a turn that does not open with its thinking, as after a cut."""
-        return self.rendering.lost_thinking
+        return self.rendering.writer.lost_thinking
 
     def allowed(self, parameters: Json) -> Json:
         """The caller's other parameters, less any that this request may not carry."""
@@ -224,10 +223,9 @@ class Turn:
         if answer.usage:
             self.run.usage += answer.usage
             self.run.charges.append((time.time() - self.trace().seconds, answer.usage))
-        usage = answer.usage or Usage(
-            self.view.tokens, sum(self.view.count(message.text) for message in answer.messages)
-        )
-        self.run.spent += usage.input_tokens + usage.output_tokens
+            self.run.spent += answer.usage.input_tokens + answer.usage.output_tokens
+        else:
+            self.run.spent += self.view.tokens + sum(self.view.count(message.text) for message in answer.messages)
         self.run.peak = max(self.run.peak, reported or self.view.tokens)
         self.run.waiting = None
         return reported

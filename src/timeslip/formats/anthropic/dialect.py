@@ -89,20 +89,17 @@ class Splice:
             case {"type": "content_block_start", "index": index, "content_block": block}:
                 if not _is_ours(block, self._ours):
                     self._places[index], self._blocks = self._blocks, self._blocks + 1
+            case {"type": "message_delta"} if self._usage:
+                reported = {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
+                event["usage"] = self._usage | reported
         if "index" not in event:
             return [event]
         if event["index"] not in self._places:
             return []
         return [event | {"index": self._places[event["index"]]}]
 
-    def end(self, ending: list[Json], *, last: bool) -> list[Json]:
-        if not last:
-            return []
-        for event in ending:
-            if self._usage and event.get("type") == "message_delta":
-                reported = {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
-                event["usage"] = self._usage | reported
-        return [sent for event in ending for sent in self.take(event)]
+    def next_round(self, ending: list[Json]) -> list[Json]:
+        return []
 
     def failure(self, error: Json) -> Json:
         return {"type": "error", "error": error}

@@ -63,7 +63,7 @@ def _part(block: Json, at: str, role: str) -> Part:
             return Opaque(kind, readable([block["source"].get("data"), block["source"].get("content")]), raw=block)
         case "image_url" | "input_text" | "output_text" | "input_image" | "input_file":
             raise InvalidInput(f"malformed message: {at}type is {kind!r}, which belongs to another format")
-    return Opaque(kind, readable(block), raw=block)
+    return wire.opaque(kind, block)
 
 
 def is_directive(raw: Json) -> bool:

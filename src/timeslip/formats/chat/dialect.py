@@ -94,9 +94,7 @@ class Splice:
             index, fragment = len(self._places) - 1, copy.deepcopy(call)
         return fragment | {"index": index}
 
-    def end(self, ending: list[Json], *, last: bool) -> list[Json]:
-        if last:
-            return [sent for chunk in ending for sent in self.take(chunk)]
+    def next_round(self, ending: list[Json]) -> list[Json]:
         chunks = []
         for chunk in ending:
             choice = first_choice(chunk)

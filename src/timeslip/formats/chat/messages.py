@@ -5,23 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from timeslip.core import wording
-from timeslip.core.message import (
-    Call,
-    Json,
-    Media,
-    Message,
-    Opaque,
-    Part,
-    Result,
-    Role,
-    Text,
-    Thinking,
-    ToolSpec,
-    text_of,
-)
+from timeslip.core.message import Call, Json, Media, Message, Part, Result, Role, Text, Thinking, ToolSpec, text_of
 from timeslip.errors import InvalidInput
 from timeslip.formats import wire
-from timeslip.formats.wire import dumps, filled, need, need_role, objects, parse_arguments, readable, without
+from timeslip.formats.wire import dumps, filled, need, need_role, parse_arguments, readable, without
 
 CALL_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
 NO_REASONING = " "  # for a server that refuses a reply with none
@@ -43,7 +30,7 @@ def describe(raw: Json) -> Message:
     parts += _content(need(raw, "content", str, list, _NONE) or [])
     if isinstance(raw.get("refusal"), str):
         parts.append(Text(raw["refusal"]))
-    parts += (_call(call, at) for call, at in objects(need(raw, "tool_calls", list, _NONE) or [], "tool_calls"))
+    parts += wire.content_parts(need(raw, "tool_calls", list, _NONE) or [], "tool_calls", _call)
     return Message("chat", "assistant", tuple(parts), raw)
 
 
@@ -56,11 +43,11 @@ def _thinking(key: str, value: Any) -> Thinking:
     return Thinking(readable(value), sealed, bound, raw={key: value})
 
 
-def _content(content: str | list[Any]) -> tuple[Text | Media | Opaque, ...]:
+def _content(content: str | list[Any]) -> tuple[wire.Content, ...]:
     return wire.content_parts(content, "content", _part)
 
 
-def _part(part: Json, at: str) -> Text | Media | Opaque:
+def _part(part: Json, at: str) -> wire.Content:
     match kind := need(part, "type", str, at=at):
         case "text":
             return Text(need(part, "text", str, at=at), raw=part)
@@ -76,7 +63,7 @@ def _part(part: Json, at: str) -> Text | Media | Opaque:
             raise InvalidInput(f'malformed message: {at}type is {kind!r}, which needs format="responses"')
         case "tool_use" | "tool_result":
             raise InvalidInput(f'malformed message: {at}type is {kind!r}, which needs format="anthropic"')
-    return Opaque(kind, readable(part), raw=part)
+    return wire.opaque(kind, part)
 
 
 def _call(call: Json, at: str) -> Call:
@@ -104,7 +91,7 @@ def sendable(message: Message) -> bool:
 
 def write(role: Role, parts: Sequence[Part], original: Json | None) -> list[Json]:
     results = [part for part in parts if isinstance(part, Result)]
-    content = [part for part in parts if isinstance(part, Text | Media | Opaque)]
+    content = [part for part in parts if isinstance(part, wire.Content)]
     if role == "tool":
         # Results hold text only, so their media follow in a user message, with any words of the user's.
         media = [inner for result in results for inner in result.parts if isinstance(inner, Media)]
@@ -129,13 +116,13 @@ def write(role: Role, parts: Sequence[Part], original: Json | None) -> list[Json
     return []
 
 
-def _write_content(parts: Sequence[Text | Media | Opaque]) -> str | list[Json]:
+def _write_content(parts: Sequence[wire.Content]) -> str | list[Json]:
     if all(isinstance(part, Text) and not part.raw for part in parts):
         return text_of(tuple(parts))
     return [part.raw or _write_part(part) for part in parts if part.raw or part != Text("")]
 
 
-def _write_part(part: Text | Media | Opaque) -> Json:
+def _write_part(part: wire.Content) -> Json:
     if not isinstance(part, Media):
         return {"type": "text", "text": part.text}
     if part.kind == "image":

@@ -1,5 +1,6 @@
 """OpenAI Responses through the proxy."""
 
+from itertools import count
 from typing import Any
 
 from timeslip.core.message import Format, Json
@@ -64,7 +65,7 @@ class Splice:
         self._done: list[Json] = []
         self._places: dict[Any, int] = {}  # this round's items, with the index that the client knows each by
         self._current: Any = None  # some servers give no index, and mean the latest item
-        self._items = self._sent = 0
+        self._indexes, self._numbers = count(), count()  # of the items and the events that the client is sent
         self._later_round = False
 
     def take(self, event: Json) -> list[Json]:
@@ -77,8 +78,7 @@ class Splice:
         item = event.get("item")
         if isinstance(item, dict) and not _is_ours(item, self._ours):
             if place not in self._places:
-                self._places[place] = self._items
-                self._items += 1
+                self._places[place] = next(self._indexes)
             if kind == "response.output_item.done":
                 self._done.append(item)
         if {"output_index", "item", "item_id"} & event.keys():
@@ -92,16 +92,10 @@ class Splice:
             if self._same_id:
                 event["response"]["id"] = self._id
         if "sequence_number" in event:
-            event = self._numbered(event)
+            event["sequence_number"] = next(self._numbers)
         return [event]
 
-    def _numbered(self, event: Json) -> Json:
-        self._sent += 1
-        return event | {"sequence_number": self._sent - 1}
-
-    def end(self, ending: list[Json], *, last: bool) -> list[Json]:
-        if last:
-            return [sent for event in ending for sent in self.take(event)]
+    def next_round(self, ending: list[Json]) -> list[Json]:
         self._earlier += self._done
         self._done, self._places, self._later_round = [], {}, True
         return []
@@ -109,7 +103,7 @@ class Splice:
     def failure(self, error: Json) -> Json:
         # The API documents these fields at the top, and the SDK raises only if they are under `error`.
         fields = {key: error.get(key) for key in ("code", "message", "param")}
-        return self._numbered(fields | {"type": "error", "error": error})
+        return fields | {"type": "error", "error": error, "sequence_number": next(self._numbers)}
 
 
 def as_one_reply(rounds: list[list[Json]], ours: tuple[str, ...]) -> list[Json]:

@@ -21,6 +21,7 @@ from timeslip.core.message import (
     text_of,
 )
 from timeslip.errors import InvalidInput
+from timeslip.formats import wire
 from timeslip.formats.wire import content_parts, dumps, filled, need, need_role, readable, without
 
 CALL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
@@ -54,7 +55,7 @@ def describe(raw: Json) -> Message:
         call_id = need(raw, "call_id", str)
         part = Result(call_id, content_parts(need(raw, "output", str, list), "output", _part, "tool"), raw=raw)
     elif kind in _PROGRAM:
-        part = Opaque(kind, readable(raw), raw=raw)
+        part = wire.opaque(kind, raw)
     else:
         part = other_item(kind, raw)
     return Message("responses", "tool" if isinstance(part, Result) else "assistant", (part,), raw)
@@ -83,16 +84,16 @@ def _is_output(item: Json) -> bool:
 
 def other_item(kind: str, raw: Json) -> Part:
     if (id := pairing_id(raw)) is None:
-        return Opaque(kind, readable(raw), raw=raw)
+        return wire.opaque(kind, raw)
     if not _is_output(raw):
         return Call(id, kind, dumps(without(raw, "type", "id", "call_id", "status")), raw=raw)
     output = raw.get("output")
     if isinstance(output, dict) and "image_url" in output:
         return Result(id, (Media("image", str(output["image_url"])),), raw=raw)
-    return Result(id, (Opaque(kind, readable(raw), raw=raw),), raw=raw)
+    return Result(id, (wire.opaque(kind, raw),), raw=raw)
 
 
-def _part(part: Json, at: str, role: str) -> Text | Media | Opaque:
+def _part(part: Json, at: str, role: str) -> wire.Content:
     text_type = "output_text" if role == "assistant" else "input_text"
     match kind := need(part, "type", str, at=at):
         case "text" | "input_text" | "output_text" if kind != text_type:
@@ -108,7 +109,7 @@ def _part(part: Json, at: str, role: str) -> Text | Media | Opaque:
             return Media("audio", raw=part)
         case "image_url" | "image" | "tool_use" | "tool_result":
             raise InvalidInput(f"malformed message: {at}type is {kind!r}, which belongs to another format")
-    return Opaque(kind, readable(part), raw=part)
+    return wire.opaque(kind, part)
 
 
 def _lost(part: Part) -> bool:
@@ -133,7 +134,7 @@ def write(role: Role, parts: Sequence[Part], original: Json | None) -> list[Json
             return reply_items(parts)
         return drop_reasoning(reply_items(parts))
     outputs = [_output(part) for part in parts if isinstance(part, Result)]
-    content = [part for part in parts if isinstance(part, Text | Media | Opaque)]
+    content = [part for part in parts if isinstance(part, wire.Content)]
     if role == "tool":
         if content:
             outputs += write("user", content, None)
@@ -253,14 +254,14 @@ def _output(result: Result) -> Json:
     return output | {"output": _write_content(result.parts)}
 
 
-def _write_content(parts: Sequence[Text | Media | Opaque]) -> str | list[Json]:
+def _write_content(parts: Sequence[wire.Content]) -> str | list[Json]:
     parts = [Text(wording.left_out("image")) if _lost(part) else part for part in parts]
     if all(isinstance(part, Text) and not part.raw for part in parts):
         return text_of(tuple(parts))
     return [part.raw or _write_part(part) for part in parts]
 
 
-def _write_part(part: Text | Media | Opaque) -> Json:
+def _write_part(part: wire.Content) -> Json:
     if not isinstance(part, Media):
         return {"type": "input_text", "text": part.text}
     if part.kind == "image":
