@@ -29,6 +29,7 @@ def first_session(proxy, protocol="anthropic"):
     p = proxy(20_000)
     client = session(p, "first", protocol)
     client.say("timeslip: pin Never push.")
+    client.history.append({"role": "user", "content": "# AGENTS.md instructions for /work\n\nUse tabs."})
     p.steps += [Say("", [("timeslip_update_table", {"rows": {"owner": "night shift"}})])]
     p.steps += [Say("", [("read", {"path": "scale.py"})]), "It uses weigh_crate."]
     client.say("<system-reminder>\nUse the TodoWrite tool.\n</system-reminder>\nFix the scale.")
@@ -53,7 +54,7 @@ def test_another_client_gets_the_thread_the_files_the_table_and_the_pins_with_a_
     sent = flat(p.requests[-1].body)
     for words in ("Never push.", "night shift", "Fix the scale.", "It uses weigh_crate."):
         assert sent.count(words) == 1
-    assert "TodoWrite" not in sent
+    assert ("TodoWrite" in sent, "Use tabs." in sent) == (False, False)
     assert not any(item.calls for item in forest.point(newest(store)).view.shown)
     assert forest.tree.newest(end.conversation) == end
     bill = spent(forest, [newest(store).conversation])
@@ -139,6 +140,6 @@ def test_another_owner_another_kind_of_chat_or_an_edited_history_is_no_fork(prox
     stranger = session(p, "fork", **other)
     stranger.history = list(parent.history)
     if not other:
-        stranger.history[2] = {"role": "user", "content": "Fix the scales."}
+        stranger.history[3] = {"role": "user", "content": "Fix the scales."}
     stranger.say("Go on.")
     assert "night shift" not in flat(p.requests[-1].body)

@@ -162,6 +162,11 @@ def is_skill_text(message: Message) -> bool:
     return bool(_SKILL_TEXT.match(message.speech))
 
 
+def is_a_folders_rules(message: Message) -> bool:
+    """Codex sends them as if the user had typed them."""
+    return message.speech.startswith("# AGENTS.md instructions")
+
+
 def answers(prompt: str, reply: str) -> bool:
     """Whether a prompt means little without the reply before it."""
     prompt = prompt.strip()

@@ -36,10 +36,15 @@ def handed(whole: View, thread: View) -> View:
 
 
 def _is_passed_on(claim: Claim, beside: list[Claim], round: Round) -> bool:
+    if claim.reason == "note":
+        return True
+    message = dict(numbered(round))[claim.number].message
+    if claim.calls or clients.is_a_folders_rules(message):
+        return False
     if claim.reason == "statement" and claim.block is not None:  # the user may have typed it
-        tag = dict(numbered(round))[claim.number].message.tagged[claim.block].tag
-        return any(other.reason == "words" for other in beside) and not clients.is_injected(tag)
-    return claim.reason == "note" or (claim.reason in ("words", "question", "answer", "plan") and not claim.calls)
+        has_words = any(other.reason == "words" for other in beside)
+        return has_words and not clients.is_injected(message.tagged[claim.block].tag)
+    return claim.reason in ("words", "question", "answer", "plan")
 
 
 def _in_words(round: Round, claims: list[Claim], view: View) -> Round:
