@@ -52,7 +52,7 @@ def claims_in(rounds: Sequence[Round]) -> dict[int, list[Claim]]:
     for at in reversed(range(len(rounds))):
         if claims := finder.claims(at):
             found[at] = claims
-    return dict(reversed(found.items()))
+    return found
 
 
 def essential(rounds: Sequence[Round], count: Counter) -> dict[int, Round]:
@@ -159,8 +159,8 @@ class _Finder:
 
     def _of_an_exchange(self, exchange: Exchange, round: Round) -> Iterator[Claim]:
         key, call, result, number = exchange
-        holder = next((item for item in round if isinstance(item, Shown) and item.number == number), None)
-        if holder is None or (result and holder.message.parts.index(result) in holder.look.emptied):
+        holder = next(item for item in round if isinstance(item, Shown) and item.number == number)
+        if result and holder.message.parts.index(result) in holder.look.emptied:
             return
         clip = holder.look.clip if result else None
         if reason := self._reason_for(call, result):
@@ -256,7 +256,7 @@ def _look(item: Shown, claims: list[Claim], shown_calls: set[CallKey]) -> Look:
         clip = None
     if message.role == "assistant":
         hidden = tuple(at for at in range(len(message.calls)) if CallKey(item.number, at) not in shown_calls)
-        if not any(not claim.calls for claim in on_texts):
+        if all(claim.calls for claim in on_texts):
             clip = _ASIDE_CLIP
         spared = _places(item, Call)
         return Look(clip, thinking=False, signatures=item.look.signatures, hidden_calls=hidden, spared=spared)

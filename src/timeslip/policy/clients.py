@@ -127,9 +127,7 @@ def is_typed(message: Message) -> bool:
     """Whether it holds anything but results and what a client injected."""
     if relayed(message.speech):
         return True
-    if message.raw.get(PURPOSE):
-        return False
-    if is_a_result(message) or asks_for_a_summary(message):
+    if message.raw.get(PURPOSE) or is_a_result(message) or asks_for_a_summary(message):
         return False
     if any(not isinstance(part, Text | Result) for part in message.parts):
         return True

@@ -3,12 +3,7 @@
 from collections.abc import Collection
 
 from timeslip.core.items import Item, Round, Shown, size
-from timeslip.core.message import (
-    Call,
-    Opaque,
-    Part,
-    Thinking,
-)
+from timeslip.core.message import Call, Opaque, Part, Thinking
 from timeslip.core.tokens import Counter, part_tokens
 from timeslip.policy import clients
 

@@ -24,7 +24,7 @@ def with_rows(view: View, rows: Mapping[str, Any], *, announce: bool) -> tuple[T
         changes = json.loads(json.dumps(dict(rows), allow_nan=False))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(f"table values must be JSON: {error}") from None
-    if _nesting(changes) > MAX_NESTING:
+    if any(_is_deeper(value, MAX_NESTING) for value in changes.values()):
         raise InvalidInput(f"a table value is nested more than {MAX_NESTING} deep")
     table = {key: value for key, value in (view.table | changes).items() if value is not None}
     # The table always stays in view, so it is capped. A write that shrinks it is welcome at any size.
@@ -49,14 +49,10 @@ def after_a_write(view: View, written: Collection[str]) -> str:
     return whole
 
 
-def _nesting(rows: dict[str, Any]) -> int:
-    depth, level = 0, list(rows.values())
-    while holders := [value for value in level if isinstance(value, dict | list)]:
-        depth += 1
-        level = []
-        for holder in holders:
-            level += holder.values() if isinstance(holder, dict) else holder
-    return depth
+def _is_deeper(value: Any, levels: int) -> bool:
+    if isinstance(value, dict):
+        value = list(value.values())
+    return isinstance(value, list) and (levels == 0 or any(_is_deeper(inner, levels - 1) for inner in value))
 
 
 def pins(view: View) -> list[Shown]:

@@ -85,7 +85,9 @@ def fold(
     if by_call:
         check_note(note, view)  # whether it wins enough room was settled when the model asked
         carried = _without(carried, by_call, view)
-        standing = _essential(view, span.first, span.last)
+        for group in _carried_rounds(view):
+            if group.kept and span.first <= group.kept[0].number <= span.last:
+                standing += group.kept
     else:
         check_note(note, view, span.tokens)
     messages = list(enumerate(span.messages, span.first))
@@ -112,21 +114,22 @@ class Foldable(NamedTuple):
         return size(self.items) - size(self.kept)
 
 
-def foldable(view: View) -> list[Foldable]:
-    """The finished rounds and the notes that a model may fold: all but the user's words, what stands, and pins."""
+def _carried_rounds(view: View) -> list[Foldable]:
     groups = rounds([item for item in view.items if traits(item).carried])
     kept = essential(groups, view.count)
+    return [Foldable(group, kept.get(at, [])) for at, group in enumerate(groups)]
+
+
+def foldable(view: View) -> list[Foldable]:
+    """The finished rounds and the notes that a model may fold: all but the user's words, what stands, and pins."""
     found = []
-    for at, group in enumerate(groups):
-        one = Foldable(group, kept.get(at, []))
-        is_worth_it = not one.kept or (one.frees > _WORTH_FOLDING and role(group[-1]) == "tool")
-        if is_worth_it and not _is_held(group, view):
+    for one in _carried_rounds(view):
+        is_worth_it = not one.kept or (one.frees > _WORTH_FOLDING and role(one.items[-1]) == "tool")
+        is_pinned = any(item.id in view.pins for item in one.items)
+        is_open = view.tail.open and one.items[0].round == view.tail.round
+        if is_worth_it and not is_pinned and not is_open:
             found.append(one)
     return found
-
-
-def _is_held(group: Round, view: View) -> bool:
-    return any(item.id in view.pins for item in group) or (bool(view.tail.open) and group[0].round == view.tail.round)
 
 
 def stretch(view: View, first: int, last: int) -> list[Foldable]:
@@ -177,17 +180,7 @@ def fold_in_place(view: View, first: int, last: int, note: str, by_call: CallKey
         items = _without(items, by_call, view)
     entries = ledger.brought_up_to_date(view, lines, numbered(view.items))
     folded = replace(view, items=tuple(items), ledger=entries, meter=view.meter.unanchored())
-    folded = fit(folded, view)
-    return Fold(note, first, last, in_place=True), folded
-
-
-def _essential(view: View, first: int, last: int) -> list[Item]:
-    groups = rounds([item for item in view.items if traits(item).carried])
-    items: list[Item] = []
-    for group in essential(groups, view.count).values():
-        if first <= group[0].number <= last:
-            items += group
-    return items
+    return Fold(note, first, last, in_place=True), fit(folded, view)
 
 
 def _note(
@@ -195,7 +188,7 @@ def _note(
 ) -> tuple[Inserted, list[LedgerLine]]:
     """The note under its heading, and what the ledger gains."""
     lines = [line for line in ledger.lines_for(messages, view.setup) if line.verb != "Ran" and not restored]
-    changed = [line for line in ledger.extended((), lines) if line.verb == "Changed"][-_LISTED_FILES:]
+    changed = [line for line in ledger.latest(lines) if line.verb == "Changed"][-_LISTED_FILES:]
     text = wording.fold_note(note, first, last, called(messages, view, reads=False), changed, restored=restored)
     return insert("note", text, last, view.count), lines
 

@@ -79,9 +79,9 @@ def lines_for(messages: Iterable[tuple[int, Said]], setup: Setup) -> list[Ledger
     return found
 
 
-def extended(ledger: Ledger, more: Iterable[LedgerLine]) -> Ledger:
+def latest(lines: Iterable[LedgerLine]) -> Ledger:
     """Only the latest of each line is kept, and only the latest few calls of each outcome."""
-    lines = sorted({(line.verb, line.subject): line for line in sorted([*ledger, *more])}.values())
+    lines = sorted({(line.verb, line.subject): line for line in sorted(lines)}.values())
     too_old: set[LedgerLine] = set()
     for verb, most in _MOST_LINES.items():
         too_old.update([line for line in lines if line.verb == verb][:-most])
@@ -102,7 +102,7 @@ def brought_up_to_date(view: View, more: Iterable[LedgerLine], messages: Iterabl
             jobs.add(detail)
             ending = _ending(line.number, detail, later)
             settled.append(LedgerLine(line.number, ending, call) if ending else line)
-    return extended((), settled)
+    return latest(settled)
 
 
 def _ending(start: int, detail: str, messages: Sequence[tuple[int, Said]]) -> Verb | None:

@@ -128,7 +128,9 @@ def excerpts_in(round: Round, setup: Setup) -> Iterator[Excerpt]:
             result = None
         files = clients.files(call)
         changed = [path for verb, path in files if verb == "Changed"]
-        if not (is_an_edit := _is_an_edit(call)):
+        # What a shell command does to a file is not seen, unless it applies a patch.
+        is_an_edit = changed and (not clients.commands(call) or _PATCHED.search(call.arguments))
+        if not is_an_edit:
             yield of(shown[key.message], call, call.name)
         elif not (result and ledger.has_failed(result)):
             yield from (of(shown[key.message], call, path, is_a_file=True) for path in dict.fromkeys(changed))
@@ -144,13 +146,6 @@ def _names_credentials(call: Call) -> bool:
     texts = [text for _, text in fields_of(call) if "\n" not in text.strip()]
     texts += [command.partition("<<")[0] for command in clients.commands(call)]
     return any(_is_a_credentials_file(word) for text in texts for word in _PATH.findall(text[:2_000]))
-
-
-def _is_an_edit(call: Call) -> bool:
-    """What a shell command does to a file is not seen, unless it applies a patch."""
-    if not any(verb == "Changed" for verb, _ in clients.files(call)):
-        return False
-    return not clients.commands(call) or bool(_PATCHED.search(call.arguments))
 
 
 def source_of(excerpt: Excerpt) -> Source:

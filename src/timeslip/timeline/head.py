@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from timeslip.core import saved, wording
@@ -27,7 +26,6 @@ from timeslip.core.entries import (
     RunEnd,
     Said,
     Setup,
-    Snapshot,
     Trace,
     new_id,
 )
@@ -71,13 +69,9 @@ class Head:
         view = empty_view(setup, id, forest.count)
         require_working_room(view)
         taken = files.take(forest, setup.workspace, id) if setup.workspace else None
+        root = Entry(id, None, 0, 0, 0, time or clock.time(), setup, saved.save(view), files=taken, tokens=view.tokens)
         with forest.database.transaction():
-            root = forest.tree.add(
-                Entry(
-                    id, None, 0, 0, 0, time or clock.time(), setup, saved.save(view), files=taken, tokens=view.tokens
-                ),
-                None,
-            )
+            root = forest.tree.add(root, None)
             if name is not None:
                 forest.tree.move(name, None, root)
         return cls(forest, Point(root, view), name)
@@ -158,30 +152,20 @@ class Head:
             after = fit(change(before), basis or before)
             if isinstance(body, Cut | Fold):
                 body = replace(body, saved=max(0, before.tokens - after.tokens))
-            return self._write(body, after, id=id, time=time, trace=trace, snapshot=snapshot)
+            return self.write(body, after, id=id, time=time, trace=trace, snapshot=snapshot)
 
     def write(
-        self, body: Said | RunEnd | Snapshot, *, id: str = "", trace: Trace | None = None, snapshot: str | None = None
-    ) -> Entry:
-        """Add an entry that puts nothing in view. A message must be one that goes straight to the archive."""
-        assert not isinstance(body, Said) or body.look is None
-        return self._write(body, None, id=id, trace=trace, snapshot=snapshot)
-
-    def aside(self, reply: str, asked_in: View, trace: Trace) -> Entry:
-        """Record a request for a note. The head's view stays as it was."""
-        return self._write(Aside(reply), asked_in, trace=trace)
-
-    def _write(
         self,
         body: Body,
-        view: View | None,
+        view: View | None = None,
         *,
         id: str = "",
         time: float = 0,
         trace: Trace | None = None,
         snapshot: str | None = None,
     ) -> Entry:
-        """`view` is what follows from the entry, if that is known, or the view that an aside was asked in."""
+        """Store an entry, making no room for it. `view` is what follows from it, or what an aside was asked in."""
+        assert view or not isinstance(body, Said) or body.look is None  # such a message goes straight to the archive
         with self.writing():
             parent, id = self.entry, id or new_id()
             if trace and self._overtaken:
@@ -291,10 +275,10 @@ class Head:
         view = self.view.push(id, said, trace)
         if said.pinned:
             require_working_room(view)
-        if view.fits:
-            entry = self._write(said, view, id=id, time=time, trace=trace)
-        else:
-            entry = self._write(self._make_room(said, id, view), None, id=id, time=time, trace=trace)
+        if not view.fits:
+            said = self._make_room(said, id, view)
+            view = self.view.push(id, said, trace)
+        entry = self.write(said, view, id=id, time=time, trace=trace)
         if notice := notices.read_before(self.forest, self.point):
             self.give_notice(notice)
         if said.pinned and all(item.id != id for item in self.view.items):
@@ -309,7 +293,7 @@ class Head:
             shorter = replace(
                 before, items=rest, ledger=view.ledger, voice=view.voice, reminded=False, meter=view.meter
             )
-            self._write(Cut(max(0, before.tokens - shorter.tokens)), shorter)
+            self.write(Cut(max(0, before.tokens - shorter.tokens)), shorter)
         look = next((item.look for item in view.shown if item.id == id), None)
         return replace(said, look=look, meter=view.meter)
 
@@ -358,7 +342,7 @@ class Head:
                 if self.view is not seen:  # a redaction came in between
                     due = before_request(self.view, facts)
                 for body, view in due:
-                    self.edit(body, partial(_instead, view))
+                    self.edit(body, lambda _: view)  # noqa: B023 (it is called at once)
 
     def update_table(self, rows: Mapping[str, Any], *, announce: bool) -> None:
         with self.writing():
@@ -418,14 +402,9 @@ class Head:
                 check_note(note, self.view)
                 self.edit(Rewind(note, source.id), lambda view: view.saying("note", wording.rewind_note(note)))
             elif self.name is None and (self.view.setup.scope or "").startswith("user ") and to.id != source.id:
-                self.edit(
-                    self.view.setup, lambda view: view
-                )  # or its scope would take the branch left for the live one
+                # Or its scope would take the branch left for the live one.
+                self.edit(self.view.setup, lambda view: view)
             return [call for call in calls if call.name not in ours]
-
-
-def _instead(new: View, _: View) -> View:
-    return new
 
 
 def _words(view: View) -> object:

@@ -39,9 +39,7 @@ def _conversation(record: Record, warnings: list[str]) -> Transcript:
             at = places.get(listed_by.get(parent, ""), transcript.live)
             warnings.append(gap(where, parent, joined=at is not None))
         node = field(nodes[id], dict, "message")
-        before: Json = {}
-        if at and isinstance(at.content, dict):
-            before = at.content
+        before = field(at and at.content, dict)
         message = _message(node, id, before)
         if message and message["role"] == before.get("role") == "tool" and children[parent] == 1:
             before["content"] += "\n\n" + message["content"]  # one call has one result, however many pages it quotes

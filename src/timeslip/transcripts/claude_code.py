@@ -60,7 +60,7 @@ def read(records: list[Record], warnings: list[str]) -> list[Transcript]:
     places: dict[str, _Turn] = {}
     previous: dict[tuple[bool, str], _Turn] = {}
     live: dict[str, _Turn] = {}
-    queued = _unlogged_prompts(records)
+    queued = _unlogged_prompts(records, linked)
     last_of_main: _Turn | None = None
     for uuid in parents_first(parents):
         record, data = linked[uuid], linked[uuid].data
@@ -109,15 +109,14 @@ def _place(record: Record, at: _Turn, warnings: list[str]) -> _Turn:
     if not isinstance(content, str | list):
         warnings.append(f"{record.where}: skipped: a message with no content")
         return at
-    step = LoggedStep(
-        None, {"role": role, "content": content}, record.where, seconds(data.get("timestamp")), data["uuid"]
-    )
+    message = {"role": role, "content": content}
+    step = LoggedStep(None, message, record.where, seconds(data.get("timestamp")), data["uuid"])
     step.recovered = bool(queued) and "commandMode" not in data["attachment"]
     if role == "assistant":
         return _reply(step, content, data["message"], at)
     if data.get("isCompactSummary"):
         step.content = Compaction(readable(content))
-    elif at.reply and _ids(content, "tool_use_id") & _ids(at.reply.blocks, "id"):
+    elif at.reply and _values(content, "tool_use_id") & _values(at.reply.blocks, "id"):
         at.reply.steps.append(step)
         return at
     if data.get("isMeta"):  # the client's own remarks, such as a skill's text, can come between one reply's results
@@ -154,7 +153,7 @@ def _reply(step: LoggedStep, content: str | list[Any], message: Json, at: _Turn)
     return at
 
 
-def _ids(content: Any, key: str) -> set[str]:
+def _values(content: Any, key: str) -> set[str]:
     return {field(block, str, key) for block in field(content, list)} - {""}
 
 
@@ -166,21 +165,20 @@ class _Queued:
     starts_turn: bool = False
 
 
-def _unlogged_prompts(records: list[Record]) -> dict[str, list[LoggedStep]]:
+def _unlogged_prompts(records: list[Record], linked: dict[str, Record]) -> dict[str, list[LoggedStep]]:
     """The prompts that were sent and have no record, by the uuid of the record that they precede, or `_AT_THE_END`."""
     queue = _Queue()
     found: dict[str, list[LoggedStep]] = {}
-    seen: set[str] = set()  # a resumed session repeats records
     for record in records:
         uuid = field(record.data, str, "uuid")
         if record.data.get("type") == "queue-operation":
             queue.operate(record)
-        elif not uuid and _attached_prompt(record.data) and not record.data.get("isSidechain"):
+        elif record.data.get("isSidechain"):
+            continue
+        elif not uuid and _attached_prompt(record.data):
             queue.attach(record)
-        elif uuid and uuid not in seen and not record.data.get("isSidechain"):
-            seen.add(uuid)
-            if prompts := queue.due_before(record.data):
-                found[uuid] = prompts
+        elif record is linked.get(uuid) and (prompts := queue.due_before(record.data)):
+            found[uuid] = prompts
     queue.sent = [prompt for prompt in queue.sent if not prompt.starts_turn]  # its record is yet to be written
     found[_AT_THE_END] = queue.take_sent()
     return found
@@ -239,7 +237,8 @@ class _Queue:
             return self.take_sent()
         elif data.get("type") == "user" and (text := _text(content)):
             was_queued = self._mark_logged(text)
-            if not (was_queued or data.get("isMeta") or data.get("isCompactSummary") or _has_results(content)):
+            has_results = "tool_result" in _values(content, "type")
+            if not (was_queued or data.get("isMeta") or data.get("isCompactSummary") or has_results):
                 return self._due_before_prompt(text)
         return []
 
@@ -273,7 +272,3 @@ def _text(content: Any) -> str:
     if isinstance(content, str):
         return content.strip()
     return "\n".join(field(block, str, "text") for block in field(content, list)).strip()
-
-
-def _has_results(content: Any) -> bool:
-    return any(field(block, str, "type") == "tool_result" for block in field(content, list))

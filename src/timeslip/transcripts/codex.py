@@ -48,10 +48,8 @@ def read(records: list[Record], warnings: list[str]) -> list[Transcript]:
             case "event_msg", "thread_rolled_back":
                 transcript.live = _before(transcript.live, field(payload, int, "num_turns"))
             case "compacted", _:
-                compaction, sealed = _compaction(payload, said)
-                transcript.add(LoggedStep(transcript.live, compaction, record.where, time))
-                for item in sealed:
-                    transcript.add(LoggedStep(transcript.live, item, record.where, time))
+                for content in _compaction(payload, said):
+                    transcript.add(LoggedStep(transcript.live, content, record.where, time))
                 replying = False
     return [transcript]
 
@@ -73,14 +71,14 @@ def _text(item: Json) -> str:
     return field(item, str, "content") or "\n".join(filter(None, texts))
 
 
-def _compaction(payload: Json, said: set[str]) -> tuple[Compaction, list[Json]]:
-    """Also returns any encrypted summary, which is an item that only the provider can read."""
+def _compaction(payload: Json, said: set[str]) -> list[Compaction | Json]:
+    """Followed by any encrypted summary, which is an item that only the provider can read."""
     summary, history = field(payload, str, "message"), field(payload, list, "replacement_history")
     texts = [_text(item) for item in history]
     # The summary comes back here in the user's role, so text that nobody said before belongs in the note.
     new = [text for text in texts if text not in said and not (summary and summary in text)]
     sealed = [item for item in history if field(item, str, "type").startswith("compaction")]
-    return Compaction("\n\n".join(filter(None, [summary, *new])) or _NO_SUMMARY, frozenset(said & {*texts})), sealed
+    return [Compaction("\n\n".join(filter(None, [summary, *new])) or _NO_SUMMARY, frozenset(said & {*texts})), *sealed]
 
 
 def _before(step: LoggedStep | None, turns: int) -> LoggedStep | None:

@@ -78,15 +78,14 @@ def _restore_tree(writer: TranscriptWriter, header: Json, records: list[Record])
         record, parent = by_id[id], places.get(parents[id])
         if parents[id] and not parent:
             writer.warnings.append(gap(record.where, parents[id], joined=last is not None))
-        entry = None
         if record.data.get("check") != _checksum(record.data):
             writer.warnings.append(f"{record.where}: changed since the export; from here only messages are kept")
         elif not parents[id] or parents[id] in exact:
-            with _reading(record):
-                entry = _exactly(writer, record, parent)
             exact.add(id)
         with _reading(record):
-            if entry := entry or _afresh(writer, record, parent or last):
+            if id in exact:
+                last = places[id] = _exactly(writer, record, parent)
+            elif entry := _afresh(writer, record, parent or last):
                 last = places[id] = entry
         writer.step_done()
     # A checksum shows damage, but not that whatever wrote the line got it right.

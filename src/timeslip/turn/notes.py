@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from timeslip.core import wording
-from timeslip.core.entries import WHOLE, Look
+from timeslip.core.entries import WHOLE, Aside, Look
 from timeslip.core.items import Item, Kind, Shown, insert
 from timeslip.core.message import Json
 from timeslip.core.text import page_end
@@ -56,7 +56,7 @@ class NoteTurn(Turn):
                 break
         with self.run.head.writing():  # which also keeps notes that arrive together from losing a count
             self.count(answer)
-            self.run.head.aside(note, self.view, self.trace(usage=answer.usage))
+            self.run.head.write(Aside(note), self.view, trace=self.trace(usage=answer.usage))
         if answer.truncated and note.strip():
             warnings.warn("a note was cut off by the cap on output", TimeslipWarning, stacklevel=1)
             note += wording.CUT_OFF
@@ -64,7 +64,7 @@ class NoteTurn(Turn):
 
     def refused(self, error: BaseException) -> bool:
         self.run.waiting = None
-        self.run.head.aside("", self.view, self.trace(error=str(error) or type(error).__name__))
+        self.run.head.write(Aside(""), self.view, trace=self.trace(error=str(error) or type(error).__name__))
         if not (self._may_retry and isinstance(error, ContextOverflow)):
             return False
         self._may_retry = False
