@@ -181,8 +181,8 @@ def test_diff_gives_each_side_its_own_spend_since_the_fork(tmp_path, monkeypatch
         assert (spend["requests"], spend["usage"]["input_tokens"]) == (requests, usage.input_tokens)
         assert spend["cost"] == pytest.approx((usage.input_tokens + 2 * usage.output_tokens) / 1000)
     text = invoke(path, "diff", two.run_id, first.run_id).output
-    assert "--- requests: 2, " in text
-    assert "+++ requests: 0\n" in text
+    assert "--- Requests: 2. " in text
+    assert "+++ Requests: 0. Cuts: 0. Folds: 0.\n" in text
 
 
 @pytest.mark.slow

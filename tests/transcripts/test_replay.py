@@ -1,4 +1,5 @@
 import json
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -45,7 +46,7 @@ def test_a_long_conversation_sends_and_costs_less_under_a_budget(tmp_path):
 def test_it_says_so_when_lost_cache_hits_make_the_cost_go_up(tmp_path):
     record(tmp_path / "s.db", turns=14, words=400)
     done = cli("replay", "main", "--budget", "6k", "--model", "claude-sonnet-4-5", "--store", tmp_path / "s.db")
-    assert "% more, at the prices of claude-sonnet-4-5" in done.stdout
+    assert re.search(r"a loss of \d+%, at the prices of claude-sonnet-4-5", done.stdout)
 
 
 @pytest.mark.parametrize(

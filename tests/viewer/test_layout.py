@@ -13,5 +13,5 @@ def test_every_entry_has_a_row_after_the_first_branch_is_deleted(store):
     tree = forest_of(store).tree
     conversation = tree.get(winner).conversation
     assert (
-        sum(run.count for run in row_runs(tree.branches(conversation))) == len(list(tree.everything(conversation))) == 3
+        sum(run.size for run in row_runs(tree.branches(conversation))) == len(list(tree.everything(conversation))) == 3
     )

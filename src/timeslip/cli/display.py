@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from timeslip.archive.search import Passage
 from timeslip.cli.terminal import console, say, styled
 from timeslip.core.entries import SHORT_ID
-from timeslip.core.message import Media, Message, Opaque, Thinking
 from timeslip.core.text import counted, minute, one_line
 from timeslip.formats import protocol
 from timeslip.formats.wire import readable
-from timeslip.reports.outline import Conversation, Node, PastRequest
+from timeslip.reports.outline import Conversation, Node, PastRequest, extras, tool_name
 from timeslip.timeline.files import Restored
 from timeslip.workspace.snapshots import FileChange
 
@@ -88,13 +87,10 @@ def request(found: PastRequest) -> None:
     if system := body.get("system") or body.get("instructions"):
         _section("system", readable(system) if isinstance(system, list) else system)
     if tools := body.get("tools"):
-        names = []
-        for tool in tools:
-            spec = form.read_tool(tool)
-            names.append(spec.name if spec else str(tool.get("type")))
-        _section("tools", ", ".join(names))
+        _section("tools", ", ".join(tool_name(tool, found.format) for tool in tools))
     for message in map(form.describe, body.get("messages") or body.get("input") or []):
-        _section(message.role, _body(message))
+        labels = "".join(f"[{label}] " for label in extras(message.parts))
+        _section(message.role, labels + message.text)
     size = f"about {found.tokens:,} tokens"
     if found.budget:
         size += f" of {found.budget:,}"
@@ -109,16 +105,6 @@ def request(found: PastRequest) -> None:
         say(("Text has since been redacted, so this may differ from what was sent.", "yellow"))
     if found.exact is False:
         say(("This does not match the digest of the request that was sent.", "red"))
-
-
-def _body(message: Message) -> str:
-    labels = ""
-    for part in message.parts:
-        if isinstance(part, Thinking):
-            labels += "[thinking] "
-        elif isinstance(part, Media | Opaque):
-            labels += f"[{part.kind}] "
-    return labels + message.text
 
 
 def _section(title: str, text: str) -> None:

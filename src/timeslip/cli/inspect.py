@@ -1,5 +1,6 @@
 """`timeslip log`, `show`, `diff` and `recall`: looking into a store, with no model."""
 
+from textwrap import indent
 from typing import Any
 
 import click
@@ -79,7 +80,7 @@ def diff(a: str, b: str, patch: bool, location: str | None, as_json: bool) -> No
         say("They are different conversations.")
     for sign, colour, side in (("-", "red", difference.a), ("+", "green", difference.b)):
         say((f"\n{sign * 3} {short(side.id)}", f"bold {colour}"), (f"  {side.tokens:,} tokens in view", "dim"))
-        say((f"{sign * 3} {spend.billed(side.spend)}", "dim"))
+        say((indent(spend.receipt(side.spend), f"{sign * 3} "), "dim"))
         for line in side.entries:
             say((f"{sign} ", colour), (f"{line.kind:<9} ", COLOURS[line.kind]), one_line(line.text, 400))
     for part, changes in (("setup", difference.setup), ("table", difference.table)):

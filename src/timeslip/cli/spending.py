@@ -17,8 +17,7 @@ from timeslip.core.entries import CutMode, Entry
 from timeslip.core.text import counted
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import NotFound
-from timeslip.reports import outputs
-from timeslip.reports.spend import dollars, no_prices
+from timeslip.reports.spend import confession, dollars, no_prices, verdict
 from timeslip.reports.status import described, in_one_line, status_of
 from timeslip.timeline.head import Head
 
@@ -136,8 +135,7 @@ def _print_verdict(found: "Replay", budgets: tuple[str, ...]) -> None:
         say(f"These are the sums over {counted(found.conversations, 'conversation')}.")
     for budget, trial in zip(budgets, found.trials, strict=True):
         if trial.bill.cost is not None and found.original.cost is not None:
-            verdict = _compared(trial.bill.cost, found.original.cost)
-            say(f"Under {budget} it would cost {verdict}, at the prices of {found.priced_as}.")
+            say(f"Under {budget}: {verdict(trial.bill.cost, found.original.cost)}, at the prices of {found.priced_as}.")
     if found.unpriced:
         say(f"{no_prices(found.unpriced)} Or name a model with --model.")
     if found.billed and found.billed.cost is not None:
@@ -145,13 +143,5 @@ def _print_verdict(found: "Replay", budgets: tuple[str, ...]) -> None:
     if found.unlogged_tokens:
         say(f"The usage shows up to {found.unlogged_tokens:,} tokens a request that are not logged; they are counted.")
     if found.estimated_outputs:
-        say(outputs.confession(found.estimated_outputs))
+        say(confession(found.estimated_outputs))
     say(("These are estimates. A reply that uses a line or a name that a cut took pays to read it again.", "dim"))
-
-
-def _compared(cost: float, original: float) -> str:
-    if not original or abs(cost / original - 1) < 0.005:
-        return "about the same"
-    if cost > original:
-        return f"{cost / original - 1:.0%} more"
-    return f"{1 - cost / original:.0%} less"

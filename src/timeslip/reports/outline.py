@@ -1,7 +1,7 @@
 """What is in a store, for people: its conversations, one as a tree, a past request, and two branches compared."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -10,10 +10,11 @@ from typing import Any
 from timeslip.archive import whole_store
 from timeslip.core import entries, wording
 from timeslip.core.entries import SHORT_ID, Entry, RunEnd, Said, Trace
-from timeslip.core.message import Format, Json
+from timeslip.core.message import Format, Json, Media, Opaque, Part, Result, Thinking
 from timeslip.core.text import one_line
 from timeslip.core.view import View
 from timeslip.database.codec import kind_of
+from timeslip.formats import protocol
 from timeslip.formats.render import Rendering
 from timeslip.policy.clients import what_was_typed
 from timeslip.reports.spend import Spend, spent_since
@@ -125,6 +126,24 @@ def summary(entry: Entry) -> str:
         case RunEnd(stop, agent):
             return f"{agent}: {stop}"
     return entry.text
+
+
+def extras(parts: tuple[Part, ...]) -> Iterator[str]:
+    """A label for each part that is not in the text."""
+    for part in parts:
+        match part:
+            case Result():
+                yield from extras(part.parts)
+            case Thinking():
+                yield "thinking"
+            case Media() | Opaque():
+                yield part.kind
+
+
+def tool_name(tool: Json, format: Format) -> str:
+    if spec := protocol(format).messages.read_tool(tool):
+        return spec.name
+    return str(tool.get("type"))
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """The walk over a timeline's requests, and what their usage shows of the provider's cache and token counts."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Literal, get_args
 
 from timeslip.core.entries import USUAL_CACHE_LIFE, Aside, Cut, Entry, Fold, Said, Setup
@@ -14,6 +15,8 @@ from timeslip.providers.prices import cost_of
 Cause = Literal["model", "expired", "setup", "fold", "cut", "unknown"]
 _WARM = 0.9  # of the request before
 _RATIOS = 0.4, 2.5  # a provider's count is beyond these only for some other reason than its tokenizer
+_CHARACTERS = 4  # to a token
+_SLACK = 50  # tokens
 
 
 @dataclass(eq=False)
@@ -102,6 +105,29 @@ class Walk:
         if entry.trace:
             return not entry.trace.error
         return self._untraced and opens_a_reply(entry)
+
+
+def mended(entries: Iterable[Entry], estimated: set[str]) -> Iterator[Entry]:
+    """With an estimate for each logged output count that is under a third of it. Their ids join `estimated`.
+
+    Some logs count a reply's output as it begins to stream.
+    """
+    for _, pieces in groupby(entries, _reply):
+        first, *rest = pieces
+        trace = first.trace
+        if trace and trace.usage and not (trace.digest or trace.seconds):
+            estimate = sum(len(piece.text) for piece in (first, *rest)) // _CHARACTERS
+            if 3 * trace.usage.output_tokens + _SLACK < estimate:
+                estimated.add(first.id)
+                first = replace(first, trace=replace(trace, usage=replace(trace.usage, output_tokens=estimate)))
+        yield first
+        yield from rest
+
+
+def _reply(entry: Entry) -> object:
+    if isinstance(entry.body, Said) and entry.speaker == "assistant":
+        return entry.segment, entry.body.round
+    return entry.id
 
 
 def opens_a_reply(entry: Entry) -> bool:

@@ -16,8 +16,7 @@ from timeslip.core.text import one_line
 from timeslip.core.view import setup_tokens
 from timeslip.policy import clients, cost
 from timeslip.providers.prices import window_of
-from timeslip.reports import outputs
-from timeslip.reports.requests import Request, Walk
+from timeslip.reports.requests import Request, Walk, mended
 from timeslip.reports.rereading import Losses
 from timeslip.timeline.forest import Forest
 
@@ -68,7 +67,7 @@ def _spend(forest: Forest, conversations: Iterable[Iterable[Entry]], since: int)
     alone: list[tuple[Request, Usage]] = []
     estimated: set[str] = set()
     for entries in conversations:
-        in_this_one = _paid_in(forest, outputs.mended(entries, estimated), since, counts)
+        in_this_one = _paid_in(forest, mended(entries, estimated), since, counts)
         paid += in_this_one
         alone += _without_us(in_this_one)
     return Spend(
@@ -101,42 +100,28 @@ def receipt(spend: Spend) -> str:
         lines.append(f"Cost: unknown. {no_prices(spend.unpriced)}")
     else:
         amounts = f"{dollars(spend.cost)}. Without timeslip, about {dollars(spend.cost_without)}"
-        lines.append(f"Cost: {verdict(spend)}. At list prices, {amounts}.")
+        lines.append(f"Cost: {verdict(spend.cost, spend.cost_without)}. At list prices, {amounts}.")
     lines.append(
         f"Tokens: {usage.input_tokens:,} in ({usage.cached_tokens:,} from the cache) and {usage.output_tokens:,} out. "
         f"Without timeslip, about {spend.usage_without.input_tokens:,} in."
     )
     if spend.estimated_outputs:
-        lines.append(outputs.confession(spend.estimated_outputs))
+        lines.append(confession(spend.estimated_outputs))
     return "\n".join(lines)
 
 
-def billed(spend: Spend) -> str:
-    """What was paid, in one line."""
-    words = [f"requests: {spend.requests:,}"]
-    if spend.unreported:
-        words.append(f"{spend.unreported:,} of them with no usage given")
-    if spend.requests > spend.unreported:
-        usage = spend.usage
-        words.append(f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} from the cache)")
-        words.append(f"{usage.output_tokens:,} out")
-        if spend.cost is None:
-            words.append(f"cost unknown. {no_prices(spend.unpriced)}")
-        else:
-            words.append(dollars(spend.cost))
-    return ", ".join(words)
-
-
-def verdict(spend: Spend) -> str:
+def verdict(paid: float, otherwise: float) -> str:
     """The saving or the loss as a share, which holds on a subscription too."""
-    if spend.saving is None:
-        return "no prices"
-    if not spend.cost_without or abs(spend.saving) < 0.005 * spend.cost_without:
+    if not otherwise or abs(paid - otherwise) < 0.005 * otherwise:
         return "about even"
-    amount = f"{abs(spend.saving) / spend.cost_without:.0%}"
-    if spend.saving < 0:
+    amount = f"{abs(paid - otherwise) / otherwise:.0%}"
+    if paid > otherwise:
         return f"a loss of {amount}"
     return f"a saving of {amount}"
+
+
+def confession(replies: int) -> str:
+    return f"The log's output counts are too small for {replies:,} of the replies, so those are estimated."
 
 
 def dollars(amount: float) -> str:

@@ -65,8 +65,8 @@ def in_one_line(status: Status) -> str:
     fields.append(f"cuts {spend.cuts}")
     if status.pins:
         fields.append(f"pins {len(status.pins)}")
-    if spend.cost is not None and spend.requests > spend.unreported:
-        fields.append(f"{verdict(spend)}, {dollars(spend.cost)} spent")
+    if spend.cost is not None and spend.cost_without is not None and spend.requests > spend.unreported:
+        fields.append(f"{verdict(spend.cost, spend.cost_without)}, {dollars(spend.cost)} spent")
     return "timeslip " + " | ".join(fields)
 
 

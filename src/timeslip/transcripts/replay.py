@@ -12,29 +12,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from timeslip.api.store import open_forest
-from timeslip.core.entries import (
-    Aside,
-    CallKey,
-    Cut,
-    CutMode,
-    Entry,
-    Fold,
-    Insertion,
-    Pin,
-    Rewind,
-    Said,
-    Setup,
-    TableWrite,
-    Trace,
-)
+from timeslip.core.entries import Aside, CallKey, Cut, CutMode, Entry, Fold, Pin, Rewind, Said, Setup, TableWrite
 from timeslip.core.items import insert, size
 from timeslip.core.message import Call, Message, Usage, joined_text
 from timeslip.core.view import View
 from timeslip.errors import BudgetTooSmall, InvalidInput
 from timeslip.policy import cost, timing
 from timeslip.providers.prices import VARIABLE, prices_of
-from timeslip.reports import outputs
-from timeslip.reports.requests import Request, Sizing, Walk, opens_a_reply, sizing_of
+from timeslip.reports.requests import Request, Sizing, Walk, mended, opens_a_reply, sizing_of
 from timeslip.reports.rereading import Lookups
 from timeslip.reports.steps import is_a_prompt
 from timeslip.timeline.forest import Forest
@@ -123,10 +108,6 @@ class Replay:
         return ", ".join(self.models)
 
 
-class _NoReply(InvalidInput):
-    pass
-
-
 def replay(
     forest: Forest, end: Entry, budgets: Sequence[int | None], model: str | None = None, cut: CutMode = "full"
 ) -> Replay:
@@ -135,37 +116,16 @@ def replay(
     Raises `BudgetTooSmall` if a budget cannot hold what must stay in view, and `InvalidInput` if it leaves no room
     beside the system text and tools that the log lacks.
     """
-    _require_prices(model)
-    estimated: set[str] = set()
-    entries = list(outputs.mended(forest.tree.walk(end), estimated))
-    sent = _sent_in(forest, entries, model)
-    if not sent:
-        raise _NoReply("there is nothing to replay: this timeline has no reply")
-    requests = [one.request for one in sent.values()]
-    sizing = sizing_of([(one.view.estimate, one.reported) for one in sent.values() if one.reported])
-    trials = []
-    for budget in budgets:
-        with closing((scratch := open_forest(":memory:")).database):
-            rewrite = _Rewrite(scratch, entries[0], _Tally(sizing), budget, cut)
-            trials.append(BudgetTrial(budget, rewrite.through(forest, entries, sent)))
-    tally = _Tally(sizing)
-    for one in sent.values():
-        tally.send(one, one.view)
-    original = replace(_total(tally.bills), cuts=sum(isinstance(entry.body, Cut) for entry in entries))
-    billed = None
-    logged = [_bill_for(request.usage, request) for request in requests if request.usage]
-    if len(logged) == len(requests):
-        billed = _total(logged)
-    models = sorted({request.model for request in requests})
-    return Replay(1, cut, models, sizing.unlogged, billed, original, trials, [], len(estimated))
+    replayer = _Replayer(budgets, model, cut)
+    replayer.add(forest, end)
+    return replayer.summed(if_empty="this timeline has no reply")
 
 
 def replay_logs(path: Path, budgets: Sequence[int | None], model: str | None = None, cut: CutMode = "full") -> Replay:
     """The sum over a log, or a folder of them. Nothing is stored, and a file that is no transcript gets a warning."""
     from timeslip.transcripts.importing import files_under, import_file
 
-    _require_prices(model)
-    replays, warnings = [], []
+    replayer = _Replayer(budgets, model, cut)
     for file in files_under(path):
         with closing((forest := open_forest(":memory:")).database):
             try:
@@ -173,38 +133,59 @@ def replay_logs(path: Path, budgets: Sequence[int | None], model: str | None = N
             except InvalidInput as error:
                 if file == path:
                     raise
-                warnings.append(str(error))
+                replayer.warnings.append(str(error))
                 continue
-            warnings += imported.warnings
-            for conversation in imported.conversations:
-                try:
-                    replays.append(replay(forest, forest.find(conversation.head), budgets, model, cut))
-                except _NoReply:
-                    continue
-                except (BudgetTooSmall, InvalidInput) as error:
-                    raise InvalidInput(f"cannot replay {file}: {error}") from None
-    if not replays:
-        raise InvalidInput(f"there is nothing to replay: {path} holds no transcript with a reply")
-    return _summed(replays, warnings)
+            replayer.warnings += imported.warnings
+            try:
+                for conversation in imported.conversations:
+                    replayer.add(forest, forest.find(conversation.head))
+            except (BudgetTooSmall, InvalidInput) as error:
+                raise InvalidInput(f"cannot replay {file}: {error}") from None
+    return replayer.summed(if_empty=f"{path} holds no transcript with a reply")
 
 
-def _summed(replays: list[Replay], warnings: list[str]) -> Replay:
-    billed = None
-    if len(logged := [one.billed for one in replays if one.billed]) == len(replays):
-        billed = _total(logged)
-    trials = []
-    for at, trial in enumerate(replays[0].trials):
-        trials.append(BudgetTrial(trial.budget, _total([one.trials[at].bill for one in replays])))
-    models = sorted({model for one in replays for model in one.models})
-    unlogged = max(one.unlogged_tokens for one in replays)
-    original = _total([one.original for one in replays])
-    estimated = sum(one.estimated_outputs for one in replays)
-    return Replay(len(replays), replays[0].cut, models, unlogged, billed, original, trials, warnings, estimated)
+class _Replayer:
+    """Replays timelines in turn, and keeps the bill of each: as it was sent, and under every budget."""
 
+    def __init__(self, budgets: Sequence[int | None], model: str | None, cut: CutMode) -> None:
+        if model is not None and not prices_of(model):
+            raise InvalidInput(f"no prices are known for the model {model!r}; {VARIABLE} can give them")
+        self._model, self._cut = model, cut
+        self._originals: list[Bill] = []
+        self._trials: list[tuple[int | None, list[Bill]]] = [(budget, []) for budget in budgets]
+        self._requests: list[Request] = []
+        self._unlogged = self._mended = 0
+        self.warnings: list[str] = []
 
-def _require_prices(model: str | None) -> None:
-    if model is not None and not prices_of(model):
-        raise InvalidInput(f"no prices are known for the model {model!r}; {VARIABLE} can give them")
+    def add(self, forest: Forest, end: Entry) -> None:
+        """A timeline with no reply adds nothing."""
+        estimated: set[str] = set()
+        entries = list(mended(forest.tree.walk(end), estimated))
+        if not (sent := _sent_in(forest, entries, self._model)):
+            return
+        sizing = sizing_of([(one.view.estimate, one.reported) for one in sent.values() if one.reported])
+        for budget, bills in self._trials:
+            with closing((scratch := open_forest(":memory:")).database):
+                rewrite = _Rewrite(scratch, entries[0], _Tally(sizing), budget, self._cut)
+                bills.append(rewrite.through(forest, entries, sent))
+        tally = _Tally(sizing)
+        for one in sent.values():
+            tally.send(one, one.view)
+            self._requests.append(one.request)
+        cuts = sum(isinstance(entry.body, Cut) for entry in entries)
+        self._originals.append(replace(_total(tally.bills), cuts=cuts))
+        self._unlogged = max(self._unlogged, sizing.unlogged)
+        self._mended += len(estimated)
+
+    def summed(self, *, if_empty: str) -> Replay:
+        if not self._originals:
+            raise InvalidInput(f"there is nothing to replay: {if_empty}")
+        logged = [_bill_for(request.usage, request) for request in self._requests if request.usage]
+        billed = _total(logged) if len(logged) == len(self._requests) else None
+        trials = [BudgetTrial(budget, _total(bills)) for budget, bills in self._trials]
+        models = sorted({request.model for request in self._requests})
+        count, original = len(self._originals), _total(self._originals)
+        return Replay(count, self._cut, models, self._unlogged, billed, original, trials, self.warnings, self._mended)
 
 
 @dataclass
@@ -288,7 +269,7 @@ class _Tally:
 class _Rewrite:
     """A timeline written again under one budget, in a store of its own.
 
-    Everything that was chosen is done again. Cuts are not, whatever they were made for: the new budget makes its own.
+    Everything that was chosen is done again. Cuts and a client's own summaries are not: the budget makes its own cuts.
     """
 
     def __init__(self, scratch: Forest, root: Entry, tally: _Tally, budget: int | None, cut: CutMode) -> None:
@@ -316,15 +297,18 @@ class _Rewrite:
         head = self._head
         view = forest.point(entries[0]).view
         before_results = view, head.view  # as recorded, and here
-        latest: Trace | None = None
+        from_a_log = False  # the latest request was not ours, so it has no digest
         for entry in entries[1:]:
             before, view = view, forest.advance(view, entry)
-            request, latest = requests.get(entry.id), entry.trace or latest
+            request = requests.get(entry.id)
+            if entry.trace:
+                from_a_log = not entry.trace.digest
             if isinstance(entry.body, Aside):
                 if request:
                     self._ask_for_note(request, *before_results)
             elif isinstance(entry.body, Fold):
-                if self._budget is None or not _is_compaction(entry, latest):
+                is_compaction = from_a_log and (entry.body.first, entry.body.last) == (1, entry.number)
+                if self._budget is None or not is_compaction:
                     _repeat_fold(head, entry.body, _asking_call(before, view, entry.body))
             elif request:
                 self._answer(request, entry)
@@ -359,7 +343,7 @@ class _Rewrite:
         self._tally.send(replace(sent, output=_LOOKUP), head.view)
         self._rereads += 1
         text = text[: head.view.room]  # as many characters as there are tokens of room, so about a quarter of that
-        head.edit(Insertion(), lambda view: view.saying("notice", text))  # a message would shift the later numbers
+        head.give_notice(text)  # a message would shift the later numbers
         return replace(sent, missed=0)
 
     def _ask_for_note(self, sent: _Sent, recorded: View, here: View) -> None:
@@ -395,16 +379,6 @@ class _Rewrite:
             case Rewind(note):
                 with suppress(InvalidInput):  # as a fold's note, it may be too long for this budget
                     head.rewind(head.entry, note)
-
-
-def _is_compaction(entry: Entry, latest: Trace | None) -> bool:
-    """Whether it is a client's own summary, from a log. A budget's cuts take the place of those.
-
-    It folds everything, and follows a request that we did not make, and so have no digest of.
-    """
-    assert isinstance(entry.body, Fold)
-    folds_everything = (entry.body.first, entry.body.last) == (1, entry.number)
-    return folds_everything and latest is not None and not latest.digest
 
 
 def _repeat_fold(head: Head, fold: Fold, by_call: CallKey | None) -> None:

@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict
 from itertools import islice
+from typing import NamedTuple
 
 from timeslip.core.entries import Entry, Said
-from timeslip.core.message import Json, Media, Opaque, Part, Result, Thinking
+from timeslip.core.message import Json
 from timeslip.core.text import one_line
 from timeslip.reports import outline
 from timeslip.timeline.forest import Branch, Forest
@@ -30,10 +30,9 @@ def shape(forest: Forest, entry: Entry, trunk: int | None = None) -> Json:
     revision = forest.tree.revision().hex()
     branches = forest.tree.branches(entry.conversation)
     about = outline.conversation(forest, entry.conversation)
-    runs = [astuple(run) for run in row_runs(branches, trunk)]
     return asdict(about) | {
         "branches": [asdict(branch) for branch in branches],
-        "runs": runs,
+        "runs": row_runs(branches, trunk),
         "pulse": before,
         "revision": revision,
         "named": forest.tree.names(entry.conversation),
@@ -58,21 +57,10 @@ def preview(text: str, entry_id: str | None) -> Json:
     return {"text": text, "length": len(text), "rest": None}
 
 
-def extras(parts: tuple[Part, ...]) -> Iterator[str]:
-    for part in parts:
-        match part:
-            case Result():
-                yield from extras(part.parts)
-            case Thinking():
-                yield "thinking"
-            case Media() | Opaque():
-                yield part.kind
-
-
 def message(entry: Entry) -> Json:
     about: Json = {"id": entry.id, "number": entry.number, "kind": entry.speaker, "marks": []}
     if isinstance(entry.body, Said):
-        about["marks"] += extras(entry.body.message.parts)
+        about["marks"] += outline.extras(entry.body.message.parts)
     return about | preview(entry.text, entry.id)
 
 
@@ -81,13 +69,12 @@ def messages(forest: Forest, head: Entry, first: int, last: int) -> list[Json]:
     return [message(entry) for entry in islice(entries, max(0, min(PAGE, last - first + 1)))]
 
 
-@dataclass(frozen=True)
-class RowRun:
+class RowRun(NamedTuple):
     """Entries of one segment, in rows one after another. Worked out from the branches, with no entry read."""
 
     segment: int
     depth: int  # of the first
-    count: int
+    size: int
     lane: int
     opens: bool  # it leaves the lane before
     closes: bool  # it ends at a leaf

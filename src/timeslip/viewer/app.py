@@ -17,6 +17,7 @@ from timeslip.timeline.forest import Forest
 from timeslip.viewer import answers, chart, comparing, finding, removed, step
 from timeslip.viewer.page import page
 
+_STATUSES = {NotFound: 404, InvalidInput: 400, TimeslipError: 500}
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff", "referrer-policy": "no-referrer"}
 
 
@@ -56,20 +57,13 @@ def _json(status: int, body: Any) -> Response:
     return Response(json.dumps(body), status, _HEADERS, "application/json")
 
 
-def _status(error: TimeslipError) -> int:
-    if isinstance(error, NotFound):
-        return 404
-    if isinstance(error, InvalidInput):
-        return 400
-    return 500
-
-
 def application(forest: Forest, token: str | None) -> ASGIApp:
     def answer(request: Request) -> Response:
         try:
             return _json(200, _answer(forest, request.path_params["question"], request.query_params))
         except TimeslipError as error:
-            return _json(_status(error), {"error": {"message": str(error)}})
+            status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+            return _json(status, {"error": {"message": str(error)}})
 
     html, policy = page()
     headers = _HEADERS | {"content-security-policy": f"{policy}; frame-ancestors 'none'"}

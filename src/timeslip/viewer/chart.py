@@ -12,8 +12,8 @@ from weakref import WeakKeyDictionary
 from timeslip.core.entries import Cut, Entry, Fold, Rewind, Setup
 from timeslip.core.message import Json, Usage
 from timeslip.policy import cost
-from timeslip.reports import outputs, spend
-from timeslip.reports.requests import Request, Walk, cache_loss
+from timeslip.reports import spend
+from timeslip.reports.requests import Request, Walk, cache_loss, mended
 from timeslip.timeline.forest import Forest, kind_of
 
 _POINTS = 400
@@ -118,7 +118,7 @@ def _read_towards(forest: Forest, tip: Entry) -> _Reading:
             reading = known
             remembered.remove(known)
             break
-    for entry in islice(outputs.mended(forest.tree.walk(tip, since=reading.size), reading.estimated), _READ_AT_ONCE):
+    for entry in islice(mended(forest.tree.walk(tip, since=reading.size), reading.estimated), _READ_AT_ONCE):
         reading.add(entry)
     reading.settle()
     remembered.append(reading)
@@ -144,7 +144,7 @@ def _bill(reading: _Reading) -> Json:
     no_prices = None
     if reading.unpriced:
         no_prices = spend.no_prices(sorted(reading.unpriced))
-    estimated = outputs.confession(len(reading.estimated)) if reading.estimated else None
+    estimated = spend.confession(len(reading.estimated)) if reading.estimated else None
     counts = {"requests": len(reading.balances) - 1, "unreported": reading.unreported}
     return counts | {"usage": asdict(reading.balances[-1].usage), "no_prices": no_prices, "estimated": estimated}
 

@@ -50,7 +50,7 @@ def page(data: Any = None) -> tuple[str, str]:
 def export(forest: Forest, head: Entry, *, with_patch: bool = False) -> str:
     """Every branch of the conversation, opening at `head`. `with_patch` adds the lines in which their files differ."""
     shape = answers.shape(forest, head)
-    if (count := sum(run[2] for run in shape["runs"])) > LARGEST_EXPORT:
+    if (count := sum(run.size for run in shape["runs"])) > LARGEST_EXPORT:
         raise InvalidInput(f"a page holds {LARGEST_EXPORT:,} entries, and this has {count:,}: use --format jsonl")
     pool, steps, entries = _Pool(), {}, list(forest.tree.everything(head.conversation))
     for entry, before in zip(entries, [None, *entries], strict=False):

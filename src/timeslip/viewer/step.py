@@ -11,15 +11,14 @@ from typing import Any
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Entry, Fold, Rewind, RunEnd, TableWrite
 from timeslip.core.items import Inserted, Item, Shown, role
-from timeslip.core.message import Call, Format, Json, text_of
+from timeslip.core.message import Call, Json, text_of
 from timeslip.core.text import one_line
 from timeslip.core.view import View, setup_tokens
-from timeslip.formats import protocol
 from timeslip.policy import clients, ledger
 from timeslip.reports import outline, status
 from timeslip.timeline.forest import Forest
 from timeslip.viewer import removed
-from timeslip.viewer.answers import PAGE, extras, message, preview, row
+from timeslip.viewer.answers import PAGE, message, preview, row
 
 _ITEMS = 300  # of a view
 _LARGEST = 8
@@ -49,7 +48,7 @@ def _item(item: Item, view: View, edits: dict[str, Entry], calls: dict[CallKey, 
             "client's text left out": item.look.untagged or item.look.omitted,
             "thinking dropped": not item.look.thinking,
         }
-        marks = [*(name for name, true in looks.items() if true), *extras(item.parts)]
+        marks = [*(name for name, true in looks.items() if true), *outline.extras(item.parts)]
         about = {"id": item.id, "number": item.number, "kind": item.message.role, "tokens": item.tokens, "marks": marks}
         about["sources"] = _sources(item, calls)
         text = text_of(item.parts)
@@ -77,12 +76,6 @@ def _large(item: Item, calls: dict[CallKey, Call]) -> Json:
     return about | {"number": item.number, "label": one_line("; ".join(sources) or text_of(item.parts), _LABEL)}
 
 
-def _tool_name(tool: Json, format: Format) -> str:
-    if spec := protocol(format).messages.read_tool(tool):
-        return spec.name
-    return str(tool.get("type"))
-
-
 def step(forest: Forest, entry: Entry) -> Json:
     """An entry, and the request at it: the one that it answers, or else the one that would follow it."""
     view, trace = outline.view_at(forest, entry)
@@ -93,7 +86,7 @@ def step(forest: Forest, entry: Entry) -> Json:
     unlisted = [item.number for item in view.items[:-_ITEMS] if isinstance(item, Shown)]
     notes = {item.id for item in shown if isinstance(item, Inserted) and item.kind == "note" and item.id}
     edits = forest.tree.many(notes)
-    names = [_tool_name(tool, setup.format) for tool in setup.tools]
+    names = [outline.tool_name(tool, setup.format) for tool in setup.tools]
     details: Json = {"entry": row(entry) | {"text": outline.summary(entry)}, "trace": trace and asdict(trace)}
     if entry.text:
         details["entry"] |= preview(entry.text, entry.id)
