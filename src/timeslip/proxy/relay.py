@@ -6,11 +6,12 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import httpx2
 
-from timeslip.core.entries import Entry, Stop
-from timeslip.core.message import Json, Usage
+from timeslip.core.entries import Entry
+from timeslip.core.message import Json
 from timeslip.errors import BudgetTooSmall, ContextOverflow, ModelError
 from timeslip.formats import accept, protocol
 from timeslip.formats.contract import END, OVERFLOW, Dialect, Failed, Stream
@@ -45,38 +46,29 @@ class _Round:
     answer: Answer | None = None  # None if it failed, or is not one that we can record
 
 
+@dataclass
 class Relay:
     """Drives the turns of one client request against the upstream, and gives the client one response for them all.
 
     Rounds that call only our tools are answered here and hidden. A stream is passed on as it arrives, but its ending
-    waits until the round is on disk. With `verbatim`, those bytes go upstream and the response comes back as it is.
+    waits until the round is on disk. With `_verbatim`, those bytes go upstream and the response comes back as it is.
     """
 
-    def __init__(
-        self,
-        run: ClientRun,
-        dialect: Dialect,
-        body: Json,
-        send: Send,
-        out: Downstream,
-        verbatim: bytes | None = None,
-        own_request: Callable[[], Json | None] | None = None,  # gives what to send if ours is refused as invalid
-        on_mixed_round: Callable[[str, Entry], None] | None = None,  # told of a response with calls of both kinds
-        saving: Saving | None = None,
-    ) -> None:
-        self._run = run
-        self._saving = saving
-        self._dialect = dialect
-        self._body = body
-        self._verbatim = verbatim
-        self._own_request = own_request
-        self._on_mixed_round = on_mixed_round
-        self._send = send
-        self._out = out
-        self._ours = run.head.view.setup.memory_tools
-        self._splice = protocol(dialect.FORMAT).splice(body, self._ours)
+    _run: ClientRun
+    _dialect: Dialect
+    _body: Json
+    _send: Send
+    _out: Downstream
+    _verbatim: bytes | None = None
+    _own_request: Callable[[], Json | None] | None = None  # gives what to send if ours is refused as invalid
+    _on_mixed_round: Callable[[str, Entry], None] | None = None  # told of a response with calls of both kinds
+    _saving: Saving | None = None
+
+    def __post_init__(self) -> None:
+        self._ours = self._run.head.view.setup.memory_tools
+        self._splice = protocol(self._dialect.FORMAT).splice(self._body, self._ours)
         # JSON cannot follow other text, so the client gets nothing of a round until it is known to be the last.
-        self._holds = bool(self._ours) and dialect.structured(body)
+        self._holds = bool(self._ours) and self._dialect.structured(self._body)
         self._said: list[list[Json]] = []  # the replies that the client gets
         self._half_sent = False  # whether the client has part of a round, which no other round can then replace
 
@@ -98,29 +90,28 @@ class Relay:
             self._out.lapse(error)
             return await self._refuse(500, self._dialect.error_body(500, f"timeslip: {self._out.reason}"))
         round = await self._ask(Turn(self._run, verbatim=True), payload)
-        self._out.billed += (round.answer and round.answer.usage) or Usage()
         return await self._finish(round, self._rest(round))
 
     async def _ending_well(self, work: Awaitable[None]) -> None:
         try:
             await work
         except asyncio.CancelledError:
-            await self._close("cancelled")
+            await self._store(self._run.close, "cancelled")
             raise
         except httpx2.HTTPError as error:
             await self._fail(*trouble(error))
         except ContextOverflow as error:
             await self._fail(400, str(error))
         except ModelError as error:
-            await self._fail(502, str(error), retry=not isinstance(error, _Endless))
+            await self._fail(502, str(error))
         except BudgetTooSmall as error:
-            await self._close("error", str(error))
+            await self._store(self._run.close, "error", str(error))
             await self._refuse(400, overflow(self._dialect, error))
 
-    async def _close(self, stop: Stop, cause: str | None = None) -> None:
-        """Record a run that got no answer. If that fails too, the client is still told of the first failure."""
+    async def _store(self, write: Callable[..., object], *arguments: Any) -> None:
+        """If it fails, the client still gets the reply that it has paid for, or is told of the first failure."""
         try:
-            await asyncio.to_thread(self._run.close, stop, cause)
+            await asyncio.to_thread(write, *arguments)
         except Exception as error:
             self._out.lapse(error)
 
@@ -133,7 +124,6 @@ class Relay:
             raise ModelError(trouble(error)[1]) from None
         if not round.answer:
             raise self._error(round)
-        self._out.billed += round.answer.usage or Usage()
         return await asyncio.to_thread(turn.noted, round.answer)
 
     async def _ask_until_it_fits(self, turn: Turn) -> _Round:
@@ -149,35 +139,30 @@ class Relay:
         for number in range(HIDDEN_ROUNDS + 1):
             if number == HIDDEN_ROUNDS:
                 await asyncio.to_thread(head.configure, replace(head.view.setup, tools=head.view.setup.own_tools))
-            turn = Turn(self._run, verbatim=self._verbatim is not None)
-            round = await self._ask_until_it_fits(turn)
-            if self._is_invalid(round) and await asyncio.to_thread(self._fall_back, round):
-                turn = Turn(self._run, verbatim=True, departs=True)
-                round = await self._ask(turn)
+            round = await self._ask_until_it_fits(Turn(self._run, verbatim=self._verbatim is not None))
+            if round.status in (400, 422) and await asyncio.to_thread(self._fall_back, round):
+                round = await self._ask(Turn(self._run, verbatim=True, departs=True))
             if round.dropped:
                 raise round.dropped
             if not (answer := round.answer):
                 return await self._pass_on_failure(round)
-            self._out.billed += answer.usage or Usage()
             if answer.stop != "calls" or any(call.name not in self._ours for call in answer.calls):
                 return await self._last_round(round, answer)
-            await self._hidden_round(turn, round, answer)
-        raise _Endless(f"the model made {HIDDEN_ROUNDS + 1} rounds of calls to timeslip's tools, and gave no answer")
-
-    def _is_invalid(self, round: _Round) -> bool:
-        return (
-            round.status in (400, 422) and not self._out.status and not isinstance(self._error(round), ContextOverflow)
-        )
+            await self._hidden_round(round, answer)
+        cause = f"the model made {HIDDEN_ROUNDS + 1} rounds of calls to timeslip's tools, and gave no answer"
+        return await self._fail(502, cause, retry=False)  # which would only pay for the same rounds again
 
     def _fall_back(self, round: _Round) -> bool:
         """Get ready to send the client's own request, and pass its response on as it is. False if we may not."""
+        if self._out.status or isinstance(self._error(round), ContextOverflow):
+            return False
         if self._own_request is None or (request := self._own_request()) is None:
             return False
         self._verbatim, self._ours, self._holds, self._said = serialise(request), (), False, []
         self._out.mode, self._out.reason = "fallback", f"the provider refused our request with HTTP {round.status}"
         return True
 
-    async def _hidden_round(self, turn: Turn, round: _Round, answer: Answer) -> None:
+    async def _hidden_round(self, round: _Round, answer: Answer) -> None:
         if not self._holds:
             self._said.append([message.raw for message in answer.messages])
             if round.body is None:
@@ -185,17 +170,14 @@ class Relay:
                     ending = self._ending(round, last=False)
                 await self._out.write(ending)
         self._half_sent = False
-        await asyncio.to_thread(self._run.answer, turn, answer)
+        await asyncio.to_thread(self._run.answer, round.turn, answer)
 
     async def _last_round(self, round: _Round, answer: Answer) -> None:
         self._said.append([message.raw for message in answer.messages])
         with reading(_GARBLED):
             shown = self._dialect.as_one_reply(self._said, self._ours)
         rest = self._rest(round)  # first, so that a run which cannot be sent is not recorded as answered
-        try:
-            await asyncio.to_thread(self._record, round, answer, shown)
-        except Exception as error:  # the reply is paid for, and is the client's all the same
-            self._out.lapse(error)
+        await self._store(self._record, round, answer, shown)
         await self._finish(round, rest, shown)
 
     def _record(self, round: _Round, answer: Answer, shown: list[Json]) -> None:
@@ -208,7 +190,7 @@ class Relay:
     async def _pass_on_failure(self, round: _Round) -> None:
         self._out.error = str(self._error(round))
         rest = self._rest(round)
-        await self._close("error", self._out.error)
+        await self._store(self._run.close, "error", self._out.error)
         await self._finish(round, rest)
 
     def _error(self, round: _Round) -> ModelError:
@@ -236,14 +218,13 @@ class Relay:
                 if response.is_success:
                     self._read_whole(round.body, round, stream)
         await self._finish_saving()
+        if round.answer and round.answer.usage:
+            self._out.billed += round.answer.usage
         return round
 
     async def _finish_saving(self) -> None:
         if self._saving and self._saving.pending:
-            try:
-                await asyncio.to_thread(self._saving.finish)
-            except Exception as error:  # the reply is the client's all the same
-                self._out.lapse(error)
+            await self._store(self._saving.finish)
 
     def _read_whole(self, body: bytes, round: _Round, stream: Stream) -> None:
         try:
@@ -351,7 +332,7 @@ class Relay:
             return body
 
     async def _fail(self, status: int, cause: str, *, retry: bool = True) -> None:
-        await self._close("error", cause)
+        await self._store(self._run.close, "error", cause)
         await self._refuse(status, self._dialect.error_body(status, f"timeslip: {cause}"), retry=retry)
 
     async def _refuse(self, status: int, body: Json, *, retry: bool = True) -> None:
@@ -360,10 +341,6 @@ class Relay:
             await self._out.write(self._encoded([self._splice.failure(body["error"])]), last=True)
         else:
             await self._out.refuse(status, body, retry=retry)
-
-
-class _Endless(ModelError):
-    """Asking again would only pay for the same rounds again."""
 
 
 def _response_id(round: _Round) -> str:
