@@ -36,15 +36,18 @@ class _Tensor:
     dtype: str
     shape: tuple[int, ...]
 
-    def read(self, rows: NDArray[np.intp]) -> NDArray[np.float32]:
+    def quantised(self, kind: Kind, rows: NDArray[np.intp]) -> NDArray[Any]:
         data = np.asarray(np.memmap(self.path, _DTYPES[self.dtype], "r", self.offset, self.shape)[rows])
         if self.dtype == "BF16":  # the upper half of a float32
-            return (data.astype(np.uint32) << 16).view(np.float32)
-        return data.astype(np.float32)
+            data = (data.astype(np.uint32) << 16).view(np.float32)
+        return gguf.quantize(data.astype(np.float32, copy=False), kind)
 
 
-def check(folder: Path) -> None:
-    """Raise `ModelError` unless the model can be converted. Needs only the small files, so call it before the rest."""
+def checked_size(folder: Path, download: int) -> int:
+    """About how many bytes come of `download` bytes of safetensors. Raises `ModelError` if they cannot be converted.
+
+    It needs only the small files, so call it before fetching the rest.
+    """
     config = _read_json(folder / "config.json")
     architecture = config.get("model_type")
     if architecture not in _ARCHITECTURES:
@@ -56,11 +59,6 @@ def check(folder: Path) -> None:
     if _rope(config)["rope_type"] not in ("default", "llama3"):
         raise ModelError(f"its RoPE scaling, {_rope(config)['rope_type']}, cannot be converted")
     _pre_tokenizer(_read_json(folder / "tokenizer.json"))
-
-
-def converted_size(folder: Path, download: int) -> int:
-    """About how many bytes come of `download` bytes of safetensors. It too needs only the small files."""
-    config = _read_json(folder / "config.json")
     weights = download // 2
     if config.get("dtype", config.get("torch_dtype")) == "float32":
         weights = download // 4
@@ -71,8 +69,7 @@ def converted_size(folder: Path, download: int) -> int:
 
 
 def convert(folder: Path, target: Path) -> None:
-    """Write the model in `folder` to `target`, with a progress bar on stderr. Raises `ModelError` if it cannot."""
-    check(folder)
+    """Write the checked model in `folder` to `target`, with a progress bar on stderr. Raises `ModelError`."""
     config = _read_json(folder / "config.json")
     tensors = _find_tensors(folder, config["num_hidden_layers"])
     weights = sum(math.prod(tensor.shape) for tensor in tensors.values())
@@ -101,7 +98,7 @@ def convert(folder: Path, target: Path) -> None:
             for name, tensor in tensors.items():
                 rows = _row_order(name, tensor.shape[0], config)
                 slabs = np.array_split(rows, math.ceil(len(rows) / _SLAB))
-                writer.write_tensor_data(np.concatenate(list(pool.map(partial(_quantise, tensor, kinds[name]), slabs))))
+                writer.write_tensor_data(np.concatenate(list(pool.map(partial(tensor.quantised, kinds[name]), slabs))))
                 bar.update(math.prod(tensor.shape))
     finally:
         writer.close()
@@ -141,10 +138,6 @@ def _kind(name: str, tensor: _Tensor, weights: int) -> Kind:
     if weights < _SMALL_MODEL or name in ("token_embd.weight", "output.weight"):
         return Kind.Q8_0
     return Kind.Q4_0  # llama.cpp repacks this type for its fastest CPU kernels, on x86 and on ARM
-
-
-def _quantise(tensor: _Tensor, kind: Kind, rows: NDArray[np.intp]) -> NDArray[Any]:
-    return gguf.quantize(tensor.read(rows), kind)
 
 
 def _row_order(name: str, count: int, config: Mapping[str, Any]) -> NDArray[np.intp]:

@@ -18,7 +18,7 @@ from typing import Any
 
 from timeslip.core.message import Format, Json, Reply, Usage
 from timeslip.core.text import one_line
-from timeslip.errors import ContextOverflow, InvalidInput, ModelError, needs_extra
+from timeslip.errors import ContextOverflow, ModelError, needs_extra
 from timeslip.formats.chat.stream import ChatStream
 from timeslip.providers import smollm3, weights
 
@@ -39,12 +39,9 @@ class LocalModel:
 
     format: Format = "chat"
 
-    def __init__(self, source: str, *, window: int | None = None) -> None:
-        if window is not None and window < 1:
-            raise InvalidInput(f"a model's window must be a positive number of tokens, not {window}")
+    def __init__(self, source: str) -> None:
         self.name = f"local/{source}"
         self._source = source
-        self._window = window
 
     @cached_property
     def _weights(self) -> weights.Weights:
@@ -53,7 +50,7 @@ class LocalModel:
 
     @property
     def window(self) -> int:
-        return self._window or min(self._weights.trained_length, _WINDOW_CAP)
+        return min(self._weights.trained_length, _WINDOW_CAP)
 
     @property
     def calls_tools(self) -> bool:

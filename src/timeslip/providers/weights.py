@@ -6,6 +6,8 @@ import re
 import shutil
 import struct
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -87,39 +89,26 @@ def _fetch(repo: str, download: Path, result: Path) -> None:
         from timeslip.providers import conversion
 
     def get(names: list[str]) -> list[Path]:
-        try:
+        with _asking_the_hub(repo):
             return [Path(hf_hub_download(repo, name, local_dir=download)) for name in names]
-        except Exception as error:
-            raise _hub_error(repo, error) from error
 
-    try:
-        listed = list(list_repo_tree(repo, recursive=True))
-    except Exception as error:  # the client lets the errors of its HTTP library through
-        raise _hub_error(repo, error) from error
-
-    files = {file.path: file.size for file in listed if isinstance(file, RepoFile)}
+    with _asking_the_hub(repo):
+        files = {file.path: file.size for file in list_repo_tree(repo, recursive=True) if isinstance(file, RepoFile)}
     if ready := _choose_gguf(list(files)):
         _announce(repo, {name: files[name] for name in ready}, download)
         for path in get(ready):
             path.rename(result / path.name)
         return
-    shards = [name for name in files if _SAFETENSORS.fullmatch(name)]
+    shards = {name: size for name, size in files.items() if _SAFETENSORS.fullmatch(name)}
     if not shards:
         raise ModelError(f"{repo} holds neither GGUF nor safetensors weights")
     get([name for name in files if name in _DESCRIPTIONS])
-    try:
-        conversion.check(download)
-    except ModelError as error:
-        raise _unconvertible(repo, error) from error
-    sizes = {name: files[name] for name in shards}
-    _announce(repo, sizes, download, conversion.converted_size(download, sum(sizes.values())))
-    get(shards)
-    try:
+    with _converting(repo):
+        converted = conversion.checked_size(download, sum(shards.values()))
+    _announce(repo, shards, download, converted)
+    get(list(shards))
+    with _converting(repo):
         conversion.convert(download, result / "model.gguf")
-    except KeyError as error:
-        raise _unconvertible(repo, f"it does not define {error}") from error
-    except (ModelError, ValueError) as error:
-        raise _unconvertible(repo, error) from error
 
 
 def _announce(repo: str, sizes: dict[str, int], download: Path, converted: int = 0) -> None:
@@ -142,8 +131,13 @@ def _gigabytes(size: int) -> str:
     return f"{size / 1e9:.1f} GB"
 
 
-def _unconvertible(repo: str, cause: object) -> ModelError:
-    return ModelError(f"cannot convert {repo}: {cause}; name a GGUF build of it instead")
+@contextmanager
+def _converting(repo: str) -> Iterator[None]:
+    try:
+        yield
+    except (ModelError, ValueError, KeyError) as error:
+        cause = f"it does not define {error}" if isinstance(error, KeyError) else error
+        raise ModelError(f"cannot convert {repo}: {cause}; name a GGUF build of it instead") from error
 
 
 def _choose_gguf(files: list[str]) -> list[str]:
@@ -156,11 +150,16 @@ def _choose_gguf(files: list[str]) -> list[str]:
     return [name for name in builds if _SHARD.sub(r"\1", name) == _SHARD.sub(r"\1", best)]
 
 
-def _hub_error(repo: str, error: Exception) -> ModelError:
-    if getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404):
-        return ModelError(f"Hugging Face has no model {repo} that you may read; check the name, or set HF_TOKEN")
-    cause = str(error).strip().partition("\n")[0] or type(error).__name__
-    return ModelError(f"cannot download {repo} from Hugging Face: {cause}")
+@contextmanager
+def _asking_the_hub(repo: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the client lets the errors of its HTTP library through
+        if getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404):
+            advice = "check the name, or set HF_TOKEN"
+            raise ModelError(f"Hugging Face has no model {repo} that you may read; {advice}") from error
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise ModelError(f"cannot download {repo} from Hugging Face: {cause}") from error
 
 
 def _describe(path: Path) -> Weights:
