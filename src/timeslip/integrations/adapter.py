@@ -16,8 +16,7 @@ from typing import Any
 import pydantic_core
 
 from timeslip.api.store import Store, forest_of, given_or_default
-from timeslip.core.entries import CallKey, CutMode, Setup, checked_cut_mode
-from timeslip.core.items import Inserted
+from timeslip.core.entries import CutMode, Setup, checked_cut_mode
 from timeslip.core.message import Format, Json, Reply, ToolSpec
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import ContextOverflow, ModelError
@@ -111,30 +110,28 @@ class Adapter:
         return self.mirror.answer(self._client(name), self._unasked, history, call_id, arguments)
 
 
-class AdaptedRequest:
+class AdaptedRequest(Turn):
     """One request to the model, in the framework's terms."""
 
-    def __init__(self, run: ClientRun) -> None:
-        self.run = run
-        self.turn = Turn(run)
+    run: ClientRun
+
+    def backdate(self, seconds: float) -> None:
+        """For a request that has already been made, and took this long."""
+        self._started -= seconds
 
     def pieces(self) -> list[Piece]:
         """What to send. A framework's message is known by its index in the history that `begin` was given."""
-        view, head, results = self.turn.view, self.run.head, dict[CallKey, int]()
-        for item in view.items:
-            if isinstance(item, Inserted) and item.calls and item.round:
-                results |= {key: entry.number for entry, said in head.round(item.round) for key in said.answers if key}
-        return context.pieces(view, results)
+        return context.pieces(self.view, self.run.head)
 
     def finish(self, reply: Reply) -> None:
         """Raises `ContextOverflow` if the server read only part of the request. The next one will then be shorter."""
         try:
-            answer = self.turn.read(reply)
+            answer = self.read(reply)
         except ContextOverflow as error:
-            self.turn.refused(error)
+            self.refused(error)
             self.run.close("error", str(error))
             raise
-        self.run.finish(self.turn, answer)
+        self.run.finish(self, answer)
 
     def failed(self, error: Exception) -> bool:
         """True if the provider found the request too long, and `pieces` now gives a shorter one."""
@@ -143,7 +140,7 @@ class AdaptedRequest:
             ours = error
         elif OVERFLOW.search(str(error)):
             ours = ContextOverflow(str(ours))
-        if self.turn.refused(ours):
+        if self.refused(ours):
             return True
         self.run.close("error", str(ours))
         return False

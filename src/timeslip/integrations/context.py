@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from timeslip.core import wording
-from timeslip.core.entries import WHOLE, CallKey
+from timeslip.core.entries import WHOLE
 from timeslip.core.items import Inserted, Round, Shown, rounds
 from timeslip.core.message import Result, Text, text_of
 from timeslip.core.view import VOICE, View
 from timeslip.formats.writer import our_line, placed, quirks_of
+from timeslip.timeline.head import Head
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,7 @@ class Ours:
 Piece = Own | Ours
 
 
-def pieces(view: View, results: dict[CallKey, int]) -> list[Piece]:
-    """`results` has the number of each call's result, for those that a note has replaced."""
+def pieces(view: View, head: Head) -> list[Piece]:
     opening = len(view.setup.opening)
     found: list[Piece] = [Own(index) for index in range(opening)]
     quirks = quirks_of(VOICE, "chat", view.setup.model)  # the framework picks the protocol, so assume the strictest
@@ -58,7 +58,7 @@ def pieces(view: View, results: dict[CallKey, int]) -> list[Piece]:
         has_calls = any(isinstance(item, Shown) and item.calls for item in round)
         if is_cut and has_calls and last_role == "assistant" and first.number != last_number + 1:
             found.append(Ours(*our_line(quirks)))  # some providers want a call to follow a user or a result
-        found += _round(round, results, opening - 1)
+        found += _round(round, head, opening - 1)
         last_role, last_number = "tool" if has_calls else first.message.role, round[-1].number
     if is_cut:
         return found
@@ -67,7 +67,7 @@ def pieces(view: View, results: dict[CallKey, int]) -> list[Piece]:
     return with_whole(found, [index for index in range(opening + view.number) if index not in sent])
 
 
-def _round(round: Round, results: dict[CallKey, int], shift: int) -> list[Own]:
+def _round(round: Round, head: Head, shift: int) -> list[Own]:
     """A message's number, plus `shift`, is its index."""
     found, endings = [], []
     shown = {key for item in round if isinstance(item, Shown) for key, _ in item.calls}  # a fold's own call has left
@@ -76,7 +76,8 @@ def _round(round: Round, results: dict[CallKey, int], shift: int) -> list[Own]:
             found.append(_own(item, item.number + shift))
         elif item.kind != "note":
             endings.append(item.text)
-        else:
+        elif item.calls and item.round:  # the results that it replaced are known only to the timeline
+            results = {key: entry.number for entry, said in head.round(item.round) for key in said.answers}
             texts = [item.text, *[wording.SEE_NOTE] * len(item.calls)]
             keys = [key for key in item.calls if key in shown]
             found += [Own(results[key] + shift, text) for key, text in zip(keys, texts, strict=False)]

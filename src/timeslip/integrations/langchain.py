@@ -121,7 +121,7 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _fitted(self, request: _Request, step: AdaptedRequest) -> _Request:
         request = request.override(messages=[outgoing(piece, request.messages) for piece in step.pieces()])
-        if step.turn.lost_thinking and (getattr(request.model, "thinking", None) or {}).get("type") == "enabled":
+        if step.lost_thinking and (getattr(request.model, "thinking", None) or {}).get("type") == "enabled":
             request = request.override(model=request.model.model_copy(update={"thinking": {"type": "disabled"}}))
         if request.response_format is not None:  # LangChain may then make every tool strict
             strict = {spec.name: _tool(_fit_for_strict(spec)) for spec in self._adapter.specs}
@@ -194,7 +194,7 @@ def _answered(step: AdaptedRequest, request: _Request, response: _Response) -> E
     if message is None:
         return ExtendedModelResponse(response)
     reply = Reply([recorded(message)], _usage(message), was_cut_off(message.response_metadata))
-    step.turn.read(reply)
+    step.read(reply)
     earlier = request.state["messages"]
     sent = _Sent(receipt=receipt.issue(step, reply), after=earlier[-1].id if earlier else None)
     return ExtendedModelResponse(response, Command(update={"timeslip_sent": sent}))

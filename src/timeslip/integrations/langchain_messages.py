@@ -1,7 +1,7 @@
 """LangChain's messages: how each is recorded, and the copy that goes out when a cut has changed one."""
 
-from collections.abc import Callable
-from typing import Any
+from itertools import dropwhile
+from typing import Any, cast
 
 from timeslip.core.message import Json, Opaque
 from timeslip.errors import needs_extra
@@ -11,23 +11,17 @@ from timeslip.integrations.context import Ours, Own, Piece
 from timeslip.policy import clients
 
 with needs_extra("timeslip.integrations.langchain", "langchain"):
-    from langchain_core.messages import AIMessage, AnyMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
+    from langchain_core.messages import AIMessage, AnyMessage, ChatMessage, SystemMessage, ToolMessage
+    from langchain_core.messages.utils import convert_to_messages
 
-_BY_ROLE: dict[str, Callable[[str], AnyMessage]] = {
-    "assistant": AIMessage,
-    "system": SystemMessage,
-    "user": HumanMessage,
-}
 _THINKING_BLOCKS = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
 _THINKING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
 
 
 def recorded_history(messages: list[AnyMessage]) -> list[Json]:
-    history, has_begun = list(map(recorded, messages)), False
-    for raw in history:
-        if raw["role"] != "system":
-            has_begun = True
-        elif has_begun:  # the instructions have changed
+    history = list(map(recorded, messages))
+    for raw in dropwhile(lambda raw: raw["role"] == "system", history):
+        if raw["role"] == "system":  # the instructions have changed
             raw[clients.PURPOSE] = "standing"
     return history
 
@@ -88,7 +82,7 @@ def _as_chat(message: AnyMessage) -> Json:
 
 def outgoing(piece: Piece, history: list[AnyMessage]) -> AnyMessage:
     if isinstance(piece, Ours):
-        return _BY_ROLE[piece.role](piece.text)
+        return cast(AnyMessage, convert_to_messages([(piece.role, piece.text)])[0])
     message = history[piece.index]
     if isinstance(message, AIMessage) and not _keeps_thinking(message, piece):
         message = _without_thinking(message)

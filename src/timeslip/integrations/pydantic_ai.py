@@ -88,7 +88,7 @@ class TimeslipCapability(AbstractCapability[Any]):
         step = await asyncio.to_thread(self._step, ctx, request_context, [one.raw for one in history])
         messages = outgoing(request_context.messages, history, step.pieces())
         settings: Any = request_context.model_settings or {}
-        if step.turn.lost_thinking and _has_a_thinking_budget(request_context):
+        if step.lost_thinking and _has_a_thinking_budget(request_context):
             settings = settings | {"anthropic_thinking": {"type": "disabled"}}
         return replace(request_context, messages=messages, model_settings=settings or None)
 
@@ -115,7 +115,7 @@ class TimeslipCapability(AbstractCapability[Any]):
 
     def _step(self, context: RunContext[Any], request: ModelRequestContext, history: list[Json]) -> AdaptedRequest:
         last = self._request
-        if last and last.overflowed and (last.history, last.step.turn.model) == (history, request.model.model_name):
+        if last and last.overflowed and (last.history, last.step.model) == (history, request.model.model_name):
             last.overflowed = False
             return last.step
         self._close_request()

@@ -4,16 +4,16 @@ In between, all that is known of the request is a receipt, which the framework k
 that run through forks and into other processes, and it quotes no message.
 """
 
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from typing import Any, TypedDict
 
-from timeslip.core.entries import Entry, Said, Trace
+from timeslip.core.entries import Entry, Said
 from timeslip.core.message import Json, Reply, Usage
 from timeslip.integrations.adapter import AdaptedRequest
 from timeslip.mirror.matching import Mirror
 from timeslip.mirror.run import Client, ClientRun
 from timeslip.timeline.head import Head
-from timeslip.turn.cycle import Answer, Turn
+from timeslip.turn.cycle import Answer
 
 
 class Receipt(TypedDict):
@@ -43,7 +43,7 @@ def issue(step: AdaptedRequest, reply: Reply) -> Receipt:
         name=run.client.name,
         hash=run.hash.hex(),
         first_request=run.first_request,
-        seconds=step.turn.trace().seconds,
+        seconds=step.trace().seconds,
         usage=list(astuple(reply.usage)) if reply.usage else [],
         truncated=reply.truncated,
     )
@@ -63,9 +63,10 @@ def settle(mirror: Mirror, receipt: Receipt, reply: Json) -> None:
         marks = mirror.marks_of(client, head.view.setup)
         run = ClientRun(mirror.door, client, marks, head, hash, first=receipt["first_request"], recognised=True)
         run.id = receipt["run"]
-        turn = _EarlierTurn(run, receipt["seconds"])
+        step = AdaptedRequest(run)
+        step.backdate(receipt["seconds"])
         usage = Usage(*receipt["usage"]) if receipt["usage"] else None
-        run.finish(turn, Answer.of(Reply([reply], usage, receipt["truncated"]), head.view.setup.format, turn.model))
+        run.finish(step, Answer.of(Reply([reply], usage, receipt["truncated"]), head.view.setup.format, step.model))
 
 
 def history(mirror: Mirror, receipt: Receipt) -> list[Json] | None:
@@ -86,14 +87,3 @@ def _latest(mirror: Mirror, receipt: Receipt) -> Entry | None:
 def _is_open(mirror: Mirror, receipt: Receipt) -> bool:
     latest = _latest(mirror, receipt)
     return latest is not None and latest.id != receipt["run"]
-
-
-class _EarlierTurn(Turn):
-    """A turn whose request has already been made, and took `seconds`."""
-
-    def __init__(self, run: ClientRun, seconds: float) -> None:
-        super().__init__(run)
-        self._seconds = seconds
-
-    def trace(self, *, usage: Usage | None = None, error: str | None = None) -> Trace:
-        return replace(super().trace(usage=usage, error=error), seconds=self._seconds)
