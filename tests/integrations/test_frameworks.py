@@ -211,7 +211,8 @@ async def test_langchains_own_objects_reach_the_model(model, store):
         seen.append(request)
         return handler(request)
 
-    agent = LangChain("chat", model.url, store, 8_000, sync=True, middleware=[spy])
+    roomy = 64_000  # so that no result ends with the tokens that are free
+    agent = LangChain("chat", model.url, store, roomy, sync=True, middleware=[spy])
     model.steps += [calls(("read", {"path": "doc"}))]
     await agent.say([{"type": "text", "text": "Look."}, {"type": "image", "base64": PICTURE, "mime_type": "image/png"}])
     assert [id(message) for message in seen[-1].messages] == [id(message) for message in seen[-1].state["messages"]]
