@@ -74,19 +74,14 @@ def _progress_bar() -> "Progress":
 
 
 def _import(forest: Forest, path: Path, bar: "Progress") -> list["Imported"]:
-    from timeslip.transcripts.importing import Imported, files_under, import_file
+    from timeslip.transcripts.importing import files_under, import_found
 
     results: list[Imported] = []
     [task] = bar.task_ids
-    files = files_under(path) if path.is_dir() else [path]
+    files = files_under(path)
     for file in files:
         bar.update(task, description=safe(one_line(file.name, _NAME_WIDTH)), completed=len(results), total=len(files))
-        try:
-            results.append(import_file(forest, file, lambda share: bar.update(task, completed=len(results) + share)))
-        except InvalidInput as error:
-            if file == path:
-                raise
-            results.append(Imported([], [str(error)], 0))  # nobody said that this one is a transcript
+        results.append(import_found(forest, file, path, lambda done: bar.update(task, completed=len(results) + done)))
     if path.is_dir() and not any(result.conversations for result in results):
         raise InvalidInput(f"cannot import {path}: no .json, .jsonl or .traj file under it is a transcript")
     return results

@@ -1,7 +1,7 @@
 """What is in a store, for people: its conversations, one as a tree, a past request, and two branches compared."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -19,7 +19,7 @@ from timeslip.formats.render import Rendering
 from timeslip.policy.clients import what_was_typed
 from timeslip.reports.spend import Spend, spent_since
 from timeslip.timeline import files
-from timeslip.timeline.forest import Forest, unless_deleted
+from timeslip.timeline.forest import Forest
 from timeslip.workspace.snapshots import FileChange
 
 _SUMMARY = 200
@@ -47,10 +47,9 @@ def conversations(forest: Forest, limit: int | None, offset: int = 0) -> list[Co
     return found
 
 
-def conversations_numbered(forest: Forest, numbers: Iterable[int]) -> list[Conversation]:
+def conversations_numbered(forest: Forest, numbers: list[int]) -> list[Conversation]:
     """In that order, without any that is deleted before it has been read."""
-    found = (unless_deleted(forest.tree, number, partial(conversation, forest)) for number in numbers)
-    return [one for one in found if one]
+    return list(whole_store.each_conversation(forest, partial(conversation, forest), among=numbers))
 
 
 def conversation(forest: Forest, number: int) -> Conversation:

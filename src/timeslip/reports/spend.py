@@ -140,8 +140,8 @@ class _History:
     """The client's own history at one entry. Sizes are our estimates."""
 
     setup: Setup
-    overhead: int  # the system text and the client's tools
-    our_tools: int
+    overhead: int = 0  # the system text and the client's tools
+    our_tools: int = 0
     messages: int = 0
     sent: int = 0  # how much of it the client's previous request held
     same_setup: bool = False  # as that request's
@@ -198,15 +198,14 @@ class _Paid:
 def _paid_in(forest: Forest, entries: Iterable[Entry], since: int, counts: Counter[type]) -> list[_Paid]:
     """Adds each request and each type of entry to `counts`. Entries before the depth `since` are only history."""
     walk, losses, paid = Walk(), Losses(), []
-    histories: dict[str | None, _History] = {}
+    histories: dict[str | None, _History] = {None: _History(Setup())}
     copied_at = 0.0  # anything older is on another conversation's bill
     for entry in entries:
-        visit, history = walk.visit(entry), histories.get(entry.parent)
+        visit, history = walk.visit(entry), histories[entry.parent]
         if isinstance(entry.body, Setup):
             history = _configured(history, entry.body, forest)
             if entry.body.origin and not entry.parent:
                 copied_at = entry.time
-        assert history
         if visit.request and history.latest and history.latest.only_for_us:
             messages, sent = history.messages - history.in_round, history.latest.history.sent
             history = replace(history, messages=messages, in_round=0, sent=sent)
@@ -251,11 +250,9 @@ def _asked(paid: _Paid, entry: Entry, in_view: int) -> _History:
     return replace(history, sent=history.tokens, same_setup=True, latest=paid, in_round=0, our_calls=frozenset())
 
 
-def _configured(history: _History | None, setup: Setup, forest: Forest) -> _History:
+def _configured(history: _History, setup: Setup, forest: Forest) -> _History:
     overhead = sum(setup_tokens(replace(setup, tools=setup.own_tools), forest.count).values())
     our_tools = sum(setup_tokens(setup, forest.count).values()) - overhead
-    if history is None:
-        return _History(setup, overhead, our_tools)
     old = history.setup
     unchanged = (old.model, old.system_text, old.own_tools) == (setup.model, setup.system_text, setup.own_tools)
     same_setup = history.same_setup and unchanged

@@ -55,6 +55,16 @@ def files_under(path: Path) -> list[Path]:
     return sorted(file for file in path.rglob("*") if file.suffix.lower() in _SUFFIXES and file.is_file())
 
 
+def import_found(forest: Forest, file: Path, under: Path, progress: Progress = lambda share: None) -> Imported:
+    """A file that was only found in a folder gets a warning if it is no transcript: nobody said that it is one."""
+    try:
+        return import_file(forest, file, progress)
+    except InvalidInput as error:
+        if file == under:
+            raise
+        return Imported([], [str(error)], 0)
+
+
 def import_file(forest: Forest, path: str | os.PathLike[str], progress: Progress = lambda share: None) -> Imported:
     """Add whatever of the file is readable and new, in one transaction, which begins once all its rows are made.
 

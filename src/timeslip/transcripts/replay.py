@@ -123,18 +123,12 @@ def replay(
 
 def replay_logs(path: Path, budgets: Sequence[int | None], model: str | None = None, cut: CutMode = "full") -> Replay:
     """The sum over a log, or a folder of them. Nothing is stored, and a file that is no transcript gets a warning."""
-    from timeslip.transcripts.importing import files_under, import_file
+    from timeslip.transcripts.importing import files_under, import_found
 
     replayer = _Replayer(budgets, model, cut)
     for file in files_under(path):
         with closing((forest := open_forest(":memory:")).database):
-            try:
-                imported = import_file(forest, file)
-            except InvalidInput as error:
-                if file == path:
-                    raise
-                replayer.warnings.append(str(error))
-                continue
+            imported = import_found(forest, file, path)
             replayer.warnings += imported.warnings
             try:
                 for conversation in imported.conversations:
