@@ -14,11 +14,12 @@ from timeslip.agent import ending, options, spans
 from timeslip.agent.asker import Asker
 from timeslip.agent.beginning import Beginning, existing
 from timeslip.agent.concurrency import off_loop
-from timeslip.agent.events import Event, Evicted, Folded, Output, RunResult, ToolCalled
+from timeslip.agent.events import Charge, Event, Evicted, Folded, Output, RunResult, ToolCalled, bill
 from timeslip.agent.loop import Loop, Rules
 from timeslip.agent.options import OutputType
 from timeslip.agent.rerun.recording import Recording
 from timeslip.agent.run import Run
+from timeslip.agent.sub_agents import Context, SubAgent, sharing_a_prefix
 from timeslip.agent.tools import Tool
 from timeslip.api.store import Store, forest_of, given_or_default
 from timeslip.api.timeline import KEEP, Keep, amended
@@ -29,10 +30,9 @@ from timeslip.core.message import Call, Json, Message, Text, Usage
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import HeadMoved, InvalidInput, ModelError, RunFailed, TimeslipError
 from timeslip.formats import accept, protocol
-from timeslip.policy.cost import asked_cache_life, cache_life, total
+from timeslip.policy.cost import asked_cache_life, cache_life
 from timeslip.policy.folding import check_note
 from timeslip.providers import Model, default_model, resolve
-from timeslip.providers.prices import cost_of
 from timeslip.timeline import files, rewinding, runs
 from timeslip.timeline.forest import Point
 from timeslip.timeline.head import Head
@@ -81,6 +81,7 @@ class Agent:
         workspace: str | os.PathLike[str] | None = None,
         fold_restores_files: bool = False,
         max_iter: int = 50,
+        tool_timeout: float | None = None,
         max_tokens: int | None = None,
         max_run_tokens: int | None = None,
         temperature: float | None = None,
@@ -96,15 +97,14 @@ class Agent:
             raise InvalidInput("base_url and api_key go with a model's name, not with a model object")
         self.name = name
         self.model = model
-        tools = list(tools)
-        options.refuse_agents(tools, Agent)
-        named = options.named_tools(tools)
+        named = options.named_tools(tools, Agent)
         typed = None if output_type is None else OutputType(output_type)
         parallel = options.at_least(1, "parallel", parallel)
         max_iter = options.at_least(1, "max_iter", max_iter)
-        self._rules = Rules(
-            named, options.fold_sizes(fold_over, named), parallel, max_iter, options.approval(approve, named), typed
-        )
+        if tool_timeout is not None and not (type(tool_timeout) in (int, float) and tool_timeout > 0):
+            raise InvalidInput(f"tool_timeout is a number of seconds above 0, not {tool_timeout!r}")
+        fold_sizes, needs_approval = options.fold_sizes(fold_over, named), options.approval(approve, named)
+        self._rules = Rules(named, fold_sizes, parallel, max_iter, needs_approval, typed, tool_timeout)
         self._system = system_prompt
         self._budget = budget if budget is KEEP else parse_budget(budget)
         if max_tokens is not None:
@@ -115,9 +115,11 @@ class Agent:
         self._memory_tools = memory_tools
         self._parameters = options.parameters_of(model_params, temperature)
         self._note_parameters = notes.for_a_note(self._parameters)
+        self._untyped: Json | None = None
         if typed:
             self._system = "\n\n".join(filter(None, [system_prompt, typed.instruction]))
             for field, value in typed.parameters(model, has_tools=bool(named) or memory_tools).items():
+                self._untyped = options.parameters_of(model_params, temperature)
                 self._parameters[field] = self._parameters.get(field, {}) | value
         self.store = given_or_default(store)
         self._forest = forest_of(self.store)
@@ -177,9 +179,21 @@ class Agent:
         link = state.link(self, named=True)  # it is not the agent's last run
         return Run(start.run_id, functools.partial(self._run, start, link), functools.partial(link.left, start.run_id))
 
+    def as_tool(self, *, name: str | None = None, description: str = "", context: Context = "fresh") -> Tool:
+        """A tool that takes a `prompt` and returns this agent's answer. It is recorded in its caller's conversation.
+
+        With `context="fork"` it has seen what its caller has. If it pauses, so does its caller.
+        """
+
+        def prepare(start: Beginning, lead: Asker, theirs: Setup | None) -> Run:
+            start.tools = self._rules.tools
+            return Run(start.run_id, functools.partial(self._run, start, state.Link(), lead=lead, theirs=theirs))
+
+        return SubAgent(prepare, name or self.name, description, context)
+
     def rewind(
         self,
-        to: str,
+        to: str | None,
         *,
         note: str | None = None,
         restore_files: bool = False,
@@ -189,8 +203,10 @@ class Agent:
         """Make the next run follow the run or entry `to`, remembering nothing since but `note`.
 
         `parent_id` and `timeline` say which branch is being left, as they do for a call. `restore_files` puts the
-        workspace back too, as `Store.restore` does.
+        workspace back too, as `Store.restore` does. `to=None` is its start, before the first run.
         """
+        if to is None:
+            to = files.root_id(self._forest, existing(self._forest, self._parent(parent_id, timeline), timeline).entry)
         target = self._forest.tree.get(to)
         restore = files.Restore(self._forest, target) if restore_files else None
         implicit = parent_id is KEEP and timeline is None
@@ -206,7 +222,9 @@ class Agent:
             if timeline is None and (head.entry is not left or head.entry.id == to):  # even if the files did not follow
                 state.link(self).ended(head.entry.id)
 
-    async def reflect(self, since: str, *, parent_id: str | Keep | None = KEEP, timeline: str | None = None) -> str:
+    async def reflect(
+        self, since: str | None, *, parent_id: str | Keep | None = KEEP, timeline: str | None = None
+    ) -> str:
         """Have the model write, in its full context, what it learned after `since`: a note to rewind with."""
         head, prompts = await off_loop(self._to_reflect_on, since, self._parent(parent_id, timeline), timeline)
         instruction = wording.ask_for_reflection(prompts)
@@ -217,10 +235,11 @@ class Agent:
             raise ModelError(f"{self.model.name} wrote no usable note: {error}") from None
         return note
 
-    def _to_reflect_on(self, since: str, parent_id: str | None, timeline: str | None) -> tuple[Head, int]:
+    def _to_reflect_on(self, since: str | None, parent_id: str | None, timeline: str | None) -> tuple[Head, int]:
         """The branch, and how many prompts it has had since."""
         head = existing(self._forest, parent_id, timeline)
         head.name = None  # writing a note is no step in the conversation
+        since = since or files.root_id(self._forest, head.entry)
         later = [entry.body for entry in head.since(head.locate(since)) if isinstance(entry.body, Said)]
         if not later:
             raise InvalidInput(f"nothing has happened since {since}")
@@ -266,9 +285,12 @@ class Agent:
         return setup
 
     def _asker(self, run: RunLog) -> Asker:
-        return Asker(run, self.model, self._reply_cap, self._parameters, self._note_parameters, self._max_run_tokens)
+        parameters, for_notes = self._parameters, self._note_parameters
+        return Asker(run, self.model, self._reply_cap, parameters, for_notes, self._max_run_tokens, self._untyped)
 
-    async def _run(self, start: Beginning, link: state.Link, call: Run) -> RunResult:
+    async def _run(
+        self, start: Beginning, link: state.Link, call: Run, lead: Asker | None = None, theirs: Setup | None = None
+    ) -> RunResult:
         t0, loop = time.time(), asyncio.get_running_loop()
         listeners: list[Callable[[Event], None]] = [call._emit]
 
@@ -282,9 +304,13 @@ class Agent:
             if event := _event_of(point):
                 loop.call_soon_threadsafe(emit, event)  # the store is written to in other threads
 
-        run = await start.begin(self.name, self._setup, observer)
+        setup = sharing_a_prefix(self._setup, theirs) if theirs else self._setup
+        run = await start.begin(self.name, setup, observer)
         call._stored, link.reached = True, lambda: run.head.entry.id
         asker, lease = self._asker(run), asyncio.create_task(start.renew_lease())
+        if lead:
+            asker.lead = lead
+            lead.sub_agents.append(asker)
         try:
             async with spans.invoke_agent(self.model.name, run) as tell:
                 for event in call._events:  # the prompt may have caused a cut
@@ -296,6 +322,9 @@ class Agent:
         finally:
             lease.cancel()
             link.ended(run.id)
+            if lead:
+                lead.run.usage += run.usage
+                lead.run.charges += run.charges
         if run.stop == "paused" or start.prompt is None:  # only then does the result need the store
             return await off_loop(self._result, run, answer, t0, start.prompt is None)
         return self._result(run, answer, t0, may_be_a_rerun=False)
@@ -303,13 +332,17 @@ class Agent:
     async def _work(self, asker: Asker, start: Beginning, emit: Callable[[Event], None]) -> Answer:
         """Everything between the prompt and the end of the run. Returns the last reply."""
         loop = Loop(asker, self._rules, emit)
-        return await loop.run(decided=start.decisions is not None, carrying_on=start.prompt is None)
+        return await loop.run(decisions=start.decisions, carrying_on=start.prompt is None)
 
     def _failed(self, asker: Asker, error: BaseException) -> BaseException:
         """Close the run, and return what its caller is to be told."""
-        run, failure = asker.run, _as_ours(error)
+        run, failure = asker.run, error
+        # A cancellation stays itself, because asyncio's timeouts recognise it by its exact type.
+        if isinstance(error, Exception) and not isinstance(error, TimeslipError):
+            failure = RunFailed(f"the run failed: {type(error).__name__}: {error}")
+            failure.__cause__ = error
         ending.close(asker, "error" if isinstance(error, Exception) else "cancelled", str(failure) or None)
-        vars(failure).update(run_id=run.id, usage=run.usage, cost=self._bill(run.charges))
+        vars(failure).update(run_id=run.id, usage=run.usage, cost=bill(self._charges(run)))
         return failure
 
     def _result(self, run: RunLog, answer: Answer, t0: float, may_be_a_rerun: bool) -> RunResult:
@@ -318,7 +351,7 @@ class Agent:
         if may_be_a_rerun and (record := Recording.at(run.head)):
             differs_at = record.first_difference()
         if run.stop == "paused":
-            pending = list(runs.open_calls(run.head).values())
+            pending = runs.pending(run.head)
         if run.stop == "answer" and self._rules.output_type:
             value = self._rules.output_type.value(answer.text)
         return RunResult(
@@ -335,16 +368,12 @@ class Agent:
             pending,
             value,
             differs_at,
-            functools.partial(self._bill, run.charges),  # only if asked for, since prices are slow to load
+            self._charges(run),
         )
 
-    def _cost(self, usage: Usage, sent: float | None = None) -> float | None:
-        return cost_of(self.model.name, usage, cache_life(self._setup), sent)
-
-    def _bill(self, charges: list[tuple[float, Usage]]) -> float | None:
-        if not charges:
-            return self._cost(Usage())
-        return total(self._cost(usage, sent) for sent, usage in charges)
+    def _charges(self, run: RunLog) -> list[Charge]:
+        charges = run.charges or [(time.time(), Usage())]  # which is free, unless the prices are not known
+        return [(self.model.name, usage, cache_life(self._setup), sent) for sent, usage in charges]
 
 
 def _event_of(point: Point) -> Event | None:
@@ -354,12 +383,3 @@ def _event_of(point: Point) -> Event | None:
         case Cut(saved):
             return Evicted(saved, point.view.tokens)
     return None
-
-
-def _as_ours(error: BaseException) -> BaseException:
-    """A cancellation stays itself, because asyncio's timeouts recognise it by its exact type."""
-    if isinstance(error, TimeslipError) or not isinstance(error, Exception):
-        return error
-    failure = RunFailed(f"the run failed: {type(error).__name__}: {error}")
-    failure.__cause__ = error
-    return failure

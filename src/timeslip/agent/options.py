@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -26,9 +26,15 @@ def at_least(least: int, name: str, value: int) -> int:
     return value
 
 
-def named_tools(functions: Sequence[Callable[..., Any] | Tool]) -> dict[str, Tool]:
+def named_tools(functions: Iterable[Callable[..., Any] | Tool], agent_class: type) -> dict[str, Tool]:
     tools: dict[str, Tool] = {}
     for tool in functions:
+        # An agent's own arguments would let the model approve calls that wait for a person, and pick a conversation.
+        if _runs_an_agent(tool, agent_class):
+            raise InvalidInput(
+                "an Agent, or a method of one, cannot be a tool: the model could pass decisions=, and approve its own "
+                "calls. Write a function that takes only the prompt, and calls the agent"
+            )
         if not isinstance(tool, Tool):
             tool = Tool(tool)
         if tools.setdefault(tool.spec.name, tool) is not tool:
@@ -36,19 +42,12 @@ def named_tools(functions: Sequence[Callable[..., Any] | Tool]) -> dict[str, Too
     return tools
 
 
-def refuse_agents(functions: Sequence[Callable[..., Any] | Tool], agent_class: type) -> None:
-    """An agent's own arguments would let the model approve calls that wait for a person, and pick a conversation."""
-    for function in functions:
-        inner: Any = getattr(function, "function", function)  # within a `Tool`, though an MCP server's has none
-        inner = getattr(inner, "func", inner)  # within a `functools.partial`
-        inner = inspect.unwrap(inner)
-        if inspect.ismethod(inner) and hasattr(agent_class, inner.__name__):
-            inner = inner.__self__
-        if isinstance(inner, agent_class):
-            raise InvalidInput(
-                "an Agent, or a method of one, cannot be a tool: the model could pass decisions=, and approve its own "
-                "calls. Write a function that takes only the prompt, and calls the agent"
-            )
+def _runs_an_agent(tool: Any, agent_class: type) -> bool:
+    inner = getattr(tool, "function", tool)  # within a `Tool`, though an MCP server's has none
+    inner = inspect.unwrap(getattr(inner, "func", inner))  # within a `functools.partial`
+    if inspect.ismethod(inner) and hasattr(agent_class, inner.__name__):
+        inner = inner.__self__
+    return isinstance(inner, agent_class)
 
 
 def _require_tools(option: str, names: Iterable[str], tools: Mapping[str, Tool]) -> None:

@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from timeslip.agent.events import Event, RunResult
-from timeslip.errors import HeadMoved
-from timeslip.state import in_event_loop
+from timeslip.errors import HeadMoved, InvalidInput
+from timeslip.state import in_event_loop, is_in_a_tool_of
 
 Work = Callable[["Run"], Awaitable[RunResult]]
 LONGEST_WAIT = 60  # seconds, for another run to end
@@ -23,6 +23,8 @@ _under_way: dict[str, "asyncio.Task[None]"] = {}  # by run, which also keeps a t
 
 async def ended(run_id: str | None) -> None:
     """Wait for a run of this process that is still finishing a tool, so as to go on from its result."""
+    if run_id in _under_way and is_in_a_tool_of(run_id):
+        raise InvalidInput('a tool cannot follow its own run, which waits for it: use as_tool(context="fork")')
     deadline = time.monotonic() + LONGEST_WAIT
     while run_id in _under_way:
         if time.monotonic() > deadline:
@@ -37,7 +39,7 @@ class Run:
     done in a task of its own, so that a tool which has started runs to its end, and is recorded, whoever has left.
     """
 
-    def __init__(self, run_id: str, work: Work, on_leaving: Callable[[], None]) -> None:
+    def __init__(self, run_id: str, work: Work, on_leaving: Callable[[], None] = lambda: None) -> None:
         self.run_id = run_id
         self._work = work
         self._on_leaving = on_leaving
@@ -132,9 +134,7 @@ class Run:
         await asyncio.wait([self._task], timeout=_GRACE)
 
     def _mark(self, error: BaseException) -> None:
-        vars(error).update(run_id=None, usage=None, cost=None)
-        if self._stored:
-            vars(error).update(run_id=self.run_id)
+        vars(error).update(run_id=self.run_id if self._stored else None, usage=None, cost=None)
         if isinstance(self._outcome, BaseException):  # unless it is still finishing a tool
             vars(error).update(vars(self._outcome))
 

@@ -23,7 +23,7 @@ from timeslip.reports.spend import dollars, no_prices
 _LONGEST = 600  # characters of one text or call; --json has them whole
 _OF_A_CALL = (".id", ".raw", ".stored", ".edited")
 _NOT_FORECAST = [f".{name}" for name in vars(Usage()) if name not in ("input_tokens", "output_tokens")]
-_NOT_IN_JSON = (*_OF_A_CALL, ".action", ".samples.used_our_tools", *_NOT_FORECAST)
+_NOT_IN_JSON = (*_OF_A_CALL, ".action", *_NOT_FORECAST)
 
 
 @click.command()

@@ -84,10 +84,6 @@ class Sample:
         expected[:-1] = [action for action in expected[:-1] if action.calls]
         return bool(expected) and _actions(whole)[: len(expected)] == expected
 
-    @property
-    def used_our_tools(self) -> bool:
-        return any(move.action is None for move in self.new)
-
 
 @dataclass(frozen=True)
 class Agreements:
@@ -107,7 +103,7 @@ class Agreements:
 
     @property
     def used_our_tools(self) -> int:
-        return len([sample for sample in self.samples if sample.used_our_tools])
+        return len([sample for sample in self.samples if not all(move.action for move in sample.new)])
 
 
 class Trial:
