@@ -6,7 +6,6 @@ Completions messages, whose pieces the functions at the end make.
 """
 
 import base64
-import json
 import os
 import re
 from collections.abc import Sequence
@@ -23,6 +22,7 @@ from timeslip.errors import ContextOverflow, ModelError
 from timeslip.formats import protocol
 from timeslip.formats.contract import OVERFLOW
 from timeslip.formats.fingerprint import Likeness
+from timeslip.formats.wire import dumps, filled
 from timeslip.integrations import context
 from timeslip.integrations.context import Piece
 from timeslip.mirror.matching import Mirror
@@ -193,10 +193,9 @@ def reasoning(words: str, sealed: str | None, *, bound: bool) -> Json:
 
 def tool_call(id: str | None, name: str | None, arguments: Any) -> Json:
     if not isinstance(arguments, str):
-        arguments = json.dumps(jsonable(arguments or {}), ensure_ascii=False)
+        arguments = dumps(jsonable(arguments or {}))
     return {"id": id or "", "type": "function", "function": {"name": name or "", "arguments": arguments}}
 
 
 def assistant_message(parts: list[Json], thinking: list[Json], calls: list[Json]) -> Json:
-    more = {"reasoning_details": thinking, "tool_calls": calls}
-    return {"role": "assistant", "content": content(parts)} | {key: value for key, value in more.items() if value}
+    return {"role": "assistant", "content": content(parts)} | filled(reasoning_details=thinking, tool_calls=calls)

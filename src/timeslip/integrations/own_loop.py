@@ -8,7 +8,7 @@ from timeslip.core.entries import CutMode, checked_cut_mode
 from timeslip.core.message import Call, Json
 from timeslip.errors import ContextOverflow, InvalidInput
 from timeslip.formats import check_size, protocol
-from timeslip.formats.wire import MALFORMED, plain_json
+from timeslip.formats.wire import MALFORMED, plain_json, without
 from timeslip.turn import specs, tools
 from timeslip.turn.cycle import RunLog, Turn, prepare
 from timeslip.turn.tools import Outcome
@@ -22,7 +22,7 @@ def _as_sent(holder: Any) -> Any:
         return list(map(_as_sent, holder))
     if not isinstance(holder, dict):
         return holder
-    kept = {key: value for key, value in holder.items() if key not in _ADDED_BY_SDKS}
+    kept = without(holder, *_ADDED_BY_SDKS)
     return kept | {key: _as_sent(kept[key]) for key in ("content", "tool_calls", "function") if key in kept}
 
 

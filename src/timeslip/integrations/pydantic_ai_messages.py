@@ -12,7 +12,7 @@ from typing import Any
 from pydantic_ai import messages as m
 
 from timeslip.core.message import Json
-from timeslip.formats.wire import readable
+from timeslip.formats.wire import readable, without
 from timeslip.integrations import adapter
 from timeslip.integrations.adapter import jsonable
 from timeslip.integrations.context import Ours, Own, Piece, with_whole
@@ -111,7 +111,7 @@ def _role(part: m.ModelRequestPart) -> str:
 
 def _details(part: Any) -> Json:
     """What is recorded can be recalled, so it leaves out the fields that are for the application alone."""
-    return {key: value for key, value in jsonable(part).items() if key not in ("timestamp", "metadata")}
+    return without(jsonable(part), "timestamp", "metadata")
 
 
 def _content(items: Any) -> str | list[Json]:

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -355,10 +355,8 @@ def overflow(dialect: Dialect, error: BudgetTooSmall) -> Json:
 def _error_in(round: _Round) -> Json:
     """The error in a response that came too late to be sent as one."""
     text = (round.body or b"").decode(errors="replace")
-    try:
+    with suppress(*MALFORMED):
         match json.loads(text):
             case {"error": dict(error)} | [{"error": dict(error)}]:
                 return error
-    except (ValueError, RecursionError):
-        pass
     return {"type": "api_error", "message": f"HTTP {round.status}: {text[:2_000]}"}
