@@ -13,7 +13,7 @@ from timeslip.core import wording
 from timeslip.core.items import without_tags
 from timeslip.core.message import Call, Json, Message, Opaque, Part, Result, Text, text_of
 from timeslip.core.view import Verb
-from timeslip.policy import codex, shell
+from timeslip.policy import shell
 
 # A field in which an adapter says what a framework's message is: "injected" (not the user's words), "standing",
 # or "failed" (a result that the framework marks as an error or a denial).
@@ -59,7 +59,7 @@ def _words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
-def _arguments(call: Call) -> Json:
+def arguments_of(call: Call) -> Json:
     """By names in snake case. Free text, as a custom tool takes, is under "input"."""
     try:
         return {"_".join(_words(name)): value for name, value in json.loads(call.arguments).items()}
@@ -204,7 +204,7 @@ def changes_tools(part: Part) -> bool:
 def writes_the_plan(call: Call) -> bool:
     """Whether it gives a whole plan or to-do list, and so replaces the last call of its name."""
     named = re.search(r"todo|to_do|plan|task|checklist", call.name.lower())
-    for field, value in _arguments(call).items():
+    for field, value in arguments_of(call).items():
         if named and isinstance(value, list) and re.search(r"todo|plan|task|step|item", field):
             return True
         if named and isinstance(value, str) and field in ("plan", "todo", "todos", "checklist"):
@@ -237,7 +237,7 @@ def gives_a_reason(result: Result) -> bool:
 
 def amends_the_plan(call: Call) -> bool:
     """Whether it adds or changes some items, and leaves the others as they were."""
-    words, arguments = set(_words(call.name)), _arguments(call)
+    words, arguments = set(_words(call.name)), arguments_of(call)
     if writes_the_plan(call):
         return arguments.get("merge") is True
     return bool(words & {"task", "todo"} and words & {"create", "add", "update"})
@@ -245,7 +245,7 @@ def amends_the_plan(call: Call) -> bool:
 
 def plan_item(call: Call, result: Result | None) -> tuple[str, bool]:
     """The id of the one item that such a call adds or changes, or "", and whether that item is now done with."""
-    arguments = _arguments(call)
+    arguments = arguments_of(call)
     done = arguments.get("status") in ("completed", "done", "deleted", "cancelled")
     for field in ("task_id", "todo_id", "id"):
         if field in arguments:
@@ -258,9 +258,9 @@ def plan_item(call: Call, result: Result | None) -> tuple[str, bool]:
 def _strings(call: Call) -> list[tuple[bool, str]]:
     """Each text that a call is given, and whether it is a shell command."""
     found = []
-    for field, value in _arguments(call).items():
+    for field, value in arguments_of(call).items():
         if call.name == "exec" and field == "input" and isinstance(value, str):
-            found += codex.strings_in(value)
+            found += shell.strings_in(value)
         elif field in ("command", "cmd") and _texts(value):
             found += [(True, shell.unwrapped(_texts(value)))]
         else:
@@ -270,14 +270,14 @@ def _strings(call: Call) -> list[tuple[bool, str]]:
 
 def commands(call: Call) -> list[str]:
     """The shell commands that a call runs. An editor's "view" or "str_replace" is not one."""
-    is_an_editor = any(map(_PATH_FIELD.fullmatch, _arguments(call)))
+    is_an_editor = any(map(_PATH_FIELD.fullmatch, arguments_of(call)))
     return [text for is_command, text in _strings(call) if is_command and not (is_an_editor and text.isidentifier())]
 
 
 @_once
 def files(call: Call) -> list[tuple[Verb, str]]:
     """The files that a call changes or reads."""
-    arguments = _arguments(call)
+    arguments = arguments_of(call)
     words = set(_words(call.name))
     if (action := str(arguments.get("command", ""))).isidentifier():  # an editor that is one tool
         words = set(_words(action))
@@ -288,14 +288,10 @@ def files(call: Call) -> list[tuple[Verb, str]]:
         return [("Read", path) for path in paths]
     found: list[tuple[Verb, str]] = []
     for is_command, text in _strings(call):
-        found += [("Changed", path) for path in codex.patched(text)]
+        found += [("Changed", path) for path in shell.patched(text)]
         if is_command:
             found += shell.files(text)
     return list(dict.fromkeys(found))
-
-
-def page_of(call: Call) -> object:
-    return _arguments(call).get("page")
 
 
 def says_unchanged(result: Result) -> bool:

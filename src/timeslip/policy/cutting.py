@@ -1,15 +1,17 @@
 """Making a view fit its budget. A cut loses the provider's cache, so it is rare and large."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from timeslip.core import wording
-from timeslip.core.items import Inserted, Round, Shown, calls_in, numbered, role, rounds, size, traits
+from timeslip.core.items import Inserted, Item, Round, Shown, calls_in, numbered, role, rounds, size, traits
+from timeslip.core.message import Call, Opaque, Part, Thinking
+from timeslip.core.tokens import Counter, part_tokens
 from timeslip.core.view import VOICE, View, setup_tokens
 from timeslip.errors import BudgetTooSmall
-from timeslip.policy import thread
+from timeslip.policy import clients
 from timeslip.policy.claims import as_claimed, claims_in
-from timeslip.policy.clipping import squeeze
-from timeslip.policy.stand_ins import with_stand_ins
+from timeslip.policy.thread import Thread, with_stand_ins
 from timeslip.policy.working_set import working_set
 
 _LEFT_BY_A_CUT = 0.58  # of the room. Less would lower the bill, and lose more of the names that the next calls need.
@@ -203,7 +205,7 @@ class _Cutting:
         view = self._whole
         taken = {at: self._rounds[at] for at in range(self._start) if self._cost(at)}
         self._gone = gone = [item for round in taken.values() for item in round]
-        left = thread.Thread(view, taken, self._claims, self._share)
+        left = Thread(view, taken, self._claims, self._share)
         items: Round = []
         for at, round in enumerate(self._rounds):
             if at == self._start and self._quoted:
@@ -217,6 +219,42 @@ class _Cutting:
             archived += len(view.tail.open)  # results will follow their calls to the archive
         items = with_stand_ins(view, items, left.ledger, archived)
         self.view = replace(view, items=tuple(items), ledger=left.ledger).closed()
+
+
+def squeeze(items: Round, allowance: int, count: Counter, *, spared: Collection[str] = ()) -> Round:
+    """Clip the largest messages to one common cap, the highest at which all of `items` fit, or else the lowest."""
+
+    def capped(cap: int) -> Round:
+        return [item if item.id in spared else _capped(item, cap, count) for item in items]
+
+    if size(items) <= allowance:
+        return items
+    low, high = 0, 2 * max(allowance, 0)
+    while high - low > max(1, low // 50):
+        middle = (low + high) // 2
+        if size(capped(middle)) <= allowance:
+            low = middle
+        else:
+            high = middle
+    return capped(low)
+
+
+def _capped(item: Item, cap: int, count: Counter) -> Item:
+    if not isinstance(item, Shown) or item.tokens <= cap:
+        return item
+    thinking = sum(part_tokens(part, count) for part in item.parts if isinstance(part, Thinking))
+    costly = thinking and max(thinking, item.written) > cap // 2
+    clip = 3 * cap
+    if item.look.clip is not None:
+        clip = min(clip, item.look.clip)
+    spared = tuple(at for at, part in enumerate(item.message.parts) if _cannot_be_clipped(part))
+    clipped = item.changed(count, clip=clip, spared=spared, thinking=item.look.thinking and not costly)
+    return min(item, clipped, key=lambda one: one.tokens)
+
+
+def _cannot_be_clipped(part: Part) -> bool:
+    """Models copy a call that was cut short. The words of a change to the tools would mean nothing to the provider."""
+    return isinstance(part, Call) or (isinstance(part, Opaque) and clients.changes_tools(part))
 
 
 def _too_small(view: View, budget: int, items: Round, more: dict[str, int]) -> BudgetTooSmall:

@@ -9,7 +9,7 @@ from timeslip.core.message import text_of
 from timeslip.core.view import View
 from timeslip.policy import clients, ledger
 from timeslip.policy.claims import Claim, as_claimed, claims_in
-from timeslip.policy.stand_ins import with_stand_ins
+from timeslip.policy.thread import with_stand_ins
 from timeslip.policy.working_set import working_set
 
 
@@ -58,7 +58,6 @@ def _in_words(round: Round, claims: list[Claim], view: View) -> Round:
         elif clients.holds_the_approved_plan(call, result):
             text = max(text, clients.what_was_typed(answer), key=len)
         if text and reasons.get(key) in ("plan", "relayed"):
-            notes.append(
-                insert("note", wording.handed(text, number, is_a_plan=reasons[key] == "plan"), number, view.count)
-            )
+            note = wording.handed(text, number, is_a_plan=reasons[key] == "plan")
+            notes.append(insert("note", note, number, view.count))
     return notes

@@ -42,7 +42,7 @@ def exchanges(messages: Iterable[tuple[int, Said]]) -> list[Exchange]:
 
 def source_of(call: Call) -> str:
     """What its result is known by: the file that it read, or else the call itself."""
-    match clients.files(call), clients.page_of(call):
+    match clients.files(call), clients.arguments_of(call).get("page"):
         case [("Read", path)], int(page):
             return f"{one_line(path, _LONGEST_PATH)}, page {page}"
         case [("Read", path)], _:

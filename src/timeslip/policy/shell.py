@@ -1,6 +1,7 @@
-"""The files that a shell command names as read or changed. Nothing is run or expanded."""
+"""The files that a shell command or a patch names, and the commands in a script. Nothing is run or expanded."""
 
 import posixpath
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +15,22 @@ _WRITERS = ("tee", "touch", "rm", "mv", "cp")
 _READERS = ("cat", "head", "tail", "nl", "sed", "awk", *_SEARCHES)
 _GIVES_THE_SCRIPT = ("-e", "-f", "--regexp", "--expression")
 _SEARCH_OPTIONS = ("-g", "-t", "-T", "-A", "-B", "-C", "-m", "--glob", "--type", "--include", "--exclude")
+_PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
+_STRING = re.compile(r"""(\b(?:cmd|command)["']?\s*[:=]\s*)?(["'`])((?:\\.|(?!\2)[^\\])*+)\2""", re.DOTALL)
+_QUOTED_FIELD = re.compile(r"""["'](cmd|command)["'](?=\s*:)""")
+
+
+def patched(text: str) -> list[str]:
+    return [path.strip() for path in _PATCHED.findall(text)]
+
+
+def strings_in(script: str) -> list[tuple[bool, str]]:
+    """Each string in the JavaScript that Codex's models give to `exec`, and whether it is a shell command."""
+    found = []
+    for field, _, text in _STRING.findall(_QUOTED_FIELD.sub(r"\1", script)):
+        unescaped = re.sub(r"\\(.)", lambda escape: {"n": "\n", "t": "\t"}.get(escape[1], escape[1]), text)
+        found.append((bool(field), unescaped))
+    return found
 
 
 def unwrapped(words: list[str]) -> str:

@@ -7,11 +7,12 @@ did. Each cut extends the previous thread, so its cost follows the budget and no
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Literal, NamedTuple, get_args
 
 from timeslip.core import wording
-from timeslip.core.items import Round, numbered, size
-from timeslip.core.view import Verb, View
+from timeslip.core.items import Inserted, Round, Shown, insert, numbered, role, rounds, size
+from timeslip.core.view import Ledger, Verb, View
 from timeslip.policy import ledger
 from timeslip.policy.claims import Claim, as_claimed
 
@@ -58,7 +59,7 @@ class Thread:
 
     def __init__(self, view: View, taken: Mapping[int, Round], claims: Mapping[int, list[Claim]], share: int) -> None:
         self._taken, self._count, self._share = taken, view.count, max(0, share)
-        self._claims = _within_limits({at: claims[at] for at in taken if at in claims}, taken)
+        self._claims = _within_limits(claims, taken)
         self.kept = {at: as_claimed(taken[at], some, view.count) for at, some in self._claims.items() if some}
         self._tokens = sum(map(size, self.kept.values()))
         gone = [item for round in taken.values() for item in round]
@@ -145,15 +146,15 @@ class Thread:
         self.ledger = tuple(line for line in self.ledger if line not in forgotten)
 
 
-def _within_limits(claims: dict[int, list[Claim]], rounds: Mapping[int, Round]) -> dict[int, list[Claim]]:
+def _within_limits(claims: Mapping[int, list[Claim]], taken: Mapping[int, Round]) -> dict[int, list[Claim]]:
     """The reply before the current prompt stays whole. Earlier ones are shorter, and only the last few answers stay."""
-    limited = {at: list(some) for at, some in claims.items()}
+    limited = {at: list(claims[at]) for at in taken if at in claims}
     replies = answers = tokens = 0
     for at in reversed(limited):
         reasons = {claim.reason for claim in limited[at]}
         if not reasons & {"question", "answer"}:
             continue
-        replies, answers, tokens = replies + 1, answers + ("answer" in reasons), tokens + size(rounds[at])
+        replies, answers, tokens = replies + 1, answers + ("answer" in reasons), tokens + size(taken[at])
         if "answer" in reasons and answers > _ANSWERS:
             limited[at] = [claim for claim in limited[at] if claim.reason != "answer"]
         elif replies > 1 and tokens > _ANSWERS_TOKENS:
@@ -161,3 +162,39 @@ def _within_limits(claims: dict[int, list[Claim]], rounds: Mapping[int, Round]) 
                 if clip := _EARLIER_CLIPS.get(claim.reason):
                     limited[at][place] = replace(claim, clip=min(clip, claim.clip or clip))
     return limited
+
+
+def with_stand_ins(view: View, items: Round, lines: Ledger, archived: int) -> Round:
+    """Put a stand-in wherever messages up to `archived` have left and no note stands, and the table after the last."""
+    present = {item.number for item in items if isinstance(item, Shown)}
+    accounted = set(present)
+    anchors = []  # what a stand-in may follow: the place after each, and its last message
+    end = 0
+    for round in rounds(items):
+        end += len(round)
+        for item in round:
+            noted = wording.noted(item.text) if isinstance(item, Inserted) and item.kind == "note" else range(0)
+            accounted.update(noted)
+            if noted or role(item) in ("user", "system"):
+                anchors.append((end, item.number))
+    gaps = []
+    for (at, after), (_, through) in pairwise([(0, 0), *anchors, (0, archived)]):
+        numbers = range(after + 1, min(through, archived) + 1)
+        done = tuple(line for line in lines if line.number in numbers)
+        if first := next((number for number in numbers if number not in accounted), None):
+            gaps.append((at, first, next(number for number in reversed(numbers) if number not in accounted), done))
+        elif done:  # a note stands for these messages, but does not list all that they did
+            gaps.append((at, 0, done[-1].number, done))
+    items = list(items)
+    if view.table:
+        at = gaps[-1][0] if gaps else 0
+        items.insert(at, insert("table", wording.table(view.table, view.number), view.number, view.count))
+    # A stand-in that reads as it did need not be counted or stored again.
+    stored = [item for item in view.items if isinstance(item, Inserted) and item.kind == "pointer" and item.id]
+    earlier = {(item.text, item.number): item for item in stored}
+    for at, first, last, done in reversed(gaps):
+        mixed = not present.isdisjoint(range(first, last))
+        prefix = view.setup.offered_prefix if last == gaps[-1][2] else None  # how to get them back is said once
+        text = wording.archived(first, last, done, prefix, mixed)
+        items.insert(at, earlier.get((text, last)) or insert("pointer", text, last, view.count))
+    return items

@@ -35,20 +35,13 @@ def read_records(data: bytes, warnings: list[str]) -> list[Record]:
     places = [(f"line {line}", value) for line, value in values]
     if len(values) == 1:
         document = values[0][1]
-        if items := field(document, list) or _conversations(document):
-            places = [(f"item {i}", item) for i, item in enumerate(items, 1)]
-        elif document == []:
-            return []
+        if "messages" not in field(document, dict):  # or else "conversations" is only a field of a request
+            document = field(document, list, "conversations") or document
+        if isinstance(document, list):
+            places = [(f"item {i}", item) for i, item in enumerate(document, 1)]
     if any(isinstance(value, dict) and "messages" not in value for _, value in places):
         return _objects(places, warnings)  # a list among a log's records, or among messages, is damage
     return _objects([(where, _as_body(value)) for where, value in places], warnings)
-
-
-def _conversations(document: Any) -> list[Any]:
-    """The list in `{"conversations": [...]}`, unless that is only a field of a request."""
-    if "messages" in field(document, dict):
-        return []
-    return field(document, list, "conversations")
 
 
 def _as_body(value: Any) -> Any:
