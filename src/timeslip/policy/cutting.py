@@ -145,8 +145,8 @@ class _Cutting:
 
     def _quote(self, allowance: int) -> None:
         self._quoted = None
-        self._draw()
         if allowance:
+            self._draw()
             self._quoted = working_set(self._whole, self._gone, self.view, allowance)
 
     def _keep_whole(self, spare: int) -> int:
