@@ -1,9 +1,9 @@
 """The numbers that word processors and slides put before list items, and do not store."""
 
+from roman_numerals import RomanNumeral
+
 from timeslip_readers.content import Omissions
 
-_ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
-_ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
 _MOST_IN_LETTERS = 3999
 
 
@@ -24,7 +24,7 @@ def numeral(number: int, first: str, omissions: Omissions, *, repeats: bool = Tr
     if first == "1" or not 0 < number <= _MOST_IN_LETTERS:
         return str(number)
     if first in ("i", "I"):
-        letters = _roman(number)
+        letters = RomanNumeral(number).to_lowercase()
     else:
         letters = _alphabetic(number, repeats)
     if first.isupper():
@@ -48,14 +48,6 @@ def _ordinal(number: int) -> str:
     if number % 100 in (11, 12, 13):
         return f"{number}th"
     return str(number) + {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
-
-
-def _roman(number: int) -> str:
-    letters = ""
-    for sign, worth in _ROMAN.items():
-        times, number = divmod(number, worth)
-        letters += sign * times
-    return letters
 
 
 def _alphabetic(number: int, repeats: bool) -> str:
