@@ -121,6 +121,8 @@ def test_digits_that_an_unread_sheet_may_part_are_reported():
         ("2<math><mfrac><mn>1</mn><mn>2</mn></mfrac></math> l", "2 (1)/(2) l"),
         ("<m:math><m:msqrt><m:mn>49</m:mn></m:msqrt><m:annotation>x</m:annotation></m:math>", "√(49)"),
         ("<math><msup><mi>x</mi><mrow><mi>n</mi><mo>&lt;</mo><mn>2</mn></mrow></msup></math>", "x^(n<2)"),
+        ("<p>1<math><mn>2<p>3", "1 2\n\n3"),
+        ("<p><math><mi>x</mi><annotation-xml><p>unseen</p></annotation-xml></math>y", "x y"),
         pytest.param("<font>" * 1500 + "deep", "deep", id="unclosed tags"),
     ],
 )

@@ -10,15 +10,21 @@ _INVISIBLE = str.maketrans("\u2061\u2062\u2063\u2064", "  ,+")  # a function's a
 
 
 def text_of(equation: Element) -> str:
-    """Its tags have no prefix, and each piece of its text is a `#text` element."""
+    """Each piece of its text is a `Comment`, as in the `tree` of a page."""
     return " ".join(_text(equation).translate(_INVISIBLE).split())
 
 
+def tag_of(element: Element) -> str:
+    """Without its prefix, which may be any. A piece of text has no tag, and is given `#text`."""
+    return element.tag.rpartition(":")[2] if isinstance(element.tag, str) else "#text"
+
+
 def _text(element: Element) -> str:
-    if element.tag in _UNSEEN:
+    if tag_of(element) in _UNSEEN:
         return ""
-    parts = [_text(child) for child in element]
-    match element.tag, parts:
+    children = [child for child in element if tag_of(child) != "#text" or _text(child).strip()]
+    tags, parts = list(map(tag_of, children)), list(map(_text, children))
+    match tag_of(element), parts:
         case "#text", _:
             return element.text or ""
         case "mspace", _:
@@ -34,11 +40,11 @@ def _text(element: Element) -> str:
         case "mroot", [base, degree]:
             return f"({base})^(1/{_grouped(degree)})"
         case tag, [base, *scripts] if tag in _SCRIPTS:
-            if element[0].tag == "mfrac" or (element[0].tag == "mrow" and not base.endswith((")", "]"))):
+            if tags[0] == "mfrac" or (tags[0] == "mrow" and not base.endswith((")", "]"))):
                 base = _grouped(base)
             return base + _scripts(_SCRIPTS[tag], scripts)
         case "mmultiscripts", [base, *scripts]:
-            split = [*(child.tag for child in element[1:]), "mprescripts"].index("mprescripts")
+            split = [*tags[1:], "mprescripts"].index("mprescripts")
             signs = "_^" * len(scripts)
             return _row([_scripts(signs, scripts[split + 1 :]), base]) + _scripts(signs, scripts[:split])
         case "mfenced", _:
@@ -51,7 +57,7 @@ def _text(element: Element) -> str:
         case "mtr" | "mlabeledtr", _:
             return ", ".join(parts)
         case "apply", [function, *arguments]:  # content markup names its operations with empty elements
-            return f"{function or element[0].tag}({', '.join(arguments)})"
+            return f"{function or tags[0]}({', '.join(arguments)})"
     return _row(parts)
 
 

@@ -31,7 +31,10 @@ def parse(source: str) -> Element:
     parser = _Parser()
     parser.feed(source)
     parser.close()
-    parser.end_from(1)
+    for element in parser.root.iter():
+        if mathml.tag_of(element) == "math":
+            text = mathml.text_of(element) or element.get("alttext", "")
+            element[:] = [_text_node(f" {text} ", element.attrib[LINE])]
     return parser.root
 
 
@@ -40,8 +43,10 @@ def equation(markup: str) -> str:
     return (parse(markup)[0][0].text or "").strip()
 
 
-def _unprefixed(tag: str) -> str:
-    return tag.rpartition(":")[2]
+def _text_node(text: str, line: str) -> Element:
+    node = cast(Element, Comment(text))
+    node.set(LINE, line)
+    return node
 
 
 class _Parser(HTMLParser):
@@ -49,63 +54,41 @@ class _Parser(HTMLParser):
         super().__init__()
         self.root = Element("document")
         self._open = [self.root]
-        self._equation: Element | None = None  # the open `math` element
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         attributes = {name: value or "" for name, value in attrs}
-        if self._equation is not None:  # where HTML's rules do not hold
-            self._open.append(SubElement(self._open[-1], _unprefixed(tag), attributes))
-            return
         if tag in _IMPLIED:
             self._end_implied(*_IMPLIED[tag])
-        self.end_from(_MOST_DEPTH)
+        del self._open[_MOST_DEPTH:]
         self._open.append(SubElement(self._open[-1], tag, attributes | {LINE: str(self.getpos()[0])}))
         if tag in _EMPTY:
             self._open.pop()
-        elif _unprefixed(tag) == "math":
-            self._equation = self._open[-1]
 
     def handle_endtag(self, tag: str) -> None:
-        names = (tag,) if self._equation is None else (tag, _unprefixed(tag))
         for depth in range(len(self._open) - 1, 0, -1):
-            if self._open[depth].tag in names:
-                self.end_from(depth)
+            if self._open[depth].tag == tag:
+                del self._open[depth:]
                 return
             if self._open[depth].tag == "table":  # a stray end tag does not reach out of a table
                 break
-        if tag == "p" and self._equation is None:  # which a browser takes for an empty paragraph
+        if tag == "p":  # which a browser takes for an empty paragraph
             self.handle_startendtag(tag, [])
 
     def handle_data(self, data: str) -> None:
         element = self._open[-1]
-        if self._equation is not None:
-            if data.strip():
-                SubElement(element, "#text").text = data
-        elif element.tag == "style":
+        if element.tag == "style":
             element.text = (element.text or "") + data
         else:
             element.text = element.text or data  # so that a rule for empty elements passes it over
-            element.append(self._text_node(data))
+            element.append(_text_node(data, str(self.getpos()[0])))
 
     def unknown_decl(self, data: str) -> None:
         if data.startswith("CDATA["):
             self.handle_data(data.removeprefix("CDATA["))
 
-    def end_from(self, depth: int) -> None:
-        del self._open[depth:]
-        if self._equation is not None and self._equation not in self._open:
-            text = mathml.text_of(self._equation) or self._equation.get("alttext", "")
-            self._equation[:] = [self._text_node(f" {text} ")]
-            self._equation = None
-
-    def _text_node(self, text: str) -> Element:
-        node = cast(Element, Comment(text))
-        node.set(LINE, str(self.getpos()[0]))
-        return node
-
     def _end_implied(self, ended: tuple[str, ...], bounds: tuple[str, ...]) -> None:
         for depth in range(len(self._open) - 1, 0, -1):
-            if self._open[depth].tag in bounds:
+            if self._open[depth].tag in (*bounds, "annotation-xml"):  # which holds a page within an equation
                 return
             if self._open[depth].tag in ended:
-                self.end_from(depth)
+                del self._open[depth:]
