@@ -76,6 +76,9 @@ def needs_extra(feature: str, extra: str) -> Iterator[None]:
 class ModelError(TimeslipError):
     """A model could not be loaded or reached, or refused a request."""
 
+    status: int | None = None  # of the provider's HTTP response
+    retry_after: float = 0  # seconds that it asked us to wait
+
 
 class RateLimited(ModelError):
     """The provider is taking no more requests for now."""

@@ -5,10 +5,13 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from timeslip.core.entries import Aside
 from timeslip.core.message import Call, Format, Json, Part, Reply, Text
 from timeslip.errors import InvalidInput, ModelError
 from timeslip.formats import protocol
+from timeslip.formats.render import Rendering
 from timeslip.formats.wire import dumps
+from timeslip.reports.steps import RecordedRun
 
 __all__ = ["ScriptedModel", "call"]
 
@@ -43,6 +46,29 @@ class ScriptedModel:
         self.requests: list[Json] = []
         self._script = replies if callable(replies) else iter(replies)
         self._wire = protocol(format).messages
+
+    @classmethod
+    def from_run(cls, run: RecordedRun) -> "ScriptedModel":
+        """One that gives a recorded run's replies, with the notes that it wrote between them, in their format."""
+        if not run.steps:
+            raise InvalidInput(f"the run {run.run_id} has no reply")
+        forest, first = run.steps[0]._forest, run.steps[0]._reply
+        steps = {step._reply.id: step for step in run.steps}
+        left: list[tuple[Json | None, Reply | str]] = []
+        for entry in forest.tree.walk(forest.tree.get(run.run_id), since=first.depth):
+            if entry.id in steps:
+                left.append((None, steps[entry.id].reply))
+            elif isinstance(entry.body, Aside) and entry.trace and not entry.trace.error:
+                left.append((Rendering(forest.seen(entry)).request(), entry.body.reply))
+
+        def reply(request: Json) -> Any:
+            if not left:
+                raise ModelError(f"the run {run.run_id} has no more replies")
+            # Notes that are asked for at once may come in another order.
+            same = (at for at, (asked, _) in enumerate(left) if asked and asked.items() <= request.items())
+            return left.pop(next(same, 0))[1]
+
+        return cls(reply, format=forest.seen(first).setup.format)
 
     async def complete(self, request: Json, *, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
         self.requests.append(request)

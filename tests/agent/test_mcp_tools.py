@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 import standin
-from mcp import Client, ClientSession, StdioServerParameters, stdio_client
+from mcp import Client, ClientSession, StdioServerParameters, stdio_client, types
+from mcp.server import Server
 
 from timeslip import Agent, InvalidInput, TimeslipWarning
 from timeslip.integrations.mcp_tools import mcp_tools
@@ -96,3 +97,25 @@ async def test_a_call_that_repeats_one_of_unknown_outcome_has_its_key(store):
         told = await answers(store, await mcp_tools(client), call("die", softly=True), call("die", softly=True))
     first, second = (text.split()[-1] for text in told)
     assert first == second
+
+
+async def specs_of(*tools):
+    async def listing(*_):
+        return types.ListToolsResult(tools=list(tools))
+
+    async with Client(Server("shop", on_list_tools=listing)) as client:
+        return [tool.spec for tool in await mcp_tools(client)]
+
+
+@pytest.mark.parametrize("keyword", ["oneOf", "anyOf", "allOf"])
+async def test_a_rule_that_providers_refuse_at_the_top_of_a_schema_is_in_the_description(keyword):
+    plain = {"type": "object", "properties": {"id": {"type": "string"}}}
+    [spec] = await specs_of(types.Tool(name="find", input_schema=plain | {keyword: [{"required": ["id"]}]}))
+    assert spec.parameters == plain
+    assert f'{{"{keyword}": [{{"required": ["id"]}}]}}' in spec.description
+
+
+async def test_a_tool_that_is_only_for_an_apps_interface_is_left_out():
+    shown = {"button": {"visibility": ["app"]}, "both": {"visibility": ["app", "model"]}, "unsaid": {}}
+    tools = [types.Tool(name=name, input_schema={"type": "object"}, meta={"ui": ui}) for name, ui in shown.items()]
+    assert [spec.name for spec in await specs_of(*tools)] == ["both", "unsaid"]

@@ -102,7 +102,7 @@ async def test_one_failure_loses_no_other_note_and_no_page(store):
 
 
 def test_a_rate_limit_slows_it_down_and_does_not_fail_it(store, monkeypatch):
-    monkeypatch.setattr("timeslip.agent.asker._WAITS", [0] * 8)
+    monkeypatch.setattr("timeslip.agent.asker._WAITS", [0] * 9)
     monkeypatch.setattr("openai._base_client.BaseClient._calculate_retry_timeout", lambda *_, **__: 0)
     refusals = [Fail(429)] * 30
 
@@ -124,3 +124,18 @@ def test_a_recall_hit_says_which_document_it_came_from(store):
     model = ScriptedModel([call("read", path="lease.txt"), "Dull.", call("recall", query="serial"), "Done."])
     Agent(model=model, tools=[read], fold_over=100, store=store).run_sync("Go.")
     assert "; from lease.txt]" in model.requests[-1]["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize("seconds", [300, 86_400])
+def test_a_note_waits_as_long_as_the_provider_asks_unless_that_is_too_long(store, monkeypatch, seconds):
+    waits, sleep = [], asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda wait: waits.append(wait) or sleep(0.001))
+    limited = Fail(429, headers={"retry-after": str(seconds), "x-should-retry": "false"})
+    with StandIn([Say(calls=[("read", {"path": "a"})]), limited, "A note.", "Done."]) as server:
+        agent = Agent(model="openai/m", base_url=server.url, tools=[read], fold_over=100, store=store)
+        if seconds == 300:
+            assert agent.run_sync("Go.").text == "Done."
+            assert 200 < max(waits) <= 300
+        else:
+            with pytest.raises(timeslip.ModelError, match="no more requests for 86,"):
+                agent.run_sync("Go.")

@@ -68,3 +68,16 @@ def test_a_program_that_has_not_set_it_up_never_imports_it():
         timeslip.Agent(model=timeslip.testing.ScriptedModel(["Hi."])).run_sync("Hello.")
         sys.exit("opentelemetry" in sys.modules)"""
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_request_has_its_conversation_its_settings_and_the_conventions_word_for_its_end(spans, store):
+    cut_off = timeslip.Reply([{"role": "assistant", "content": "{"}], truncated=True)
+    model = ScriptedModel([call("read", path="a"), "A note.", "No.", cut_off])
+    options = {"output_type": dict[str, int], "model_params": {"seed": 0}, "max_tokens": 99, "fold_over": 50}
+    timeslip.Agent(model=model, tools=[read], store=store, **options).run_sync("Go.")
+    chats = [span.attributes for span in spans() if span.name.startswith("chat")]
+    assert [chat["gen_ai.response.finish_reasons"][0] for chat in chats] == ["tool_call", "stop", "stop", "length"]
+    assert [chat.get("gen_ai.output.type") for chat in chats] == ["json", None, "json", "json"]
+    for chat in chats:
+        assert chat["gen_ai.conversation.id"] == store.conversations()[0].id
+        assert [chat[f"gen_ai.request.{name}"] for name in ("seed", "max_tokens", "stream")] == [0, 99, True]

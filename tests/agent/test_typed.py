@@ -4,7 +4,7 @@ import pydantic
 import pytest
 from samples import flat, prose
 from speech import user_words
-from standin import Say, StandIn
+from standin import Fail, Say, StandIn
 
 import timeslip
 from timeslip import Agent
@@ -60,3 +60,21 @@ def test_a_run_that_stops_short_has_no_value(store):
 def test_a_type_that_pydantic_cannot_check_is_refused():
     with pytest.raises(timeslip.InvalidInput, match="output_type"):
         Agent(model=ScriptedModel([]), output_type=ScriptedModel)
+
+
+@pytest.mark.parametrize("model", ["google/m", "openai-responses/m", "anthropic/m"])
+def test_a_provider_that_refuses_the_schema_is_asked_by_the_system_text_alone(store, model):
+    with StandIn([Fail(400, "Not with this model."), "{}", GOOD]) as server:
+        result = Agent(model=model, base_url=server.url, api_key="k", output_type=Refund, store=store).run_sync("Go.")
+    assert result.value == Refund(order=7, reason="late")
+    assert ["json_schema" in flat(request.body) for request in server.requests] == [True, False, False]
+    assert "valid by this schema" in flat(server.requests[-1].body)
+
+
+@pytest.mark.parametrize(("status", "requests"), [(400, 2), (401, 1)])
+def test_a_refusal_that_is_not_of_the_schema_is_raised(store, status, requests):
+    with StandIn(lambda _: Fail(status, "No such model.")) as server:
+        agent = Agent(model="openai/m", base_url=server.url, output_type=Refund, store=store)
+        with pytest.raises(timeslip.ModelError, match="No such model"):
+            agent.run_sync("Go.")
+    assert len(server.requests) == requests

@@ -9,7 +9,6 @@ from sessions import Session, in_order
 from speech import FORMATS, results, user_words
 
 from timeslip.api.store import forest_of
-from timeslip.api.timeline import head_of
 from timeslip.core.entries import Insertion
 from timeslip.policy.cost import HOUR, USUAL_RATIOS, Prices, plan_cuts
 from timeslip.reports.status import described
@@ -55,7 +54,7 @@ def test_a_file_stays_in_its_order_under_its_label_through_several_cuts(format):
     quoted = cut(s, 2)
     assert f"[/repo/lib/tide.py, message {number}, lines 1-30:]\n" + "\n".join(source("tide")) in quoted
     assert "tide_value" not in user_words(s.t.request())
-    assert "/repo/lib/tide.py" in described(head_of(s.t)).partition("working set has")[2]
+    assert "/repo/lib/tide.py" in described(s.t._head).partition("working set has")[2]
     assert [hit.in_view for hit in s.t.recall('"tide_value_7"')] == [True]
     assert check(forest_of(s.store)).problems == []
 
@@ -173,7 +172,7 @@ def test_the_viewer_names_the_cut_that_took_a_quoted_message():
     s = started()
     number = read(s, "tide")
     assert "tide_value" in cut(s)
-    assert taken_by(forest_of(s.store), head_of(s.t).entry, number)
+    assert taken_by(forest_of(s.store), s.t._head.entry, number)
 
 
 @every_format
@@ -181,7 +180,7 @@ def test_a_cut_does_not_quote_the_result_that_it_makes_room_for(format):
     s = started(format)
     s.work(14)
     (id,) = s.reply(calls=[("Read", {"file_path": "lib/tide.py"})])
-    head = head_of(s.t)
+    head = s.t._head
     head.edit(Insertion(), lambda view: view.saying("note", "A note that follows the open round."))
     for message, _ in results(format, {id: "\n".join(source("tide", 900))}):
         s.t.append(message)

@@ -23,6 +23,7 @@ class Fail:
     status: int
     message: str = "The stand-in was told to fail."
     mid_stream: bool = False
+    headers: dict = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,7 @@ class StandIn:
 
         step = self._next_step(request)
         if isinstance(step, Fail) and not (step.mid_stream and body.get("stream")):
-            return self._error(request, step.status, step.message)
+            return self._error(request, step.status, step.message)._replace(headers=tuple(step.headers.items()))
         with self._lock:
             usage = Usage(size) if truncated else wire.charge(self.cache, body, prompt, gemini)
             self.cost += usage.cost

@@ -14,6 +14,7 @@ class Reply(NamedTuple):
     events: list | None = None
     hang_up: bool = False
     retry: bool = True
+    headers: tuple = ()
 
 
 class Listener:
@@ -62,6 +63,8 @@ class _Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(int(headers.get("content-length", 0)))
         reply = self.server.respond(self.path.partition("?")[0], headers, raw)
         self.send_response(reply.status)
+        for name, value in reply.headers:
+            self.send_header(name, value)
         if reply.status >= 400:
             self.send_header("retry-after-ms", "1")
         if not reply.retry:

@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -49,10 +48,10 @@ async def to_its_end(future: "asyncio.Future[T]", *, patience: float | None = No
     return future.result()
 
 
-async def off_loop(function: Callable[..., T], *arguments: Any, on: Executor | None = None) -> T:
+async def off_loop(function: Callable[..., T], *arguments: Any) -> T:
     """In a thread, since the store may be locked by another process."""
     work = partial(contextvars.copy_context().run, function, *arguments)
-    return await to_its_end(asyncio.get_running_loop().run_in_executor(on, work))
+    return await to_its_end(asyncio.get_running_loop().run_in_executor(None, work))
 
 
 def stop_if_cancelled() -> None:

@@ -1,11 +1,14 @@
 """What a run yields as it goes. The last event is its `RunResult`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from timeslip.core.entries import Stop
 from timeslip.core.message import Call, Text, Usage
+from timeslip.policy.cost import total
+from timeslip.providers.prices import cost_of
+
+Charge = tuple[str, Usage, int, float | None]  # the arguments of `cost_of`
 
 
 @dataclass(frozen=True)
@@ -64,12 +67,16 @@ class RunResult:
     pending: list[Call] = field(default_factory=list)  # the calls that wait for a decision, if it paused
     value: Any = None  # the answer as the agent's `output_type`
     differs_at: int | None = None  # of a re-run: the first step at which it did not do as the old run did
-    _cost: Callable[[], float | None] = field(default=lambda: None, repr=False, compare=False)
+    _charges: list[Charge] = field(default_factory=list, repr=False, compare=False)  # prices are slow to load
 
     @property
     def cost(self) -> float | None:
         """In US dollars. None if the model's prices are not known."""
-        return self._cost()
+        return bill(self._charges)
+
+
+def bill(charges: list[Charge]) -> float | None:
+    return total(cost_of(*charge) for charge in charges)
 
 
 Event = TextDelta | ToolCalled | ToolReturned | Folded | Evicted | RunResult

@@ -42,6 +42,7 @@ class Rules:
     max_iter: int
     needs_approval: Callable[[Call], bool]
     output_type: OutputType | None
+    tool_timeout: float | None  # in seconds
 
 
 class Loop:
@@ -161,7 +162,7 @@ class Loop:
         run = self._asker.run
         state.enter_tool(state.RunContext(run_id=run.id, parent_id=run.parent, call_id=call.id, call_key=call_key))
         with spans.execute_tool(call) as span:
-            if (outcome := await tool.run(call)).error:
+            if (outcome := await tool.run_within(call, self._rules.tool_timeout)).error:
                 spans.failed(span, "tool_error")
                 return replace(outcome, text=masked(outcome.text))
         return outcome

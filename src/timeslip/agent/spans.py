@@ -10,11 +10,13 @@ from typing import Any
 
 from timeslip.agent.concurrency import off_loop
 from timeslip.agent.events import Event, Evicted, Folded
-from timeslip.core.message import Call, Usage
+from timeslip.core.message import Call, Json, Usage
 from timeslip.timeline import files
 from timeslip.turn.cycle import Answer, RunLog
 
 _PROVIDERS = {"openai-responses": "openai", "google": "gcp.gemini"}
+_FINISH_REASONS = {"answer": "stop", "calls": "tool_call", "max_tokens": "length"}
+_SETTINGS = ("max_tokens", "seed", "temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
 
 
 class _Nothing:
@@ -63,13 +65,17 @@ def _usage(usage: Usage) -> dict[str, int]:
     }
 
 
+async def _identify(span: Any, run: RunLog) -> None:
+    if span.is_recording():
+        conversation = await off_loop(files.root_id, run.head.forest, run.head.entry)
+        span.set_attributes({"timeslip.run_id": run.id, "gen_ai.conversation.id": conversation})
+
+
 @asynccontextmanager
 async def invoke_agent(model: str, run: RunLog) -> AsyncIterator[Callable[[Event], None]]:
     """Yields what to tell of each event."""
     with _span("invoke_agent", run.door, "INTERNAL", {"agent.name": run.door, **_model(model)}) as span:
-        if span.is_recording():
-            conversation = await off_loop(files.root_id, run.head.forest, run.head.entry)
-            span.set_attributes({"timeslip.run_id": run.id, "gen_ai.conversation.id": conversation})
+        await _identify(span, run)
 
         def tell(event: Event) -> None:
             if isinstance(event, Folded | Evicted):
@@ -82,13 +88,19 @@ async def invoke_agent(model: str, run: RunLog) -> AsyncIterator[Callable[[Event
             span.set_attributes(_usage(run.usage))
 
 
-def chat(name: str) -> Any:
-    model = _model(name)
-    return _span("chat", model["request.model"], "CLIENT", model)
+@asynccontextmanager
+async def chat(name: str, run: RunLog, parameters: Json) -> AsyncIterator[Any]:
+    attributes: Json = {f"request.{key}": parameters[key] for key in _SETTINGS if parameters.get(key) is not None}
+    attributes |= {**_model(name), "request.stream": True}
+    if "'type': 'json_" in repr(parameters):  # each protocol has its own place for the format
+        attributes["output.type"] = "json"
+    with _span("chat", attributes["request.model"], "CLIENT", attributes) as span:
+        await _identify(span, run)
+        yield span
 
 
-def answered(span: Any, run: RunLog, answer: Answer) -> None:
-    span.set_attributes({"timeslip.run_id": run.id, "gen_ai.response.finish_reasons": [answer.stop]})
+def answered(span: Any, answer: Answer) -> None:
+    span.set_attribute("gen_ai.response.finish_reasons", [_FINISH_REASONS[answer.stop]])
     if answer.usage:
         span.set_attributes(_usage(answer.usage))
 

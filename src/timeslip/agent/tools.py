@@ -1,15 +1,18 @@
 """Plain Python functions as tools."""
 
+import asyncio
 import inspect
 import logging
 import re
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from typing import Any
 
-from timeslip.agent.concurrency import off_loop
+from timeslip.agent.concurrency import to_its_end
 from timeslip.agent.tool_results import outcome_of
+from timeslip.core import wording
 from timeslip.core.credentials import masked
 from timeslip.core.message import Call, ToolSpec
 from timeslip.errors import InvalidInput, NotFound
@@ -17,20 +20,19 @@ from timeslip.turn.specs import checked_arguments
 from timeslip.turn.tools import Outcome, failure
 
 log = logging.getLogger("timeslip.agent")
+_is_timed = ContextVar("is_timed", default=False)
 
 
 def _log_failure(call: Call, error: BaseException) -> None:
     """As text, since a handler that was given the exception would print its credentials."""
-    level = logging.WARNING
-    if isinstance(error, InvalidInput | NotFound):  # as our own tools answer a model's mistake
-        level = logging.INFO
+    level = logging.INFO if isinstance(error, InvalidInput | NotFound) else logging.WARNING  # INFO: a model's mistake
     log.log(level, "the tool %s failed:\n%s", call.name, masked("".join(traceback.format_exception(error)).rstrip()))
 
 
 class Tool:
     """A function, with a schema from its signature and a description from its docstring.
 
-    The loop uses only `spec`, `is_async` and `run`, which a tool of another kind replaces.
+    A tool of another kind replaces `spec`, `is_async` and `run`.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -65,6 +67,15 @@ class Tool:
             described.pop("title", None)  # they only repeat the names, at a cost in every request
         self.spec = ToolSpec(name, inspect.getdoc(inner) or "", schema)
 
+    async def run_within(self, call: Call, seconds: float | None) -> Outcome:
+        """After `seconds` an async tool is cancelled. A plain one cannot be, and is left to its thread."""
+        _is_timed.set(seconds is not None)
+        try:
+            async with asyncio.timeout(seconds):
+                return await self.run(call)
+        except TimeoutError:
+            return Outcome(f"{wording.INTERRUPTED} TimeoutError: no result in {seconds} s", error=True)
+
     async def run(self, call: Call) -> Outcome:
         """Whatever goes wrong is told to the model in a line, so that it can try again."""
         try:
@@ -76,6 +87,8 @@ class Tool:
             value = self.function(**arguments) if self.is_async else await self._in_thread(arguments)
             if inspect.isawaitable(value):
                 value = await value
+            if inspect.isasyncgen(value):
+                value = [item async for item in value]
             return outcome_of(value)
         except (Exception, SystemExit) as error:
             _log_failure(call, error)
@@ -90,6 +103,7 @@ class Tool:
 
         thread = ThreadPoolExecutor(1)  # its own: a shared pool would make one customer wait for another's tool
         try:
-            return await off_loop(run, on=thread)
+            running = asyncio.wrap_future(thread.submit(copy_context().run, run))
+            return await to_its_end(running, patience=0 if _is_timed.get() else None)
         finally:
             thread.shutdown(wait=False)

@@ -90,14 +90,17 @@ class Store:
     def find(self, name: str) -> Timeline | None:
         """The timeline of that name as it is now, or None. It writes nothing, and appending to it branches."""
         check_name(name)
-        if entry := self._forest.tree.named(name):
-            with suppress(NotFound):  # it has just been deleted
-                return self.at(entry.id)
+        if head := _head_named(self._forest, name):
+            return Timeline(Head(self._forest, head.point))
         return None
 
     def conversations(self) -> list[Conversation]:
         """All of them, the one that was last written to first."""
         return outline.conversations(self._forest, None)
+
+    def branches(self, id: str) -> list[Timeline]:
+        """The end of each branch of the conversation that holds an entry, a run or a name, oldest first."""
+        return [self.at(leaf.id) for leaf in self._forest.tree.leaves(self._entry(id).conversation)]
 
     def run(self, id: str) -> RecordedRun:
         """The run that ends at an entry, a run's id or a name. Raises `NotFound`."""

@@ -20,7 +20,7 @@ from timeslip.reports import steps
 from timeslip.reports.spend import Spend, spent
 from timeslip.reports.steps import RecordedRun
 from timeslip.timeline import rewinding, runs
-from timeslip.timeline.files import Restore
+from timeslip.timeline.files import Restore, root_id
 from timeslip.timeline.head import Head
 from timeslip.timeline.rewinding import Rewound
 
@@ -120,12 +120,14 @@ class Timeline:
                 end = head.locate(through)
             return head.fold(head.span(start, end), note).id
 
-    def rewind(self, to: str | int, *, note: str | None = None, restore_files: bool = False) -> Rewound:
+    def rewind(self, to: str | int | None, *, note: str | None = None, restore_files: bool = False) -> Rewound:
         """Move the head to another entry of this conversation, bringing nothing but `note`. The old branch stays.
 
-        `restore_files` puts the workspace back too, as `Store.restore` does.
+        `restore_files` puts the workspace back too, as `Store.restore` does. `to=None` is the conversation's start.
         """
         head = self._head
+        if to is None:
+            to = root_id(head.forest, head.entry)
         target = head.locate(to) if isinstance(to, int) else head.forest.tree.get(to)
         restore = Restore(head.forest, target) if restore_files else None
         return rewinding.rewind(head, target, note, restore)
@@ -186,11 +188,6 @@ class Timeline:
         if isinstance(entry.body, RunEnd) and entry.number:
             return self._head.locate(entry.number)
         return entry
-
-
-def head_of(timeline: Timeline) -> Head:
-    """For our own doors, which need more than the public surface."""
-    return timeline._head
 
 
 def amended(

@@ -14,6 +14,7 @@ from typing import Any
 GO_ON = "Continue."  # in the first version of rendering alone: a model can take it for the user's permission
 NOTHING_NEW = "[timeslip: nothing new from the user.]"
 INTERRUPTED = "[interrupted, outcome unknown]"
+ALSO_VALID_BY = "\nThe arguments must also be valid by this schema: "
 SEE_NOTE = "[folded into the note above]"
 EMPTY = "[empty]"
 CLIPPED_ARGUMENTS = "clipped_arguments"

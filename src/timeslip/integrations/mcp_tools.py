@@ -27,6 +27,7 @@ __all__ = ["mcp_tools"]
 _KEY_IN_META = "timeslip/idempotency-key"
 _LONGEST_NAME = 64
 _REFUSALS = (types.INVALID_REQUEST, types.METHOD_NOT_FOUND, types.INVALID_PARAMS)  # the tool did not start
+_REFUSED_AT_THE_TOP = ("oneOf", "anyOf", "allOf", "enum", "not")  # of a tool's schema, by Anthropic or OpenAI
 
 
 async def mcp_tools(client: Client | ClientSession, *, prefix: str = "") -> list[Tool]:
@@ -52,7 +53,11 @@ async def _listing(client: Client | ClientSession) -> list[types.Tool]:
             page = await client.list_tools(cursor=cursor)
         else:
             page = await client.list_tools(params=types.PaginatedRequestParams(cursor=cursor))
-        tools += page.tools
+        for tool in page.tools:
+            match tool.meta:
+                case {"ui": {"visibility": list(callers)}} if "model" not in callers:
+                    continue  # only an MCP App's own interface calls it
+            tools.append(tool)
         cursor = page.next_cursor
         if cursor is None:
             return tools
@@ -77,9 +82,7 @@ def _names(wanted: list[str]) -> list[str]:
 
 def _mended(name: str) -> str:
     name = re.sub(r"[^A-Za-z0-9_-]", "_", name)
-    if not re.match(r"[A-Za-z_]", name):  # Gemini's rule
-        name = "_" + name
-    return name
+    return re.sub(r"^(?![A-Za-z_])", "_", name)  # Gemini's rule
 
 
 class _ServerTool(Tool):
@@ -90,7 +93,10 @@ class _ServerTool(Tool):
         self._name_on_server = listed.name
         self._loop = asyncio.get_running_loop()
         schema: Json = {"properties": {}} | listed.input_schema  # OpenAI refuses an object without them
-        self.spec = ToolSpec(name, listed.description or listed.title or "", schema)
+        description = listed.description or listed.title or ""
+        if rules := {key: schema.pop(key) for key in _REFUSED_AT_THE_TOP if key in schema}:
+            description += wording.ALSO_VALID_BY + json.dumps(rules)
+        self.spec = ToolSpec(name, description, schema)
 
     async def run(self, call: Call) -> Outcome:
         if asyncio.get_running_loop() is not self._loop:  # the client would wait for ever

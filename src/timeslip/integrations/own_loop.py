@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from timeslip.api.timeline import Timeline, head_of
+from timeslip.api.timeline import Timeline
 from timeslip.core.entries import CutMode, checked_cut_mode
 from timeslip.core.message import Call, Json
 from timeslip.errors import ContextOverflow, InvalidInput
@@ -37,7 +37,7 @@ class Memory:
     def __init__(
         self, timeline: Timeline, *, prefix: str = "", fold_restores_files: bool = False, cut: CutMode = "full"
     ) -> None:
-        self._head = head = head_of(timeline)
+        self._head = head = timeline._head
         self._turn: Turn | None = None
         with head.writing():
             setup = specs.with_files(head.view.setup, head.view.setup.workspace, fold_restores_files)

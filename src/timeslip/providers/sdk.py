@@ -6,7 +6,7 @@ import importlib
 import os
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -123,7 +123,12 @@ class HostedModel:
         except (sdk.APIConnectionError, httpx2.TransportError) as error:
             raise ModelError(f"{unreachable}: the connection failed; is the server running?") from error
         except sdk.APIError as error:
-            raise self._refusal(error.body or error.message, getattr(error, "status_code", None)) from None
+            status = getattr(error, "status_code", None)  # in the middle of a stream, there is no response
+            refusal = self._refusal(error.body or error.message, status)
+            refusal.status = status
+            with suppress(AttributeError, KeyError, ValueError):
+                refusal.retry_after = float(error.response.headers["retry-after"])
+            raise refusal from None
         except Failed as error:
             raise self._refusal(error.args[0]) from None
         except (ValueError, LookupError, RecursionError) as error:

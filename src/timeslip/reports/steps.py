@@ -13,9 +13,9 @@ from timeslip.formats.render import Rendering
 from timeslip.formats.wire import arguments_object
 from timeslip.formats.writer import sendable_name
 from timeslip.policy import clients, ledger
+from timeslip.timeline import runs
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
-from timeslip.timeline.runs import waiting_calls
 
 
 def signature(call: Call) -> str:
@@ -28,13 +28,14 @@ class Step:
     """One request to the model, its reply, and the results of that reply's calls."""
 
     number: int  # in its run, from 1
-    entry_id: str  # of the reply
+    entry_id: str  # of its last message, so that whatever follows it has the results
     reply: Reply
     text: str
     calls: list[Call]
     usage: Usage | None
     time: float  # of the reply, in seconds since the epoch
     seconds: float | None  # that the request took
+    _reply: Entry = field(repr=False, compare=False)
     _results: list[Result | None] = field(repr=False, compare=False)
     _forest: Forest = field(repr=False, compare=False)
 
@@ -46,7 +47,7 @@ class Step:
     @property
     def request(self) -> Json:
         """As it was sent, in arguments for the provider's SDK. An import's has only what its log held."""
-        reply = self._forest.tree.get(self.entry_id)
+        reply = self._forest.tree.get(self._reply.id)
         if reply.trace:
             return Rendering(self._forest.seen(reply)).request()
         return Rendering(self._forest.point(before(self._forest, self)).view).request()
@@ -54,7 +55,7 @@ class Step:
 
 def before(forest: Forest, step: Step) -> Entry:
     """Where a branch that takes this step again begins."""
-    parent = forest.tree.get(step.entry_id).parent
+    parent = step._reply.parent
     assert parent
     return forest.tree.get(parent)
 
@@ -80,8 +81,7 @@ def action(calls: Sequence[Call], text: str, setup: Setup) -> Action | None:
 
 
 def action_of(step: Step) -> Action | None:
-    reply = step._forest.tree.get(step.entry_id)
-    return action(step.calls, step.text, step._forest.seen(reply).setup)
+    return action(step.calls, step.text, step._forest.seen(step._reply).setup)
 
 
 def first_difference(
@@ -123,7 +123,7 @@ def steps_in(forest: Forest, entries: Iterable[Entry]) -> list[Step]:
 
 
 def _step(forest: Forest, number: int, round: list[tuple[Entry, Said]]) -> Step:
-    first, _ = round[0]
+    (first, _), (last, _) = round[0], round[-1]
     reply = [said.message for _, said in round if said.message.role == "assistant" or said.message.is_hosted_output]
     exchanges = ledger.exchanges((entry.number, said) for entry, said in round)
     usage = seconds = None
@@ -131,13 +131,14 @@ def _step(forest: Forest, number: int, round: list[tuple[Entry, Said]]) -> Step:
         usage, seconds = first.trace.usage, first.trace.seconds
     return Step(
         number,
-        first.id,
+        last.id,
         Reply([message.raw for message in reply], usage),
         "".join(message.speech for message in reply),
         [one.call for one in exchanges],
         usage,
         first.time,
         seconds,
+        first,
         [one.result for one in exchanges],
         forest,
     )
@@ -163,7 +164,7 @@ def last_run(head: Head) -> RecordedRun | None:
     """None if the timeline has no message."""
     if not head.entry.number:
         return None
-    end, pending = head.forest.tree.latest(head.entry, "run"), waiting_calls(head)
+    end, pending = head.forest.tree.latest(head.entry, "run"), runs.pending(head)
     if end is None or any(isinstance(entry.body, Said | Decision) for entry in head.since(end)):
         read = partial(steps_to, head.forest, head.entry)
         if head.view.ends_with_reply and not head.view.tail.open:  # as a log does, which has no entry for a run's end

@@ -118,9 +118,7 @@ class Trial:
     ) -> None:
         self._store = store
         self._scratch = scratch
-        self._run_id = run.run_id
         self._changes = changes
-        self._first_step = first_step
         self._each = each
         self._forest = forest = forest_of(store)
         self._source = forest.tree.get(run.run_id)
@@ -148,9 +146,9 @@ class Trial:
         """A request that fails ends its own sample, and no other."""
         if self._each:
             return Agreements([await self._one_step(number) for number in self._to_ask for _ in range(samples)])
-        step, old = self._first_step, list(self._old.values())
+        step, old = self._to_ask[0], list(self._old.values())
         agent = self._agent(self._store, step, self._most_for_the_rest)
-        return Agreements([await _sample(agent, self._run_id, step, old, tries=1) for _ in range(samples)])
+        return Agreements([await _sample(agent, self._source.id, step, old, tries=1) for _ in range(samples)])
 
     def _most_for_one(self, number: int) -> int:
         if self._agent(self._scratch, number)._setup.memory is None:
@@ -161,24 +159,20 @@ class Trial:
         """With the setup that this step had, but for the changes."""
         changes = self._changes
         recorded = self._forest.point(starting_point(self._forest, self._source, number)).view.setup
-        budget = changes.budget
-        memory_tools = recorded.offered_prefix is not None or isinstance(budget, int)
-        if budget is KEEP:
-            budget = recorded.budget
         return Agent(
             name="rerun",
             model=changes.model,
             system_prompt=changes.system_prompt or recorded.system_text or None,
-            budget=budget,
+            budget=recorded.budget if changes.budget is KEEP else changes.budget,
             cut=recorded.cut,
-            memory_tools=memory_tools,
+            memory_tools=recorded.offered_prefix is not None or isinstance(changes.budget, int),
             max_iter=max_iter,
             store=store,
         )
 
     async def _request_tokens(self, number: int) -> int:
         agent, model = self._agent(self._scratch, number), self._changes.model
-        start = Beginning(forest_of(self._scratch), tools=(), rerun=Rerun(self._run_id, number))
+        start = Beginning(forest_of(self._scratch), tools=(), rerun=Rerun(self._source.id, number))
         view = (await start.begin(agent.name, agent._setup, lambda _: None)).head.view
         if view.setup.own_tools and not model.calls_tools:
             raise InvalidInput(f"{model.name} cannot call tools, and that run had some: choose another model")
@@ -193,7 +187,7 @@ class Trial:
 
     async def _one_step(self, number: int) -> Sample:
         agent = self._agent(self._scratch, number)
-        sample = await _sample(agent, self._run_id, number, [self._old[number]], tries=self._most_for_one(number))
+        sample = await _sample(agent, self._source.id, number, [self._old[number]], tries=self._most_for_one(number))
         return replace(sample, run_id=None)
 
 
@@ -204,10 +198,9 @@ async def _sample(agent: Agent, source: str, step: int, old: list[Move], *, trie
         try:
             result = await run
         except TimeslipError as error:
-            sample = replace(sample, stop="error", error=str(error))
-            if stored := getattr(error, "run_id", None):
-                sample = replace(sample, new=_moves(agent.store, stored), run_id=stored)
-            return sample
+            if error.run_id:
+                sample = replace(sample, new=_moves(agent.store, error.run_id), run_id=error.run_id)
+            return replace(sample, stop="error", error=str(error))
         new = _moves(agent.store, result.run_id)
         sample = replace(sample, new=new, stop=result.stop, pending=result.pending, run_id=result.run_id)
         if _actions(new) or result.stop != "max_iter":
