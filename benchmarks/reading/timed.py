@@ -2,7 +2,7 @@
 
 import argparse
 import asyncio
-import json
+import re
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ from benchmarks.harness import Row, add_common, run_cases, write_table
 from benchmarks.reading import prompts, rules
 from benchmarks.reading.dossier import generate
 from benchmarks.reading.provider import Provider
+from timeslip.core.wording import FORKED
 from timeslip.testing import call
 
 AT_ONCE = 8
@@ -25,6 +26,7 @@ class Way:
     in_a_round: int  # documents
     parallel: int = 1  # notes that fold asks for at once
     writes_briefs: bool = False
+    forks: bool = False
 
 
 BASELINE = "fold, one by one"
@@ -34,6 +36,7 @@ WAYS = {
     "fold, side by side": Way("read", AT_ONCE, parallel=AT_ONCE),
     "sub-agents, free briefs": Way("delegate", AT_ONCE),
     "sub-agents, written briefs": Way("delegate", AT_ONCE, writes_briefs=True),
+    "forks, no briefs": Way("delegate", AT_ONCE, forks=True),
 }
 
 
@@ -59,6 +62,9 @@ class Team:
         options: Row = {"tools": [delegate]}
         if self._way.tool == "read":
             options = {"tools": [read], "fold_over": 100, "parallel": self._way.parallel}
+        if self._way.forks:  # the lead lists `read` too, so that the forks share its prefix
+            reader = timeslip.Agent(model=self.provider, tools=[read], budget=budget, memory_tools=False)
+            options = {"tools": [read, reader.as_tool(name="delegate", context="fork")]}
         with timeslip.open(":memory:") as store:
             lead = timeslip.Agent(
                 model=self.provider,
@@ -83,9 +89,13 @@ class Team:
         in_view = "\n".join(texts)
         if _asks_for_a_note(request):
             return rules.note(max(texts, key=len), in_view)
+        if texts[-1].startswith(FORKED):
+            return call("read", number=_number_in(texts[-1]))
         unread = range(_last_called_for(request) + 1, len(self._documents) + 1)
         if not unread:
             return "\n".join(rules.answers(prompts.task(self._questions), in_view))
+        if self._way.forks:
+            return [call("delegate", prompt=f"Report on document {number}.") for number in unread[:AT_ONCE]]
         arguments = {}
         brief = prompts.brief(self._questions, rules.findings(in_view))
         if self._way.writes_briefs:
@@ -96,12 +106,18 @@ class Team:
 
 
 def _asks_for_a_note(request: Row) -> bool:
-    return any(words in request["messages"][-1]["content"] for words in _ASKS_FOR_A_NOTE)
+    *earlier, last = request["messages"]
+    in_a_fork = any((message.get("content") or "").startswith(FORKED) for message in earlier)
+    return in_a_fork or any(words in last["content"] for words in _ASKS_FOR_A_NOTE)
+
+
+def _number_in(text: str) -> int:
+    return int(re.findall(r"\d+", text)[0])
 
 
 def _last_called_for(request: Row) -> int:
     calls = [made for message in request["messages"] for made in message.get("tool_calls", [])]
-    return max((json.loads(made["function"]["arguments"])["number"] for made in calls), default=0)
+    return max((_number_in(made["function"]["arguments"]) for made in calls), default=0)
 
 
 def trial(case: Row) -> Row:

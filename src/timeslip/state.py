@@ -134,6 +134,10 @@ def get_run_context() -> RunContext | None:
     return _running.get()
 
 
+def is_in_a_tool_of(run_id: str | None) -> bool:
+    return (running := _running.get()) is not None and running.run_id == run_id
+
+
 def in_event_loop() -> bool:
     try:
         asyncio.get_running_loop()
@@ -256,10 +260,8 @@ def leave(agent: object) -> str | None:
     return implicit_parent(agent)
 
 
-def link(agent: object, *, named: bool = False) -> Link:
-    """Note a call. One on a `named` timeline is somebody's conversation, which no later call may join by accident."""
-    if named:
-        return Link()
+def link(agent: object) -> Link:
+    """Note a call, which the agent's next may follow."""
     made = Link(_latest(agent))
     _scope().calls[agent] = made
     _called.add(agent)

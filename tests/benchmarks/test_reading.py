@@ -90,7 +90,7 @@ def test_every_timed_way_reads_each_document_and_only_one_a_round_follows_a_chai
     results = {entry["case"]["way"]: entry["result"] for entry in json.loads((tmp_path / "results.json").read_text())}
     assert [result["notes"] for result in results.values()] == [8] * len(timed.WAYS)
     assert sorted(results.pop("fold, one document a round")["right"]) == ["chain"] * 3 + ["single"] * 3
-    assert [result["right"] for result in results.values()] == [["single"] * 3] * 4
+    assert [result["right"] for result in results.values()] == [["single"] * 3] * 5
     assert results["sub-agents, written briefs"]["cost"] > results["sub-agents, free briefs"]["cost"]
     assert "not a model" in capsys.readouterr().out
 

@@ -19,7 +19,7 @@ from timeslip.agent.loop import Loop, Rules
 from timeslip.agent.options import OutputType
 from timeslip.agent.rerun.recording import Recording
 from timeslip.agent.run import Run
-from timeslip.agent.sub_agents import Context, SubAgent, sharing_a_prefix
+from timeslip.agent.sub_agents import SubAgent
 from timeslip.agent.tools import Tool
 from timeslip.api.store import Store, forest_of, given_or_default
 from timeslip.api.timeline import KEEP, Keep, amended
@@ -30,7 +30,7 @@ from timeslip.core.message import Call, Json, Message, Text, Usage
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import HeadMoved, InvalidInput, ModelError, RunFailed, TimeslipError
 from timeslip.formats import accept, protocol
-from timeslip.policy.cost import asked_cache_life, cache_life
+from timeslip.policy.cost import asked_cache_life
 from timeslip.policy.folding import check_note
 from timeslip.providers import Model, default_model, resolve
 from timeslip.timeline import files, rewinding, runs
@@ -146,7 +146,7 @@ class Agent:
             raise InvalidInput(f"scope is a string that is not blank, such as a user's id, not {scope!r:.40}")
         implicit = parent_id is KEEP
         parent_id = self._parent(parent_id, timeline)
-        link = state.link(self, named=timeline is not None)
+        link = state.link(self) if timeline is None else state.Link()  # no later call may join a named one by accident
         if decisions is not None and (prompt is not None or not isinstance(decisions, Mapping)):
             raise InvalidInput("decisions is a mapping from the ids of the calls that wait, and goes with no prompt")
         message = None if prompt is None else self._prompt(prompt)
@@ -154,7 +154,7 @@ class Agent:
             self._forest, self._rules.tools, prompt=message, decisions=decisions, parent_id=parent_id, timeline=timeline
         )
         start.scope, start.implicit = scope and scope_of("user", scope), implicit
-        return Run(start.run_id, functools.partial(self._run, start, link), functools.partial(link.left, start.run_id))
+        return self._prepared(start, link)
 
     def run_sync(
         self,
@@ -176,20 +176,16 @@ class Agent:
         """
         rerun = Rerun(run_id, options.at_least(1, "step", step))
         start = Beginning(self._forest, self._rules.tools, rerun=rerun)
-        link = state.link(self, named=True)  # it is not the agent's last run
+        return self._prepared(start, state.Link())  # it is not the agent's last run
+
+    def as_tool(self, *, name: str | None = None, description: str = "", context: str = "fresh") -> Tool:
+        """A tool that takes a `prompt`, and returns this agent's answer. A "fork" has seen what its caller has."""
+        if context not in ("fresh", "fork"):
+            raise InvalidInput(f'context is "fresh" or "fork", not {context!r:.40}')
+        return SubAgent(self, name or self.name, description, forks=context == "fork")
+
+    def _prepared(self, start: Beginning, link: state.Link) -> Run:
         return Run(start.run_id, functools.partial(self._run, start, link), functools.partial(link.left, start.run_id))
-
-    def as_tool(self, *, name: str | None = None, description: str = "", context: Context = "fresh") -> Tool:
-        """A tool that takes a `prompt` and returns this agent's answer. It is recorded in its caller's conversation.
-
-        With `context="fork"` it has seen what its caller has. If it pauses, so does its caller.
-        """
-
-        def prepare(start: Beginning, lead: Asker, theirs: Setup | None) -> Run:
-            start.tools = self._rules.tools
-            return Run(start.run_id, functools.partial(self._run, start, state.Link(), lead=lead, theirs=theirs))
-
-        return SubAgent(prepare, name or self.name, description, context)
 
     def rewind(
         self,
@@ -288,9 +284,7 @@ class Agent:
         parameters, for_notes = self._parameters, self._note_parameters
         return Asker(run, self.model, self._reply_cap, parameters, for_notes, self._max_run_tokens, self._untyped)
 
-    async def _run(
-        self, start: Beginning, link: state.Link, call: Run, lead: Asker | None = None, theirs: Setup | None = None
-    ) -> RunResult:
+    async def _run(self, start: Beginning, link: state.Link, call: Run) -> RunResult:
         t0, loop = time.time(), asyncio.get_running_loop()
         listeners: list[Callable[[Event], None]] = [call._emit]
 
@@ -304,12 +298,11 @@ class Agent:
             if event := _event_of(point):
                 loop.call_soon_threadsafe(emit, event)  # the store is written to in other threads
 
-        setup = sharing_a_prefix(self._setup, theirs) if theirs else self._setup
-        run = await start.begin(self.name, setup, observer)
+        run = await start.begin(self.name, self._setup, observer)
         call._stored, link.reached = True, lambda: run.head.entry.id
         asker, lease = self._asker(run), asyncio.create_task(start.renew_lease())
-        if lead:
-            asker.lead = lead
+        if lead := start.lead:
+            asker.lead, asker.depth = lead, lead.depth + 1
             lead.sub_agents.append(asker)
         try:
             async with spans.invoke_agent(self.model.name, run) as tell:
@@ -372,8 +365,7 @@ class Agent:
         )
 
     def _charges(self, run: RunLog) -> list[Charge]:
-        charges = run.charges or [(time.time(), Usage())]  # which is free, unless the prices are not known
-        return [(self.model.name, usage, cache_life(self._setup), sent) for sent, usage in charges]
+        return run.charges or [(self.model.name, Usage(), 0, None)]  # which is free, unless the prices are not known
 
 
 def _event_of(point: Point) -> Event | None:

@@ -1,6 +1,7 @@
 """Sending a run's turns to a `Model`."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,7 +32,9 @@ class Asker:
     note_parameters: Json
     cap: int | None = None  # on the tokens of all the run's requests and replies
     untyped: Json | None = None  # the parameters without the schema of an `output_type`, if they have it
+    lead: "Asker | None" = None  # of a sub-agent, whose cap holds too
     depth: int = 0  # the leads above it
+    sub_agents: list["Asker"] = field(default_factory=list)
     streamed: list[str] = field(default_factory=list)  # of a reply that is not on disk yet
     unstored: list[Callable[[], None]] = field(default_factory=list)  # writes that the store refused, in order
     _under_way: int = 0  # the tokens of requests that have not been answered
@@ -109,10 +112,15 @@ class Asker:
             finally:
                 self._under_way -= size
 
+    def _used(self) -> int:
+        return self.run.spent + self._under_way + sum(asker._used() for asker in self.sub_agents)
+
+    def _left(self) -> int:
+        left = (self.cap or sys.maxsize) - self._used()
+        return min(left, self.lead._left()) if self.lead else left
+
     def _reply_cap(self, turn: Turn) -> int:
-        if self.cap is None:
-            return self.max_tokens
-        if (left := self.cap - self.run.spent - self._under_way - turn.view.tokens) < 1:
+        if (left := self._left() - turn.view.tokens) < 1:
             self.run.waiting = None
             raise CapReached
         return min(self.max_tokens, left)

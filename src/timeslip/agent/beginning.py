@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from timeslip.agent import ending
+from timeslip.agent.asker import Asker
 from timeslip.agent.concurrency import off_loop, stop_if_cancelled
 from timeslip.agent.rerun.recording import Recording, starting_point, with_recorded_tools
 from timeslip.agent.run import LONGEST_WAIT, POLL, ended
@@ -55,10 +56,14 @@ class Beginning:
     pause: Entry | None = None  # the one that this call means, whatever the timeline reaches while it waits its turn
     scope: str | None = None
     implicit: bool = False  # the caller did not name the parent
+    lead: Asker | None = None  # of a sub-agent
+    is_a_fork: bool = False
 
     async def begin(self, agent: str, setup: Setup, observer: Callable[[Point], None]) -> RunLog:
         """Waits while another run has its timeline, or while its parent is still finishing a tool."""
         await ended(self.parent_id)
+        if self.lead and self.is_a_fork and _includes(theirs := self.lead.run.head.view.setup, setup):
+            setup = replace(theirs, budget=setup.budget)  # so as to read the lead's cache
         if self.scope:
             setup = specs.remembering(setup, self.scope)
         if self.implicit and self.parent_id and self.prompt and await off_loop(self._parent_is_anothers):
@@ -175,6 +180,11 @@ class Beginning:
         for call in pauses.decide(run, paused, self.decisions):
             if call.name not in self.tools and not run.head.view.setup.our_tool(call.name):
                 raise InvalidInput(f"this agent has no tool named {call.name!r}, so the call still waits")
+
+
+def _includes(lead: Setup, own: Setup) -> bool:
+    has_its_tools = all(tool in lead.tools for tool in own.own_tools)
+    return has_its_tools and own.model == lead.model and own.system in (None, lead.system)
 
 
 def _configure(head: Head, setup: Setup) -> None:

@@ -16,6 +16,7 @@ from timeslip.agent.folding import Folding, not_folded
 from timeslip.agent.options import OutputType
 from timeslip.agent.repeats import idempotency_keys, mark_if_it_worked
 from timeslip.agent.rerun.recording import Recording
+from timeslip.agent.sub_agents import SubAgent
 from timeslip.agent.tools import Tool
 from timeslip.core import wording
 from timeslip.core.credentials import masked
@@ -57,19 +58,22 @@ class Loop:
         self._head = asker.run.head
         self._rules = rules
         self._emit = emit
-        self._folding = Folding(asker, rules.fold_over, rules.parallel)
+        self._folding = Folding(asker.run.head, asker.note, rules.fold_over, rules.parallel)
         self._made: dict[str, tuple[int, int]] = {}  # each call so far: its message's number, and its result's hash
         self._wrong_answers = 0
         self._record: Recording | None = None  # of the run that this one takes again
+        self._paused: dict[str, str] = {}  # by the id of a call: its sub-agent's pause
 
-    async def run(self, *, decided: bool, carrying_on: bool) -> Answer:
-        """Returns the last reply. If `decided`, the open calls are those that a person has just allowed."""
+    async def run(self, *, decisions: pauses.Decisions | None, carrying_on: bool) -> Answer:
+        """Returns the last reply. With `decisions`, the open calls are those that a person has just allowed."""
         run, answer = self._asker.run, Answer([], None, truncated=False)
         if carrying_on:
             await off_loop(self._recall_earlier_calls)
             self._record = await off_loop(Recording.at, self._head)
-        if decided and (allowed := await off_loop(runs.open_calls, self._head)):
-            await self._round(allowed, await off_loop(self._recorded), approved=True)
+        if decisions and (allowed := await off_loop(runs.open_calls, self._head)):
+            await self._round(allowed, await off_loop(self._recorded), decisions)
+            if await self._pause(set()):
+                return answer
         try:
             for _ in range(self._rules.max_iter):
                 await self._folding.fold_what_is_due()
@@ -98,11 +102,14 @@ class Loop:
                 await off_loop(tools.add_result, self._head, call, tools.failure(wording.NOT_STARTED))
             raise
         if waiting:
-            await off_loop(pauses.hold, self._head, waiting)
-        await self._round({key: call for key, call in calls.items() if call.id not in waiting}, recorded)
-        if waiting:
-            await off_loop(self._asker.run.close, "paused")
-        return bool(waiting)
+            await off_loop(pauses.hold, self._head, waiting, {})
+        await self._round({key: call for key, call in calls.items() if call.id not in waiting}, recorded, {})
+        return await self._pause(waiting)
+
+    async def _pause(self, waiting: set[str]) -> bool:
+        if waiting or self._paused:
+            await off_loop(pauses.pause, self._asker.run, waiting, self._paused)
+        return bool(waiting or self._paused)
 
     def _waits(self, call: Call) -> bool:
         if self._head.view.setup.our_tool(call.name):
@@ -115,9 +122,9 @@ class Loop:
         return self._record.answers() if self._record else {}
 
     async def _round(
-        self, calls: dict[CallKey, Call], recorded: dict[CallKey, Outcome], *, approved: bool = False
+        self, calls: dict[CallKey, Call], recorded: dict[CallKey, Outcome], decisions: pauses.Decisions
     ) -> None:
-        """Calls that were `approved` start even after a cancellation, since their pause cannot be decided again."""
+        """Calls that `decisions` allowed start even after a cancellation, since their pause cannot be decided again."""
         call_keys = await off_loop(idempotency_keys, self._head, calls)
         for call in calls.values():
             self._emit(ToolCalled(call))
@@ -127,7 +134,7 @@ class Loop:
 
         def is_called_off() -> bool:
             is_cancelled = owner is not None and owner.cancelling() > 0
-            return not approved and (is_cancelled or bool(self._asker.unstored))
+            return not decisions and (is_cancelled or bool(self._asker.unstored))
 
         # A result finds its call by id, so if ids repeat the results must be stored in order.
         in_order = len({call.id for call in calls.values()}) < len(calls)
@@ -137,13 +144,22 @@ class Loop:
             tool = self._rules.tools.get(call.name)
             may_overlap = tool and tool.is_async and not in_order  # plain functions were not written for that
             async with nullcontext() if may_overlap else one_at_a_time:
+                outcome: Outcome | str
+                if call.id in self._paused:  # its result would be taken for the earlier call's
+                    return
                 if key in recorded:
                     outcome = recorded[key]
                 elif is_called_off():
                     outcome = tools.failure(wording.NOT_STARTED)
+                elif isinstance(tool, SubAgent):
+                    with spans.execute_tool(call):
+                        outcome = await tool.delegate(call, call_keys[key], self._asker, decisions, is_called_off)
                 else:
                     outcome = await self._run_tool(call, call_keys[key])
-                await self._record_result(call, outcome)
+                if isinstance(outcome, str):
+                    self._paused[call.id] = outcome
+                else:
+                    await self._record_result(call, outcome)
 
         answering = asyncio.gather(*starmap(answer, calls.items()), return_exceptions=True)
         for outcome in await to_its_end(answering, patience=_PATIENCE):

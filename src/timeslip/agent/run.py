@@ -39,7 +39,7 @@ class Run:
     done in a task of its own, so that a tool which has started runs to its end, and is recorded, whoever has left.
     """
 
-    def __init__(self, run_id: str, work: Work, on_leaving: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, run_id: str, work: Work, on_leaving: Callable[[], None]) -> None:
         self.run_id = run_id
         self._work = work
         self._on_leaving = on_leaving

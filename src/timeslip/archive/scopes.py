@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from timeslip.core import wording
-from timeslip.core.entries import SHORT_ID, Entry, Setup
+from timeslip.core.entries import SHORT_ID, Delegation, Entry, Setup
 from timeslip.errors import NotFound
 from timeslip.timeline.forest import Forest, unless_deleted
+from timeslip.timeline.names import is_a_bookmark
 
 
 def scope_of(kind: str, *keys: str) -> str:
@@ -34,14 +35,22 @@ def conversations_in(forest: Forest, scope: str) -> list[int]:
 
 
 def live_head(forest: Forest, conversation: int) -> Entry:
-    """Where a conversation stands: at its latest name, or else at its newest entry, short of any re-run."""
+    """Where a conversation stands: at its latest name that is no bookmark, or else at its newest entry."""
     tree = forest.tree
-    if named := tree.many(tree.names(conversation).values()):
+    in_use = [id for name, id in tree.names(conversation).items() if not is_a_bookmark(forest, name)]
+    if named := tree.many(in_use):
         return max(named.values(), key=lambda entry: entry.time)
-    head = tree.newest(conversation)
-    while (rerun := tree.latest(head, "rerun")) and rerun.parent:
-        head = tree.get(rerun.parent)
-    return head
+    return before_reruns(forest, tree.newest(conversation))
+
+
+def before_reruns(forest: Forest, end: Entry) -> Entry:
+    """Or delegations: neither is where its conversation stands."""
+    tree = forest.tree
+    while (start := tree.latest(end, "delegation")) and isinstance(start.body, Delegation):
+        end = tree.tip(tree.get(start.body.reply))
+    while (rerun := tree.latest(end, "rerun")) and rerun.parent:
+        end = tree.get(rerun.parent)
+    return end
 
 
 def session_of(forest: Forest, conversation: int) -> str:

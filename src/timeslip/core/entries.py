@@ -174,6 +174,7 @@ class Insertion:
 
     why: Literal["reminder", "notice", "waiting", "pin", "voice", "cache"] = "notice"
     waiting: list[str] = field(default_factory=list)  # the ids of the open round's calls that await a decision
+    sub_agents: dict[str, str] = field(default_factory=dict)  # by the id of such a call: its sub-agent's pause
 
 
 @dataclass(frozen=True)
@@ -191,6 +192,13 @@ class Rerun:
 
     source: str
     step: int
+
+
+@dataclass(frozen=True)
+class Delegation:
+    """Begins a sub-agent's branch, or takes it up again, for a call in its lead's `reply`."""
+
+    reply: str
 
 
 @dataclass(frozen=True)
@@ -227,7 +235,7 @@ class RunEnd:
     error: str | None = None
 
 
-Edit = Setup | Fold | Cut | Pin | TableWrite | Rewind | Insertion | Decision | Rerun
+Edit = Setup | Fold | Cut | Pin | TableWrite | Rewind | Insertion | Decision | Rerun | Delegation
 Body = Said | Edit | Aside | RunEnd | Snapshot
 
 

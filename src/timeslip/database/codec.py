@@ -23,6 +23,7 @@ KINDS: dict[str, type[Body]] = {
     "reminder": entries.Insertion,
     "decision": entries.Decision,
     "rerun": entries.Rerun,
+    "delegation": entries.Delegation,
     "aside": entries.Aside,
     "run": entries.RunEnd,
     "snapshot": entries.Snapshot,

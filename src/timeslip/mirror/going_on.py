@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from timeslip.core import saved
-from timeslip.core.entries import Cut, Decision, Entry, Insertion, Rerun, Said, Setup, derived_id
+from timeslip.core.entries import Cut, Decision, Delegation, Entry, Insertion, Rerun, Said, Setup, derived_id
 from timeslip.core.items import Shown
 from timeslip.core.message import Message
 from timeslip.core.view import Tail, View
@@ -17,6 +17,7 @@ from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 
 OPENCODE_ASKS = "What did we do so far?"  # and its summary is the reply
+OPENCODE_QUOTES = "Here is the conversation so far:\n\n<conversation>"  # when it asks for that summary
 _ROOM_FOR_STAND_INS = 1_000
 _SAID_AGAIN_CLIP = 40  # characters
 
@@ -42,7 +43,7 @@ def copy_of(forest: Forest, end: Entry, setup: Setup, id: str = "", *, resent: b
             continue
         if isinstance(body, Setup):
             body = replace(body, workspace=None, scope=setup.scope)
-        elif isinstance(body, Decision | Rerun):  # of runs that are not copied
+        elif isinstance(body, Decision | Delegation | Rerun):  # of runs that are not copied
             body = Insertion()
         new = Entry(new_id(old.id), parent.id, depth, old.number, base, old.time, body, view, old.inserted)
         parent = forest.add(replace(new, tokens=old.tokens, total=old.total if resent else 0), parent)

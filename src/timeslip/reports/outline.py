@@ -114,6 +114,8 @@ def summary(entry: Entry) -> str:
             return f"allowed: {', '.join(allowed) or 'no call'}"
         case entries.Rerun(source, step):
             return f"{source[:SHORT_ID]} again, from step {step}"
+        case entries.Delegation(reply):
+            return f"a sub-agent, called at {reply[:SHORT_ID]}"
         case entries.Aside(reply):
             return reply
         case entries.Snapshot(""):

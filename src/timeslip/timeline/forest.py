@@ -2,13 +2,13 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from timeslip.core import saved
-from timeslip.core.entries import SHORT_ID, Aside, Entry, Said
+from timeslip.core.entries import SHORT_ID, Aside, Delegation, Entry, Said
 from timeslip.core.items import Item
 from timeslip.core.message import Message
 from timeslip.core.tokens import Counter, part_tokens
@@ -183,7 +183,8 @@ class Forest:
         if (known := self._recent.get(entry.id)) and known.entry.segment == entry.segment:
             return known
         entries = self.tree.walk(entry, since=entry.base)
-        view = self._stored_view(next(entries))
+        edit = next(entries)
+        view = self._stored_view(edit) if edit.id == entry.id else self.point(edit).view
         # Each push copies the view's items, so those of finished rounds are set aside until the end.
         finished: list[Item] = []
         for later in entries:
@@ -226,9 +227,15 @@ class Forest:
             entry = self.tree.get(entry.trace.at)
         return self.point(entry).view
 
+    def sub_agents(self, conversation: int, replies: Collection[str]) -> Iterator[Entry]:
+        """Where each sub-agent that these replies called began, or was taken up again."""
+        for entry in self.tree.everything(conversation, kinds=["delegation"]):
+            if isinstance(entry.body, Delegation) and entry.body.reply in replies:
+                yield entry
+
     def remember(self, point: Point, instead_of: Point | None) -> None:
         with self._lock:
-            if instead_of:
+            if instead_of and instead_of.entry.base != instead_of.entry.depth:  # a fold goes back to an edit's view
                 self._recent.pop(instead_of.entry.id, None)
             self._recent[point.entry.id] = point
             if len(self._recent) > _REMEMBERED_HEADS:

@@ -394,8 +394,11 @@ class Head:
             fork = self.forest.tree.fork(source, to)
             if fork is None:
                 raise NotFound(f"entry {to.id} belongs to another conversation")
-            left = (entry.body for entry in self.since(fork))
-            calls = [call for body in left if isinstance(body, Said) for call in body.message.calls]
+            left = {entry.id: entry.body for entry in self.since(fork)}
+            for start in self.forest.sub_agents(source.conversation, left):  # a lead comes before its sub-agents
+                for entry in self.forest.tree.walk(self.forest.tree.tip(start), since=start.depth):
+                    left[entry.id] = entry.body
+            calls = [call for body in left.values() if isinstance(body, Said) for call in body.message.calls]
             ours = self.view.setup.memory_tools
             self.point = self.forest.point(to)
             if note is not None:

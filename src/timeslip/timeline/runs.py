@@ -1,5 +1,7 @@
 """Reading how a run ended, from any process, and whether its timeline may be written to."""
 
+from dataclasses import replace
+
 from timeslip.core.entries import CallKey, Decision, Entry, Insertion, RunEnd, Said
 from timeslip.core.message import Call
 from timeslip.errors import HeadMoved
@@ -36,6 +38,22 @@ def waiting_calls(head: Head) -> list[Call]:
     return [call for call in open_calls(head).values() if call.id in ids]
 
 
+def paused_sub_agents(head: Head) -> dict[str, str]:
+    held = head.forest.tree.latest(head.entry, "reminder")
+    return held.body.sub_agents if held and isinstance(held.body, Insertion) else {}
+
+
+def pending(head: Head) -> list[Call]:
+    """The calls to decide. A sub-agent's take the place of the call to it, and their ids begin with its pause's."""
+    forest, calls = head.forest, waiting_calls(head)
+    paused = paused_sub_agents(head) if calls else {}
+    calls = [call for call in calls if call.id not in paused]
+    for pause in paused.values():
+        theirs = pending(Head(forest, forest.point(forest.tree.get(pause))))
+        calls += [replace(call, id=pause + call.id) for call in theirs]
+    return calls
+
+
 def pause_at(head: Head) -> Entry | None:
     """If calls wait on this timeline, the end of the run that made them or, if it has none, the head."""
     if not waiting_calls(head):
@@ -61,7 +79,8 @@ def require_undecided(forest: Forest, paused: Entry) -> None:
     opening = _opening(forest, paused)
     for entry in forest.tree.everything(paused.conversation, kinds=["decision"]):
         assert isinstance(entry.body, Decision)
-        if entry.number >= opening.number and same_round(forest, entry, paused):
+        is_of_its_round = entry.number >= opening.number and same_round(forest, entry, paused)
+        if is_of_its_round and not forest.tree.holds(paused, entry):  # a sub-agent may pause a round again
             raise HeadMoved(f"the pause {paused.id} was already decided, by the run {entry.body.run}: go on from that")
 
 

@@ -110,7 +110,7 @@ class RunLog:
         self.door = door
         self.parent = parent
         self.usage = Usage()
-        self.charges: list[tuple[float, Usage]] = []  # when each request was sent, and its usage
+        self.charges: list[tuple[str, Usage, int, float | None]] = []  # for each request, what `cost_of` takes
         self.spent = 0  # tokens in and out, by our estimate where the provider gives no count
         self.stop: Stop | None = None  # once it is closed
         self.peak = 0  # the largest request, by the provider's count where it gives one
@@ -222,7 +222,8 @@ class Turn:
         reported = calibration.prompt_size(answer.messages, answer.usage)
         if answer.usage:
             self.run.usage += answer.usage
-            self.run.charges.append((time.time() - self.trace().seconds, answer.usage))
+            sent = time.time() - self.trace().seconds
+            self.run.charges.append((self.model, answer.usage, cost.cache_life(self.run.head.view.setup), sent))
             self.run.spent += answer.usage.input_tokens + answer.usage.output_tokens
         else:
             self.run.spent += self.view.tokens + sum(self.view.count(message.text) for message in answer.messages)

@@ -8,16 +8,24 @@ from timeslip.core.message import Call
 from timeslip.errors import InvalidInput
 from timeslip.policy import edits
 from timeslip.timeline.head import Head
-from timeslip.timeline.runs import open_calls, require_undecided, waiting_calls
+from timeslip.timeline.runs import open_calls, paused_sub_agents, pending, require_undecided, waiting_calls
 from timeslip.turn import tools
 from timeslip.turn.cycle import RunLog
 
 Decisions = Mapping[str, bool | str]  # by the id of a call: True allows it, and False or a reason refuses it
 
 
-def hold(head: Head, ids: Collection[str]) -> None:
+def hold(head: Head, ids: Collection[str], sub_agents: dict[str, str]) -> None:
     """Record which open calls wait for a decision, before the others run: they wait though the run never ends."""
-    head.edit(Insertion("waiting", sorted(ids)), lambda view: edits.with_waiting(view, ids))
+    head.edit(Insertion("waiting", sorted(ids), sub_agents), lambda v: edits.with_waiting(v.without("waiting"), ids))
+
+
+def pause(run: RunLog, ids: Collection[str], sub_agents: dict[str, str]) -> None:
+    """End the run, with these calls held already, and those whose `sub_agents` have paused since."""
+    with run.head.writing():
+        if sub_agents:
+            hold(run.head, {*ids, *sub_agents}, sub_agents)
+        run.close("paused")
 
 
 def decide(run: RunLog, paused: Entry, decisions: Decisions | None) -> list[Call]:
@@ -31,8 +39,10 @@ def decide(run: RunLog, paused: Entry, decisions: Decisions | None) -> list[Call
         calls = waiting_calls(head)
         if decisions is None:
             decisions = {call.id: wording.MOVED_ON for call in calls}
-        if set(decisions) != (ids := {call.id for call in calls}):
+        elif set(decisions) != (ids := {call.id for call in pending(head)}):
             raise InvalidInput(f"decisions needs one for each call that waits, and no other: {', '.join(sorted(ids))}")
+        else:  # a sub-agent goes on, to hear what was decided
+            decisions = {**decisions, **dict.fromkeys(paused_sub_agents(head), True)}
         if not all(isinstance(decision, bool | str) for decision in decisions.values()):
             raise InvalidInput("a decision is True, False, or the reason for refusing the call")
         allowed = [call for call in calls if decisions[call.id] is True]

@@ -1,10 +1,10 @@
 """Deleting one branch for good, and keeping all that the rest of its conversation needs."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from timeslip.core import saved
-from timeslip.core.entries import Aside, Decision, Entry, Rerun, RunEnd, Said, Snapshot
+from timeslip.core.entries import Aside, Decision, Delegation, Entry, Rerun, RunEnd, Said, Snapshot
 from timeslip.database.database import SEVERAL
 from timeslip.errors import HeadMoved, InvalidInput
 from timeslip.timeline import files
@@ -55,13 +55,18 @@ def plan(forest: Forest, end: Entry) -> BranchErasure:
 
 def _unshared(forest: Forest, entries: dict[str, Entry], end: Entry, named: Iterable[str]) -> set[str]:
     """The ids of the timeline that ends at `end`, back to where another branch or another name needs it."""
-    ending = _with_descendants(entries, {end.id})
+    starts = set()
+    for id, entry in entries.items():  # a sub-agent goes with its call
+        if isinstance(entry.body, Delegation) and entries[str(entry.parent)].segment != entry.segment:
+            entries[id] = replace(entry, parent=entry.body.reply)
+            starts.add(id)
+    ending, sub_agents = _with_descendants(entries, {end.id}), _with_descendants(entries, starts)
     for entry in entries.values():
         if entry.id in ending and entry.id != end.id and not isinstance(entry.body, _RECORDS):
             raise InvalidInput(f"{end.id} is not the end of a branch: one goes on to {forest.tree.tip(entry).id}")
     timeline = _with_ancestors(entries, [end.id])
     others = [id for id, entry in entries.items() if id not in timeline and not isinstance(entry.body, _RECORDS)]
-    others += [id for id in named if id not in ending]
+    others = [id for id in others if id not in sub_agents] + [id for id in named if id not in ending]
     reruns = [entries[id].body for id in timeline]
     others += [body.source for body in reruns if isinstance(body, Rerun) and body.source in entries]  # the originals
     if not others:

@@ -11,7 +11,7 @@ from timeslip.core.view import View
 from timeslip.timeline.forest import Forest, Point
 from timeslip.viewer.answers import row
 
-_EDITS = ("setup", "fold", "eviction", "pin", "table", "rewind", "reminder", "decision", "rerun")
+_EDITS = ("setup", "fold", "eviction", "pin", "table", "rewind", "reminder", "decision", "rerun", "delegation")
 _NOTHING: Json = {"why": None, "numbers": [], "notes": [], "clipped": [], "instead": []}
 
 

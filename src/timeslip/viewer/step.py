@@ -87,6 +87,7 @@ def step(forest: Forest, entry: Entry) -> Json:
     notes = {item.id for item in shown if isinstance(item, Inserted) and item.kind == "note" and item.id}
     edits = forest.tree.many(notes)
     names = [outline.tool_name(tool, setup.format) for tool in setup.tools]
+    called = forest.sub_agents(entry.conversation, [entry.id]) if entry.speaker == "assistant" else ()
     details: Json = {"entry": row(entry) | {"text": outline.summary(entry)}, "trace": trace and asdict(trace)}
     if entry.text:
         details["entry"] |= preview(entry.text, entry.id)
@@ -102,6 +103,7 @@ def step(forest: Forest, entry: Entry) -> Json:
         | {
             "left": removed.losses(forest, point),
             "wrote": wrote(entry),
+            "sub_agents": list(dict.fromkeys(forest.tree.tip(start).id for start in called)),
             "tokens": view.tokens,
             "budget": setup.budget,
             "scale": view.tokens / view.estimate,  # from our estimate of an item to its share of `tokens`

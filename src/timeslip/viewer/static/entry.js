@@ -67,6 +67,7 @@ function entryHeader(step, names, sought, branch) {
     step.answer && card(step.answer),
     step.left.why && whatLeft(entry.id, step.left),
     step.source && h("p", h("a", { href: link(step.source) }, "Go to the branch that was left")),
+    step.sub_agents.map((id, at) => h("p", h("a", { href: link(id) }, `Go to sub-agent ${at + 1}`))),
     trace?.error && h("p.failed", `The request failed: ${trace.error}`),
     facts.length > 0 &&
       h(
