@@ -1,7 +1,5 @@
 """The numbers that word processors and slides put before list items, and do not store."""
 
-from roman_numerals import RomanNumeral
-
 from timeslip_readers.content import Omissions
 
 _MOST_IN_LETTERS = 3999
@@ -24,6 +22,8 @@ def numeral(number: int, first: str, omissions: Omissions, *, repeats: bool = Tr
     if first == "1" or not 0 < number <= _MOST_IN_LETTERS:
         return str(number)
     if first in ("i", "I"):
+        from roman_numerals import RomanNumeral
+
         letters = RomanNumeral(number).to_lowercase()
     else:
         letters = _alphabetic(number, repeats)
