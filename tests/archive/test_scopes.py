@@ -190,3 +190,31 @@ def test_a_status_line_shows_the_session_that_its_client_names(tmp_path):
         store.timeline("other@0123abcd", budget=22_000)
     assert "/11k" in cli(tmp_path / "s.db", "status", "--line", input='{"session_id": "mine"}')
     assert "/22k" in cli(tmp_path / "s.db", "status", "--line", input="")
+
+
+@pytest.mark.parametrize("where", ["left", "shared"])
+def test_a_bookmark_is_not_the_live_branch_until_an_agent_runs_on_it(store, where):
+    agent = agent_on(store)
+    runs = {"shared": agent.run_sync("walrus fact1x", scope="ann").run_id}
+    for name, fact in [("left", "fact2x"), ("live", "fact3x")]:
+        runs[name] = agent.run_sync(f"walrus {fact}", scope="ann", parent_id=runs["shared"]).run_id
+
+    def reached():
+        head = scopes.live_head(forest_of(store), forest_of(store).find(runs["live"]).conversation)
+        return FACT.findall(" ".join(entry.text for entry in forest_of(store).tree.walk(head)))
+
+    store.name(runs[where], "mark")
+    assert reached() == ["fact1x", "fact3x"]
+    store.name(runs["left"], "mark", move=True)
+    assert "fact2x" not in recalled(agent, {"query": "walrus"}, scope="ann", parent_id=None)
+    agent.run_sync("Go on.", scope="ann", timeline="mark")
+    agent.run_sync("An aside.", scope="ann", parent_id=runs["live"])
+    assert reached() == ["fact1x", "fact2x"]
+
+
+@pytest.mark.parametrize("order", [("ann", None), (None, "ann")])
+def test_calls_with_and_without_a_scope_share_no_conversation(store, order):
+    agent = agent_on(store)
+    agent.run_sync("fact1x", scope=order[0])
+    agent.run_sync("fact2x", scope=order[1])
+    assert FACT.findall(json.dumps(agent.model.requests[-1])) == ["fact2x"]

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pexpect
 import pytest
 from samples import prose
-from standin import StandIn
+from standin import Say, StandIn
 
 pytestmark = pytest.mark.slow
 
@@ -268,3 +268,16 @@ def test_a_work_trees_files_are_saved_unless_that_is_turned_off(user, flags):
     done = user.run(*flags, "--", user.client(code))
     assert (f"Copies of {user.work.resolve()} are in" in done.err) == (not flags)
     assert bool(list(user.home.rglob("timeslip.lock"))) == (not flags)
+
+
+def test_recall_reaches_the_projects_earlier_run_only_with_remember(user):
+    code = """
+messages = [{"role": "user", "content": sys.argv[1]}]
+post(OPENAI + "/chat/completions", {"authorization": "Bearer for-openai"}, messages=messages)
+"""
+    user.run("--", user.client(code), "The walrus is Wally.")
+    for flags in ([], ["--remember"]):
+        steps = iter([Say("", [("timeslip_recall", {"query": "walrus"})]), "Done."])
+        user.openai._script = lambda _, steps=steps: next(steps)
+        user.run(*flags, "--", user.client(code), f"Look it up. {flags}")
+        assert ("Wally" in user.openai.requests[-1].body["messages"][-1]["content"]) == bool(flags)

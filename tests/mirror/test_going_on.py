@@ -54,6 +54,26 @@ def test_pins_outlast_each_of_opencodes_compactions(proxy):
     assert (sent.count("Never push."), sent.count("Never merge."), "12 things." in sent) == (1, 1, True)
 
 
+@pytest.mark.parametrize("tail", [0, 1])
+@pytest.mark.parametrize("undone", [False, True])
+def test_opencodes_compaction_goes_on_from_before_what_its_own_undo_took_back(proxy, tail, undone):
+    p = proxy()
+    client = Client("chat", p.url, headers=NAMED, read=lambda path: "text")
+    prompts = ["One.", "Two.", "Three."]
+    for prompt in prompts:
+        p.steps += [Say("", [("timeslip_update_table", {"rows": {"last": f"row of {prompt}"}})]), "Noted."]
+        client.say(prompt)
+    if undone:
+        del prompts[-1], client.history[-2:]
+    quoted = "\n\n".join(f"[User]: {prompt}" for prompt in prompts[: len(prompts) - tail])
+    Client("chat", p.url, headers=NAMED).say(f"Here is the conversation so far:\n\n<conversation>\n{quoted}")
+    summary = [user("What did we do so far?"), {"role": "assistant", "content": "Counted."}]
+    client.history = summary + (client.history[-2:] if tail else [])
+    client.say("Go on.")
+    sent = flat(p.requests[-1].body)
+    assert (f"row of {prompts[-1]}" in sent, "Three." in sent) == (True, not undone)
+
+
 def test_rules_and_skills_that_a_compacted_history_repeats_are_sent_once(proxy):
     p = proxy()
     client = Client("anthropic", p.url, headers=NAMED)

@@ -7,6 +7,7 @@ from sdk_clients import PROTOCOLS, Client
 from standin import Say
 
 from timeslip.api.store import forest_of
+from timeslip.archive import whole_store
 from timeslip.archive.scopes import recalled_from
 from timeslip.cli.servers import run
 from timeslip.core.entries import new_id
@@ -143,3 +144,25 @@ def test_another_owner_another_kind_of_chat_or_an_edited_history_is_no_fork(prox
         stranger.history[3] = {"role": "user", "content": "Fix the scales."}
     stranger.say("Go on.")
     assert "night shift" not in flat(p.requests[-1].body)
+
+
+@pytest.mark.parametrize("how", ["hand-over", "fork"])
+def test_a_copy_has_no_undone_prompt_and_a_search_lists_what_it_shares_once(proxy, store, how):
+    p, first = first_session(proxy)
+    p.steps += [Say("A walrus.", thinking="Perhaps a narwhal.")]
+    for prompt in ("Guess.", "Try the zebra.", "timeslip: undo"):
+        first.say(prompt)
+    forest, source = forest_of(store), newest(store).conversation
+    if how == "hand-over":
+        p = taking_over(proxy, store)
+    second = session(p, "second")
+    if how == "fork":
+        second.history = list(first.history)
+    p.steps += [Say("", [("timeslip_recall", {"query": "Try Perhaps"})])]
+    second.say("Go on.")
+    sent = flat(p.requests[-1].body)
+    assert ("A walrus." in sent, "zebra" in sent, "narwhal" in sent) == (True, False, how == "fork")
+    assert [len(whole_store.search(forest, word, 10)) for word in ("walrus", "zebra", "narwhal")] == [1, 0, 0]
+    erasure.delete(forest, [source])
+    assert "taken back: 1" in second.say("timeslip: undo")
+    assert checking.check(forest).problems == []

@@ -123,13 +123,16 @@ def test_a_restore_puts_back_the_listed_files_once_and_can_be_reversed(session, 
     assert check(forest_of(store)).problems == []
 
 
-@pytest.mark.parametrize("between", ["timeslip: status", "Go on.", "a fork"])
+@pytest.mark.parametrize("between", ["timeslip: status", "Go on.", "a fork", "a rewind"])
 def test_a_restore_acts_only_straight_after_its_undo(session, work, between):
     p, client = session()
     client.say("timeslip: undo")
     if between == "a fork":
         client, history = Client("chat", p.url, headers={"x-timeslip-conversation": "fork"}), client.history
         client.history = history
+    elif between == "a rewind":
+        client.say("Go on.")
+        del client.history[-2:]
     else:
         client.say(between)
     assert "only straight after" in client.say("timeslip: restore")

@@ -66,6 +66,22 @@ def test_the_client_gets_its_answer_whichever_store_call_fails(proxy, store, mon
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_lapse_leaves_out_what_was_undone_before_it_or_during_it(proxy, store, monkeypatch, protocol):
+    p = proxy()
+    client = Client(protocol, p.url, headers={"session-id": "s"})
+    for prompt in ("One.", "Two.", "timeslip: undo", "Three."):
+        client.say(prompt)
+    with monkeypatch.context() as patch:
+        break_store(patch, store)
+        client.say("timeslip: undo")
+        client.say("Four.")
+    assert client.headers["x-timeslip-mode"] == "fallback"
+    client.say("Five.")
+    for request in p.requests[-2:]:
+        assert [text for text in ("One.", "Two.", "Three.", "Four.") if text in flat(request.body)] == ["One.", "Four."]
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_lapse_keeps_pins_and_redactions_is_told_and_ends(proxy, store, monkeypatch, protocol):
     p = proxy()
     client = Client(protocol, p.url, headers={"session-id": "s"})

@@ -56,12 +56,22 @@ def search(forest: Forest, query: str, limit: int, among: list[int] | None = Non
             older = bisect_left(range(1, head.number + 1), since, key=lambda n: forest.tree.message(head, n).time)
         return _matches(head, Search(forest, head, query, after=older or None), limit)
 
+    def best(found: list[_Match]) -> list[Hit]:
+        """A fork or a hand-over has copies of its source's messages, with their times."""
+        hits: dict[tuple[float, int, str], Hit] = {}
+        for hit in _best_first(forest, found):
+            hits.setdefault((hit.passage.time, hit.passage.message, hit.passage.text), hit)
+            if len(hits) == limit:
+                break
+        return list(hits.values())
+
     found: list[_Match] = []
     for more in each_conversation(forest, matches, among=among):
         found += more
-        if sum(match.order == (0, 0) for match in found) >= limit:  # no older conversation can do better
+        unbeatable = [match for match in found if match.order == (0, 0)]  # by any in an older conversation
+        if len(unbeatable) >= limit and len(best(unbeatable)) == limit:
             break
-    return list(islice(_best_first(forest, found), limit))
+    return best(found)
 
 
 def best_of_each(forest: Forest, query: str) -> list[Hit]:

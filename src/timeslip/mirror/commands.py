@@ -126,6 +126,12 @@ def prompts_among(entries: Iterable[Entry]) -> list[Entry]:
     return found
 
 
+def is_quoted(prompt: Entry, messages: list[Message]) -> bool:
+    """By its first line, since a client words the rest, such as attachments, in its own way."""
+    first_line = clients.what_was_typed(prompt.text).partition("\n")[0]
+    return any(first_line in message.text for message in messages)
+
+
 def follows_an_undo(messages: list[Message]) -> bool:
     """Whether that is what the user typed last but one."""
     typed = list(filter(is_a_prompt, messages))

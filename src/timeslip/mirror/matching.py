@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import Any
 
 from timeslip.core.entries import Entry, Said, Setup
-from timeslip.core.message import Format, Json, Text
+from timeslip.core.message import Format, Json, Message, Text
 from timeslip.errors import InvalidInput
 from timeslip.formats import accept
 from timeslip.formats.fingerprint import Shortcuts, is_hosted_search, plain, roll
@@ -92,14 +92,12 @@ class Mirror:
             if head is None:
                 if client.hand_over and (source := self._to_take_over(client, setup)):
                     head = going_on.take_over(self.forest, source, setup, client.hand_over.root)
-                    start = head.entry
                 elif as_a_fork and (forked := marks.longest(as_a_fork, 1)):
                     head, known = going_on.copy_of(self.forest, self.forest.tree.at_key(forked[0]), setup), forked[1]
-                    start = self.forest.tree.at(head.entry.conversation, 0)
                     marks.put(hashes[known], head.entry)
                 else:
                     head = Head.start(self.forest, setup)
-                    start = head.entry
+                start = self.forest.tree.at(head.entry.conversation, 0) if known else head.entry
                 # Marked at once, to be known for a client's. With a name, even an edit of its opening is a branch.
                 marks.put(seed if client.name else self.marks.keyed(start.id), start)
             hash = hashes[known] if known else seed
@@ -133,6 +131,15 @@ class Mirror:
                     prepare(run.head)
                 run.ready()
         return run
+
+    def note_summary(self, name: str, end: Entry, asked: list[Message]) -> None:
+        """If a side request is for OpenCode's summary, mark the last of the session's prompts that it quotes."""
+        if any(going_on.OPENCODE_QUOTES in message.text for message in asked):
+            asked = [accept(fingerprints.load(self.forest).masked(one.raw), one.format) for one in asked]
+            prompts = commands.prompts_among(self.forest.tree.walk(end))
+            last = next((prompt for prompt in reversed(prompts) if commands.is_quoted(prompt, asked)), end)
+            with self.forest.transaction():
+                self.marks.put(self.marks.keyed(["summarised", name]), last)
 
     def _to_take_over(self, client: Client, setup: Setup) -> Entry | None:
         """None once it has been taken, and for a session's side request, which has no tools."""

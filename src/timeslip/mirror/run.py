@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from timeslip.archive.scopes import before_reruns
 from timeslip.core.entries import Entry, Insertion, Pin, Rewind, RunEnd, Said, Setup, Stop, TableWrite, Trace, new_id
 from timeslip.core.message import Json, Message, Text, Thinking, holds_thinking
 from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
@@ -135,10 +136,10 @@ class ClientRun(RunLog):
         """Return the key that records that this call ran. Providers reuse ids, so it covers the prompts before it."""
         number, _, _ = call
         prompts = [plain(raw) for raw in self.history[:number] if raw.get("role") == "user"]
-        return self._marks.store.keyed(["ran", self.door, self.client.owner, self.client.name, prompts, call])
+        return self.marks.keyed(["ran", self.door, self.client.owner, self.client.name, prompts, call])
 
     def _has_run(self, call: tools.Ran) -> bool:
-        return self._marks.store.get(self.mark_of(call)) is not None
+        return self.marks.get(self.mark_of(call)) is not None
 
     def after_compaction(self, setup: Setup, seed: bytes, kept: list[Message], following: list[Message]) -> None:
         """The client has only `kept` before the summary that opens `following`. Go on from where it had got to."""
@@ -146,6 +147,12 @@ class ClientRun(RunLog):
         summary = summary_in(following[0]) or next((message.speech for message in following if message.speech), "")
         key = marks.store.keyed([seed.hex(), summary])
         end = marks.get(key) or self._just_summarised() or next(self._branches(setup), self.head.entry)
+        if quoted := marks.store.get(summarised := marks.store.keyed(["summarised", self.client.name])):
+            marks.store.drop(summarised)
+            # Later prompts that OpenCode does not send again were taken back by its own undo.
+            later = commands.prompts_among(forest.tree.walk(end, since=quoted.depth + 1))
+            if gone := next((one for one in later if not commands.is_quoted(one, following)), None):
+                end = forest.tree.get(str(gone.parent))
         self.head = head = Head(forest, forest.point(end))
         marks.put(key, head.entry)  # a later branch from before the summary must not hear of what followed it
         with head.writing():
@@ -213,13 +220,9 @@ class ClientRun(RunLog):
 
     def _ends(self, of: Entry) -> list[Entry]:
         """Of the conversation's branches, newest first. The client never saw a re-run, so each stops short of any."""
-        tree, ends = self.head.forest.tree, {}
-        for branch in tree.leaves(of.conversation):
-            end = tree.get(branch.id)
-            while (rerun := tree.latest(end, "rerun")) and rerun.parent:
-                end = tree.get(rerun.parent)
-            ends[end.id] = end
-        return sorted(ends.values(), key=lambda end: (end.time, end.segment, end.depth), reverse=True)
+        forest = self.head.forest
+        ends = [before_reruns(forest, forest.tree.get(leaf.id)) for leaf in forest.tree.leaves(of.conversation)]
+        return sorted(ends, key=lambda end: (end.time, end.segment, end.depth), reverse=True)
 
     def ready(self) -> None:
         """A retry starts from here, past any new setup and reminder."""

@@ -82,6 +82,9 @@ def restore(run: ClientRun) -> files.Restored:
             raise InvalidInput("`timeslip: restore` works only straight after a `timeslip: undo` that listed files")
         if run.marks.get(_key(run, "restored")):
             raise InvalidInput("a restore acts only once, and this one has been asked for before")
+        said = head.forest.tree.everything(offered.conversation, kinds=["message"])
+        if any(entry.speaker == "assistant" and entry.time > offered.time for entry in said):
+            raise InvalidInput("`timeslip: restore` works only straight after its undo, and the model has worked since")
         run.marks.put(_key(run, "restored"), offered)
     assert isinstance(offered.body, Snapshot)
     plan = files.Restore(head.forest, head.forest.tree.get(offered.body.before), offered.body.touched)

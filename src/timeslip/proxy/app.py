@@ -75,14 +75,11 @@ class _Asked:
     raw: bytes
 
     # Not `cached_property`: before Python 3.12 it has one lock for all instances, so a large body would hold up others.
-    _unpacked: bytes | None = None
     _body: Json | None = None
 
     @property
     def unpacked(self) -> bytes:
-        if self._unpacked is None:
-            self._unpacked = bodies.unpacked(self.raw, self.request.headers.get("content-encoding", "identity"))
-        return self._unpacked
+        return bodies.unpacked(self.raw, self.request.headers.get("content-encoding", "identity"))
 
     @property
     def body(self) -> Json:
@@ -246,8 +243,8 @@ class Proxy:
     def _client(self, asked: _Asked) -> Client:
         client = identity.identify(asked.request, asked.body, self._mirror, single_user=self._policy.single_user)
         if self._steers(asked):
-            client = replace(client, hand_over=self._policy.hand_over)
-        return replace(client, trusted=self._policy.record_only, commands=self._steers(asked))
+            return replace(client, commands=True, hand_over=self._policy.hand_over)
+        return replace(client, trusted=self._policy.record_only)
 
     def _steers(self, asked: _Asked) -> bool:
         return not self._policy.record_only and identity.is_a_person(asked.request)
@@ -262,6 +259,7 @@ class Proxy:
         if name and "x-timeslip-conversation" not in asked.request.headers and (end := forest.tree.named(name)):
             usual = forest.point(end).view.setup.own_tools
             if usual and not any(tool in usual for tool in tools):
+                self._mirror.note_summary(name, end, prompts)
                 return prompts
         return []
 
@@ -287,12 +285,9 @@ class Proxy:
             scope = identity.scope_for(client, policy.project, self._mirror)
             setup = replace(setup, scope=scope, remembers=policy.remembers)
         system, tools = dialect.system_and_tools(body)
-        if policy.record_only:
-            setup = amended(setup, None, system, tools)
-        else:
-            setup = amended(setup, policy.budget, system, tools)
-            if policy.memory_tools:
-                setup = specs.offer(setup, PREFIX)
+        setup = amended(setup, None if policy.record_only else policy.budget, system, tools)
+        if policy.memory_tools and not policy.record_only:
+            setup = specs.offer(setup, PREFIX)
         history = asked.history(dialect)
         if policy.chooses_budget:
             setup = replace(setup, opening=opening_of(history, dialect.FORMAT))

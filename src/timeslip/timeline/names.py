@@ -29,7 +29,7 @@ def require_free(forest: Forest, name: str) -> None:
 
 def clear_ended_lease(forest: Forest, name: str) -> None:
     """A lease ends with its run's last entry, so it would be held again if that entry were deleted."""
-    if lease_holder(forest, name) is None:
+    if lease_holder(forest, name) is None and not is_a_bookmark(forest, name):
         forest.tree.drop_setting(lease_key(name))
 
 
@@ -44,8 +44,15 @@ def give(forest: Forest, entry: Entry, name: str, *, move: bool) -> None:
         if old and not move:
             raise InvalidInput(f"the name {name!r} is taken by {old.id}: --move, or move=True, takes it from there")
         require_free(forest, name)
+        if old is None:
+            forest.tree.put_setting(lease_key(name), b"")
         clear_ended_lease(forest, name)
         forest.move_name(name, old, entry)
+
+
+def is_a_bookmark(forest: Forest, name: str) -> bool:
+    """A name that was given afterwards has an empty lease, until a run takes it."""
+    return forest.tree.setting(lease_key(name)) == b""
 
 
 def take_lease(forest: Forest, name: str, run_id: str) -> bool:

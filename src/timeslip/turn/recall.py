@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from timeslip.archive import scopes, whole_store
 from timeslip.archive.search import Passage, Search, allowance, read, row_history
 from timeslip.core import wording
-from timeslip.core.entries import Entry, Said
+from timeslip.core.entries import Said
 from timeslip.core.text import minute, page_end
 from timeslip.errors import InvalidInput
 from timeslip.policy.ledger import source_of
@@ -37,22 +37,18 @@ def answer(
 ) -> str:
     """Some models fill in every argument, so zero and the empty string mean that it was not given."""
     others = _other_sessions(head, session)
-    if message and session:
-        entry = head.forest.tree.message(scopes.live_head(head.forest, others[0]), message)
-        return wording.of_session(session, _page(head, entry, page))
     if message:
-        return _page(head, head.locate(message), page)
+        end = scopes.live_head(head.forest, others[0]) if session else head.entry
+        entry = head.forest.tree.message(end, message)
+        found = read(entry, page or 1, head.view)
+        text = wording.page(entry.number, entry.speaker, found.page, found.pages, found.text)
+        return wording.of_session(session, text) if session else text
     if row:
         return _row(head, row, before, after)
     if before or after or not (elsewhere := _elsewhere(head, query, others)):
         return searched(head, query, before, after).text
     here = searched(head, query, spent=head.view.count(elsewhere) + 2)
     return f"{here.text}\n\n{elsewhere}" if here.held else elsewhere
-
-
-def _page(head: Head, entry: Entry, page: int) -> str:
-    found = read(entry, page or 1, head.view)
-    return wording.page(entry.number, entry.speaker, found.page, found.pages, found.text)
 
 
 def _other_sessions(head: Head, only: str) -> list[int]:
@@ -78,12 +74,29 @@ def _elsewhere(head: Head, query: str, others: list[int]) -> str:
 
 
 def searched(head: Head, query: str, before: int = 0, after: int = 0, spent: int = 0) -> Recalled:
+    """The question matches itself, in the prompt and in calls to recall, and that is no find."""
     if not query.strip():
         raise InvalidInput("recall needs a query, the number of a message, or a table row")
     prompts = [item for item in head.view.shown if item.message.role == "user"]
     asker = head.forest.tree.get(prompts[-1].id) if prompts else None
     search = Search(head.forest, head.entry, query, before=before or None, after=after or None, asker=asker)
-    return _passages(head, search, asker.id if asker else None, _Allowance(head, spent))
+    allowance, in_view, offered = _Allowance(head, spent), [], []
+    total, nothing = len(search), wording.NO_MATCH
+    for place, passage in enumerate(search):
+        if _is_a_query(head, passage):
+            total -= 1
+        elif passage.in_view and asker and passage.entry_id == asker.id:
+            total, nothing = total - 1, wording.ONLY_THE_PROMPT
+        elif passage.in_view:
+            in_view.append(passage.message)
+        else:
+            offered.append(place)
+            if not allowance.take(_hit(head, passage)):
+                break
+    if not allowance.pieces:
+        return Recalled(wording.all_in_view(in_view) if in_view else nothing, search, [])
+    heading = wording.matches(total, len(allowance.pieces), len(in_view), inexact=search.inexact)
+    return Recalled("\n\n".join([heading, *allowance.pieces]), search, offered[: len(allowance.pieces)])
 
 
 class _Allowance:
@@ -101,27 +114,6 @@ class _Allowance:
         self.pieces.append(piece)
         self._left -= tokens
         return True
-
-
-def _passages(head: Head, search: Search, prompt: str | None, allowance: _Allowance) -> Recalled:
-    """The question matches itself, in the prompt and in calls to recall, and that is no find."""
-    in_view, offered = [], []
-    total, nothing = len(search), wording.NO_MATCH
-    for place, passage in enumerate(search):
-        if _is_a_query(head, passage):
-            total -= 1
-        elif passage.in_view and passage.entry_id == prompt:
-            total, nothing = total - 1, wording.ONLY_THE_PROMPT
-        elif passage.in_view:
-            in_view.append(passage.message)
-        else:
-            offered.append(place)
-            if not allowance.take(_hit(head, passage)):
-                break
-    if not allowance.pieces:
-        return Recalled(wording.all_in_view(in_view) if in_view else nothing, search, [])
-    heading = wording.matches(total, len(allowance.pieces), len(in_view), inexact=search.inexact)
-    return Recalled("\n\n".join([heading, *allowance.pieces]), search, offered[: len(allowance.pieces)])
 
 
 def _is_a_query(head: Head, passage: Passage) -> bool:
