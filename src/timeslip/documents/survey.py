@@ -10,8 +10,8 @@ from timeslip.agent.agent import Agent
 from timeslip.agent.asker import Asker
 from timeslip.agent.beginning import Beginning
 from timeslip.agent.concurrency import in_parallel, off_loop
-from timeslip.agent.events import Event
-from timeslip.core.entries import derived_id
+from timeslip.agent.events import Event, bill
+from timeslip.core.entries import USUAL_CACHE_LIFE, derived_id
 from timeslip.core.message import Text, Usage
 from timeslip.core.text import page_end
 from timeslip.core.tokens import PER_MESSAGE, Counter, estimate
@@ -118,7 +118,8 @@ class Surveyor(Agent):
         if budget is not None and overhead + largest > budget:
             raise BudgetTooSmall(budget, {"instructions and the question": overhead, "a page": largest})
         usage = Usage(sum(sizes) + overhead * len(sizes), _USUAL_REPLY * len(sizes))
-        return SurveyPlan(self._file_count, len(self._pages), len(self._pages) - len(sizes), usage, self._cost(usage))
+        cost = bill([(self.model.name, usage, USUAL_CACHE_LIFE, None)])
+        return SurveyPlan(self._file_count, len(self._pages), len(self._pages) - len(sizes), usage, cost)
 
     async def survey(self, watcher: Watcher) -> Survey:
         """Raises `ModelError` if no page could be read. No reply is lost."""
