@@ -26,6 +26,7 @@ class LangChain:
         tools=(read,),
         model="m",
         cut="full",
+        ours=None,
         **options,
     ):
         from langchain.agents import create_agent
@@ -42,7 +43,10 @@ class LangChain:
             from langchain_openai import ChatOpenAI
 
             model = ChatOpenAI(model=model, base_url=f"{url}/v1", api_key="k", use_responses_api=protocol != "chat")
-        middleware = [TimeslipMiddleware(budget=budget, store=store, cut=cut), *options.pop("middleware", [])]
+        middleware = [
+            TimeslipMiddleware(budget=budget, store=store, cut=cut, **ours or {}),
+            *options.pop("middleware", []),
+        ]
         options = {"checkpointer": InMemorySaver(), "system_prompt": "Be brief."} | options
         self.model = model
         self.agent = create_agent(model, list(tools), middleware=middleware, **options)
@@ -66,7 +70,9 @@ class LangChain:
 
 
 class PydanticAI:
-    def __init__(self, protocol, url, store, budget, *, name=None, tools=(read,), model="gpt-5", cut="full", **options):
+    def __init__(
+        self, protocol, url, store, budget, *, name=None, tools=(read,), model="gpt-5", cut="full", ours=None, **options
+    ):
         from pydantic_ai import Agent
         from pydantic_ai.models import anthropic, openai
         from pydantic_ai.providers.anthropic import AnthropicProvider
@@ -80,7 +86,7 @@ class PydanticAI:
         else:
             kind = openai.OpenAIChatModel if protocol == "chat" else openai.OpenAIResponsesModel
             model = kind(model, provider=OpenAIProvider(base_url=f"{url}/v1", api_key="k"))
-        capability = TimeslipCapability(budget=budget, store=store, cut=cut)
+        capability = TimeslipCapability(budget=budget, store=store, cut=cut, **ours or {})
         self.agent = Agent(model, instructions="Be brief.", tools=tools, capabilities=[capability], **options)
         self.messages = []
 
@@ -100,7 +106,9 @@ class PydanticAI:
 
 
 class OpenAIAgents:
-    def __init__(self, protocol, url, store, budget, *, name="session", tools=(read,), model="m", cut="full"):
+    def __init__(
+        self, protocol, url, store, budget, *, name="session", tools=(read,), model="m", cut="full", ours=None
+    ):
         import agents
         import openai
 
@@ -108,9 +116,12 @@ class OpenAIAgents:
 
         kind = agents.OpenAIChatCompletionsModel if protocol == "chat" else agents.OpenAIResponsesModel
         model = kind(model, openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="k"))
-        offered = [*map(agents.function_tool, tools), *memory_tools()]
+        ours = ours or {}
+        offered = list(map(agents.function_tool, tools))
+        if ours.get("memory_tools", True):
+            offered += memory_tools()
         self.agent = agents.Agent(name="reader", instructions="Be brief.", model=model, tools=offered)
-        self.session = TimeslipSession(name, budget=budget, store=store, cut=cut)
+        self.session = TimeslipSession(name, budget=budget, store=store, cut=cut, **ours)
 
     async def say(self, prompt):
         from agents import Runner

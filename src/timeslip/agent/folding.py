@@ -4,12 +4,12 @@ What is due is read from the view, so a fold that failed, or that a crash preven
 """
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from itertools import takewhile
 
-from timeslip.agent.asker import Asker
 from timeslip.agent.concurrency import in_parallel, off_loop
+from timeslip.agent.options import ANY_TOOL
 from timeslip.agent.repeats import has_failed
 from timeslip.core import wording
 from timeslip.core.entries import Aside
@@ -19,22 +19,22 @@ from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
 from timeslip.policy import ledger
 from timeslip.policy.cost import SHORTEST_CACHED
 from timeslip.policy.folding import check_note
-from timeslip.turn.notes import ResultPages
+from timeslip.timeline.head import Head
+from timeslip.turn.notes import ResultPages, ViewWithin
+
+AskForNote = Callable[[ViewWithin, Callable[[], None]], Awaitable[str]]
 
 
 class Folding:
-    def __init__(self, asker: Asker, fold_over: Mapping[str, int], parallel: int) -> None:
-        self._asker = asker
-        self._head = asker.run.head
+    def __init__(self, head: Head, ask: AskForNote, fold_over: Mapping[str, int], parallel: int = 1) -> None:
+        self._ask = ask
+        self._head = head
         self._fold_over = fold_over  # by tool: the size above which its result is folded
         self._parallel = parallel
         self._considered: set[int] = set()  # the numbers of results
 
-    async def fold_what_is_due(self) -> None:
-        if not self._fold_over:
-            return
-        due = await off_loop(self._due)
-        if not due:
+    async def fold_what_is_due(self, after: int = 0) -> None:
+        if not self._fold_over or not (due := await off_loop(self._due, after)):
             return
         notes: list[tuple[Shown, str]] = []
 
@@ -51,16 +51,17 @@ class Folding:
         finally:
             await off_loop(self._fold, notes)
 
-    def _due(self) -> list[Shown]:
+    def _due(self, after: int) -> list[Shown]:
         view = self._head.view
-        shown = {item.number: item for item in view.shown if item.id not in view.pins}
+        shown = {item.number: item for item in view.shown if item.number > after and item.id not in view.pins}
         due = []
         for _, call, result, number in ledger.exchanges(numbered(view.items)):
-            if result is None or number in self._considered or number not in shown or call.name not in self._fold_over:
+            limit = self._fold_over.get(call.name, self._fold_over.get(ANY_TOOL))
+            if result is None or limit is None or number in self._considered or number not in shown:
                 continue
             self._considered.add(number)
             _, text = wording.without_repeat(text_of(result.parts))
-            if has_failed(result) or view.count(text) <= self._fold_over[call.name]:
+            if has_failed(result) or view.setup.our_tool(call.name) or view.count(text) <= limit:
                 continue
             if shown[number].look.spared:  # the thread keeps it, as a plan or a skill
                 continue
@@ -80,7 +81,7 @@ class Folding:
     async def _note(self, result: Shown, due: set[str], begun: Callable[[], None]) -> str:
         reading, note = await off_loop(ResultPages, self._head, result, due), ""
         while not reading.done:
-            note = await self._asker.note(partial(reading.next, note), begun) or note  # a page may add nothing
+            note = await self._ask(partial(reading.next, note), begun) or note  # a page may add nothing
         check_note(note, self._head.view)
         repeat, _ = wording.without_repeat(result.message.text)
         return repeat + note

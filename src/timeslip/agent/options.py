@@ -14,6 +14,7 @@ from timeslip.formats.wire import dumps
 from timeslip.providers import Model
 from timeslip.turn.specs import faults_in
 
+ANY_TOOL = "*"
 _OURS_TO_SET = {"model", "messages", "input", "system", "instructions", "tools", "stream", "n"}
 _OURS_TO_SET |= {"max_tokens", "max_completion_tokens", "max_output_tokens", "previous_response_id", "conversation"}
 _FENCED = re.compile(r"\s*```(?:json)?\s*(.*)```\s*", re.DOTALL)
@@ -33,7 +34,7 @@ def named_tools(functions: Iterable[Callable[..., Any] | Tool], agent_class: typ
         if _runs_an_agent(tool, agent_class):
             raise InvalidInput(
                 "an Agent, or a method of one, cannot be a tool: the model could pass decisions=, and approve its own "
-                "calls. Write a function that takes only the prompt, and calls the agent"
+                "calls. Use agent.as_tool()"
             )
         if not isinstance(tool, Tool):
             tool = Tool(tool)
@@ -56,12 +57,14 @@ def _require_tools(option: str, names: Iterable[str], tools: Mapping[str, Tool])
             raise InvalidInput(f"{option} names {name!r}, which is not one of the tools")
 
 
-def fold_sizes(fold_over: int | Mapping[str, int] | None, tools: Mapping[str, Tool]) -> dict[str, int]:
+def fold_sizes(fold_over: int | Mapping[str, int] | None, tools: Mapping[str, Tool] | None = None) -> dict[str, int]:
+    """Without `tools`, they are a framework's, which may add any at any step."""
     if fold_over is None:
         return {}
     if not isinstance(fold_over, Mapping):
-        return dict.fromkeys(tools, at_least(0, "fold_over", fold_over))
-    _require_tools("fold_over", fold_over, tools)
+        return dict.fromkeys([ANY_TOOL] if tools is None else tools, at_least(0, "fold_over", fold_over))
+    if tools is not None:
+        _require_tools("fold_over", fold_over, tools)
     return {name: at_least(0, "fold_over", size) for name, size in fold_over.items()}
 
 

@@ -8,27 +8,28 @@ Completions messages, whose pieces the functions at the end make.
 import base64
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pydantic_core
 
+from timeslip.agent.concurrency import off_loop, stop_if_cancelled
+from timeslip.agent.folding import Folding
 from timeslip.api.store import Store, forest_of, given_or_default
 from timeslip.core.entries import CutMode, Setup, checked_cut_mode
 from timeslip.core.message import Format, Json, Reply, ToolSpec
 from timeslip.core.tokens import parse_budget
-from timeslip.errors import ContextOverflow, ModelError
+from timeslip.errors import ContextOverflow, InvalidInput, ModelError
 from timeslip.formats import protocol
 from timeslip.formats.contract import OVERFLOW
 from timeslip.formats.fingerprint import Likeness
 from timeslip.formats.wire import dumps, filled
-from timeslip.integrations import context
-from timeslip.integrations.context import Piece
 from timeslip.mirror.matching import Mirror
 from timeslip.mirror.run import Client, ClientRun
 from timeslip.turn import specs
-from timeslip.turn.cycle import Turn
+from timeslip.turn.cycle import Turn, prepare
+from timeslip.turn.notes import NoteTurn, ViewWithin
 from timeslip.turn.tools import Outcome
 
 StoreOption = Store | str | os.PathLike[str] | None
@@ -43,35 +44,27 @@ class Adapter:
 
     Each integration turns its framework's messages into wire messages, and leaves the rest to this: `begin` before a
     request to the model, and `answer` for a call to one of our tools. It holds nothing of any one run, so concurrent
-    runs may share it.
+    runs may share it. With no `prefix`, the model gets none of our tools.
     """
 
     def __init__(
-        self,
-        door: str,
-        budget: int | str | None,
-        store: StoreOption,
-        prefix: str,
-        cut: CutMode,
-        format: Format = "chat",
-        likeness: Likeness = "usual",
+        self, door: str, format: Format, budget: int | str | None, store: StoreOption, prefix: str | None, cut: CutMode
     ) -> None:
         self.store = given_or_default(store)
         self.mirror = Mirror(forest_of(self.store), door)
-        self.specs = specs.specs(prefix)
-        self._bare = Setup(format, parse_budget(budget), cut=checked_cut_mode(cut))
-        self._prefix = prefix
-        self._likeness = likeness
+        self.specs = [] if prefix is None else specs.specs(prefix)
+        self._bare = Setup(format, parse_budget(budget), cut=checked_cut_mode(cut), memory=prefix)
         # For a conversation that is first seen while no request is being made.
-        self._unasked = specs.offer(replace(self._bare, budget=None), prefix)
+        self._unasked = replace(self._bare, budget=None, tools=[*map(protocol(format).messages.write_tool, self.specs)])
 
     def is_ours(self, tool: str) -> bool:
         return any(spec.name == tool for spec in self.specs)
 
     def _client(self, name: str | None) -> Client:
         # A session sees a reply only once the framework has stored it, so it cannot tell ours from others.
-        trusted = self._likeness == "exact"
-        return Client(name=name, likeness=self._likeness, any_system=True, trusted=trusted, anonymous=name is None)
+        is_a_session = self._bare.format == "responses"
+        likeness: Likeness = "exact" if is_a_session else "usual"
+        return Client(name=name, likeness=likeness, any_system=True, trusted=is_a_session, anonymous=name is None)
 
     def follow(self, history: list[Json], name: str | None) -> ClientRun:
         """Record a history, with no request to follow."""
@@ -90,7 +83,7 @@ class Adapter:
 
         Ours are known by their descriptions, since a framework may put a prefix of its own before their names.
         """
-        form, prefix = protocol(self._bare.format).messages, self._prefix
+        form, prefix = protocol(self._bare.format).messages, self._bare.memory
         ours = {spec.description: spec.name for spec in specs.specs()}
         tools: list[Json] = []
         for tool in offered:
@@ -119,9 +112,25 @@ class AdaptedRequest(Turn):
         """For a request that has already been made, and took this long."""
         self._started -= seconds
 
-    def pieces(self) -> list[Piece]:
-        """What to send. A framework's message is known by its index in the history that `begin` was given."""
-        return context.pieces(self.view, self.run.head)
+    async def fold(self, fold_over: Mapping[str, int], send: Callable[[Turn], Awaitable[Reply]]) -> None:
+        """Put notes in the place of the latest reply's large results. `send` asks the framework's model for one."""
+
+        async def ask(view_within: ViewWithin, begun: Callable[[], None]) -> str:
+            turn = await off_loop(NoteTurn, self.run, view_within)
+            while True:
+                stop_if_cancelled()
+                try:
+                    return await off_loop(turn.noted, turn.read(await send(turn)))
+                except Exception as error:
+                    if not await off_loop(turn.refused, ours := _storable(error)):
+                        raise InvalidInput(f"the request for its note failed: {ours}") from None
+
+        latest = max((item.number for item in self.view.shown if item.message.role == "assistant"), default=0)
+        await Folding(self.run.head, ask, fold_over).fold_what_is_due(after=latest)
+        if self.run.waiting is not self:  # a note was asked for
+            await off_loop(prepare, self.run.head)
+            self._begin(self.run.head.view)
+        stop_if_cancelled()
 
     def finish(self, reply: Reply) -> None:
         """Raises `ContextOverflow` if the server read only part of the request. The next one will then be shorter."""
@@ -134,16 +143,19 @@ class AdaptedRequest(Turn):
         self.run.finish(self, answer)
 
     def failed(self, error: Exception) -> bool:
-        """True if the provider found the request too long, and `pieces` now gives a shorter one."""
-        ours = ModelError(type(error).__name__)  # its words may quote a key
-        if isinstance(error, ContextOverflow):
-            ours = error
-        elif OVERFLOW.search(str(error)):
-            ours = ContextOverflow(str(ours))
-        if self.refused(ours):
+        """True if the provider found the request too long, and this is now a shorter one."""
+        if self.refused(ours := _storable(error)):
             return True
         self.run.close("error", str(ours))
         return False
+
+
+def _storable(error: Exception) -> ModelError:
+    """A framework's own words may quote a key."""
+    if isinstance(error, ContextOverflow):
+        return error
+    kind = ContextOverflow if OVERFLOW.search(str(error)) else ModelError
+    return kind(type(error).__name__)
 
 
 def was_cut_off(details: Json) -> bool:
@@ -178,9 +190,8 @@ def opaque_part(value: Any) -> Json:
 
 
 def content(parts: list[Json]) -> str | list[Json]:
-    if all(part["type"] == "text" for part in parts):
-        return "\n".join(part["text"] for part in parts)
-    return parts
+    is_text = all(part["type"] == "text" for part in parts)
+    return "\n".join(part["text"] for part in parts) if is_text else parts
 
 
 def reasoning(words: str, sealed: str | None, *, bound: bool) -> Json:

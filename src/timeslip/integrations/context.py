@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from timeslip.core import wording
-from timeslip.core.entries import WHOLE
+from timeslip.core.entries import WHOLE, CallKey
 from timeslip.core.items import Inserted, Round, Shown, rounds
 from timeslip.core.message import Result, Text, text_of
-from timeslip.core.view import VOICE, View
+from timeslip.core.view import VOICE
 from timeslip.formats.writer import our_line, placed, quirks_of
 from timeslip.timeline.head import Head
+from timeslip.turn.cycle import Turn
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class Ours:
 Piece = Own | Ours
 
 
-def pieces(view: View, head: Head) -> list[Piece]:
-    opening = len(view.setup.opening)
+def pieces(turn: Turn) -> list[Piece]:
+    view, head, opening = turn.view, turn.run.head, len(turn.view.setup.opening)
     found: list[Piece] = [Own(index) for index in range(opening)]
     quirks = quirks_of(VOICE, "chat", view.setup.model)  # the framework picks the protocol, so assume the strictest
     is_cut = any(isinstance(item, Inserted) and item.kind in ("pointer", "note") for item in view.items)
@@ -77,7 +78,9 @@ def _round(round: Round, head: Head, shift: int) -> list[Own]:
         elif item.kind != "note":
             endings.append(item.text)
         elif item.calls and item.round:  # the results that it replaced are known only to the timeline
-            results = {key: entry.number for entry, said in head.round(item.round) for key in said.answers}
+            results: dict[CallKey | None, int] = {item.calls[0]: item.number}
+            if all(other.number != item.number - 1 for other in round):  # it replaced more than that one message
+                results = {key: entry.number for entry, said in head.round(item.round) for key in said.answers}
             texts = [item.text, *[wording.SEE_NOTE] * len(item.calls)]
             keys = [key for key in item.calls if key in shown]
             found += [Own(results[key] + shift, text) for key, text in zip(keys, texts, strict=False)]

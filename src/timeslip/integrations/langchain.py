@@ -2,17 +2,21 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, NotRequired, TypedDict
 
+from timeslip.agent.options import fold_sizes
 from timeslip.core.entries import CutMode
 from timeslip.core.message import Json, Reply, ToolSpec, Usage
-from timeslip.errors import InvalidInput, needs_extra
+from timeslip.errors import InvalidInput, ModelError, needs_extra
 from timeslip.formats import accept
 from timeslip.integrations import receipt
 from timeslip.integrations.adapter import AdaptedRequest, Adapter, StoreOption, output_spec, was_cut_off
+from timeslip.integrations.context import pieces
 from timeslip.integrations.langchain_messages import outgoing, recorded, recorded_history
+from timeslip.turn.cycle import Turn
 from timeslip.turn.tools import failure
 
 with needs_extra("timeslip.integrations.langchain", "langchain"):
@@ -20,6 +24,8 @@ with needs_extra("timeslip.integrations.langchain", "langchain"):
     from langchain.agents.middleware.types import AgentState, ExtendedModelResponse, PrivateStateAttr
     from langchain.agents.structured_output import ToolStrategy
     from langchain_core.messages import AIMessage, ToolMessage
+    from langchain_core.runnables import RunnableLambda
+    from langchain_core.runnables.config import ContextThreadPoolExecutor
     from langchain_core.tools import BaseTool, StructuredTool, ToolException
     from langchain_core.utils.function_calling import convert_to_openai_function
     from langgraph.config import get_config
@@ -50,6 +56,7 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
 
     The agent's state keeps every message. A thread's id, if there is one, names its conversation. `store` is a `Store`
     or a path, else `TIMESLIP_STORE`, else one in-memory store for the process. `prefix` goes before our tools' names.
+    `fold_over` and `memory_tools` are as for timeslip's `Agent`.
 
     Other middleware may mask or block a reply once it has passed us. So it is recorded from the state, at whichever
     comes first: a tool call, the next request or the run's end.
@@ -58,9 +65,17 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
     state_schema = _State
 
     def __init__(
-        self, *, budget: int | str | None = 32_000, store: StoreOption = None, prefix: str = "", cut: CutMode = "full"
+        self,
+        *,
+        budget: int | str | None = 32_000,
+        store: StoreOption = None,
+        prefix: str = "",
+        cut: CutMode = "full",
+        fold_over: int | Mapping[str, int] | None = None,
+        memory_tools: bool = True,
     ) -> None:
-        self._adapter = Adapter("langchain", budget, store, prefix, cut)
+        self._adapter = Adapter("langchain", "chat", budget, store, prefix if memory_tools else None, cut)
+        self._fold_over = fold_sizes(fold_over)
         self.store = self._adapter.store
         self.tools = [_tool(spec) for spec in self._adapter.specs]
 
@@ -68,6 +83,9 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: _Request, handler: Callable[[_Request], _Response]
     ) -> ExtendedModelResponse[Any]:
         step = self._begin(request)
+        if self._fold_over:
+            with ContextThreadPoolExecutor(1) as thread:  # this one may have a running loop
+                thread.submit(asyncio.run, step.fold(self._fold_over, partial(self._note, request, handler))).result()
         while True:
             try:
                 return _answered(step, request, handler(self._fitted(request, step)))
@@ -79,6 +97,7 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
     ) -> ExtendedModelResponse[Any]:
         step = await asyncio.to_thread(self._begin, request)
+        await step.fold(self._fold_over, partial(self._note, request, handler))
         while True:
             try:
                 response = await handler(await asyncio.to_thread(self._fitted, request, step))
@@ -119,8 +138,16 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
             model=str(getattr(request.model, "model_name", None) or getattr(request.model, "model", "")),
         )
 
-    def _fitted(self, request: _Request, step: AdaptedRequest) -> _Request:
-        request = request.override(messages=[outgoing(piece, request.messages) for piece in step.pieces()])
+    async def _note(self, request: _Request, handler: Callable[[_Request], Any], turn: Turn) -> Reply:
+        """Through the middleware after us, which may mask the request, but not into the user's stream."""
+        asking = self._fitted(request, turn).override(response_format=None, tool_choice=None)
+        message = (await RunnableLambda(handler).ainvoke(asking, {"tags": ["nostream"]})).result[0]
+        if message.id is None:  # no model wrote it: middleware may put an apology in the place of an error
+            raise ModelError("the model did not answer")
+        return _reply(message)
+
+    def _fitted(self, request: _Request, step: Turn) -> _Request:
+        request = request.override(messages=[outgoing(piece, request.messages) for piece in pieces(step)])
         if step.lost_thinking and (getattr(request.model, "thinking", None) or {}).get("type") == "enabled":
             request = request.override(model=request.model.model_copy(update={"thinking": {"type": "disabled"}}))
         if request.response_format is not None:  # LangChain may then make every tool strict
@@ -193,19 +220,19 @@ def _answered(step: AdaptedRequest, request: _Request, response: _Response) -> E
     message = next((message for message in response.result if isinstance(message, AIMessage)), None)
     if message is None:
         return ExtendedModelResponse(response)
-    reply = Reply([recorded(message)], _usage(message), was_cut_off(message.response_metadata))
-    step.read(reply)
+    step.read(reply := _reply(message))
     earlier = request.state["messages"]
     sent = _Sent(receipt=receipt.issue(step, reply), after=earlier[-1].id if earlier else None)
     return ExtendedModelResponse(response, Command(update={"timeslip_sent": sent}))
 
 
-def _usage(reply: AIMessage) -> Usage | None:
-    if not (counts := reply.usage_metadata):
-        return None
-    cache = counts.get("input_token_details") or {}
-    read, written = cache.get("cache_read") or 0, cache.get("cache_creation") or 0
-    return Usage(counts["input_tokens"], counts["output_tokens"], read, written)
+def _reply(message: AIMessage) -> Reply:
+    usage = None
+    if counts := message.usage_metadata:
+        cache = counts.get("input_token_details") or {}
+        read, written = cache.get("cache_read") or 0, cache.get("cache_creation") or 0
+        usage = Usage(counts["input_tokens"], counts["output_tokens"], read, written)
+    return Reply([recorded(message)], usage, was_cut_off(message.response_metadata))
 
 
 def _reply_in(state: Any) -> Json | None:

@@ -16,6 +16,7 @@ from timeslip.core.message import Json, Reply, ToolSpec, Usage
 from timeslip.errors import ContextOverflow, InvalidInput, needs_extra
 from timeslip.formats.responses.messages import describe, write_tool
 from timeslip.integrations.adapter import AdaptedRequest, Adapter, StoreOption, output_spec, was_cut_off
+from timeslip.integrations.context import pieces
 from timeslip.integrations.openai_items import is_encrypted, original, recorded, to_send
 from timeslip.turn.specs import specs
 from timeslip.turn.tools import failure
@@ -87,7 +88,7 @@ class TimeslipSession:
     """A `Session` that is a named timeline. Pass `run_config=session.run_config()` as well, to keep to `budget`.
 
     It holds every item. `store` is a `Store` or a path, else `TIMESLIP_STORE`, else one in-memory store for the
-    process. `prefix` is the one given to `memory_tools`.
+    process. `prefix` is the one given to `memory_tools()`. Pass `memory_tools=False` if the agent has none of them.
     """
 
     session_settings: SessionSettings | None = None
@@ -100,15 +101,18 @@ class TimeslipSession:
         store: StoreOption = None,
         prefix: str = "",
         cut: CutMode = "full",
+        memory_tools: bool = True,
     ) -> None:
         self.session_id = session_id
-        self._adapter = Adapter("openai-agents", budget, store, prefix, cut, "responses", "exact")
+        offered = prefix if memory_tools else None
+        self._adapter_in = partial(Adapter, "openai-agents", "responses", budget, prefix=offered, cut=cut)
+        self._adapter = self._adapter_in(store)
         self.store = self._adapter.store
         self._forest = self._adapter.mirror.forest
         self._name = self._adapter.mirror.storable(session_id)
         # A head in one revision of the store, and the items that lead to it.
         self._known: tuple[object, list[Json]] = (None, [])
-        self._budget, self._prefix, self._cut = budget, prefix, cut
+        self._prefix = prefix
         self._runs: dict[int, _Run] = {}  # by the id of the SDK's own record of each, for as long as that lives
 
     def run_config(self, **options: Any) -> RunConfig:
@@ -139,7 +143,7 @@ class TimeslipSession:
         run.step = await asyncio.to_thread(begin, adapter)
         if run.wrapper:
             run.counted = len(run.wrapper.usage.request_usage_entries)
-        return ModelInputData(to_send(run.step.pieces(), given.input, history), given.instructions)
+        return ModelInputData(to_send(pieces(run.step), given.input, history), given.instructions)
 
     async def get_items(self, limit: int | None = None, *, wrapper: _Wrapper = None) -> list[TResponseInputItem]:
         """The whole history, or its last `limit` items."""
@@ -178,7 +182,7 @@ class TimeslipSession:
 
     @cached_property
     def _in_memory(self) -> Adapter:
-        return Adapter("openai-agents", self._budget, ":memory:", self._prefix, self._cut, "responses", "exact")
+        return self._adapter_in(":memory:")
 
     def _adapter_for(self, run: _Run, history: list[Json]) -> Adapter:
         """A filter is given plain text even if the session is wrapped in encryption, and then must not store it.
@@ -336,9 +340,7 @@ async def _is_enabled(offer: Tool | Handoff[Any, Any], agent: Agent[Any], wrappe
 
 
 async def _awaited(value: Any) -> Any:
-    if inspect.isawaitable(value):
-        return await value
-    return value
+    return await value if inspect.isawaitable(value) else value
 
 
 def _spec(tool: Tool) -> ToolSpec | Json:

@@ -21,7 +21,8 @@ def recorded(item: Any) -> Json:
     """A copy of an item of the Responses API. A session takes any JSON, so all else gets a stand-in that holds it."""
     with suppress(InvalidInput):
         [copy] = plain_json([item], "the item")
-        if isinstance(copy, dict) and _is_stored_whole(copy):
+        # The system text that opens a history is stored without its nulls and cache marks.
+        if isinstance(copy, dict) and (copy.get("role") not in _SYSTEM or plain(copy) == copy):
             with suppress(InvalidInput):
                 if _ORIGINAL not in copy:
                     return messages.describe(copy).raw
@@ -44,11 +45,6 @@ def is_encrypted(raw: Json) -> bool:
     """Whether it records an envelope such as `EncryptedSession`'s, which has neither of an item's fields."""
     item = raw.get(_ORIGINAL)
     return isinstance(item, dict) and "type" not in item and "role" not in item
-
-
-def _is_stored_whole(item: Json) -> bool:
-    """The system text that opens a history is stored without its nulls and cache marks."""
-    return item.get("role") not in _SYSTEM or plain(item) == item
 
 
 def _stand_in(item: Any) -> Json:

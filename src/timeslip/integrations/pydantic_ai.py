@@ -2,16 +2,20 @@
 
 import asyncio
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
+from timeslip.agent.options import fold_sizes
 from timeslip.core.entries import CutMode
 from timeslip.core.message import Json, Reply, ToolSpec, Usage
 from timeslip.errors import ModelError, needs_extra
 from timeslip.integrations.adapter import AdaptedRequest, Adapter, StoreOption, output_spec, was_cut_off
+from timeslip.integrations.context import pieces
+from timeslip.turn.cycle import Turn
+from timeslip.turn.notes import for_a_note
 from timeslip.turn.tools import failure
 
 with needs_extra("timeslip.integrations.pydantic_ai", "pydantic-ai"):
@@ -32,6 +36,7 @@ __all__ = ["TimeslipCapability"]
 
 # The conversation ids of the runs that this code is inside. A sub-agent given its parent's messages inherits that id.
 _enclosing: ContextVar[tuple[str | None, ...]] = ContextVar("timeslip_enclosing", default=())
+_PLAIN_TEXT: Json = {"output_mode": "text", "output_object": None, "output_tools": [], "allow_text_output": True}
 
 
 @dataclass
@@ -50,12 +55,21 @@ class TimeslipCapability(AbstractCapability[Any]):
 
     `all_messages()` keeps every message, and a run's `conversation_id` names its conversation. `store` is a `Store` or
     a path, else `TIMESLIP_STORE`, else one in-memory store for the process. `prefix` goes before our tools' names.
+    `fold_over` and `memory_tools` are as for timeslip's `Agent`.
     """
 
     def __init__(
-        self, *, budget: int | str | None = 32_000, store: StoreOption = None, prefix: str = "", cut: CutMode = "full"
+        self,
+        *,
+        budget: int | str | None = 32_000,
+        store: StoreOption = None,
+        prefix: str = "",
+        cut: CutMode = "full",
+        fold_over: int | Mapping[str, int] | None = None,
+        memory_tools: bool = True,
     ) -> None:
-        self._adapter = Adapter("pydantic-ai", budget, store, prefix, cut)
+        self._adapter = Adapter("pydantic-ai", "chat", budget, store, prefix if memory_tools else None, cut)
+        self._fold_over = fold_sizes(fold_over)
         self._recall = f"{prefix}recall"
         self._ordering: CapabilityOrdering | None = None
         self._request: _PendingRequest | None = None
@@ -86,10 +100,22 @@ class TimeslipCapability(AbstractCapability[Any]):
     ) -> ModelRequestContext:
         history = recorded(request_context.messages)
         step = await asyncio.to_thread(self._step, ctx, request_context, [one.raw for one in history])
-        messages = outgoing(request_context.messages, history, step.pieces())
-        settings: Any = request_context.model_settings or {}
-        if step.lost_thinking and _has_a_thinking_budget(request_context):
-            settings = settings | {"anthropic_thinking": {"type": "disabled"}}
+
+        def fitted(turn: Turn) -> tuple[list[m.ModelMessage], Any]:
+            settings: Any = request_context.model_settings or {}
+            if turn.lost_thinking and _has_a_thinking_budget(request_context):
+                settings = settings | {"anthropic_thinking": {"type": "disabled"}}
+            return outgoing(request_context.messages, history, pieces(turn)), settings
+
+        async def note(turn: Turn) -> Reply:
+            messages, settings = fitted(turn)
+            plain = replace(request_context.model_request_parameters, **_PLAIN_TEXT)
+            response = await request_context.model.request(messages, cast(Any, for_a_note(settings)), plain)
+            ctx.usage.incr(response.usage)
+            return _reply(response)
+
+        await step.fold(self._fold_over, note)
+        messages, settings = fitted(step)
         return replace(request_context, messages=messages, model_settings=settings or None)
 
     async def on_model_request_error(
@@ -140,10 +166,8 @@ class TimeslipCapability(AbstractCapability[Any]):
         if response.state == "interrupted":  # a stream that was stopped, perhaps before anything could mask it
             return
         self._request = None
-        raw = reply(response)
-        cut_off = response.finish_reason == "length" or was_cut_off(response.provider_details or {})
-        request.step.finish(Reply([raw], _usage(response), cut_off))
-        self._answered = [*request.history, raw]
+        request.step.finish(answer := _reply(response))
+        self._answered = [*request.history, *answer.messages]
 
     def _close_request(self) -> None:
         self._record_reply()
@@ -190,11 +214,11 @@ def _offered(request: ModelRequestContext) -> list[ToolSpec]:
     return offered
 
 
-def _usage(response: m.ModelResponse) -> Usage | None:
+def _reply(response: m.ModelResponse) -> Reply:
     counts = response.usage
-    if not counts.input_tokens:
-        return None
-    return Usage(counts.input_tokens, counts.output_tokens, counts.cache_read_tokens, counts.cache_write_tokens)
+    usage = Usage(counts.input_tokens, counts.output_tokens, counts.cache_read_tokens, counts.cache_write_tokens)
+    cut_off = response.finish_reason == "length" or was_cut_off(response.provider_details or {})
+    return Reply([reply(response)], usage if counts.input_tokens else None, cut_off)
 
 
 def _has_a_thinking_budget(request: ModelRequestContext) -> bool:

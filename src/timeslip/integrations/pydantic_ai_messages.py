@@ -104,9 +104,7 @@ def _from_a_capability(part: m.CapabilityPart) -> Json:
 
 
 def _role(part: m.ModelRequestPart) -> str:
-    if part.source.authority == "operator":
-        return "system"
-    return "user"
+    return "system" if part.source.authority == "operator" else "user"
 
 
 def _details(part: Any) -> Json:
@@ -122,10 +120,8 @@ def _content(items: Any) -> str | list[Json]:
 
 def _item(item: Any) -> Json:
     match item:
-        case str():
-            return adapter.text_part(item)
-        case m.TextContent():
-            return adapter.text_part(item.content)
+        case str(text) | m.TextContent(content=text):
+            return adapter.text_part(text)
         case m.BinaryContent():
             return adapter.media_part("image" if item.is_image else "file", item.data_uri)
         case m.ImageUrl():
@@ -142,9 +138,7 @@ def outgoing(messages: list[m.ModelMessage], history: list[Recorded], pieces: li
         return messages
 
     def message_of(piece: Piece) -> int:
-        if isinstance(piece, Own):
-            return id(history[piece.index].message)
-        return id(piece)
+        return id(history[piece.index].message if isinstance(piece, Own) else piece)
 
     sent: list[m.ModelMessage] = []
     for _, (first, *rest) in groupby(pieces, key=message_of):
@@ -220,9 +214,7 @@ def _ended(part: m.ModelRequestPart, words: str) -> m.ModelRequestPart:
         return part
     text = f"{part.model_response_str(wrap_if_error=False)}\n{words}"
     plain: m.ToolReturnPart = part
-    if part.files:
-        return replace(plain, content=[text, *part.files])
-    return replace(plain, content=text)
+    return replace(plain, content=[text, *part.files] if part.files else text)
 
 
 def _response(response: m.ModelResponse, own: Own) -> m.ModelResponse:
@@ -258,6 +250,4 @@ def _item_ids(parts: Sequence[m.ModelResponsePart]) -> list[str]:
 
 def _without_id(part: m.ModelResponsePart) -> m.ModelResponsePart:
     """OpenAI refuses an item that has its id but not the reasoning that it came with."""
-    if isinstance(part, m.TextPart | m.ToolCallPart):
-        return replace(part, id=None)
-    return part
+    return replace(part, id=None) if isinstance(part, m.TextPart | m.ToolCallPart) else part
