@@ -11,19 +11,11 @@ CHART = "a chart's data was not read"
 
 # From an offset on: a label, and the number that follows it, which rises with each line. 0 means no number.
 Mark = tuple[int, str, int]
+Enclosed = tuple[str, str]  # the name and the text of a file inside another
 
 
 class Unreadable(ValueError):
     """The message is the reason for which a file is skipped."""
-
-
-@dataclass(frozen=True)
-class Enclosed:
-    """A file inside another, and where its text lies in the other's."""
-
-    name: str
-    start: int
-    end: int
 
 
 @dataclass(frozen=True)
@@ -73,12 +65,12 @@ class ContentBuilder:
 
     def include(self, content: Content, prefix: str, *, file: str = "") -> None:
         """Add other content, with `prefix` before each of its places. `file` is its name, if it has one."""
-        start = self.size
-        self._marks += [(start + offset, prefix + label, number) for offset, label, number in content.marks]
-        self._enclosed += [Enclosed(inner.name, start + inner.start, start + inner.end) for inner in content.enclosed]
-        self.extend(content.text.rstrip("\n") + "\n\n")
+        self._marks += [(self.size + offset, prefix + label, number) for offset, label, number in content.marks]
+        text = content.text.rstrip("\n") + "\n\n"
+        self.extend(text)
+        self._enclosed += content.enclosed
         if file:
-            self._enclosed.append(Enclosed(file, start, self.size))
+            self._enclosed.append((file, text))
         if content.missing:
             self.miss(prefix + content.missing)
 

@@ -16,12 +16,21 @@ class Style(Flag):
 
 
 Run = tuple[str, Style]
-HEIGHTS = {"superscript": Style.RAISED, "subscript": Style.LOWERED}  # as Word and Excel name them
+HEIGHTS = {"superscript": 1, "subscript": -1}  # as Word and Excel name them
 _ORDINALS = ("st", "nd", "rd", "th")  # which Word raises by itself
 Block = tuple[str, str]  # a paragraph or a table row, and what follows it
 PAGE_BREAK = "\f"
 APART: Run = ("\0", Style.PLAIN)  # a space between two digits, and nothing elsewhere
 _BETWEEN_DIGITS = re.compile(r"(?<=\d)\0+(?=\f*\d)")
+
+
+def styled(rise: float, *, struck: bool) -> Style:
+    style = Style.STRUCK if struck else Style.PLAIN
+    if rise > 0:
+        style |= Style.RAISED
+    elif rise < 0:
+        style |= Style.LOWERED
+    return style
 
 
 def signs(before: Run, after: Run, gap: str = "") -> tuple[str, str]:

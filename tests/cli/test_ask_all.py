@@ -15,7 +15,7 @@ from standin import Fail, Say, StandIn
 import timeslip
 from timeslip.documents.catalogue import Excerpt
 from timeslip.documents.files import load
-from timeslip.documents.findings import SurveyPage, findings_in
+from timeslip.documents.quotes import SurveyPage, findings_in
 
 QUESTION = "Which leases allow pets?"
 PETS = r"Pets are welcome in flat \d+"

@@ -11,8 +11,8 @@ from timeslip.core.entries import Stop
 from timeslip.core.message import Call, Json
 from timeslip.core.text import counted, first_ten, one_line
 from timeslip.documents.ask import Findings, ask
-from timeslip.documents.findings import Finding, SurveyPage
 from timeslip.documents.library import Library, documents_of
+from timeslip.documents.quotes import Finding, SurveyPage
 from timeslip.documents.survey import Failure, Survey, Surveyor, SurveyPlan
 from timeslip.documents.wording import NOTHING_RELEVANT
 from timeslip.formats.wire import parse_arguments

@@ -30,9 +30,6 @@ class Document:
     def text(self) -> str:
         return self.content.text
 
-    def place(self, offset: int) -> str:
-        return self.content.place(offset)
-
 
 @dataclass(frozen=True)
 class Skipped:
@@ -132,12 +129,11 @@ def _file(path: Path, cache: DocumentCache, named: bool) -> tuple[Content, Index
 
 def _enclosed_secret(content: Content) -> str | None:
     """An attachment is judged by its own name and kind, as it would be in a folder."""
-    for file in content.enclosed:
-        path, text = Path(file.name), content.text[file.start : file.end]
-        if credentials.by_name(path):
-            return f"some in its attachment {file.name}"
-        if secret := credentials.in_text(text, in_settings=credentials.is_settings(path)):
-            return f"{secret} in its attachment {file.name}"
+    for name, text in content.enclosed:
+        if credentials.by_name(Path(name)):
+            return f"some in its attachment {name}"
+        if secret := credentials.in_text(text, in_settings=credentials.is_settings(Path(name))):
+            return f"{secret} in its attachment {name}"
     return None
 
 

@@ -48,11 +48,7 @@ class Questioner:
         self._head = head
         self.earlier = Earlier(head.forest, head.entry)
         self._base = replace(head.view, items=(self._whole(head.locate(head.view.number)),))
-
-    @property
-    def is_worth_warming(self) -> bool:
-        """Whether the shared beginning is long enough for a provider to cache."""
-        return self._base.tokens >= SHORTEST_CACHED
+        self.is_worth_warming = self._base.tokens >= SHORTEST_CACHED  # long enough for a provider to cache
 
     def room(self, instruction: str) -> int | None:
         """The tokens that the budget leaves for a text. None if there is no budget."""

@@ -1,5 +1,6 @@
-"""The evidence for an answer. Every quote is a slice of a file, and never the model's copy of one."""
+"""The evidence for an answer or a page's findings. Every quote is a slice of a file, never the model's copy."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -36,6 +37,8 @@ _MID_WORD = regex.compile(
 _LOOSE_START = re.compile(r"^(?:[\s,;…]|\.{2,}|\.(?!\d))+")
 _MOST_PICKED = 2
 _WORTH_ADDING = 0.15  # of the weight of the words in the question and the answer
+_ARRAY_START = re.compile(r"\[(?=\s*(?:[{\]]|$))")  # of objects, or empty, and not a bracket in a sentence
+_THINKING = re.compile(r"\A.*</think>", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,27 @@ class Source:
     path: str
     quote: str
     place: str
+
+
+@dataclass(frozen=True)
+class SurveyPage:
+    excerpt: Excerpt
+    name: str  # what the model calls its file
+    number: int
+    message: str  # the page under its heading, as it is stored and shown to the model
+
+    @property
+    def path(self) -> str:
+        return self.excerpt.document.path
+
+
+@dataclass(frozen=True)
+class Finding:
+    path: str
+    page: int
+    finding: str
+    quote: str  # a slice of the file or, if it was not found, what the model wrote
+    place: str | None  # None if the quote is not on that page
 
 
 def evidence(reading: Reading, question: str, answer: str) -> tuple[list[Source], list[str]]:
@@ -61,17 +85,47 @@ def evidence(reading: Reading, question: str, answer: str) -> tuple[list[Source]
         elif len(quote) >= _SHORTEST_EVIDENCE:
             found.append(excerpt)
     excerpts = dict.fromkeys(found or _closest(reading, f"{question} {answer}"))
-    return [Source(e.document.path, e.text, e.document.place(e.start)) for e in excerpts], unverified
+    return [Source(e.document.path, e.text, e.document.content.place(e.start)) for e in excerpts], unverified
 
 
 def _find(reading: Reading, quote: str) -> Excerpt | None:
     for document in dict.fromkeys([*(page.document for page in reading.opened), *reading.catalogue.documents]):
-        if found := find_quote(Excerpt(document, 0, len(document.text)), quote):
+        if found := _find_quote(Excerpt(document, 0, len(document.text)), quote):
             return found
     return None
 
 
-def find_quote(within: Excerpt, quote: str) -> Excerpt | None:
+def findings_in(reply: str, page: SurveyPage) -> list[Finding] | None:
+    """None unless the reply holds a whole list of findings, so that one which was cut off is not taken for all."""
+    reply = _THINKING.sub("", reply)
+    items, end = [], 0
+    while start := _ARRAY_START.search(reply, end):
+        try:
+            listed, end = json.JSONDecoder(strict=False).raw_decode(reply, start.start())
+        except (ValueError, RecursionError):
+            return None
+        items += listed
+    if not end:
+        return None
+    findings = []
+    for item in items:
+        match item:
+            case {"finding": str(finding), "quote": str(quote)}:
+                findings.append(_checked(page, finding, quote))
+            case {"finding": str(finding)}:
+                findings.append(_checked(page, finding, ""))
+            case _:
+                return None
+    return list(dict.fromkeys(findings))  # one that is made twice counts once
+
+
+def _checked(page: SurveyPage, finding: str, quote: str) -> Finding:
+    if found := _find_quote(page.excerpt, quote):
+        return Finding(page.path, page.number, finding, found.text, found.document.content.place(found.start))
+    return Finding(page.path, page.number, finding, quote, None)
+
+
+def _find_quote(within: Excerpt, quote: str) -> Excerpt | None:
     """Where a quote is, as whole words. A file wraps its lines, and a writer moves the full stop and curls marks."""
     if enclosed := _QUOTED.fullmatch(quote.strip()):
         quote = enclosed[enclosed.lastindex or 0]

@@ -17,10 +17,9 @@ from timeslip.core.text import page_end
 from timeslip.core.tokens import PER_MESSAGE, Counter, estimate
 from timeslip.documents import wording
 from timeslip.documents.files import Skipped
-from timeslip.documents.findings import Finding, SurveyPage, findings_in
 from timeslip.documents.library import Library, Reading
 from timeslip.documents.questioner import Earlier, Questioner
-from timeslip.documents.quotes import evidence
+from timeslip.documents.quotes import Finding, SurveyPage, evidence, findings_in
 from timeslip.errors import BudgetTooSmall, ModelError, TimeslipWarning
 from timeslip.formats import compose
 from timeslip.turn.cycle import Answer

@@ -22,17 +22,14 @@ def rows(chart: Any, omissions: Omissions) -> Iterator[str]:
     for series in all_series:
         yield _name(series)
         table = _table(series, is_on(chart, "date1904"), omissions)
-        columns = set(range(min(_declared_length(series), _LONGEST_GAP))).union(*table)
+        declared = max((int(count.get("val", 0)) for count in series.iter("{*}ptCount")), default=0)
+        columns = set(range(min(declared, _LONGEST_GAP))).union(*table)
         for points in table:
             yield " | ".join(points.get(column, "") for column in sorted(columns))
 
 
 def _name(element: Any) -> str:
     return " ".join(value.text or "" for value in element.iterfind("{*}tx//{*}v"))
-
-
-def _declared_length(series: Any) -> int:
-    return max((int(count.get("val", 0)) for count in series.iter("{*}ptCount")), default=0)
 
 
 def _table(series: Any, date1904: bool, omissions: Omissions) -> list[Points]:

@@ -10,6 +10,7 @@ from timeslip_readers.web import tree
 
 # The MathML element for each structure, and the order in which it takes the structure's arguments.
 _STRUCTURES = {
+    "f": ("mfrac", "num", "den"),
     "sSup": ("msup", "e", "sup"),
     "sSub": ("msub", "e", "sub"),
     "sSubSup": ("msubsup", "e", "sub", "sup"),
@@ -65,14 +66,15 @@ class _Translation:
 
     def _structure(self, element: Any) -> str:
         name = name_of(element)
-        if name == "rad" and not _is_shown(element, "deg"):
-            return _tag("msqrt", self._argument(element, "e"))
-        if name in _STRUCTURES:
-            tag, *arguments = _STRUCTURES[name]
-            return _tag(tag, *(self._argument(element, argument) for argument in arguments))
         match name:
-            case "f":
-                return self._fraction(element)
+            case "rad" if not _is_shown(element, "deg"):
+                return _tag("msqrt", self._argument(element, "e"))
+            case "f" if setting(element, "fPr/type") == "noBar":
+                halves = self._argument(element, "num") + self._argument(element, "den")
+                return f'<mfrac linethickness="0">{halves}</mfrac>'
+            case _ if name in _STRUCTURES:
+                tag, *arguments = _STRUCTURES[name]
+                return _tag(tag, *(self._argument(element, argument) for argument in arguments))
             case "d":
                 return self._brackets(element)
             case "nary":
@@ -95,12 +97,6 @@ class _Translation:
             case "borderBox" if any(is_on(element, f"borderBoxPr/strike{way}") for way in ("H", "BLTR", "TLBR")):
                 return _tag("mrow", _tag("mtext", "~~"), self._argument(element, "e"), _tag("mtext", "~~"))
         return self.row(element)
-
-    def _fraction(self, element: Any) -> str:
-        halves = self._argument(element, "num") + self._argument(element, "den")
-        if setting(element, "fPr/type") == "noBar":
-            return f'<mfrac linethickness="0">{halves}</mfrac>'
-        return _tag("mfrac", halves)
 
     def _brackets(self, element: Any) -> str:
         separator = _sign(setting(element, "dPr/sepChr", "|") or " ")

@@ -10,7 +10,7 @@ from typing import Any
 from timeslip_readers import numbering, symbols
 from timeslip_readers.content import CHART, HIDDEN, LIMIT, MAX_BYTES, Content, ContentBuilder, Omissions, Unreadable
 from timeslip_readers.office.elements import attributes, find, find_all, name_of, parse
-from timeslip_readers.styles import APART, Block, Run, Style, add_pages, joined, labelled, line_of, row_of
+from timeslip_readers.styles import APART, Block, Run, Style, add_pages, joined, labelled, line_of, row_of, styled
 from timeslip_readers.web import tree
 
 # Deleted text, a saved copy of a list number, pronunciation aids, a picture's bytes, an index's design, and macros.
@@ -53,17 +53,14 @@ class _Styles:
 
     def __init__(self, shared: Any, own: Any) -> None:
         self._styles = {}
-        self._lists = {}
         self._fonts = {}
         for face in find_all(shared, "font-face-decls/*") + find_all(own, "font-face-decls/*"):
             given = attributes(face)
             self._fonts[given.get("name")] = given.get("font-family", "")
         for style in find_all(shared, "styles/*") + find_all(own, "automatic-styles/*"):
             given = attributes(style)
-            if name_of(style) == "style":
-                self._styles[given.get("family"), given.get("name")] = style
-            elif name_of(style) == "list-style":
-                self._lists[given.get("name")] = style
+            if name_of(style) in ("style", "list-style"):
+                self._styles[given.get("family", "list"), given.get("name")] = style
         self.outline = find(shared, "styles/outline-style")
 
     def settings(self, family: str, element: Any) -> _Settings:
@@ -83,7 +80,7 @@ class _Styles:
         return None
 
     def list_style(self, name: str | None) -> Any:
-        return self._lists.get(name, self.outline if name == "Outline" else None)
+        return self._styles.get(("list", name), self.outline if name == "Outline" else None)
 
     def _lineage(self, family: str, element: Any) -> list[Any]:
         styles: list[Any] = []
@@ -95,15 +92,10 @@ class _Styles:
 
 
 def _style_of(settings: _Settings) -> Style:
-    style = Style.PLAIN
-    if settings.get("text-line-through-style", "none") != "none":
-        style |= Style.STRUCK
-    shift = settings.get("text-position", "0").strip().partition(" ")[0]
-    if shift == "sub" or re.match(r"-[0.]*[1-9]", shift):
-        style |= Style.LOWERED
-    elif shift == "super" or re.match(r"[0.]*[1-9]", shift):
-        style |= Style.RAISED
-    return style
+    position = settings.get("text-position", "0").strip().partition(" ")[0]
+    percent = re.match(r"-?\d*\.?\d+", position)
+    rise = float(percent[0]) if percent else {"super": 1, "sub": -1}.get(position, 0)
+    return styled(rise, struck=settings.get("text-line-through-style", "none") != "none")
 
 
 class _Lists:

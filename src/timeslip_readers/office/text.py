@@ -58,14 +58,8 @@ class OfficeText:
         """A stretch of text in one format."""
         properties = find(run, "rPr")
         given = attributes(properties)
-        style = Style.PLAIN
-        if given.get("strike", "noStrike") != "noStrike":
-            style |= Style.STRUCK
-        shift = float(given.get("baseline", "0").rstrip("%"))
-        if shift > 0:
-            style |= Style.RAISED
-        elif shift < 0:
-            style |= Style.LOWERED
+        rise = float(given.get("baseline", "0").rstrip("%"))
+        style = styles.styled(rise, struck=given.get("strike", "noStrike") != "noStrike")
         font = attributes(find(properties, "latin")).get("typeface", "")
         symbol_font = attributes(find(properties, "sym")).get("typeface", font)
         text = run.findtext("{*}t", "")

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from timeslip_readers.content import HIDDEN, Content, ContentBuilder, Omissions
 from timeslip_readers.numbering import numeral
 from timeslip_readers.office import elements
-from timeslip_readers.office.elements import attributes, find, find_all, is_on, setting
+from timeslip_readers.office.elements import attributes, find, find_all, is_on, name_of, setting
 from timeslip_readers.office.text import OfficeText
-from timeslip_readers.office.word_styles import Styles, is_set, style_of
-from timeslip_readers.styles import Run, add_pages
+from timeslip_readers.styles import HEIGHTS, Run, Style, add_pages, styled
 
 _ASIDES = ("header", "footer", "footnotes", "endnotes", "comments")
 _FIRSTS = {
@@ -25,12 +25,17 @@ _FIRSTS = {
     "bullet": "",
     "none": "",
 }
+_TOGGLES = ("strike", "vanish")  # which a second style switches off again, as italics within italics
+_OFF = ("0", "false", "off")
+_POINTS_IN = {"": 0.5, "pt": 1, "mm": 72 / 25.4, "cm": 72 / 2.54, "in": 72, "pc": 12, "pi": 12}
+_LEAST_SHIFT = 2  # in points; less only aligns the text
 Levels = dict[int, Any]
+Settings = dict[str, str]
 
 
 def read(data: bytes) -> Content:
     main, draft, omissions = elements.main_part(data), ContentBuilder(), Omissions()
-    styles = Styles(elements.related_xml(main, "styles"))
+    styles = _Styles(elements.related_xml(main, "styles"))
     numbering = elements.related_xml(main, "numbering")
     body = _WordText(main, omissions, styles, numbering)
     add_pages(draft, list(body.blocks(body.root)))
@@ -40,45 +45,106 @@ def read(data: bytes) -> Content:
     return draft.finish(omissions.summary())
 
 
+class _Styles:
+    """How text looks once its named styles, and the styles that they are based on, are applied."""
+
+    def __init__(self, root: Any) -> None:
+        self._defaults = _settings(find(root, "docDefaults/rPrDefault/rPr"))
+        self._by_id = {}
+        self._default_id = ""
+        self._of_style = cache(self._inherit)
+        for style in find_all(root, "style"):
+            given = attributes(style)
+            self._by_id[given.get("styleId")] = style
+            if given.get("type") == "paragraph" and given.get("default", "0") not in _OFF:
+                self._default_id = given.get("styleId", "")
+
+    def lineage(self, style_id: str) -> list[Any]:
+        """A style, then the one that it is based on, and so on."""
+        styles: list[Any] = []
+        while style_id in self._by_id and self._by_id[style_id] not in styles:
+            styles.append(self._by_id[style_id])
+            style_id = setting(styles[-1], "basedOn")
+        return styles
+
+    def paragraph_style(self, paragraph: Any) -> str:
+        return setting(paragraph, "pPr/pStyle") or self._default_id
+
+    def settings(self, run: Any) -> Settings:
+        """Those of a run, or of a paragraph's mark if given the paragraph's properties."""
+        table = next(run.iterancestors("{*}tbl"), None)
+        paragraph = next(run.iterancestors("{*}p"), None)
+        style_ids = (setting(table, "tblPr/tblStyle"), self.paragraph_style(paragraph), setting(run, "rPr/rStyle"))
+        settings = dict(self._defaults)
+        for style_id in style_ids:
+            for name, value in self._of_style(style_id).items():
+                if name not in _TOGGLES:
+                    settings[name] = value
+                elif value not in _OFF:
+                    settings[name] = "off" if _is_set(settings, name) else "on"
+        for properties in find_all(run, "rPr"):  # a run of an equation has two
+            settings.update(_settings(properties))
+        return settings
+
+    def _inherit(self, style_id: str) -> Settings:
+        settings: Settings = {}
+        for style in reversed(self.lineage(style_id)):
+            settings.update(_settings(find(style, "rPr")))
+        return settings
+
+
+def _settings(properties: Any) -> Settings:
+    settings = {}
+    for child in find_all(properties, "*"):
+        given = attributes(child)
+        if name_of(child) != "rFonts":
+            settings[name_of(child)] = given.get("val", "on")
+        elif "asciiTheme" in given:
+            settings["font"] = ""
+        elif "ascii" in given:
+            settings["font"] = given["ascii"]
+    return settings
+
+
+def _is_set(settings: Settings, name: str) -> bool:
+    return settings.get(name, "off") not in _OFF
+
+
+def _style_of(settings: Settings) -> Style:
+    rise = HEIGHTS.get(settings.get("vertAlign", "")) or _shift(settings.get("position", ""))
+    return styled(rise, struck=_is_set(settings, "strike") or _is_set(settings, "dstrike"))
+
+
+def _shift(position: str) -> float:
+    """Text can also be moved up or down by a distance."""
+    distance = re.fullmatch(r"(-?\d*\.?\d+)(pt|mm|cm|in|pc|pi|)", position)
+    if not distance:
+        return 0
+    points = float(distance[1]) * _POINTS_IN[distance[2]]
+    return points if abs(points) >= _LEAST_SHIFT else 0
+
+
 class _WordText(OfficeText):
-    def __init__(self, part: Any, omissions: Omissions, styles: Styles, numbering: Any) -> None:
+    """Counts list items as they come. Lists with one definition share a count, unless one says to start again."""
+
+    def __init__(self, part: Any, omissions: Omissions, styles: _Styles, numbering: Any) -> None:
         super().__init__(part, omissions)
         self._styles = styles
-        self._lists = Lists(numbering, styles, omissions)
+        self._lists = {attributes(item).get("numId"): item for item in find_all(numbering, "num")}
+        self._definitions = {attributes(item).get("abstractNumId"): item for item in find_all(numbering, "abstractNum")}
+        self._counts: dict[Any, dict[int, int]] = {}
+        self._begun: set[tuple[str, int]] = set()
+
+    def run(self, run: Any) -> Iterator[Run]:
+        settings = self._styles.settings(run)
+        if not _is_set(settings, "vanish"):
+            yield from self.contents(run, _style_of(settings), settings.get("font", ""))
+        elif any((text.text or "").strip() for text in run.iter("{*}t")):
+            self.omissions.add(HIDDEN)
 
     def list_label(self, paragraph: Any, text: str) -> str:
         if not text.strip() and self._takes_no_line(paragraph):
             return ""
-        return self._lists.label(paragraph)
-
-    def run(self, run: Any) -> Iterator[Run]:
-        settings = self._styles.settings(run)
-        if not is_set(settings, "vanish"):
-            yield from self.contents(run, style_of(settings), settings.get("font", ""))
-        elif any((text.text or "").strip() for text in run.iter("{*}t")):
-            self.omissions.add(HIDDEN)
-
-    def _takes_no_line(self, paragraph: Any) -> bool:
-        """Whether an empty paragraph is deleted or hidden, or only ends a section."""
-        if any(find(paragraph, f"pPr/{path}") is not None for path in ("rPr/del", "rPr/moveFrom", "sectPr")):
-            return True
-        mark = find(paragraph, "pPr")
-        return mark is not None and is_set(self._styles.settings(mark), "vanish")
-
-
-class Lists:
-    """Counts paragraphs as they come. Lists with one definition share a count, unless one says to start again."""
-
-    def __init__(self, root: Any, styles: Styles, omissions: Omissions) -> None:
-        self._styles = styles
-        self._omissions = omissions
-        self._lists = {attributes(item).get("numId"): item for item in find_all(root, "num")}
-        self._definitions = {attributes(item).get("abstractNumId"): item for item in find_all(root, "abstractNum")}
-        self._counts: dict[Any, dict[int, int]] = {}
-        self._begun: set[tuple[str, int]] = set()
-
-    def label(self, paragraph: Any) -> str:
-        """Count a paragraph and give its number, or nothing if it is not in a numbered list."""
         sources = [paragraph, *self._styles.lineage(self._styles.paragraph_style(paragraph))]
         list_id = _first_setting(sources, "pPr/numPr/numId")
         if list_id not in self._lists:
@@ -93,6 +159,13 @@ class Lists:
         if setting(levels[depth], "numFmt") == "bullet":
             return ""
         return self._spell(counts, levels, depth)
+
+    def _takes_no_line(self, paragraph: Any) -> bool:
+        """Whether an empty paragraph is deleted or hidden, or only ends a section."""
+        if any(find(paragraph, f"pPr/{path}") is not None for path in ("rPr/del", "rPr/moveFrom", "sectPr")):
+            return True
+        mark = find(paragraph, "pPr")
+        return mark is not None and _is_set(self._styles.settings(mark), "vanish")
 
     def _definition(self, list_id: str) -> Any:
         """A definition may only point to a list style, which names the list that has the real one."""
@@ -126,7 +199,7 @@ class Lists:
             kind = attributes(levels[other].find(".//{*}numFmt")).get("val", "decimal")
             if is_on(levels[depth], "isLgl") and kind != "decimalZero":
                 kind = "decimal"
-            return numeral(counts[other], _FIRSTS.get(kind, kind), self._omissions)
+            return numeral(counts[other], _FIRSTS.get(kind, kind), self.omissions)
 
         return re.sub(r"%([1-9])", number_at, setting(levels[depth], "lvlText")).strip()
 

@@ -15,7 +15,7 @@ from openpyxl.worksheet._reader import WorkSheetParser
 
 from timeslip_readers.content import Content, ContentBuilder
 from timeslip_readers.office import number_formats
-from timeslip_readers.styles import HEIGHTS, Run, Style, spell
+from timeslip_readers.styles import HEIGHTS, Run, Style, spell, styled
 
 
 def read(data: bytes) -> Content:
@@ -80,10 +80,7 @@ def _runs(value: CellRichText, cell: Any) -> Iterator[Run]:
 
 
 def _style(font: Any) -> Style:
-    style = HEIGHTS.get(font.vertAlign, Style.PLAIN)
-    if font.strike:
-        style |= Style.STRUCK
-    return style
+    return styled(HEIGHTS.get(font.vertAlign, 0), struck=font.strike)
 
 
 def _is_white(colour: Any) -> bool:

@@ -63,9 +63,15 @@ def _read_page(page: pypdfium2.PdfPage, layer: TextLayer) -> tuple[str, list[str
     visible = drawing.visible(spans, layer)
     if _ink(visible) < _ink(spans):
         faults.append(_HIDDEN)
-    text, is_in_doubt = _lay_out(visible, drawing.rules, layer)
-    if is_in_doubt:
-        faults.append(_UNALIGNED)
+    visible, rules = _join_fractions(visible, drawing.rules)
+    written = []
+    for direction, group in groupby(lines.lines(visible), lambda line: line[0].direction):
+        turned = [turn(rule, direction) for rule in rules]
+        texts, is_in_doubt = tables.write([_read_line(line, turned, layer) for line in group], turned)
+        written += texts
+        if is_in_doubt and _UNALIGNED not in faults:
+            faults.append(_UNALIGNED)
+    text = "\n".join(written)
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # PDFium counts in halves of a pair
     text = _MEANINGLESS.sub("\ufffd", text)
     if "\ufffd" in text or layer.has_unmapped_characters():
@@ -75,18 +81,6 @@ def _read_page(page: pypdfium2.PdfPage, layer: TextLayer) -> tuple[str, list[str
 
 def _ink(spans: list[TextSpan]) -> int:
     return len("".join("".join(span.text for span in spans).split()))
-
-
-def _lay_out(spans: list[TextSpan], rules: list[Box], layer: TextLayer) -> tuple[str, bool]:
-    """The text, and whether any table's columns are in doubt."""
-    spans, rules = _join_fractions(spans, rules)
-    written, doubts = [], []
-    for direction, group in groupby(lines.lines(spans), lambda line: line[0].direction):
-        turned = [turn(rule, direction) for rule in rules]
-        texts, is_in_doubt = tables.write([_read_line(line, turned, layer) for line in group], turned)
-        written += texts
-        doubts.append(is_in_doubt)
-    return "\n".join(written), any(doubts)
 
 
 def _read_line(line: Line, rules: list[Box], layer: TextLayer) -> Line:

@@ -40,10 +40,10 @@ def write(lines: list[Line], rules: list[Box]) -> tuple[list[str], bool]:
     written = [spell_spans(line) for line in lines]
     is_in_doubt = False
     for block in reversed(_blocks(rows)):
-        table = [rows[index] for index in block]
+        table = rows[block]
         columns = _pair_headings(_columns(table), table)
         if barred := _table(table, columns, level):
-            written[block[0] : block[-1] + 1] = barred
+            written[block] = barred
             is_in_doubt = is_in_doubt or _is_in_doubt(columns, table)
     return written, is_in_doubt
 
@@ -92,18 +92,14 @@ def _widen(cells: Row, walls: list[float]) -> None:
             inside[0].left, inside[0].right, inside[0].is_ruled = left + 1, right - 1, True
 
 
-def _blocks(rows: list[Row]) -> list[list[int]]:
-    """The indices of rows that follow one another closely and may be a table."""
-    blocks: list[list[int]] = []
-    block: list[int] = []
+def _blocks(rows: list[Row]) -> list[slice]:
+    """The stretches of rows that follow one another closely and may be a table."""
+    blocks: list[slice] = []
     for index, row in enumerate(rows):
-        if block and not _follows(row, rows[block[0] : index]):
-            block = []
-        if block:
-            block.append(index)
+        if blocks and blocks[-1].stop == index and _follows(row, rows[blocks[-1]]):
+            blocks[-1] = slice(blocks[-1].start, index + 1)
         elif len(row) > 1 or row[0].is_ruled:
-            block = [index]
-            blocks.append(block)
+            blocks.append(slice(index, index + 1))
     return blocks
 
 
