@@ -9,7 +9,7 @@ import pytest
 from samples import prose
 
 from timeslip import Agent, Reply, Usage
-from timeslip.formats.usage import anthropic_usage, openai_usage
+from timeslip.formats.wire import anthropic_usage, openai_usage
 from timeslip.policy.cost import HOUR, asked_cache_life
 from timeslip.providers.prices import cost_of, prices_of
 from timeslip.reports.requests import Evidence, Request, cache_loss

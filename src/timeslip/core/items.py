@@ -68,6 +68,12 @@ class Shown:
             return self
         return self.looking(replace(self.look, **look), count)  # type: ignore[arg-type]
 
+    def without_thinking(self, count: Counter) -> "Shown":
+        """As it is shown to a model that did not write it."""
+        if any(map(holds_thinking, self.message.parts)):
+            return self.changed(count, thinking=False, signatures=False)
+        return self
+
 
 def show(id: str, number: int, said: Said, trace: Trace | None, look: Look, count: Counter) -> Shown:
     written = trace.usage.output_tokens if trace and trace.usage else 0
@@ -143,13 +149,6 @@ def priced(item: Item, deferred: Mapping[str, int]) -> Item:
         return item
     change = found_tokens(item.parts, deferred) - found_tokens(item.parts, item.deferred)
     return replace(item, deferred=deferred, tokens=item.tokens + change)
-
-
-def without_thinking(item: Shown, count: Counter) -> Shown:
-    """As it is shown to a model that did not write it."""
-    if any(map(holds_thinking, item.message.parts)):
-        return item.changed(count, thinking=False, signatures=False)
-    return item
 
 
 def numbered(items: Sequence[Item]) -> list[tuple[int, Said]]:

@@ -39,10 +39,6 @@ def _save_item(item: Item) -> Any:
     return [item.id, item.key, item.number, item.round, item.calls]
 
 
-def _save_excerpt(one: Excerpt) -> list[Any]:
-    return [one.id, one.place, one.label, one.is_a_file, one.runs, one.stale]
-
-
 def _load_excerpt(saved: list[Any], entries: Mapping[str, Entry]) -> Excerpt:
     id, place, label, is_a_file, runs, stale = saved
     entry = entries[id]
@@ -55,7 +51,7 @@ def save(view: View) -> Json:
     return {
         "setup": view.setup_id,
         "items": [_save_item(item) for item in view.items],
-        "excerpts": [_save_excerpt(excerpt) for excerpt in view.excerpts],
+        "excerpts": [[one.id, one.place, one.label, one.is_a_file, one.runs, one.stale] for one in view.excerpts],
         "tail": astuple(view.tail),
         "pins": sorted(view.pins),
         "table": view.table,

@@ -3,7 +3,6 @@
 import re
 import time
 import unicodedata
-from collections.abc import Iterator
 
 from timeslip.core.tokens import Counter
 
@@ -48,15 +47,12 @@ def page_end(text: str, start: int, tokens: int, count: Counter) -> int:
         size = max(1, min(end - start - 1, (end - start) * tokens // used))
 
 
-def pages(text: str, tokens: int, count: Counter) -> Iterator[Span]:
+def pages(text: str, tokens: int, count: Counter) -> list[Span]:
     """At least one span, even for no text."""
-    start = 0
-    while True:
-        end = page_end(text, start, tokens, count)
-        yield start, end
-        if end >= len(text):
-            return
-        start = end
+    spans = [(0, page_end(text, 0, tokens, count))]
+    while (start := spans[-1][1]) < len(text):
+        spans.append((start, page_end(text, start, tokens, count)))
+    return spans
 
 
 def minute(seconds: float, *, local: bool = False) -> str:

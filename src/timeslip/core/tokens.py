@@ -23,33 +23,21 @@ PER_CALL = 28
 MEDIA = {"image": 1_600, "audio": 2_000, "file": 4_000}
 PER_PAGE = 2_300  # of a PDF: its text, and a picture of it
 
-
-def _classes(default: str, **members: str) -> bytes:
-    table = bytearray(default.encode() * 256)
-    for symbol, characters in members.items():
-        for character in characters:
-            table[ord(character)] = ord(symbol)
-    return bytes(table)
-
-
-def _span(first: int, last: int) -> str:
-    return "".join(map(chr, range(first, last + 1)))
-
-
 # Each UTF-8 byte becomes a letter for its class, so that counting patterns runs at the speed of `bytes.count`.
-_KINDS = _classes(
-    "x",
-    a=string.ascii_lowercase,
-    A=string.ascii_uppercase,
-    d=string.digits,
-    p=string.punctuation,
-    s=" ",
-    n="\n\r\t",
-    c=_span(0x80, 0xBF),
-    u=_span(0xC0, 0xDF),
-    v=_span(0xE0, 0xEF),
-    w=_span(0xF0, 0xFF),
-)
+_CLASSES = {
+    "a": string.ascii_lowercase.encode(),
+    "A": string.ascii_uppercase.encode(),
+    "d": string.digits.encode(),
+    "p": string.punctuation.encode(),
+    "s": b" ",
+    "n": b"\n\r\t",
+    "c": range(0x80, 0xC0),
+    "u": range(0xC0, 0xE0),
+    "v": range(0xE0, 0xF0),
+    "w": range(0xF0, 0x100),
+}
+_CLASS_OF = {byte: letter for letter, members in _CLASSES.items() for byte in members}
+_KINDS = "".join(_CLASS_OF.get(byte, "x") for byte in range(256)).encode()
 # Tokens for each character of a class, and for each place where one class follows another. They are the smallest
 # weights, found by linear programming, that stay above o200k's count on prose, code, JSON, numbers and a dozen
 # languages. `benchmarks/token_estimates.py` checks them.

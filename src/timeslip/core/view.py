@@ -9,20 +9,7 @@ from typing import Any, Literal, NamedTuple
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Said, Setup, Trace
 from timeslip.core.excerpts import Excerpt
-from timeslip.core.items import (
-    QUOTING,
-    Inserted,
-    Item,
-    Kind,
-    Shown,
-    calls_in,
-    insert,
-    priced,
-    role,
-    show,
-    size,
-    without_thinking,
-)
+from timeslip.core.items import QUOTING, Inserted, Item, Kind, Shown, calls_in, insert, priced, role, show, size
 from timeslip.core.message import Message, Text, is_built_in
 from timeslip.core.tokens import PER_MESSAGE, Counter, Meter
 from timeslip.core.tool_costs import deferred_tokens, loaded_tokens, preamble_tokens
@@ -274,7 +261,7 @@ class View:
         """Drop the thinking that another model wrote, or that is bound to text which has changed since `before`."""
         items = list(self.items)
         if is_another_model(before.setup.model, self.setup.model):
-            items = [without_thinking(item, self.count) if isinstance(item, Shown) else item for item in items]
+            items = [item.without_thinking(self.count) if isinstance(item, Shown) else item for item in items]
         for at in range(self.shared_with(before), len(items)):
             item = items[at]
             if isinstance(item, Shown) and item.has_bound_thinking:

@@ -132,7 +132,7 @@ class Postgres(Database):
 
     @contextmanager
     def transaction(self, *, keep: bool = True) -> Iterator[None]:
-        is_outermost = not self._session.in_transaction
+        is_outermost = self._session.current is None
         with self._session.transaction("BEGIN ISOLATION LEVEL READ COMMITTED", keep=keep, repeatable=True):
             if is_outermost:
                 self.require_readable(self.rows(self.version_query)[0][0])
@@ -150,7 +150,8 @@ class Postgres(Database):
             self._session.lock("SELECT pg_advisory_xact_lock(%s)", _lock_key(key))
 
     def wrote(self, id: bytes) -> None:
-        self._session.wrote(id)
+        assert self._session.current
+        self._session.current.proof = id
 
     def new_segment(self) -> int:
         return int(self._session.run(Statement("SELECT nextval('segment_numbers')"), logged=False)[0][0])

@@ -95,17 +95,13 @@ class PostgresSession:
         self.close = weakref.finalize(self, _close, self._pool, self._process)
 
     @property
-    def _open(self) -> _Transaction | None:
+    def current(self) -> _Transaction | None:
         if self._process != os.getpid():  # after a fork, the old connections are the parent's
             self._start()
         return getattr(self._local, "transaction", None)
 
-    @property
-    def in_transaction(self) -> bool:
-        return self._open is not None
-
     def run(self, statement: Statement, *, logged: bool = True) -> Any:
-        if (transaction := self._open) is None:
+        if (transaction := self.current) is None:
             with self.transaction("", keep=False, repeatable=True):  # with no BEGIN, the statement commits itself
                 return self.run(statement, logged=False)
         result = self._retrying(transaction, statement)
@@ -117,18 +113,14 @@ class PostgresSession:
         return result
 
     def lock(self, sql: str, key: int) -> None:
-        assert self._open
-        if (sql, key) not in self._open.locks:
+        assert self.current
+        if (sql, key) not in self.current.locks:
             self.run(Statement(sql, [key]))
-            self._open.locks[sql, key] = None
-
-    def wrote(self, id: bytes) -> None:
-        assert self._open
-        self._open.proof = id
+            self.current.locks[sql, key] = None
 
     @contextmanager
     def transaction(self, begin: str, *, keep: bool, repeatable: bool) -> Iterator[None]:
-        if self._open:
+        if self.current:
             yield
             return
         transaction = self._local.transaction = _Transaction(begin, repeatable)

@@ -255,12 +255,14 @@ class SQLite(Database):
             with self.transaction():
                 self.rows("INSERT INTO postings (postings) VALUES ('optimize')")
             if thorough:
-                with self._temporary_files():
+                with self._pragma("temp_store", "FILE", usually="MEMORY"):  # a whole copy may not fit in memory
                     self.rows("VACUUM")
             else:
                 self._give_back_free_pages()
-            if self._empty_log():
-                return []
+            with self._pragma("busy_timeout", _READERS_WAIT_MS, usually=0):
+                [(log_is_needed, _, _)] = self.rows("PRAGMA wal_checkpoint(TRUNCATE)")  # by a long read, such as a copy
+        if not log_is_needed:
+            return []
         return [f"{self.location} and its log, while another process is reading: `timeslip check` ends the wipe"]
 
     def _make_room(self) -> None:
@@ -301,7 +303,7 @@ class SQLite(Database):
 
     def _refill_index(self) -> None:
         """With the same rows. Only emptying it takes its levels away."""
-        with self._temporary_files(), self.transaction():
+        with self._pragma("temp_store", "FILE", usually="MEMORY"), self.transaction():  # the copy may be large
             self.rows(_INSTANCES)
             self.rows("CREATE TEMP TABLE kept AS SELECT doc, group_concat(term, ' ') FROM temp.instances GROUP BY doc")
             self.remove_postings(None)
@@ -317,14 +319,13 @@ class SQLite(Database):
             self._reuse_log()
 
     @contextmanager
-    def _temporary_files(self) -> Iterator[None]:
-        """For building a whole copy of something, which may not fit in memory."""
+    def _pragma(self, name: str, value: int | str, *, usually: int | str) -> Iterator[None]:
         with self._lock:
-            self.rows("PRAGMA temp_store = FILE")
+            self.rows(f"PRAGMA {name} = {value}")
             try:
                 yield
             finally:
-                self.rows("PRAGMA temp_store = MEMORY")
+                self.rows(f"PRAGMA {name} = {usually}")
 
     def _reuse_log(self) -> int:
         """Let the next transaction write over the log, unless a reader needs it. Returns the pages so won."""
@@ -332,16 +333,6 @@ class SQLite(Database):
         if copied < pages:
             return 0
         return int(pages)
-
-    def _empty_log(self) -> bool:
-        """False if a long read, such as a copy, still needs it."""
-        with self._lock:
-            self.rows(f"PRAGMA busy_timeout = {_READERS_WAIT_MS}")
-            try:
-                [(busy, _, _)] = self.rows("PRAGMA wal_checkpoint(TRUNCATE)")
-            finally:
-                self.rows("PRAGMA busy_timeout = 0")
-        return not busy
 
     def close(self) -> None:
         with self._lock, self._spare_lock:

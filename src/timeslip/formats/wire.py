@@ -1,4 +1,4 @@
-"""The JSON handling that the protocols share: checking, copying, and moving cache marks."""
+"""The JSON handling that the protocols share: checking, copying, moving cache marks, and reading usage."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from timeslip.core import wording
-from timeslip.core.message import MAX_NESTING, Json, Media, Opaque, Text
+from timeslip.core.message import MAX_NESTING, Json, Media, Opaque, Text, Usage, counts
 from timeslip.errors import InvalidInput, ModelError
 
 Content = Text | Media | Opaque  # what a prompt or a result is made of
@@ -18,6 +18,7 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, 
 CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 
 _LOOKED_AT = 4  # of a client's last messages, for its cache mark
+_TIERS = ("batch", "flex", "priority", "fast", "ultrafast")  # that may have prices of their own
 _TYPES: dict[type, str] = {str: "a string", list: "a list", dict: "an object", type(None): "null"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NOT_WORDS = re.compile(r"type|status|data|signature|encrypted.*|cache_control|(.*_)?id")
@@ -183,3 +184,34 @@ def _unmarked(holder: Json) -> Json:
         if isinstance(blocks := holder.get(field), list):
             holder = holder | {field: [_unmarked(block) if isinstance(block, dict) else block for block in blocks]}
     return holder
+
+
+def anthropic_usage(usage: Json) -> Usage:
+    kinds = ("input", "cache_read_input", "cache_creation_input", "output")
+    fresh, read, written, output = counts(*(usage.get(f"{kind}_tokens") for kind in kinds))
+    short, long = _details(usage, "cache_creation", "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
+    tier = _tier(usage.get("speed")) or _tier(usage.get("service_tier"))
+    return Usage(fresh + read + written, output, read, written, short, long, tier)
+
+
+def openai_usage(usage: Json, input_name: str, output_name: str, tier: Any) -> Usage:
+    """Its two protocols differ only in these names."""
+    prompt, output, total = counts(usage.get(input_name), usage.get(output_name), usage.get("total_tokens"))
+    read, written = _details(usage, f"{input_name}_details", "cached_tokens", "cache_write_tokens")
+    [reasoning] = _details(usage, f"{output_name}_details", "reasoning_tokens")
+    # Gemini and xAI leave reasoning out of the output. Some gateways leave the cache out of the prompt instead.
+    apart = total - prompt - output
+    if apart > 0 and apart != read + written:
+        output += apart
+    elif reasoning > output:
+        output += reasoning
+    return Usage(prompt, output, read, written, service_tier=_tier(tier))
+
+
+def _details(usage: Json, field: str, *names: str) -> list[int]:
+    details = usage[field] if isinstance(usage.get(field), dict) else {}
+    return counts(*map(details.get, names))
+
+
+def _tier(reported: Any) -> str:
+    return str(reported) if reported in _TIERS else ""

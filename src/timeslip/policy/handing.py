@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from timeslip.core import wording
 from timeslip.core.excerpts import fields_of
-from timeslip.core.items import Round, Shown, insert, numbered, role, rounds, without_thinking
+from timeslip.core.items import Round, Shown, insert, numbered, role, rounds
 from timeslip.core.message import text_of
 from timeslip.core.view import View
 from timeslip.policy import clients, ledger
@@ -21,7 +21,7 @@ def handed(whole: View, thread: View) -> View:
     items: Round = []
     for at, round in enumerate(groups):
         if any(item.id in pins for item in round):
-            items += [without_thinking(item, whole.count) if isinstance(item, Shown) else item for item in round]
+            items += [item.without_thinking(whole.count) if isinstance(item, Shown) else item for item in round]
         elif at in claims:
             passed = [replace(claim, calls=()) for claim in claims[at] if _is_passed_on(claim, claims[at], round)]
             items += as_claimed(round, passed, whole.count) + _in_words(round, claims[at], whole)

@@ -29,7 +29,7 @@ from timeslip.core.entries import (
     Trace,
     new_id,
 )
-from timeslip.core.items import Shown, role, show, without_thinking
+from timeslip.core.items import Shown, role, show
 from timeslip.core.message import Call, Message, Thinking
 from timeslip.core.tokens import Meter
 from timeslip.core.view import Tail, View, empty_view, is_another_model
@@ -321,7 +321,7 @@ class Head:
                 whole = Look(thinking=look.thinking, signatures=look.signatures)
                 item = show(other.id, other.number, said, other.trace, whole, view.count)
                 if other.id not in looks and is_another_model(self.forest.seen(other).setup.model, view.setup.model):
-                    item = without_thinking(item, view.count)
+                    item = item.without_thinking(view.count)
                 messages.append(item)
             pinned = replace(view, pins=view.pins | {entry.id}).with_round(messages)
             require_working_room(pinned)

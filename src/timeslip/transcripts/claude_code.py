@@ -10,8 +10,7 @@ from typing import Any
 
 from timeslip.core.entries import Setup
 from timeslip.core.message import Json
-from timeslip.formats.usage import anthropic_usage
-from timeslip.formats.wire import readable
+from timeslip.formats.wire import anthropic_usage, readable
 from timeslip.policy.cost import HOUR
 from timeslip.transcripts.records import Record, field
 from timeslip.transcripts.transcript import (

@@ -60,7 +60,7 @@ def restore(writer: TranscriptWriter, records: list[Record]) -> list[Entry]:
             raise InvalidInput(
                 f"this export has version {version!r:.20}, and we read up to {VERSION}: upgrade timeslip"
             )
-    writer.expect(sum(len(entries) for _, entries in trees))
+    writer.expected_steps = sum(len(entries) for _, entries in trees)
     return [head for header, entries in trees if (head := _restore_tree(writer, header, entries))]
 
 
@@ -115,7 +115,7 @@ def _exactly(writer: TranscriptWriter, record: Record, parent: Entry | None) -> 
     entry = entry_from(data["kind"], data["body"], **{name: data[name] for name in _PLACE}, **sizes)
     if not (_well_formed(entry) and entry.follows(parent)):
         raise ValueError("it is out of place")
-    if known := writer.known(entry.id):
+    if known := writer.draft.find(entry.id):
         if known.parent != entry.parent:
             raise ValueError(f"the store has another entry with the id {entry.id}")
         return known

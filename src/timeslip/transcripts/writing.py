@@ -32,30 +32,24 @@ class TranscriptWriter:
     """
 
     def __init__(self, draft: Draft, count: Callable[[str], int], warnings: list[str], progress: Progress) -> None:
-        self._draft = draft
+        self.draft = draft
         self.forest = Forest(draft, count)
         self._progress = progress
-        self._steps = self._done = 0
+        self.expected_steps = self._done = 0
         self.names: list[tuple[str, str]] = []  # each with its head's id, to be given once the entries are stored
         self.roots: set[str] = set()  # of the conversations that the file has a part in
         self.warnings = warnings
         self.added = 0
         self._forks: dict[str, Point] = {}  # entries with children yet to come, whose views would be slow to load again
 
-    def known(self, id: str) -> Entry | None:
-        return self._draft.find(id)
-
     def write_all(self, transcripts: list[Transcript]) -> list[Entry]:
         """Returns the live leaf of each one that could be read."""
-        self.expect(sum(len(transcript.steps) for transcript in transcripts))
+        self.expected_steps = sum(len(transcript.steps) for transcript in transcripts)
         return [head for transcript in transcripts if (head := self._write(transcript))]
-
-    def expect(self, steps: int) -> None:
-        self._steps = steps
 
     def step_done(self) -> None:
         self._done += 1
-        self._progress(self._done / self._steps)
+        self._progress(self._done / self.expected_steps)
 
     def _write(self, transcript: Transcript) -> Entry | None:
         setup = transcript.setup
@@ -90,7 +84,7 @@ class TranscriptWriter:
         before = step.parent
         while before and before.recovered:
             before = before.parent
-        if content and before is not step.parent and self.known(_entry_id(entries[before], step, content)):
+        if content and before is not step.parent and self.draft.find(_entry_id(entries[before], step, content)):
             return entries[before]
         return entries[step.parent]
 
@@ -100,13 +94,13 @@ class TranscriptWriter:
         exchange = _through_first("assistant", contents, after=len(opening))
         by_prompt = derived_id(*(message.raw for _, message in opening))
         by_reply = derived_id("replied", *(message.raw for _, message in exchange))
-        if self.known(_root_id(by_reply, setup)):
+        if self.draft.find(_root_id(by_reply, setup)):
             return by_reply
-        reached = self.known(_root_id(by_prompt, setup))
+        reached = self.draft.find(_root_id(by_prompt, setup))
         if reached is None:
             return by_prompt
         for step, message in exchange:
-            following = self.known(derived_id(reached.id, step.key, message.raw))
+            following = self.draft.find(derived_id(reached.id, step.key, message.raw))
             if following is None:
                 break
             reached = following
@@ -129,7 +123,7 @@ class TranscriptWriter:
     def root(self, key: str, setup: Setup, time: float) -> Entry:
         id = _root_id(key, setup)
         self.roots.add(id)
-        return self.known(id) or Head.start(self.forest, setup, id=id, time=time).entry
+        return self.draft.find(id) or Head.start(self.forest, setup, id=id, time=time).entry
 
     def add(
         self, parent: Entry, step: LoggedStep, content: Message | Compaction, format: Format, *, forks: bool = False
@@ -138,7 +132,7 @@ class TranscriptWriter:
             # What it sums up is in another file, so there is nothing to fold.
             content = accept({"role": "assistant", "content": content.summary}, format)
         id = _entry_id(parent, step, content)
-        if entry := self.known(id):
+        if entry := self.draft.find(id):
             return entry
         held = self._forks.pop(parent.id, None)
         head = Head(self.forest, held or self.forest.point(parent))

@@ -152,13 +152,10 @@ def wipe_or_warn(forest: Forest, done: str) -> None:
 def wipe_traces(forest: Forest, done: str, *, thorough: bool = False) -> list[str]:
     """After an erasure has committed. Returns where traces may remain. A `StoreError` begins with what is `done`."""
     try:
-        remaining = _scrub(forest, thorough=thorough)
+        return _scrub(forest, thorough=thorough)
     except StoreError as error:
         folders.empty_document_cache()
         raise StoreError(f"{done}, but the store's files may still hold the old text: {error}") from error
-    if thorough:
-        return [*remaining, *forest.database.never_wiped]
-    return remaining
 
 
 def finish_wipe(forest: Forest) -> None:

@@ -76,7 +76,7 @@ def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted
         beyond.append(f"text that it shares with what seems to be another secret, left in these conversations: {ids}")
     if not dry_run:
         done = "the redaction was committed, and needs running again to finish"
-        beyond = erasure.wipe_traces(forest, done, thorough=True) + beyond
+        beyond = [*erasure.wipe_traces(forest, done, thorough=True), *database.never_wiped, *beyond]
     return Redacted(entries, heads, beyond)
 
 
@@ -194,10 +194,7 @@ def _rewritten(forest: Forest, conversation: int, secret: Secret) -> Iterator[tu
 
 def _without_thinking(item: Any, unsigned: set[str]) -> Any:
     """A saved view's item is an id, or a list that begins with an id and a look."""
-    if isinstance(item, str):
-        id, look = item, {}
-    else:
-        id, look = item[:2]
+    id, look = (item, {}) if isinstance(item, str) else item[:2]
     if id in unsigned:
         return [id, look | {"thinking": False}]
     return item

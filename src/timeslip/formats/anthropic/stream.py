@@ -2,8 +2,7 @@
 
 from timeslip.core.message import Json, Reply
 from timeslip.formats.contract import Failed
-from timeslip.formats.usage import anthropic_usage
-from timeslip.formats.wire import arguments_object, without
+from timeslip.formats.wire import anthropic_usage, arguments_object, without
 
 _WINDOW_FULL = "model_context_window_exceeded"
 _DISCARDED = ("refusal", "schema_enforcement_failed")

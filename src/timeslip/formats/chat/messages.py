@@ -35,9 +35,8 @@ def describe(raw: Json) -> Message:
 
 
 def _thinking(key: str, value: Any) -> Thinking:
-    if not isinstance(value, list):
-        return Thinking(readable(value), 0, False, raw={key: value})
-    details = [detail for detail in value if isinstance(detail, dict)]
+    listed = value if isinstance(value, list) else []
+    details = [detail for detail in listed if isinstance(detail, dict)]
     sealed = sum(len(str(detail.get("data") or detail.get("signature") or "")) for detail in details)
     bound = any(str(detail.get("format")).startswith("anthropic") for detail in details)
     return Thinking(readable(value), sealed, bound, raw={key: value})

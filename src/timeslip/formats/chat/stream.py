@@ -4,8 +4,7 @@ from typing import Any
 
 from timeslip.core.message import Json, Reply, Usage
 from timeslip.formats.contract import END, Failed
-from timeslip.formats.usage import openai_usage
-from timeslip.formats.wire import filled
+from timeslip.formats.wire import filled, openai_usage
 
 _STREAMED_TEXT = ("content", "refusal", "reasoning_content", "reasoning", "arguments", "input")
 _STREAMED_REASONING = {"reasoning.text": "text", "reasoning.summary": "summary"}

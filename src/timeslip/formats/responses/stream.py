@@ -2,7 +2,7 @@
 
 from timeslip.core.message import Json, Reply
 from timeslip.formats.contract import Failed
-from timeslip.formats.usage import openai_usage
+from timeslip.formats.wire import openai_usage
 
 
 class ResponseStream:
