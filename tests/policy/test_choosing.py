@@ -197,7 +197,7 @@ def test_only_snapshots_that_no_other_branch_or_backup_has_are_freed(store, tmp_
     for timeline, text in ((loser, "both"), (winner, "both"), (loser, "the loser's alone")):
         file.write_text(text)
         timeline.append(assistant("Done"))
-    snapshots, own = files.at(forest, forest.tree.get(loser.head))
+    snapshots, own, _ = files.at(forest, forest.tree.get(loser.head))
     with timeslip.open(tmp_path / "backup.db") as backup:
         if backed_up:
             copy = forest_of(backup)

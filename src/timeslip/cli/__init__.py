@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import click
 
-from timeslip.cli import erase, inspect, rerun, search, servers, spending, talk, transfer, upkeep
+from timeslip.cli import inspect, rerun, search, servers, spending, talk, transfer, upkeep
 from timeslip.cli.terminal import notice
 from timeslip.errors import TimeslipError, TimeslipWarning
 
@@ -17,7 +17,7 @@ def command() -> None:
     """Time travel for LLM agents: fold, rewind and recall under a hard token budget."""
 
 
-for module in (erase, inspect, rerun, search, servers, spending, talk, transfer, upkeep):
+for module in (inspect, rerun, search, servers, spending, talk, transfer, upkeep):
     for member in vars(module).values():
         if isinstance(member, click.Command):
             command.add_command(member)

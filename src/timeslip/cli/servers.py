@@ -21,8 +21,8 @@ import click
 from timeslip.api.timeline import KEEP, Keep
 from timeslip.archive.scopes import conversations_in, live_head, project_of
 from timeslip.cli import options
-from timeslip.cli.erase import where_it_is_kept
 from timeslip.cli.terminal import notice
+from timeslip.cli.upkeep import where_it_is_kept
 from timeslip.core.entries import CutMode, Entry, Setup, new_id
 from timeslip.errors import NotFound, TimeslipError, needs_extra
 from timeslip.timeline import files

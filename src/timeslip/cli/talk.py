@@ -10,8 +10,8 @@ from timeslip.api.store import forest_of, open
 from timeslip.api.timeline import KEEP, Keep
 from timeslip.cli import options, progress
 from timeslip.cli.display import short
-from timeslip.cli.erase import where_it_is_kept
 from timeslip.cli.terminal import console, notice, say
+from timeslip.cli.upkeep import where_it_is_kept
 from timeslip.documents import ask as asking
 from timeslip.documents.library import Library
 from timeslip.documents.survey import Surveyor

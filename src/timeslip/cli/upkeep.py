@@ -1,20 +1,30 @@
-"""`timeslip check`, `copy`, `restore` and `name`: looking after a store and its workspace."""
+"""Looking after a store and its workspace. A command that erases or restores shows what will change, and asks."""
 
+import json
+import math
 import os
 import sys
+import time
+from dataclasses import replace
 
 import click
 
 from timeslip.api.store import Store
+from timeslip.archive import scopes
 from timeslip.cli import display, json_output, options
 from timeslip.cli.display import short
 from timeslip.cli.terminal import confirm, notice, say
-from timeslip.core.text import counted
+from timeslip.core.entries import Entry
+from timeslip.core.text import counted, one_line
 from timeslip.errors import InvalidInput
+from timeslip.reports import outline
 from timeslip.timeline import files
-from timeslip.timeline.files import Restore, workspace_in
+from timeslip.timeline.forest import Forest
 from timeslip.timeline.rewinding import save_present
-from timeslip.upkeep import checking, copying
+from timeslip.upkeep import branch_erasure, checking, copying, erasure, redaction
+from timeslip.upkeep.secret import MASK, Secret
+
+_LISTED = 20  # messages
 
 
 @click.command()
@@ -84,10 +94,10 @@ def restore(
         raise click.UsageError("--json cannot ask, so it needs --yes or --dry-run")
     with options.existing_store(location) as forest:
         to = forest.find(reference)
-        workspace = workspace_in(to) or forest.point(to).view.setup.workspace or ""
+        workspace = files.workspace_in(to) or forest.point(to).view.setup.workspace or ""
         if f"{os.getcwd()}/".startswith(f"{workspace}/"):
             paths = tuple(map(os.path.abspath, paths))
-        plan = Restore(forest, to, list(paths), keep=not dry_run)
+        plan = files.Restore(forest, to, list(paths), keep=not dry_run)
         result = plan.preview
         if not as_json:
             display.restoration(workspace, result)
@@ -113,3 +123,124 @@ def name_(reference: str, name: str, move: bool, location: str | None) -> None:
         entry = forest.find(reference)
         Store(forest).name(entry.id, name, move=move)
     say(f"{short(entry.id)} is now named {name}.")
+
+
+@click.command()
+@click.argument("references", metavar="ID...", nargs=-1, required=True)
+@click.option("--branch", is_flag=True, help="Delete only the branch that ends at ID, and keep what others share.")
+@options.dry_run_option
+@options.yes_option
+@options.store_option
+def delete(references: tuple[str, ...], branch: bool, dry_run: bool, yes: bool, location: str | None) -> None:
+    """Delete the conversation that holds ID for good, with every branch and snapshot. The workspace is not touched."""
+    if branch and len(references) > 1:
+        raise click.UsageError("--branch takes one ID, since what a branch shares depends on which others are left")
+    with options.existing_store(location) as forest:
+        if branch:
+            _delete_branch(forest, forest.find(references[0]), dry_run, yes)
+        else:
+            numbers = [erasure.conversation_to_delete(forest, forest.find(one)) for one in references]
+            _delete(forest, list(dict.fromkeys(numbers)), dry_run, yes)
+
+
+@click.command()
+@click.option(
+    "--older-than", "age", required=True, metavar="AGE", callback=options.seconds, help="Such as 12h, 30d, 8w or 1y."
+)
+@options.dry_run_option
+@options.yes_option
+@options.store_option
+def prune(age: float, dry_run: bool, yes: bool, location: str | None) -> None:
+    """Delete for good every conversation that has been neither written to nor imported for AGE."""
+    with options.existing_store(location) as forest:
+        before = time.time() - age
+        _delete(forest, erasure.idle(forest, before), dry_run, yes, before)
+
+
+@click.command()
+@click.argument("text", required=False)
+@options.dry_run_option
+@options.yes_option
+@options.store_option
+def redact(text: str | None, dry_run: bool, yes: bool, location: str | None) -> None:
+    """Take a leaked secret out of every conversation, for good.
+
+    Leave TEXT off to keep it out of your shell's history: it is then asked for, or read from standard input.
+    """
+    secret = Secret(_read_secret() if text is None else text)
+    with options.existing_store(location) as forest:
+        found = redaction.redact(forest, secret, dry_run=True)
+        newest = forest.tree.many(found.conversations).values()
+        holders = outline.conversations_numbered(forest, sorted(entry.conversation for entry in newest))
+        # A title may hold a piece of the secret.
+        display.conversations([replace(one, title="", names=secret.masked(one.names)) for one in holders])
+        say(f"Entries that hold it: {found.entries:,}, in {counted(len(found.conversations), 'conversation')}.")
+        if not dry_run:
+            confirm(f"Replace it with {MASK}? This cannot be undone.", yes or not found.conversations)
+            found = redaction.redact(forest, secret)
+            say("Redacted." if found.conversations else "There was nothing to redact.")
+    say(("Out of reach:", "bold"), *(f"\n- {place}" for place in found.out_of_reach))
+
+
+def _read_secret() -> str:
+    if sys.stdin.isatty():
+        return str(click.prompt("The secret", hide_input=True, err=True))
+    data = sys.stdin.buffer.read()
+    try:
+        # The function suits any text: it tells UTF-8, -16 and -32 apart, with or without a byte order mark.
+        return data.decode(json.detect_encoding(data)).rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise InvalidInput("standard input is not text in UTF-8 or UTF-16, so nothing was redacted") from None
+
+
+def _delete(forest: Forest, numbers: list[int], dry_run: bool, yes: bool, before: float = math.inf) -> None:
+    display.conversations(outline.conversations_numbered(forest, numbers))
+    if not numbers:
+        return say("No conversation is that old.")
+    _name_those_that_recalled(forest, numbers)
+    many = counted(len(numbers), "conversation")
+    if dry_run:
+        return say(f"That is {many}. Nothing was deleted.")
+    confirm(f"Delete {many}, with every branch and snapshot? This cannot be undone.", yes)
+    if spared := len(numbers) - erasure.delete(forest, numbers, before=before):
+        return say(f"Deleted {many}, less {spared:,} written to or deleted meanwhile.")
+    return say(f"Deleted {many}.")
+
+
+def _name_those_that_recalled(forest: Forest, numbers: list[int]) -> None:
+    if others := scopes.recalled_from(forest, numbers):
+        say("These recalled or went on from there, and keep what they took until they are deleted too:")
+        display.conversations(outline.conversations_numbered(forest, others))
+
+
+def _delete_branch(forest: Forest, end: Entry, dry_run: bool, yes: bool) -> None:
+    loss = branch_erasure.plan(forest, end)
+    messages = loss.messages
+    for entry in messages[:_LISTED]:
+        speaker = f" {entry.speaker:<9} ", display.COLOURS[entry.speaker]
+        say((short(entry.id), "dim"), speaker, one_line(entry.text, 60))
+    if len(messages) > _LISTED:
+        say((f"and {len(messages) - _LISTED:,} more", "dim"))
+    entries, snapshots = counted(len(loss.entries), "entry", "entries"), counted(len(loss.snapshots), "snapshot")
+    say(f"This branch alone has {entries}, with {counted(len(messages), 'message')} and {snapshots}.")
+    _name_those_that_recalled(forest, [end.conversation])
+    if loss.names:
+        say(f"These names go with it: {', '.join(loss.names)}.")
+    if loss.decisions:
+        say("It decided a pause that another branch shares, which stays decided.")
+    if dry_run:
+        return say("Nothing was deleted.")
+    confirm("Delete this branch? This cannot be undone.", yes)
+    branch_erasure.delete(forest, end, agreed=loss)
+    return say("Deleted the branch.")
+
+
+def where_it_is_kept(forest: Forest, location: str | None, *ids: str) -> str:
+    """The last words of a command that has stored these conversations."""
+    if forest.database.location == ":memory:":
+        return "timeslip kept nothing of this session."
+    erase = options.again(location, "delete", *map(short, ids))
+    return (
+        f"The whole session, with any files and secrets that it read, is kept in {forest.database.location}\n"
+        f"To erase it: {erase}"
+    )

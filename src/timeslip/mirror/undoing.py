@@ -35,7 +35,8 @@ class Saving:
             root, stale = files.root_id(forest, entry), files.at_older_prompts(forest, entry.conversation, KEPT - 1)
             snapshots.repository.create()
             self._taken.set_result(taken := snapshots.take(root))
-            snapshots.expire(root, stale - {taken})
+            if expired := stale - {taken}:
+                snapshots.free_some(root, expired, keep_index=True)
         except Exception as error:  # the session goes on without its files
             warnings.warn(f"saving the files at a prompt failed: {error}", TimeslipWarning, stacklevel=1)
             if not self._taken.done():

@@ -169,13 +169,8 @@ def why_missing(workspace: str | Path, snapshot: str, entry: str) -> str:
     )
 
 
-def at(forest: Forest, entry: Entry) -> tuple[Snapshots, str]:
-    """The latest snapshot at or before an entry. Raises `NotFound`."""
-    snapshots, id, _ = _dated(forest, entry)
-    return snapshots, id
-
-
-def _dated(forest: Forest, entry: Entry) -> tuple[Snapshots, str, float]:
+def at(forest: Forest, entry: Entry) -> tuple[Snapshots, str, float]:
+    """The latest snapshot at or before an entry, and when it was taken. Raises `NotFound`."""
     found, workspace = entry, workspace_in(entry) or forest.point(entry).view.setup.workspace
     while workspace and not found.files and found.parent:  # the setup that named the workspace has one
         found = forest.tree.get(found.parent)
@@ -190,7 +185,7 @@ def _dated(forest: Forest, entry: Entry) -> tuple[Snapshots, str, float]:
 def changes(forest: Forest, a: Entry, b: Entry) -> list[FileChange] | None:
     """None unless both have a snapshot of the same workspace."""
     try:
-        (snapshots, old), (others, new) = at(forest, a), at(forest, b)
+        (snapshots, old, _), (others, new, _) = at(forest, a), at(forest, b)
     except NotFound:
         return None
     if snapshots.workspace != others.workspace:
@@ -199,7 +194,7 @@ def changes(forest: Forest, a: Entry, b: Entry) -> list[FileChange] | None:
 
 
 def patch(forest: Forest, a: Entry, b: Entry) -> str:
-    (snapshots, old), (_, new) = at(forest, a), at(forest, b)
+    (snapshots, old, _), (_, new, _) = at(forest, a), at(forest, b)
     return snapshots.patch(old, new)
 
 
@@ -216,7 +211,7 @@ class Restore:
         if isinstance(paths, str | os.PathLike):
             raise InvalidInput("paths is a list of paths")
         self.to = to
-        self.snapshots, target, taken = _dated(forest, to)
+        self.snapshots, target, taken = at(forest, to)
         if self.snapshots.missing([target]):
             raise WorkspaceError(why_missing(self.snapshots.workspace, target, to.id))
         if not os.path.lexists(workspace := self.snapshots.workspace):

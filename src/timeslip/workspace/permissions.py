@@ -31,9 +31,6 @@ class Access(NamedTuple):
             denied |= stat.S_IRWXG & ~(other.mode << 3)  # to `other`, our group's members are just others
         return Access(self.mode & ~denied, self.group)
 
-    def private(self) -> "Access":
-        return Access(self.mode & ~_GROUP_AND_OTHERS, self.group)
-
     def give_to(self, descriptor: int) -> None:
         mode = self.mode
         if os.fstat(descriptor).st_gid != self.group:
@@ -116,7 +113,7 @@ def for_file(saved: Permissions, workspace: Path, path: str, kind: Kind, present
     for folder in folders_of([path]):
         then, status = saved.of(folder, "folder"), os.lstat(workspace / folder)
         if then and _lets_more_in(Access.of(status.st_mode, status.st_gid), then):
-            return access.private()  # it may have relied on that folder
+            return Access(access.mode & ~_GROUP_AND_OTHERS, access.group)  # it may have relied on that folder
     return access
 
 

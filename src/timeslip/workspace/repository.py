@@ -53,10 +53,7 @@ def lock_file(descriptor: int, *, wait: bool = True) -> None:
         import fcntl
     except ImportError:
         raise WorkspaceError("workspaces need Linux, macOS or WSL") from None
-    if wait:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-    else:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 class Repository:
@@ -135,15 +132,12 @@ class Repository:
 
     def git(self, *arguments: str, given: bytes = b"", **where: Any) -> bytes:
         with self.start(*arguments, **where) as process:
-            output, complaint = process.communicate(given)
-        self.warnings = complaint
-        if process.returncode < 0:
-            self._clear_up_after_a_kill()
-            raise WorkspaceError(
-                f"git {arguments[0]} failed for {self.workspace}: signal {-process.returncode} ended it"
-            )
+            output, self.warnings = process.communicate(given)
         if process.returncode:
-            cause = " ".join(complaint.decode(errors="replace").split())[-300:]
+            cause = " ".join(self.warnings.decode(errors="replace").split())[-300:]
+            if process.returncode < 0:
+                self._clear_up_after_a_kill()
+                cause = f"signal {-process.returncode} ended it"
             raise WorkspaceError(f"git {arguments[0]} failed for {self.workspace}: {cause}")
         return output
 

@@ -135,11 +135,6 @@ def unstage(repository: Repository, paths: Sequence[bytes]) -> None:
         repository.git("update-index", "--force-remove", "-z", "--stdin", given=nul_joined(paths))
 
 
-def unstage_touched(repository: Repository) -> None:
-    """Have files whose dates have changed count as new, so that `git status` does not read them to compare them."""
-    unstage(repository, nul_split(repository.git("diff-files", "--name-only", "-z")))
-
-
 def stage(repository: Repository, paths: list[bytes]) -> list[bytes]:
     """Returns those that changed during every reading. They are left out, since git may have read half of a write."""
     for _ in range(_READINGS):

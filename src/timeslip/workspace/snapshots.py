@@ -126,7 +126,8 @@ class Snapshots:
         try:
             scanned = scan_workspace(self.repository)
         except WorkspaceError:  # a file may have changed while git compared it
-            scan.unstage_touched(self.repository)
+            # Have those whose dates have changed count as new, so that `git status` does not read them.
+            scan.unstage(self.repository, nul_split(self.repository.git("diff-files", "--name-only", "-z")))
             scanned = scan_workspace(self.repository)
         if not self._with_credentials:
             scan.leave_out_credentials(scanned, self.repository)
@@ -311,23 +312,17 @@ class Snapshots:
                 repository.set_note("restoring", {})
             self._prune()
 
-    def free_some(self, conversation: str, ids: Collection[str]) -> None:
+    def free_some(self, conversation: str, ids: Collection[str], *, keep_index: bool = False) -> None:
         """Another conversation with the same files keeps them, and so does a copy of the store."""
         if self.repository.exists:
             with self.repository.locked():
                 self._claims.drop(conversation, ids)
-                self._prune()
+                self._prune(keep_index=keep_index)
 
-    def expire(self, conversation: str, ids: Collection[str]) -> None:
-        """As `free_some`, but the index stays, so that the next snapshot is quick."""
-        if ids:
-            with self.repository.locked():
-                self._claims.drop(conversation, ids)
-                self.repository.git("prune", "--expire=now", in_workspace=False)
-
-    def _prune(self) -> None:
-        """Delete whatever nothing claims. The index and HEAD go first, or they would keep the latest snapshot."""
-        (self.repository.path / "index").unlink(missing_ok=True)
-        self.repository.write("HEAD", b"ref: refs/heads/none\n")
-        self.repository.set_note("last", {})
+    def _prune(self, *, keep_index: bool = False) -> None:
+        """Delete whatever nothing claims. The index and HEAD make the next snapshot quick, but keep the latest one."""
+        if not keep_index:
+            (self.repository.path / "index").unlink(missing_ok=True)
+            self.repository.write("HEAD", b"ref: refs/heads/none\n")
+            self.repository.set_note("last", {})
         self.repository.git("prune", "--expire=now", in_workspace=False)

@@ -3,17 +3,7 @@
 import json
 from pathlib import Path
 
-from timeslip.cli.launch.plan import (
-    ANTHROPIC,
-    Launch,
-    flags,
-    here_and_above,
-    last_value,
-    merged,
-    parse_settings,
-    read_settings,
-    section,
-)
+from timeslip.cli.launch.plan import ANTHROPIC, Launch, here_and_above, merged, parse_settings, read_settings, section
 from timeslip.core.message import Json
 from timeslip.errors import InvalidInput
 
@@ -23,7 +13,7 @@ _CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC
 
 
 def arrange(plan: Launch) -> None:
-    written = last_value(plan.words, "--settings", default="{}")
+    written = plan.last_value("--settings", default="{}")
     if not written.lstrip().startswith("{"):
         written = Path(written).read_text(encoding="utf-8-sig", errors="replace")
     given = parse_settings(written, json.loads, "--settings")
@@ -42,7 +32,7 @@ def arrange(plan: Launch) -> None:
     # Only if need be, since it repeats that option in its hint on how to resume, when our file will have gone.
     if any(str(in_settings.get(name, value)) != value for name, value in plan.variables.items()):
         # It heeds only one `--settings`, so the user's are merged with ours.
-        for _, place in reversed(flags(plan.words, "--settings")):
+        for _, place in reversed(plan.flags("--settings")):
             del plan.words[place]
         ours = plan.folder / "settings.json"
         ours.write_text(json.dumps(merged(given, {"env": plan.variables})))
@@ -51,7 +41,7 @@ def arrange(plan: Launch) -> None:
 
 def _set_in_files(plan: Launch) -> Json:
     """The variables that Claude Code will take from its settings files."""
-    sources = last_value(plan.words, "--setting-sources", default="user,project,local")
+    sources = plan.last_value("--setting-sources", default="user,project,local")
     own_folder, state = Path.home() / ".claude", Path.home() / ".claude.json"
     if moved := plan.inherited.get("CLAUDE_CONFIG_DIR"):
         own_folder, state = Path(moved), Path(moved, ".claude.json")

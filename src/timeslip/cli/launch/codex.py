@@ -12,7 +12,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from timeslip.cli.launch.plan import OPENAI, Launch, flags, last_value, merged, read_settings, section
+from timeslip.cli.launch.plan import OPENAI, Launch, merged, read_settings, section
 from timeslip.core.message import Json
 from timeslip.errors import InvalidInput
 from timeslip.proxy.private import Destination
@@ -28,9 +28,9 @@ def arrange(plan: Launch) -> None:
     home = Path(plan.inherited.get("CODEX_HOME") or Path.home() / ".codex")
     given: Json = {}
     at = 1  # ours go after the user's last: the later wins, and those after a subcommand may displace those before it
-    for written, place in flags(plan.words, "-c", "--config"):
+    for written, place in plan.flags("-c", "--config"):
         given, at = merged(given, _override(written)), place.stop
-    settings = merged(_set_in_files(plan.words, home), given)
+    settings = merged(_set_in_files(plan, home), given)
     name = "--oss" if "--oss" in plan.words else settings.get("model_provider", "openai")
     if name != "openai":
         ours = _redirected(plan, name, section(settings, "model_providers", name).get("base_url"), {})
@@ -99,11 +99,11 @@ def _adapted(proxy: ASGIApp) -> ASGIApp:
     return app
 
 
-def _set_in_files(words: list[str], home: Path) -> Json:
+def _set_in_files(plan: Launch, home: Path) -> Json:
     settings = read_settings(Path("/etc/codex/config.toml"), tomllib.loads)
-    if "--ignore-user-config" not in words:
+    if "--ignore-user-config" not in plan.words:
         settings = merged(settings, read_settings(home / "config.toml", tomllib.loads))
-    if profile := last_value(words, "-p", "--profile"):
+    if profile := plan.last_value("-p", "--profile"):
         settings = merged(settings, read_settings(home / f"{profile}.config.toml", tomllib.loads))
     return settings
 

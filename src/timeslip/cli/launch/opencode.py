@@ -5,16 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from timeslip.cli.launch.plan import (
-    ANTHROPIC,
-    OPENAI,
-    Launch,
-    last_value,
-    merged,
-    parse_settings,
-    read_settings,
-    section,
-)
+from timeslip.cli.launch.plan import ANTHROPIC, OPENAI, Launch, merged, parse_settings, read_settings, section
 from timeslip.core.message import Json
 from timeslip.errors import InvalidInput
 
@@ -71,7 +62,7 @@ def _settings(plan: Launch) -> Json:
     with answer.open("wb") as output:
         asked = subprocess.run(
             [plan.words[0], "debug", "config"],
-            cwd=_project(plan.words),
+            cwd=_project(plan),
             env=plan.inherited,
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -84,8 +75,8 @@ def _settings(plan: Launch) -> Json:
     return parse_settings(text, json.loads, "what `opencode debug config` prints")
 
 
-def _project(words: list[str]) -> str | None:
+def _project(plan: Launch) -> str | None:
     """The folder whose settings it will read, if that is not the current one."""
-    if "run" in words:
-        return last_value(words, "--dir") or None
-    return next((word for word in words[1:] if os.path.isdir(word)), None)
+    if "run" in plan.words:
+        return plan.last_value("--dir") or None
+    return next((word for word in plan.words[1:] if os.path.isdir(word)), None)

@@ -38,6 +38,24 @@ class Launch:
     adapted: Callable[[ASGIApp], ASGIApp] = lambda proxy: proxy  # to the client's ways
     resume: list[str] = field(default_factory=list)  # the arguments with which it goes on from its latest session
 
+    def flags(self, *names: str) -> list[tuple[str, slice]]:
+        """The value and place of each use of an option, as `--name VALUE`, `--name=VALUE`, `-n VALUE` or `-nVALUE`."""
+        found = []
+        for at, word in enumerate(self.words):
+            if word == "--":
+                break
+            for name in names:
+                is_short = len(name) == 2
+                if word == name and at + 1 < len(self.words):
+                    found.append((self.words[at + 1], slice(at, at + 2)))
+                elif word.startswith(f"{name}=") or (is_short and word.startswith(name)):
+                    found.append((word.removeprefix(name).removeprefix("="), slice(at, at + 1)))
+        return found
+
+    def last_value(self, *names: str, default: str = "") -> str:
+        values = [value for value, _ in self.flags(*names)]
+        return values[-1] if values else default
+
     def path_to(self, destination: Destination) -> str:
         name = str(len(self.destinations))
         self.destinations[name] = destination
@@ -59,26 +77,6 @@ class Launch:
         return environment
 
 
-def flags(words: list[str], *names: str) -> list[tuple[str, slice]]:
-    """The value and the place of each use of an option, as `--name VALUE`, `--name=VALUE`, `-n VALUE` or `-nVALUE`."""
-    found = []
-    for at, word in enumerate(words):
-        if word == "--":
-            break
-        for name in names:
-            is_short = len(name) == 2
-            if word == name and at + 1 < len(words):
-                found.append((words[at + 1], slice(at, at + 2)))
-            elif word.startswith(f"{name}=") or (is_short and word.startswith(name)):
-                found.append((word.removeprefix(name).removeprefix("="), slice(at, at + 1)))
-    return found
-
-
-def last_value(words: list[str], *names: str, default: str = "") -> str:
-    values = [value for value, _ in flags(words, *names)]
-    return values[-1] if values else default
-
-
 def parse_settings(text: str, parse: Callable[[str], object], source: str) -> Json:
     """Raises `InvalidInput`, since a guess could send a key to the wrong host. It never quotes the text."""
     try:
@@ -92,9 +90,7 @@ def parse_settings(text: str, parse: Callable[[str], object], source: str) -> Js
 
 def read_settings(path: Path, parse: Callable[[str], object]) -> Json:
     """Return the settings in a file, or none if it is empty or missing."""
-    if not path.is_file():
-        return {}
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    text = path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
     if not text.strip():
         return {}
     return parse_settings(text, parse, str(path))
