@@ -255,3 +255,82 @@ def test_a_tool_that_follows_its_own_run_fails_at_once(store):
 def test_a_bad_option_is_refused(options):
     with pytest.raises(InvalidInput):
         Agent(model=ScriptedModel([])).as_tool(**options)
+
+
+def test_a_pause_whose_process_died_can_still_be_decided(shop, store, monkeypatch):
+    def die(*_):
+        raise SystemError("killed")
+
+    lead = shop.lead(store, [ASK, ASK, "Done"], [call("refund", order=7), "Paid"], approve=["refund"])
+    with monkeypatch.context() as dying:  # the call is held, and its run never gets an end
+        dying.setattr("timeslip.agent.loop.Loop._pause", die)
+        dying.setattr("timeslip.agent.ending.close", lambda *_: None)
+        with pytest.raises(timeslip.RunFailed):
+            lead.run_sync("Hi", parent_id=None)
+    paused = lead.run_sync(parent_id=store.conversations()[0].head)
+    assert (lead.run_sync(**allow(paused)).text, shop.paid) == ("Done", [7])
+
+
+def test_two_retries_in_one_round_pay_once(shop, store):
+    def clerk(request):
+        return "Paid" if request["messages"][-1]["role"] == "tool" else call("refund", order=7)
+
+    replies = [ASK, [ASK, ASK], "Done"]
+    lead = shop.lead(store, replies, lambda request: clerk(request) if lead.model.requests[1:] else ModelError("down"))
+    assert (lead.run_sync("Hi").text, shop.paid) == ("Done", [7])
+
+
+def test_two_retries_of_a_paused_call_wait_for_one_decision(shop, store):
+    lead = shop.lead(store, [ASK, [ASK, ASK], "Done"], [call("refund", order=7), "Paid"], approve=["refund"])
+    first, again = lead.run_sync("Hi"), lead.run_sync("Well?")
+    assert again.pending == first.pending
+    assert (lead.run_sync(**allow(again)).text, shop.paid) == ("Done", [7])
+
+
+def test_cancelling_the_lead_after_a_decision_makes_only_the_allowed_call(shop, store):
+    async def main():
+        async def clerk(_):
+            if shop.paid:
+                task.cancel()
+                await asyncio.sleep(0.01)
+            return call("refund", order=len(shop.paid)) if len(shop.paid) < 3 else "Paid"
+
+        lead = shop.lead(store, [ASK], clerk, approve=lambda made: "0" in made.arguments)
+        task = asyncio.create_task(lead(**allow(await lead("Hi"))).collect())
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    asyncio.run(main())
+    assert shop.paid == [0]
+
+
+def test_a_listing_shows_the_lead_while_its_sub_agent_works(shop, store):
+    def clerk(_):
+        return store.at(store.conversations()[0].head).last_run.steps[-1].calls[0].name
+
+    lead = shop.lead(store, [ASK, "Done"], clerk)
+    lead.run_sync("Hi")
+    assert said(lead.model.requests[-1]) == ["Hi", "clerk"]
+
+
+def test_its_branch_cannot_be_deleted_without_its_call(shop, store):
+    lead = shop.lead(store, [ASK, "Done"], [call("refund", order=7), "Paid"], approve=["refund"])
+    paused = lead.run_sync("Hi")
+    with pytest.raises(InvalidInput, match="sub-agent"):
+        store.delete_branch(store.branches(paused.run_id)[-1].head)
+    assert (lead.run_sync(**allow(paused)).text, shop.paid) == ("Done", [7])
+
+
+def test_a_conversation_is_listed_after_the_branch_that_retried_is_deleted(shop, store):
+    lead = shop.lead(store, [ASK, "Sorry", "Bye", ASK, "Done"], [ModelError("down"), "Paid"])
+    sorry, bye = lead.run_sync("Hi"), lead.run_sync("Leave it")
+    store.delete_branch(lead.run_sync("Try again", parent_id=sorry.run_id).run_id)
+    assert [found.head for found in store.conversations()] == [bye.run_id]
+
+
+def test_credentials_in_its_error_are_masked(shop, store):
+    lead = shop.lead(store, [ASK, "Done"], [OSError("no route to postgresql://shop:hunter2hunter2@db/shop")])
+    lead.run_sync("Hi")
+    error = said(lead.model.requests[-1])[-1]
+    assert "no route" in error
+    assert "hunter2" not in error

@@ -302,7 +302,7 @@ class Agent:
         call._stored, link.reached = True, lambda: run.head.entry.id
         asker, lease = self._asker(run), asyncio.create_task(start.renew_lease())
         if lead := start.lead:
-            asker.lead, asker.depth = lead, lead.depth + 1
+            asker.leads = [lead, *lead.leads]
             lead.sub_agents.append(asker)
         try:
             async with spans.invoke_agent(self.model.name, run) as tell:

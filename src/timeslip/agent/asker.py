@@ -1,7 +1,6 @@
 """Sending a run's turns to a `Model`."""
 
 import asyncio
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -32,8 +31,7 @@ class Asker:
     note_parameters: Json
     cap: int | None = None  # on the tokens of all the run's requests and replies
     untyped: Json | None = None  # the parameters without the schema of an `output_type`, if they have it
-    lead: "Asker | None" = None  # of a sub-agent, whose cap holds too
-    depth: int = 0  # the leads above it
+    leads: list["Asker"] = field(default_factory=list)  # all those above a sub-agent, whose caps hold too
     sub_agents: list["Asker"] = field(default_factory=list)
     streamed: list[str] = field(default_factory=list)  # of a reply that is not on disk yet
     unstored: list[Callable[[], None]] = field(default_factory=list)  # writes that the store refused, in order
@@ -115,12 +113,9 @@ class Asker:
     def _used(self) -> int:
         return self.run.spent + self._under_way + sum(asker._used() for asker in self.sub_agents)
 
-    def _left(self) -> int:
-        left = (self.cap or sys.maxsize) - self._used()
-        return min(left, self.lead._left()) if self.lead else left
-
     def _reply_cap(self, turn: Turn) -> int:
-        if (left := self._left() - turn.view.tokens) < 1:
+        rooms = [asker.cap - asker._used() - turn.view.tokens for asker in (self, *self.leads) if asker.cap]
+        if (cap := min([self.max_tokens, *rooms])) < 1:
             self.run.waiting = None
             raise CapReached
-        return min(self.max_tokens, left)
+        return cap

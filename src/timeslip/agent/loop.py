@@ -132,12 +132,12 @@ class Loop:
             await asyncio.sleep(0)  # whoever is told of a call may yet leave before it starts
         owner = asyncio.current_task()
 
-        def is_called_off() -> bool:
-            is_cancelled = owner is not None and owner.cancelling() > 0
-            return not decisions and (is_cancelled or bool(self._asker.unstored))
+        def is_stopping() -> bool:
+            return (owner is not None and owner.cancelling() > 0) or bool(self._asker.unstored)
 
         # A result finds its call by id, so if ids repeat the results must be stored in order.
-        in_order = len({call.id for call in calls.values()}) < len(calls)
+        # Two retries of one call share its key, and so a sub-agent's branch.
+        in_order = min(len({call.id for call in calls.values()}), len(set(call_keys.values()))) < len(calls)
         one_at_a_time = asyncio.Lock()
 
         async def answer(key: CallKey, call: Call) -> None:
@@ -149,13 +149,10 @@ class Loop:
                     return
                 if key in recorded:
                     outcome = recorded[key]
-                elif is_called_off():
+                elif is_stopping() and not decisions:
                     outcome = tools.failure(wording.NOT_STARTED)
-                elif isinstance(tool, SubAgent):
-                    with spans.execute_tool(call):
-                        outcome = await tool.delegate(call, call_keys[key], self._asker, decisions, is_called_off)
                 else:
-                    outcome = await self._run_tool(call, call_keys[key])
+                    outcome = await self._run_tool(call, call_keys[key], decisions, is_stopping)
                 if isinstance(outcome, str):
                     self._paused[call.id] = outcome
                 else:
@@ -169,16 +166,22 @@ class Loop:
         if not self._head.view.latest_round and any(call.name in self._rules.fold_over for call in calls.values()):
             not_folded(self._head.view.number, "its round was too large for the budget, and went to the archive")
 
-    async def _run_tool(self, call: Call, call_key: str) -> Outcome:
-        if self._head.view.setup.our_tool(call.name):
-            with spans.execute_tool(call):
-                return await off_loop(tools.answer, self._head, call)
-        if (tool := self._rules.tools.get(call.name)) is None:
-            return tools.failure(f"there is no tool named {call.name!r}")
-        run = self._asker.run
-        state.enter_tool(state.RunContext(run_id=run.id, parent_id=run.parent, call_id=call.id, call_key=call_key))
+    async def _run_tool(
+        self, call: Call, key: str, decisions: pauses.Decisions, is_stopping: Callable[[], bool]
+    ) -> Outcome | str:
+        """Its outcome, or else the id of a sub-agent's pause."""
+        run, tool = self._asker.run, self._rules.tools.get(call.name)
         with spans.execute_tool(call) as span:
-            if (outcome := await tool.run_within(call, self._rules.tool_timeout)).error:
+            if self._head.view.setup.our_tool(call.name):
+                return await off_loop(tools.answer, self._head, call)
+            if tool is None:
+                outcome: Outcome | str = tools.failure(f"there is no tool named {call.name!r}")
+            elif isinstance(tool, SubAgent):
+                outcome = await tool.delegate(call, key, self._asker, decisions, is_stopping)
+            else:
+                state.enter_tool(state.RunContext(run_id=run.id, parent_id=run.parent, call_id=call.id, call_key=key))
+                outcome = await tool.run_within(call, self._rules.tool_timeout)
+            if isinstance(outcome, Outcome) and outcome.error:
                 spans.failed(span, "tool_error")
                 return replace(outcome, text=masked(outcome.text))
         return outcome

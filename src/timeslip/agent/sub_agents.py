@@ -35,10 +35,10 @@ class SubAgent(Tool):
         self._agent, self._forks = agent, forks
 
     async def delegate(
-        self, call: Call, key: str, lead: Asker, decisions: Decisions, is_called_off: Callable[[], bool]
+        self, call: Call, key: str, lead: Asker, decisions: Decisions, is_stopping: Callable[[], bool]
     ) -> Outcome | str:
         """Take it as far as it goes. Returns its outcome, or else the id of its pause."""
-        if lead.depth == _DEEPEST:
+        if len(lead.leads) == _DEEPEST:
             return failure(f"sub-agents go at most {_DEEPEST} deep: do this yourself")
         try:
             task = checked_arguments(call, self._arguments)["field_prompt"]
@@ -55,7 +55,7 @@ class SubAgent(Tool):
             elif not so_far.error:
                 return so_far
             async for _ in self._agent._prepared(start, Link()):
-                if is_called_off():
+                if is_stopping():  # it has begun, so it still makes any call that was allowed
                     break
             await ended(start.run_id)
             return await off_loop(lambda: _outcome(existing(head.forest, start.run_id, None)))
@@ -69,7 +69,9 @@ class SubAgent(Tool):
             head, id = existing(lead.forest, tree.tip(first).id, None), ""
         else:
             head = existing(lead.forest, reply.parent if self._forks else tree.at(reply.conversation, 0).id, None)
-        head.edit(Delegation(reply.id), lambda view: view, id=id)
+        latest = tree.latest(head.entry, "delegation")
+        if not latest or latest.body != Delegation(reply.id):  # once: a pause whose process died is known by its end
+            head.edit(Delegation(reply.id), lambda view: view, id=id)
         return head, first is None or first.number == head.entry.number
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from timeslip.core import wording
-from timeslip.core.entries import SHORT_ID, Delegation, Entry, Setup
+from timeslip.core.entries import SHORT_ID, Entry, Setup
 from timeslip.errors import NotFound
 from timeslip.timeline.forest import Forest, unless_deleted
 from timeslip.timeline.names import is_a_bookmark
@@ -45,9 +45,7 @@ def live_head(forest: Forest, conversation: int) -> Entry:
 
 def before_reruns(forest: Forest, end: Entry) -> Entry:
     """Or delegations: neither is where its conversation stands."""
-    tree = forest.tree
-    while (start := tree.latest(end, "delegation")) and isinstance(start.body, Delegation):
-        end = tree.tip(tree.get(start.body.reply))
+    tree, end = forest.tree, forest.lead_of(end)
     while (rerun := tree.latest(end, "rerun")) and rerun.parent:
         end = tree.get(rerun.parent)
     return end

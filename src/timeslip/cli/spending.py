@@ -40,7 +40,7 @@ def status(reference: str | None, line: bool, location: str | None, as_json: boo
     with options.existing_store(location) as forest:
 
         def at(entry: Entry) -> object:
-            head = Head(forest, forest.point(entry))
+            head = Head(forest, forest.point(entry if reference else forest.lead_of(entry)))
             if line:
                 return in_one_line(status_of(head))
             return status_of(head) if as_json else described(head)

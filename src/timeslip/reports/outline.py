@@ -29,7 +29,7 @@ _BOILERPLATE = ("<", "Caveat: ", "# AGENTS.md")  # with which coding agents open
 @dataclass(frozen=True)
 class Conversation:
     id: str  # of its root
-    head: str  # its newest entry
+    head: str  # its newest entry that is no sub-agent's
     names: list[str]
     title: str
     messages: int
@@ -53,7 +53,7 @@ def conversations_numbered(forest: Forest, numbers: list[int]) -> list[Conversat
 
 
 def conversation(forest: Forest, number: int) -> Conversation:
-    tree, newest = forest.tree, forest.tree.newest(number)
+    tree, newest = forest.tree, forest.lead_of(forest.tree.newest(number))
     opening = (tree.message(newest, n) for n in range(1, newest.number + 1))
     said = [entry.text for entry in islice(opening, 8) if entry.speaker == "user"]
     prompts = [one_line(text, _SUMMARY) for text in [*filter(None, map(what_was_typed, said)), *said]]

@@ -233,6 +233,13 @@ class Forest:
             if isinstance(entry.body, Delegation) and entry.body.reply in replies:
                 yield entry
 
+    def lead_of(self, end: Entry) -> Entry:
+        """`end`, or if it is a sub-agent's, the end of the branch that called it."""
+        while (start := self.tree.latest(end, "delegation")) and isinstance(start.body, Delegation):
+            reply = self.tree.many([start.body.reply]).get(start.body.reply)  # a retry's may have been deleted
+            end = self.tree.tip(reply) if reply else self.tree.get(str(start.parent))
+        return end
+
     def remember(self, point: Point, instead_of: Point | None) -> None:
         with self._lock:
             if instead_of and instead_of.entry.base != instead_of.entry.depth:  # a fold goes back to an edit's view

@@ -48,7 +48,7 @@ def pending(head: Head) -> list[Call]:
     forest, calls = head.forest, waiting_calls(head)
     paused = paused_sub_agents(head) if calls else {}
     calls = [call for call in calls if call.id not in paused]
-    for pause in paused.values():
+    for pause in dict.fromkeys(paused.values()):  # two retries of one call share a pause
         theirs = pending(Head(forest, forest.point(forest.tree.get(pause))))
         calls += [replace(call, id=pause + call.id) for call in theirs]
     return calls

@@ -61,8 +61,11 @@ def _unshared(forest: Forest, entries: dict[str, Entry], end: Entry, named: Iter
             entries[id] = replace(entry, parent=entry.body.reply)
             starts.add(id)
     ending, sub_agents = _with_descendants(entries, {end.id}), _with_descendants(entries, starts)
+    if end.id in sub_agents:
+        raise InvalidInput(f"{end.id} is a sub-agent's, which goes only with its call: delete the branch that has that")
+    later = ending - sub_agents - {end.id}
     for entry in entries.values():
-        if entry.id in ending and entry.id != end.id and not isinstance(entry.body, _RECORDS):
+        if entry.id in later and not isinstance(entry.body, _RECORDS):
             raise InvalidInput(f"{end.id} is not the end of a branch: one goes on to {forest.tree.tip(entry).id}")
     timeline = _with_ancestors(entries, [end.id])
     others = [id for id, entry in entries.items() if id not in timeline and not isinstance(entry.body, _RECORDS)]

@@ -64,7 +64,7 @@ def _by_phrase(forest: Forest, phrase: Phrase) -> Iterator[_Found]:
 
 
 def _matched(forest: Forest, entry: Entry, text: str, *, exact: bool) -> _Found:
-    elsewhere = not forest.tree.holds(forest.tree.newest(entry.conversation), entry)
+    elsewhere = not forest.tree.holds(forest.lead_of(forest.tree.newest(entry.conversation)), entry)
     place = {"head": entry.id, "number": entry.number, "on_another_branch": elsewhere}
     return entry.conversation, place | {"match": text.strip(), "exact": exact}
 
