@@ -74,9 +74,7 @@ def _indexed(entry: Entry) -> bool:
 def add(database: Database, entry: Entry, analysis: Analysis | None = None) -> None:
     """`analysis` is that of the entry's text, if it was made ahead."""
     if _indexed(entry):
-        if analysis is None:
-            analysis = analyse(entry.text)
-        places, postings = _rows(entry, analysis, *passages_up_to(database, key_of(entry)))
+        places, postings = _rows(entry, analysis or analyse(entry.text), *passages_up_to(database, key_of(entry)))
         database.add_postings(postings)
         database.write_many("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", places)
 
@@ -99,8 +97,7 @@ def is_sound(database: Database, conversation: int, entries: Iterable[Entry]) ->
         for entry in filter(_indexed, group):
             places, postings = _rows(entry, analyse(entry.text), (segment << PLACE_BITS) + len(expected), total)
             expected += places
-            if places:
-                *_, total = places[-1]
+            total = max((terms for *_, terms in places), default=total)
             if any(stored.pop(key, {""}) != set(terms.split(" ")) for key, terms in postings):
                 return False
         sql = "SELECT * FROM passages WHERE key BETWEEN ? AND ? ORDER BY key"

@@ -9,8 +9,9 @@ import hashlib
 import json
 import marshal
 import threading
-from collections import OrderedDict
 from typing import Any, Literal
+
+from cachetools import LRUCache
 
 from timeslip.core.message import Call, Format, Json, Media, Message, Opaque, Part
 from timeslip.formats import accept
@@ -88,7 +89,7 @@ class Shortcuts:
     """Describing a long history takes far longer than hashing its bytes, so each request leaves one for the next."""
 
     def __init__(self) -> None:
-        self._known: OrderedDict[bytes, bytes] = OrderedDict()  # from the hash of the bytes to that of the meaning
+        self._known: LRUCache[bytes, bytes] = LRUCache(_REMEMBERED)  # from the bytes' hash to the meaning's
         self._lock = threading.Lock()
 
     def chain(
@@ -112,10 +113,6 @@ class Shortcuts:
         for count in range(max(hashes), len(history)):
             hashes[count + 1] = roll(hashes[count], accept(history[count], format), likeness)
         with self._lock:
-            for count, key in exact.items():
-                if count in hashes:
-                    self._known[key] = hashes[count]
-                    self._known.move_to_end(key)
-            while len(self._known) > _REMEMBERED:
-                self._known.popitem(last=False)
+            for count in exact.keys() & hashes.keys():
+                self._known[exact[count]] = hashes[count]
         return hashes
