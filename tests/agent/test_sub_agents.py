@@ -334,3 +334,14 @@ def test_credentials_in_its_error_are_masked(shop, store):
     error = said(lead.model.requests[-1])[-1]
     assert "no route" in error
     assert "hunter2" not in error
+
+
+def test_status_shows_the_lead_while_its_sub_agent_works(shop, tmp_path):
+    def clerk(_):
+        command = [sys.executable, "-m", "timeslip", "status", "--json", "--store", tmp_path / "shop.db"]
+        return str(json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["budget"])
+
+    with timeslip.open(tmp_path / "shop.db") as store:
+        lead = shop.lead(store, [ASK, "Done"], clerk, budget=9_000)
+        lead.run_sync("Hi")
+    assert said(lead.model.requests[-1]) == ["Hi", "9000"]

@@ -107,11 +107,8 @@ class Agent:
         self._rules = Rules(named, fold_sizes, parallel, max_iter, needs_approval, typed, tool_timeout)
         self._system = system_prompt
         self._budget = budget if budget is KEEP else parse_budget(budget)
-        if max_tokens is not None:
-            options.at_least(1, "max_tokens", max_tokens)
-        if max_run_tokens is not None:
-            options.at_least(1, "max_run_tokens", max_run_tokens)
-        self._max_tokens, self._max_run_tokens = max_tokens, max_run_tokens
+        self._max_tokens = None if max_tokens is None else options.at_least(1, "max_tokens", max_tokens)
+        self._run_cap = None if max_run_tokens is None else options.at_least(1, "max_run_tokens", max_run_tokens)
         self._memory_tools = memory_tools
         self._parameters = options.parameters_of(model_params, temperature)
         self._note_parameters = notes.for_a_note(self._parameters)
@@ -282,7 +279,7 @@ class Agent:
 
     def _asker(self, run: RunLog) -> Asker:
         parameters, for_notes = self._parameters, self._note_parameters
-        return Asker(run, self.model, self._reply_cap, parameters, for_notes, self._max_run_tokens, self._untyped)
+        return Asker(run, self.model, self._reply_cap, parameters, for_notes, self._run_cap, self._untyped)
 
     async def _run(self, start: Beginning, link: state.Link, call: Run) -> RunResult:
         t0, loop = time.time(), asyncio.get_running_loop()
@@ -324,8 +321,7 @@ class Agent:
 
     async def _work(self, asker: Asker, start: Beginning, emit: Callable[[Event], None]) -> Answer:
         """Everything between the prompt and the end of the run. Returns the last reply."""
-        loop = Loop(asker, self._rules, emit)
-        return await loop.run(decisions=start.decisions, carrying_on=start.prompt is None)
+        return await Loop(asker, self._rules, emit).run(decisions=start.decisions, carrying_on=start.prompt is None)
 
     def _failed(self, asker: Asker, error: BaseException) -> BaseException:
         """Close the run, and return what its caller is to be told."""

@@ -169,9 +169,7 @@ class Beginning:
         return run
 
     def _for_a_rerun(self, setup: Setup, source: Entry) -> Setup:
-        if self.tools:
-            return setup
-        return with_recorded_tools(setup, self.forest, source)
+        return setup if self.tools else with_recorded_tools(setup, self.forest, source)
 
     def _decide(self, run: RunLog, paused: Entry) -> None:
         if self.prompt is None and self.decisions is None:

@@ -63,9 +63,7 @@ class Folding:
             _, text = wording.without_repeat(text_of(result.parts))
             if has_failed(result) or view.setup.our_tool(call.name) or view.count(text) <= limit:
                 continue
-            if shown[number].look.spared:  # the thread keeps it, as a plan or a skill
-                continue
-            if not self._gave_up(shown[number]):
+            if not shown[number].look.spared and not self._gave_up(shown[number]):  # the thread keeps a plan or a skill
                 due.append(shown[number])
         return due
 

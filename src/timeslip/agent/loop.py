@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import starmap
 
 from timeslip import state
 from timeslip.agent import spans
 from timeslip.agent.asker import Asker, CapReached
-from timeslip.agent.concurrency import off_loop, to_its_end
+from timeslip.agent.concurrency import in_parallel, off_loop, to_its_end
 from timeslip.agent.events import Event, TextDelta, ToolCalled, ToolReturned
 from timeslip.agent.folding import Folding, not_folded
 from timeslip.agent.options import OutputType
@@ -140,7 +139,7 @@ class Loop:
         in_order = min(len({call.id for call in calls.values()}), len(set(call_keys.values()))) < len(calls)
         one_at_a_time = asyncio.Lock()
 
-        async def answer(key: CallKey, call: Call) -> None:
+        async def answer(key: CallKey, call: Call, _begun: object) -> None:
             tool = self._rules.tools.get(call.name)
             may_overlap = tool and tool.is_async and not in_order  # plain functions were not written for that
             async with nullcontext() if may_overlap else one_at_a_time:
@@ -158,10 +157,8 @@ class Loop:
                 else:
                     await self._record_result(call, outcome)
 
-        answering = asyncio.gather(*starmap(answer, calls.items()), return_exceptions=True)
-        for outcome in await to_its_end(answering, patience=_PATIENCE):
-            if isinstance(outcome, BaseException):
-                raise outcome
+        jobs = [partial(answer, key, call) for key, call in calls.items()]
+        await to_its_end(asyncio.create_task(in_parallel(jobs, len(jobs), warm=False)), patience=_PATIENCE)
         await off_loop(partial(tools.close_round, self._head, touch_files=self._record is None))
         if not self._head.view.latest_round and any(call.name in self._rules.fold_over for call in calls.values()):
             not_folded(self._head.view.number, "its round was too large for the budget, and went to the archive")

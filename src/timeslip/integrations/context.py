@@ -92,11 +92,9 @@ def _round(round: Round, head: Head, shift: int) -> list[Own]:
 def _own(item: Shown, index: int) -> Own:
     if item.look == WHOLE:
         return Own(index)
-    content = tuple(part for part in item.parts if isinstance(part, Text | Result))
-    whole = tuple(part for part in item.message.parts if isinstance(part, Text | Result))
-    text = None
-    if text_of(content) != text_of(whole):
-        text = text_of(content)
+    shown = text_of(tuple(part for part in item.parts if isinstance(part, Text | Result)))
+    whole = text_of(tuple(part for part in item.message.parts if isinstance(part, Text | Result)))
+    text = None if shown == whole else shown
     return Own(index, text, thinking=item.look.thinking, hidden_calls=item.look.hidden_calls)
 
 

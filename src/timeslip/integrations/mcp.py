@@ -48,7 +48,7 @@ def server(store: Forest, catch_up: Callable[[], None], *, tenants: bool = False
         with answering() as forest:
             found = outline.conversations(forest, limit, offset)
         lines = [f"{c.head} {minute(c.updated)}, {c.messages} messages {c.names or ''} {c.title}" for c in found]
-        return _sendable("\n".join(lines)) or "There are no more conversations."
+        return for_sending("\n".join(lines)) or "There are no more conversations."
 
     @tool
     def search(query: str, conversation: _Conversation = "", limit: _Limit = 10) -> str:
@@ -59,7 +59,7 @@ def server(store: Forest, catch_up: Callable[[], None], *, tenants: bool = False
                 hits = [whole_store.Hit(head.id, p) for p in islice(Search(forest, head, query), limit)]
             else:
                 hits = whole_store.search(forest, query, limit)
-        return _sendable("\n\n".join(map(_hit, hits))) or wording.NO_MATCH
+        return for_sending("\n\n".join(map(_hit, hits))) or wording.NO_MATCH
 
     @tool
     def read_message(conversation: _Conversation, message: int, page: int = 1) -> str:
@@ -68,7 +68,7 @@ def server(store: Forest, catch_up: Callable[[], None], *, tenants: bool = False
             head = forest.find(conversation)
             entry = forest.tree.message(head, message)
             found = read(entry, page, forest.point(head).view)
-        return _sendable(wording.page(message, entry.speaker, found.page, found.pages, found.text))
+        return str(for_sending(wording.page(message, entry.speaker, found.page, found.pages, found.text)))
 
     return mcp
 
@@ -77,7 +77,3 @@ def _hit(hit: whole_store.Hit) -> str:
     found = hit.passage
     passage = wording.hit(found.message, found.speaker, minute(found.time), found.later, found.text.strip())
     return f"[conversation {hit.head}] {passage}"
-
-
-def _sendable(text: str) -> str:
-    return str(for_sending(text))

@@ -77,9 +77,7 @@ class Memory:
             turn.refused(error)  # so that the next request is shorter
             raise
         turn.answered(answer, end=answer.stop != "calls")
-        if answer.stop != "calls":
-            return []
-        return answer.calls
+        return answer.calls if answer.stop == "calls" else []
 
     def handle(self, call: Call) -> bool:
         """If the call is to one of our tools, run it and append its result. False if it is yours to run."""

@@ -188,9 +188,8 @@ class TimeslipCapability(AbstractCapability[Any]):
         return self._adapter.answer(history, name, context.tool_call_id or "", arguments).text
 
     def _stored(self, name: str | None) -> list[Json]:
-        if name and (entry := self._adapter.mirror.forest.tree.named(name)):
-            return list(self.store.at(entry.id).history())
-        return []
+        timeline = self.store.find(name) if name else None
+        return list(timeline.history()) if timeline else []
 
     def _name(self, context: RunContext[Any]) -> str | None:
         if not context.conversation_id or self._has_its_parents_id:

@@ -220,10 +220,9 @@ def _ended(part: m.ModelRequestPart, words: str) -> m.ModelRequestPart:
 def _response(response: m.ModelResponse, own: Own) -> m.ModelResponse:
     if own.unchanged:
         return response
-    parts = list(response.parts)
-    calls = [at for at, part in enumerate(parts) if isinstance(part, m.ToolCallPart)]
-    for place in sorted(own.hidden_calls, reverse=True):
-        del parts[calls[place]]
+    calls = [at for at, part in enumerate(response.parts) if isinstance(part, m.ToolCallPart)]
+    hidden = [calls[place] for place in own.hidden_calls]
+    parts = [part for at, part in enumerate(response.parts) if at not in hidden]
     if own.text is not None:
         parts = _with_text(parts, own.text)
     keeps_thinking = own.thinking and _item_ids(parts) == _item_ids(response.parts)
