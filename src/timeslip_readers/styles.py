@@ -36,6 +36,8 @@ def styled(rise: float, *, struck: bool) -> Style:
 def signs(before: Run, after: Run, gap: str = "") -> tuple[str, str]:
     """What closes one run and what opens the next, on either side of the white space between them."""
     (left, old), (right, new) = before, after
+    if old is new:
+        return "", ""
     ended, begun = old & ~new, new & ~old
     digits_meet = not gap and left[-1:].isdigit() and right[:1].isdigit()
     closing = opening = ""

@@ -208,3 +208,18 @@ def test_bytes_that_do_not_decode_are_counted_and_the_encoding_is_named():
 )
 def test_a_pages_fonts_and_boxes_change_no_unit_and_join_no_digits(page, seen):
     assert read("a.html", page) == (seen, "")
+
+
+def test_a_rule_on_siblings_reaches_across_thousands():
+    page = "<style>b ~ i { display: none }</style><i>seen</i> <b>bold</b>" + "<u></u>" * 2_800 + "<i>unseen</i>"
+    assert read("a.html", page)[0] == "seen bold"
+
+
+@pytest.mark.parametrize("tag", ["div", "mrow"])
+def test_a_deep_page_is_read_from_a_deep_stack(tag):
+    page = "<style>p b { display: none }</style>" + "<math>" * (tag == "mrow") + f"<{tag}>" * 250 + "<b>innermost</b>"
+
+    def from_depth(frames):
+        return from_depth(frames - 1) if frames else read("a.html", page)[0]
+
+    assert from_depth(400) == "innermost"

@@ -1,9 +1,10 @@
 """What a page's style sheets do to the meaning of its text: raise, lower, strike, hide or number it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
+from xml.etree.ElementTree import Element
 
 import cssselect2
 import tinycss2
@@ -37,21 +38,34 @@ class ComputedStyle:
     font: str = ""
     spreads: bool = False  # it sets each of its children off
 
+
+class _Wrapper(cssselect2.ElementWrapper):  # type: ignore[misc]
     @property
-    def hidden(self) -> bool:
-        return self.removed or self.invisible or self.sizeless
+    def previous_siblings(self) -> Iterator[Any]:  # the library's own recurses, once for each
+        sibling = self
+        while (sibling := sibling.previous) is not None:
+            yield sibling
 
 
 class Sheets:
     """The rules of one page. `fetch` gives the text of a linked sheet, or None where it is not at hand."""
 
-    def __init__(self, fetch: Callable[[str], str | None]) -> None:
+    def __init__(self, root: Element, fetch: Callable[[str], str | None]) -> None:
         self.complete = True  # whether every sheet was at hand and understood
         self._fetch = fetch
         self._linked: set[str] = set()
         self._matcher = cssselect2.Matcher()
+        for element in root.iter():
+            if element.tag not in ("style", "link") or not _is_for_screen(element.get("media", "")):
+                continue
+            if element.tag == "style":
+                self._add((element.text or "").replace("<![CDATA[", "").replace("]]>", ""))
+            elif element.get("rel", "").lower().split() == ["stylesheet"]:
+                self._link(element.get("href", ""))
+        wrappers = _Wrapper.from_html_root(root).iter_subtree() if self._matcher.order else ()  # it counts the rules
+        self._matches = {wrapper.etree_element: self._matcher.match(wrapper) for wrapper in wrappers}
 
-    def link(self, address: str, depth: int = 0) -> None:
+    def _link(self, address: str, depth: int = 0) -> None:
         if address in self._linked:
             return
         self._linked.add(address)
@@ -59,9 +73,9 @@ class Sheets:
         if source is None:
             self.complete = False
         else:
-            self.add(source, address, depth)
+            self._add(source, address, depth)
 
-    def add(self, source: Any, address: str = "", depth: int = 0) -> None:
+    def _add(self, source: Any, address: str = "", depth: int = 0) -> None:
         if depth > _MOST_DEPTH:
             self.complete = False
             return
@@ -83,13 +97,13 @@ class Sheets:
         kind, prelude = rule.lower_at_keyword, tinycss2.serialize(rule.prelude)
         if kind == "import" and (name := re.match(r"""\s*(?:url\()?["']?([^"')]+)""", prelude)):
             folder = address[: address.rfind("/") + 1]
-            self.link(folder + name[1], depth)
-        elif rule.content and (kind in ("layer", "supports") or (kind == "media" and is_for_screen(prelude))):
-            self.add(rule.content, address, depth)
+            self._link(folder + name[1], depth)
+        elif rule.content and (kind in ("layer", "supports") or (kind == "media" and _is_for_screen(prelude))):
+            self._add(rule.content, address, depth)
 
-    def look(self, element: Any, outer: ComputedStyle, *, inline: bool) -> ComputedStyle:
-        """The look of a `cssselect2.ElementWrapper`, inside an element that has the `outer` one."""
-        tag, attributes = element.local_name, element.etree_element.attrib
+    def look(self, element: Element, outer: ComputedStyle, *, inline: bool) -> ComputedStyle:
+        """The look of an element inside one that has the `outer` one."""
+        tag, attributes = element.tag, element.attrib
         if tag in ("html", "body"):  # hidden only until a script has run
             return outer
         values = self._values(element)
@@ -107,6 +121,7 @@ class Sheets:
         if size := values.get("font-size") or values.get("font"):
             sizeless = _amount(size) == 0
         is_clear = inline and _amount(values.get("opacity", "")) == 0
+        families = values.get("font-family") or attributes.get("face") or outer.font
         return ComputedStyle(
             style,
             removed=outer.removed or display == "none" or is_clear,
@@ -114,22 +129,22 @@ class Sheets:
             sizeless=sizeless,
             boxed=outer.spreads or tag == "button" or _is_a_box(values),
             numbering=_numbering(tag, attributes.get("type", ""), values, outer),
-            font=_first_family(values.get("font-family") or attributes.get("face") or outer.font),
+            font=families.partition(",")[0].strip(" '\""),
             spreads=display.endswith(("flex", "grid")),
         )
 
-    def _values(self, element: Any) -> dict[str, str]:
+    def _values(self, element: Element) -> dict[str, str]:
         declarations: list[Declaration] = []
-        for _, _, pseudo_element, declared in self._matcher.match(element):  # the weakest first
+        for _, _, pseudo_element, declared in self._matches.get(element, ()):  # the weakest first
             if not pseudo_element:
                 declarations += declared
-        if own := element.etree_element.get("style"):
+        if own := element.get("style"):
             declarations += _declarations(own)
-        ordinary = {name: value for name, value, important in declarations if not important}
-        return ordinary | {name: value for name, value, important in declarations if important}
+        declarations.sort(key=lambda declaration: declaration[2])  # the important ones last, so that they win
+        return {name: value for name, value, _ in declarations}
 
 
-def is_for_screen(media: str) -> bool:
+def _is_for_screen(media: str) -> bool:
     return any(_WIDE_SCREEN.fullmatch(" ".join(query.split())) for query in media.lower().split(","))
 
 
@@ -154,10 +169,6 @@ def _is_a_box(values: dict[str, str]) -> bool:
     if values.get("display", "inline") not in ("inline", "none"):
         return True
     return values.get("position") in ("absolute", "fixed") or values.get("float", "none") != "none"
-
-
-def _first_family(families: str) -> str:
-    return families.partition(",")[0].strip(" '\"")
 
 
 def _height(values: dict[str, str]) -> Style:

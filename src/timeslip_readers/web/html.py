@@ -2,10 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
 from xml.etree.ElementTree import Comment, Element
-
-import cssselect2
 
 from timeslip_readers import symbols
 from timeslip_readers.content import Content, ContentBuilder, Omissions
@@ -37,35 +34,16 @@ def write(
 ) -> bool:
     """Whether the page shows any text. With a `label`, all of it has that place. `fetch` gives a linked style sheet."""
     root = tree.parse(source)
-    page = _Page(draft, label, _sheets(root, fetch))
-    page.contents(cssselect2.ElementWrapper.from_html_root(root), css.ComputedStyle())
+    page = _Page(draft, label, css.Sheets(root, fetch))
+    page.element(root, css.ComputedStyle())
     if page.started:
         draft.extend(signs(page.last, ("", Style.PLAIN))[0] + "\n\n")
     return page.started
 
 
-def _sheets(root: Element, fetch: Callable[[str], str | None]) -> css.Sheets:
-    sheets = css.Sheets(fetch)
-    for element in root.iter():
-        if element.tag not in ("style", "link") or not css.is_for_screen(element.get("media", "")):
-            continue
-        if element.tag == "style":
-            sheets.add((element.text or "").replace("<![CDATA[", "").replace("]]>", ""))
-        elif element.get("rel", "").lower().split() == ["stylesheet"]:
-            sheets.link(element.get("href", ""))
-    return sheets
-
-
 def _integer(value: str | None, default: int) -> int:
     digits = re.match(r"\s*(-?[0-9]{1,9})", value or "")
     return int(digits[1]) if digits else default
-
-
-def _marker(number: int, numbering: str) -> str:
-    """What stands before an item of a list. Bullets say nothing, and are left out."""
-    if numbering not in _FIRST_NUMERALS:
-        return ""
-    return f"{numeral(number, _FIRST_NUMERALS[numbering], Omissions(), repeats=False)}. "
 
 
 class _List:
@@ -77,10 +55,12 @@ class _List:
             self._step, first = -1, len(element.findall("li"))
         self._next = _integer(element.get("start"), first)
 
-    def number(self, item: Element) -> int:
+    def marker(self, item: Element, numbering: str) -> str:
         number = _integer(item.get("value"), self._next)
         self._next = number + self._step
-        return number
+        if numbering not in _FIRST_NUMERALS:  # bullets say nothing
+            return ""
+        return f"{numeral(number, _FIRST_NUMERALS[numbering], Omissions(), repeats=False)}. "
 
 
 class _Grid:
@@ -125,25 +105,20 @@ class _Page:
         self._sheets = sheets
         self._at_box = self._at_tag = False  # what lies between the last text and the next
 
-    def contents(self, wrapper: Any, look: css.ComputedStyle) -> None:
-        """Write all that is inside a `cssselect2.ElementWrapper`."""
-        elements = wrapper.iter_children()
-        for node in wrapper.etree_element:
-            if node.tag is Comment:
-                self._text(node.text, int(node.get(tree.LINE)), look)
-            else:
-                self._element(next(elements), look)
-
-    def _element(self, wrapper: Any, outer: css.ComputedStyle) -> None:
-        element, tag = wrapper.etree_element, wrapper.etree_element.tag
+    def element(self, element: Element, outer: css.ComputedStyle) -> None:
+        tag = element.tag
         is_inline = tag not in _BREAKS and tag not in ("td", "th", "img", "thead", "tbody", "tfoot")
-        look = self._sheets.look(wrapper, outer, inline=is_inline)
+        look = self._sheets.look(element, outer, inline=is_inline)
         outer_grid, outer_list = self._grid, self._list
         self._open.append(tag)
         if not look.removed:
             self._edge(tag, look)
             self._begin(element, look)
-        self.contents(wrapper, look)
+        for node in element:
+            if node.tag is Comment:  # type: ignore[comparison-overlap]
+                self._text(node.text or "", int(node.attrib[tree.LINE]), look)
+            else:
+                self.element(node, look)
         self._open.pop()
         self._list = outer_list
         if tag == "table":
@@ -163,7 +138,7 @@ class _Page:
             case "ol" | "ul" | "menu":
                 self._list = _List(element)
             case "li":
-                self._marker += _marker(self._list.number(element), look.numbering)
+                self._marker += self._list.marker(element, look.numbering)
             case "table" | "tbody" | "tfoot":  # no cell reaches into the next group of rows
                 self._grid = _Grid()
             case "tr":
@@ -172,7 +147,7 @@ class _Page:
     def _text(self, data: str, first_line: int, look: css.ComputedStyle) -> None:
         if _UNSEEN.intersection(self._open):
             return
-        if look.hidden:
+        if look.removed or look.invisible or look.sizeless:
             if data.strip():
                 self._draft.miss("text that the page hides was left out")
             if not look.removed:  # it still takes up room
