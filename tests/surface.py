@@ -62,8 +62,9 @@ def _all_lines():
                 yield from _members(name, value)
             else:
                 yield name + (_signature(value) if inspect.isfunction(value) else "")
-    for name, subcommand in sorted(command.commands.items()):
-        for parameter in subcommand.params:
+    context = click.Context(command)
+    for name in command.list_commands(context):
+        for parameter in command.get_command(context, name).params:
             words = "/".join(parameter.opts) if isinstance(parameter, click.Option) else parameter.human_readable_name
             traits = ["flag"] * getattr(parameter, "is_flag", False) + ["required"] * parameter.required
             traits += ["many"] * (parameter.nargs == -1) + list(getattr(parameter.type, "choices", ()))

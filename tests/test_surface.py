@@ -18,9 +18,16 @@ def test_every_public_name_can_be_imported():
 
 def test_neither_the_library_nor_the_command_imports_anything_heavy_to_start():
     heavy = {"openai", "anthropic", "pydantic", "rich", "prompt_toolkit", "numpy", "xllamacpp", "genai_prices", "lxml"}
-    program = "import sys, timeslip.cli; from timeslip import *; print(*sys.modules)"
+    program = "import sys, timeslip.cli as c; c.command.list_commands(0); from timeslip import *; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert heavy & set(loaded.split()) == set()
+
+
+def test_status_imports_no_other_command():
+    program = "import sys, timeslip.cli as c; print(c.command.get_command(0, 'status').name, *sys.modules)"
+    found = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert found[0] == "status"
+    assert not {"timeslip.agent", "timeslip.documents", "timeslip.cli.servers"} & set(found)
 
 
 def test_the_public_surface_is_the_frozen_one():

@@ -1,30 +1,42 @@
 """The `timeslip` command. Heavy libraries are imported only by the subcommands that use them."""
 
+import atexit
+import gc
 import sys
 import warnings
+from importlib import import_module
 from typing import NoReturn
 
 import click
 
-from timeslip.cli import inspect, rerun, search, servers, spending, talk, transfer, upkeep
 from timeslip.cli.terminal import notice
 from timeslip.errors import TimeslipError, TimeslipWarning
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(click.Group):
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        modules = ("spending", "search", "inspect", "transfer", "upkeep", "rerun", "servers", "talk")
+        for module in ["spending"] if cmd_name == "status" else modules:  # a status bar runs it all the time
+            for member in vars(import_module(f"timeslip.cli.{module}")).values():
+                if isinstance(member, click.Command):
+                    self.add_command(member)
+        return self.commands.get(cmd_name)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        self.get_command(ctx, "")  # which imports them all
+        return sorted(self.commands)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="timeslip")
 def command() -> None:
     """Time travel for LLM agents: fold, rewind and recall under a hard token budget."""
 
 
-for module in (inspect, rerun, search, servers, spending, talk, transfer, upkeep):
-    for member in vars(module).values():
-        if isinstance(member, click.Command):
-            command.add_command(member)
-
-
 def main() -> NoReturn:
     """Whatever the user got wrong, they get one line and no traceback."""
+    gc.set_threshold(50_000)  # collecting during imports and at exit took a fifth of a short command's time
+    atexit.register(gc.freeze)
     warnings.simplefilter("default", TimeslipWarning)
     warnings.showwarning = lambda message, *_, **__: notice(f"warning: {message}")
     try:
