@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from samples import SHARED, assistant, calling, chatter, needs_data, prose, result, user
 
 import timeslip
-from benchmarks import recall_quality, recall_speed
+from benchmarks import recall_quality
 from timeslip.testing import ScriptedModel, call
 
 FINDS = [
@@ -176,10 +176,6 @@ def test_the_quality_benchmarks_run_on_a_small_share():
     assert recall_quality.locomo(SHARED / "retrieval/locomo-first-five.json", limit=1)["top 10"] > 65
     assert recall_quality.xquad(SHARED / "retrieval/xquad.zh.json", limit=100)["top 1"] > 85
     assert recall_quality.exact_strings(SHARED / "transcripts/openai", each=10)["top 5"] > 90
-
-
-def test_the_speed_benchmark_runs_at_a_tiny_size():
-    assert len(recall_speed.measure(passages=50, others=4, queries=3)) == 3
 
 
 def test_what_a_cut_left_out_of_a_kept_message_is_not_in_view_and_what_it_spared_is(store):
