@@ -356,10 +356,10 @@ class Tree:
         rows = self._db.rows("SELECT id FROM segments WHERE conversation = ? ORDER BY id", [conversation])
         return [id for (id,) in rows]
 
-    def everything(self, conversation: int, *, kinds: Sequence[str] = ()) -> Iterator[Entry]:
-        """The whole tree, parents before their children."""
+    def everything(self, conversation: int, *, kinds: Sequence[str] = (), since: int = 0) -> Iterator[Entry]:
+        """The whole tree from the depth `since`, parents before their children."""
         for segment in self.segments(conversation):
-            yield from self.segment(segment, kinds)
+            yield from self.page(segment, since, _DEPTH + 1 - since, kinds)
 
     def segment(self, segment: int, kinds: Sequence[str] = ()) -> Iterator[Entry]:
         return self.page(segment, 0, _DEPTH + 1, kinds)
@@ -403,8 +403,6 @@ class Tree:
 
     def remove(self, conversation: int) -> None:
         """Inside a transaction. Segments' numbers are never used again."""
-        for name in self.names(conversation):
-            self.drop_setting(lease_key(name))
         for segment in self.segments(conversation):
             self.cut(segment, 0)
         self.drop_setting(_imported(conversation))
@@ -415,6 +413,8 @@ class Tree:
         keys = [start | depth, start | _DEPTH]
         self._db.rows("DELETE FROM entries WHERE key BETWEEN ? AND ?", keys)
         self._db.rows("DELETE FROM marks WHERE entry BETWEEN ? AND ?", keys)
+        for (name,) in self._db.rows("SELECT name FROM heads WHERE entry BETWEEN ? AND ?", keys):
+            self.drop_setting(lease_key(name))
         self._db.rows("DELETE FROM heads WHERE entry BETWEEN ? AND ?", keys)
         if self._db.rows("SELECT 1 FROM entries WHERE key BETWEEN ? AND ? LIMIT 1", [start, start | _DEPTH]):
             self.put_setting(_closed(segment), b"")
