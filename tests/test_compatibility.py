@@ -24,7 +24,8 @@ FIXTURES = Path(__file__).parent / "fixtures"
 EXPECTED = json.loads((FIXTURES / "format-2.json").read_text())
 THREADED = json.loads((FIXTURES / "format-3.json").read_text())
 LATE = json.loads((FIXTURES / "format-3-late.json").read_text())  # with decisions, a redaction and a deleted branch
-STORES = {"format-2.db": EXPECTED, "format-3.db": THREADED, "format-3-late.db": LATE}
+QUOTING = json.loads((FIXTURES / "format-4.json").read_text())  # with excerpts, a fork, a hand-over and an undo
+STORES = {"format-2.db": EXPECTED, "format-3.db": THREADED, "format-3-late.db": LATE, "format-4.db": QUOTING}
 
 
 def holds_all_that_it_did(store, held=EXPECTED):
@@ -61,8 +62,8 @@ def test_an_export_of_version_1_imports_whole(store, location):
 
 
 @pytest.mark.contract
-@pytest.mark.parametrize("name", ["format-3.db", "format-3-late.db"])
-def test_a_store_of_format_3_opens_whole(location, tmp_path, name):
+@pytest.mark.parametrize("name", ["format-3.db", "format-3-late.db", "format-4.db"])
+def test_a_store_of_a_later_format_opens_whole(location, tmp_path, name):
     old = shutil.copy(FIXTURES / name, tmp_path / "store.db")
     if "://" in location:
         assert cli("copy", old, location).returncode == 0
@@ -70,8 +71,10 @@ def test_a_store_of_format_3_opens_whole(location, tmp_path, name):
         holds_all_that_it_did(store, STORES[name])
 
 
-@pytest.mark.parametrize(("name", "held"), [("export-2.jsonl", THREADED), ("export-2-late.jsonl", LATE)])
-def test_an_export_of_version_2_imports_whole(store, location, name, held):
+@pytest.mark.parametrize(
+    ("name", "held"), [("export-2.jsonl", THREADED), ("export-2-late.jsonl", LATE), ("export-3.jsonl", QUOTING)]
+)
+def test_an_export_of_a_later_version_imports_whole(store, location, name, held):
     assert cli("import", FIXTURES / name, "--store", location).stderr == ""
     holds_all_that_it_did(store, held)
 
