@@ -14,7 +14,7 @@ from timeslip.agent.rerun.recording import Recording, starting_point, with_recor
 from timeslip.agent.run import LONGEST_WAIT, POLL, ended
 from timeslip.api.store import check_name, open_named
 from timeslip.core import wording
-from timeslip.core.entries import Decision, Entry, Rerun, RunEnd, Setup, new_id
+from timeslip.core.entries import Entry, Rerun, RunEnd, Setup, new_id
 from timeslip.core.items import QUOTING, Shown, role
 from timeslip.core.message import Message
 from timeslip.core.view import View
@@ -97,7 +97,7 @@ class Beginning:
         self.pause = runs.pause_at(head)
         if self.pause is None and self.decisions is not None:
             raise InvalidInput("no call waits for a decision here: that run did not pause, or was already decided")
-        if self.parent_id is None and _may_be_sent_again(head, self.decisions or {}):
+        if self.parent_id is None and pauses.may_be_sent_again(head, self.decisions or {}):
             raise InvalidInput("an earlier pause here had a call with that id: give parent_id, to say which is meant")
         if self.pause and self.timeline is None:
             self.timeline = _name_waiting_at(self.forest, self.pause)
@@ -193,14 +193,6 @@ def _configure(head: Head, setup: Setup) -> None:
             break
         head.unpin(number)
     head.configure(setup)
-
-
-def _may_be_sent_again(head: Head, decisions: Decisions) -> bool:
-    """Providers reuse ids, so a late copy of one approval could otherwise pass for the next."""
-    for entry in head.forest.tree.walk(head.entry, kinds=["decision"]):
-        if isinstance(entry.body, Decision) and not decisions.keys().isdisjoint(entry.body.allowed):
-            return True
-    return False
 
 
 def _name_waiting_at(forest: Forest, paused: Entry) -> str | None:

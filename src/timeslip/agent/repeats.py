@@ -59,15 +59,13 @@ def _first_try(head: Head, key: CallKey, call: Call) -> CallKey:
 
 def _earlier_rounds(head: Head, call: Call) -> set[int]:
     """The last that is marked with this call, and any in view since that have it: an import, for one, has no marks."""
-    rounds, marked_round = set(), 0
+    rounds, marked_round, wanted = set(), 0, signature(call)
     opening = head.locate(head.view.tail.round)
-    if marked := CallMarks(head.forest, signature(call)).last_before(opening):
+    if marked := CallMarks(head.forest, wanted).last_before(opening):
         assert isinstance(marked.body, Said)
         marked_round = marked.body.round
         rounds.add(marked_round)
     for _, said in numbered(head.view.items):
-        if marked_round < said.round < opening.number:
-            namesakes = [earlier for earlier in said.message.calls if earlier.name == call.name]
-            if signature(call) in map(signature, namesakes):
-                rounds.add(said.round)
+        if marked_round < said.round < opening.number and wanted in map(signature, said.message.calls):
+            rounds.add(said.round)
     return rounds

@@ -63,7 +63,7 @@ def rerun(
         run = store.run(reference)
         variants = [Changes(model, options.make_ready(model, budget), system_prompt)]
         if each and budget is not KEEP:
-            recorded = forest.point(forest.tree.get(run.run_id)).view.setup.budget
+            recorded = forest.setup_at(forest.tree.get(run.run_id)).budget
             if recorded is not None and (budget is None or budget >= recorded):
                 raise InvalidInput(
                     f"that run's requests were already held to {recorded:,} tokens: try a smaller budget"

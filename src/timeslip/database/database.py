@@ -9,6 +9,7 @@ from timeslip.errors import StoreError
 
 WAIT_SECONDS = 60  # for another writer
 PATIENCE = ContextVar("patience", default=WAIT_SECONDS)  # lowered by a caller that can go on without the store
+EVERY_KEY = 0, 2**63 - 1
 SEVERAL = "several"  # the lock to take before those of several conversations, so that no two deadlock
 
 
@@ -69,10 +70,10 @@ class Database(Protocol):
     def matching(self, term: str, first: int, stop: int, *, prefix: bool = False) -> list[int]:
         """The keys in a range that have a term, in order."""
 
-    def postings(self, prefix: str) -> list[tuple[int, str]]:
-        """The rows whose terms begin with `prefix`, which ends in an underscore."""
+    def postings(self, prefix: str, keys: tuple[int, int] = EVERY_KEY) -> list[tuple[int, str]]:
+        """The rows in a range of keys whose terms begin with `prefix`, which ends in an underscore."""
 
-    def remove_postings(self, prefix: str | None) -> None:
+    def remove_postings(self, prefix: str | None, keys: tuple[int, int] = EVERY_KEY) -> None:
         """Those rows, or all."""
 
     def index_is_unreadable(self) -> bool:

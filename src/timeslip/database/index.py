@@ -88,6 +88,14 @@ def remove(database: Database, conversation: int, segments: list[int]) -> None:
     database.write_many("DELETE FROM passages WHERE key BETWEEN ? AND ?", map(passage_keys, segments))
 
 
+def cut(database: Database, entry: Entry) -> None:
+    """Remove its passages and the rest of its segment's. Those that stay keep their keys."""
+    first, _ = passages_up_to(database, key_of(entry) - 1)
+    _, last = passage_keys(entry.segment)
+    database.remove_postings(f"{entry.conversation:x}_", (first << LENGTH_BITS, (last + 1 << LENGTH_BITS) - 1))
+    database.rows("DELETE FROM passages WHERE key BETWEEN ? AND ?", [first, last])
+
+
 def is_sound(database: Database, conversation: int, entries: Iterable[Entry]) -> bool:
     """Whether a conversation's part of the index is just what its entries, in their order, would give."""
     stored = {key: set(terms.split(" ")) for key, terms in database.postings(f"{conversation:x}_")}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from timeslip.database.database import WAIT_SECONDS, Database
+from timeslip.database.database import EVERY_KEY, WAIT_SECONDS, Database
 from timeslip.errors import StoreError, needs_extra
 
 with needs_extra("a PostgreSQL store", "postgres"):
@@ -171,15 +171,16 @@ class Postgres(Database):
             query += ":*"
         return self.rows(sql, [query, first, stop])[0][0] or []
 
-    def postings(self, prefix: str) -> list[tuple[int, str]]:
+    def postings(self, prefix: str, keys: tuple[int, int] = EVERY_KEY) -> list[tuple[int, str]]:
         sql = "SELECT key, array_to_string(tsvector_to_array(terms), ' ') FROM postings WHERE terms @@ ?::text::tsquery"
-        return self.rows(sql, [f"'{prefix}':*"])
+        return self.rows(f"{sql} AND key BETWEEN ? AND ?", [f"'{prefix}':*", *keys])
 
-    def remove_postings(self, prefix: str | None) -> None:
+    def remove_postings(self, prefix: str | None, keys: tuple[int, int] = EVERY_KEY) -> None:
         if prefix is None:
             self.rows("TRUNCATE postings")
         else:
-            self.rows("DELETE FROM postings WHERE terms @@ ?::text::tsquery", [f"'{prefix}':*"])
+            sql = "DELETE FROM postings WHERE terms @@ ?::text::tsquery AND key BETWEEN ? AND ?"
+            self.rows(sql, [f"'{prefix}':*", *keys])
 
     def index_is_unreadable(self) -> bool:
         return False

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import Any
 
-from timeslip.database.database import PATIENCE, Database
+from timeslip.database.database import EVERY_KEY, PATIENCE, Database
 from timeslip.database.sqlite_access import OpenMode
 from timeslip.errors import StoreError
 
@@ -220,21 +220,20 @@ class SQLite(Database):
         keys: list[int] = json.loads(self.rows(sql, [query, first, stop])[0][0])
         return keys
 
-    def postings(self, prefix: str) -> list[tuple[int, str]]:
+    def postings(self, prefix: str, keys: tuple[int, int] = EVERY_KEY) -> list[tuple[int, str]]:
         self.rows(_INSTANCES)
-        sql = "SELECT doc, group_concat(term, ' ') FROM temp.instances WHERE term >= ? AND term < ? GROUP BY doc"
-        return self.rows(sql, [prefix, f"{prefix[:-1]}`"])
+        sql = "SELECT doc, group_concat(term, ' ') FROM temp.instances WHERE term >= ? AND term < ?"
+        return self.rows(f"{sql} AND doc BETWEEN ? AND ? GROUP BY doc", [prefix, f"{prefix[:-1]}`", *keys])
 
-    def remove_postings(self, prefix: str | None) -> None:
+    def remove_postings(self, prefix: str | None, keys: tuple[int, int] = EVERY_KEY) -> None:
         if prefix is None:
             if self.index_is_unreadable():  # FTS5 reads this record before it will empty, or even drop, its table
                 self.rows("REPLACE INTO postings_data VALUES (10, ?)", [_NO_LEVELS])
             self.rows("INSERT INTO postings (postings) VALUES ('delete-all')")
         else:  # an index that holds no text must be told a row's terms to delete it
             self._erasing = True
-            self.write_many(
-                "INSERT INTO postings (postings, rowid, terms) VALUES ('delete', ?, ?)", self.postings(prefix)
-            )
+            sql = "INSERT INTO postings (postings, rowid, terms) VALUES ('delete', ?, ?)"
+            self.write_many(sql, self.postings(prefix, keys))
 
     def index_is_unreadable(self) -> bool:
         try:

@@ -361,9 +361,6 @@ class Tree:
         for segment in self.segments(conversation):
             yield from self.page(segment, since, _DEPTH + 1 - since, kinds)
 
-    def segment(self, segment: int, kinds: Sequence[str] = ()) -> Iterator[Entry]:
-        return self.page(segment, 0, _DEPTH + 1, kinds)
-
     def page(self, segment: int, depth: int, size: int, kinds: Sequence[str] = ()) -> Iterator[Entry]:
         """At most `size` of a segment's entries, from this depth on. Raises `NotFound` if it is deleted meanwhile."""
         first = segment << DEPTH_BITS | depth

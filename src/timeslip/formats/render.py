@@ -84,8 +84,9 @@ class Rendering:
             self.writer.dropped.add("opening system messages, which only request() can hold")
         return self._fresh()
 
-    def request(self) -> Json:
-        request = self.writer.request(*self._preamble, self._setup_messages + self._fresh())
+    def request(self, *, only_to_read: bool = False) -> Json:
+        messages = self._out if only_to_read else self._fresh()
+        request = self.writer.request(*self._preamble, self._setup_messages + messages)
         if self._brief_cache and self._format == "anthropic":
             return anthropic.with_brief_marks(request)
         return request

@@ -179,9 +179,8 @@ def request_at(forest: Forest, entry: Entry, *, sent: bool = True) -> PastReques
     exact = None
     if trace and trace.digest and not redacted:  # an import has no digest
         exact = rendering.digest == trace.digest
-    return PastRequest(
-        entry.id, view.setup.format, rendering.request(), view.tokens, view.setup.budget, trace, exact, redacted
-    )
+    request = rendering.request(only_to_read=True)
+    return PastRequest(entry.id, view.setup.format, request, view.tokens, view.setup.budget, trace, exact, redacted)
 
 
 @dataclass(frozen=True)

@@ -39,9 +39,8 @@ def status_of(head: Head) -> Status:
     view = head.view
     pins = [item.message.text for item in edits.pins(view)]
     spend = spent(head.forest, [head.entry.conversation])
-    return Status(
-        head.entry.id, view.setup.budget, view.setup.cut, view.tokens, parts_of(view), pins, view.quoted_files, spend
-    )
+    parts = parts_of(view, estimates_of(view, calls_in(view)))
+    return Status(head.entry.id, view.setup.budget, view.setup.cut, view.tokens, parts, pins, view.quoted_files, spend)
 
 
 def described(head: Head) -> str:
@@ -70,9 +69,13 @@ def in_one_line(status: Status) -> str:
     return "timeslip " + " | ".join(fields)
 
 
-def parts_of(view: View) -> list[Share]:
+def parts_of(view: View, of_items: Counter[str]) -> list[Share]:
     """Our estimate of each, brought to the provider's count of the whole."""
-    estimates = _estimates(view)
+    estimates = Counter(setup_tokens(view.setup, view.count))
+    estimates.update(of_items)
+    results = [name for name, _ in estimates.most_common() if name.startswith(_RESULTS)]
+    for name in results[_TOOLS_LISTED:]:
+        estimates["other results"] += estimates.pop(name)
     scale = view.tokens / estimates.total()
     tokens = {name: int(estimate * scale) for name, estimate in estimates.most_common() if estimate}
     largest = next(iter(tokens))
@@ -85,17 +88,13 @@ def calls_in(view: View) -> dict[CallKey, Call]:
     return {CallKey(item.number, place): call for item in view.shown for place, call in enumerate(item.message.calls)}
 
 
-def _estimates(view: View) -> Counter[str]:
-    estimates = Counter(setup_tokens(view.setup, view.count))
-    calls = calls_in(view)
+def estimates_of(view: View, calls: dict[CallKey, Call]) -> Counter[str]:
+    estimates: Counter[str] = Counter()
     for item in view.items:
         if isinstance(item, Shown) and item.message.role == "tool":
             estimates.update(_by_tool(item, calls))
         else:
             estimates[_name(item, view)] += item.tokens
-    results = [name for name, _ in estimates.most_common() if name.startswith(_RESULTS)]
-    for name in results[_TOOLS_LISTED:]:
-        estimates["other results"] += estimates.pop(name)
     return estimates
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
@@ -18,6 +18,7 @@ from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 
 
+@lru_cache(maxsize=2048)  # a new call is compared with every one in view
 def signature(call: Call) -> str:
     """The same for two calls that differ only in their ids, or in how their arguments are laid out."""
     return f"{sendable_name(call.name)} {json.dumps(arguments_object(call.arguments), sort_keys=True)}"
@@ -81,7 +82,7 @@ def action(calls: Sequence[Call], text: str, setup: Setup) -> Action | None:
 
 
 def action_of(step: Step) -> Action | None:
-    return action(step.calls, step.text, step._forest.seen(step._reply).setup)
+    return action(step.calls, step.text, step._forest.setup_at(step._reply))
 
 
 def first_difference(

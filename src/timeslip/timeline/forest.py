@@ -5,10 +5,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import TypeVar
 
 from timeslip.core import saved
-from timeslip.core.entries import SHORT_ID, Aside, Delegation, Entry, Said
+from timeslip.core.entries import SHORT_ID, Aside, Delegation, Entry, Said, Setup
 from timeslip.core.items import Item
 from timeslip.core.message import Message
 from timeslip.core.tokens import Counter, part_tokens
@@ -21,21 +22,8 @@ from timeslip.database.tree import Branch, Tree
 from timeslip.errors import NotFound, StoreError
 from timeslip.policy import clients
 
-# With what the layers above need from `database/`, which they may not import.
-__all__ = [
-    "LONGEST_NAME",
-    "PATIENCE",
-    "SEVERAL",
-    "Branch",
-    "Draft",
-    "Forest",
-    "Overtaken",
-    "Point",
-    "content_of",
-    "entry_from",
-    "is_name",
-    "kind_of",
-]
+# What the layers above need from `database/`, which they may not import.
+__all__ = ["PATIENCE", "SEVERAL", "Branch", "Draft", "Overtaken", "content_of", "entry_from", "kind_of"]
 
 LONGEST_NAME = 200
 _REMEMBERED_HEADS = 64
@@ -101,9 +89,7 @@ class _Precomputed(threading.local):
         return tokens
 
     def count(self, text: str) -> int:
-        if (tokens := self._counts.get(text)) is None:
-            return self._count(text)
-        return tokens
+        return self._counts.get(text) or self._count(text)
 
     def opening(self, entry: Entry) -> codec.Opening | None:
         if isinstance(entry.body, Said):
@@ -165,16 +151,11 @@ class Forest:
         index.remove(self.database, conversation, self.tree.segments(conversation))
         self.tree.remove(conversation)
 
-    def remove_entries(self, conversation: int, entries: Iterable[Entry]) -> None:
-        """Some of a conversation's, parents first, among which must be all that follow any of them."""
-        index.remove(self.database, conversation, self.tree.segments(conversation))
-        first_depths: dict[int, int] = {}
-        for entry in entries:
-            first_depths.setdefault(entry.segment, entry.depth)
-        for segment, depth in first_depths.items():
-            self.tree.cut(segment, depth)
-        for entry in self.tree.everything(conversation):
-            index.add(self.database, entry)
+    def remove_entries(self, entries: Iterable[Entry]) -> None:
+        """Some of a conversation's, in the order of `everything`, among which must be all that follow any of them."""
+        for segment, (first, *_) in groupby(entries, key=lambda entry: entry.segment):
+            index.cut(self.database, first)
+            self.tree.cut(segment, first.depth)
         self.tree.revise()
 
     def point(self, entry: Entry) -> Point:
@@ -226,6 +207,13 @@ class Forest:
         if entry.trace:
             entry = self.tree.get(entry.trace.at)
         return self.point(entry).view
+
+    def setup_at(self, entry: Entry) -> Setup:
+        """That of its view, which is not rebuilt for this."""
+        edit = self.tree.at_key(self.tree.lineage(entry, since=entry.base)[0][0])
+        setup = edit.view and self.tree.get(edit.view["setup"]).body
+        assert isinstance(setup, Setup)
+        return setup
 
     def sub_agents(self, conversation: int, replies: Collection[str]) -> Iterator[Entry]:
         """Where each sub-agent that these replies called began, or was taken up again."""

@@ -77,7 +77,7 @@ def _opening(forest: Forest, entry: Entry) -> Entry:
 
 def require_undecided(forest: Forest, paused: Entry) -> None:
     opening = _opening(forest, paused)
-    for entry in forest.tree.everything(paused.conversation, kinds=["decision"]):
+    for entry in forest.tree.everything(paused.conversation, kinds=["decision"], since=opening.depth):
         assert isinstance(entry.body, Decision)
         is_of_its_round = entry.number >= opening.number and same_round(forest, entry, paused)
         if is_of_its_round and not forest.tree.holds(paused, entry):  # a sub-agent may pause a round again

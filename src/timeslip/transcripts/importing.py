@@ -79,6 +79,9 @@ def import_file(forest: Forest, path: str | os.PathLike[str], progress: Progress
         raise InvalidInput(f"cannot import {path}: {error.strerror}") from error
     except RecursionError as error:
         raise InvalidInput(f"cannot import {path}: its JSON is nested too deeply") from error
+    except MemoryError as error:
+        error.__traceback__ = error.__context__ = None  # their frames hold all that was read
+        raise InvalidInput(f"cannot import {path}: it is too large for the memory that is free: split it") from None
     except InvalidInput as error:
         raise InvalidInput(f"cannot import {path}: {error}") from error
     raise StoreError(f"cannot import {path}: its conversations keep changing in {forest.database.location}; try again")

@@ -41,14 +41,8 @@ def read_records(data: bytes, warnings: list[str]) -> list[Record]:
             places = [(f"item {i}", item) for i, item in enumerate(document, 1)]
     if any(isinstance(value, dict) and "messages" not in value for _, value in places):
         return _objects(places, warnings)  # a list among a log's records, or among messages, is damage
-    return _objects([(where, _as_body(value)) for where, value in places], warnings)
-
-
-def _as_body(value: Any) -> Any:
-    """A bare list of messages is a conversation, as a request's body is."""
-    if isinstance(value, list):
-        return {"messages": value}
-    return value
+    bodies = [(where, {"messages": value} if isinstance(value, list) else value) for where, value in places]
+    return _objects(bodies, warnings)  # a bare list of messages is a conversation, as a request's body is
 
 
 def _decoded(data: bytes, warnings: list[str]) -> str:

@@ -8,6 +8,7 @@ from timeslip.core.message import Call
 from timeslip.errors import InvalidInput
 from timeslip.policy import edits
 from timeslip.timeline.head import Head
+from timeslip.timeline.marks import CallMarks
 from timeslip.timeline.runs import open_calls, paused_sub_agents, pending, require_undecided, waiting_calls
 from timeslip.turn import tools
 from timeslip.turn.cycle import RunLog
@@ -26,6 +27,22 @@ def pause(run: RunLog, ids: Collection[str], sub_agents: dict[str, str]) -> None
         if sub_agents:
             hold(run.head, {*ids, *sub_agents}, sub_agents)
         run.close("paused")
+
+
+def may_be_sent_again(head: Head, decisions: Decisions) -> bool:
+    """Providers reuse ids, so a late copy of one approval could otherwise pass for the next.
+
+    Each decision is read once, and marked under the ids that it allowed. That is done here, as an import has no marks.
+    """
+    forest, read = head.forest, CallMarks(head.forest, "decisions")
+    with head.writing():
+        last = read.last_before(head.entry)
+        for entry in forest.tree.walk(head.entry, since=last.depth if last else 0, kinds=["decision"]):
+            assert isinstance(entry.body, Decision)
+            read.put(entry)
+            for id in entry.body.allowed:
+                CallMarks(forest, f"allowed {id!r}").put(entry)
+    return any(CallMarks(forest, f"allowed {id!r}").last_before(head.entry) for id in decisions)
 
 
 def decide(run: RunLog, paused: Entry, decisions: Decisions | None) -> list[Call]:

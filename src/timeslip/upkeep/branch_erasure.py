@@ -119,7 +119,7 @@ def delete(forest: Forest, end: Entry, *, agreed: BranchErasure | None = None) -
         for name in names:
             clear_ended_lease(forest, name)
         erasure.owe_wipe(forest, conversation, only=loss.snapshots)
-        forest.remove_entries(conversation, loss.entries)
+        forest.remove_entries(loss.entries)
         for decision in loss.decisions:
             _decide_again(forest, decision)
     forest.refresh()

@@ -80,7 +80,7 @@ def _branch(forest: Forest, branch: Branch, found: Checked, named: _Named) -> It
     parent = None
     if branch.fork:
         parent = forest.tree.at(*branch.fork)
-    for entry in forest.tree.segment(branch.segment):
+    for entry in forest.tree.page(branch.segment, 0, branch.last + 1):
         found.entries += 1
         if not entry.follows(parent):
             yield f"entry {entry.id} is out of place: what came before it is missing or changed"

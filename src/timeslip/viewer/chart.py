@@ -141,9 +141,7 @@ def _spent_by(reading: _Reading, depth: int) -> float:
 
 
 def _bill(reading: _Reading) -> Json:
-    no_prices = None
-    if reading.unpriced:
-        no_prices = spend.no_prices(sorted(reading.unpriced))
+    no_prices = spend.no_prices(sorted(reading.unpriced)) if reading.unpriced else None
     estimated = spend.confession(len(reading.estimated)) if reading.estimated else None
     counts = {"requests": len(reading.balances) - 1, "unreported": reading.unreported}
     return counts | {"usage": asdict(reading.balances[-1].usage), "no_prices": no_prices, "estimated": estimated}

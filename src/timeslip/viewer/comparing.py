@@ -109,21 +109,15 @@ def _settings(forest: Forest, tip: Entry, other_tip: Entry) -> dict[str, str]:
     """In words. The workspace's path is left out, since an export does not say where it came from."""
     setup, other = forest.point(tip).view.setup, forest.point(other_tip).view.setup
     model = setup.model or next((entry.trace.model for entry, _ in _ending(forest, tip, 0) if entry.trace), "")
-    budget = ""
-    if setup.budget:
-        budget = f"{setup.budget:,} tokens"
-    workspace = ""
-    if setup.workspace:
-        workspace = "saved at every step"
     unshared = [json.dumps(tool, ensure_ascii=False) for tool in setup.tools if tool not in other.tools]
     return {
         "System prompt": setup.system_text,
-        "Budget": budget,
+        "Budget": f"{setup.budget:,} tokens" if setup.budget else "",
         "Tools that differ": "\n".join(unshared),
         "Format": setup.format,
         "Cut": setup.cut,
         "Cache life": f"{setup.cache_life:,} s",
-        "Workspace": workspace,
+        "Workspace": "saved at every step" if setup.workspace else "",
         "Model": model,
     }
 

@@ -4,8 +4,10 @@ import base64
 import hashlib
 import json
 import marshal
+from functools import partial
 from importlib.resources import files
-from itertools import permutations
+from itertools import permutations, takewhile
+from operator import eq
 from string import Template
 from typing import Any
 
@@ -35,9 +37,7 @@ def page(data: Any = None) -> tuple[str, str]:
     """The HTML, and its content security policy: our one script and one style sheet, and nothing else."""
     script = "".join(['"use strict";\n', *(_static(f"{name}.js") for name in _SCRIPTS)])
     style = "".join(_static(f"{name}.css") for name in _STYLES)
-    connect = "'self'"
-    if data:  # an export asks no server for anything
-        connect = "'none'"
+    connect = "'none'" if data else "'self'"  # an export asks no server for anything
     policy = (
         f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; "
         f"connect-src {connect}; base-uri 'none'; form-action 'none'; "
@@ -52,19 +52,15 @@ def export(forest: Forest, head: Entry, *, with_patch: bool = False) -> str:
     shape = answers.shape(forest, head)
     if (count := sum(run.size for run in shape["runs"])) > LARGEST_EXPORT:
         raise InvalidInput(f"a page holds {LARGEST_EXPORT:,} entries, and this has {count:,}: use --format jsonl")
-    pool, steps, entries = _Pool(), {}, list(forest.tree.everything(head.conversation))
+    pool, listing, steps, entries = _Pool(), step.Listing(), {}, list(forest.tree.everything(head.conversation))
     for entry, before in zip(entries, [None, *entries], strict=False):
         if before and before.id == entry.parent:  # each view follows from the last, and need not be loaded
             forest.step(before, entry)
-        details, request = step.step(forest, entry), step.request(forest, entry)
-        request["request"] = {key: pool.packed(value) for key, value in request["request"].items()}
-        packed = {key: pool.packed(value) for key, value in details.items() if key != "entry"}
-        steps[entry.id] = {"entry": details["entry"], "packed": packed, "request": request}
+        details = step.step(forest, entry, listing)
+        request = step.request(forest, entry, partial(pool.packed, as_text=True))
+        steps[entry.id] = {"entry": details.pop("entry"), "packed": pool.packed(details), "request": request}
     tips = [forest.tree.get(branch["id"]) for branch in sorted(shape["branches"], key=lambda branch: -branch["time"])]
     ends = {branch.id for branch in forest.tree.leaves(head.conversation)}
-    charts = {}
-    for tip in tips:
-        charts[tip.id] = {key: pool.packed(value) for key, value in chart.chart(forest, tip).items()}
     data = {
         "head": head.id,
         "shape": shape,
@@ -74,7 +70,7 @@ def export(forest: Forest, head: Entry, *, with_patch: bool = False) -> str:
         },
         "steps": steps,
         "pool": pool.values,
-        "charts": charts,
+        "charts": {tip.id: pool.packed(chart.chart(forest, tip)) for tip in tips},
         "compared": {
             a.id + b.id: comparing.compare(forest, a, b, with_patch=with_patch)
             for a, b in permutations([tip for tip in tips if tip.id in ends][:_COMPARED], 2)
@@ -84,25 +80,29 @@ def export(forest: Forest, head: Entry, *, with_patch: bool = False) -> str:
 
 
 class _Pool:
-    """Each request repeats most of the last, so a value is kept once, and a list as ranges of its items' places."""
+    """Each request repeats most of the last, so a value is kept once, and a list as a chain from its last item."""
 
     def __init__(self) -> None:
         self.values: list[Any] = []
-        self._places: dict[bytes, int] = {}
+        self._places: dict[tuple[bool, bytes], int] = {}
+        self._latest: dict[str, tuple[list[Any], list[int]]] = {}  # by field: a list, and the place of each link
 
-    def _place(self, value: Any) -> int:
-        place = self._places.setdefault(marshal.dumps(value, 2), len(self.values))
+    def _place(self, value: Any, as_text: bool = False) -> int:
+        place = self._places.setdefault((as_text, marshal.dumps(value, 2)), len(self.values))
         if place == len(self.values):
-            self.values.append(value)
+            self.values.append(step.written(value) if as_text else value)
         return place
 
-    def packed(self, value: Any) -> dict[str, Any]:
+    def packed(self, fields: dict[str, Any], *, as_text: bool = False) -> dict[str, Any]:
+        return {field: self._packed(field, value, as_text) for field, value in fields.items()}
+
+    def _packed(self, field: str, value: Any, as_text: bool) -> dict[str, int]:
         if not isinstance(value, list):
-            return {"one": self._place(value)}
-        ranges: list[list[int]] = []
-        for place in map(self._place, value):
-            if ranges and ranges[-1][1] == place:
-                ranges[-1][1] += 1
-            else:
-                ranges.append([place, place + 1])
-        return {"many": ranges}
+            return {"one": self._place(value, as_text)}
+        latest, links = self._latest.get(field, ([], [-1]))
+        shared = sum(takewhile(bool, map(eq, latest, value)))  # the items that both begin with
+        del links[shared + 1 :]
+        for item in value[shared:]:
+            links.append(self._place([links[-1], self._place(item, as_text)]))
+        self._latest[field] = value, links
+        return {"last": links[-1]}

@@ -4,8 +4,9 @@ import heapq
 import json
 import os
 import shlex
-from collections import deque
-from dataclasses import asdict
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from typing import Any
 
 from timeslip.core import wording
@@ -76,17 +77,36 @@ def _large(item: Item, calls: dict[CallKey, Call]) -> Json:
     return about | {"number": item.number, "label": one_line("; ".join(sources) or text_of(item.parts), _LABEL)}
 
 
-def step(forest: Forest, entry: Entry) -> Json:
+class Listing:
+    """What a view is made of. Most views extend the one before, so it goes on from the last that it was shown."""
+
+    _view: View | None = None
+
+    def show(self, forest: Forest, view: View) -> None:
+        last, self._view = self._view, view
+        if last and last.setup is view.setup and last.pins == view.pins and last.items == view.items[: len(last.items)]:
+            view = replace(view, items=view.items[len(last.items) :])
+        else:
+            self.calls: dict[CallKey, Call] = {}
+            self.estimates = Counter[str]()
+            self.items: list[Json] = []
+        self.calls |= status.calls_in(view)
+        self.estimates.update(status.estimates_of(view, self.calls))
+        new = view.items[-_ITEMS:]
+        edits = forest.tree.many({item.id for item in new if role(item) == "note" and item.id})
+        self.items = self.items + [_item(item, view, edits, self.calls) for item in new]
+        if len(view.items) > _ITEMS or len(self.items) > 2 * _ITEMS:
+            self.items = self.items[-_ITEMS:]
+
+
+def step(forest: Forest, entry: Entry, listing: Listing | None = None) -> Json:
     """An entry, and the request at it: the one that it answers, or else the one that would follow it."""
     view, trace = outline.view_at(forest, entry)
-    point, setup, calls = forest.point(entry), view.setup, status.calls_in(view)
+    point, setup, listing = forest.point(entry), view.setup, listing or Listing()
+    listing.show(forest, view)
     largest = heapq.nlargest(_LARGEST, view.items, key=lambda item: item.tokens)
     fixed = setup_tokens(setup, view.count)
-    shown = view.items[-_ITEMS:]
-    unlisted = [item.number for item in view.items[:-_ITEMS] if isinstance(item, Shown)]
-    notes = {item.id for item in shown if isinstance(item, Inserted) and item.kind == "note" and item.id}
-    edits = forest.tree.many(notes)
-    names = [outline.tool_name(tool, setup.format) for tool in setup.tools]
+    unlisted = [item.number for item in view.items[: -len(listing.items)] if isinstance(item, Shown)]
     called = forest.sub_agents(entry.conversation, [entry.id]) if entry.speaker == "assistant" else ()
     details: Json = {"entry": row(entry) | {"text": outline.summary(entry)}, "trace": trace and asdict(trace)}
     if entry.text:
@@ -107,16 +127,16 @@ def step(forest: Forest, entry: Entry) -> Json:
             "tokens": view.tokens,
             "budget": setup.budget,
             "scale": view.tokens / view.estimate,  # from our estimate of an item to its share of `tokens`
-            "parts": [asdict(part) for part in status.parts_of(view)],
-            "largest": [_large(item, calls) for item in largest],
+            "parts": [asdict(part) for part in status.parts_of(view, listing.estimates)],
+            "largest": [_large(item, listing.calls) for item in largest],
             "setup": {
                 "system": setup.system_text,
                 "system_tokens": fixed["system text"],
-                "tools": names,
+                "tools": [outline.tool_name(tool, setup.format) for tool in setup.tools],
                 "tools_tokens": fixed["tool definitions"],
                 "workspace": bool(setup.workspace),
             },
-            "items": [_item(item, view, edits, calls) for item in shown],
+            "items": listing.items,
             "unlisted": unlisted[-1:],  # messages up to this one may be in view too
             "number": view.number,
             "table": {name: wording.cell(value) for name, value in point.view.table.items()},
@@ -124,17 +144,18 @@ def step(forest: Forest, entry: Entry) -> Json:
     )
 
 
-def request(forest: Forest, entry: Entry) -> Json:
+def written(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _all_written(request: Json) -> Json:
+    return {key: list(map(written, one)) if isinstance(one, list) else written(one) for key, one in request.items()}
+
+
+def request(forest: Forest, entry: Entry, write: Callable[[Json], Json] = _all_written) -> Json:
     """Each value, or each item of a list, is already JSON: a browser would round large numbers."""
     found = outline.request_at(forest, entry)
-    written = {key: _written(value) for key, value in found.request.items()}
-    return {"request": written, "format": found.format, "exact": found.exact, "redacted": found.redacted}
-
-
-def _written(value: Any) -> str | list[str]:
-    if isinstance(value, list):
-        return [json.dumps(item, indent=2, ensure_ascii=False) for item in value]
-    return json.dumps(value, indent=2, ensure_ascii=False)
+    return {"request": write(found.request), "format": found.format, "exact": found.exact, "redacted": found.redacted}
 
 
 def store_reference(location: str) -> Json:
@@ -159,9 +180,7 @@ def wrote(entry: Entry) -> Json:
 
 
 def _cell(value: object) -> str | None:
-    if value is None:
-        return None
-    return wording.cell(value)
+    return None if value is None else wording.cell(value)
 
 
 def row_writes(forest: Forest, head: Entry, name: str) -> list[Json]:

@@ -85,7 +85,7 @@ def starting_point(forest: Forest, source: Entry, step: int) -> Entry:
 
 def with_recorded_tools(setup: Setup, forest: Forest, source: Entry) -> Setup:
     """For an agent with no tools of its own. A log may not define its tools, so their calls stand for them."""
-    old = forest.point(source).view.setup
+    old = forest.setup_at(source)
     read, write = protocol(old.format).messages.read_tool, protocol(setup.format).messages.write_tool
     known = {spec.name: spec for spec in map(read, old.own_tools) if spec}
     tools = [tool for tool in old.own_tools if tool.get("type") not in _CALLED_BY_THE_PROVIDER]

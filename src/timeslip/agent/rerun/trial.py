@@ -1,5 +1,6 @@
 """Trying a recorded run again with none of its owner's code, with a forecast of the cost and a count of what agreed."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,9 +14,10 @@ from timeslip.core.entries import Rerun, Stop
 from timeslip.core.message import Call, Usage
 from timeslip.errors import InvalidInput, TimeslipError
 from timeslip.providers import Model
-from timeslip.reports.steps import Action, RecordedRun, Step, action_of, steps_in
+from timeslip.reports.steps import Action, RecordedRun, Step, action_of, before, steps_in
 
 DETOURS = 3  # requests that a model may spend on our own tools, before its action at one step
+_MEASURED = 8  # requests of a forecast. In a longer run, each stands for its neighbours.
 _ANY_ANSWER = Action([], "an answer")  # a sample is not expected to repeat the old words
 
 
@@ -134,13 +136,12 @@ class Trial:
 
     async def forecast(self) -> Forecast:
         """For one sample. It sends nothing. Raises `BudgetTooSmall`, or `InvalidInput` if the model will not do."""
-        usage, most = Usage(), 0
-        for number in self._to_ask:
-            usage += Usage(await self._request_tokens(number), self._reply_tokens(number))
-            most += self._most_for_one(number)
-        if not self._each:
-            most = self._most_for_the_rest
-        return Forecast(len(self._to_ask), most, usage)
+        sent, stride = 0, math.ceil(len(self._to_ask) / _MEASURED)
+        for start in range(0, len(self._to_ask), stride):
+            near = self._to_ask[start : start + stride]
+            sent += len(near) * await self._request_tokens(near[len(near) // 2])
+        most = sum(map(self._most_for_one, self._to_ask)) if self._each else self._most_for_the_rest
+        return Forecast(len(self._to_ask), most, Usage(sent, sum(map(self._reply_tokens, self._to_ask))))
 
     async def tally(self, samples: int) -> Agreements:
         """A request that fails ends its own sample, and no other."""
@@ -157,8 +158,8 @@ class Trial:
 
     def _agent(self, store: Store, number: int, max_iter: int = 1) -> Agent:
         """With the setup that this step had, but for the changes."""
-        changes = self._changes
-        recorded = self._forest.point(starting_point(self._forest, self._source, number)).view.setup
+        changes, step = self._changes, self._steps.get(number)
+        recorded = self._forest.setup_at(before(self._forest, step) if step else self._source)
         return Agent(
             name="rerun",
             model=changes.model,

@@ -38,8 +38,12 @@ const server = {
 };
 
 function embedded(data) {
-  const unpacked = (packed) =>
-    packed.many ? packed.many.flatMap((r) => data.pool.slice(...r)) : data.pool[packed.one];
+  function unpacked(packed) {
+    if ("one" in packed) return data.pool[packed.one];
+    const list = [];
+    for (let link = data.pool[packed.last]; link; link = data.pool[link[0]]) list.push(data.pool[link[1]]);
+    return list.reverse();
+  }
   const allUnpacked = (values) => Object.fromEntries(Object.entries(values).map(([k, v]) => [k, unpacked(v)]));
   const entries = Object.values(data.steps).map((step) => step.entry);
   function stepAt(id) {

@@ -1,0 +1,122 @@
+"""Nothing grows faster than its input. Each test counts work, and none takes a time."""
+
+import asyncio
+import resource
+import subprocess
+import sys
+from unittest import mock
+
+import pytest
+from samples import assistant, chatter, rows_read, user
+
+import timeslip
+from timeslip import Agent, InvalidInput
+from timeslip.agent.rerun.trial import Changes, Trial, scratch_copy
+from timeslip.api.store import forest_of
+from timeslip.database import index
+from timeslip.reports import steps
+from timeslip.testing import ScriptedModel, call
+from timeslip.viewer import page, step
+
+
+def spy(module, name):
+    return mock.patch.object(module, name, wraps=getattr(module, name))
+
+
+def read(number: int):
+    return f"Document {number}. " + "Some words. " * 20
+
+
+def reading(store, documents, **options):
+    replies = []
+    for number in range(documents):
+        replies += [call("read", number=number), *(["A note."] if options else [])]
+    model = ScriptedModel([*replies, "Done."])
+    return Agent(model=model, tools=[read], store=store, max_iter=documents + 1, **options).run_sync("Read them")
+
+
+def test_a_page_describes_and_writes_each_message_about_once():
+    with timeslip.open(":memory:") as store:
+        chatter(store.timeline("talk"), 40, words=4)
+        forest = forest_of(store)
+        with spy(step, "_item") as described, spy(page.marshal, "dumps") as placed, spy(step, "written") as written:
+            page.export(forest, forest.find("talk"))
+    assert described.call_count == written.call_count == 80
+    assert placed.call_count < 80 * 50
+
+
+def test_a_listing_that_goes_on_says_what_a_fresh_one_does():
+    with timeslip.open(":memory:") as store:
+        reading(store, 3, fold_over=20)
+        forest, listing = forest_of(store), step.Listing()
+        for entry in forest.tree.everything(1):
+            assert step.step(forest, entry, listing) == step.step(forest, entry)
+
+
+def test_a_forecast_reads_rows_in_line_with_its_run_and_stays_close():
+    def rows_for(documents):
+        with timeslip.open(":memory:") as store:
+            run = store.run(reading(store, documents).run_id)
+            with scratch_copy(store, run.run_id) as scratch, rows_read(store) as ours, rows_read(scratch) as copied:
+                trial = Trial(store, scratch, run, Changes(ScriptedModel([])), first_step=1, each=False)
+                forecast = asyncio.run(trial.forecast())
+                rows = ours.count + copied.count
+                exact = sum(asyncio.run(trial._request_tokens(one.number)) for one in run.steps)
+        assert forecast.usage.input_tokens == pytest.approx(exact, rel=0.1)
+        return rows
+
+    assert rows_for(39) < 5 * rows_for(9)
+
+
+def test_an_approval_reads_no_earlier_one_and_still_knows_their_ids(store):
+    replies = [reply for number in range(12) for reply in (call("read", number=number), "Done.")]
+    agent = Agent(model=ScriptedModel([*replies, call("read", number=0)]), tools=[read], approve=["read"], store=store)
+    decisions_read, allowed = [], []
+    tree = forest_of(store).tree
+    for _ in range(12):
+        allowed.append(agent.run_sync("Read", timeline="talk").pending[0].id)
+        with spy(tree, "_entry") as rows:
+            agent.run_sync(timeline="talk", decisions={allowed[-1]: True})
+        decisions_read.append([row.args[4] for row in rows.call_args_list].count("decision"))
+    assert decisions_read[-1] == decisions_read[3]
+    agent.run_sync("Read", timeline="talk")
+    for id in (allowed[0], allowed[-1]):
+        with pytest.raises(InvalidInput, match="an earlier pause here had a call with that id"):
+            agent.run_sync(timeline="talk", decisions={id: True})
+
+
+@pytest.mark.parametrize("doomed_goes_first", [True, False])
+def test_deleting_a_branch_analyses_nothing_and_leaves_a_sound_index(store, doomed_goes_first):
+    chatter(store.timeline("talk"), 5)
+    forest = forest_of(store)
+    fork, ends = forest.find("talk").id, {}
+    for word in sorted(["doomed", "kept"], reverse=not doomed_goes_first):
+        branch = store.at(fork)
+        branch.append(user(f"A {word} question"))
+        branch.append(assistant(f"A {word} answer"))
+        ends[word] = branch.head
+    with spy(index, "analyse") as analysed:
+        store.delete_branch(ends["doomed"])
+    assert not analysed.called
+    assert index.is_sound(forest.database, 1, forest.tree.everything(1))
+
+
+def test_each_call_in_view_is_parsed_once_to_be_compared():
+    with timeslip.open(":memory:") as store, spy(steps, "arguments_object") as parsed:
+        reading(store, 12, fold_over=20)
+    assert parsed.call_count <= 12
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this cap")
+def test_a_million_tiny_messages_are_refused_in_one_line_under_a_cap(tmp_path):
+    (tmp_path / "many.jsonl").write_text('{"role":"user","content":"hi"}\n' * 1_000_000)
+    done = subprocess.run(
+        [sys.executable, "-m", "timeslip", "import", "many.jsonl", "--store", "store.db"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (400 << 20, 400 << 20)),
+    )
+    assert done.returncode == 1
+    [line] = done.stderr.splitlines()
+    assert line.endswith("split it")
