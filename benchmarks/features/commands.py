@@ -58,9 +58,10 @@ def export_html(bench):
 
 
 def rerun(bench):
-    """`rerun` of all the steps as one run, until it asks"""
+    """`rerun` of a run of two fifths of the steps, until it asks"""
     store = str(bench.path("store.db"))
-    head = _imported(bench.log_of(as_messages(bench.steps, one_run=True)), store)
+    messages = as_messages(bench.steps[: bench.size * 2 // 5 + 1], one_run=True)
+    head = _imported(bench.log_of(messages), store)
     return timed(_on(store, "rerun", head, "--model", "openai/gpt-4o", refused=True, **_mocked(bench)))
 
 
