@@ -27,9 +27,12 @@ def recorded_history(messages: list[AnyMessage]) -> list[Json]:
 
 
 def recorded(message: AnyMessage) -> Json:
-    raw = _as_chat(message)
+    # Every request reads the whole history, and LangChain is slow to find that a bare string is one block of text.
+    is_bare = isinstance(message.content, str) and not any(message.additional_kwargs.values())
+    blocks = [adapter.text_part(str(message.content))] if is_bare else message.content_blocks
+    raw = _as_chat(message, blocks)
     source = message.additional_kwargs.get("lc_source")  # which LangChain sets on what the user did not type
-    if source == "summarization" or any(map(_changes_tools, message.content_blocks)):
+    if source == "summarization" or any(map(_changes_tools, blocks)):
         raw[clients.PURPOSE] = "standing"
     elif source and raw["role"] == "user":
         raw[clients.PURPOSE] = "injected"
@@ -45,9 +48,8 @@ def _changes_tools(block: Any) -> bool:
     return False
 
 
-def _as_chat(message: AnyMessage) -> Json:
+def _as_chat(message: AnyMessage, blocks: list[Any]) -> Json:
     parts, thinking = [], []
-    blocks: list[Any] = message.content_blocks
     for block in blocks:
         match block:
             case {"type": "text", "text": words}:

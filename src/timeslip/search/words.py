@@ -30,6 +30,7 @@ _SEAMS = [
         r"(?<=\p{L})(?=\d{1,32}$)(?<=^\p{L}{1,32})|(?<=\d)(?=\p{L}{1,32}$)(?<=^\d{1,32})",
     )
 ]
+_SEAMS_WITHOUT_PUNCTUATION = _SEAMS[3:]
 _PUNCTUATION = re.compile(r"[_\-./\\:@,'’]")
 _DECIMAL = regex.compile(r"(?|(\d{1,3}(?:([.,'’_])\d{3})+)(?!\2)[.,](\d+)|(\d+)()[.,](?!\d{3}$)(\d+))")
 # People leave out accents and vowel points. In other scripts a mark is part of the spelling.
@@ -102,7 +103,7 @@ def _take_apart(name: str) -> Terms:
         return (_stem(name),), ()
     seams = _SEAMS
     if name.isalnum():
-        seams = _SEAMS[3:]  # the others are punctuation
+        seams = _SEAMS_WITHOUT_PUNCTUATION
     for seam in seams:
         if len(split := seam.split(name)) > 1:
             break
