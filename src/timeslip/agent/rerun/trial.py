@@ -17,7 +17,7 @@ from timeslip.providers import Model
 from timeslip.reports.steps import Action, RecordedRun, Step, action_of, before, steps_in
 
 DETOURS = 3  # requests that a model may spend on our own tools, before its action at one step
-_MEASURED = 8  # requests of a forecast. In a longer run, each stands for its neighbours.
+_MEASURED = 6  # requests of a forecast. In a longer run, each stands for its neighbours.
 _ANY_ANSWER = Action([], "an answer")  # a sample is not expected to repeat the old words
 
 
