@@ -1,5 +1,8 @@
 """Every error that timeslip raises on purpose."""
 
+import json
+import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -58,10 +61,21 @@ class WorkspaceError(TimeslipError):
 
 
 class MissingExtra(TimeslipError, ImportError):
-    """A feature needs packages that the base install leaves out."""
+    """A feature needs packages that the base install leaves out. The advice keeps the installer and the source."""
 
     def __init__(self, feature: str, extra: str) -> None:
-        super().__init__(f'{feature} needs the "{extra}" extra: in the timeslip folder, run pip install ".[{extra}]"')
+        from importlib.metadata import distributions
+
+        records = [found.read_text("direct_url.json") for found in distributions(name="timeslip")]
+        origin = json.loads(next(filter(None, records), "{}"))
+        source = f"git+{origin['url']}@{origin['vcs_info']['commit_id']}" if "vcs_info" in origin else origin.get("url")
+        requirement = f"timeslip[{extra}] @ {source}" if source else f".[{extra}]"
+        command = f'pip install "{requirement}"'
+        if os.path.exists(f"{sys.prefix}/uv-receipt.toml"):
+            command = f'uv tool install "{requirement}", naming any other extras that you use too'
+        elif os.path.exists(f"{sys.prefix}/pipx_metadata.json"):
+            command = f'pipx install --force "{requirement}"'
+        super().__init__(f'{feature} needs the "{extra}" extra: run {command}')
 
 
 @contextmanager

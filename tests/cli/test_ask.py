@@ -167,7 +167,7 @@ def test_a_missing_extra_names_the_install_command(folder, tmp_path):
     (tmp_path / "xllamacpp.py").write_text("raise ImportError")
     done = cli("ask", QUESTION, folder / "deep", PYTHONPATH=str(tmp_path))
     assert done.returncode
-    assert 'pip install ".[local]"' in done.stderr
+    assert 'pip install "timeslip[local] @ file://' in done.stderr
 
 
 def test_a_server_that_is_down_is_named(folder):

@@ -96,7 +96,7 @@ def test_without_the_extra_a_document_is_skipped_with_the_install_command(tmp_pa
     write(tmp_path / "a.pptx", ["One"])
     write(tmp_path / "a.txt", ["One"])
     monkeypatch.setitem(sys.modules, "pptx", None)
-    assert 'pip install ".[documents]"' in Library(tmp_path).skipped[0].reason
+    assert 'pip install "timeslip[documents] @ file://' in Library(tmp_path).skipped[0].reason
 
 
 @pytest.mark.parametrize("attachment", [{"prod_env": b"A=walrus"}, {"app_ini": b"password = walrus"}])

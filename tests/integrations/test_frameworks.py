@@ -278,4 +278,4 @@ def test_memory_refuses_what_is_not_a_response_and_survives_reopening(store):
 def test_a_missing_extra_names_the_install_command(module, package, extra):
     code = f"import sys; sys.modules[{package!r}] = None; import timeslip.integrations.{module}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert f'pip install ".[{extra}]"' in done.stderr.splitlines()[-1]
+    assert f'pip install "timeslip[{extra}] @ file://' in done.stderr.splitlines()[-1]

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 from datetime import UTC, datetime
 
@@ -155,6 +156,51 @@ def test_a_folder_is_summed_under_each_budget_and_nothing_is_stored(tmp_path):
     assert tight["cuts"] > ample["cuts"] == 0
     assert "settings.json" in found["warnings"][0]
     assert list(tmp_path.rglob("*.db")) == []
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for variable in ("CLAUDE_CONFIG_DIR", "CODEX_HOME"):
+        monkeypatch.delenv(variable, raising=False)
+    return tmp_path
+
+
+def log_in(folder, name="a.jsonl", **options):
+    folder.mkdir(parents=True, exist_ok=True)
+    return write_log(folder / name, **options)
+
+
+def test_with_no_argument_both_clients_logs_are_replayed_as_run_would_and_nothing_is_stored(home):
+    log = log_in(home / ".claude/projects/p", turns=45)
+    log_in(home / ".codex/sessions/2026/01", turns=2)
+    before = set(home.rglob("*"))
+    found = replayed_as_json()
+    assert (found["conversations"], found["budget"], found["cut"]) == (2, "run", "cheap")
+    assert 60_000 < found["replayed"]["peak_tokens"] <= 140_000 < found["original"]["peak_tokens"]
+    assert set(home.rglob("*")) == before
+    assert replayed_as_json(log, "--budget", "run")["replayed"]["cuts"] == found["replayed"]["cuts"]
+
+
+@pytest.mark.parametrize(("variable", "folder"), [("CLAUDE_CONFIG_DIR", "projects"), ("CODEX_HOME", "sessions")])
+def test_logs_are_found_where_a_client_was_told_to_keep_them(home, variable, folder):
+    log_in(home / "moved" / folder, turns=2)
+    assert "found no log" in cli("replay").stderr
+    assert "Under run: about even" in cli("replay", **{variable: str(home / "moved")}).stdout
+
+
+def test_a_log_that_is_too_long_broken_or_beyond_the_budget_does_not_stop_the_others(home):
+    folder = home / ".claude/projects/p"
+    log_in(folder, turns=2)
+    os.truncate(log_in(folder, "long.jsonl", turns=2), 50_000_000)
+    (folder / "broken.jsonl").write_text("{")
+    unlogged = log_in(folder, "unlogged.jsonl", turns=1, growth=500_000)
+    done = cli("replay", "--json")
+    found = json.loads(done.stdout)
+    assert "Read 3 of 4 logs" in done.stderr
+    assert found["conversations"] == 1
+    assert len(found["warnings"]) == 2
+    assert f"cannot replay {unlogged}" in " ".join(found["warnings"])
 
 
 def test_a_budgets_cuts_take_the_place_of_the_clients_compaction(tmp_path):

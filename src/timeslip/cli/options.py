@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from typing import Final
 
 import click
 from click.shell_completion import CompletionItem
@@ -17,6 +18,7 @@ from timeslip.core.tokens import parse_budget
 from timeslip.providers import Model, default_model, resolve
 from timeslip.timeline.forest import Forest
 
+RUN_CUT: Final = "cheap"
 _HOURS = {"h": 1, "d": 24, "w": 24 * 7, "y": 24 * 365}
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 

@@ -24,15 +24,14 @@ from timeslip.cli import options
 from timeslip.cli.terminal import notice
 from timeslip.cli.upkeep import where_it_is_kept
 from timeslip.core.entries import CutMode, Entry, Setup, new_id
-from timeslip.errors import NotFound, TimeslipError, needs_extra
+from timeslip.errors import NotFound, TimeslipError
+from timeslip.reports.spend import receipt, spent
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
 from timeslip.turn.specs import with_files
 
 if TYPE_CHECKING:
     from timeslip.proxy.app import Policy
-
-_USUAL_CUT: CutMode = "cheap"
 
 
 @click.command()
@@ -49,11 +48,10 @@ _USUAL_CUT: CutMode = "cheap"
 @options.store_option
 def serve(url: str, workspace: str | None, host: str, port: int, location: str | None, **chosen: Any) -> None:
     """Give any agent fold, recall and rewind: point its base URL here."""
-    with needs_extra("timeslip serve", "server"):
-        from timeslip import serving
-        from timeslip.proxy.app import Policy, application
-        from timeslip.proxy.report import log_as_json
-        from timeslip.proxy.upstream import Upstream
+    from timeslip import serving
+    from timeslip.proxy.app import Policy, application
+    from timeslip.proxy.report import log_as_json
+    from timeslip.proxy.upstream import Upstream
 
     if chosen["budget"] is KEEP:
         del chosen["budget"]
@@ -82,9 +80,8 @@ def ui(host: str, port: int, location: str | None) -> None:
 
     The address that it prints holds an access token: TIMESLIP_TOKEN, or else a new one at each start.
     """
-    with needs_extra("timeslip ui", "server"):
-        from timeslip import serving
-        from timeslip.viewer.app import application
+    from timeslip import serving
+    from timeslip.viewer.app import application
 
     chosen = os.environ.get(serving.TOKEN_VARIABLE) or None
     serving.check_exposure(host, chosen)
@@ -124,7 +121,7 @@ def mcp(path: Path | None, tenants: bool, location: str | None) -> None:
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @options.budget_option("what costs least for the client and its model, usually 80k to 140k")
-@options.cut_option(_USUAL_CUT)
+@options.cut_option(options.RUN_CUT)
 @click.option("--from", "source", metavar="ID", help="Take over from that session, or from this project's `last`.")
 @click.option("--remember", is_flag=True, help="Let the model's recall reach this project's other sessions.")
 @click.option("--no-workspace", is_flag=True, help="Do not save a git work tree's files at each prompt.")
@@ -146,13 +143,12 @@ def run(
     """
     if os.name != "posix":
         raise click.ClickException("timeslip run needs Linux, macOS or WSL: use timeslip serve")
-    with needs_extra("timeslip run", "server"):
-        from timeslip import serving
-        from timeslip.cli import launch
-        from timeslip.cli.launch import claude_code, codex, opencode
-        from timeslip.cli.launch.plan import Launch, arrange_any_command
-        from timeslip.mirror.going_on import HandOver
-        from timeslip.proxy.private import Private
+    from timeslip import serving
+    from timeslip.cli import launch
+    from timeslip.cli.launch import claude_code, codex, opencode
+    from timeslip.cli.launch.plan import Launch, arrange_any_command
+    from timeslip.mirror.going_on import HandOver
+    from timeslip.proxy.private import Private
 
     if not shutil.which(words[0]):
         notice(f"timeslip: {words[0]} is not a command that can be run")
@@ -180,8 +176,8 @@ def run(
             status = launch.run(plan.words, plan.environment())
         with suppress(OSError):  # the terminal may have gone, and the status must still be the client's
             try:
-                receipt = _receipt(forest, proxy.conversations, started, location)
-                notice(logs.getvalue() + receipt + proxy.report.lapses())
+                summary = _receipt(forest, proxy.conversations, started, location)
+                notice(logs.getvalue() + summary + proxy.report.lapses())
                 if hand_over and not forest.tree.many([hand_over.root]):
                     notice("timeslip: nothing was handed over, since only a new session can take over.")
             except TimeslipError as error:
@@ -202,7 +198,7 @@ def _left_off(forest: Forest, reference: str) -> Entry:
     raise NotFound(f"this project has no session in {forest.database.location}: give --from an id from `timeslip log`")
 
 
-def run_policy(budget: int | Keep | None = KEEP, cut: CutMode = _USUAL_CUT) -> "Policy":
+def run_policy(budget: int | Keep | None = KEEP, cut: CutMode = options.RUN_CUT) -> "Policy":
     """What `run` does with these options, and so what the benchmark of long sessions measures."""
     from timeslip.proxy.app import Policy
 
@@ -212,8 +208,6 @@ def run_policy(budget: int | Keep | None = KEEP, cut: CutMode = _USUAL_CUT) -> "
 
 
 def _receipt(forest: Forest, conversations: set[int], started: float, location: str | None) -> str:
-    from timeslip.reports.spend import receipt, spent
-
     roots = [root for number in conversations for root in islice(forest.tree.everything(number), 1)]
     if not roots:
         return "timeslip: no request for a reply came through the proxy and was recorded."

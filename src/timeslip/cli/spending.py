@@ -3,6 +3,8 @@
 import json
 import os
 import select
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +14,7 @@ import click
 from timeslip.archive.scopes import conversations_in, project_of
 from timeslip.archive.whole_store import each_conversation
 from timeslip.cli import json_output, options
-from timeslip.cli.terminal import notice, say
+from timeslip.cli.terminal import console, notice, say
 from timeslip.core.entries import CutMode, Entry
 from timeslip.core.text import counted
 from timeslip.core.tokens import parse_budget
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from timeslip.transcripts.replay import Bill, Replay
 
 _INPUT_WAIT = 0.05  # seconds
+_SECONDS, _BYTES_A_SECOND = 10, 1_000_000  # for a replay of the newest logs
 _NOT_IN_JSON = (".models", ".prompts", ".prompts_in_view", ".billed.cuts", ".billed.rereads", ".billed.prompts_kept")
 
 
@@ -70,38 +73,37 @@ def _session_of_a_status_bar() -> str | None:
 
 
 @click.command()
-@click.argument("reference", metavar="ID", shell_complete=options.files)
-@click.option(
-    "--budget",
-    "budgets",
-    default=["32k"],
-    multiple=True,
-    metavar="N",
-    help="The budget to try. Repeat it to compare several. Default: 32k.",
-)
+@click.argument("source", metavar="[ID]", required=False, shell_complete=options.files)
+@click.option("--budget", "budgets", multiple=True, metavar="N", help="Repeat it to compare several. Default: 32k.")
 @options.cut_option()
 @click.option("--model", metavar="M", help="Whose prices to use. Default: each request's own model.")
 @options.store_option
 @options.json_option
 def replay(
-    reference: str, budgets: tuple[str, ...], cut: CutMode, model: str | None, location: str | None, as_json: bool
+    source: str | None, budgets: tuple[str, ...], cut: CutMode, model: str | None, location: str | None, as_json: bool
 ) -> None:
-    """Compare what the timeline at ID sent with what it would have sent under a budget. No model is called.
+    """Say what a budget would have cost on conversations that you have had. Nothing is stored or sent.
 
-    ID may also be a log, or a folder of logs, which is read and not stored.
+    ID is a timeline, a log or a folder of logs. With none, it reads your newest Claude Code and Codex logs, under
+    `--budget run`: the budget and the cut that `timeslip run` would choose.
     """
     from timeslip.transcripts import replay as replaying
+    from timeslip.transcripts.importing import files_under
 
-    sizes = [parse_budget(budget) for budget in budgets]
-    with options.existing_store(location) as forest:
-        try:
-            end = forest.find(reference)
-        except NotFound:
-            if not (reference and Path(reference).exists()):
-                raise
-            found = replaying.replay_logs(Path(reference), sizes, model, cut)
+    budgets = budgets or ("run" if source is None else "32k",)
+    sizes: list[replaying.Budget] = ["run" if budget == "run" else parse_budget(budget) for budget in budgets]
+    if "run" in sizes and not options.given("cut"):
+        cut = options.RUN_CUT
+    with options.existing_store(location) as forest, console(errors=True).status("Replaying") as spinner:
+        if source is None:
+            found = replaying.replay_logs(_newest_logs(spinner.update), Path.home(), sizes, model, cut)
         else:
-            found = replaying.replay(forest, end, sizes, model, cut)
+            try:
+                found = replaying.replay(forest, forest.find(source), sizes, model, cut)
+            except NotFound:
+                if not (source and (path := Path(source)).exists()):
+                    raise
+                found = replaying.replay_logs(files_under(path), path, sizes, model, cut)
     if as_json:
         json_output.write(found, without=_NOT_IN_JSON)
         return
@@ -114,6 +116,21 @@ def replay(
         say(f"{label:<14}", *(f"{column[label]:>14}" for column in columns))
     say("")
     _print_verdict(found, budgets)
+
+
+def _newest_logs(show: Callable[[str], None]) -> Iterator[Path]:
+    claude = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "projects")
+    codex = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex", "sessions")
+    logs = [log for log in (*claude.rglob("*.jsonl"), *codex.rglob("*.jsonl")) if log.is_file()]
+    ends, read = time.monotonic() + _SECONDS, 0
+    for log in sorted(logs, key=os.path.getmtime, reverse=True):
+        if time.monotonic() + log.stat().st_size / _BYTES_A_SECOND < ends:  # an older one may still fit
+            read += 1
+            show(f"Replaying your newest logs: {read:,} of {len(logs):,}")
+            yield log
+    if not read:
+        raise NotFound(f"found no log of under 10 MB in {claude} or {codex}: name a log, a folder or an id")
+    notice(f"Read {read:,} of {counted(len(logs), 'log')}: the newest that fit in about {_SECONDS} seconds.")
 
 
 def _cells(bill: "Bill") -> dict[str, str]:

@@ -6,10 +6,11 @@ that reads it again.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from timeslip.api.store import open_forest
 from timeslip.core.entries import Aside, CallKey, Cut, CutMode, Entry, Fold, Pin, Rewind, Said, Setup, TableWrite
@@ -18,14 +19,16 @@ from timeslip.core.message import Call, Message, Usage, joined_text
 from timeslip.core.view import View
 from timeslip.errors import BudgetTooSmall, InvalidInput
 from timeslip.policy import cost, timing
-from timeslip.providers.prices import VARIABLE, prices_of
+from timeslip.providers.prices import VARIABLE, prices_of, window_of
 from timeslip.reports.requests import Request, Sizing, Walk, mended, opens_a_reply, sizing_of
 from timeslip.reports.rereading import Lookups
 from timeslip.reports.steps import is_a_prompt
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
+from timeslip.transcripts.importing import import_found
 from timeslip.turn import calibration
 
+Budget = int | Literal["run"] | None  # "run" is what `timeslip run` would choose for each conversation
 _FILLER = " filler"
 _LOOKUP = 50  # tokens of output, for a call that reads something again
 
@@ -71,7 +74,7 @@ def _bill_for(usage: Usage, request: Request, prompts: int = 0, in_view: int = 0
 
 @dataclass(frozen=True)
 class BudgetTrial:
-    budget: int | None
+    budget: Budget
     bill: Bill
 
 
@@ -90,7 +93,7 @@ class Replay:
     estimated_outputs: int  # replies whose logged count of output was plainly too small
 
     @property
-    def budget(self) -> int | None:
+    def budget(self) -> Budget:
         return self.trials[0].budget
 
     @property
@@ -109,7 +112,7 @@ class Replay:
 
 
 def replay(
-    forest: Forest, end: Entry, budgets: Sequence[int | None], model: str | None = None, cut: CutMode = "full"
+    forest: Forest, end: Entry, budgets: Sequence[Budget], model: str | None = None, cut: CutMode = "full"
 ) -> Replay:
     """`model` is whose prices to use, in place of each request's own.
 
@@ -121,12 +124,10 @@ def replay(
     return replayer.summed(if_empty="this timeline has no reply")
 
 
-def replay_logs(path: Path, budgets: Sequence[int | None], model: str | None = None, cut: CutMode = "full") -> Replay:
-    """The sum over a log, or a folder of them. Nothing is stored, and a file that is no transcript gets a warning."""
-    from timeslip.transcripts.importing import files_under, import_found
-
+def replay_logs(files: Iterable[Path], path: Path, budgets: list[Budget], model: str | None, cut: CutMode) -> Replay:
+    """The sum over the logs under `path`. Nothing is stored, and a file that is no transcript gets a warning."""
     replayer = _Replayer(budgets, model, cut)
-    for file in files_under(path):
+    for file in files:
         with closing((forest := open_forest(":memory:")).database):
             imported = import_found(forest, file, path)
             replayer.warnings += imported.warnings
@@ -134,19 +135,21 @@ def replay_logs(path: Path, budgets: Sequence[int | None], model: str | None = N
                 for conversation in imported.conversations:
                     replayer.add(forest, forest.find(conversation.head))
             except (BudgetTooSmall, InvalidInput) as error:
-                raise InvalidInput(f"cannot replay {file}: {error}") from None
+                if budgets != ["run"]:
+                    raise InvalidInput(f"cannot replay {file}: {error}") from None
+                replayer.warnings.append(f"cannot replay {file}: {error}")
     return replayer.summed(if_empty=f"{path} holds no transcript with a reply")
 
 
 class _Replayer:
     """Replays timelines in turn, and keeps the bill of each: as it was sent, and under every budget."""
 
-    def __init__(self, budgets: Sequence[int | None], model: str | None, cut: CutMode) -> None:
+    def __init__(self, budgets: Sequence[Budget], model: str | None, cut: CutMode) -> None:
         if model is not None and not prices_of(model):
             raise InvalidInput(f"no prices are known for the model {model!r}; {VARIABLE} can give them")
         self._model, self._cut = model, cut
         self._originals: list[Bill] = []
-        self._trials: list[tuple[int | None, list[Bill]]] = [(budget, []) for budget in budgets]
+        self._trials: list[tuple[Budget, list[Bill]]] = [(budget, []) for budget in budgets]
         self._requests: list[Request] = []
         self._unlogged = self._mended = 0
         self.warnings: list[str] = []
@@ -160,7 +163,7 @@ class _Replayer:
         sizing = sizing_of([(one.view.estimate, one.reported) for one in sent.values() if one.reported])
         for budget, bills in self._trials:
             with closing((scratch := open_forest(":memory:")).database):
-                rewrite = _Rewrite(scratch, entries[0], _Tally(sizing), budget, self._cut)
+                rewrite = _Rewrite(scratch, entries[0], next(iter(sent.values())), _Tally(sizing), budget, self._cut)
                 bills.append(rewrite.through(forest, entries, sent))
         tally = _Tally(sizing)
         for one in sent.values():
@@ -266,20 +269,25 @@ class _Rewrite:
     Everything that was chosen is done again. Cuts and a client's own summaries are not: the budget makes its own cuts.
     """
 
-    def __init__(self, scratch: Forest, root: Entry, tally: _Tally, budget: int | None, cut: CutMode) -> None:
+    def __init__(self, scratch: Forest, root: Entry, first: _Sent, tally: _Tally, budget: Budget, cut: CutMode) -> None:
         assert isinstance(root.body, Setup)
-        self._tally, self._budget, self._cut = tally, budget, cut
         self._previous: Request | None = None
         self._lookups, self._rereads = Lookups(), 0
         unlogged = tally.sizing.unlogged
+        filler = unlogged / max(1, tally.sizing.ratio)  # the meter will scale it up, as it does the messages
+        self._filler = _FILLER * round(filler * 1_000 / scratch.count(_FILLER * 1_000))
+        tally.padding = scratch.count(self._filler)
+        if budget == "run":
+            logged, model = first.view.setup, first.request.model
+            setup = Setup(system=joined_text(logged.system or "") + self._filler, tools=logged.tools, model=model)
+            prices = prices_of(model) or cost.USUAL_RATIOS
+            budget = timing.with_a_budget(setup, prices, window_of(model), scratch.count).budget
         if budget and budget <= unlogged:
             raise InvalidInput(
                 f"a budget of {budget:,} tokens is too small: the logged usage shows about {unlogged:,} tokens of "
                 "system text and tools in every request, which the log leaves out. Try a larger --budget"
             )
-        filler = unlogged / max(1, tally.sizing.ratio)  # the meter will scale it up, as it does the messages
-        self._filler = _FILLER * round(filler * 1_000 / scratch.count(_FILLER * 1_000))
-        tally.padding = scratch.count(self._filler)
+        self._tally, self._budget, self._cut = tally, budget, cut
         self._head = Head.start(scratch, self._budgeted(root.body))
 
     def _budgeted(self, setup: Setup) -> Setup:
