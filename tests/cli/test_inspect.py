@@ -5,7 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from samples import cli, prose
+from samples import chatter, cli, prose
 
 import timeslip
 from timeslip.api.store import forest_of
@@ -51,6 +51,16 @@ def test_log_draws_a_tree_with_runs_folds_and_tokens(made):
     assert any(made.second.run_id[:8] in line and "[main]" in line for line in lines)
     assert lines[-1].startswith(made.branch.run_id[:8])
     assert lines[-1].endswith(f"{made.branch.tokens} tokens")
+
+
+def test_log_says_cut_where_the_json_keeps_the_stored_word(tmp_path):
+    with timeslip.open(tmp_path / "cut.db") as store:
+        chatter(store.timeline("t", budget=1_000), 20)
+    log = ("log", "t", "--store", tmp_path / "cut.db")
+    printed = cli(*log).stdout
+    assert " cut " in printed
+    assert "eviction" not in printed
+    assert '"eviction"' in cli(*log, "--json").stdout
 
 
 def test_show_rebuilds_every_request_exactly(made):

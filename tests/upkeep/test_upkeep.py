@@ -83,7 +83,7 @@ def test_check_finds_each_kind_of_damage_and_mends_the_index(store, story, locat
     lost = codec.content_of(fold) | {"view": fold.view | {"items": ["0" * 16]}}
     for sql, values, cause in [
         ("DELETE FROM entries WHERE id = ?", [bytes.fromhex(forest.tree.at(1, 3).id)], "out of place"),
-        ("UPDATE entries SET body = ? WHERE id = ?", [changed, bytes.fromhex(prompt.id)], "does not match its digest"),
+        ("UPDATE entries SET body = ? WHERE id = ?", [changed, bytes.fromhex(prompt.id)], "does not match the hash"),
         ("UPDATE entries SET body = ? WHERE id = ?", [b"junk", bytes.fromhex(prompt.id)], "cannot be read"),
         ("UPDATE entries SET body = ? WHERE id = ?", [codec.pack(lost), bytes.fromhex(fold.id)], "a view needs entry"),
         ("UPDATE heads SET entry = 5", [], "names that lead nowhere"),

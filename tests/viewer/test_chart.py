@@ -64,6 +64,12 @@ def test_a_provider_that_never_caches_loses_no_cache(store):
     assert chart_of(store, ask(store, None).head)["losses"] == []
 
 
+def test_keeping_everything_is_never_less_than_what_was_in_view(store):
+    ask(store, None, system_prompt=prose(3_000))
+    points = chart_of(store, ask(store, None, system_prompt="Be brief.").head)["points"]
+    assert points[-1]["everything"] >= max(point["high"] for point in points) > points[-1]["high"]
+
+
 def test_a_growing_branch_is_read_once_and_another_branch_has_its_own_bill(store):
     t = ask(store, MISS)
     with forest_of(store).transaction():
@@ -108,7 +114,7 @@ def test_a_branch_too_long_for_one_answer_gets_its_whole_bill_and_follows_writes
     t = ask(store, HIT, model="nobody/nothing")
     page.goto(f"{viewer}/#/{t.head}")
     summary = page.locator(".bill summary")
-    expect(summary).to_contain_text(re.compile(r"Billed[\d.]+K tokens"))
+    expect(summary).to_contain_text(re.compile(r"Billed for the conversation[\d.]+K tokens"))
     expect(summary).to_contain_text("prices unknown")
     summary.click()
     expect(page.locator(".bill")).to_contain_text("2 requests")
@@ -137,14 +143,24 @@ def test_a_real_session_shows_its_cost_and_where_the_cache_expired_on_a_dark_pho
 
 
 @pytest.mark.slow
-def test_an_export_shows_the_cost_and_a_tap_opens_the_request_that_lost_the_cache(page, store, tmp_path):
+def test_an_export_shows_the_cost_and_a_tap_opens_the_request_that_lost_the_cache(page, store, viewer, tmp_path):
     ask(store, MISS)
     ask(store, MISS)
     t = ask(store, HIT)
     forest = forest_of(store)
+    t.rewind(4)
+    t = ask(store, HIT)
+    head = forest.find(t.head)
+    branch = spend.dollars(spend.spent_since(forest, head, 0).cost)
+    whole = spend.dollars(spend.spent(forest, [head.conversation]).cost)
+    assert branch != whole
+    page.goto(f"{viewer}/#/{t.head}")
+    expect(page.locator(".bill summary")).to_contain_text(f"Cost of this branch{branch}")
+    expect(page.locator(".bill .whole b")).to_have_text(whole)
     (tmp_path / "a.html").write_text(export(forest, forest.tree.get(t.head)))
     page.goto((tmp_path / "a.html").as_uri())
-    expect(page.locator(".bill summary")).to_contain_text(spend.dollars(t.spend().cost))
+    expect(page.locator(".bill summary")).to_contain_text(f"Cost of this branch{branch}")
+    expect(page.locator(".bill .whole b")).to_have_text(whole)
     left = page.locator(".cost-plot circle").evaluate("dot => dot.cx.baseVal.value")
     page.locator(".cost-plot").click(position={"x": left + 8, "y": 5})
     expect(page).to_have_url(re.compile(chart_of(store, t.head)["losses"][0]["id"]))

@@ -57,6 +57,16 @@ def test_a_rerun_opens_beside_its_original_at_the_first_difference(page, store, 
             expect(side.locator(".card").first).to_contain_text(re.compile(f"message 304.*{text}", re.S))
         assert page.evaluate("() => main.scrollWidth <= main.clientWidth")
 
+    twins = []
+    for _ in range(2):
+        same = agent("old-model", [1, 2], "Both are there.", "Be thorough.", 30_000)
+        with ThreadPoolExecutor() as pool:
+            twins.append(pool.submit(asyncio.run, awaited(same.rerun(original.run_id))).result())
+    page.goto(f"{viewer}/#/{twins[0].run_id}/compare")
+    expect(page.locator(".verdict")).to_have_text("No difference, until this branch ends and the other goes on")
+    page.goto(f"{viewer}/#/{twins[0].run_id}/compare/{twins[1].run_id}")
+    expect(page.locator(".verdict")).to_have_text("No difference in calls, results or answers")
+
 
 def test_the_other_branch_is_kept_through_growth_and_reloads_and_never_swapped(page, store, viewer, tmp_path):
     t = store.start()

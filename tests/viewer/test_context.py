@@ -130,7 +130,8 @@ def test_a_message_that_came_back_is_traced_to_the_latest_entry_that_took_it(sto
 @pytest.mark.slow
 @needs_data
 def test_a_real_session_shows_what_fills_its_context(page, store, viewer):
-    imported = import_file(forest_of(store), SHARED / "long-sessions" / "25-730c662552-0.jsonl")
+    forest = forest_of(store)
+    imported = import_file(forest, SHARED / "long-sessions" / "25-730c662552-0.jsonl")
     page.set_viewport_size({"width": 390, "height": 800})
     page.emulate_media(color_scheme="dark")
     page.goto(f"{viewer}/#/{imported.conversations[0].head}/context")
@@ -141,6 +142,10 @@ def test_a_real_session_shows_what_fills_its_context(page, store, viewer):
     expect(page.locator(".largest")).to_contain_text(re.compile(r"\d+: Read \S+"))
     assert page.locator(".panel").evaluate("panel => panel.scrollWidth <= panel.clientWidth")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    reply = next(entry for entry in forest.tree.walk(forest.find(imported.conversations[0].head)) if entry.trace)
+    page.goto(f"{viewer}/#/{reply.id}/context")
+    expect(page.locator(".fill p b")).to_have_text(f"{reply.trace.usage.input_tokens:,}")
+    expect(page.locator(".parts li").first).to_contain_text("not in the log")
 
 
 @pytest.mark.slow
@@ -163,7 +168,11 @@ def test_an_archived_message_leads_to_the_cut_that_lists_exactly_what_left(page,
     page.get_by_role("button", name="Why did this leave?").first.click()
     expect(page.locator(".left .why")).to_contain_text("budget of 4,000 tokens", timeout=20_000)
     assert cut.id in page.url
-    page.get_by_text(f"{len(gone)} messages left: 2–7, 9–{gone[-1]}").click()
+    expect(page.locator(".left .why")).to_contain_text(f"Message {cut.number + 1} needed room")
+    expect(page.locator(".entry > .heading .kind")).to_have_text("cut")
+    page.get_by_text(f"{len(gone)} messages moved to the archive: 2–7, 9–{gone[-1]}").click()
     expect(page.locator(".gone .card .heading a")).to_have_text([f"message {number}" for number in gone])
     page.get_by_text("In their place").click()
     expect(page.locator(".instead")).to_contain_text("src/file0.py")
+    page.get_by_role("button", name=f"Go to message {cut.number + 1}").click()
+    expect(page.locator(".entry .place")).to_have_text(f"message {cut.number + 1}")

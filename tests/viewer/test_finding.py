@@ -27,6 +27,11 @@ def session(store):
     return t, failed
 
 
+class Failing(ScriptedModel):
+    async def complete(self, request, **options):
+        raise timeslip.TimeslipError("quota exhausted")
+
+
 def search(page, query):
     page.get_by_role("searchbox").fill(query)
     page.keyboard.press("Enter")
@@ -51,6 +56,30 @@ def test_an_error_on_a_rewound_branch_comes_first_and_opens_at_its_mark(page, st
     expect(page.locator(".entry mark")).to_have_text(ERROR)
     expect(page.locator(".entry mark")).to_be_in_viewport()
     assert failed in page.url
+    page.get_by_role("link", name="Clear").click()
+    expect(page.locator("mark")).to_have_count(0)
+    page.go_back()
+    expect(page.locator(".entry mark")).to_have_text(ERROR)
+    page.keyboard.press("ArrowRight")
+    expect(page.locator(".entry")).to_contain_text("No crate has key 0")
+    expect(page.locator("mark, .sought")).to_have_count(0)
+
+
+@pytest.mark.slow
+def test_a_failed_run_is_found_by_its_error_and_every_kind_of_match_opens_marked(page, store, viewer):
+    with pytest.raises(timeslip.TimeslipError, match="quota exhausted"):
+        timeslip.Agent(model=Failing([]), store=store).run_sync("Go.")
+    store.start().append(user("We stopped at the café, \x1b[1mre\x1b[0m db, to parse_header."))
+    for query, mark in [
+        ("quota exhausted", "quota exhausted"),
+        ("stopping", "stopped"),
+        ("cafe", "café"),
+        ("db ox", "db"),
+        ("parseHeader", "parse"),
+    ]:
+        page.goto(f"{viewer}/#//search/{query}")
+        page.locator(".conversation").click()
+        expect(page.locator(".entry mark").first).to_have_text(mark)
 
 
 @pytest.mark.slow

@@ -140,6 +140,28 @@ def test_an_address_keeps_its_branch_and_one_key_moves_to_the_next(page, store, 
     assert page.evaluate("() => main.scrollWidth <= main.clientWidth")
 
 
+def test_on_a_phone_a_link_opens_at_its_head_and_back_returns_to_what_was_open(page, store, viewer, long):
+    page.set_viewport_size({"width": 390, "height": 800})
+    latest = long.append(assistant(prose(200)))
+    page.goto(f"{viewer}/#/{latest}")
+    card = open_the_archive(page)
+    card.get_by_role("link").scroll_into_view_if_needed()
+    place = card.bounding_box()
+    card.get_by_role("link").click()
+    expect(page.locator(".entry > .heading code")).not_to_have_text(latest[:8])
+    expect(page.locator(".entry > .heading")).to_be_in_viewport()
+    page.go_back()
+    at(page, latest)
+    assert card.bounding_box() == place
+
+    question = page.get_by_role("button", name="Did it leave the view later?")
+    question.click()
+    expect(page.locator(".entry .fate")).to_contain_text("No fold or cut has taken it, as of message 401.")
+    chatter(long, 40)
+    question.click()
+    expect(page.locator(".entry > .heading .kind")).to_have_text("cut")
+
+
 def test_a_redacted_secret_leaves_the_page_without_a_reload(page, store, viewer):
     t = store.start(budget=3_000)
     t.append(user("The password is hunter2-hunter2."))

@@ -57,6 +57,7 @@ def test_every_view_of_a_run_with_folds_and_branches(page, store, tmp_path, addr
     fill = [int(size.replace(",", "")) for size in panel.locator(".fill b").all_text_contents()]
     assert min(fill) > 0
     assert fill[0] == sum(fill[1:])
+    assert not re.search("eviction|framing|digest|pointer", page.locator("body").inner_text())
     expect(page.locator(".entry dl")).to_contain_text("openai/stand-in")
     panel.locator("details.archived summary").first.click()
     expect(panel.locator("details.archived .card").first).to_be_visible()
@@ -65,7 +66,7 @@ def test_every_view_of_a_run_with_folds_and_branches(page, store, tmp_path, addr
         re.compile("a reindex job held a lock.*lock wait on orders_pkey", re.S)
     )
 
-    expect(tab(page, "Request")).to_contain_text("It matches the digest")
+    expect(tab(page, "Request")).to_contain_text("It matches the hash")
     shown = cli("show", story.last, "--json", "--store", tmp_path / "store.db").stdout
     assert json.loads(panel.locator("pre").text_content()) == json.loads(shown)["request"]
     expect(tab(page, "Table")).to_contain_text("concurrent reindex")
@@ -76,6 +77,10 @@ def test_every_view_of_a_run_with_folds_and_branches(page, store, tmp_path, addr
     expect(panel).to_contain_text(re.compile("Copied|Selected"))
 
     expect(page.locator(".legend").first).to_contain_text(re.compile("Budget4KKeeping everything7"))
+    expect(page.locator(".legend .key[data-kind]")).to_have_text(["Cut", "Fold", "Rewind"])
+    expect(page.locator(".axis")).to_contain_text(re.compile("^message.*10.*20.*30"))
+    assert page.locator(".chart").bounding_box()["height"] < 800 / 4
+    assert not re.search("eviction|framing|digest|pointer", page.locator("body").inner_text())
     for kind, text in (("eviction", "tokens won back"), ("rewind", "only hides the lock"), ("fold", "api: /checkout")):
         dot = page.locator(f".plot circle[data-kind={kind}]").first.bounding_box()
         page.mouse.click(dot["x"] + dot["width"] / 2, dot["y"] + dot["height"] / 2)
@@ -128,6 +133,8 @@ def test_what_is_shown_is_exact(page, store, address):
     t = store.timeline("exact", budget=8_000)
     first = t.append(user(f"{'😀' * 200} {prose(500)} THE-END"))
     t.append(assistant(prose(3_000)))
+    t.append(calling("a", name="edit", text='say "hi"\nthen go', id=12345678901234567891, also={"a": [1, 2]}))
+    t.append(result("a", "\x1b[31mFAILED\x1b[0m twice"))
     t.update_table({"id": 12345678901234567891})
     t.fold(after=first, note=f"See [Table 2]. {prose(600)} NOTE-END")
     t.append(user(prose(15_000) + " MIDDLE " + prose(15_000)))
@@ -140,6 +147,13 @@ def test_what_is_shown_is_exact(page, store, address):
     expect(page.locator(".panel")).not_to_contain_text("MIDDLE")
     assert int(page.locator(".fill [data-kind=table] b").text_content()) < 50
     expect(tab(page, "Table")).to_contain_text("12345678901234567891")
+    page.locator(".row", has_text="→ edit text: say").click()
+    expect(page.locator(".entry pre")).to_have_text(
+        '→ edit text: say "hi" then go id: 12345678901234567891 also: {"a": [1, 2]}'
+    )
+    page.keyboard.press("ArrowRight")
+    at(page, "FAILED twice")
+    expect(page.locator(".panel .source")).to_contain_text('edit text: say "hi"')
     page.locator(".row[data-kind=fold]").click()
     page.locator(".entry .card[data-kind=note]").get_by_role("button").click()
     expect(page.locator(".entry")).to_contain_text("NOTE-END")
@@ -299,8 +313,11 @@ def test_a_message_links_to_the_fold_that_took_it_later(page, store, address):
     tangent = t.append(assistant(prose(300)))
     t.fold(after=hello, note="Nothing came of it.")
     page.goto(address(tangent))
+    expect(page.locator(".entry .place")).to_have_text("message 2")
+    expect(page.locator(".row .number")).to_have_text(["", "1", "2", ""])
     page.get_by_role("button", name="Did it leave the view later?").click()
     at(page, "Nothing came of it.")
+    expect(page.locator(".entry .place")).to_have_text("after message 2")
 
 
 def test_a_thread_is_shown_with_each_message_either_in_view_or_archived(page, store, viewer):

@@ -15,6 +15,7 @@ from timeslip.workspace.snapshots import FileChange
 
 COLOURS = defaultdict(lambda: "magenta", user="green", assistant="blue", tool="yellow", run="cyan", setup="dim")
 _CHANGES = {"added": "green", "modified": "yellow", "deleted": "red"}
+_KIND_NAMES = {"eviction": "cut"}
 _LISTED = 20
 _DETAIL = ("tool", "aside", "reminder", "table")  # drawn only where a branch parts or ends
 
@@ -65,7 +66,7 @@ def tree(nodes: list[Node], here: str) -> None:
         if node.kind in ("run", "fold", "eviction") or not children[node.id]:
             tokens = f"  {node.tokens:,} tokens"
         text = one_line(node.text, max(30, console().width - len(rails + marks + tokens) - 21))
-        kind = f" {node.kind:<9} ", COLOURS[node.kind]
+        kind = f" {_KIND_NAMES.get(node.kind, node.kind):<9} ", COLOURS[node.kind]
         say((rails + short(node.id), "dim"), kind, text, (tokens, "dim"), (marks, "bold"))
 
 
@@ -104,7 +105,7 @@ def request(found: PastRequest) -> None:
     if found.redacted:
         say(("Text has since been redacted, so this may differ from what was sent.", "yellow"))
     if found.exact is False:
-        say(("This does not match the digest of the request that was sent.", "red"))
+        say(("This does not match the hash of the request that was sent.", "red"))
 
 
 def _section(title: str, text: str) -> None:

@@ -35,7 +35,7 @@ def describe(event: Event) -> list[str | tuple[str, str]]:
         case Folded(note, _, _, saved, tokens):
             return line("fold", one_line(note, 60), f"{saved:,} won back, {tokens:,} in view")
         case Evicted(saved, tokens):
-            return line("evict", "older messages move to the archive", f"{saved:,} won back, {tokens:,} in view")
+            return line("cut", "older messages move to the archive", f"{saved:,} won back, {tokens:,} in view")
     return []
 
 

@@ -32,7 +32,7 @@ _LISTED = 20  # messages
 @options.store_option
 @options.json_option
 def check(rebuild_index: bool, location: str | None, as_json: bool) -> None:
-    """Verify a store: its trees, views, request digests, index and snapshots. Exits with 1 if anything is wrong."""
+    """Verify a store: its trees, views, past requests, index and snapshots. Exits with 1 if anything is wrong."""
     with options.existing_store(location) as forest:
         if rebuild_index:
             copying.rebuild_index(forest.database)

@@ -97,11 +97,11 @@ KINDS: dict[Kind, Traits] = {
     "excerpts": Traits("working set", quotes=True, redrawn=True),
     "note": Traits("notes", quotes=True, carried=True),
     "table": Traits("table", quotes=True, redrawn=True),
-    "warning": Traits("framing", redrawn=True),  # the reminder that a cut is near
-    "notice": Traits("framing"),  # any other words of ours
-    "line": Traits("framing", redrawn=True),  # that the user has said nothing new
+    "warning": Traits("timeslip's words", redrawn=True),  # the reminder that a cut is near
+    "notice": Traits("timeslip's words"),  # any other words of ours
+    "line": Traits("timeslip's words", redrawn=True),  # that the user has said nothing new
     "instruction": Traits("your words"),  # sent as the user's
-    "waiting": Traits("framing"),  # in place of the result of a call that has yet to be decided
+    "waiting": Traits("timeslip's words"),  # in place of the result of a call that has yet to be decided
 }
 QUOTING = tuple(kind for kind in KINDS if KINDS[kind].quotes)
 _MESSAGE = Traits("messages", carried=True)

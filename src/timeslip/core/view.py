@@ -97,7 +97,7 @@ def setup_tokens(setup: Setup, count: Counter) -> dict[str, int]:
     return {
         "system text": system,
         "tool definitions": tools + preamble_tokens(setup, system + tools),
-        "framing": PER_MESSAGE + count(wording.NOTHING_NEW),  # the reply's header, or a user line to open with
+        "timeslip's words": PER_MESSAGE + count(wording.NOTHING_NEW),  # the reply's header, or a user line to open with
     }
 
 

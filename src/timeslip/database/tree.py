@@ -380,10 +380,10 @@ class Tree:
         forks = {branch.fork for branch in branches}
         return [branch for branch in branches if (branch.segment, branch.last) not in forks]
 
-    def sizes(self, head: Entry, step: int) -> Iterator[tuple[str, int, str, int, int, int]]:
-        """For every `step` entries: the last one's id, depth and kind, the least and most in view, and the total."""
+    def sizes(self, head: Entry, step: int) -> Iterator[tuple[str, int, int, int, int, int]]:
+        """For every `step` entries: the last one's id, depth and number, the least and most in view, and the total."""
         sql = """
-            SELECT e.id, e.key, e.kind, low, high, e.total FROM entries e JOIN (
+            SELECT e.id, e.key, e.number, low, high, e.total FROM entries e JOIN (
                 SELECT max(key) AS last, min(tokens) AS low, max(tokens) AS high FROM entries
                 WHERE key BETWEEN ? AND ? GROUP BY key / ?
             ) AS groups ON e.key = last ORDER BY e.key

@@ -98,7 +98,7 @@ def summary(entry: Entry) -> str:
         case entries.Setup(format, model=model):
             return f"{model or format}, no budget"
         case entries.Fold(note, first, last, saved):
-            return f"{wording.numbers(first, last)}, {saved:,} tokens won back: {note}"
+            return f"{wording.numbers(first, last)} ({saved:,} tokens won back): {note}"
         case entries.Cut(saved):
             return f"{saved:,} tokens won back"
         case entries.Pin(number):

@@ -91,7 +91,7 @@ def _branch(forest: Forest, branch: Branch, found: Checked, named: _Named) -> It
             elif entry.trace and entry.trace.digest:
                 found.requests += 1
                 if Rendering(forest.seen(entry)).digest != entry.trace.digest:
-                    yield f"the request at entry {entry.id} does not match its digest"
+                    yield f"the request at entry {entry.id} does not match the hash taken when it was sent"
             if parent:
                 forest.step(parent, entry)
             workspace = forest.point(entry).view.setup.workspace

@@ -38,6 +38,7 @@ def _answer(forest: Forest, question: str, given: Mapping[str, str]) -> Any:
         "shape": lambda: answers.shape(forest, entry(), number("trunk")),
         "rows": lambda: answers.rows(forest, number("segment"), number("depth")),
         "chart": lambda: chart.chart(forest, entry()),
+        "whole_bill": lambda: chart.whole_bill(forest, entry()),
         "step": lambda: step.step(forest, entry()),
         "request": lambda: step.request(forest, entry()),
         "text": lambda: entry().text,

@@ -91,9 +91,10 @@ def chart(forest: Forest, tip: Entry) -> Json:
     scale = view.tokens / view.estimate  # the provider's count, where it is known, over ours
     step = tip.depth // _POINTS + 1
     points: list[Json] = []
-    for id, depth, kind, low, high, total in forest.tree.sizes(tip, step):
-        everything = round((total + view.overhead) * scale)
-        points.append({"id": id, "depth": depth, "kind": kind, "low": low, "high": high, "everything": everything})
+    everything = 0
+    for id, depth, number, low, high, total in forest.tree.sizes(tip, step):
+        everything = max(everything, high, round((total + view.overhead) * scale))  # it holds all that was ever in view
+        points.append({"id": id, "depth": depth, "number": number, "low": low, "high": high, "everything": everything})
     with _lock:
         reading = _read_towards(forest, tip)
         return {
@@ -108,6 +109,10 @@ def chart(forest: Forest, tip: Entry) -> Json:
             "losses": _thinned(reading.losses, step, itemgetter("tokens")),
             "causes": _causes(reading.losses),
         }
+
+
+def whole_bill(forest: Forest, entry: Entry) -> Json:
+    return asdict(spend.spent(forest, [entry.conversation]))
 
 
 def _read_towards(forest: Forest, tip: Entry) -> _Reading:

@@ -8,7 +8,7 @@ from itertools import islice
 from timeslip.archive import whole_store
 from timeslip.archive.phrases import Phrase
 from timeslip.archive.search import LONGEST_QUERY
-from timeslip.core.entries import Entry, Said
+from timeslip.core.entries import Entry, RunEnd, Said
 from timeslip.core.message import Json
 from timeslip.errors import NotFound
 from timeslip.reports import outline
@@ -58,6 +58,9 @@ def _by_phrase(forest: Forest, phrase: Phrase) -> Iterator[_Found]:
     def first(conversation: int) -> _Found | None:
         for match in phrase.on_any_branch(forest, conversation):
             return _matched(forest, match.entry, match.text, exact=True)
+        for end in forest.tree.everything(conversation, kinds=["run"]):  # the index has only what recall may find
+            if isinstance(end.body, RunEnd) and end.body.error and phrase.is_in(end.body.error):
+                return _matched(forest, end, end.body.error, exact=True)
         return None
 
     return whole_store.each_conversation(forest, first)

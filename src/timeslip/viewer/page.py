@@ -18,9 +18,9 @@ from timeslip.viewer import answers, chart, comparing, step
 
 LARGEST_EXPORT = 5_000  # entries
 _COMPARED = 8  # the newest branches, each with every other
-_BASICS = ("dom", "address", "sources", "conversation", "tree", "text", "list")
+_BASICS = ("dom", "address", "sources", "conversation", "tree", "readable", "text", "list")
 _QUESTIONS = ("chart", "context", "entry", "request", "table", "recall", "compare", "branch")
-_FRAME = ("detail", "following", "workbench", "connection", "theme", "app")
+_FRAME = ("places", "detail", "following", "workbench", "connection", "theme", "app")
 _SCRIPTS = (*_BASICS, *_QUESTIONS, *_FRAME)
 _STYLES = ("style", "text", "chart", "context", "compare")
 
@@ -71,6 +71,7 @@ def export(forest: Forest, head: Entry, *, with_patch: bool = False) -> str:
         "steps": steps,
         "pool": pool.values,
         "charts": {tip.id: pool.packed(chart.chart(forest, tip)) for tip in tips},
+        "whole_bill": len(ends) > 1 and chart.whole_bill(forest, head),
         "compared": {
             a.id + b.id: comparing.compare(forest, a, b, with_patch=with_patch)
             for a, b in permutations([tip for tip in tips if tip.id in ends][:_COMPARED], 2)

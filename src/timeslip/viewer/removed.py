@@ -88,7 +88,7 @@ def _why(entry: Entry, before: View, after: View) -> str:
         case Cut() if budget is None or before.tail != after.tail:  # no other cut ends the latest round
             return "The client compacted its history."
         case Cut():
-            return f"The next request would not have fitted in the budget of {budget:,} tokens."
+            return f"Message {entry.number + 1:,} needed room in the budget of {budget:,} tokens."
         case Setup(budget=int(new)) if budget is None:
             return f"A budget of {new:,} tokens was set."
         case Setup(budget=int(new)) if budget and new < budget:

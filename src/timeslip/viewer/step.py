@@ -111,6 +111,9 @@ def step(forest: Forest, entry: Entry, listing: Listing | None = None) -> Json:
     details: Json = {"entry": row(entry) | {"text": outline.summary(entry)}, "trace": trace and asdict(trace)}
     if entry.text:
         details["entry"] |= preview(entry.text, entry.id)
+    parts = status.parts_of(view, listing.estimates)
+    if trace and trace.usage and not trace.digest and trace.usage.input_tokens > view.tokens:  # it is from a log
+        parts.append(status.Share("not in the log", trace.usage.input_tokens - view.tokens))
     match entry.body:
         case Fold(first=first, last=last):
             details["replaces"] = [first, last]
@@ -124,10 +127,10 @@ def step(forest: Forest, entry: Entry, listing: Listing | None = None) -> Json:
             "left": removed.losses(forest, point),
             "wrote": wrote(entry),
             "sub_agents": list(dict.fromkeys(forest.tree.tip(start).id for start in called)),
-            "tokens": view.tokens,
+            "tokens": sum(part.tokens for part in parts),
             "budget": setup.budget,
-            "scale": view.tokens / view.estimate,  # from our estimate of an item to its share of `tokens`
-            "parts": [asdict(part) for part in status.parts_of(view, listing.estimates)],
+            "scale": view.tokens / view.estimate,  # from our estimate of an item to its share of the view
+            "parts": [asdict(part) for part in sorted(parts, key=lambda part: -part.tokens)],
             "largest": [_large(item, listing.calls) for item in largest],
             "setup": {
                 "system": setup.system_text,

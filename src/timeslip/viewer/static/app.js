@@ -2,6 +2,7 @@
 
 const main = document.getElementById("main");
 const connection = new Connection();
+const places = new Places();
 let page = null;
 let behind = false; // whether the address names something that could not be loaded yet
 
@@ -28,7 +29,10 @@ async function route() {
   try {
     const { reference, panel, query, segment } = readAddress();
     const Page = !reference && source.live ? ListPage : ConversationPage;
-    if (!(page instanceof Page)) page = new Page();
+    if (!(page instanceof Page)) {
+      page = new Page();
+      main.scrollTop = 0;
+    }
     await page.show(reference || source.head, panel, query, segment);
   } catch (error) {
     if (address !== location.hash) return;
@@ -37,7 +41,10 @@ async function route() {
   }
 }
 
-addEventListener("hashchange", route);
+addEventListener("hashchange", () => {
+  places.turn(page?.readingPlace?.());
+  route();
+});
 addEventListener("keydown", (event) => {
   if (event.altKey || event.ctrlKey || event.metaKey || event.shiftKey || event.target.matches("input, select")) return;
   const keys = ["ArrowLeft", "ArrowRight", "b"];
@@ -47,4 +54,5 @@ addEventListener("keydown", (event) => {
   else return;
   event.preventDefault();
 });
+places.turn();
 route().then(() => connection.watch());

@@ -1,6 +1,7 @@
 // Tokens in view along one branch, against the budget and against keeping everything, and the bill beneath them.
 
-const MARGIN = { left: 50, right: 12, top: 12, bottom: 8 };
+const MARGIN = { left: 50, right: 12, top: 7, bottom: 4 };
+const TICK_PIXELS = 90; // at least, between the numbers of messages
 const SNAP_PIXELS = { mouse: 12, finger: 24 };
 const CHART_REST = 3; // between answers, the server rests this many times as long as it took
 const LOSSES_LISTED = 20;
@@ -21,11 +22,12 @@ class Chart {
   #readout = h("span.readout");
   #rescale = h("button", { type: "button", hidden: "", onclick: () => this.#toggleScale() });
   #costPlot = h(".cost-plot");
+  #axis = h(".axis");
   #bill = new Bill();
   #whole = false; // whether the scale reaches "everything", which soon dwarfs the budget
   #series = null;
   #depth = 0;
-  #wanted = null; // the tip and revision to draw
+  #wanted = null; // the tip to draw, and the state of its conversation
   #loaded = null;
   #loading = false;
   element = h(
@@ -34,6 +36,7 @@ class Chart {
     this.#legend,
     this.#plot,
     this.#costPlot,
+    this.#axis,
     this.#bill.element,
   );
 
@@ -43,10 +46,10 @@ class Chart {
     new ResizeObserver(() => this.#draw()).observe(this.#plot);
   }
 
-  async show(entry, branch, revision) {
+  async show(entry, branch, { pulse, leaves }) {
     this.#depth = entry.depth;
-    if (this.#wanted?.tip !== branch.id || this.#wanted.revision !== revision) {
-      this.#wanted = { tip: branch.id, revision };
+    if (this.#wanted?.tip !== branch.id || this.#wanted.pulse !== pulse) {
+      this.#wanted = { tip: branch.id, pulse, branches: leaves.length };
     }
     this.#draw();
     if (this.#loading) return;
@@ -68,8 +71,9 @@ class Chart {
       this.#series = await source.ask("chart", { id: wanted.tip });
       const took = performance.now() - started;
       this.#draw();
-      this.#bill.show(this.#series);
+      this.#bill.show(this.#series, wanted.branches);
       if (!this.#series.complete) continue;
+      if (wanted.branches > 1) this.#bill.addUpBranches(wanted.tip);
       this.#loaded = wanted;
       await new Promise((resolve) => setTimeout(resolve, Math.min(took * CHART_REST, 1000)));
     }
@@ -85,6 +89,23 @@ class Chart {
     this.#costPlot.hidden = this.#series.bill.requests === 0;
     this.#drawTokens();
     if (!this.#costPlot.hidden) this.#drawCost();
+    this.#drawAxis();
+  }
+
+  /** Round numbers of messages. Other entries take room too, so they are not quite evenly spaced. */
+  #drawAxis() {
+    const { points } = this.#series;
+    const last = points.at(-1);
+    const axes = new Axes(this.#axis, last.depth, 1);
+    const most = Math.max(2, axes.width / TICK_PIXELS);
+    const ticks = roundTicks(last.number, most).filter((tick) => tick > 0);
+    const labels = ticks.map((tick) => {
+      const point = points.find(({ number }) => number >= tick);
+      const x = Math.min(axes.x(point.depth - (point.number - tick)), axes.width - 18);
+      return x > MARGIN.left + 20 && svg("text", { x, y: 11 }, count(tick));
+    });
+    const name = svg("text", { class: "name", x: 0, y: 11 }, "message");
+    put(this.#axis, svg("svg", { width: axes.width, height: axes.height, "aria-hidden": "true" }, name, labels));
   }
 
   #drawTokens() {
@@ -97,10 +118,10 @@ class Chart {
     if (dwarfed && !this.#whole) top = near * 1.6;
     const axes = new Axes(this.#plot, last.depth, top * 1.05);
     const inView = points.flatMap(extremes);
-    const everything = points.map((point) => [point.depth, Math.max(point.everything, point.high)]);
+    const everything = points.map((point) => [point.depth, point.everything]);
     const steps = points.map((point) => ({
       ...point,
-      words: `${point.kind}: ${count(point.high)} in view, of about ${count(point.everything)}`,
+      words: `Message ${count(point.number)}: ${count(point.high)} in view, of about ${count(point.everything)}`,
     }));
     const dots = marks.map((mark) => ({
       ...mark,
@@ -109,7 +130,7 @@ class Chart {
     }));
     const label = `At most ${count(peak)} tokens in view. Keeping everything would need about ${count(last.everything)}.`;
     this.#fill(this.#plot, axes, { label, steps, dots }, [
-      roundTicks(axes.top).map((tick) => axes.rule(tick, compact(tick))),
+      roundTicks(axes.top, 3).map((tick) => axes.rule(tick, compact(tick))),
       svg("polygon", { class: "area", points: axes.line([[points[0].depth, 0], ...inView, [last.depth, 0]]) }),
       svg("polyline", { class: "everything", points: axes.line(everything) }),
       svg("path", { class: "budget", d: budgetPath(axes, budgets, read - 1) }),
@@ -121,6 +142,9 @@ class Chart {
       key("in-view", "Most in view", peak),
       budget && key("budget", "Budget", budget),
       key("everything", "Keeping everything", last.everything),
+      Object.entries(MARK_NAMES)
+        .filter(([kind]) => marks.some((mark) => mark.kind === kind))
+        .map(([kind, name]) => h("span.key", { "data-kind": kind }, name)),
     );
     this.#rescale.hidden = !dwarfed;
     this.#rescale.textContent = this.#whole ? "Fit the budget" : "Fit everything";
@@ -141,7 +165,7 @@ class Chart {
     let topLabel = `$${compact(total)}`;
     if (bill.no_prices) topLabel = compact(total);
     this.#fill(this.#costPlot, axes, { label: `${billedAmount(bill, total)} billed along this branch.`, steps, dots }, [
-      axes.rule(0, "0"),
+      axes.rule(0, ""),
       total > 0 && axes.rule(total, topLabel),
       svg("polyline", { class: "cost", points: line }),
     ]);
@@ -215,26 +239,62 @@ class Axes {
 class Bill {
   #summary = h("summary");
   #body = h(".bill-body");
+  #whole = h("span.fact.whole");
   #shown = "";
+  #wanted = null; // an entry of the conversation whose total is to be asked for
+  #adding = false;
   element = h("details.bill", { hidden: "" }, this.#summary, this.#body);
 
-  show({ bill, spent, losses, causes, complete }) {
-    this.element.hidden = complete && bill.requests + bill.unreported === 0;
+  show({ bill, spent, losses, causes, complete }, branches) {
+    if (branches === 1) put(this.#whole);
+    this.element.hidden = complete && bill.requests + bill.unreported === 0 && !this.#whole.hasChildNodes();
     if (!complete) {
       put(this.#summary, "Reading the cuts and the cost…");
       return;
     }
-    put(this.#summary, billHeadline(bill, spent.at(-1), causes));
+    const [own, ...remarks] = billHeadline(bill, spent.at(-1), causes, branches > 1 ? "this branch" : "the conversation");
+    put(this.#summary, own, branches > 1 && this.#whole, remarks);
     const contents = JSON.stringify([bill, causes]);
     if (contents === this.#shown) return;
     this.#shown = contents;
     put(this.#body, billFacts(bill), causes.length > 0 && lossLists(losses, causes));
   }
+
+  /** This reads every entry, so the server gets its whole rest, and the chart does not wait for it. */
+  async addUpBranches(id) {
+    this.#wanted = id;
+    if (this.#adding) return;
+    this.#adding = true;
+    while (this.#wanted) {
+      const started = performance.now();
+      const answer = source.ask("whole_bill", { id: this.#wanted });
+      this.#wanted = null;
+      await answer.then(
+        (whole) => this.#showWhole(whole),
+        (error) => put(this.#whole, h("span.failed", `The conversation's cost could not be loaded: ${error.message}`)),
+      );
+      await new Promise((resolve) => setTimeout(resolve, (performance.now() - started) * CHART_REST));
+    }
+    this.#adding = false;
+  }
+
+  /** The conversation's total, in which what branches share counts once. */
+  #showWhole({ cost, usage, requests, unreported }) {
+    if (requests === unreported) {
+      put(this.#whole);
+      return;
+    }
+    const amount = cost === null ? `${compact(usage.input_tokens + usage.output_tokens)} tokens` : inDollars(cost);
+    put(this.#whole, "Whole conversation", h("b", amount));
+    this.element.hidden = false;
+  }
 }
 
-function billHeadline(bill, total, causes) {
-  if (bill.requests === 0) return "Cost unknown: the provider gave no usage";
-  const words = [h("span.key.cost", bill.no_prices ? "Billed" : "Cost", h("b", billedAmount(bill, total)))];
+function billHeadline(bill, total, causes, scope) {
+  if (bill.requests + bill.unreported === 0) return [h("span.fact", `No requests on ${scope}`)];
+  if (bill.requests === 0) return [h("span.fact", `Cost of ${scope} unknown: the provider gave no usage`)];
+  const name = bill.no_prices ? "Billed for" : "Cost of";
+  const words = [h("span.key.cost", `${name} ${scope}`, h("b", billedAmount(bill, total)))];
   if (bill.no_prices) words.push("prices unknown");
   if (bill.estimated) words.push("output estimated");
   if (bill.unreported) words.push(`${plural(bill.unreported, "request")} not counted`);
@@ -302,9 +362,10 @@ function budgetPath(axes, budgets, lastDepth) {
   return stairs.join("");
 }
 
-function roundTicks(top) {
-  const unit = 10 ** Math.floor(Math.log10(top / 2));
-  const gap = unit * [1, 2, 5, 10].find((times) => top / (unit * times) < 4);
+/** Whole, round numbers from 0 to `top`, with fewer than `most` gaps. */
+function roundTicks(top, most) {
+  const unit = 10 ** Math.max(0, Math.floor(Math.log10(top / most)));
+  const gap = unit * [1, 2, 5, 10].find((times) => top / (unit * times) < most);
   return Array.from({ length: Math.floor(top / gap) + 1 }, (_, at) => at * gap);
 }
 

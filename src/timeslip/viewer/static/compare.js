@@ -75,10 +75,17 @@ function compared(found) {
     a.edits.length + b.edits.length > 0 && [h("h3", "Folds, rewind notes and pins"), bothSides(".sides.edits", editsOf)],
     differences("Table row", found.table, "not set"),
     changedFiles(found),
-    h("h3", "From the first difference"),
+    h("h3.verdict", verdictOn(a, b)),
     matchingMessages(found),
-    bothSides(".beside.always", fromFirstDifference),
+    (a.differs_at || b.differs_at) && bothSides(".beside.always", fromFirstDifference),
   ];
+}
+
+function verdictOn(a, b) {
+  if (a.differs_at && b.differs_at) return "From the first difference";
+  if (a.differs_at) return "No difference, until the other ends and this branch goes on";
+  if (b.differs_at) return "No difference, until this branch ends and the other goes on";
+  return "No difference in calls, results or answers";
 }
 
 function entryLink({ id }) {
@@ -106,7 +113,7 @@ function finalAnswer({ answer }) {
 function editsOf({ edits, more_edits }) {
   if (!edits.length) return h("p.quiet", "None since they parted.");
   return [
-    edits.map((edit) => h("p", kind(edit.kind), " ", h("a", { href: link(edit.id) }, edit.summary))),
+    edits.map((edit) => h("p", kind(edit.kind), " ", h("a", { href: link(edit.id) }, readable(edit.summary)))),
     more_edits && h("p.quiet", "timeslip diff shows the rest."),
   ];
 }

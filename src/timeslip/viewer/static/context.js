@@ -4,7 +4,7 @@ const INSERTED = {
   excerpts: "working set",
   pointer: "what is archived here",
   table: "the values as they stood",
-  warning: "that an eviction is near",
+  warning: "that a cut is near",
   notice: "a word from timeslip",
   line: "that the user has said nothing new",
   instruction: "a question asked aside",
@@ -20,29 +20,32 @@ function card(item) {
     chips([...new Set(item.marks)]),
     item.tokens && h("span.size", plural(item.tokens, "token")),
   );
-  const sources = (item.sources ?? []).map((text) => h("p.source", text));
+  const sources = (item.sources ?? []).map((text) => h("p.source", readableSource(text)));
   return h("article.card", { "data-kind": item.kind }, heading, sources, prose(item, item.sought));
 }
 
-/** Opens the fold or cut that took a message, on the way to the entry `id`. */
-function whyButton(id, number, label) {
+/** Opens the fold or cut that took a message, on the way to the entry that `end()` gives at that moment. */
+function whyButton(end, number, label) {
+  const answer = h("span.quiet", { role: "status" });
   const button = h("button.more", { type: "button", onclick: follow }, label);
   async function follow() {
     try {
-      const taker = await source.ask("taken_by", { id, number });
+      const last = await end();
+      const taker = await source.ask("taken_by", { id: last.id, number });
       if (taker) location.hash = link(taker.id, "context");
-      else button.replaceWith(h("p.quiet", "No fold or cut has taken it."));
+      else put(answer, `No fold or cut has taken it, as of message ${count(last.number)}.`);
     } catch (error) {
-      button.replaceWith(failure(error));
+      put(answer, failure(error));
     }
   }
-  return button;
+  return h("span.fate", button, answer);
 }
 
 /** The card of an archived message, which leads to the entry that took it, up to the entry `id`. */
 function archivedCard(id, message) {
   const element = card(message);
-  element.querySelector(".heading").append(whyButton(id, message.number, "Why did this leave?"));
+  const end = async () => (await source.ask("step", { id })).entry;
+  element.querySelector(".heading").append(whyButton(end, message.number, "Why did this leave?"));
   return element;
 }
 
@@ -91,6 +94,7 @@ const PART_KINDS = {
   notes: "note",
   table: "table",
   "other results": "tool",
+  "not in the log": "unlogged",
 };
 
 function partKind(name) {
@@ -124,19 +128,18 @@ function largest(items) {
     h(
       "li",
       kind(item.kind),
-      h("a.name", { href: link(item.id), title: item.label }, number(item), item.label),
+      h("a.name", { href: link(item.id) }, number(item), readableSource(item.label)),
       h("span.size", count(item.tokens)),
     );
   return h(".largest", h("h4", "The largest messages, in tokens"), h("ol", items.map(line)));
 }
 
-function caption({ trace, tokens }) {
+function caption({ trace, parts }) {
   if (!trace) return "What the model would see next, by our count.";
   if (trace.digest) return "What the model saw when it was asked, by our count.";
   const recorded = "The messages that led to this reply, by our count. It was recorded elsewhere";
-  const unlogged = (trace.usage?.input_tokens ?? 0) - tokens;
-  if (unlogged > 0) return `${recorded}, and billed for about ${count(unlogged)} more tokens than the log holds.`;
-  return `${recorded}, and may have had more before it.`;
+  if (!parts.some((part) => partKind(part.name) === "unlogged")) return `${recorded}, and may have had more before it.`;
+  return `${recorded}, and billed for more than the log holds, such as system text and tools.`;
 }
 
 function contextPanel(step) {

@@ -10,15 +10,27 @@ const PANELS = {
   branch: ["Branch", branchPanel],
 };
 
+/** What was drawn before can be shown again while this is the same. A redaction changes the revision. */
+function subjectOf({ entry }, { panel, query, branch, conversation }) {
+  const compared = panel === "compare" && conversation.pulse;
+  return JSON.stringify([entry.id, panel, query, branch.segment, conversation.revision, compared]);
+}
+
 class Detail {
   element = h("section.detail", { "aria-label": "This step", tabindex: 0 });
   #panel = h(".panel");
   #drawn = 0;
+  #subject = ""; // what is shown, as `subjectOf` names it
   #opened = false; // whether the reader has opened something in the panel since it was drawn
 
   /** With `inPlace`, what is shown stays until all that replaces it has loaded, so that nothing jumps. */
-  async show(step, state, { inPlace = false } = {}) {
+  async show(step, state, { inPlace = false, place } = {}) {
     const turn = ++this.#drawn;
+    const subject = subjectOf(step, state);
+    if (place?.subject === subject) {
+      this.#returnTo(place);
+      return;
+    }
     const panel = await this.#madePanel(step, state);
     const { id } = step.entry;
     const sought = state.panel === "context" && state.query;
@@ -29,11 +41,36 @@ class Detail {
       h("a", { href: link(id, name), "aria-current": name === state.panel && "page" }, label),
     );
     const { scrollTop } = this.element;
+    const wasBelowHead = this.element.getBoundingClientRect().top < main.getBoundingClientRect().top; // on a phone
     this.#keepingFocus(() => put(this.element, header, h(".tabs", tabs), panel));
-    this.element.scrollTop = id === this.step?.entry.id ? scrollTop : 0;
+    const moved = id !== this.step?.entry.id;
+    this.element.scrollTop = moved ? 0 : scrollTop;
+    if (moved && wasBelowHead) main.scrollTop = 0;
     this.step = step;
+    this.#subject = subject;
     this.#panel = panel;
     this.#opened = false;
+  }
+
+  readingPlace() {
+    const scrollers = [main, this.element, ...this.element.querySelectorAll(".later")];
+    return {
+      subject: this.#subject,
+      step: this.step,
+      panel: this.#panel,
+      opened: this.#opened,
+      children: [...this.element.children],
+      scrolled: scrollers.map((scroller) => [scroller === this.element ? null : scroller, scroller.scrollTop]),
+    };
+  }
+
+  #returnTo({ subject, step, panel, opened, children, scrolled }) {
+    this.#keepingFocus(() => put(this.element, children));
+    for (const [scroller, top] of scrolled) (scroller ?? this.element).scrollTop = top;
+    this.step = step;
+    this.#subject = subject;
+    this.#panel = panel;
+    this.#opened = opened;
   }
 
   /** Draws the panel again. If that would close something, it offers to instead. */

@@ -31,7 +31,9 @@ const span = (first, last) => (first === last ? `message ${count(first)}` : `mes
 const when = (seconds) => new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 const short = (id) => id.slice(0, 8);
 
-const kind = (name) => h("span.kind", { "data-kind": name }, name);
+const KIND_NAMES = { eviction: "cut", pointer: "stand-in", warning: "reminder" }; // where the stored word is not ours
+const isMessage = (entry) => ["user", "assistant", "tool", "system"].includes(entry.kind);
+const kind = (name) => h("span.kind", { "data-kind": name }, KIND_NAMES[name] ?? name);
 const chips = (words) => words.map((word) => h("span.chip", word));
 const empty = (heading, ...help) =>
   h(

@@ -29,25 +29,43 @@ function clipLine({ id, number, what, before, after }) {
 }
 
 /** What the view lost at the entry `id`, why, and what stands in its place. */
-function whatLeft(id, { why, numbers, notes, clipped, instead }) {
+function whatLeft(id, { why, numbers, notes, clipped, instead }, sequel) {
   const group = (name, summary, contents) => lazily(`details.archived.${name}`, summary, () => h(".later", contents()));
-  const gone = `${plural(numbers.length, "message")} left: ${listed(numbers)}`;
+  const gone = `${plural(numbers.length, "message")} moved to the archive: ${listed(numbers)}`;
   const shortened = `${plural(clipped.length, "message")} shortened: ${listed(clipped.map((clip) => clip.number))}`;
   const standIns = `In their place: ${plural(instead.length, "stand-in")}`;
   return h(
     ".left",
-    h("p.why", why),
+    h("p.why", why, " ", sequel),
     numbers.length > 0 && group("gone", gone, () => numberedMessages(id, numbers)),
-    notes.length > 0 && group("notes", `${plural(notes.length, "note")} left`, () => notes.map(card)),
+    notes.length > 0 && group("notes", `${plural(notes.length, "note")} moved to the archive`, () => notes.map(card)),
     clipped.length > 0 && group("clipped", shortened, () => clipped.map(clipLine)),
     instead.length > 0 && group("instead", standIns, () => instead.map(card)),
   );
 }
 
+/** A link to the message that follows an entry on this branch. */
+function nextMessage({ number }, branch) {
+  if (branch.number <= number) return null;
+  const next = number + 1;
+  async function follow() {
+    const [message] = await source.ask("messages", { id: branch.id, first: next, last: next });
+    location.hash = link(message.id, "context");
+  }
+  return h("button.more", { type: "button", onclick: () => follow().catch(showError) }, `Go to ${span(next, next)}`);
+}
+
+function placeInWords(entry) {
+  const message = span(entry.number, entry.number);
+  if (isMessage(entry)) return message;
+  return entry.number > 0 && `after ${message}`;
+}
+
 /** The entry itself: what it says or did, and what it cost. */
 function entryHeader(step, names, sought, branch) {
   const { entry, trace } = step;
-  const isMessage = ["user", "assistant", "tool"].includes(entry.kind);
+  const mayLeave = isMessage(entry) && (source.live || entry.id !== branch.id);
+  const branchEnd = async () => (await loadConversation(entry.id)).branchThrough(entry, branch.segment);
   const usage = trace?.usage;
   const facts = [
     ["Model", trace?.model],
@@ -58,14 +76,22 @@ function entryHeader(step, names, sought, branch) {
   ].filter(([, value]) => value);
   return h(
     ".entry",
-    h(".heading", kind(entry.kind), h("code", short(entry.id)), chips(names), h("span.size", when(entry.time))),
+    h(
+      ".heading",
+      kind(entry.kind),
+      h("b.place", placeInWords(entry)),
+      h("code", short(entry.id)),
+      chips(names),
+      h("span.size", when(entry.time)),
+    ),
+    sought && h("p.sought", `Searched for “${sought}”. `, h("a", { href: link(entry.id, "context") }, "Clear")),
     step.replaces
       ? beside(entry.id, card({ ...entry, kind: "note", id: null, number: null, tokens: null, sought }), step.replaces)
       : prose(entry, sought),
-    isMessage && entry.id !== branch.id && whyButton(branch.id, entry.number, "Did it leave the view later?"),
+    mayLeave && whyButton(branchEnd, entry.number, "Did it leave the view later?"),
     tableWrite(step),
     step.answer && card(step.answer),
-    step.left.why && whatLeft(entry.id, step.left),
+    step.left.why && whatLeft(entry.id, step.left, entry.kind === "eviction" && nextMessage(entry, branch)),
     step.source && h("p", h("a", { href: link(step.source) }, "Go to the branch that was left")),
     step.sub_agents.map((id, at) => h("p", h("a", { href: link(id) }, `Go to sub-agent ${at + 1}`))),
     trace?.error && h("p.failed", `The request failed: ${trace.error}`),

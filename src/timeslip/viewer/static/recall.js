@@ -13,6 +13,7 @@ function recallPanel({ entry }, { query, store }) {
   });
   let results = empty("Search as the model could have", "Only this branch, and only up to this step.");
   if (query) results = later(source.ask("recall", { id: entry.id, query }).then((found) => recalled(found, query)));
+  input.addEventListener("input", (event) => input.value || submit(event));
   function submit(event) {
     event.preventDefault();
     const asked = input.value.trim();
@@ -37,8 +38,8 @@ function recalled({ hits, total, answer, asked }, query) {
 }
 
 function recalledCard(hit, asked, query) {
-  const isMessage = !["note", "table"].includes(hit.speaker);
-  const place = `${isMessage ? "" : "after "}message ${count(hit.message)}`;
+  const wasSaid = !["note", "table"].includes(hit.speaker);
+  const place = `${wasSaid ? "" : "after "}message ${count(hit.message)}`;
   const heading = h(
     ".heading",
     kind(hit.speaker),

@@ -3,8 +3,8 @@
 async function requestPanel({ entry }) {
   const { request, format, exact, redacted } = await source.ask("request", { id: entry.id });
   const verdicts = {
-    true: "It matches the digest taken when it was sent.",
-    false: "It does not match the digest taken when it was sent.",
+    true: "It matches the hash taken when it was sent.",
+    false: "It does not match the hash taken when it was sent.",
   };
   const indented = (lines) => `\n${lines.join(",\n")}`.replaceAll("\n", "\n  ");
   const fields = Object.entries(request).map(([key, v]) => `"${key}": ${Array.isArray(v) ? `[${indented(v)}\n]` : v}`);
@@ -12,6 +12,6 @@ async function requestPanel({ entry }) {
   const verdict = redacted ? "Text has since been redacted, so it may differ from what was sent." : verdicts[exact];
   return [
     h(exact === false ? "p.failed" : "p.quiet", `The request in the ${format} format. ${verdict ?? ""}`),
-    h("article.card.json", text.length > 200_000 ? prose({ text }) : h("pre", text)),
+    h("article.card.json", text.length > 200_000 ? prose({ text, exact: true }) : h("pre", text)),
   ];
 }

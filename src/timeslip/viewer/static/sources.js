@@ -65,6 +65,7 @@ function embedded(data) {
     rows: ({ segment, depth }) =>
       entries.filter((e) => e.segment === segment && e.depth >= depth && e.depth < depth + PAGE),
     chart: ({ id }) => allUnpacked(data.charts[id]),
+    whole_bill: () => data.whole_bill,
     text: ({ id }) => data.messages[id].text,
     step({ id }) {
       const step = stepAt(id);

@@ -3,20 +3,54 @@
 const BEGINNING = { characters: 500, lines: 6 };
 const AROUND_A_MATCH = { before: 80, after: 160 };
 const MOST_MARKS = 200;
-// What may lie between two words of a match: spacing, the escapes of JSON, and a terminal's colours.
-const BETWEEN_WORDS = String.raw`(?:\s|\\[ntr]?|\x1b\[[0-9;]*m)*`;
+const BETWEEN_WORDS = String.raw`(?:\s|\\[ntr]?)*`; // spacing, and the escapes of JSON
+const ENDINGS = /(?<=.{3})(?:ations?|ments?|ness|ing|ied|ies|ed|es|ly|[esy])$/;
+const UNSPACED = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Hangul}\p{sc=Thai}]{1,2}/gu;
+
+/** A text without accents, ligatures or escaped letters, and where each of its characters began. */
+function simplified(text) {
+  const origins = [];
+  let done = 0;
+  const plain = text.replace(/\\u[0-9a-f]{4}|[^\0-\x7f]/giu, (found, at) => {
+    const letter = found[0] === "\\" ? String.fromCharCode(parseInt(found.slice(2), 16)) : found;
+    const simple = letter.normalize("NFKD").replace(/\p{M}/gu, "").normalize().toUpperCase().toLowerCase();
+    while (done < at) origins.push(done++);
+    for (let n = 0; n < simple.length; n++) origins.push(at);
+    done += found.length;
+    return simple;
+  });
+  while (done <= text.length) origins.push(done++);
+  return { plain, origins };
+}
+
+/** From the strictest to the loosest. The search also matches other forms of a word, and the parts of a name. */
+function patternsFor(sought) {
+  const string = simplified(sought.trim().replace(/^["“]([^"“”]*)["”]$/, "$1")).plain;
+  const pieces = string.match(/[\p{L}\p{N}]+|[^\s\\]/gu) ?? [];
+  const whole = pieces.map((piece) => piece.replace(/[$()*+.?[\]^{|}]/, "\\$&")).join(BETWEEN_WORDS);
+  if (!whole) return [];
+  const alone = (pattern) => String.raw`(?<![\p{L}\p{N}])(?:${pattern})(?![\p{L}\p{N}])`;
+  const words = string.replace(/(\p{Ll})(\p{Lu})/gu, "$1 $2").toLowerCase().match(/\p{L}+|\p{N}+/gu) ?? [];
+  const long = words.filter((word) => word.length > 2);
+  const stems = long.map((word) => word.replace(ENDINGS, "").replace(/(?<=..)(\p{L})\1$/u, "$1"));
+  const beginning = (starts) => starts.map((start) => String.raw`${start}\p{L}{0,8}`).join("|");
+  return [
+    alone(whole),
+    whole,
+    long.join("|"),
+    beginning(stems),
+    words.length > 0 && alone(words.join("|")),
+    string.match(UNSPACED)?.join("|"),
+    beginning(long.map((word) => [...word].slice(0, 3).join(""))),
+  ].filter(Boolean);
+}
 
 /** Where a text holds what was sought, as [start, stop]: the whole string if it is there, or else its words. */
 function placesOf(sought, text) {
-  const string = sought.trim().replace(/^["“]([^"“”]*)["”]$/, "$1");
-  const pieces = string.match(/[\p{L}\p{M}\p{N}]+|[^\s\\]/gu) ?? [];
-  const whole = pieces.map((piece) => piece.replace(/[$()*+.?[\]^{|}]/, "\\$&")).join(BETWEEN_WORDS);
-  const words = string.match(/[\p{L}\p{M}\p{N}]{3,}/gu) ?? [];
-  const notInAWord = String.raw`(?<![\p{L}\p{N}])${whole}(?![\p{L}\p{N}])`;
-  if (!whole) return [];
-  for (const pattern of [notInAWord, whole, words.join("|")].filter(Boolean)) {
-    const found = [...text.matchAll(new RegExp(pattern, "giu"))].slice(0, MOST_MARKS);
-    if (found.length) return found.map((match) => [match.index, match.index + match[0].length]);
+  const { plain, origins } = simplified(text);
+  for (const pattern of patternsFor(sought)) {
+    const found = [...plain.matchAll(new RegExp(pattern, "giu"))].slice(0, MOST_MARKS);
+    if (found.length) return found.map((match) => [origins[match.index], origins[match.index + match[0].length]]);
   }
   return [];
 }
@@ -34,7 +68,7 @@ function marked(text, places, first = 0, last = text.length) {
 
 /** A few lines around the first match. */
 function snippet(stored, sought) {
-  const text = stored.replace(/\x1b\[[0-9;]*m/g, ""); // a terminal's colours
+  const text = readable(stored);
   const places = placesOf(sought, text);
   const [start, stop] = places[0] ?? [0, 0];
   const first = Math.max(0, start - AROUND_A_MATCH.before);
@@ -43,16 +77,18 @@ function snippet(stored, sought) {
 }
 
 /** A text that shows its beginning, and the rest when asked. With `sought`, it opens whole, at the first match. */
-function prose({ rest, text, length = text.length }, sought) {
+function prose({ rest, kind, exact, text: stored, length = stored.length }, sought) {
+  const shown = (text) => (exact ? text : readable(text, kind));
+  const text = shown(stored);
   if (!text) return [h("p.quiet", "No text.")];
   const beginning = text.replace(/^\s*\n/, "").slice(0, BEGINNING.characters).split("\n", BEGINNING.lines).join("\n");
-  const cut = text.length > beginning.length + 80;
+  const cut = rest || text.length > beginning.length + 80;
   const element = h("pre", cut ? `${beginning.trimEnd()} …` : text);
   const more = h("button.more", { type: "button", onclick: expand }, `Show all ${count(length)} characters`);
 
   async function wholeText() {
     if (!rest) return text;
-    return source.ask("text", { id: rest }).catch((error) => error.message);
+    return source.ask("text", { id: rest }).then(shown, (error) => error.message);
   }
   async function expand() {
     more.remove();

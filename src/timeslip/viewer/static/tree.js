@@ -126,8 +126,9 @@ class Tree {
       `.row${followed ? "" : ".elsewhere"}${MARKED.includes(entry.kind) ? ".marked" : ""}`,
       attributes,
       rails(conversation.runAt(row), row, MARKED.includes(entry.kind)),
+      h("span.number", isMessage(entry) && count(entry.number)),
       kind(entry.kind),
-      h("span.summary", entry.summary),
+      h("span.summary", readable(entry.summary, entry.kind, "line")),
       chips(conversation.namesOf(entry.id).slice(0, 1)),
       h("span.size", { title: "Tokens in view after this entry" }, compact(entry.tokens)),
     );

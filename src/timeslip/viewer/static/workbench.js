@@ -1,7 +1,7 @@
 // The page of one conversation: where the reader is in it, and keeping that place while others write.
 
 class ConversationPage {
-  #go = (id) => (location.hash = link(id, this.panel, this.query));
+  #go = (id) => (location.hash = this.#linkTo(id));
   #following = new Following(() => this.#resume().catch(showError));
   #tree = new Tree(this.#go, () => this.#following.set(false));
   #chart = new Chart(this.#go);
@@ -34,10 +34,19 @@ class ConversationPage {
       this.#place(segment);
       const moved = step.entry.id !== this.#detail.step?.entry.id;
       if (moved) this.#following.set(step.entry.id === this.branch.id && !query);
-      await this.#detail.show(step, this);
+      await this.#detail.show(step, this, { place: places.take() });
     } finally {
       if (move === this.#moves) this.#loading = false;
     }
+  }
+
+  /** A panel's question goes along to other steps. Marks belong to the step at which they were found. */
+  #linkTo(id) {
+    return link(id, this.panel, this.panel !== "context" && this.query);
+  }
+
+  readingPlace() {
+    return this.#detail.readingPlace();
   }
 
   /** Shows where `this.entry` is, on this segment's branch if that goes through it. */
@@ -46,7 +55,7 @@ class ConversationPage {
     const { leaves } = conversation;
     this.branch = conversation.branchThrough(entry, segment);
     this.#tree.show(conversation, entry, this.branch);
-    this.#chart.show(entry, this.branch, conversation.revision);
+    this.#chart.show(entry, this.branch, conversation);
     this.#branchButton.hidden = leaves.length < 2;
     this.#branchButton.textContent = `Branch ${leaves.indexOf(this.branch) + 1} of ${leaves.length}`;
     entitle(conversation.title || conversation.names[0] || short(conversation.id));
@@ -80,7 +89,10 @@ class ConversationPage {
     this.conversation = after;
     this.entry = step.entry;
     this.#place(branch.segment);
-    if (id !== entry.id) correctAddress(link(id, this.panel, this.query));
+    if (id !== entry.id) {
+      correctAddress(this.#linkTo(id));
+      this.query = readAddress().query;
+    }
     if (redacted || id !== entry.id) await this.#detail.show(step, this, { inPlace: true });
     else if (this.panel === "compare") await this.#detail.updatePanel(this);
   }
@@ -114,7 +126,7 @@ class ConversationPage {
     if (!entry || (entry.id === this.entry.id && branch === this.branch)) return;
     this.entry = entry;
     this.#place(branch.segment);
-    correctAddress(link(entry.id, this.panel, this.query));
+    correctAddress(this.#linkTo(entry.id));
     route();
   }
 
