@@ -153,7 +153,7 @@ def test_what_is_shown_is_exact(page, store, address):
     )
     page.keyboard.press("ArrowRight")
     at(page, "FAILED twice")
-    expect(page.locator(".panel .source")).to_contain_text('edit text: say "hi"')
+    expect(tab(page, "Context").locator(".source")).to_contain_text('edit text: say "hi"')
     page.locator(".row[data-kind=fold]").click()
     page.locator(".entry .card[data-kind=note]").get_by_role("button").click()
     expect(page.locator(".entry")).to_contain_text("NOTE-END")

@@ -33,8 +33,9 @@ class ConversationPage {
       if (Object.hasOwn(PANELS, panel)) this.panel = panel;
       this.#place(segment);
       const moved = step.entry.id !== this.#detail.step?.entry.id;
-      if (moved) this.#following.set(step.entry.id === this.branch.id && !query);
-      await this.#detail.show(step, this, { place: places.take() });
+      const place = places.take();
+      if (moved) this.#following.set(step.entry.id === this.branch.id && !query && !place?.opened);
+      await this.#detail.show(step, this, { place });
     } finally {
       if (move === this.#moves) this.#loading = false;
     }
