@@ -20,6 +20,7 @@ from standin import Say, StandIn
 
 import timeslip
 from timeslip.integrations.langchain import TimeslipMiddleware
+from timeslip.integrations.langchain_messages import recorded
 
 THREAD = {"configurable": {"thread_id": "t"}}
 EMAIL = "mara@example.com"
@@ -260,3 +261,12 @@ def test_a_table_write_that_was_approved_on_one_fork_and_rejected_on_another_is_
     agent.invoke(None, agent.update_state(pause, None))
     agent.invoke(Command(resume={"decisions": [{"type": "reject"}]}), THREAD)
     assert memory.store.timeline("t").table == {}
+
+
+@pytest.mark.parametrize("words", ["", "Hello."])
+@pytest.mark.parametrize("calls", [[], [{"id": "a", "name": "read", "args": {}}]], ids=["answer", "call"])
+@pytest.mark.parametrize("fields", [{}, {"refusal": None}, {"reasoning_content": ""}, {"reasoning_content": "Hm."}])
+def test_a_bare_string_is_recorded_as_its_blocks_are(words, calls, fields):
+    bare = AIMessage(words, tool_calls=calls, additional_kwargs=fields)
+    in_blocks = AIMessage([{"type": "text", "text": words}], tool_calls=calls, additional_kwargs=fields)
+    assert recorded(bare) == recorded(in_blocks)

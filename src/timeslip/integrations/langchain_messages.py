@@ -28,7 +28,7 @@ def recorded_history(messages: list[AnyMessage]) -> list[Json]:
 
 def recorded(message: AnyMessage) -> Json:
     # Every request reads the whole history, and LangChain is slow to find that a bare string is one block of text.
-    is_bare = isinstance(message.content, str) and not any(message.additional_kwargs.values())
+    is_bare = isinstance(message.content, str) and all(one is None for one in message.additional_kwargs.values())
     blocks = [adapter.text_part(str(message.content))] if is_bare else message.content_blocks
     raw = _as_chat(message, blocks)
     source = message.additional_kwargs.get("lc_source")  # which LangChain sets on what the user did not type
