@@ -6,7 +6,9 @@ import pytest
 
 import timeslip
 from timeslip.api.store import forest_of
+from timeslip.core.entries import Cut
 from timeslip.integrations.adapter import Adapter
+from timeslip.mirror import matching
 from timeslip.policy import cutting
 from timeslip.upkeep.checking import check
 
@@ -61,3 +63,16 @@ def test_the_request_has_the_thread_and_a_working_set_and_every_view_on_the_way_
     assert head.forest.point(before_the_ending).view.excerpts
     assert max(entry.tokens for entry in entries) <= BUDGET
     assert not check(forest_of(store)).problems
+
+
+def test_cheap_cuts_are_about_as_many_as_the_usual_ones_would_be(store, monkeypatch):
+    def cuts(prompt):
+        history = [{"role": "user", "content": prompt}]
+        for first in range(0, 60, 12):
+            history += reading(*range(first, first + 12), lines=150)
+        head = resumed(store, history)
+        return sum(isinstance(entry.body, Cut) for entry in head.forest.tree.walk(head.entry))
+
+    cheaply = cuts("Read these.")
+    monkeypatch.setattr(matching, "_far_back", lambda *_: 0)
+    assert cheaply == pytest.approx(cuts("Read those."), abs=2)

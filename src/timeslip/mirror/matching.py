@@ -197,7 +197,7 @@ def _far_back(news: list[Message], budget: int) -> int:
 def _make_room_cheaply(head: Head, message: Message) -> None:
     """No model is sent this view, so a cut keeps only the thread and the latest round, and chooses no working set."""
     view, budget = head.view, head.view.setup.budget
-    if budget and view.tokens + len(message.text) > budget and view.fullness > 0.5:
+    if budget and view.tokens + view.count(message.text) > budget and view.fullness > 0.5:
         head.edit(Cut(), lambda view: cut_to(view, budget, kept=1))
 
 
