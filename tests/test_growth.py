@@ -16,6 +16,7 @@ from timeslip.api.store import forest_of
 from timeslip.database import index
 from timeslip.reports import steps
 from timeslip.testing import ScriptedModel, call
+from timeslip.upkeep.checking import check
 from timeslip.viewer import page, step
 
 
@@ -43,6 +44,34 @@ def test_a_page_describes_and_writes_each_message_about_once():
             page.export(forest, forest.find("talk"))
     assert described.call_count == written.call_count == 80
     assert placed.call_count < 80 * 50
+
+
+@pytest.mark.parametrize("format", ["chat", "anthropic"])
+def test_a_page_holds_at_each_step_what_the_server_would_answer(format):
+    def unpacked(packed):
+        if "one" in packed:
+            return data["pool"][packed["one"]]
+        if packed["last"] < 0:
+            return []
+        earlier, item = data["pool"][packed["last"]]
+        return [*unpacked({"last": earlier}), data["pool"][item]]
+
+    with timeslip.open(":memory:") as store:
+        talk = store.timeline("talk", budget=600, format=format)
+        chatter(talk, 2)
+        sibling = store.at(talk.head)
+        chatter(talk, 12)
+        chatter(sibling, 2, words=3)
+        forest = forest_of(store)
+        with spy(page, "page") as written:
+            page.export(forest, forest.find("talk"))
+        [data] = written.call_args.args
+        for entry in forest.tree.everything(1):
+            held = data["steps"][entry.id]
+            details = {key: unpacked(value) for key, value in held["packed"].items()}
+            assert details | {"entry": held["entry"]} == step.step(forest, entry)
+            request = {key: unpacked(value) for key, value in held["request"]["request"].items()}
+            assert request == step.request(forest, entry)["request"]
 
 
 def test_a_listing_that_goes_on_says_what_a_fresh_one_does():
@@ -85,8 +114,9 @@ def test_an_approval_reads_no_earlier_one_and_still_knows_their_ids(store):
             agent.run_sync(timeline="talk", decisions={id: True})
 
 
+@pytest.mark.contract
 @pytest.mark.parametrize("doomed_goes_first", [True, False])
-def test_deleting_a_branch_analyses_nothing_and_leaves_a_sound_index(store, doomed_goes_first):
+def test_deleting_a_branch_analyses_nothing_and_leaves_a_sound_index(store, tmp_path, doomed_goes_first):
     chatter(store.timeline("talk"), 5)
     forest = forest_of(store)
     fork, ends = forest.find("talk").id, {}
@@ -99,6 +129,13 @@ def test_deleting_a_branch_analyses_nothing_and_leaves_a_sound_index(store, doom
         store.delete_branch(ends["doomed"])
     assert not analysed.called
     assert index.is_sound(forest.database, 1, forest.tree.everything(1))
+    terms = " ".join(terms for _, terms in forest.database.postings("1_"))
+    assert "keep" in terms  # the stem of "kept"
+    assert "doom" not in terms
+    for file in tmp_path.glob("store.db*"):
+        assert b"doom" not in file.read_bytes()
+    store.at(fork).append(user("A later question"))
+    assert not check(forest).problems
 
 
 def test_each_call_in_view_is_parsed_once_to_be_compared():
