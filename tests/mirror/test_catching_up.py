@@ -74,5 +74,5 @@ def test_cheap_cuts_are_about_as_many_as_the_usual_ones_would_be(store, monkeypa
         return sum(isinstance(entry.body, Cut) for entry in head.forest.tree.walk(head.entry))
 
     cheaply = cuts("Read these.")
-    monkeypatch.setattr(matching, "_far_back", lambda *_: 0)
+    monkeypatch.setattr(matching.timing, "far_back", lambda *_: 0)
     assert cheaply == pytest.approx(cuts("Read those."), abs=2)

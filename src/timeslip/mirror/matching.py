@@ -1,7 +1,7 @@
 """Keeping a tree in step with a client that has its own history, and sends all of it every time."""
 
 from dataclasses import replace
-from itertools import accumulate, takewhile
+from itertools import takewhile
 from typing import Any
 
 from timeslip.core.entries import Cut, Entry, Said, Setup
@@ -13,7 +13,7 @@ from timeslip.formats.responses.messages import needing_reasoning
 from timeslip.mirror import commands, going_on
 from timeslip.mirror.marks import ChatMarks, without_clock
 from timeslip.mirror.run import Client, ClientRun, past_them, take_up
-from timeslip.policy.cutting import cut_to
+from timeslip.policy import timing
 from timeslip.timeline.forest import Forest, is_name
 from timeslip.timeline.head import Head
 from timeslip.timeline.marks import Marks
@@ -122,10 +122,10 @@ class Mirror:
                     run.command_filter.awaiting = latest_command(history[:known], setup.format)
                 whole = needing_reasoning(news)
                 taken = len(history) - len(news)
-                far_back = _far_back(news, setup.budget) if setup.budget else 0
+                far_back = timing.far_back(news, setup.budget)
                 for at, message in enumerate(news):
-                    if at < far_back:
-                        _make_room_cheaply(run.head, message)
+                    if at < far_back and timing.would_overflow(run.head.view, message):
+                        run.head.edit(Cut(), timing.cut_for_no_model)
                     run.take(message, hashes.get(taken + at + 1), trusted=at in whole)
                 if client.program_name:
                     take_up(run.head, client.program_name)
@@ -186,19 +186,6 @@ class Mirror:
                 for entry in self.forest.tree.many([root]).values():  # unless it was only made to rehearse in
                     self.marks.put(run.mark_of(call), entry)
         return outcome
-
-
-def _far_back(news: list[Message], budget: int) -> int:
-    """How many are followed by text to fill about two views. A long message may be clipped, so it counts for less."""
-    following = accumulate(min(len(message.text), budget // 4) for message in reversed(news))
-    return sum(characters > 6 * budget for characters in following)
-
-
-def _make_room_cheaply(head: Head, message: Message) -> None:
-    """No model is sent this view, so a cut keeps only the thread and the latest round, and chooses no working set."""
-    view, budget = head.view, head.view.setup.budget
-    if budget and view.tokens + view.count(message.text) > budget and view.fullness > 0.5:
-        head.edit(Cut(), lambda view: cut_to(view, budget, kept=1))
 
 
 def _likely_known(marks: ChatMarks, hashes: dict[int, bytes], least: int) -> int:

@@ -2,11 +2,12 @@
 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import accumulate, takewhile
 
 from timeslip.core import wording
 from timeslip.core.entries import USUAL_CACHE_LIFE, Cut, Edit, Insertion, Setup
 from timeslip.core.items import Round, Shown, numbered, role, size
+from timeslip.core.message import Message
 from timeslip.core.tokens import Counter
 from timeslip.core.view import VOICE, View, setup_tokens
 from timeslip.policy import clients
@@ -23,6 +24,8 @@ _LEAST_GAIN = 0.1  # of the messages in view
 _WINDOW_USED = 0.8  # by a budget that we choose: the reply needs the rest
 _USUAL_WINDOW = 128_000  # for a model that is not listed
 _BUDGET_STEP = 10_000  # so that a small change to the system text leaves the budget as it was
+_TWO_VIEWS = 6  # characters of text for each token of the budget
+_WORTH_CUTTING = 0.5  # of the room
 
 
 @dataclass(frozen=True)
@@ -180,3 +183,22 @@ def with_a_budget(setup: Setup, prices: Prices, window: int | None, count: Count
     life = USUAL_CACHE_LIFE if setup.sets_marks else cache_life(setup)
     budget = round((overhead + plan_cuts(prices, life, overhead).room) / _BUDGET_STEP) * _BUDGET_STEP
     return replace(setup, budget=min(budget, int((window or _USUAL_WINDOW) * _WINDOW_USED)))
+
+
+def far_back(news: list[Message], budget: int | None) -> int:
+    """How many are followed by text to fill about two views. A long message may be clipped, so it counts for less."""
+    if budget is None:
+        return 0
+    following = accumulate(min(len(message.text), budget // 4) for message in reversed(news))
+    return sum(characters > _TWO_VIEWS * budget for characters in following)
+
+
+def would_overflow(view: View, message: Message) -> bool:
+    budget = view.setup.budget
+    return budget is not None and view.fullness > _WORTH_CUTTING and view.tokens + view.count(message.text) > budget
+
+
+def cut_for_no_model(view: View) -> View:
+    """A view far back in a catch-up is never sent, so it keeps the thread and the latest round, and no working set."""
+    assert view.setup.budget
+    return cut_to(view, view.setup.budget, kept=1)
