@@ -94,8 +94,14 @@ class Losses:
     def _in_view(self, edit: Entry) -> set[str]:
         if edit.id not in self._edited:
             assert edit.view
-            view = saved.load(edit.view, edit.number, self._entries, len)  # its sizes are not needed
-            self._edited[edit.id] = set(_LINE.findall("\n".join(map(_text, view.items))))
+            lines, others = set[str](), []
+            for item in edit.view["items"]:
+                if isinstance(item, str):  # a whole message, whose lines are known
+                    lines |= self._whole(self._entries[item])
+                else:
+                    others.append(item)
+            view = saved.load(edit.view | {"items": others}, edit.number, self._entries, len)  # sizes are not needed
+            self._edited[edit.id] = lines.union(_LINE.findall("\n".join(map(_text, view.items))))
         return self._edited[edit.id]
 
 
