@@ -83,7 +83,10 @@ def test_a_lowered_budget_lists_the_messages_and_notes_that_it_took(store):
     assert left["instead"][0]["text"].startswith("[Archived")
 
 
-@pytest.mark.parametrize(("why", "words"), [("full", "budget of 5,000"), ("cold", "expired"), ("carried", "Carrying")])
+@pytest.mark.parametrize(
+    ("why", "words"),
+    [("full", "budget of 5,000"), ("cold", "expired"), ("carried", "Carrying"), ("handed", "Another client")],
+)
 def test_a_cut_says_why_it_was_made(store, why, words):
     t = store.start(budget=5_000)
     work(t, 20)

@@ -13,7 +13,7 @@ from servers import command, serving
 
 import timeslip
 from timeslip.api.store import forest_of
-from timeslip.testing import ScriptedModel
+from timeslip.testing import ScriptedModel, call
 from timeslip.transcripts.importing import import_file
 from timeslip.viewer import answers, chart, finding
 from timeslip.viewer.app import application
@@ -157,6 +157,40 @@ def test_what_is_shown_is_exact(page, store, address):
     page.locator(".row[data-kind=fold]").click()
     page.locator(".entry .card[data-kind=note]").get_by_role("button").click()
     expect(page.locator(".entry")).to_contain_text("NOTE-END")
+
+
+def test_only_real_calls_are_laid_out_and_only_real_colour_codes_go(page, store, address):
+    t = store.start(budget=None)
+    source = r'red {"code": "\u001b[31m"}'
+    t.append(user(source))
+    words = 'Like so:\nname({"a": 1})\nedit({"b": 2})\n```'
+    calls = {HOSTILE: '{"<b>": "<i>"}', "broken": '{"a": oops, "b', "edit": json.dumps({"text": "\x1b[1mbold"})}
+    made = [{"id": name, "type": "function", "function": {"name": name, "arguments": it}} for name, it in calls.items()]
+    reply = t.append({"role": "assistant", "content": words, "tool_calls": made})
+    t.append(result("edit", "\x1b[38:5:1mred\x1b(B\x1b[m \x1b]8;;file:///a\x07link\x1b]8;;\x07"))
+    page.goto(address(t.head))
+    at(page, "red link")
+    shown = f'{words} → {HOSTILE} <b>: <i> broken({{"a": oops, "b) → edit text: bold'
+    expect(page.locator(".panel .card[data-kind=assistant] pre")).to_have_text(shown)
+    expect(page.locator(".panel .card[data-kind=user] pre")).to_have_text(source)
+    expect(page.locator(".largest")).to_contain_text(source)
+    expect(page.locator(f"#entry-{reply}")).to_contain_text(f"{words} → </script>")
+    page.locator(f"#entry-{reply}").click()
+    expect(page.locator(".entry pre")).to_have_text(shown)
+
+
+def test_a_sub_agent_is_shown_under_its_call_and_leads_back_to_it(page, store, address):
+    clerk = timeslip.Agent(name="clerk", model=ScriptedModel(["Paid."]))
+    model = ScriptedModel([call("clerk", prompt="Settle it."), "Done."])
+    run = timeslip.Agent(model=model, tools=[clerk.as_tool()], store=store).run_sync("It came broken.")
+    page.goto(address(run.run_id))
+    page.locator(".row", has_text="→ clerk").click()
+    expect(page.locator(".entry .sub-agent pre")).to_have_text("Paid.")
+    page.locator(".entry .sub-agent").get_by_role("link").click()
+    at(page, "clerk: answer")
+    page.locator(".row[data-kind=delegation]").click()
+    page.get_by_role("link", name="Go to its call").click()
+    at(page, "prompt: Settle it.")
 
 
 def test_recall_at_a_reply_does_not_know_that_reply(store):

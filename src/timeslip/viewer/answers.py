@@ -39,10 +39,16 @@ def shape(forest: Forest, entry: Entry, trunk: int | None = None) -> Json:
     }
 
 
+def openings(body: object) -> list[tuple[str, str]]:
+    """How each call begins, by which the page tells it from words that look like one."""
+    calls = body.message.calls if isinstance(body, Said) else ()
+    return [(call.name, call.arguments[:40]) for call in calls]
+
+
 def row(entry: Entry) -> Json:
     place = {name: getattr(entry, name) for name in ("id", "parent", "segment", "depth", "number", "time", "tokens")}
-    failed = bool(entry.trace and entry.trace.error)
-    return place | {"kind": outline.kind(entry), "summary": one_line(outline.summary(entry), 160), "failed": failed}
+    place |= {"failed": bool(entry.trace and entry.trace.error), "calls": openings(entry.body)}
+    return place | {"kind": outline.kind(entry), "summary": one_line(outline.summary(entry), 160)}
 
 
 def rows(forest: Forest, segment: int, depth: int) -> list[Json]:
@@ -58,10 +64,9 @@ def preview(text: str, entry_id: str | None) -> Json:
 
 
 def message(entry: Entry) -> Json:
-    about: Json = {"id": entry.id, "number": entry.number, "kind": entry.speaker, "marks": []}
-    if isinstance(entry.body, Said):
-        about["marks"] += outline.extras(entry.body.message.parts)
-    return about | preview(entry.text, entry.id)
+    marks = list(outline.extras(entry.body.message.parts)) if isinstance(entry.body, Said) else []
+    about: Json = {"id": entry.id, "number": entry.number, "kind": entry.speaker, "marks": marks}
+    return about | preview(entry.text, entry.id) | {"calls": openings(entry.body)}
 
 
 def messages(forest: Forest, head: Entry, first: int, last: int) -> list[Json]:

@@ -26,9 +26,8 @@ _ENDING = 200  # entries at a branch's end, among which its answer and its model
 
 def compare(forest: Forest, a: Entry, b: Entry, *, with_patch: bool) -> Json:
     """Without the messages of each side, which the page loads as it needs them. Only a patch holds files' contents."""
-    fork, since = forest.tree.fork(a, b), 0
-    if fork:
-        since = fork.depth + 1
+    fork = forest.tree.fork(a, b)
+    since = fork.depth + 1 if fork else 0
     first, second = first_difference(_actions(forest, a, since), _actions(forest, b, since))
     settings = outline.differing(_settings(forest, a, b), _settings(forest, b, a))
     return {

@@ -42,9 +42,7 @@ def losses(forest: Forest, point: Point) -> Json:
 def taken_by(forest: Forest, head: Entry, number: int) -> Json | None:
     """The row of the latest entry, up to `head`, at which this message left the view."""
     message = forest.tree.message(head, number)
-    taker = None
-    if losses(forest, forest.point(message))["numbers"]:
-        taker = message
+    taker = message if losses(forest, forest.point(message))["numbers"] else None
     in_view = taker is None
     for edit in forest.tree.walk(head, since=message.depth, kinds=_EDITS):  # a pin or a fold can bring it back
         if edit.view is None:
@@ -52,9 +50,7 @@ def taken_by(forest: Forest, head: Entry, number: int) -> Json | None:
         was_in_view, in_view = in_view, message.id in saved.ids_in(edit.view)
         if was_in_view and not in_view:
             taker = edit
-    if taker is None:
-        return None
-    return row(taker)
+    return row(taker) if taker else None
 
 
 def _on_arrival(view: View, entry: Entry, said: Said) -> Json:
@@ -70,9 +66,8 @@ def _on_arrival(view: View, entry: Entry, said: Said) -> Json:
     whole = show(entry.id, entry.number, said, entry.trace, WHOLE, view.count)
     if not _lost(whole, shown):
         return _NOTHING
-    why = "It was too large to show whole."
-    if shown.look == Look(thinking=False):
-        why = "Its thinking could not be sent again."
+    only_thinking = shown.look == Look(thinking=False)
+    why = "Its thinking could not be sent again." if only_thinking else "It was too large to show whole."
     return _NOTHING | {"why": why, "clipped": [_clip(whole, shown)]}
 
 
@@ -83,6 +78,8 @@ def _why(entry: Entry, before: View, after: View) -> str:
             return "The provider's cache had expired, so a cut made the next request cheaper."
         case Cut(why="carried"):
             return "Carrying the old messages had come to cost more than a cut."
+        case Cut(why="handed"):
+            return "Another client took over the conversation."
         case Cut() if entry.trace:
             return "The provider did not take the whole request, so it was made shorter."
         case Cut() if budget is None or before.tail != after.tail:  # no other cut ends the latest round

@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from timeslip.core import wording
-from timeslip.core.entries import CallKey, Entry, Fold, Rewind, RunEnd, TableWrite
+from timeslip.core.entries import CallKey, Delegation, Entry, Fold, Rewind, RunEnd, TableWrite
 from timeslip.core.items import Inserted, Item, Shown, role
 from timeslip.core.message import Call, Json, text_of
 from timeslip.core.text import one_line
@@ -19,7 +19,7 @@ from timeslip.policy import clients, ledger
 from timeslip.reports import outline, status
 from timeslip.timeline.forest import Forest
 from timeslip.viewer import removed
-from timeslip.viewer.answers import PAGE, message, preview, row
+from timeslip.viewer.answers import PAGE, message, openings, preview, row
 
 _ITEMS = 300  # of a view
 _LARGEST = 8
@@ -51,11 +51,9 @@ def _item(item: Item, view: View, edits: dict[str, Entry], calls: dict[CallKey, 
         }
         marks = [*(name for name, true in looks.items() if true), *outline.extras(item.parts)]
         about = {"id": item.id, "number": item.number, "kind": item.message.role, "tokens": item.tokens, "marks": marks}
-        about["sources"] = _sources(item, calls)
+        about |= {"sources": _sources(item, calls), "calls": openings(item.said)}
         text = text_of(item.parts)
-        if text == item.message.text:
-            return about | preview(text, item.id)
-        return about | preview(text, None)  # a clip is found nowhere else
+        return about | preview(text, item.id if text == item.message.text else None)  # a clip is found nowhere else
     about = {"edit": item.id, "kind": item.kind, "tokens": item.tokens, "text": item.text}
     if item.excerpts:
         about["marks"] = view.quoted_files
@@ -74,7 +72,8 @@ def _large(item: Item, calls: dict[CallKey, Call]) -> Json:
     if isinstance(item, Inserted):
         return about | {"label": one_line(item.text, _LABEL)}
     sources = [*_sources(item, calls), *map(_source, item.message.calls)]
-    return about | {"number": item.number, "label": one_line("; ".join(sources) or text_of(item.parts), _LABEL)}
+    label = one_line("; ".join(sources) or text_of(item.parts), _LABEL)
+    return about | {"number": item.number, "label": label, "names_calls": bool(sources)}
 
 
 class Listing:
@@ -119,7 +118,7 @@ def step(forest: Forest, entry: Entry, listing: Listing | None = None) -> Json:
             details["replaces"] = [first, last]
         case RunEnd() if entry.parent and (reply := forest.tree.get(entry.parent)).speaker == "assistant":
             details["answer"] = message(reply)
-        case Rewind(source=source):
+        case Rewind(source=source) | Delegation(reply=source):
             details["source"] = source
     return (
         details

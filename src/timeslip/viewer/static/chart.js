@@ -70,8 +70,9 @@ class Chart {
       const started = performance.now();
       this.#series = await source.ask("chart", { id: wanted.tip });
       const took = performance.now() - started;
-      this.#draw();
+      // Drawing measures the page. With the bill yet to come, the tree would grow, and seem scrolled by the reader.
       this.#bill.show(this.#series, wanted.branches);
+      this.#draw();
       if (!this.#series.complete) continue;
       if (wanted.branches > 1) this.#bill.addUpBranches(wanted.tip);
       this.#loaded = wanted;

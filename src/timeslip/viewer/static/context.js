@@ -124,11 +124,12 @@ function budgetBar({ parts, tokens, budget }) {
 
 function largest(items) {
   const number = (item) => item.number && `${count(item.number)}: `;
+  const label = (item) => (item.names_calls ? readableSource(item.label) : readable(item.label));
   const line = (item) =>
     h(
       "li",
       kind(item.kind),
-      h("a.name", { href: link(item.id) }, number(item), readableSource(item.label)),
+      h("a.name", { href: link(item.id) }, number(item), label(item)),
       h("span.size", count(item.tokens)),
     );
   return h(".largest", h("h4", "The largest messages, in tokens"), h("ol", items.map(line)));

@@ -31,7 +31,8 @@ const span = (first, last) => (first === last ? `message ${count(first)}` : `mes
 const when = (seconds) => new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 const short = (id) => id.slice(0, 8);
 
-const KIND_NAMES = { eviction: "cut", pointer: "stand-in", warning: "reminder" }; // where the stored word is not ours
+// Where the stored word is not ours.
+const KIND_NAMES = { eviction: "cut", pointer: "stand-in", warning: "reminder", delegation: "sub-agent" };
 const isMessage = (entry) => ["user", "assistant", "tool", "system"].includes(entry.kind);
 const kind = (name) => h("span.kind", { "data-kind": name }, KIND_NAMES[name] ?? name);
 const chips = (words) => words.map((word) => h("span.chip", word));

@@ -1,6 +1,7 @@
 // The head of a step.
 
 const NAMED_RANGES = 8;
+const SOURCE_LINKS = { rewind: "Go to the branch that was left", delegation: "Go to its call" };
 
 /** "2–5, 7, 9–12" */
 function listed(numbers) {
@@ -55,6 +56,12 @@ function nextMessage({ number }, branch) {
   return h("button.more", { type: "button", onclick: () => follow().catch(showError) }, `Go to ${span(next, next)}`);
 }
 
+/** How a sub-agent's branch ends, given its last step. */
+function subAgentCard({ entry, answer }) {
+  const end = h("a", { href: link(entry.id) }, readable(entry.summary, entry.calls, "line"));
+  return h("article.card.sub-agent", h(".heading", kind("delegation"), end), answer && prose(answer));
+}
+
 function placeInWords(entry) {
   const message = span(entry.number, entry.number);
   if (isMessage(entry)) return message;
@@ -92,8 +99,8 @@ function entryHeader(step, names, sought, branch) {
     tableWrite(step),
     step.answer && card(step.answer),
     step.left.why && whatLeft(entry.id, step.left, entry.kind === "eviction" && nextMessage(entry, branch)),
-    step.source && h("p", h("a", { href: link(step.source) }, "Go to the branch that was left")),
-    step.sub_agents.map((id, at) => h("p", h("a", { href: link(id) }, `Go to sub-agent ${at + 1}`))),
+    step.source && h("p", h("a", { href: link(step.source) }, SOURCE_LINKS[entry.kind])),
+    step.sub_agents.map((id) => later(source.ask("step", { id }).then(subAgentCard))),
     trace?.error && h("p.failed", `The request failed: ${trace.error}`),
     facts.length > 0 &&
       h(

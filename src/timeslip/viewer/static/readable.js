@@ -1,34 +1,50 @@
 // Stored text as a person reads it. The Request panel has it exactly.
 
-const TERMINAL_CODES = /(?:\x1b|\\u001b)\[[0-9;?]*[A-Za-z]|\x1b(?:\[[0-9;?]*)?(?=…?$)/g;
+// Colours and moves, links and titles, character sets, and a code that was cut short.
+const TERMINAL_CODES = /\x1b(?:\[[0-9;:?]*[A-Za-z]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([0-9A-Z]|(?:\[[0-9;:?]*)?(?=…?$))/g;
+const ESCAPED_COLOURS = /(?<!\\)\\u001b\[[0-9;:?]*[A-Za-z]/g;
 const JSON_TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*(?:"|\\?$)|[{}[\],:]|[^"{}[\],:]+/gsy;
+const OBJECT_AHEAD = String.raw`(?=\{\s*["}])`;
 const CALL_LAYOUTS = {
-  lines: { opening: /^[\w.:-]+\((?=\{\s*["}])/gm, closing: ")", gap: "\n    " },
-  line: { opening: /(?<!\S)[\w.:-]+\((?=\{\s*["}])/g, closing: ")", gap: "  " },
+  lines: { after: "^", closing: ")", gap: "\n    ", arrow: "→ " },
+  line: { after: "(?<!\\S)", closing: ")", gap: "  ", arrow: "→ " },
 };
-const SOURCE_LAYOUT = { opening: /(?<=^|; )[\w.:-]+ (?=\{\s*["}])/g, closing: "", gap: "  ", arrow: "" };
+const SOURCE_OPENING = new RegExp(String.raw`(?<=^|; )[\w.:-]+ ${OBJECT_AHEAD}`, "g");
+const SOURCE_LAYOUT = { closing: "", gap: "  ", arrow: "" };
 
-/** Without a terminal's colours, and in a reply with each call as its tool and its arguments. */
-function readable(stored, kind, layout = "lines") {
-  const text = stored.replace(TERMINAL_CODES, "");
-  if (kind !== "assistant") return text;
-  return withCallsLaidOut(text, CALL_LAYOUTS[layout]);
+/** Without a terminal's colours, and with each of its `calls` as a tool and its arguments. */
+function readable(stored, calls = [], layout = "lines") {
+  let text = stored.replace(TERMINAL_CODES, "");
+  if (text.startsWith('{"')) text = text.replace(ESCAPED_COLOURS, ""); // elsewhere they are somebody's source code
+  return withCallsLaidOut(text, callsIn(text, calls, CALL_LAYOUTS[layout].after), CALL_LAYOUTS[layout]);
 }
 
 /** A label that names the call behind a message. */
 function readableSource(label) {
-  return withCallsLaidOut(readable(label), SOURCE_LAYOUT);
+  const text = readable(label);
+  return withCallsLaidOut(text, [...text.matchAll(SOURCE_OPENING)], SOURCE_LAYOUT);
 }
 
-function withCallsLaidOut(text, { opening, closing, gap, arrow = "→ " }) {
+/** Where the text has these calls, each given as its name and the beginning of its arguments. */
+function callsIn(text, calls, after) {
+  if (!calls.length) return [];
+  const squeezed = (words) => words.replace(/\s+|…$/g, "");
+  const names = calls.map(([name]) => name.replace(/[$()*+.?[\\\]^{|}]/g, "\\$&"));
+  const openings = calls.map(([name, start]) => squeezed(`${name}(${start}`));
+  function isCall({ 0: head, index }) {
+    const found = squeezed(text.slice(index, index + head.length + 100));
+    return openings.some((opening) => found.startsWith(opening) || opening.startsWith(found));
+  }
+  return [...text.matchAll(new RegExp(String.raw`${after}(?:${names.join("|")})\(${OBJECT_AHEAD}`, "gm"))].filter(isCall);
+}
+
+/** Each call is read only up to the next, so that broken arguments cannot swallow it. */
+function withCallsLaidOut(text, heads, { closing, gap, arrow }) {
   let [shown, done] = ["", 0];
-  for (const { 0: head, index } of text.matchAll(opening)) {
-    if (index < done) continue;
-    const before = text.slice(done, index);
-    const isCode = before.split("```").length % 2 === 0;
-    const call = !isCode && readArguments(text.slice(index + head.length), closing, gap);
+  for (const [at, { 0: head, index }] of heads.entries()) {
+    const call = readArguments(text.slice(index + head.length, heads[at + 1]?.index), closing, gap);
     if (!call) continue;
-    shown += `${before}${arrow}${head.slice(0, -1)}${call.words}`;
+    shown += `${text.slice(done, index)}${arrow}${head.slice(0, -1)}${call.words.replace(TERMINAL_CODES, "")}`;
     done = index + head.length + call.length;
   }
   return shown + text.slice(done);
@@ -49,7 +65,8 @@ function readArguments(text, closing, gap) {
     else words += token.trim();
     if (token === "{" || token === "[") depth++;
   }
-  return { words, length: text.length };
+  const isBroken = closing && text.trimEnd().endsWith(closing);
+  return !isBroken && { words, length: text.length };
 }
 
 function unquoted(string) {

@@ -77,8 +77,8 @@ function snippet(stored, sought) {
 }
 
 /** A text that shows its beginning, and the rest when asked. With `sought`, it opens whole, at the first match. */
-function prose({ rest, kind, exact, text: stored, length = stored.length }, sought) {
-  const shown = (text) => (exact ? text : readable(text, kind));
+function prose({ rest, calls, exact, text: stored, length = stored.length }, sought) {
+  const shown = (text) => (exact ? text : readable(text, calls));
   const text = shown(stored);
   if (!text) return [h("p.quiet", "No text.")];
   const beginning = text.replace(/^\s*\n/, "").slice(0, BEGINNING.characters).split("\n", BEGINNING.lines).join("\n");

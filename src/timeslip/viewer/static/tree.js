@@ -128,7 +128,7 @@ class Tree {
       rails(conversation.runAt(row), row, MARKED.includes(entry.kind)),
       h("span.number", isMessage(entry) && count(entry.number)),
       kind(entry.kind),
-      h("span.summary", readable(entry.summary, entry.kind, "line")),
+      h("span.summary", readable(entry.summary, entry.calls, "line")),
       chips(conversation.namesOf(entry.id).slice(0, 1)),
       h("span.size", { title: "Tokens in view after this entry" }, compact(entry.tokens)),
     );
