@@ -181,7 +181,9 @@ def test_a_session_is_known_by_its_clients_id_and_titled_by_what_was_typed(proxy
     door = proxy(30_000)
     Chat(door, "my-session").say("<system-reminder>\nRules.\n</system-reminder>\nRepair the rounding.")
     forest = forest_of(store)
-    assert outline.conversation(forest, forest.find("my-session").conversation).title == "Repair the rounding."
+    number = forest.find("my-session").conversation
+    assert outline.conversation(forest, number).title == "Repair the rounding."
+    assert "Repair the rounding." in [node.summary for node in outline.outline(forest, number)]
 
 
 def test_a_status_line_shows_the_session_that_its_client_names(tmp_path):

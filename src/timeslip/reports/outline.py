@@ -99,6 +99,8 @@ def summary(entry: Entry) -> str:
             return f"{model or format}, no budget"
         case entries.Fold(note, first, last, saved):
             return f"{wording.numbers(first, last)} ({saved:,} tokens won back): {note}"
+        case entries.Cut(0):
+            return "older messages moved to the archive"
         case entries.Cut(saved):
             return f"{saved:,} tokens won back"
         case entries.Pin(number):
@@ -126,6 +128,8 @@ def summary(entry: Entry) -> str:
             return f"{agent}: {stop}: {error}"
         case RunEnd(stop, agent):
             return f"{agent}: {stop}"
+        case entries.Said(message) if message.from_user and (typed := what_was_typed(entry.text)):
+            return typed
     return entry.text
 
 
