@@ -9,10 +9,10 @@ import zipfile
 from email.message import EmailMessage
 
 import pytest
+from made_files import pdf, write
 from PIL import Image
 from samples import SHARED, needs_data
 
-from benchmarks.second_question import pdf, write
 from timeslip.documents import Library
 from timeslip.documents.library import documents_of
 

@@ -11,10 +11,10 @@ import pytest
 from docx.opc.packuri import PackURI
 from docx.opc.part import Part
 from docx.oxml import parse_xml
+from made_files import MIXED, pdf, write
 from PIL import Image
 
 import timeslip_readers as readers
-from benchmarks.second_question import MIXED, pdf, write
 from timeslip_readers.office import workbook
 
 W = 'xmlns="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
