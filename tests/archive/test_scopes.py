@@ -183,7 +183,7 @@ def test_a_session_is_known_by_its_clients_id_and_titled_by_what_was_typed(proxy
     forest = forest_of(store)
     number = forest.find("my-session").conversation
     assert outline.conversation(forest, number).title == "Repair the rounding."
-    assert "Repair the rounding." in [node.summary for node in outline.outline(forest, number)]
+    assert "Repair the rounding." in [node.text for node in outline.outline(forest, number)]
 
 
 def test_a_status_line_shows_the_session_that_its_client_names(tmp_path):

@@ -80,7 +80,7 @@ def outline(forest: Forest, conversation: int) -> list[Node]:
     for name, id in forest.tree.names(conversation).items():
         names[id].append(name)
     return [
-        Node(e.id, e.parent, kind(e), e.number, one_line(summary(e), _SUMMARY), e.tokens, names[e.id], e.trace)
+        Node(e.id, e.parent, kind(e), e.number, headline(e), e.tokens, names[e.id], e.trace)
         for e in forest.tree.everything(conversation)
     ]
 
@@ -89,6 +89,12 @@ def kind(entry: Entry) -> str:
     if isinstance(entry.body, Said):
         return entry.speaker
     return kind_of(entry)
+
+
+def headline(entry: Entry, length: int = _SUMMARY) -> str:
+    """A prompt is known by what was typed, and not by what its client put before that."""
+    typed = what_was_typed(entry.text) if entry.speaker == "user" else ""
+    return one_line(typed or summary(entry), length)
 
 
 def summary(entry: Entry) -> str:
@@ -128,8 +134,6 @@ def summary(entry: Entry) -> str:
             return f"{agent}: {stop}: {error}"
         case RunEnd(stop, agent):
             return f"{agent}: {stop}"
-        case entries.Said(message) if message.from_user and (typed := what_was_typed(entry.text)):
-            return typed
     return entry.text
 
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from timeslip.core.entries import Entry, Said
 from timeslip.core.message import Json
-from timeslip.core.text import one_line
 from timeslip.reports import outline
 from timeslip.timeline.forest import Branch, Forest
 
@@ -48,7 +47,7 @@ def openings(body: object) -> list[tuple[str, str]]:
 def row(entry: Entry) -> Json:
     place = {name: getattr(entry, name) for name in ("id", "parent", "segment", "depth", "number", "time", "tokens")}
     place |= {"failed": bool(entry.trace and entry.trace.error), "calls": openings(entry.body)}
-    return place | {"kind": outline.kind(entry), "summary": one_line(outline.summary(entry), 160)}
+    return place | {"kind": outline.kind(entry), "summary": outline.headline(entry, 160)}
 
 
 def rows(forest: Forest, segment: int, depth: int) -> list[Json]:
