@@ -38,3 +38,9 @@ def test_a_count_that_hovers_under_a_window_is_found_out(store):
 def test_a_count_of_exactly_a_window_is_found_out_at_once(store):
     with pytest.raises(PromptDropped, match="4,096"):
         converse(views(store, 5_500, 0), lambda size, turn: 4_096)
+
+
+def test_a_round_count_that_is_no_usual_window_is_an_answer(store):
+    view = next(iter(views(store, 11_400, 0)))
+    assert view.tokens > 9_216 / 0.9
+    require_whole_prompt(view, 9_216, "gpt-5")

@@ -13,7 +13,8 @@ _TRUNCATION_FROM = 1_000
 _SMALLEST_WINDOW = 256  # a count below this is a server's placeholder, and not all that it could read
 _NOTICEABLE_GROWTH = 200
 _DISAGREEMENT = 0.1  # of a count: more than a gateway's hosts differ by
-_WINDOW_STEP = 1_024  # servers' windows are multiples of this
+# Servers' default windows. They are few, so a true count is seldom one. Any other shows when its count stands still.
+_USUAL_WINDOWS = (2_048, 4_096, 8_192, 16_384, 32_768)
 _REPEATS = re.compile(r"(.)\1{7,}", re.DOTALL)
 _RECENT = 8  # messages, which are about what a request adds to the one before
 
@@ -67,7 +68,7 @@ def _truncated(view: View, reported: int) -> bool:
     beyond_doubt = read - meter.estimated >= meter.reported * _DISAGREEMENT
     if grew and (reported == meter.reported or (beyond_doubt and reported < meter.reported)):
         return True
-    if reported % _WINDOW_STEP == 0 and reported < meter.tokens(read) * (1 - _DISAGREEMENT):
+    if reported in _USUAL_WINDOWS and reported < meter.tokens(read) * (1 - _DISAGREEMENT):
         return True
     return reported < read * _TRUNCATED_BELOW and reported < _ascii_tokens(view) * _TRUNCATED_BELOW
 
