@@ -20,7 +20,7 @@ from timeslip.proxy.app import Policy, application
 from timeslip.proxy.upstream import Upstream
 
 _NOWHERE = "http://upstream.invalid"  # no socket is opened
-_CLIFF_ROOM = 80_000  # about what `run` leaves
+_CLIFF_ROOM = 100_000  # about what `run` leaves
 _CLIFF_CHARACTERS_A_TOKEN = 4
 
 

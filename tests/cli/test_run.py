@@ -148,7 +148,7 @@ for system in ("Be brief.", open("system").read()):
     print(json.dumps(answer if answer == 400 else answer["choices"][0]["message"]["content"].splitlines()[0]))
 """
     small, large = user.run(user.client(code)).out.splitlines()
-    assert "of 90,000" in small
+    assert "of 100,000" in small
     assert "of 102,400" in large  # as much as the window of a model that is not listed allows
     small, large = user.run("--budget", "9k", user.client(code)).out.splitlines()
     assert ("of 9,000" in small, large) == (True, "400")

@@ -120,7 +120,7 @@ def mcp(path: Path | None, tenants: bool, location: str | None) -> None:
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@options.budget_option("what costs least for the client and its model, usually 80k to 140k")
+@options.budget_option("what costs least for the client and its model, usually 100k to 140k")
 @options.cut_option(options.RUN_CUT)
 @click.option("--from", "source", metavar="ID", help="Take over from that session, or from this project's `last`.")
 @click.option("--remember", is_flag=True, help="Let the model's recall reach this project's other sessions.")

@@ -18,7 +18,7 @@ _GROWTH = 1_500  # tokens a step
 _MISSES_AT_30K = 1.6  # steps that lack something, after a cut that keeps 30,000 tokens
 _REREAD = 3_000  # tokens that such a step fetches, unless the budget is small
 _STEPS_CARRIED = 20
-_WASTE = 4  # a miss is held to be worth this many times its price, since it also takes time, and may be a guess
+_WASTE = 6  # a miss is held to be worth this many times its price, since it also takes time, and may be a guess
 _DEPTHS = range(20_000, 80_000, 2_000)
 
 
