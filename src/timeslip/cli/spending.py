@@ -24,7 +24,8 @@ from timeslip.reports.status import described, in_one_line, status_of
 from timeslip.timeline.head import Head
 
 if TYPE_CHECKING:
-    from timeslip.transcripts.replay import Bill, Replay
+    from timeslip.transcripts.bills import Bill
+    from timeslip.transcripts.replay import Replay
 
 _INPUT_WAIT = 0.05  # seconds
 _SECONDS, _BYTES_A_SECOND = 10, 1_000_000  # for a replay of the newest logs

@@ -8,68 +8,29 @@ that reads it again.
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from timeslip.api.store import open_forest
 from timeslip.core.entries import Aside, CallKey, Cut, CutMode, Entry, Fold, Pin, Rewind, Said, Setup, TableWrite
 from timeslip.core.items import insert, size
-from timeslip.core.message import Call, Message, Usage, joined_text
+from timeslip.core.message import joined_text
 from timeslip.core.view import View
 from timeslip.errors import BudgetTooSmall, InvalidInput
 from timeslip.policy import cost, timing
 from timeslip.providers.prices import VARIABLE, prices_of, window_of
-from timeslip.reports.requests import Request, Sizing, Walk, mended, opens_a_reply, sizing_of
+from timeslip.reports.requests import Request, mended, sizing_of
 from timeslip.reports.rereading import Lookups
-from timeslip.reports.steps import is_a_prompt
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
+from timeslip.transcripts.bills import Bill, Sent, Tally, bill_for, sent_in, total_of
 from timeslip.transcripts.importing import import_found
 from timeslip.turn import calibration
 
 Budget = int | Literal["run"] | None  # "run" is what `timeslip run` would choose for each conversation
 _FILLER = " filler"
 _LOOKUP = 50  # tokens of output, for a call that reads something again
-
-
-@dataclass(frozen=True)
-class Bill:
-    requests: int
-    peak_tokens: int
-    input_tokens: int
-    cached_tokens: int
-    cost: float | None  # US dollars, output included; None if a model's prices are unknown
-    cuts: int
-    prompts: int  # that the user had typed by each request, summed over the requests
-    prompts_in_view: int  # those of them that the request held
-    rereads: int = 0  # requests among them that were added, to read again what a cut took
-
-    @property
-    def prompts_kept(self) -> float:
-        if not self.prompts:
-            return 1
-        return round(self.prompts_in_view / self.prompts, 4)
-
-
-def _total(bills: Sequence[Bill]) -> Bill:
-    return Bill(
-        sum(bill.requests for bill in bills),
-        max(bill.peak_tokens for bill in bills),
-        sum(bill.input_tokens for bill in bills),
-        sum(bill.cached_tokens for bill in bills),
-        cost.total(bill.cost for bill in bills),
-        sum(bill.cuts for bill in bills),
-        sum(bill.prompts for bill in bills),
-        sum(bill.prompts_in_view for bill in bills),
-        sum(bill.rereads for bill in bills),
-    )
-
-
-def _bill_for(usage: Usage, request: Request, prompts: int = 0, in_view: int = 0) -> Bill:
-    """Of one request."""
-    dollars = request.priced(usage)
-    return Bill(1, usage.input_tokens, usage.input_tokens, usage.cached_tokens, dollars, 0, prompts, in_view)
 
 
 @dataclass(frozen=True)
@@ -158,109 +119,31 @@ class _Replayer:
         """A timeline with no reply adds nothing."""
         estimated: set[str] = set()
         entries = list(mended(forest.tree.walk(end), estimated))
-        if not (sent := _sent_in(forest, entries, self._model)):
+        if not (sent := sent_in(forest, entries, self._model)):
             return
         sizing = sizing_of([(one.view.estimate, one.reported) for one in sent.values() if one.reported])
         for budget, bills in self._trials:
             with closing((scratch := open_forest(":memory:")).database):
-                rewrite = _Rewrite(scratch, entries[0], next(iter(sent.values())), _Tally(sizing), budget, self._cut)
+                rewrite = _Rewrite(scratch, entries[0], next(iter(sent.values())), Tally(sizing), budget, self._cut)
                 bills.append(rewrite.through(forest, entries, sent))
-        tally = _Tally(sizing)
+        tally = Tally(sizing)
         for one in sent.values():
             tally.send(one, one.view)
             self._requests.append(one.request)
         cuts = sum(isinstance(entry.body, Cut) for entry in entries)
-        self._originals.append(replace(_total(tally.bills), cuts=cuts))
+        self._originals.append(replace(total_of(tally.bills), cuts=cuts))
         self._unlogged = max(self._unlogged, sizing.unlogged)
         self._mended += len(estimated)
 
     def summed(self, *, if_empty: str) -> Replay:
         if not self._originals:
             raise InvalidInput(f"there is nothing to replay: {if_empty}")
-        logged = [_bill_for(request.usage, request) for request in self._requests if request.usage]
-        billed = _total(logged) if len(logged) == len(self._requests) else None
-        trials = [BudgetTrial(budget, _total(bills)) for budget, bills in self._trials]
+        logged = [bill_for(request.usage, request) for request in self._requests if request.usage]
+        billed = total_of(logged) if len(logged) == len(self._requests) else None
+        trials = [BudgetTrial(budget, total_of(bills)) for budget, bills in self._trials]
         models = sorted({request.model for request in self._requests})
-        count, original = len(self._originals), _total(self._originals)
+        count, original = len(self._originals), total_of(self._originals)
         return Replay(count, self._cut, models, self._unlogged, billed, original, trials, self.warnings, self._mended)
-
-
-@dataclass
-class _Sent:
-    """A request for a reply or a note, with the view that it held."""
-
-    request: Request
-    view: View
-    prompts: frozenset[int]  # the numbers of all that the user had typed by then
-    output: int
-    reported: int = 0  # its size by the provider's count, if that is known
-    missed: int | None = None  # tokens that it repeated and the cache did not have, if the usage shows that
-    calls: list[Call] = field(default_factory=list)  # in its reply
-
-
-def _sent_in(forest: Forest, entries: list[Entry], model: str | None) -> dict[str, _Sent]:
-    """By the id of the entry that answered each. Where replies have traces, one without is not a model's."""
-    walk = Walk(untraced=not any(entry.trace for entry in entries))
-    sent: dict[str, _Sent] = {}
-    prompts: frozenset[int] = frozenset()
-    view, previous = forest.point(entries[0]).view, None
-    for entry in entries:
-        visit, body = walk.visit(entry), entry.body
-        if visit.request and isinstance(body, Aside | Said):
-            request = replace(visit.request, model=model or visit.request.model)
-            if isinstance(body, Aside):
-                one = _Sent(request, forest.seen(entry), prompts, forest.count(body.reply))
-                _read_usage(one, [], None)
-            else:
-                one = _Sent(request, view, prompts, visit.added)
-                _read_usage(one, [body.message], previous)
-                previous = one
-            sent[entry.id] = one
-        elif entry.speaker == "assistant" and not opens_a_reply(entry) and previous and not previous.request.usage:
-            previous.output += visit.added  # one more piece of its reply
-        elif is_a_prompt(entry):
-            prompts |= {entry.number}
-        if previous and isinstance(body, Said):
-            previous.calls += body.message.calls
-        view = forest.advance(view, entry)
-    return sent
-
-
-def _read_usage(sent: _Sent, reply: list[Message], previous: _Sent | None) -> None:
-    """Real caches miss for reasons that a log lacks, such as a change to the client's tools. Its usage shows when."""
-    if not (usage := sent.request.usage):
-        return
-    sent.output, sent.reported = usage.output_tokens, calibration.prompt_size(reply, usage)
-    extends = previous and sent.view.shared_with(previous.view) == len(previous.view.items)
-    if previous and extends and (repeated := min(previous.reported, sent.reported)):
-        sent.missed = max(0, repeated - usage.cached_tokens)
-
-
-class _Tally:
-    """The bills of one side of a replay. It is told of each request in turn."""
-
-    def __init__(self, sizing: Sizing) -> None:
-        self.sizing = sizing
-        self.padding = 0  # of each view's estimate, which only stands in for what the log lacks
-        self.bills: list[Bill] = []
-        self._latest: dict[bool, tuple[Request, View]] = {}  # for a note, and for a reply
-
-    def tokens(self, estimate: int) -> int:
-        return self.sizing.tokens(estimate - self.padding)
-
-    def send(self, sent: _Sent, view: View) -> None:
-        request, found = sent.request, 0
-        if request.usage:  # the system text and tools may have been cached by another conversation
-            found = min(request.usage.cached_tokens, self.tokens(view.overhead))
-        for earlier, seen in self._latest.values():
-            shared = view.shared_with(seen)
-            if earlier.model == request.model and (shared or view.setup == seen.setup):
-                repeated = self.tokens(view.overhead + size(view.items[:shared]))
-                found = max(found, request.cache.finds(repeated, request.time - earlier.time, sent.missed))
-        usage = request.cache.usage(self.tokens(view.estimate), sent.output, found=found)
-        in_view = sent.prompts.intersection(item.number for item in view.shown)
-        self.bills.append(_bill_for(usage, request, len(sent.prompts), len(in_view)))
-        self._latest[request.is_note] = request, view
 
 
 class _Rewrite:
@@ -269,7 +152,7 @@ class _Rewrite:
     Everything that was chosen is done again. Cuts and a client's own summaries are not: the budget makes its own cuts.
     """
 
-    def __init__(self, scratch: Forest, root: Entry, first: _Sent, tally: _Tally, budget: Budget, cut: CutMode) -> None:
+    def __init__(self, scratch: Forest, root: Entry, first: Sent, tally: Tally, budget: Budget, cut: CutMode) -> None:
         assert isinstance(root.body, Setup)
         self._previous: Request | None = None
         self._lookups, self._rereads = Lookups(), 0
@@ -295,7 +178,7 @@ class _Rewrite:
             setup = replace(setup, system=joined_text(setup.system or "") + self._filler)
         return replace(setup, budget=self._budget, cut=self._cut, workspace=None)
 
-    def through(self, forest: Forest, entries: list[Entry], requests: dict[str, _Sent]) -> Bill:
+    def through(self, forest: Forest, entries: list[Entry], requests: dict[str, Sent]) -> Bill:
         head = self._head
         view = forest.point(entries[0]).view
         before_results = view, head.view  # as recorded, and here
@@ -319,9 +202,9 @@ class _Rewrite:
             if isinstance(entry.body, Said | Fold | Setup) and entry.speaker != "tool":
                 before_results = view, head.view
         cuts = list(head.forest.tree.walk(head.entry, kinds=["eviction"]))
-        return replace(_total(self._tally.bills), cuts=len(cuts), rereads=self._rereads)
+        return replace(total_of(self._tally.bills), cuts=len(cuts), rereads=self._rereads)
 
-    def _answer(self, sent: _Sent, entry: Entry) -> None:
+    def _answer(self, sent: Sent, entry: Entry) -> None:
         assert isinstance(entry.body, Said)
         head, request = self._head, sent.request
         if self._previous:
@@ -337,7 +220,7 @@ class _Rewrite:
             meter = calibration.meter_after(head.view, self._tally.tokens(head.view.estimate))
         head.append(entry.body.message, pin=entry.body.pinned, trace=entry.trace, meter=meter, id=entry.id)
 
-    def _after_rereading(self, sent: _Sent) -> _Sent:
+    def _after_rereading(self, sent: Sent) -> Sent:
         """If its reply needs a round that reads something again, make that. Returns the request that is then due."""
         head = self._head
         if self._budget is None or not (text := self._lookups.needed(sent.calls, sent.view, head.view)):
@@ -348,7 +231,7 @@ class _Rewrite:
         head.give_notice(text)  # a message would shift the later numbers
         return replace(sent, missed=0)
 
-    def _ask_for_note(self, sent: _Sent, recorded: View, here: View) -> None:
+    def _ask_for_note(self, sent: Sent, recorded: View, here: View) -> None:
         """What that request added to its view is read again, in as many pages as this budget needs."""
         read = [item for item in sent.view.items if item not in recorded.items]
         pages = 1
