@@ -91,13 +91,7 @@ class Mirror:
             head, known = self._find(client, marks, sought, least)
             recognised = head is not None or bool(client.name)
             if head is None:
-                if client.hand_over and (source := self._to_take_over(client, setup)):
-                    head = going_on.take_over(self.forest, source, setup, client.hand_over.root)
-                elif as_a_fork and (forked := marks.longest(as_a_fork, 1)):
-                    head, known = going_on.copy_of(self.forest, self.forest.tree.at_key(forked[0]), setup), forked[1]
-                    marks.put(hashes[known], head.entry)
-                else:
-                    head = Head.start(self.forest, setup)
+                head, known = self._begin(client, setup, marks, hashes, as_a_fork)
                 start = self.forest.tree.at(head.entry.conversation, 0) if known else head.entry
                 # Marked at once, to be known for a client's. With a name, even an edit of its opening is a branch.
                 marks.put(seed if client.name else self.marks.keyed(start.id), start)
@@ -135,6 +129,19 @@ class Mirror:
                     prepare(run.head)
                 run.ready()
         return run
+
+    def _begin(
+        self, client: Client, setup: Setup, marks: ChatMarks, hashes: dict[int, bytes], as_a_fork: dict[int, bytes]
+    ) -> tuple[Head, int]:
+        """A new conversation, handed over, forked or empty, and how many of the client's messages it already has."""
+        if client.hand_over and (source := self._to_take_over(client, setup)):  # asked again, now under the lock
+            return going_on.take_over(self.forest, source, setup, client.hand_over.root), 0
+        if as_a_fork and (forked := marks.longest(as_a_fork, 1)):
+            place, known = forked
+            head = going_on.copy_of(self.forest, self.forest.tree.at_key(place), setup)
+            marks.put(hashes[known], head.entry)
+            return head, known
+        return Head.start(self.forest, setup), 0
 
     def note_summary(self, name: str, end: Entry, asked: list[Message]) -> None:
         """If a side request is for OpenCode's summary, mark the last of the session's prompts that it quotes."""
