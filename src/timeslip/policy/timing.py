@@ -22,7 +22,7 @@ _LISTED = 3
 _THREAD = 6_000  # tokens, usually. A cut that is made for the bill keeps at most half of the room beside that.
 _LEAST_GAIN = 0.1  # of the messages in view
 _WINDOW_USED = 0.8  # by a budget that we choose: the reply needs the rest
-_USUAL_WINDOW = 128_000  # for a model that is not listed
+_UNLISTED_WINDOW = 128_000  # tokens
 _BUDGET_STEP = 10_000  # so that a small change to the system text leaves the budget as it was
 _TWO_VIEWS = 6  # characters of text for each token of the budget
 _WORTH_CUTTING = 0.5  # of the room
@@ -182,7 +182,7 @@ def with_a_budget(setup: Setup, prices: Prices, window: int | None, count: Count
     overhead = sum(setup_tokens(setup, count).values())
     life = USUAL_CACHE_LIFE if setup.sets_marks else cache_life(setup)
     budget = round((overhead + plan_cuts(prices, life, overhead).room) / _BUDGET_STEP) * _BUDGET_STEP
-    return replace(setup, budget=min(budget, int((window or _USUAL_WINDOW) * _WINDOW_USED)))
+    return replace(setup, budget=min(budget, int((window or _UNLISTED_WINDOW) * _WINDOW_USED)))
 
 
 def far_back(news: list[Message], budget: int | None) -> int:
