@@ -4,6 +4,7 @@ import html
 import json
 import textwrap
 import zipfile
+from email.message import EmailMessage
 from pathlib import Path
 
 MIXED = ("txt", "md", "py", "csv", "html", "ipynb", "pdf", "docx", "pptx", "xlsx", "epub")
@@ -72,3 +73,15 @@ def write(path: Path, paragraphs: list[str]) -> None:
             path.write_text("".join(f'def f{n}():\n    """{text}"""\n\n\n' for n, text in enumerate(paragraphs)))
         case _:
             path.write_text("\n\n".join(paragraphs))
+
+
+def message(body="See the file.", **attachments):
+    mail = EmailMessage()
+    mail["From"], mail["Subject"] = "sales@example.org", "Größe"
+    mail.set_content(body, charset="iso-8859-2", cte="quoted-printable")
+    for name, data in attachments.items():
+        if isinstance(data, EmailMessage):
+            mail.add_attachment(data)
+        else:
+            mail.add_attachment(data, "application", "octet-stream", filename=name.replace("_", "."))
+    return mail

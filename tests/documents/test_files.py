@@ -6,10 +6,9 @@ import re
 import subprocess
 import sys
 import zipfile
-from email.message import EmailMessage
 
 import pytest
-from made_files import pdf, write
+from made_files import message, pdf, write
 from PIL import Image
 from samples import SHARED, needs_data
 
@@ -29,18 +28,6 @@ def scan():
     packed = io.BytesIO()
     Image.new("1", (60, 80)).save(packed, "PDF")
     return packed.getvalue()
-
-
-def message(body="See the file.", **attachments):
-    mail = EmailMessage()
-    mail["From"], mail["Subject"] = "sales@example.org", "Größe"
-    mail.set_content(body, charset="iso-8859-2", cte="quoted-printable")
-    for name, data in attachments.items():
-        if isinstance(data, EmailMessage):
-            mail.add_attachment(data)
-        else:
-            mail.add_attachment(data, "application", "octet-stream", filename=name.replace("_", "."))
-    return mail
 
 
 @needs_data

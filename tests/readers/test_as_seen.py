@@ -2,12 +2,12 @@
 
 import io
 import zipfile
-from email.message import EmailMessage
 from pathlib import PurePath
 
 import openpyxl
 import pytest
 import xlsxwriter
+from made_files import message
 from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.cell.text import InlineFont
 from openpyxl.comments import Comment
@@ -26,18 +26,6 @@ def saved(book):
     packed = io.BytesIO()
     book.save(packed)
     return packed.getvalue()
-
-
-def message(body="See the file.", **attachments):
-    mail = EmailMessage()
-    mail["From"], mail["Subject"] = "sales@example.org", "Größe"
-    mail.set_content(body, charset="iso-8859-2", cte="quoted-printable")
-    for name, data in attachments.items():
-        if isinstance(data, EmailMessage):
-            mail.add_attachment(data)
-        else:
-            mail.add_attachment(data, "application", "octet-stream", filename=name.replace("_", "."))
-    return mail
 
 
 @pytest.mark.parametrize(
