@@ -342,6 +342,24 @@ def test_a_queued_prompt_is_imported_once_after_the_results_that_it_waited_for(l
     assert load([*PARALLEL[:3], *rest])[0].added == 0
 
 
+@pytest.mark.parametrize(
+    ("text", "is_typed"),
+    [
+        ('{"task_id":"b1","tool_use_id":"t1","description":"Run the tests","task_type":"local_bash"}', False),
+        ("<task-notification>b1 has ended.</task-notification>", False),
+        ('{"task_id": 7} is what the server answers. Why?', True),
+        ('{"task_id": 7}', True),
+    ],
+)
+@pytest.mark.parametrize("is_attached", [False, True])
+def test_a_background_tasks_notice_is_not_imported_as_the_users_words(load, text, is_typed, is_attached):
+    rest = [queue("enqueue", text), queue("remove"), *PARALLEL[3:]]
+    if is_attached:
+        rest = [*PARALLEL[3:5], ATTACHED | {"attachment": {"type": "queued_command", "prompt": text}}, AFTER_IT]
+    _, t = load([*PARALLEL[:3], *rest])
+    assert contents(t)[4:] == ([text, "Done"] if is_typed else ["Done"])
+
+
 def test_a_queued_prompt_that_an_earlier_import_passed_over_does_not_double_what_follows(load):
     _, before = load(PARALLEL)
     imported, after = load([*PARALLEL[:3], HURRY, queue("remove"), *PARALLEL[3:]])

@@ -10,7 +10,7 @@ from typing import Any
 
 from timeslip.core.entries import Setup
 from timeslip.core.message import Json
-from timeslip.formats.wire import anthropic_usage, readable
+from timeslip.formats.wire import anthropic_usage, parse_arguments, readable
 from timeslip.policy.cost import HOUR
 from timeslip.transcripts.records import Record, field
 from timeslip.transcripts.transcript import (
@@ -24,7 +24,7 @@ from timeslip.transcripts.transcript import (
 )
 
 _AT_THE_END = ""
-_NOTIFICATION = re.compile(r"\s*<[a-z]+-notification>")  # the client queues these itself
+_NOTIFICATION = re.compile(r"\s*<[a-z]+-notification>")
 
 
 @dataclass(eq=False)
@@ -127,7 +127,14 @@ def _attached_prompt(data: Json) -> Any:
     """One that was typed while the model was working, or None."""
     attachment = field(data, dict, "attachment")
     is_a_prompt = attachment.get("type") == "queued_command" and attachment.get("commandMode", "prompt") == "prompt"
-    return attachment.get("prompt") if is_a_prompt else None
+    if is_a_prompt and not _is_a_notice(_text(attachment.get("prompt"))):
+        return attachment.get("prompt")
+    return None
+
+
+def _is_a_notice(text: str) -> bool:
+    """The client queues its own news of a background task among the prompts, in tags or as JSON."""
+    return bool(_NOTIFICATION.match(text)) or {"task_id", "task_type"}.issubset(parse_arguments(text) or {})
 
 
 def _reply(step: LoggedStep, content: str | list[Any], message: Json, at: _Turn) -> _Turn:
@@ -258,7 +265,7 @@ class _Queue:
 
     def take_sent(self) -> list[LoggedStep]:
         sent, self.sent = self.sent, []
-        return [_step(one.record) for one in sent if one.text and not one.logged and not _NOTIFICATION.match(one.text)]
+        return [_step(one.record) for one in sent if one.text and not one.logged and not _is_a_notice(one.text)]
 
 
 def _step(record: Record) -> LoggedStep:
