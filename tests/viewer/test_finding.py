@@ -66,6 +66,15 @@ def test_an_error_on_a_rewound_branch_comes_first_and_opens_at_its_mark(page, st
 
 
 @pytest.mark.slow
+def test_a_failed_run_shows_its_error_once(page, store, viewer):
+    with pytest.raises(timeslip.TimeslipError) as failure:
+        timeslip.Agent(model=Failing([]), store=store).run_sync("Go.")
+    page.goto(f"{viewer}/#/{failure.value.run_id}")
+    expect(page.locator(".entry")).to_contain_text("quota exhausted")
+    assert page.locator(".entry").inner_text().count("quota exhausted") == 1
+
+
+@pytest.mark.slow
 def test_a_failed_run_is_found_by_its_error_and_every_kind_of_match_opens_marked(page, store, viewer):
     with pytest.raises(timeslip.TimeslipError, match="quota exhausted"):
         timeslip.Agent(model=Failing([]), store=store).run_sync("Go.")

@@ -74,6 +74,7 @@ function entryHeader(step, names, sought, branch) {
   const mayLeave = isMessage(entry) && (source.live || entry.id !== branch.id);
   const branchEnd = async () => (await loadConversation(entry.id)).branchThrough(entry, branch.segment);
   const usage = trace?.usage;
+  const hasUntoldError = trace?.error && !entry.text.includes(trace.error); // a run's own line may have it
   const facts = [
     ["Model", trace?.model],
     ["Took", trace?.seconds > 0 && `${trace.seconds.toFixed(2)} s`],
@@ -101,7 +102,7 @@ function entryHeader(step, names, sought, branch) {
     step.left.why && whatLeft(entry.id, step.left, entry.kind === "eviction" && nextMessage(entry, branch)),
     step.source && h("p", h("a", { href: link(step.source) }, SOURCE_LINKS[entry.kind])),
     step.sub_agents.map((id) => later(source.ask("step", { id }).then(subAgentCard))),
-    trace?.error && h("p.failed", `The request failed: ${trace.error}`),
+    hasUntoldError && h("p.failed", `The request failed: ${trace.error}`),
     facts.length > 0 &&
       h(
         "dl",
