@@ -14,7 +14,7 @@ from timeslip.archive.scopes import live_head
 from timeslip.core import wording
 from timeslip.state import get_run_context
 from timeslip.testing import ScriptedModel, call
-from timeslip.upkeep import branch_erasure
+from timeslip.upkeep import erasure
 from timeslip.viewer.step import step
 
 ASK = call("clerk", prompt="Settle it")
@@ -238,7 +238,7 @@ def test_it_is_shown_under_its_call_and_deleted_with_its_branch(shop, store, con
     [end] = step(forest, forest.tree.message(forest.tree.get(done.run_id), 4))["sub_agents"]
     assert store.at(end).last_run.steps[-1].text == "Paid"
     assert len(forest.tree.conversations()) == 1
-    gone = branch_erasure.plan(forest, forest.tree.get(done.run_id)).entries
+    gone = erasure.plan_branch(forest, forest.tree.get(done.run_id)).entries
     assert end in [entry.id for entry in gone]
 
 
@@ -264,7 +264,7 @@ def test_a_pause_whose_process_died_can_still_be_decided(shop, store, monkeypatc
     lead = shop.lead(store, [ASK, ASK, "Done"], [call("refund", order=7), "Paid"], approve=["refund"])
     with monkeypatch.context() as dying:  # the call is held, and its run never gets an end
         dying.setattr("timeslip.agent.loop.Loop._pause", die)
-        dying.setattr("timeslip.agent.ending.close", lambda *_: None)
+        dying.setattr("timeslip.agent.agent.close_failed", lambda *_: None)
         with pytest.raises(timeslip.RunFailed):
             lead.run_sync("Hi", parent_id=None)
     paused = lead.run_sync(parent_id=store.conversations()[0].head)

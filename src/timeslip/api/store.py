@@ -21,7 +21,7 @@ from timeslip.timeline import files, names, rewinding, runs
 from timeslip.timeline.files import Restore, Restored
 from timeslip.timeline.forest import LONGEST_NAME, Forest, is_name
 from timeslip.timeline.head import Head
-from timeslip.upkeep import branch_erasure, copying, erasure, redaction
+from timeslip.upkeep import copying, erasure, redaction
 from timeslip.upkeep.redaction import Redacted
 from timeslip.upkeep.secret import Secret
 
@@ -144,7 +144,7 @@ class Store:
 
         Raises `InvalidInput` if no branch ends there or it is the only one, and `HeadMoved` while a run holds its name.
         """
-        branch_erasure.delete(self._forest, self._to_delete(id))
+        erasure.delete_branch(self._forest, self._to_delete(id))
 
     def _to_delete(self, id_or_name: str) -> Entry:
         try:

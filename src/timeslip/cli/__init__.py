@@ -15,7 +15,7 @@ from timeslip.errors import TimeslipError, TimeslipWarning
 
 class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        modules = ("spending", "search", "inspect", "transfer", "upkeep", "rerun", "servers", "talk")
+        modules = ("spending", "inspect", "transfer", "upkeep", "rerun", "servers", "talk")
         for module in ["spending"] if cmd_name == "status" else modules:  # a status bar runs it all the time
             for member in vars(import_module(f"timeslip.cli.{module}")).values():
                 if isinstance(member, click.Command):

@@ -1,7 +1,11 @@
-"""Trees, requests and search hits, as the chat and the inspection commands print them."""
+"""Results as the commands print them: trees, requests and search hits for people, and any of them as JSON."""
 
+import inspect
+import json
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from typing import Any
 
 from timeslip.archive.search import Passage
 from timeslip.cli.terminal import console, say, styled
@@ -124,3 +128,24 @@ def hits(passages: list[Passage]) -> None:
         say(passage.text.strip(), "\n")
     if not passages:
         say("Nothing on this timeline matches.")
+
+
+def print_json(result: object, *, without: tuple[str, ...] = ()) -> None:
+    """Its fields and properties, less those whose path ends as one of `without` does, such as ".rejected.place".
+
+    Users' programs rely on the keys: add to a result that is printed, and never rename or remove any of it.
+    """
+    print(json.dumps(_plain(result, without), indent=2))
+
+
+def _plain(value: object, without: tuple[str, ...] = (), path: str = "") -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item, without, path) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(inner, without, f"{path}.{key}") for key, inner in value.items()}
+    if not is_dataclass(value):
+        return value
+    names = [field.name for field in fields(value)]
+    names += [name for name, _ in inspect.getmembers(type(value), lambda member: isinstance(member, property))]
+    shown = [name for name in names if not f"{path}.{name}".endswith(without)]
+    return _plain({name: getattr(value, name) for name in shown}, without, path)

@@ -1,15 +1,17 @@
-"""`timeslip log`, `show`, `diff` and `recall`: looking into a store, with no model."""
+"""`timeslip log`, `show`, `diff`, `recall` and `search`: looking into a store, with no model."""
 
+import time
 from textwrap import indent
 from typing import Any
 
 import click
 
 from timeslip.api.store import Store
-from timeslip.cli import display, json_output, options
+from timeslip.archive import scopes, whole_store
+from timeslip.cli import display, options
 from timeslip.cli.display import COLOURS, short
 from timeslip.cli.terminal import say
-from timeslip.core.text import counted, one_line
+from timeslip.core.text import counted, minute, one_line
 from timeslip.formats.wire import dumps
 from timeslip.reports import outline, spend
 from timeslip.timeline import files
@@ -29,14 +31,14 @@ def log(reference: str | None, limit: int | None, location: str | None, as_json:
         if reference is None:
             found = outline.conversations(forest, limit)
             if as_json:
-                return json_output.write({"conversations": found})
+                return display.print_json({"conversations": found})
             if not found:
                 return say("No conversations yet. Try: timeslip chat")
             return display.conversations(found)
         entry = forest.find(reference)
         nodes = outline.outline(forest, entry.conversation)
     if as_json:
-        return json_output.write({"entries": nodes})
+        return display.print_json({"entries": nodes})
     return display.tree(nodes, entry.id)
 
 
@@ -53,7 +55,7 @@ def show(reference: str, upcoming: bool, location: str | None, as_json: bool) ->
     with options.existing_store(location) as forest:
         found = outline.request_at(forest, forest.find(reference), sent=not upcoming)
     if as_json:
-        json_output.write(found)
+        display.print_json(found)
     else:
         display.request(found)
 
@@ -71,7 +73,7 @@ def diff(a: str, b: str, patch: bool, location: str | None, as_json: bool) -> No
         difference = outline.compare(forest, first, second)
         lines = files.patch(forest, first, second) if patch else ""
     if as_json:
-        json_output.write(vars(difference) | {"patch": lines} if patch else difference)
+        display.print_json(vars(difference) | {"patch": lines} if patch else difference)
         return
     if difference.fork:
         shared = counted(difference.shared_messages, "message")
@@ -110,6 +112,33 @@ def recall(reference: str, query: tuple[str, ...], location: str | None, as_json
         timeline = Store(forest).at(forest.find(reference).id)
         passages = timeline.recall(" ".join(query), **bounds)
     if as_json:
-        json_output.write({"passages": passages})
+        display.print_json({"passages": passages})
     else:
         display.hits(passages)
+
+
+@click.command()
+@click.argument("query", nargs=-1, required=True)
+@click.option("--all", "everywhere", is_flag=True, help="Search the whole store.")
+@click.option("--since", "age", metavar="AGE", callback=options.seconds, help="Such as 12h, 7d, 8w or 1y.")
+@click.option("--limit", type=click.IntRange(1), default=10, metavar="N", help="The most passages. Default: 10.")
+@options.store_option
+@options.json_option
+def search(
+    query: tuple[str, ...], everywhere: bool, age: float | None, limit: int, location: str | None, as_json: bool
+) -> None:
+    """Search this project's sessions, best first. A project is the git work tree, or else the folder."""
+    since = 0 if age is None else time.time() - age
+    with options.existing_store(location) as forest:
+        among = None if everywhere else scopes.conversations_in(forest, scopes.project_of("."))
+        hits = whole_store.search(forest, " ".join(query), limit, among, since)
+    if as_json:
+        display.print_json({"hits": hits}, without=(".in_view",))
+        return
+    for hit in hits:
+        found = hit.passage
+        place = f"  {minute(found.time, local=True)}  message {found.message}, "
+        say((short(hit.head), "cyan"), (place, "dim"), (found.speaker, COLOURS[found.speaker]))
+        say(found.text.strip(), "\n")
+    if not hits:
+        say("Nothing matches." if everywhere else "Nothing in this project matches. --all searches the whole store.")

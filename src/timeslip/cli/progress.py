@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 
 from timeslip.agent.events import Event, Evicted, Folded, ToolCalled, ToolReturned
-from timeslip.cli import json_output
+from timeslip.cli import display
 from timeslip.cli.terminal import confirm, console, notice, say, styled
 from timeslip.core.entries import Stop
 from timeslip.core.message import Call, Json
@@ -83,7 +83,7 @@ def answer(question: str, library: Library, model: Model, setup: Json, *, as_jso
         found = asyncio.run(ask(question, library, model, show, **setup))
     guard(found.stop)
     if as_json:
-        json_output.write(found)
+        display.print_json(found)
     else:
         notice("")
         say((found.answer or "The model gave no answer.", "bold"))
@@ -104,7 +104,7 @@ def survey(surveyor: Surveyor, *, yes: bool, as_json: bool) -> tuple[str, str | 
         notice("With the same store, this command will go on from here.")
         raise
     if as_json:
-        json_output.write(found, without=(".error", ".rejected.place"))
+        display.print_json(found, without=(".error", ".rejected.place"))
     else:
         _print(found)
     if found.error:

@@ -11,7 +11,7 @@ import click
 from timeslip.agent.rerun.trial import Agreements, Changes, Forecast, Move, Sample, Trial, scratch_copy
 from timeslip.api.store import Store
 from timeslip.api.timeline import KEEP, Keep
-from timeslip.cli import json_output, options
+from timeslip.cli import display, options
 from timeslip.cli.terminal import confirm, console, notice, say, styled
 from timeslip.core.entries import USUAL_CACHE_LIFE
 from timeslip.core.message import Usage
@@ -81,7 +81,7 @@ def rerun(
     result, without_budget = tallies[0], tallies[1] if tallies[1:] else None
     if as_json:
         report = {"run_id": run.run_id, "model": model.name, "forecast": forecast, "forecast_cost": cost}
-        json_output.write(report | {"result": result, "without_budget": without_budget}, without=_NOT_IN_JSON)
+        display.print_json(report | {"result": result, "without_budget": without_budget}, without=_NOT_IN_JSON)
     elif each:
         _show_each_step(result, without_budget)
     else:

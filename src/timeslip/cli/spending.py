@@ -13,7 +13,7 @@ import click
 
 from timeslip.archive.scopes import conversations_in, project_of
 from timeslip.archive.whole_store import each_conversation
-from timeslip.cli import json_output, options
+from timeslip.cli import display, options
 from timeslip.cli.terminal import console, notice, say
 from timeslip.core.entries import CutMode, Entry
 from timeslip.core.text import counted
@@ -59,7 +59,7 @@ def status(reference: str | None, line: bool, location: str | None, as_json: boo
         else:
             found = at(forest.find(reference))
     if as_json:
-        json_output.write(found)
+        display.print_json(found)
     else:
         write = click.echo if line else say  # a status bar asks often, and rich is slow to import
         write(str(found or "timeslip: no conversations yet"))
@@ -106,7 +106,7 @@ def replay(
                     raise
                 found = replaying.replay_logs(files_under(path), path, sizes, model, cut)
     if as_json:
-        json_output.write(found, without=_NOT_IN_JSON)
+        display.print_json(found, without=_NOT_IN_JSON)
         return
     for warning in found.warnings:
         notice(f"warning: {warning}")

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from timeslip.cli import json_output, options
-from timeslip.cli.display import short
+from timeslip.cli import options
+from timeslip.cli.display import print_json, short
 from timeslip.cli.terminal import console, notice, safe, say
 from timeslip.core.message import Format
 from timeslip.core.text import counted, one_line
@@ -49,7 +49,7 @@ def import_(paths: tuple[Path, ...], location: str | None, as_json: bool) -> Non
     warnings = [warning for result in results for warning in result.warnings]
     added = sum(result.added for result in results)
     if as_json:
-        json_output.write({"conversations": conversations, "added": added, "warnings": warnings, "errors": errors})
+        print_json({"conversations": conversations, "added": added, "warnings": warnings, "errors": errors})
     else:
         for c in conversations:
             say((short(c.head), "cyan"), (f"  {counted(c.messages, 'message'):>14}  {c.source:<17}  ", "dim"), c.file)

@@ -11,7 +11,7 @@ import click
 
 from timeslip.api.store import Store
 from timeslip.archive import scopes
-from timeslip.cli import display, json_output, options
+from timeslip.cli import display, options
 from timeslip.cli.display import short
 from timeslip.cli.terminal import confirm, notice, say
 from timeslip.core.entries import Entry
@@ -21,7 +21,7 @@ from timeslip.reports import outline
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.rewinding import save_present
-from timeslip.upkeep import branch_erasure, checking, copying, erasure, redaction
+from timeslip.upkeep import checking, copying, erasure, redaction
 from timeslip.upkeep.secret import MASK, Secret
 
 _LISTED = 20  # messages
@@ -38,7 +38,7 @@ def check(rebuild_index: bool, location: str | None, as_json: bool) -> None:
             copying.rebuild_index(forest.database)
         found = checking.check(forest)
     if as_json:
-        json_output.write(found)
+        display.print_json(found)
     else:
         for problem in found.problems:
             say((problem, "red"))
@@ -105,7 +105,7 @@ def restore(
             confirm("Restore these files?", yes or not result.changes)
             result = plan.apply(save_present(forest, plan))
     if as_json:
-        json_output.write(result)
+        display.print_json(result)
     elif result.undo:
         say(f"Restored. To undo: {options.again(location, 'restore', short(result.undo))}")
     elif dry_run:
@@ -214,7 +214,7 @@ def _name_those_that_recalled(forest: Forest, numbers: list[int]) -> None:
 
 
 def _delete_branch(forest: Forest, end: Entry, dry_run: bool, yes: bool) -> None:
-    loss = branch_erasure.plan(forest, end)
+    loss = erasure.plan_branch(forest, end)
     messages = loss.messages
     for entry in messages[:_LISTED]:
         speaker = f" {entry.speaker:<9} ", display.COLOURS[entry.speaker]
@@ -231,7 +231,7 @@ def _delete_branch(forest: Forest, end: Entry, dry_run: bool, yes: bool) -> None
     if dry_run:
         return say("Nothing was deleted.")
     confirm("Delete this branch? This cannot be undone.", yes)
-    branch_erasure.delete(forest, end, agreed=loss)
+    erasure.delete_branch(forest, end, agreed=loss)
     return say("Deleted the branch.")
 
 
