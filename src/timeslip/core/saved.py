@@ -93,7 +93,7 @@ def _load_item(saved: Any, entries: Mapping[str, Entry], excerpts: list[Excerpt]
     return replace(text, id=id, key=key, round=round, calls=tuple(CallKey(*key) for key in calls))
 
 
-def _load_deed(saved: Any) -> LedgerLine:
+def _load_ledger_line(saved: Any) -> LedgerLine:
     if isinstance(saved, str):  # a number and a call, in a view from before the ledger
         number, _, call = saved.partition(" ")
         return LedgerLine(int(number), "Ran", call)
@@ -114,7 +114,7 @@ def load(saved: Json, number: int, entries: Mapping[str, Entry], count: Counter)
         tail=Tail(round, tuple((CallKey(*key), id) for key, id in open_calls), last),
         pins=frozenset(saved["pins"]),
         table=saved["table"],
-        ledger=tuple(map(_load_deed, saved["calls"])),
+        ledger=tuple(map(_load_ledger_line, saved["calls"])),
         voice=saved.get("voice", 1),
         reminded=saved.get("reminded", False),
         brief_cache=saved.get("brief_cache", False),

@@ -1,6 +1,7 @@
 """Keeping a tree in step with a client that has its own history, and sends all of it every time."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -23,6 +24,19 @@ from timeslip.turn.tools import Outcome
 from timeslip.upkeep import fingerprints
 
 _LONGEST_NAME = 180  # which leaves room for a tenant
+
+
+@dataclass(frozen=True)
+class _Hashed:
+    """What a history can be known by. Hashes are by the number of messages that they cover."""
+
+    seed: bytes
+    hashes: dict[int, bytes]
+    sought: dict[int, bytes]  # the same, unless an earlier release marked it
+    as_a_fork: dict[int, bytes]  # whatever its session's name
+    later: list[bytes]  # of all of it, as it may come next time
+    least: int  # messages that must be known
+    likely_known: int
 
 
 class Mirror:
@@ -54,94 +68,75 @@ class Mirror:
         """
         opening = opening_of(history, setup.format)
         setup, history = replace(setup, opening=plain(opening)), history[len(opening) :]
+        marks = self.marks_of(client, setup)
+        hashed = self._hashed(client, setup, history, marks)
+        # Only after hashing: marks are of what the client sends, so that a redaction leaves them matching.
+        masked = fingerprints.load(self.forest).masked
+        setup = replace(setup, system=masked(setup.system), opening=masked(setup.opening), tools=masked(setup.tools))
+        expected = [accept(raw, setup.format) for raw in masked(history[hashed.likely_known :])]
+        lock = hashed.seed if client.name else self.marks.keyed([hashed.seed.hex(), history[:1]])
+        with self.forest.ready_for(expected + self._to_copy(client, setup)), self.forest.transaction(lock.hex()):
+            head, known = self._find(client, marks, hashed.sought, hashed.least)
+            recognised = head is not None or bool(client.name)
+            if head is None:
+                head, known = self._begin(client, setup, marks, hashed)
+            hash, first = hashed.hashes[known] if known else hashed.seed, hashed.least > len(history)
+            run = ClientRun(self.door, client, marks, head, hash, first=first, recognised=recognised)
+            run.history, run.later_hashes = history, hashed.later
+            news = [accept(raw, setup.format) for raw in masked(history[known : hashed.likely_known])]
+            news += expected[max(0, known - hashed.likely_known) :]
+            _record(run, setup, news, hashed, asking=asking)
+        return run
+
+    def _hashed(self, client: Client, setup: Setup, history: list[Json], marks: ChatMarks) -> _Hashed:
         system = ""
         if not (client.name or client.any_system):
             system = without_clock(setup.system_text.strip())
             if not history:
                 raise InvalidInput("it has no messages")
         seed = self.marks.keyed([self.door, client.owner, client.likeness, setup.format, client.name, system])
-        hashes = self._shortcuts.chain(seed, history, setup.format, client.likeness)
-        lock = seed if client.name else self.marks.keyed([seed.hex(), history[:1]])
-        marks = self.marks_of(client, setup)
-        least = _least_known(client, history)
-        guess = _likely_known(marks, hashes, least)
-        if not guess and 0 not in hashes:  # the shortcuts covered only its end
-            hashes = self._shortcuts.chain(seed, history, setup.format, client.likeness, whole=True)
-            guess = _likely_known(marks, hashes, least)
+        chain = partial(self._shortcuts.chain, format=setup.format, likeness=client.likeness)
+        least, hashes = _least_known(client, history), chain(seed, history)
+        known = _likely_known(marks, hashes, least)
+        if not known and 0 not in hashes:  # the shortcuts covered only its end
+            hashes = chain(seed, history, whole=True)
+            known = _likely_known(marks, hashes, least)
         sought = hashes
-        if any(map(is_hosted_search, history[guess:])):
+        if any(map(is_hosted_search, history[known:])):
             earlier = {0: seed}  # as an earlier release made them
             for count, raw in enumerate(history):
                 earlier[count + 1] = roll(earlier[count], accept(raw, setup.format), client.likeness, searches=True)
-            if _likely_known(marks, earlier, least) > guess:
-                sought = earlier
-                hashes = self._shortcuts.chain(seed, history, setup.format, client.likeness, whole=True)
-        # Only after hashing: marks are of what the client sends, so that a redaction leaves them matching.
-        masked = fingerprints.load(self.forest).masked
-        setup = replace(setup, system=masked(setup.system), opening=masked(setup.opening), tools=masked(setup.tools))
-        expected = [accept(raw, setup.format) for raw in masked(history[guess:])]
-        fork_seed = self.marks.keyed(["fork", self.door, client.owner, client.likeness, setup.format, setup.scope])
-        as_a_fork = {}
+            if _likely_known(marks, earlier, least) > known:
+                sought, hashes = earlier, chain(seed, history, whole=True)
+        as_a_fork, later = {}, []
+        if client.name and client.likeness == "usual" and (reworded := _without_reminder(history)):
+            later.append(chain(seed, reworded)[len(reworded)])
         if client.is_a_session:
-            as_a_fork = self._shortcuts.chain(fork_seed, history, setup.format, client.likeness, whole=not guess)
-        source = self._to_take_over(client, setup)
-        copied = self.forest.tree.walk(source) if source else ()
-        slow = expected + [entry.body.message for entry in copied if isinstance(entry.body, Said)]
-        with self.forest.ready_for(slow), self.forest.transaction(lock.hex()):
-            head, known = self._find(client, marks, sought, least)
-            recognised = head is not None or bool(client.name)
-            if head is None:
-                head, known = self._begin(client, setup, marks, hashes, as_a_fork)
-                start = self.forest.tree.at(head.entry.conversation, 0) if known else head.entry
-                # Marked at once, to be known for a client's. With a name, even an edit of its opening is a branch.
-                marks.put(seed if client.name else self.marks.keyed(start.id), start)
-            hash = hashes[known] if known else seed
-            run = ClientRun(self.door, client, marks, head, hash, first=least > len(history), recognised=recognised)
-            run.history = history
-            if client.name and client.likeness == "usual" and (later := _without_reminder(history)):
-                run.later_hashes.append(self._shortcuts.chain(seed, later, setup.format, client.likeness)[len(later)])
-            if as_a_fork:
-                run.later_hashes.append(as_a_fork[len(history)])
-            news = [accept(raw, setup.format) for raw in masked(history[known:guess])]
-            news += expected[max(0, known - guess) :]
-            may_compact = client.name and not client.any_system  # a framework's own summary is only a message
-            if may_compact and (at := going_on.summary_at(news, opening=not known)) is not None:
-                run.after_compaction(setup, seed, news[:at], news[at:])
-                news = news[at:]
-            with run.head.writing():
-                if not asking:
-                    setup = replace(run.head.view.setup, opening=setup.opening)
-                run.head.configure(setup)
-                if client.commands:
-                    run.command_filter.awaiting = latest_command(history[:known], setup.format)
-                whole = needing_reasoning(news)
-                taken = len(history) - len(news)
-                far_back = timing.far_back(news, setup.budget)
-                for at, message in enumerate(news):
-                    if at < far_back and timing.would_overflow(run.head.view, message):
-                        run.head.edit(Cut(), timing.cut_for_no_model)
-                    run.take(message, hashes.get(taken + at + 1), trusted=at in whole)
-                if client.program_name:
-                    take_up(run.head, client.program_name)
-                if client.parent:
-                    run.inherit_pins(client.parent)
-                if asking:
-                    prepare(run.head)
-                run.ready()
-        return run
+            fork_seed = self.marks.keyed(["fork", self.door, client.owner, client.likeness, setup.format, setup.scope])
+            as_a_fork = chain(fork_seed, history, whole=not known)
+            later.append(as_a_fork[len(history)])
+        return _Hashed(seed, hashes, sought, as_a_fork, later, least, known)
 
-    def _begin(
-        self, client: Client, setup: Setup, marks: ChatMarks, hashes: dict[int, bytes], as_a_fork: dict[int, bytes]
-    ) -> tuple[Head, int]:
+    def _begin(self, client: Client, setup: Setup, marks: ChatMarks, hashed: _Hashed) -> tuple[Head, int]:
         """A new conversation, handed over, forked or empty, and how many of the client's messages it already has."""
+        forest, known = self.forest, 0
         if client.hand_over and (source := self._to_take_over(client, setup)):  # asked again, now under the lock
-            return going_on.take_over(self.forest, source, setup, client.hand_over.root), 0
-        if as_a_fork and (forked := marks.longest(as_a_fork, 1)):
+            head = going_on.take_over(forest, source, setup, client.hand_over.root)
+        elif hashed.as_a_fork and (forked := marks.longest(hashed.as_a_fork, 1)):
             place, known = forked
-            head = going_on.copy_of(self.forest, self.forest.tree.at_key(place), setup)
-            marks.put(hashes[known], head.entry)
-            return head, known
-        return Head.start(self.forest, setup), 0
+            head = going_on.copy_of(forest, forest.tree.at_key(place), setup)
+            marks.put(hashed.hashes[known], head.entry)
+        else:
+            head = Head.start(forest, setup)
+        start = forest.tree.at(head.entry.conversation, 0) if known else head.entry
+        # Marked at once, to be known for a client's. With a name, even an edit of its opening is a branch.
+        marks.put(hashed.seed if client.name else self.marks.keyed(start.id), start)
+        return head, known
+
+    def _to_copy(self, client: Client, setup: Setup) -> list[Message]:
+        source = self._to_take_over(client, setup)
+        entries = self.forest.tree.walk(source) if source else ()
+        return [entry.body.message for entry in entries if isinstance(entry.body, Said)]
 
     def note_summary(self, name: str, end: Entry, asked: list[Message]) -> None:
         """If a side request is for OpenCode's summary, mark the last of the session's prompts that it quotes."""
@@ -193,6 +188,34 @@ class Mirror:
                 for entry in self.forest.tree.many([root]).values():  # unless it was only made to rehearse in
                     self.marks.put(run.mark_of(call), entry)
         return outcome
+
+
+def _record(run: ClientRun, setup: Setup, news: list[Message], hashed: _Hashed, *, asking: bool) -> None:
+    """Write the messages with which the run's history ends, and all else that is due before its request."""
+    client, known = run.client, len(run.history) - len(news)
+    may_compact = client.name and not client.any_system  # a framework's own summary is only a message
+    if may_compact and (at := going_on.summary_at(news, opening=not known)) is not None:
+        run.after_compaction(setup, hashed.seed, news[:at], news[at:])
+        news = news[at:]
+    with run.head.writing():
+        if not asking:
+            setup = replace(run.head.view.setup, opening=setup.opening)
+        run.head.configure(setup)
+        if client.commands:
+            run.command_filter.awaiting = latest_command(run.history[:known], setup.format)
+        whole, far_back = needing_reasoning(news), timing.far_back(news, setup.budget)
+        taken = len(run.history) - len(news)
+        for at, message in enumerate(news):
+            if at < far_back and timing.would_overflow(run.head.view, message):
+                run.head.edit(Cut(), timing.cut_for_no_model)
+            run.take(message, hashed.hashes.get(taken + at + 1), trusted=at in whole)
+        if client.program_name:
+            take_up(run.head, client.program_name)
+        if client.parent:
+            run.inherit_pins(client.parent)
+        if asking:
+            prepare(run.head)
+        run.ready()
 
 
 def _likely_known(marks: ChatMarks, hashes: dict[int, bytes], least: int) -> int:
