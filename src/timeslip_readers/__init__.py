@@ -87,33 +87,33 @@ def _read_text(text: str, suffix: str) -> Content:
 
         return html.read(text)
     if suffix == ".ipynb" or (_NOTEBOOK_START.match(text) and '"nbformat"' in text and '"cell_type"' in text):
-        from timeslip_readers.web import notebook
+        from timeslip_readers.web import html
 
-        return notebook.read(text)
+        return html.read_notebook(text)
     return Content(text, [(0, "line", 1)])
 
 
 def _unpack(data: bytes) -> Content:
     from timeslip_readers.office import opendocument, slides, word
 
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        _check_size(archive)
-        names = archive.namelist()
-        kind = archive.read("mimetype") if "mimetype" in names else b""
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    _check_size(archive)
+    names = archive.namelist()
+    kind = archive.read("mimetype") if "mimetype" in names else b""
     if kind.startswith(b"application/vnd.oasis.opendocument.text"):
-        return opendocument.read(data)
+        return opendocument.read(archive)
     if kind.startswith(b"application/vnd.oasis.opendocument."):
         raise Unreadable("an OpenDocument file that is not text: save it as XLSX, PPTX or PDF")
     if "META-INF/container.xml" in names:
-        from timeslip_readers.web import epub
+        from timeslip_readers.web import html
 
-        return epub.read(data)
+        return html.read_book(archive)
     if "[Content_Types].xml" in names:
         folders = {name.partition("/")[0] for name in names}
         if "xl" in folders:
             from timeslip_readers.office import workbook
 
-            return workbook.read(data)
+            return workbook.read(data, archive)
         if "word" in folders:
             return word.read(data)
         if "ppt" in folders:

@@ -1,17 +1,19 @@
 """The text of a file, and where in the file each part of it stands."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 MAX_BYTES = 100_000_000  # for a file, for what it unpacks to, and for its text
 LIMIT = f"the limit of {MAX_BYTES // 1_000_000} MB"
 HIDDEN = "hidden text was left out"
 CHART = "a chart's data was not read"
+THE_REST = "the rest was read"
 
 # From an offset on: a label, and the number that follows it, which rises with each line. 0 means no number.
 Mark = tuple[int, str, int]
 Enclosed = tuple[str, str]  # the name and the text of a file inside another
+Miss = Callable[[str], None]  # takes a notice, as `ContentBuilder.miss` does
 
 
 class Unreadable(ValueError):
@@ -74,26 +76,14 @@ class ContentBuilder:
         if content.missing:
             self.miss(prefix + content.missing)
 
-    def finish(self, missing: str = "") -> Content:
-        self.miss(missing)
+    def finish(self, closing: str = "") -> Content:
+        """`closing` follows the notices, if there are any."""
+        if self._missing:
+            self.miss(closing)
         return Content("".join(self._pieces), self._marks, "; ".join(self._missing), self._enclosed)
 
 
-class Omissions:
-    """What a reader of word-processor files and slides had to leave out, each reason once."""
-
-    def __init__(self) -> None:
-        self._reasons: dict[str, None] = {}
-
-    def add(self, reason: str) -> None:
-        self._reasons[reason] = None
-
-    def embedded_object(self) -> str:
-        """Record one, and give the text that holds its place, so that the words around it do not close up."""
-        self.add("an embedded object, such as a sheet or an old-style equation, was not read")
-        return "[object]"
-
-    def summary(self) -> str:
-        if not self._reasons:
-            return ""
-        return "; ".join([*self._reasons, "the rest was read"])
+def embedded_object(miss: Miss) -> str:
+    """Report one, and give the text that holds its place, so that the words around it do not close up."""
+    miss("an embedded object, such as a sheet or an old-style equation, was not read")
+    return "[object]"

@@ -1,11 +1,11 @@
 """The numbers that word processors and slides put before list items, and do not store."""
 
-from timeslip_readers.content import Omissions
+from timeslip_readers.content import Miss
 
 _MOST_IN_LETTERS = 3999
 
 
-def numeral(number: int, first: str, omissions: Omissions, *, repeats: bool = True) -> str:
+def numeral(number: int, first: str, miss: Miss, *, repeats: bool = True) -> str:
     """A number in the series that begins with `first`: 1, 01, 1st, a, A, i or I. The empty series shows nothing.
 
     After z come aa, bb, cc if letters repeat, and otherwise aa, ab, ac.
@@ -17,7 +17,7 @@ def numeral(number: int, first: str, omissions: Omissions, *, repeats: bool = Tr
     if first == "1st":
         return _ordinal(number)
     if first not in ("1", "a", "A", "i", "I"):
-        omissions.add(f"list numbers in the style {first} were read as 1, 2, 3")
+        miss(f"list numbers in the style {first} were read as 1, 2, 3")
         return str(number)
     if first == "1" or not 0 < number <= _MOST_IN_LETTERS:
         return str(number)

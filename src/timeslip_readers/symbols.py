@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from timeslip_readers.content import Omissions
+from timeslip_readers.content import Miss
 
 # What each font draws at its places from 0x20 on, or U+FFFD. The code points are as `dingbat-to-unicode` lists them.
 _KNOWN: dict[str, str] = json.loads(Path(__file__).with_name("symbols.json").read_bytes())
@@ -12,7 +12,7 @@ _KNOWN["symbolmt"] = _KNOWN["symbol mt"] = _KNOWN["symbol"]
 _UNKNOWN = ("bookshelf symbol 7", "marlett", "monotype sorts", "mt extra", "zapf dingbats", "zapfdingbats")
 # A symbol is stored as its place in the font, either as it is or moved up into Unicode's private range.
 PRIVATE = re.compile("[\uf020-\uf0ff]")
-_ANY_PLACE = re.compile("[\x21-\xff\uf020-\uf0ff]")
+_ANY_PLACE = re.compile("[\x21-\x9f\xa1-\xff\uf020-\uf0ff]")  # but the two spaces
 _FAMILY = re.compile(r"(Symbol|Webdings|Wingdings)(?:MT|[ -]?([23]))?(?:[,-]|$)")
 _NOT_YET_SYMBOLS = re.compile("[A-Za-z\uf020-\uf0ff]+")  # Symbol has no Latin letters, but it has ° and ×
 
@@ -21,20 +21,18 @@ def is_a_symbol_font(font: str) -> bool:
     return font.lower() in (*_KNOWN, *_UNKNOWN)
 
 
-def drawn(text: str, font: str, omissions: Omissions) -> str:
+def drawn(text: str, font: str, miss: Miss = lambda notice: None) -> str:
     """The characters that a font shows for some text."""
     symbols = _ANY_PLACE if is_a_symbol_font(font) else PRIVATE
-    return symbols.sub(lambda found: _character(found[0], font, omissions), text)
+    return symbols.sub(lambda found: _character(found[0], font, miss), text)
 
 
-def _character(stored: str, font: str, omissions: Omissions) -> str:
-    if stored == "\xa0":
-        return stored
+def _character(stored: str, font: str, miss: Miss) -> str:
     character = "\ufffd"
     if characters := _KNOWN.get(font.lower()):
         character = characters[(ord(stored) & 0xFF) - 0x20]
     if character == "\ufffd":
-        omissions.add(f"symbols in the font {font or 'of the text'} were read as \ufffd")
+        miss(f"symbols in the font {font or 'of the text'} were read as \ufffd")
     return character
 
 
@@ -44,7 +42,6 @@ def drawn_in_pdf(text: str, font: str) -> str:
     if not named:
         return text
     family = " ".join(filter(None, named.groups()))
-    unknown = Omissions()  # the PDF reader reports them itself, by page
     if family == "Symbol":
-        return _NOT_YET_SYMBOLS.sub(lambda found: drawn(found[0], family, unknown), text)
-    return drawn(text, family, unknown)
+        return _NOT_YET_SYMBOLS.sub(lambda found: drawn(found[0], family), text)
+    return drawn(text, family)  # the PDF reader itself reports unknown ones, by page

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from timeslip_readers.content import CHART, Omissions
+from timeslip_readers.content import CHART, Miss
 from timeslip_readers.office import number_formats
 from timeslip_readers.office.elements import attributes, find, find_all, is_on, name_of, setting
 
@@ -12,16 +12,16 @@ _LONGEST_GAP = 1000  # bounds the columns that a series can claim without fillin
 _GENERAL = "General"
 
 
-def rows(chart: Any, omissions: Omissions) -> Iterator[str]:
+def rows(chart: Any, miss: Miss) -> Iterator[str]:
     """Titles taken from cells, then each series: its name, a row of categories, and its values under them."""
     for title in chart.iter("{*}title"):
         yield _name(title)
     all_series = find_all(chart, "chart/plotArea/*/ser")
     if not all_series:
-        omissions.add(CHART)
+        miss(CHART)
     for series in all_series:
         yield _name(series)
-        table = _table(series, is_on(chart, "date1904"), omissions)
+        table = _table(series, is_on(chart, "date1904"), miss)
         declared = max((int(count.get("val", 0)) for count in series.iter("{*}ptCount")), default=0)
         columns = set(range(min(declared, _LONGEST_GAP))).union(*table)
         for points in table:
@@ -32,13 +32,13 @@ def _name(element: Any) -> str:
     return " ".join(value.text or "" for value in element.iterfind("{*}tx//{*}v"))
 
 
-def _table(series: Any, date1904: bool, omissions: Omissions) -> list[Points]:
+def _table(series: Any, date1904: bool, miss: Miss) -> list[Points]:
     table: list[Points] = []
     for source in series:
         if name_of(source) not in ("cat", "xVal", "val", "yVal", "bubbleSize"):
             continue
         if source.find(".//{*}f") is not None and source.find(".//{*}pt") is None:
-            omissions.add(CHART)  # only the address of its cells was saved
+            miss(CHART)  # only the address of its cells was saved
         table += map(_texts, reversed(source.findall(".//{*}lvl")))
         table += map(_texts, source.iter("{*}strCache", "{*}strLit"))
         for cache in source.iter("{*}numCache", "{*}numLit"):

@@ -1,14 +1,13 @@
 """OpenDocument text, as LibreOffice writes it."""
 
-import io
 import posixpath
 import re
-import zipfile
 from collections.abc import Iterator
 from typing import Any
+from zipfile import ZipFile
 
-from timeslip_readers import numbering, symbols
-from timeslip_readers.content import CHART, HIDDEN, LIMIT, MAX_BYTES, Content, ContentBuilder, Omissions, Unreadable
+from timeslip_readers import content, numbering, symbols
+from timeslip_readers.content import Content, ContentBuilder, Miss, Unreadable
 from timeslip_readers.office.elements import attributes, find, find_all, name_of, parse
 from timeslip_readers.styles import APART, Block, Run, Style, add_pages, joined, labelled, line_of, row_of, styled
 from timeslip_readers.web import tree
@@ -24,25 +23,24 @@ _DEEPEST_LIST = 10
 _Settings = dict[str, str]
 
 
-def read(data: bytes) -> Content:
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if find(_member(archive, "META-INF/manifest.xml"), "file-entry/encryption-data") is not None:
-            raise Unreadable("encrypted: it needs a password")
-        content, shared = parse(archive.read("content.xml")), _member(archive, "styles.xml")
-        draft, omissions = ContentBuilder(), Omissions()
-        text = _Text(archive, _Styles(shared, content), omissions)
-        add_pages(draft, list(text.blocks(find(content, "body/text"))))
-        margins = _Text(archive, _Styles(shared, shared), omissions)
-        for area in find_all(shared, "master-styles/master-page/*"):
-            kind = name_of(area).partition("-")[0]
-            if kind in ("header", "footer") and attributes(area).get("display") != "false":
-                draft.add(joined(margins.blocks(area)), kind)
-        for kind, aside in text.asides + margins.asides:
-            draft.add(aside, kind)
-    return draft.finish(omissions.summary())
+def read(archive: ZipFile) -> Content:
+    if find(_member(archive, "META-INF/manifest.xml"), "file-entry/encryption-data") is not None:
+        raise Unreadable("encrypted: it needs a password")
+    body, shared = parse(archive.read("content.xml")), _member(archive, "styles.xml")
+    draft = ContentBuilder()
+    text = _Text(archive, _Styles(shared, body), draft.miss)
+    add_pages(draft, list(text.blocks(find(body, "body/text"))))
+    margins = _Text(archive, _Styles(shared, shared), draft.miss)
+    for area in find_all(shared, "master-styles/master-page/*"):
+        kind = name_of(area).partition("-")[0]
+        if kind in ("header", "footer") and attributes(area).get("display") != "false":
+            draft.add(joined(margins.blocks(area)), kind)
+    for kind, aside in text.asides + margins.asides:
+        draft.add(aside, kind)
+    return draft.finish(content.THE_REST)
 
 
-def _member(archive: zipfile.ZipFile, name: str) -> Any:
+def _member(archive: ZipFile, name: str) -> Any:
     if name not in archive.namelist():
         return None
     return parse(archive.read(name))
@@ -101,9 +99,9 @@ def _style_of(settings: _Settings) -> Style:
 class _Lists:
     """Counts list items and headings as they come."""
 
-    def __init__(self, styles: _Styles, omissions: Omissions) -> None:
+    def __init__(self, styles: _Styles, miss: Miss) -> None:
         self._styles = styles
-        self._omissions = omissions
+        self._miss = miss
         self._headings: dict[int, int] = {}
         self._counts: dict[Any, dict[int, int]] = {}  # by outermost list
         self._by_id: dict[str, dict[int, int]] = {}
@@ -170,15 +168,15 @@ class _Lists:
 
     def _numeral(self, number: int, level: _Settings) -> str:
         first = level.get("num-format", "").partition(",")[0]
-        return numbering.numeral(number, first, self._omissions, repeats=level.get("num-letter-sync") == "true")
+        return numbering.numeral(number, first, self._miss, repeats=level.get("num-letter-sync") == "true")
 
 
 class _Text:
-    def __init__(self, archive: zipfile.ZipFile, styles: _Styles, omissions: Omissions) -> None:
+    def __init__(self, archive: ZipFile, styles: _Styles, miss: Miss) -> None:
         self._archive = archive
         self._styles = styles
-        self._omissions = omissions
-        self._lists = _Lists(styles, omissions)
+        self._miss = miss
+        self._lists = _Lists(styles, miss)
         self._repeated = 0
         self.asides: list[tuple[str, str]] = []  # the notes and comments met so far, each behind its kind
 
@@ -204,7 +202,7 @@ class _Text:
             given = attributes(find(element, "hidden-paragraph"))
         is_hidden_section = name == "section" and given.get("display") == "none"
         if is_hidden_section or given.get("is-hidden") == "true":
-            self._omissions.add(HIDDEN)
+            self._miss(content.HIDDEN)
             return True
         return name in _UNSEEN
 
@@ -226,10 +224,10 @@ class _Text:
         if not text:
             return
         if settings.get("display") == "none":
-            self._omissions.add(HIDDEN)
+            self._miss(content.HIDDEN)
             return
         font = settings.get("font-family", "").strip("'\"")
-        yield symbols.drawn(re.sub(r"[ \t\r\n]+", " ", text), font, self._omissions), _style_of(settings)
+        yield symbols.drawn(re.sub(r"[ \t\r\n]+", " ", text), font, self._miss), _style_of(settings)
 
     def _inline(self, element: Any, settings: _Settings) -> Iterator[Run]:
         name, given = name_of(element), attributes(element)
@@ -270,8 +268,8 @@ class _Text:
         if not text:
             times = min(times, _MOST_REPEATS)
         self._repeated += max(times - 1, 0) * len(text + " | ")
-        if self._repeated > MAX_BYTES:
-            raise Unreadable(f"its text is larger than {LIMIT}")
+        if self._repeated > content.MAX_BYTES:
+            raise Unreadable(f"its text is larger than {content.LIMIT}")
         return times
 
     def _object(self, element: Any) -> str:
@@ -286,12 +284,12 @@ class _Text:
             return tree.equation(etree.tostring(root, encoding="unicode", with_tail=False))
         chart = find(root, "body/chart/chart")
         if chart is None:
-            return self._omissions.embedded_object()
+            return content.embedded_object(self._miss)
         if find(chart, "table") is None:
-            self._omissions.add(CHART)
+            self._miss(content.CHART)
         for cell in chart.iter("{*}table-cell"):
             if attributes(cell).get("value") == "NaN":  # an empty point
                 del cell[:]
         for address in list(chart.iter("{*}g")):  # of the cells that a series came from
             address.clear()
-        return f"\n{joined(_Text(self._archive, _Styles(None, root), self._omissions).blocks(chart))}\n"
+        return f"\n{joined(_Text(self._archive, _Styles(None, root), self._miss).blocks(chart))}\n"

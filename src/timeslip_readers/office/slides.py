@@ -3,7 +3,7 @@
 from typing import Any
 
 from timeslip_readers import numbering
-from timeslip_readers.content import Content, ContentBuilder, Omissions
+from timeslip_readers.content import THE_REST, Content, ContentBuilder, Miss
 from timeslip_readers.office import elements
 from timeslip_readers.office.elements import attributes, find, find_all, name_of, parse
 from timeslip_readers.office.text import OfficeText
@@ -14,29 +14,29 @@ _BULLETS = ("{*}buNone", "{*}buAutoNum", "{*}buChar", "{*}buBlip")
 
 
 def read(data: bytes) -> Content:
-    main, draft, omissions = elements.main_part(data), ContentBuilder(), Omissions()
+    main, draft = elements.main_part(data), ContentBuilder()
     for number, entry in enumerate(find_all(parse(main.blob), "sldIdLst/sldId"), 1):
         link_id = next(value for key, value in entry.items() if key.endswith("}id"))
         slide = elements.linked(main, link_id)
         if slide is None:
-            omissions.add(f"slide {number} is not in the file")
+            draft.miss(f"slide {number} is not in the file")
             continue
-        draft.add(_SlideText(slide, omissions).read(), f"slide {number}")
+        draft.add(_SlideText(slide, draft.miss).read(), f"slide {number}")
         for notes in elements.related(slide, "notesSlide"):
-            draft.add(_SlideText(notes, omissions).read(), f"slide {number}, notes")
+            draft.add(_SlideText(notes, draft.miss).read(), f"slide {number}, notes")
         for part in elements.related(slide, "comments"):
-            comments = OfficeText(part, omissions)
+            comments = OfficeText(part, draft.miss)
             old_style = [text.text or "" for text in find_all(comments.root, "cm/text")]
             for text in [comments.read(), *old_style]:
                 draft.add(text, f"slide {number}, comments")
-    return draft.finish(omissions.summary())
+    return draft.finish(THE_REST)
 
 
 class _SlideText(OfficeText):
     """Each text box counts its own items. A level starts again after an item of another kind."""
 
-    def __init__(self, part: Any, omissions: Omissions) -> None:
-        super().__init__(part, omissions)
+    def __init__(self, part: Any, miss: Miss) -> None:
+        super().__init__(part, miss)
         self._box = None
         self._counts: dict[int, int] = {}
         self._schemes: dict[int, tuple[str, int]] = {}
@@ -64,7 +64,7 @@ class _SlideText(OfficeText):
         # A name such as `romanLcParenR` gives the series, then the punctuation.
         punctuation = next(filter(scheme.endswith, _PUNCTUATION), "Plain")
         series = scheme.removesuffix(punctuation)
-        number = numbering.numeral(self._counts[level], _FIRSTS.get(series, series), self.omissions)
+        number = numbering.numeral(self._counts[level], _FIRSTS.get(series, series), self.miss)
         return _PUNCTUATION[punctuation].format(number)
 
     def _bullet(self, paragraph: Any, level: int) -> Any:

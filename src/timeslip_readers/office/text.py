@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from timeslip_readers import styles, symbols
-from timeslip_readers.content import CHART, Omissions
+from timeslip_readers.content import CHART, Miss, embedded_object
 from timeslip_readers.office import charts, elements, equations
 from timeslip_readers.office.elements import attributes, find, name_of, parse, setting
 from timeslip_readers.styles import Run, Style
@@ -20,17 +20,17 @@ _MOST_COLUMNS = 63  # in a Word table
 
 
 class OfficeText:
-    """Reads the text of one part of a file, and records in `omissions` what it cannot.
+    """Reads the text of one part of a file, and tells `miss` what it cannot.
 
     As it stands, it reads the text of drawings, such as a chart's title. Word and slides each add their own list
     numbers, and Word its styles. The libraries' own `text` is not used because it leaves out text boxes, content
     controls, equations and tracked insertions.
     """
 
-    def __init__(self, part: Any, omissions: Omissions) -> None:
+    def __init__(self, part: Any, miss: Miss) -> None:
         self.part = part
         self.root = parse(part.blob)
-        self.omissions = omissions
+        self.miss = miss
 
     def read(self) -> str:
         return styles.joined(self.blocks(self.root))
@@ -63,8 +63,8 @@ class OfficeText:
         font = attributes(find(properties, "latin")).get("typeface", "")
         symbol_font = attributes(find(properties, "sym")).get("typeface", font)
         text = run.findtext("{*}t", "")
-        text = symbols.PRIVATE.sub(lambda found: symbols.drawn(found[0], symbol_font, self.omissions), text)
-        yield symbols.drawn(text, font, self.omissions), style
+        text = symbols.PRIVATE.sub(lambda found: symbols.drawn(found[0], symbol_font, self.miss), text)
+        yield symbols.drawn(text, font, self.miss), style
 
     def contents(self, element: Any, style: Style = Style.PLAIN, font: str = "") -> Iterator[Run]:
         for child in element:
@@ -72,7 +72,7 @@ class OfficeText:
             if name in ("r", "fld"):
                 yield from self.run(child)
             elif name == "t":
-                yield symbols.drawn(child.text or "", font, self.omissions), style
+                yield symbols.drawn(child.text or "", font, self.miss), style
             elif name in ("sym", "symEx"):
                 yield self._symbol(child), style
             elif name in _CHARACTERS:
@@ -82,7 +82,7 @@ class OfficeText:
             elif name in ("footnoteReference", "endnoteReference"):
                 yield styles.APART
             elif field := _drawn_field(child):
-                self.omissions.add(f"a field of the kind {field} was not read")
+                self.miss(f"a field of the kind {field} was not read")
                 yield "[field]", Style.PLAIN
             elif name == "oMath":
                 yield from self._equation(child)
@@ -112,7 +112,7 @@ class OfficeText:
 
     def _symbol(self, symbol: Any) -> str:
         given = attributes(symbol)
-        return symbols.drawn(chr(int(given.get("char", "FFFD"), 16)), given.get("font", ""), self.omissions)
+        return symbols.drawn(chr(int(given.get("char", "FFFD"), 16)), given.get("font", ""), self.miss)
 
     def _equation(self, equation: Any) -> Iterator[Run]:
         previous = equation.getprevious()
@@ -139,17 +139,17 @@ class OfficeText:
         if name_of(element) == "relIds":
             diagram = elements.linked(self.part, given.get("dm", ""))
             if diagram is not None:
-                return OfficeText(diagram, self.omissions).read()
-        return self.omissions.embedded_object()
+                return OfficeText(diagram, self.miss).read()
+        return embedded_object(self.miss)
 
     def _chart(self, part: Any) -> str:
         if part is None:
-            self.omissions.add(CHART)
+            self.miss(CHART)
             return ""
-        chart = OfficeText(part, self.omissions)
-        lines = [chart.read(), *charts.rows(chart.root, self.omissions)]
+        chart = OfficeText(part, self.miss)
+        lines = [chart.read(), *charts.rows(chart.root, self.miss)]
         for notes in elements.related(part, "chartUserShapes"):
-            lines.append(OfficeText(notes, self.omissions).read())
+            lines.append(OfficeText(notes, self.miss).read())
         return "\n".join(filter(None, lines))
 
 

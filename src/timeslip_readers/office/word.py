@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from timeslip_readers.content import HIDDEN, Content, ContentBuilder, Omissions
+from timeslip_readers.content import HIDDEN, THE_REST, Content, ContentBuilder, Miss
 from timeslip_readers.numbering import numeral
 from timeslip_readers.office import elements
 from timeslip_readers.office.elements import attributes, find, find_all, is_on, name_of, setting
@@ -34,15 +34,15 @@ Settings = dict[str, str]
 
 
 def read(data: bytes) -> Content:
-    main, draft, omissions = elements.main_part(data), ContentBuilder(), Omissions()
+    main, draft = elements.main_part(data), ContentBuilder()
     styles = _Styles(elements.related_xml(main, "styles"))
     numbering = elements.related_xml(main, "numbering")
-    body = _WordText(main, omissions, styles, numbering)
+    body = _WordText(main, draft.miss, styles, numbering)
     add_pages(draft, list(body.blocks(body.root)))
     for kind in _ASIDES:
         for part in elements.related(main, kind):
-            draft.add(_WordText(part, omissions, styles, numbering).read(), kind)
-    return draft.finish(omissions.summary())
+            draft.add(_WordText(part, draft.miss, styles, numbering).read(), kind)
+    return draft.finish(THE_REST)
 
 
 class _Styles:
@@ -127,8 +127,8 @@ def _shift(position: str) -> float:
 class _WordText(OfficeText):
     """Counts list items as they come. Lists with one definition share a count, unless one says to start again."""
 
-    def __init__(self, part: Any, omissions: Omissions, styles: _Styles, numbering: Any) -> None:
-        super().__init__(part, omissions)
+    def __init__(self, part: Any, miss: Miss, styles: _Styles, numbering: Any) -> None:
+        super().__init__(part, miss)
         self._styles = styles
         self._lists = {attributes(item).get("numId"): item for item in find_all(numbering, "num")}
         self._definitions = {attributes(item).get("abstractNumId"): item for item in find_all(numbering, "abstractNum")}
@@ -140,7 +140,7 @@ class _WordText(OfficeText):
         if not _is_set(settings, "vanish"):
             yield from self.contents(run, _style_of(settings), settings.get("font", ""))
         elif any((text.text or "").strip() for text in run.iter("{*}t")):
-            self.omissions.add(HIDDEN)
+            self.miss(HIDDEN)
 
     def list_label(self, paragraph: Any, text: str) -> str:
         if not text.strip() and self._takes_no_line(paragraph):
@@ -199,7 +199,7 @@ class _WordText(OfficeText):
             kind = attributes(levels[other].find(".//{*}numFmt")).get("val", "decimal")
             if is_on(levels[depth], "isLgl") and kind != "decimalZero":
                 kind = "decimal"
-            return numeral(counts[other], _FIRSTS.get(kind, kind), self.omissions)
+            return numeral(counts[other], _FIRSTS.get(kind, kind), self.miss)
 
         return re.sub(r"%([1-9])", number_at, setting(levels[depth], "lvlText")).strip()
 

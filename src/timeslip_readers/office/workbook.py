@@ -2,10 +2,10 @@
 
 import datetime
 import io
-import zipfile
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
+from zipfile import ZipFile
 
 import openpyxl
 from openpyxl.cell.read_only import ReadOnlyCell
@@ -18,12 +18,14 @@ from timeslip_readers.office import number_formats
 from timeslip_readers.styles import HEIGHTS, Run, Style, spell, styled
 
 
-def read(data: bytes) -> Content:
+def read(data: bytes, archive: ZipFile) -> Content:
     draft = ContentBuilder()
     with closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, rich_text=True)) as book:
         for sheet in book.worksheets:
             _write(sheet, draft)
-    return draft.finish(_unread(data))
+    if kinds := _unread(archive):
+        draft.miss(f"its {' and '.join(sorted(kinds))} were not read; its cells were")
+    return draft.finish()
 
 
 def _write(sheet: Any, draft: ContentBuilder) -> None:
@@ -91,16 +93,13 @@ def _is_white(colour: Any) -> bool:
     return (colour.type, colour.value) in (("theme", 0), ("indexed", 1), ("indexed", 9))
 
 
-def _unread(data: bytes) -> str:
+def _unread(archive: ZipFile) -> set[str]:
     kinds = set()
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        for name in archive.namelist():
-            if name.startswith("xl/comments"):
-                kinds.add("comments")
-            elif name.startswith("xl/charts/"):
-                kinds.add("charts")
-            elif name.startswith("xl/drawings/") and b"<a:t>" in archive.read(name):
-                kinds.add("text boxes")
-    if not kinds:
-        return ""
-    return f"its {' and '.join(sorted(kinds))} were not read; its cells were"
+    for name in archive.namelist():
+        if name.startswith("xl/comments"):
+            kinds.add("comments")
+        elif name.startswith("xl/charts/"):
+            kinds.add("charts")
+        elif name.startswith("xl/drawings/") and b"<a:t>" in archive.read(name):
+            kinds.add("text boxes")
+    return kinds

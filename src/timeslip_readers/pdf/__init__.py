@@ -10,7 +10,7 @@ import pypdfium2
 from pypdfium2 import raw
 
 from timeslip_readers import symbols
-from timeslip_readers.content import Content, ContentBuilder, Omissions, Unreadable
+from timeslip_readers.content import THE_REST, Content, ContentBuilder, Unreadable
 from timeslip_readers.pdf import bidi, lines, tables
 from timeslip_readers.pdf.drawing import Drawing
 from timeslip_readers.pdf.lines import Line
@@ -46,10 +46,11 @@ def read(data: bytes) -> Content:
     draft = ContentBuilder()
     for number, text in enumerate(_rejoin_words(texts), 1):
         draft.add(text, f"page {number}")
-    content = draft.finish(_missing(faults, len(texts)))
-    if _SCANNED in faults and not content.text:
+    if _SCANNED in faults and not draft.size:
         raise Unreadable("no text: it is a scan, and needs OCR")
-    return content
+    for fault, numbers in faults.items():
+        draft.miss(f"{fault} {_pages(numbers)} (of {len(texts)})")
+    return draft.finish(THE_REST)
 
 
 def _read_page(page: pypdfium2.PdfPage, layer: TextLayer) -> tuple[str, list[str]]:
@@ -114,22 +115,17 @@ def _is_picture(page: pypdfium2.PdfPage, text: str) -> bool:
     return bool(covered > page.get_width() * page.get_height() / 2)
 
 
-def _missing(faults: dict[str, list[str]], pages: int) -> str:
-    omissions = Omissions()
-    for fault, numbers in faults.items():
-        noun = "page" if len(numbers) == 1 else "pages"
-        listed = ", ".join(numbers[:10])
-        if len(numbers) > 10:
-            listed += f" and {len(numbers) - 10} more"
-        omissions.add(f"{fault} {noun} {listed} (of {pages})")
-    return omissions.summary()
+def _pages(numbers: list[str]) -> str:
+    noun = "page" if len(numbers) == 1 else "pages"
+    listed = ", ".join(numbers[:10])
+    if len(numbers) > 10:
+        listed += f" and {len(numbers) - 10} more"
+    return f"{noun} {listed}"
 
 
 def _rejoin_words(pages: list[str]) -> list[str]:
     """A hyphen that ends a line stays, unless the document elsewhere spells the word whole and never with it."""
     pages = [_AT_LINE_END.sub(_BREAK, page) for page in pages]
-    if not any(_BREAK in page for page in pages):
-        return pages
     words = set(_WORD.findall(" ".join(set(" ".join(pages).lower().split()))))
 
     def spelling(match: re.Match[str]) -> str:

@@ -136,8 +136,6 @@ def mark_raised(line: Line) -> None:
 
 def mark_struck(line: Line, rules: list[Box], layer: TextLayer) -> Line:
     """A rule strikes text if it runs through the small letters and, unlike a chart's grid, ends where text does."""
-    if not rules:
-        return line
     size = max(span.size for span in line)
     first, last = min(span.left for span in line) - size, max(span.right for span in line) + size
     floor, ceiling = min(span.baseline for span in line), max(span.baseline for span in line) + size

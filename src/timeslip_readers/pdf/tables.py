@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 from timeslip_readers.pdf.bidi import RIGHT_TO_LEFT
 from timeslip_readers.pdf.lines import Line
 from timeslip_readers.pdf.spans import Box, TextLayer, TextSpan
-from timeslip_readers.styles import Style, spell
+from timeslip_readers.styles import spell
 
 _CELL_GAP = 0.9  # of the font's size: a wider gap divides cells
 _ROW_GAP = 4  # of the font's size: rows further apart are not in one table
@@ -49,8 +49,6 @@ def write(lines: list[Line], rules: list[Box]) -> tuple[list[str], bool]:
 
 
 def spell_spans(spans: Line) -> str:
-    if all(span.style is Style.PLAIN for span in spans):
-        return "".join(span.gap + span.text for span in spans).strip()
     runs = []
     for last, span in pairwise([spans[0], *spans]):
         if span.gap:

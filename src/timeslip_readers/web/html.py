@@ -1,12 +1,19 @@
-"""A web page as a reader sees it, with the line of the source that each part came from."""
+"""HTML as a reader sees it: a page, with the source line of each part, or the pages in a book or a notebook."""
 
+import json
+import posixpath
 import re
 from collections.abc import Callable
+from functools import partial
+from urllib.parse import unquote
 from xml.etree.ElementTree import Comment, Element
+from zipfile import ZipFile
 
 from timeslip_readers import symbols
-from timeslip_readers.content import Content, ContentBuilder, Omissions
+from timeslip_readers.content import THE_REST, Content, ContentBuilder, Unreadable
+from timeslip_readers.encoding import decode
 from timeslip_readers.numbering import numeral
+from timeslip_readers.office import elements
 from timeslip_readers.styles import Run, Style, signs
 from timeslip_readers.web import css, tree
 
@@ -21,12 +28,74 @@ _GAPS = ("", " ", "\n", "\n\n")  # where two meet, the later in this list stands
 _FIRST_NUMERALS = {"decimal": "1", "lower-roman": "i", "upper-roman": "I"}
 _FIRST_NUMERALS |= {"lower-alpha": "a", "lower-latin": "a", "upper-alpha": "A", "upper-latin": "A"}
 _MOST_COLUMNS, _MOST_ROWS = 1_000, 65_534  # that a cell may span, by the HTML standard
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # a terminal's, in what a notebook printed
 
 
 def read(source: str) -> Content:
     draft = ContentBuilder()
     write(source, draft)
     return draft.finish()
+
+
+def read_notebook(source: str) -> Content:
+    """A Jupyter notebook's cells and what they printed."""
+    notebook, draft = json.loads(source), ContentBuilder()
+    if "worksheets" in notebook:
+        raise Unreadable("a notebook in an old format: save it again with Jupyter")
+    for number, cell in enumerate(notebook["cells"], 1):
+        draft.add("".join(cell.get("source") or ""), f"cell {number}, line", 1)
+        for output in cell.get("outputs") or []:
+            label, shown = f"cell {number}, output", output.get("data", {})
+            # Beside a richer form, the plain one is often only the name of an object.
+            if "text/html" in shown and write("".join(shown["text/html"]), draft, label):
+                continue
+            if output.get("output_type") == "error":
+                trace = "\n".join(output.get("traceback") or [f"{output['ename']}: {output['evalue']}"])
+                draft.add(_COLOUR.sub("", trace), label)
+            elif "application/json" in shown:
+                draft.add(json.dumps(shown["application/json"], ensure_ascii=False), label)
+            else:
+                text = output.get("text") or shown.get("text/markdown") or shown.get("text/plain", "")
+                draft.add(_COLOUR.sub("", "".join(text)), label)
+    return draft.finish()
+
+
+def read_book(book: ZipFile) -> Content:
+    """An EPUB's chapters, in reading order."""
+
+    def listed(name: str, tag: str) -> list[Element]:
+        return list(elements.parse(book.read(name)).iterdescendants("{*}" + tag))
+
+    contents = listed("META-INF/container.xml", "rootfile")[0].get("full-path", "")
+    items = {item.get("id"): item.get("href", "") for item in listed(contents, "item")}
+    locks = "META-INF/encryption.xml"  # which may list only fonts
+    locked = listed(locks, "CipherReference") if locks in book.namelist() else []
+    draft = ContentBuilder()
+    for number, entry in enumerate(listed(contents, "itemref"), 1):
+        name = _beside(contents, items[entry.get("idref")])
+        if any(unquote(lock.get("URI", "")) == name for lock in locked):
+            raise Unreadable("encrypted: the book is copy-protected")
+        # Covers and prefaces count too, so the number is not that of a chapter.
+        label = f"section {number} ({posixpath.basename(name)})"
+        if name not in book.namelist():
+            draft.miss(f"{label} is not in the book")
+            continue
+        text, notice = decode(book.read(name))
+        draft.miss(notice)
+        write(text, draft, label, partial(_sheet, book, name))
+    return draft.finish()
+
+
+def _beside(name: str, address: str) -> str:
+    """The member of a book that an address in the member `name` leads to."""
+    return posixpath.normpath(posixpath.join(posixpath.dirname(name), unquote(address)))
+
+
+def _sheet(book: ZipFile, chapter: str, address: str) -> str | None:
+    try:
+        return decode(book.read(_beside(chapter, address)))[0]
+    except (KeyError, Unreadable):
+        return None
 
 
 def write(
@@ -55,12 +124,10 @@ class _List:
             self._step, first = -1, len(element.findall("li"))
         self._next = _integer(element.get("start"), first)
 
-    def marker(self, item: Element, numbering: str) -> str:
+    def count(self, item: Element) -> int:
         number = _integer(item.get("value"), self._next)
         self._next = number + self._step
-        if numbering not in _FIRST_NUMERALS:  # bullets say nothing
-            return ""
-        return f"{numeral(number, _FIRST_NUMERALS[numbering], Omissions(), repeats=False)}. "
+        return number
 
 
 class _Grid:
@@ -138,7 +205,9 @@ class _Page:
             case "ol" | "ul" | "menu":
                 self._list = _List(element)
             case "li":
-                self._marker += self._list.marker(element, look.numbering)
+                number = self._list.count(element)
+                if first := _FIRST_NUMERALS.get(look.numbering):  # bullets say nothing
+                    self._marker += f"{numeral(number, first, self._draft.miss, repeats=False)}. "
             case "table" | "tbody" | "tfoot":  # no cell reaches into the next group of rows
                 self._grid = _Grid()
             case "tr":
@@ -154,9 +223,7 @@ class _Page:
                 self._at_box = True
             return
         if symbols.is_a_symbol_font(look.font):
-            omissions = Omissions()
-            data = symbols.drawn(data, look.font, omissions)
-            self._draft.miss(omissions.summary())
+            data = symbols.drawn(data, look.font, lambda notice: self._draft.miss(f"{notice}; {THE_REST}"))
         is_preformatted = "pre" in self._open
         for number, line in enumerate(data.replace("\xad", "").split("\n"), first_line):
             if number > first_line:
