@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -85,23 +86,21 @@ def convert(folder: Path, target: Path) -> None:
         size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, kinds[name]))
         writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), size, raw_dtype=kinds[name])
 
-    try:
+    with (
+        closing(writer),
+        ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool,
+        tqdm(desc="Converting", total=weights, unit=" weights", unit_scale=True, leave=False) as bar,
+    ):
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
         if factors is not None:
             writer.write_tensor_data(factors)
-        with (
-            ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool,
-            tqdm(desc="Converting", total=weights, unit=" weights", unit_scale=True, leave=False) as bar,
-        ):
-            for name, tensor in tensors.items():
-                rows = _row_order(name, tensor.shape[0], config)
-                slabs = np.array_split(rows, math.ceil(len(rows) / _SLAB))
-                writer.write_tensor_data(np.concatenate(list(pool.map(partial(tensor.quantised, kinds[name]), slabs))))
-                bar.update(math.prod(tensor.shape))
-    finally:
-        writer.close()
+        for name, tensor in tensors.items():
+            rows = _row_order(name, tensor.shape[0], config)
+            slabs = np.array_split(rows, math.ceil(len(rows) / _SLAB))
+            writer.write_tensor_data(np.concatenate(list(pool.map(partial(tensor.quantised, kinds[name]), slabs))))
+            bar.update(math.prod(tensor.shape))
 
 
 def _read_json(path: Path) -> dict[str, Any]:
