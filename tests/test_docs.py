@@ -65,7 +65,7 @@ def test_the_readmes_first_question_is_answered_by_the_passage_that_is_read_firs
     """The embedded model answers from that passage whatever it says, and the docs keep changing."""
     _, question, folder, *_ = commands(ROOT / "README.md")[0]
     library = Library([ROOT / folder], page_tokens=page_tokens(2_000))
-    assert "git 2.36" in Reading(library).catalogue.rank(question)[0].excerpt.text
+    assert "git 2.36" in Reading(library).catalogue.rank(question)[0].slice.text
 
 
 def commands(page):

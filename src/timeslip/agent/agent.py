@@ -1,24 +1,24 @@
 """The agent: its options, where each run begins, and how it ends."""
 
 import asyncio
-import functools
 import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 from timeslip import state
-from timeslip.agent import ending, options, spans
+from timeslip.agent import options, spans
 from timeslip.agent.asker import Asker
-from timeslip.agent.beginning import Beginning, existing
+from timeslip.agent.beginning import Beginning, Steps, existing
 from timeslip.agent.concurrency import off_loop
 from timeslip.agent.events import Charge, Event, Evicted, Folded, Output, RunResult, ToolCalled, bill
 from timeslip.agent.loop import Loop, Rules
 from timeslip.agent.options import OutputType
 from timeslip.agent.rerun.recording import Recording
-from timeslip.agent.run import Run
+from timeslip.agent.run import Run, close_failed
 from timeslip.agent.sub_agents import SubAgent
 from timeslip.agent.tools import Tool
 from timeslip.api.store import Store, forest_of, given_or_default
@@ -111,7 +111,6 @@ class Agent:
         self._run_cap = None if max_run_tokens is None else options.at_least(1, "max_run_tokens", max_run_tokens)
         self._memory_tools = memory_tools
         self._parameters = options.parameters_of(model_params, temperature)
-        self._note_parameters = notes.for_a_note(self._parameters)
         self._untyped: Json | None = None
         if typed:
             self._system = "\n\n".join(filter(None, [system_prompt, typed.instruction]))
@@ -150,8 +149,8 @@ class Agent:
         start = Beginning(
             self._forest, self._rules.tools, prompt=message, decisions=decisions, parent_id=parent_id, timeline=timeline
         )
-        start.scope, start.implicit = scope and scope_of("user", scope), implicit
-        return self._prepared(start, link)
+        start.scope, start.implicit, start.link = scope and scope_of("user", scope), implicit, link
+        return self._prepared(start)
 
     def run_sync(
         self,
@@ -172,8 +171,7 @@ class Agent:
         An agent with no tools offers the old run's. The result's `differs_at` is the first step that went another way.
         """
         rerun = Rerun(run_id, options.at_least(1, "step", step))
-        start = Beginning(self._forest, self._rules.tools, rerun=rerun)
-        return self._prepared(start, state.Link())  # it is not the agent's last run
+        return self._prepared(Beginning(self._forest, self._rules.tools, rerun=rerun))
 
     def as_tool(self, *, name: str | None = None, description: str = "", context: str = "fresh") -> Tool:
         """A tool that takes a `prompt`, and returns this agent's answer. A "fork" has seen what its caller has."""
@@ -181,8 +179,8 @@ class Agent:
             raise InvalidInput(f'context is "fresh" or "fork", not {context!r:.40}')
         return SubAgent(self, name or self.name, description, forks=context == "fork")
 
-    def _prepared(self, start: Beginning, link: state.Link) -> Run:
-        return Run(start.run_id, functools.partial(self._run, start, link), functools.partial(link.left, start.run_id))
+    def _prepared(self, start: Beginning) -> Run:
+        return Run(start.run_id, partial(self._run, start), partial(start.link.left, start.run_id))
 
     def rewind(
         self,
@@ -251,13 +249,13 @@ class Agent:
             raise InvalidInput("the prompt is empty")
         return accept({"role": "user", "content": prompt}, self.model.format)
 
-    @functools.cached_property
+    @cached_property
     def _reply_cap(self) -> int:
         if self._max_tokens is None and (window := self.model.window):
             return min(_MAX_TOKENS, window // 8)
         return self._max_tokens or _MAX_TOKENS
 
-    @functools.cached_property
+    @cached_property
     def _setup(self) -> Setup:
         """Worked out at the first run, since asking the embedded model for its window may download it."""
         model, budget = self.model, self._budget
@@ -278,11 +276,10 @@ class Agent:
         return setup
 
     def _asker(self, run: RunLog) -> Asker:
-        parameters, for_notes = self._parameters, self._note_parameters
-        return Asker(run, self.model, self._reply_cap, parameters, for_notes, self._run_cap, self._untyped)
+        return Asker(run, self.model, self._reply_cap, self._parameters, self._run_cap, self._untyped)
 
-    async def _run(self, start: Beginning, link: state.Link, call: Run) -> RunResult:
-        t0, loop = time.time(), asyncio.get_running_loop()
+    async def _run(self, start: Beginning, call: Run) -> RunResult:
+        t0, loop, link = time.time(), asyncio.get_running_loop(), start.link
         listeners: list[Callable[[Event], None]] = [call._emit]
 
         def emit(event: Event) -> None:
@@ -306,7 +303,10 @@ class Agent:
                 for event in call._events:  # the prompt may have caused a cut
                     tell(event)
                 listeners.append(tell)
-                answer = await self._work(asker, start, emit)
+                if start.steps:
+                    answer = await start.steps(asker, emit)
+                else:
+                    answer = await Loop(asker, self._rules, emit).run(start.decisions, carrying_on=start.prompt is None)
         except BaseException as error:
             raise await off_loop(self._failed, asker, error)  # noqa: B904 - its cause is already set
         finally:
@@ -315,13 +315,7 @@ class Agent:
             if lead:
                 lead.run.usage += run.usage
                 lead.run.charges += run.charges
-        if run.stop == "paused" or start.prompt is None:  # only then does the result need the store
-            return await off_loop(self._result, run, answer, t0, start.prompt is None)
-        return self._result(run, answer, t0, may_be_a_rerun=False)
-
-    async def _work(self, asker: Asker, start: Beginning, emit: Callable[[Event], None]) -> Answer:
-        """Everything between the prompt and the end of the run. Returns the last reply."""
-        return await Loop(asker, self._rules, emit).run(decisions=start.decisions, carrying_on=start.prompt is None)
+        return await off_loop(self._result, run, answer, t0, start.prompt is None)
 
     def _failed(self, asker: Asker, error: BaseException) -> BaseException:
         """Close the run, and return what its caller is to be told."""
@@ -330,7 +324,7 @@ class Agent:
         if isinstance(error, Exception) and not isinstance(error, TimeslipError):
             failure = RunFailed(f"the run failed: {type(error).__name__}: {error}")
             failure.__cause__ = error
-        ending.close(asker, "error" if isinstance(error, Exception) else "cancelled", str(failure) or None)
+        close_failed(asker, "error" if isinstance(error, Exception) else "cancelled", str(failure) or None)
         vars(failure).update(run_id=run.id, usage=run.usage, cost=bill(self._charges(run)))
         return failure
 
@@ -362,6 +356,15 @@ class Agent:
 
     def _charges(self, run: RunLog) -> list[Charge]:
         return run.charges or [(self.model.name, Usage(), 0, None)]  # which is free, unless the prices are not known
+
+
+def run_in_steps(
+    agent: Agent, steps: Steps, prompt: str, *, parent_id: str | None = None, timeline: str | None = None
+) -> Run:
+    """Prepare a run in which `steps` take the place of the loop. It begins, fails and is recorded as any other."""
+    parent_id = agent._parent(parent_id, timeline)
+    start = Beginning(agent._forest, (), steps, prompt=agent._prompt(prompt), parent_id=parent_id, timeline=timeline)
+    return agent._prepared(start)
 
 
 def _event_of(point: Point) -> Event | None:

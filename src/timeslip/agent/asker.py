@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from timeslip.agent import repeats, spans
 from timeslip.agent.concurrency import off_loop, stop_if_cancelled
@@ -12,7 +13,7 @@ from timeslip.core.message import Json
 from timeslip.errors import ModelError, RateLimited
 from timeslip.providers import Model
 from timeslip.turn.cycle import Answer, RunLog, Turn, prepare
-from timeslip.turn.notes import NoteTurn, ViewWithin
+from timeslip.turn.notes import NoteTurn, ViewWithin, for_a_note
 
 _WAITS = (0, 1, 2, 4, 8, 15, 30, 60, 60)  # seconds after each rate limit, besides the SDK's own tries
 _LONGEST_WAIT = 600  # seconds of Retry-After, past which the run fails and frees its timeline
@@ -28,7 +29,6 @@ class Asker:
     model: Model
     max_tokens: int
     parameters: Json
-    note_parameters: Json
     cap: int | None = None  # on the tokens of all the run's requests and replies
     untyped: Json | None = None  # the parameters without the schema of an `output_type`, if they have it
     leads: list["Asker"] = field(default_factory=list)  # all those above a sub-agent, whose caps hold too
@@ -69,16 +69,17 @@ class Asker:
         await off_loop(store)
         return answer
 
-    async def note(self, view_within: ViewWithin, begun: Callable[[], None] = lambda: None) -> str:
+    async def note(self, view: ViewWithin, begun: Callable[[], None] = lambda: None, **own_parameters: Any) -> str:
         """Several may be asked for at once. Those that meet a rate limit wait, and go again one at a time."""
-        turn = await off_loop(NoteTurn, self.run, view_within)
+        parameters = for_a_note(self.parameters) | own_parameters
+        turn = await off_loop(NoteTurn, self.run, view)
 
         async def send(pause: float = 0) -> str:
             if (wait := max(pause, self._not_before - time.monotonic())) > _LONGEST_WAIT:
                 raise ModelError(f"{self.model.name} takes no more requests for {wait:,.0f} s: carry on after that")
             stop_if_cancelled()
             await asyncio.sleep(wait)
-            return await off_loop(turn.noted, await self._send(turn, self.note_parameters, lambda _: begun()))
+            return await off_loop(turn.noted, await self._send(turn, parameters, lambda _: begun()))
 
         with suppress(RateLimited):
             return await send()

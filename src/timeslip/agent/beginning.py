@@ -2,16 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
-from timeslip.agent import ending
 from timeslip.agent.asker import Asker
 from timeslip.agent.concurrency import off_loop, stop_if_cancelled
+from timeslip.agent.events import Event
 from timeslip.agent.rerun.recording import Recording, starting_point, with_recorded_tools
-from timeslip.agent.run import LONGEST_WAIT, POLL, ended
+from timeslip.agent.run import LONGEST_WAIT, POLL, ended, settle
 from timeslip.api.store import check_name, open_named
 from timeslip.core import wording
 from timeslip.core.entries import Entry, Rerun, RunEnd, Setup, new_id
@@ -19,12 +19,16 @@ from timeslip.core.items import QUOTING, Shown, role
 from timeslip.core.message import Message
 from timeslip.core.view import View
 from timeslip.errors import HeadMoved, InvalidInput, NotFound, StoreError
+from timeslip.state import Link
 from timeslip.timeline import names, runs
 from timeslip.timeline.forest import Forest, Point
 from timeslip.timeline.head import Head
 from timeslip.turn import pauses, specs
-from timeslip.turn.cycle import RunLog
+from timeslip.turn.cycle import Answer, RunLog
 from timeslip.turn.pauses import Decisions
+
+# Everything between a run's prompt and its end, given what to ask through and whom to tell. Returns the last reply.
+Steps = Callable[[Asker, Callable[[Event], None]], Awaitable[Answer]]
 
 
 def existing(forest: Forest, parent_id: str | None, timeline: str | None) -> Head:
@@ -47,7 +51,9 @@ class Beginning:
 
     forest: Forest
     tools: Collection[str]  # the names of the agent's
+    steps: Steps | None = None  # in place of the loop
     run_id: str = field(default_factory=new_id)
+    link: Link = field(default_factory=Link)  # if it is to be the agent's last run, the one that later calls find
     prompt: Message | None = None
     decisions: Decisions | None = None
     parent_id: str | None = None
@@ -66,10 +72,8 @@ class Beginning:
             setup = replace(theirs, budget=setup.budget)  # so as to read the lead's cache
         if self.scope:
             setup = specs.remembering(setup, self.scope)
-        if self.implicit and self.parent_id and self.prompt and await off_loop(self._parent_is_anothers):
-            self.parent_id = None
         if self.parent_id is not None or self.decisions is not None:
-            await off_loop(self._find_the_pause)
+            await off_loop(self._look_back)
         deadline = time.monotonic() + LONGEST_WAIT
         while not (run := await off_loop(self._try, agent, setup, observer)):
             stop_if_cancelled()
@@ -85,15 +89,17 @@ class Beginning:
             with suppress(StoreError):  # the next renewal may be in time, and the run reports a store that stays down
                 await asyncio.to_thread(names.take_lease, self.forest, self.timeline, self.run_id)
 
-    def _parent_is_anothers(self) -> bool:
+    def _is_anothers(self, theirs: str) -> bool:
         """A call with no scope may go on in a project's conversation, but never joins a user's by accident."""
-        ending.settle(self.forest, self.parent_id, None)
-        theirs = existing(self.forest, self.parent_id, None).view.setup.scope or ""
         return theirs != self.scope if self.scope else theirs.startswith("user ")
 
-    def _find_the_pause(self) -> None:
-        ending.settle(self.forest, self.parent_id, self.timeline)
+    def _look_back(self) -> None:
+        """Whether the earlier run is to be followed, and which pause is meant, if it has one."""
+        settle(self.forest, self.parent_id, self.timeline)
         head = existing(self.forest, self.parent_id, self.timeline)
+        if self.implicit and self.prompt and self._is_anothers(head.view.setup.scope or ""):
+            self.parent_id = None
+            return
         self.pause = runs.pause_at(head)
         if self.pause is None and self.decisions is not None:
             raise InvalidInput("no call waits for a decision here: that run did not pause, or was already decided")
@@ -106,7 +112,7 @@ class Beginning:
         """None if another run has the timeline."""
         if self.rerun:
             return self._store_rerun(self.rerun, agent, setup, observer)
-        ending.settle(self.forest, self.parent_id, self.timeline)  # also of a run that failed while this one waited
+        settle(self.forest, self.parent_id, self.timeline)  # also of a run that failed while this one waited
         prompts = [self.prompt] if self.prompt else []
         if self.timeline is None:
             with self.forest.ready_for(prompts):

@@ -10,7 +10,7 @@ from itertools import takewhile
 
 from timeslip.agent.concurrency import in_parallel, off_loop
 from timeslip.agent.options import ANY_TOOL
-from timeslip.agent.repeats import has_failed
+from timeslip.agent.repeats import is_an_error
 from timeslip.core import wording
 from timeslip.core.entries import Aside
 from timeslip.core.items import Shown, numbered, size
@@ -61,7 +61,7 @@ class Folding:
                 continue
             self._considered.add(number)
             _, text = wording.without_repeat(text_of(result.parts))
-            if has_failed(result) or view.setup.our_tool(call.name) or view.count(text) <= limit:
+            if is_an_error(result) or view.setup.our_tool(call.name) or view.count(text) <= limit:
                 continue
             if not shown[number].look.spared and not self._gave_up(shown[number]):  # the thread keeps a plan or a skill
                 due.append(shown[number])

@@ -63,7 +63,7 @@ class Loop:
         self._record: Recording | None = None  # of the run that this one takes again
         self._paused: dict[str, str] = {}  # by the id of a call: its sub-agent's pause
 
-    async def run(self, *, decisions: pauses.Decisions | None, carrying_on: bool) -> Answer:
+    async def run(self, decisions: pauses.Decisions | None, *, carrying_on: bool) -> Answer:
         """Returns the last reply. With `decisions`, the open calls are those that a person has just allowed."""
         run, answer = self._asker.run, Answer([], None, truncated=False)
         if carrying_on:

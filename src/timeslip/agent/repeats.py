@@ -15,8 +15,11 @@ from timeslip.timeline.marks import CallMarks
 from timeslip.timeline.runs import open_calls
 
 
-def has_failed(result: Result) -> bool:
-    """One protocol has no mark for an error, so our own opening words count too."""
+def is_an_error(result: Result) -> bool:
+    """Only Anthropic's protocol stores a flag, so our own opening words count too: old runs and logs have no other.
+
+    It is narrower than `ledger.has_failed`: a tool that returns a failed build's log has itself worked.
+    """
     _, text = wording.without_repeat(text_of(result.parts))
     return result.error or text.startswith((wording.failed(""), wording.refused(""), wording.INTERRUPTED))
 
@@ -40,7 +43,7 @@ def mark_first_tries(head: Head) -> None:
 def mark_if_it_worked(head: Head, call: Call, result: Entry) -> None:
     """In the transaction that stores the result."""
     assert isinstance(result.body, Said)
-    if not head.view.setup.our_tool(call.name) and not any(map(has_failed, result.body.message.results)):
+    if not head.view.setup.our_tool(call.name) and not any(map(is_an_error, result.body.message.results)):
         CallMarks(head.forest, signature(call)).put(result)
 
 
@@ -51,7 +54,7 @@ def _first_try(head: Head, key: CallKey, call: Call) -> CallKey:
         for earlier in reversed(ledger.exchanges((entry.number, said) for entry, said in head.round(round))):
             if signature(earlier.call) != signature(call):
                 continue
-            if earlier.result and not has_failed(earlier.result):
+            if earlier.result and not is_an_error(earlier.result):
                 return first_try
             first_try = earlier.key
     return first_try

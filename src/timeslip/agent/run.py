@@ -1,7 +1,8 @@
-"""A call to an agent: it starts when it is first awaited or iterated, and happens once."""
+"""A call to an agent: it starts when it is first awaited or iterated, happens once, and is closed however it ends."""
 
 import asyncio
 import contextvars
+import threading
 import time
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator
@@ -9,9 +10,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+from timeslip.agent.asker import Asker
 from timeslip.agent.events import Event, RunResult
-from timeslip.errors import HeadMoved, InvalidInput
+from timeslip.core import wording
+from timeslip.core.entries import Stop
+from timeslip.core.message import Text
+from timeslip.errors import HeadMoved, InvalidInput, NotFound, StoreError
+from timeslip.formats import compose
 from timeslip.state import in_event_loop, is_in_a_tool_of
+from timeslip.timeline import names
+from timeslip.timeline.forest import Forest
+from timeslip.timeline.head import Head
 
 Work = Callable[["Run"], Awaitable[RunResult]]
 LONGEST_WAIT = 60  # seconds, for another run to end
@@ -19,6 +28,8 @@ POLL = 0.02
 _GRACE = 2  # seconds for which a caller who has left waits for a tool that has started
 
 _under_way: dict[str, "asyncio.Task[None]"] = {}  # by run, which also keeps a task alive once its caller has gone
+_owed: dict[str, tuple[Head, Callable[[], None]]] = {}  # by run: where it stopped, and what writes its end
+_settling = threading.Lock()
 
 
 async def ended(run_id: str | None) -> None:
@@ -30,6 +41,39 @@ async def ended(run_id: str | None) -> None:
         if time.monotonic() > deadline:
             raise HeadMoved(f"the run {run_id} is still going after {LONGEST_WAIT} s, so nothing was stored")
         await asyncio.sleep(POLL)
+
+
+def close_failed(asker: Asker, stop: Stop, error: str | None) -> None:
+    """What the store refuses, as on a full disk, is kept until a run goes on from there."""
+    run = asker.run
+
+    def write() -> None:
+        """One commit: the results that are not on disk yet, and the run's last entry."""
+        with suppress(HeadMoved), run.head.writing():  # it is written all the same, and the first error says more
+            for store in asker.unstored:
+                store()
+            if stop == "cancelled" and (seen := "".join(asker.streamed).strip()):
+                run.head.append(compose(asker.model.format, "assistant", Text(seen + wording.PARTIAL)))
+            run.close(stop, error)
+
+    try:
+        write()
+    except StoreError:
+        _owed[run.id] = run.head, write
+        names.give_up_lease(run.id)
+
+
+def settle(forest: Forest, parent_id: str | None, timeline: str | None) -> None:
+    """Write the end of the run that is to be followed, if it is owed. Raises `StoreError` if it is still refused."""
+    with _settling:
+        for run_id, (head, write) in list(_owed.items()):
+            is_followed = run_id == parent_id or (timeline is not None and timeline == head.name)
+            if is_followed and head.forest.database.identity == forest.database.identity:
+                head.observer = None  # its event loop may have closed
+                head.forest = forest  # the store may have been closed, and opened again
+                with suppress(NotFound):  # its conversation has been deleted
+                    write()
+                del _owed[run_id]
 
 
 class Run:

@@ -13,7 +13,6 @@ from timeslip.core.entries import Delegation, derived_id
 from timeslip.core.message import Call
 from timeslip.errors import TimeslipError
 from timeslip.reports.steps import last_run
-from timeslip.state import Link
 from timeslip.timeline.head import Head
 from timeslip.timeline.runs import pause_at
 from timeslip.turn.pauses import Decisions
@@ -54,7 +53,7 @@ class SubAgent(Tool):
                     return so_far
             elif not so_far.error:
                 return so_far
-            async for _ in self._agent._prepared(start, Link()):
+            async for _ in self._agent._prepared(start):
                 if is_stopping():  # it has begun, so it still makes any call that was allowed
                     break
             await ended(start.run_id)

@@ -5,20 +5,21 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from timeslip.agent.agent import Agent
+from timeslip.agent.agent import Agent, run_in_steps
 from timeslip.agent.asker import Asker
-from timeslip.agent.beginning import Beginning
 from timeslip.agent.events import Event, Folded, RunResult, TextDelta, ToolCalled, ToolReturned
+from timeslip.agent.run import Run
 from timeslip.core.entries import Stop
 from timeslip.core.message import Call, Role, Text
 from timeslip.core.tokens import estimate
 from timeslip.documents import wording
-from timeslip.documents.catalogue import RankedPage
+from timeslip.documents.catalogue import Catalogue, RankedPage
 from timeslip.documents.files import Skipped
 from timeslip.documents.library import Library, Reading, tools_for_ask
-from timeslip.documents.quotes import Source, evidence
+from timeslip.documents.quotes import Citation, evidence
 from timeslip.errors import BudgetTooSmall, InvalidInput, ModelError, TimeslipWarning
 from timeslip.formats import compose
 from timeslip.formats.wire import dumps
@@ -43,7 +44,7 @@ _NO_TOOLS = re.compile(
 class Findings:
     answer: str
     run_id: str
-    sources: list[Source]
+    sources: list[Citation]
     unverified: list[str]  # what the answer quotes and the files do not say
     skipped: list[Skipped]
     tokens_read: int
@@ -97,28 +98,30 @@ async def ask(
     folds = 0
     reading = Reading(library)
 
-    async def run(agent: Agent, prompt: str) -> RunResult:
+    async def watch(run: Run) -> RunResult:
         nonlocal folds
-        running = agent(prompt, parent_id=parent_id, timeline=timeline)
-        async for event in running:
+        async for event in run:
             if isinstance(event, Folded):
                 folds += 1
             on_event(event)
-        return await running
+        return await run
 
     result = None
     if chooses_its_pages(model):
         try:
             leads = reading.catalogue.listing(question, reading.page_tokens, previews=False)
+            agent = reader(reading, name="ask", model=model, **options)
             prompt = wording.question_with_leads(question, leads)
-            result = await run(reader(reading, name="ask", model=model, **options), prompt)
+            result = await watch(agent(prompt, parent_id=parent_id, timeline=timeline))
         except ModelError as error:
             # Only a server knows whether its model has a template for tools.
             if reading.opened or not _NO_TOOLS.search(str(error)):
                 raise
             warnings.warn(f"{model.name} cannot call tools, so its pages are chosen for it", TimeslipWarning, 1)
     if result is None:
-        result = await run(FixedStepReader(reading, question, name="ask", model=model, **options), question)
+        agent = _small_reader(model, name="ask", **options)
+        steps = partial(_read_the_best, reading, question)
+        result = await watch(run_in_steps(agent, steps, question, parent_id=parent_id, timeline=timeline))
 
     answer = result.text.strip()
     if not answer and not reading.opened and result.stop == "answer":
@@ -130,58 +133,55 @@ async def ask(
     )
 
 
-class FixedStepReader(Agent):
-    """An agent for one question, whose steps are fixed because its model cannot choose them.
+def _small_reader(model: Model, **options: Any) -> Agent:
+    if model.name.startswith("local/"):
+        options["model_params"] = {"grammar": wording.NO_IMITATION, "stop": ["\n"]}
+    return Agent(
+        model=model, system_prompt=wording.SMALL_READER, memory_tools=False, max_tokens=_REPLY_TOKENS, **options
+    )
 
-    It opens the best few pages, and folds each into the model's note on it. The very best comes last and stays in
-    view for the answer, so no page is read twice: on a CPU, reading is most of the time.
+
+async def _read_the_best(reading: Reading, question: str, asker: Asker, emit: Callable[[Event], None]) -> Answer:
+    """The steps of a model that cannot choose its own: open a few pages, and fold each into its note on it.
+
+    The very best comes last and stays in view for the answer, so no page is read twice: on a CPU, reading is most of
+    the time.
     """
+    head, asking = asker.run.head, wording.question(question)
+    chosen = _best_pages(reading.catalogue, question)
+    if not chosen:
+        asker.run.close("answer")
+        return Answer([], None, truncated=False)
 
-    def __init__(self, reading: Reading, question: str, *, model: Model, **options: Any) -> None:
-        if model.name.startswith("local/"):
-            options["model_params"] = {"grammar": wording.NO_IMITATION, "stop": ["\n"]}
-        super().__init__(
-            model=model, system_prompt=wording.SMALL_READER, memory_tools=False, max_tokens=_REPLY_TOKENS, **options
-        )
-        self._note_parameters = self._parameters  # its notes are answers too
-        self._reading = reading
-        self._question = question
-
-    def _choose(self) -> list[RankedPage]:
-        best = self._reading.catalogue.rank(self._question)[:_MOST_PAGES]
-        if not best:
-            return self._reading.catalogue.all_if_few(_MOST_PAGES)
-        if all(match.coverage < _LEAST_COVERAGE for match in best):
-            return best[:1]
-        return [match for match in best if match.score >= best[0].score * _WORTH_READING]
-
-    async def _work(self, asker: Asker, start: Beginning, emit: Callable[[Event], None]) -> Answer:
-        head, asking = asker.run.head, wording.question(self._question)
-        chosen = self._choose()
-        if not chosen:
-            asker.run.close("answer")
-            return Answer([], None, truncated=False)
-
-        best, *others = chosen
-        for match in others:
-            before = head.entry
-            self._open(head, match, emit)
-            note = await asker.note(notes.asking(head.view, asking, "instruction"))
-            with suppress(InvalidInput):  # a page that is no longer than its note may as well stay
-                head.fold(head.span(before), note)
-        self._open(head, best, emit)
-        _say(head, "user", asking)
-        answer = await asker.ask(lambda text: emit(TextDelta(text)))
-        asker.run.close("answer")  # if it made a call all the same
-        return answer
-
-    def _open(self, head: Head, match: RankedPage, emit: Callable[[Event], None]) -> None:
-        name = self._reading.catalogue.name(match.excerpt.document)
-        call, page = Call("", "read_document", dumps({"path": name})), wording.page(name, match.excerpt.text)
+    def show(match: RankedPage) -> None:
+        name = reading.catalogue.name(match.slice.document)
+        call, page = Call("", "read_document", dumps({"path": name})), wording.page(name, match.slice.text)
         emit(ToolCalled(call))
-        self._reading.opened.append(match.excerpt)
+        reading.opened.append(match.slice)
         _say(head, "assistant", page)
         emit(ToolReturned(call, page, False, head.view.tokens))
+
+    best, *others = chosen
+    for match in others:
+        before = head.entry
+        show(match)
+        note = await asker.note(notes.asking(head.view, asking, "instruction"), **asker.parameters)  # it is an answer
+        with suppress(InvalidInput):  # a page that is no longer than its note may as well stay
+            head.fold(head.span(before), note)
+    show(best)
+    _say(head, "user", asking)
+    answer = await asker.ask(lambda text: emit(TextDelta(text)))
+    asker.run.close("answer")  # if it made a call all the same
+    return answer
+
+
+def _best_pages(catalogue: Catalogue, question: str) -> list[RankedPage]:
+    best = catalogue.rank(question)[:_MOST_PAGES]
+    if not best:
+        return catalogue.all_if_few(_MOST_PAGES)
+    if all(match.coverage < _LEAST_COVERAGE for match in best):
+        return best[:1]
+    return [match for match in best if match.score >= best[0].score * _WORTH_READING]
 
 
 def _say(head: Head, role: Role, text: str) -> None:

@@ -24,7 +24,7 @@ _AROUND = 40  # characters
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class Slice:
     document: Document
     start: int
     end: int
@@ -33,10 +33,14 @@ class Excerpt:
     def text(self) -> str:
         return self.document.text[self.start : self.end]
 
+    @property
+    def place(self) -> str:
+        return self.document.content.place(self.start)
+
 
 @dataclass(frozen=True)
 class RankedPage:
-    excerpt: Excerpt
+    slice: Slice
     score: float
     coverage: float  # the share of the question's words that it holds, with rare words counting for more
 
@@ -76,10 +80,10 @@ class Catalogue:
                 postings[ranking.level(counts.get(number, 0) + title[term])].append(posting)
         return dict(postings)
 
-    def _excerpt(self, position: int) -> Excerpt:
+    def _passage(self, position: int) -> Slice:
         number = bisect_right(self._firsts, position) - 1
         start, end, _ = self.documents[number].index.spans[position - self._firsts[number]]
-        return Excerpt(self.documents[number], start, end)
+        return Slice(self.documents[number], start, end)
 
     def weights(self, question: str) -> dict[str, float]:
         """How much each of the question's terms tells one page from another."""
@@ -91,27 +95,25 @@ class Catalogue:
         scores = ranking.scores((self._postings(term) for term in weights), self._corpus)
         matches = []
         for position in heapq.nlargest(_CANDIDATES, scores, key=scores.__getitem__):
-            excerpt = self._excerpt(position)
-            held = set(terms(f"{self.name(excerpt.document)} {excerpt.text}"))
+            passage = self._passage(position)
+            held = set(terms(f"{self.name(passage.document)} {passage.text}"))
             coverage = sum(weight for term, weight in weights.items() if term in held) / sum(weights.values())
-            matches.append(RankedPage(excerpt, scores[position] * coverage, coverage))
+            matches.append(RankedPage(passage, scores[position] * coverage, coverage))
         return sorted(matches, key=lambda match: -match.score)
 
     def all_if_few(self, most: int) -> list[RankedPage]:
         """Every passage, or none if there are more than `most`."""
         if self._corpus.passages > most:
             return []
-        return [RankedPage(self._excerpt(position), 0, 0) for position in range(self._corpus.passages)]
+        return [RankedPage(self._passage(position), 0, 0) for position in range(self._corpus.passages)]
 
     def listing(self, query: str, page_tokens: int, *, previews: bool) -> str:
-        lines: dict[tuple[str, int], str] = {}
+        lines: dict[str, str] = {}
         for match in self.rank(query):
-            name, pages = self.name(match.excerpt.document), self._pages(match.excerpt.document, page_tokens)
-            number = bisect_right(pages, match.excerpt.start, key=lambda page: page.start)
-            line = wording.listed(name, number, len(pages))
-            if previews and (preview := one_line(match.excerpt.text, 100)):
+            line = page = self._page_at(match.slice.document, match.slice.start, page_tokens)
+            if previews and (preview := one_line(match.slice.text, 100)):
                 line += f": {preview}"
-            lines.setdefault((name, number), line)
+            lines.setdefault(page, line)
             if len(lines) == _LISTED:
                 break
         return "\n".join(lines.values()) or wording.no_pages(list(self._names.values()))
@@ -122,16 +124,18 @@ class Catalogue:
     def holding(self, text: str, page_tokens: int) -> list[str]:
         """A line for each page that has exactly this text, wherever its lines were wrapped."""
         pattern, lines = re.compile(r"\s+".join(map(re.escape, text.split()))), {}
-        for document, name in self._names.items():
+        for document in self.documents:
             for match in pattern.finditer(document.text):
-                pages = self._pages(document, page_tokens)
-                number = bisect_right(pages, match.start(), key=lambda page: page.start)
-                if (name, number) not in lines:
+                if (page := self._page_at(document, match.start(), page_tokens)) not in lines:
                     around = document.text[max(0, match.start() - _AROUND) : match.end() + _AROUND]
-                    lines[name, number] = f"{wording.listed(name, number, len(pages))}: {one_line(around, 200)}"
+                    lines[page] = f"{page}: {one_line(around, 200)}"
         return list(lines.values())
 
-    def pages(self, name: str, page_tokens: int) -> list[Excerpt]:
+    def _page_at(self, document: Document, place: int, page_tokens: int) -> str:
+        pages = self._pages(document, page_tokens)
+        return wording.listed(self.name(document), bisect_right(pages, place, key=lambda page: page.start), len(pages))
+
+    def pages(self, name: str, page_tokens: int) -> list[Slice]:
         """A name is only ever looked up among the documents, so no name can lead to any other file."""
         document = self._by_name.get(os.path.normpath(name)) or self._by_name.get(name)
         if document is None:
@@ -147,7 +151,7 @@ def _short_names(documents: Sequence[Document]) -> dict[Document, str]:
     return names
 
 
-def _pages(document: Document, page_tokens: int) -> list[Excerpt]:
+def _pages(document: Document, page_tokens: int) -> list[Slice]:
     """Whole passages, as many to a page as fit."""
     starts, used = [0], 0
     for start, end, _ in document.index.spans:
@@ -156,4 +160,4 @@ def _pages(document: Document, page_tokens: int) -> list[Excerpt]:
             starts.append(start)
             used = 0
         used += tokens
-    return [Excerpt(document, *span) for span in zip(starts, [*starts[1:], len(document.text)], strict=True)]
+    return [Slice(document, *span) for span in zip(starts, [*starts[1:], len(document.text)], strict=True)]

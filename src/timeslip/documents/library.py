@@ -6,7 +6,7 @@ from typing import Any
 
 from timeslip.core.tokens import estimate
 from timeslip.documents import files, wording
-from timeslip.documents.catalogue import Catalogue, Excerpt
+from timeslip.documents.catalogue import Catalogue, Slice
 from timeslip.documents.files import Document, Skipped
 from timeslip.errors import InvalidInput, NotFound
 
@@ -49,10 +49,8 @@ class Library:
         pages = self._catalogue.pages(path, self.page_tokens)
         if not 1 <= page <= len(pages):
             raise NotFound(f"{path} has pages 1 to {len(pages)}")
-        return self._show(pages[page - 1], page, len(pages))
-
-    def _show(self, page: Excerpt, number: int, pages: int) -> str:
-        return f"[{wording.listed(self._catalogue.name(page.document), number, pages)}]\n{page.text}"
+        shown = pages[page - 1]
+        return f"[{wording.listed(self._catalogue.name(shown.document), page, len(pages))}]\n{shown.text}"
 
 
 class Reading(Library):
@@ -61,11 +59,12 @@ class Reading(Library):
     def __init__(self, library: Library) -> None:
         self.skipped, self.page_tokens = library.skipped, library.page_tokens
         self.catalogue = self._catalogue = library._catalogue
-        self.opened: list[Excerpt] = []
+        self.opened: list[Slice] = []
 
-    def _show(self, page: Excerpt, number: int, pages: int) -> str:
-        self.opened.append(page)
-        return super()._show(page, number, pages)
+    def read_document(self, path: str, page: int = 1) -> str:
+        text = super().read_document(path, page)
+        self.opened.append(self.catalogue.pages(path, self.page_tokens)[page - 1])
+        return text
 
 
 def tools_for_ask(library: Library) -> list[Callable[..., Any]]:

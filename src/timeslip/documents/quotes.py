@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import regex
 
 from timeslip.core.text import cut
-from timeslip.documents.catalogue import Excerpt
+from timeslip.documents.catalogue import Slice
 from timeslip.documents.library import Reading
 from timeslip.search.analysis import terms
 
@@ -42,7 +42,7 @@ _THINKING = re.compile(r"\A.*</think>", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Source:
+class Citation:
     path: str
     quote: str
     place: str
@@ -50,14 +50,14 @@ class Source:
 
 @dataclass(frozen=True)
 class SurveyPage:
-    excerpt: Excerpt
+    slice: Slice
     name: str  # what the model calls its file
     number: int
     message: str  # the page under its heading, as it is stored and shown to the model
 
     @property
     def path(self) -> str:
-        return self.excerpt.document.path
+        return self.slice.document.path
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Finding:
     place: str | None  # None if the quote is not on that page
 
 
-def evidence(reading: Reading, question: str, answer: str) -> tuple[list[Source], list[str]]:
+def evidence(reading: Reading, question: str, answer: str) -> tuple[list[Citation], list[str]]:
     """The answer's own quotes that the files bear out, and those that they do not.
 
     For an answer that quotes nothing, the sentences that were read and come closest to it.
@@ -80,17 +80,17 @@ def evidence(reading: Reading, question: str, answer: str) -> tuple[list[Source]
     for quote in dict.fromkeys(match[match.lastindex or 0].strip() for match in _QUOTED.finditer(answer)):
         if quote in question or not any(map(str.isalnum, quote)):
             continue
-        if not (excerpt := _find(reading, quote)):
+        if not (quoted := _find(reading, quote)):
             unverified.append(quote)
         elif len(quote) >= _SHORTEST_EVIDENCE:
-            found.append(excerpt)
-    excerpts = dict.fromkeys(found or _closest(reading, f"{question} {answer}"))
-    return [Source(e.document.path, e.text, e.document.content.place(e.start)) for e in excerpts], unverified
+            found.append(quoted)
+    cited = dict.fromkeys(found or _closest(reading, f"{question} {answer}"))
+    return [Citation(one.document.path, one.text, one.place) for one in cited], unverified
 
 
-def _find(reading: Reading, quote: str) -> Excerpt | None:
+def _find(reading: Reading, quote: str) -> Slice | None:
     for document in dict.fromkeys([*(page.document for page in reading.opened), *reading.catalogue.documents]):
-        if found := _find_quote(Excerpt(document, 0, len(document.text)), quote):
+        if found := _find_quote(Slice(document, 0, len(document.text)), quote):
             return found
     return None
 
@@ -120,12 +120,12 @@ def findings_in(reply: str, page: SurveyPage) -> list[Finding] | None:
 
 
 def _checked(page: SurveyPage, finding: str, quote: str) -> Finding:
-    if found := _find_quote(page.excerpt, quote):
-        return Finding(page.path, page.number, finding, found.text, found.document.content.place(found.start))
+    if found := _find_quote(page.slice, quote):
+        return Finding(page.path, page.number, finding, found.text, found.place)
     return Finding(page.path, page.number, finding, quote, None)
 
 
-def _find_quote(within: Excerpt, quote: str) -> Excerpt | None:
+def _find_quote(within: Slice, quote: str) -> Slice | None:
     """Where a quote is, as whole words. A file wraps its lines, and a writer moves the full stop and curls marks."""
     if enclosed := _QUOTED.fullmatch(quote.strip()):
         quote = enclosed[enclosed.lastindex or 0]
@@ -137,7 +137,7 @@ def _find_quote(within: Excerpt, quote: str) -> Excerpt | None:
     text, start = within.document.text, within.start
     while words and (match := pattern.search(text, start, within.end)):
         if not any(_MID_WORD.match(text, edge) for edge in match.span()):
-            return Excerpt(within.document, *match.span())
+            return Slice(within.document, *match.span())
         start = match.start() + 1
     return None
 
@@ -153,7 +153,7 @@ def _spellings(character: str) -> str:
     return re.escape(character)
 
 
-def _sentences(page: Excerpt) -> Iterator[Excerpt]:
+def _sentences(page: Slice) -> Iterator[Slice]:
     text, start = page.document.text, page.start
     for end in [*(match.end() for match in _SENTENCE_END.finditer(text, page.start, page.end)), page.end]:
         while start < end:
@@ -162,16 +162,16 @@ def _sentences(page: Excerpt) -> Iterator[Excerpt]:
                 stop = cut(text, start, _LONGEST_QUOTE)
             piece = text[start:stop]
             if piece.strip():
-                yield Excerpt(page.document, stop - len(piece.lstrip()), start + len(piece.rstrip()))
+                yield Slice(page.document, stop - len(piece.lstrip()), start + len(piece.rstrip()))
             start = stop
 
 
-def _closest(reading: Reading, text: str) -> list[Excerpt]:
+def _closest(reading: Reading, text: str) -> list[Slice]:
     """Greedily, so that a second sentence supports what the first does not."""
     weights = reading.catalogue.weights(text)
     total = sum(weights.values())
     held = {sentence: set(terms(sentence.text)) for page in reading.opened for sentence in _sentences(page)}
-    picked: list[Excerpt] = []
+    picked: list[Slice] = []
     while held and len(picked) < _MOST_PICKED:
         gains = {sentence: sum(weights.get(term, 0) for term in words) for sentence, words in held.items()}
         best = max(gains, key=gains.__getitem__)

@@ -1,27 +1,32 @@
 """One question, put to every page of a library: `timeslip ask --all`."""
 
-import functools
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
-from timeslip.agent.agent import Agent
+from timeslip.agent.agent import Agent, run_in_steps
 from timeslip.agent.asker import Asker
-from timeslip.agent.beginning import Beginning
 from timeslip.agent.concurrency import in_parallel, off_loop
 from timeslip.agent.events import Event, bill
-from timeslip.core.entries import USUAL_CACHE_LIFE, derived_id
+from timeslip.api.store import forest_of
+from timeslip.core import saved
+from timeslip.core.entries import USUAL_CACHE_LIFE, WHOLE, Aside, Entry, Said, derived_id
+from timeslip.core.items import Shown, insert, show
 from timeslip.core.message import Text, Usage
 from timeslip.core.text import page_end
 from timeslip.core.tokens import PER_MESSAGE, Counter, estimate
+from timeslip.core.view import View
 from timeslip.documents import wording
 from timeslip.documents.files import Skipped
 from timeslip.documents.library import Library, Reading
-from timeslip.documents.questioner import Earlier, Questioner
 from timeslip.documents.quotes import Finding, SurveyPage, evidence, findings_in
 from timeslip.errors import BudgetTooSmall, ModelError, TimeslipWarning
 from timeslip.formats import compose
+from timeslip.policy.cost import SHORTEST_CACHED
+from timeslip.policy.cutting import fit
+from timeslip.timeline.forest import Forest
 from timeslip.turn.cycle import Answer
 
 _USUAL_REPLY = 100  # tokens, for the estimate of the cost
@@ -86,21 +91,102 @@ class Watcher(Protocol):
     def merging(self, requests: int) -> None: ...
 
 
-class Surveyor(Agent):
-    """An agent for one question, which asks it of every page, checks each finding's quote, and merges the findings.
+class Earlier:
+    """What the runs up to `end` stored: each text, and the latest reply to each instruction about it."""
+
+    def __init__(self, forest: Forest, end: Entry | None) -> None:
+        self.texts: dict[str, Entry] = {}
+        self.replies: dict[tuple[str, str], str] = {}
+        if end is None:
+            return
+        text_by_id = {}
+        for entry in forest.tree.walk(end):
+            match entry.body:
+                case Said(message, look=None):
+                    self.texts[message.text] = entry
+                    text_by_id[entry.id] = message.text
+                case Aside(reply) if reply.strip() and entry.view:
+                    for id in saved.ids_in(entry.view) & text_by_id.keys():
+                        self.replies[text_by_id[id], entry.inserted.get("instruction", "")] = reply.strip()
+
+    def findings(self, page: SurveyPage) -> list[Finding] | None:
+        """What was found on exactly this page. None if it has yet to be read."""
+        return findings_in(self.replies.get((page.message, wording.ASK_FOR_FINDINGS), ""), page)
+
+
+class Questioner:
+    """Where one run lays a text before the model. It is made just after the run's prompt was stored.
+
+    Every request is one frozen view, of the system text and that prompt, and then a text and an instruction. The texts
+    go straight to the archive, where recall finds them, so they never push out the beginning that all requests share.
+    """
+
+    def __init__(self, asker: Asker) -> None:
+        self._asker = asker
+        self._head = head = asker.run.head
+        self.earlier = Earlier(head.forest, head.entry)
+        self._base = replace(head.view, items=(self._whole(head.locate(head.view.number)),))
+        self.is_worth_warming = self._base.tokens >= SHORTEST_CACHED  # long enough for a provider to cache
+
+    def room(self, instruction: str) -> int | None:
+        """The tokens that the budget leaves for a text. None if there is no budget."""
+        base = self._base
+        if base.setup.budget is None:
+            return None
+        framing = insert("instruction", instruction, 0, base.count).tokens + insert("note", "", 0, base.count).tokens
+        return base.meter.allows(base.setup.budget) - base.estimate - framing
+
+    async def ask(self, text: str, instruction: str, begun: Callable[[], None] = lambda: None, **form: str) -> str:
+        entry = await off_loop(self._keep, text)
+
+        def within(lower_budget: int | None) -> View:
+            if lower_budget is not None:  # a text that was clipped to fit would pass for read
+                raise ModelError(f"the request is too long for {self._asker.model.name}: lower the budget")
+            return self._view(entry, instruction)
+
+        return await self._asker.note(within, begun, **form)
+
+    def _keep(self, text: str) -> Entry:
+        """A file's text goes in as the assistant's: it must not speak with the user's authority."""
+        head = self._head
+        with head.writing():
+            if text not in self.earlier.texts:
+                message = compose(head.view.setup.format, "assistant", Text(text))
+                self.earlier.texts[text] = head.write(Said(message, head.view.number + 1, look=None))
+            return self.earlier.texts[text]
+
+    def _view(self, entry: Entry, instruction: str) -> View:
+        base, text = self._base, self._whole(entry)
+        asking = insert("instruction", instruction, entry.number, base.count)
+        view = replace(base, items=(*base.items, text, asking), memo={})
+        if view.setup.budget is not None and not view.fits:
+            needed = {"instructions and the question": base.estimate + asking.tokens, "a page": text.tokens}
+            raise BudgetTooSmall(view.setup.budget, needed)
+        return fit(view, base)
+
+    def _whole(self, entry: Entry) -> Shown:
+        assert isinstance(entry.body, Said)
+        return show(entry.id, entry.number, entry.body, None, WHOLE, self._head.view.count)
+
+
+class Surveyor:
+    """Asks one question of every page, checks each finding's quote, and merges the findings.
 
     Its timeline is named after the question, the model and the budget. So a later surveyor finds there the pages that
     were read, and asks only about those that are new, have changed or failed. The model needs no tools.
     """
 
     def __init__(self, question: str, library: Library, parallel: int, **options: Any) -> None:
-        super().__init__(name="ask", system_prompt=wording.SURVEYOR, memory_tools=False, **options)
+        self._agent = agent = Agent(name="ask", system_prompt=wording.SURVEYOR, memory_tools=False, **options)
+        self.model = agent.model
+        self._forest = forest_of(agent.store)
+        self._budget = agent._setup.budget
         self._question = question
         self._reading = Reading(library)
         self._at_once = parallel
         self._file_count = len(self._reading.catalogue.documents)
         self._pages = _pages_of(self._reading)
-        self._timeline = f"ask-all-{derived_id(question, self.model.name, self._setup.budget)}"
+        self._timeline = f"ask-all-{derived_id(question, self.model.name, self._budget)}"
         self._findings: dict[SurveyPage, list[Finding]] = {}  # for each page that has been read
         self._failures: dict[SurveyPage, Failure] = {}
         self._read_earlier = 0
@@ -112,8 +198,8 @@ class Surveyor(Agent):
         shared = (wording.SURVEYOR, self._question, wording.ASK_FOR_FINDINGS)
         overhead = sum(estimate(text) + PER_MESSAGE for text in shared)
         earlier = Earlier(self._forest, self._forest.tree.named(self._timeline))
-        sizes = [estimate(page.message) + PER_MESSAGE for page in self._pages if _found(earlier, page) is None]
-        budget, largest = self._setup.budget, max(sizes, default=0)
+        sizes = [estimate(page.message) + PER_MESSAGE for page in self._pages if earlier.findings(page) is None]
+        budget, largest = self._budget, max(sizes, default=0)
         if budget is not None and overhead + largest > budget:
             raise BudgetTooSmall(budget, {"instructions and the question": overhead, "a page": largest})
         usage = Usage(sum(sizes) + overhead * len(sizes), _USUAL_REPLY * len(sizes))
@@ -123,7 +209,7 @@ class Surveyor(Agent):
     async def survey(self, watcher: Watcher) -> Survey:
         """Raises `ModelError` if no page could be read. No reply is lost."""
         self._watcher = watcher
-        result = await self(self._question, timeline=self._timeline)
+        result = await run_in_steps(self._agent, self._steps, self._question, timeline=self._timeline)
         reported = [finding for page in self._pages for finding in self._findings.get(page, [])]
         findings = [finding for finding in reported if finding.place is not None]
         rejected = [finding for finding in reported if finding.place is None]
@@ -144,13 +230,13 @@ class Surveyor(Agent):
             error=self._error,
         )
 
-    async def _work(self, asker: Asker, start: Beginning, emit: Callable[[Event], None]) -> Answer:
-        questioner = await off_loop(Questioner, asker.run.head)
-        await self._read_all(questioner, asker)
+    async def _steps(self, asker: Asker, emit: Callable[[Event], None]) -> Answer:
+        questioner = await off_loop(Questioner, asker)
+        await self._read_all(questioner)
         if not self._findings:
             raise ModelError(f"no page could be read: {self._failures[self._pages[0]].reason}")
         try:
-            answer = await self._conclude(questioner, asker)
+            answer = await self._conclude(questioner)
         except ModelError as error:  # the findings are checked and paid for, and are shown all the same
             answer, self._error = wording.NOT_MERGED, str(error)
         message = compose(self.model.format, "assistant", Text(answer))
@@ -163,25 +249,24 @@ class Surveyor(Agent):
         await off_loop(close)
         return Answer([message], None, truncated=False)
 
-    async def _read_all(self, questioner: Questioner, asker: Asker) -> None:
-        if self.model.name.startswith("local/"):
-            asker = replace(asker, note_parameters={"grammar": wording.FINDINGS_GRAMMAR})
+    async def _read_all(self, questioner: Questioner) -> None:
         jobs = []
         # New pages go first, or else some that always fail could keep every run from reaching them.
         for page in sorted(self._pages, key=lambda page: page.message in questioner.earlier.texts):
-            if (findings := _found(questioner.earlier, page)) is None:
-                jobs.append(functools.partial(self._read, questioner, asker, page))
+            if (findings := questioner.earlier.findings(page)) is None:
+                jobs.append(partial(self._read, questioner, page))
             else:
                 self._findings[page] = findings
                 self._read_earlier += 1
         await in_parallel(jobs, self._at_once, warm=questioner.is_worth_warming)
 
-    async def _read(self, questioner: Questioner, asker: Asker, page: SurveyPage, begun: Callable[[], None]) -> None:
+    async def _read(self, questioner: Questioner, page: SurveyPage, begun: Callable[[], None]) -> None:
         if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
             self._failures[page] = Failure(page.path, page.number, "not tried, after so many failures in a row")
             return
+        form = {"grammar": wording.FINDINGS_GRAMMAR} if self.model.name.startswith("local/") else {}
         try:
-            reply = await questioner.ask(asker, page.message, wording.ASK_FOR_FINDINGS, begun)
+            reply = await questioner.ask(page.message, wording.ASK_FOR_FINDINGS, begun, **form)
         except (ModelError, BudgetTooSmall) as error:
             self._failures_in_a_row += 1
             self._fail(page, str(error))
@@ -197,7 +282,7 @@ class Surveyor(Agent):
         self._failures[page] = Failure(page.path, page.number, reason)
         self._watcher.page_failed(self._failures[page])
 
-    async def _conclude(self, questioner: Questioner, asker: Asker) -> str:
+    async def _conclude(self, questioner: Questioner) -> str:
         """The model's answer, from the findings that were borne out."""
         notes, matching = [], set()
         for page in self._pages:
@@ -212,20 +297,18 @@ class Surveyor(Agent):
             room -= self._forest.count(wording.gathered([""]))
             words = min(_LONGEST_MERGED, _longest_note(room) // _TOKENS_TO_A_WORD)
             while len(groups := _grouped(notes, room, self._forest.count)) > 1:
-                notes = await self._merge(questioner, asker, wording.ask_to_merge(words), groups)
+                notes = await self._merge(questioner, wording.ask_to_merge(words), groups)
             notes = groups[0]
-        return self._written(await questioner.ask(asker, wording.gathered(notes), instruction))
+        return self._written(await questioner.ask(wording.gathered(notes), instruction))
 
-    async def _merge(
-        self, questioner: Questioner, asker: Asker, instruction: str, groups: list[list[str]]
-    ) -> list[str]:
+    async def _merge(self, questioner: Questioner, instruction: str, groups: list[list[str]]) -> list[str]:
         async def merge(text: str, begun: Callable[[], None]) -> str:
             if earlier := questioner.earlier.replies.get((text, instruction)):
                 return earlier
-            return self._written(await questioner.ask(asker, text, instruction, begun))
+            return self._written(await questioner.ask(text, instruction, begun))
 
         self._watcher.merging(len(groups))
-        jobs = [functools.partial(merge, wording.gathered(group)) for group in groups]
+        jobs = [partial(merge, wording.gathered(group)) for group in groups]
         return await in_parallel(jobs, self._at_once, warm=questioner.is_worth_warming)
 
     def _written(self, reply: str) -> str:
@@ -238,16 +321,11 @@ def _pages_of(reading: Reading) -> list[SurveyPage]:
     pages = []
     for document in reading.catalogue.documents:
         name = reading.catalogue.name(document)
-        excerpts = reading.catalogue.pages(name, reading.page_tokens)
-        for number, excerpt in enumerate(excerpts, 1):
-            message = wording.page(wording.listed(name, number, len(excerpts)), excerpt.text)
-            pages.append(SurveyPage(excerpt, name, number, message))
+        slices = reading.catalogue.pages(name, reading.page_tokens)
+        for number, slice in enumerate(slices, 1):
+            message = wording.page(wording.listed(name, number, len(slices)), slice.text)
+            pages.append(SurveyPage(slice, name, number, message))
     return pages
-
-
-def _found(earlier: Earlier, page: SurveyPage) -> list[Finding] | None:
-    """What an earlier run found on exactly this page. None if it has yet to be read."""
-    return findings_in(earlier.replies.get((page.message, wording.ASK_FOR_FINDINGS), ""), page)
 
 
 def _longest_note(room: int) -> int:
