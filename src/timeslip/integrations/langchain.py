@@ -3,20 +3,22 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from typing import Annotated, Any, NotRequired, TypedDict
 
 from timeslip.agent.options import fold_sizes
-from timeslip.core.entries import CutMode
+from timeslip.core.entries import CutMode, Entry, Said
 from timeslip.core.message import Json, Reply, ToolSpec, Usage
 from timeslip.errors import InvalidInput, ModelError, needs_extra
 from timeslip.formats import accept
-from timeslip.integrations import receipt
 from timeslip.integrations.adapter import AdaptedRequest, Adapter, StoreOption, output_spec, was_cut_off
 from timeslip.integrations.context import pieces
 from timeslip.integrations.langchain_messages import outgoing, recorded, recorded_history
-from timeslip.turn.cycle import Turn
+from timeslip.mirror.matching import Mirror
+from timeslip.mirror.run import Client, ClientRun
+from timeslip.timeline.head import Head
+from timeslip.turn.cycle import Answer, Turn
 from timeslip.turn.tools import failure
 
 with needs_extra("timeslip.integrations.langchain", "langchain"):
@@ -40,10 +42,27 @@ _AGENTS_NODE = re.compile(r"tools|model|.*\.(before|after)_(model|agent)")
 _HISTORY_UNKNOWN = "it was not run, since the request that it answers is not on record: call it again"
 
 
+class _Receipt(TypedDict):
+    """All that is known of a request until its reply is recorded. It is plain JSON, and quotes no message.
+
+    It is kept in the run's own state, and so follows that run through forks and into other processes.
+    """
+
+    run: str  # the id of the entry that will close it
+    entry: str  # the id of the one that the request was made at
+    number: int  # of its last message
+    name: str | None
+    hash: str
+    first_request: bool
+    seconds: float
+    usage: list[Any]
+    truncated: bool
+
+
 class _Sent(TypedDict):
     """The latest request of a run."""
 
-    receipt: receipt.Receipt
+    receipt: _Receipt
     after: str | None  # the id of the state's last message, which the reply will follow
 
 
@@ -126,7 +145,7 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _record_reply(self, state: Any) -> None:
         if reply := _reply_in(state):
-            receipt.settle(self._adapter.mirror, state["timeslip_sent"]["receipt"], reply)
+            _settle(self._adapter.mirror, state["timeslip_sent"]["receipt"], reply)
 
     def _begin(self, request: _Request) -> AdaptedRequest:
         self._record_reply(request.state)
@@ -164,7 +183,7 @@ class TimeslipMiddleware(AgentMiddleware[Any, Any, Any]):
         def answer(**arguments: Any) -> str:
             reply, sent = _reply_in(state), state.get("timeslip_sent", {}).get("receipt")
             # The state's own messages may hold what other middleware keeps from the model.
-            if reply is None or (history := receipt.history(self._adapter.mirror, sent)) is None:
+            if reply is None or (history := _sent_history(self._adapter.mirror, sent)) is None:
                 raise ToolException(failure(_HISTORY_UNKNOWN).text)
             outcome = self._adapter.answer([*history, reply], sent["name"], id, arguments)
             if outcome.error:
@@ -222,8 +241,67 @@ def _answered(step: AdaptedRequest, request: _Request, response: _Response) -> E
         return ExtendedModelResponse(response)
     step.read(reply := _reply(message))
     earlier = request.state["messages"]
-    sent = _Sent(receipt=receipt.issue(step, reply), after=earlier[-1].id if earlier else None)
+    sent = _Sent(receipt=_issue(step, reply), after=earlier[-1].id if earlier else None)
     return ExtendedModelResponse(response, Command(update={"timeslip_sent": sent}))
+
+
+def _issue(step: AdaptedRequest, reply: Reply) -> _Receipt:
+    """Leave a step open, and store nothing of its reply. The conversation's name moves to what was sent."""
+    run = step.run
+    if run.client.name:
+        with run.head.writing():
+            run.move_name()
+    return _Receipt(
+        run=run.id,
+        entry=run.head.entry.id,
+        number=run.head.entry.number,
+        name=run.client.name,
+        hash=run.hash.hex(),
+        first_request=run.first_request,
+        seconds=step.trace().seconds,
+        usage=list(astuple(reply.usage)) if reply.usage else [],
+        truncated=reply.truncated,
+    )
+
+
+def _settle(mirror: Mirror, receipt: _Receipt, reply: Json) -> None:
+    """Record the reply as it now is, and close the run. Does nothing a second time, or if the store was lost."""
+    forest = mirror.forest
+    if not _is_open(mirror, receipt):
+        return
+    with forest.transaction(mirror.marks.keyed(receipt["run"]).hex()):
+        if not _is_open(mirror, receipt):  # a reply's calls run in parallel, and each of them comes here
+            return
+        head = Head(forest, forest.point(forest.tree.get(receipt["entry"])))
+        client = Client(name=receipt["name"], anonymous=receipt["name"] is None)
+        hash = bytes.fromhex(receipt["hash"])
+        marks = mirror.marks_of(client, head.view.setup)
+        run = ClientRun(mirror.door, client, marks, head, hash, first=receipt["first_request"], recognised=True)
+        run.id = receipt["run"]
+        step = AdaptedRequest(run)
+        step.backdate(receipt["seconds"])
+        usage = Usage(*receipt["usage"]) if receipt["usage"] else None
+        run.finish(step, Answer.of(Reply([reply], usage, receipt["truncated"]), head.view.setup.format, step.model))
+
+
+def _sent_history(mirror: Mirror, receipt: _Receipt) -> list[Json] | None:
+    """The history that the request was made from, after other middleware. None if the store was lost."""
+    forest, end = mirror.forest, _latest(mirror, receipt)
+    if end is None:
+        return None
+    messages = [entry.body.message.raw for entry in forest.tree.walk(end) if isinstance(entry.body, Said)]
+    return [*forest.point(end).view.setup.opening, *messages[: receipt["number"]]]
+
+
+def _latest(mirror: Mirror, receipt: _Receipt) -> Entry | None:
+    """The run's end if it has one: as it closed, it may have merged with a chat that is the same so far."""
+    found = mirror.forest.tree.many([receipt["run"], receipt["entry"]])
+    return found.get(receipt["run"]) or found.get(receipt["entry"])
+
+
+def _is_open(mirror: Mirror, receipt: _Receipt) -> bool:
+    latest = _latest(mirror, receipt)
+    return latest is not None and latest.id != receipt["run"]
 
 
 def _reply(message: AIMessage) -> Reply:
