@@ -80,10 +80,9 @@ class Store:
             folder = files.adopt(self._forest, workspace)
 
         def setup(old: Setup) -> Setup:
-            new = amended(old, budget, system_prompt, tools, format)
-            if workspace is KEEP:
-                return new
-            return replace(new, workspace=folder)
+            if workspace is not KEEP:
+                old = replace(old, workspace=folder)
+            return amended(old, budget, system_prompt, tools, format)
 
         return Timeline(open_named(self._forest, name, setup))
 

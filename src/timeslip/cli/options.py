@@ -98,7 +98,7 @@ def given(*names: str) -> list[str]:
     words = []
     for name in names:
         if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
-            words.append(f"--{name}")
+            words.append(f"--{name.replace('_', '-')}")
             if context.params[name] is not True:
                 words.append(str(context.params[name]))
     return words

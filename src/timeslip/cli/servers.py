@@ -183,8 +183,7 @@ def run(
             except TimeslipError as error:
                 notice(f"timeslip: there is no receipt: {error}{proxy.report.lapses()}")
             if plan.resume and proxy.conversations:  # the client's own hint leaves us out
-                flags = ["--no-workspace"] if no_workspace else []
-                ours = options.again(location, "run", *options.given("budget", "cut", "remember"), *flags)
+                ours = options.again(location, "run", *options.given("budget", "cut", "remember", "no_workspace"))
                 notice(f"To go on within the budget: {ours} -- {shlex.join([words[0], *plan.resume])}")
     launch.exit_as(status)
 

@@ -173,8 +173,7 @@ def view_at(forest: Forest, entry: Entry, *, sent: bool = True) -> tuple[View, T
     while isinstance(entry.body, RunEnd) and not traced.trace and traced.parent:
         traced = forest.tree.get(traced.parent)
         if isinstance(traced.body, RunEnd):
-            traced = entry
-            break
+            return forest.point(entry).view, None
     if sent and traced.trace:
         return forest.seen(traced), traced.trace
     return forest.point(entry).view, None

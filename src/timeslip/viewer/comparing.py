@@ -59,10 +59,9 @@ def _side(forest: Forest, tip: Entry, other: Entry, since: int) -> Json:
 def _original(forest: Forest, tip: Entry, since: int) -> Entry | None:
     """The end of the run that the branch's latest re-run took again, unless that run has been deleted."""
     start = forest.tree.latest(tip, "rerun")
-    if start is None or start.depth < since:
-        return None
-    assert isinstance(start.body, Rerun)
-    return forest.tree.many([start.body.source]).get(start.body.source)
+    if start and start.depth >= since and isinstance(start.body, Rerun):
+        return forest.tree.many([start.body.source]).get(start.body.source)
+    return None
 
 
 def _messages(forest: Forest, tip: Entry, since: int) -> Iterator[tuple[Entry, Message]]:

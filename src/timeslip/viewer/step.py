@@ -4,11 +4,12 @@ import heapq
 import json
 import os
 import shlex
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
+from timeslip.archive.search import row_history
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Delegation, Entry, Fold, Rewind, RunEnd, TableWrite
 from timeslip.core.items import Inserted, Item, Shown, role
@@ -187,8 +188,5 @@ def _cell(value: object) -> str | None:
 
 def row_writes(forest: Forest, head: Entry, name: str) -> list[Json]:
     """The latest writes to one row, oldest first: a page, and one more if there are others before it."""
-    latest: deque[Entry] = deque(maxlen=PAGE + 1)
-    for entry in forest.tree.walk(head, kinds=["table"]):
-        if isinstance(entry.body, TableWrite) and name in entry.body.rows:
-            latest.append(entry)
+    latest = [forest.tree.get(write.entry_id) for write in row_history(forest, head, name)[-PAGE - 1 :]]
     return [{"entry": row(entry), "wrote": wrote(entry)[name]} for entry in latest]
