@@ -140,16 +140,19 @@ class Agent:
         """
         if scope is not None and not (isinstance(scope, str) and scope.strip()):
             raise InvalidInput(f"scope is a string that is not blank, such as a user's id, not {scope!r:.40}")
-        implicit = parent_id is KEEP
-        parent_id = self._parent(parent_id, timeline)
-        link = state.link(self) if timeline is None else state.Link()  # no later call may join a named one by accident
         if decisions is not None and (prompt is not None or not isinstance(decisions, Mapping)):
             raise InvalidInput("decisions is a mapping from the ids of the calls that wait, and goes with no prompt")
-        message = None if prompt is None else self._prompt(prompt)
         start = Beginning(
-            self._forest, self._rules.tools, prompt=message, decisions=decisions, parent_id=parent_id, timeline=timeline
+            self._forest,
+            self._rules.tools,
+            parent_id=self._parent(parent_id, timeline),  # before this call is linked, and becomes the latest
+            link=state.link(self) if timeline is None else state.Link(),  # no later call joins a named one by accident
+            prompt=None if prompt is None else self._prompt(prompt),
+            decisions=decisions,
+            timeline=timeline,
+            scope=scope and scope_of("user", scope),
+            implicit=parent_id is KEEP,
         )
-        start.scope, start.implicit, start.link = scope and scope_of("user", scope), implicit, link
         return self._prepared(start)
 
     def run_sync(
@@ -279,11 +282,11 @@ class Agent:
         return Asker(run, self.model, self._reply_cap, self._parameters, self._run_cap, self._untyped)
 
     async def _run(self, start: Beginning, call: Run) -> RunResult:
-        t0, loop, link = time.time(), asyncio.get_running_loop(), start.link
+        t0, loop = time.time(), asyncio.get_running_loop()
         listeners: list[Callable[[Event], None]] = [call._emit]
 
         def emit(event: Event) -> None:
-            if link.rewound and isinstance(event, ToolCalled):
+            if start.link.rewound and isinstance(event, ToolCalled):
                 raise HeadMoved("the agent was rewound, so this run starts no more tools")
             for listener in listeners:
                 listener(event)
@@ -293,7 +296,7 @@ class Agent:
                 loop.call_soon_threadsafe(emit, event)  # the store is written to in other threads
 
         run = await start.begin(self.name, self._setup, observer)
-        call._stored, link.reached = True, lambda: run.head.entry.id
+        call._stored, start.link.reached = True, lambda: run.head.entry.id
         asker, lease = self._asker(run), asyncio.create_task(start.renew_lease())
         if lead := start.lead:
             asker.leads = [lead, *lead.leads]
@@ -311,7 +314,7 @@ class Agent:
             raise await off_loop(self._failed, asker, error)  # noqa: B904 - its cause is already set
         finally:
             lease.cancel()
-            link.ended(run.id)
+            start.link.ended(run.id)
             if lead:
                 lead.run.usage += run.usage
                 lead.run.charges += run.charges

@@ -43,8 +43,8 @@ class SubAgent(Tool):
             task = checked_arguments(call, self._arguments)["field_prompt"]
             prompt = self._agent._prompt(wording.FORKED + task if self._forks else task)
             head, is_new = await off_loop(self._branch, lead.run.head, derived_id("sub-agent", key))
-            start = Beginning(head.forest, self._agent._rules.tools, parent_id=head.entry.id, lead=lead)
-            start.is_a_fork = self._forks
+            tools = self._agent._rules.tools
+            start = Beginning(head.forest, tools, parent_id=head.entry.id, lead=lead, is_a_fork=self._forks)
             if is_new:
                 start.prompt = prompt
             elif isinstance(so_far := await off_loop(_outcome, head), str):

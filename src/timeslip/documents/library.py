@@ -62,7 +62,7 @@ class Reading(Library):
         self.opened: list[Slice] = []
 
     def read_document(self, path: str, page: int = 1) -> str:
-        text = super().read_document(path, page)
+        text = super().read_document(path, page)  # whose docstring is this tool's description too
         self.opened.append(self.catalogue.pages(path, self.page_tokens)[page - 1])
         return text
 

@@ -321,10 +321,10 @@ def _pages_of(reading: Reading) -> list[SurveyPage]:
     pages = []
     for document in reading.catalogue.documents:
         name = reading.catalogue.name(document)
-        slices = reading.catalogue.pages(name, reading.page_tokens)
-        for number, slice in enumerate(slices, 1):
-            message = wording.page(wording.listed(name, number, len(slices)), slice.text)
-            pages.append(SurveyPage(slice, name, number, message))
+        pieces = reading.catalogue.pages(name, reading.page_tokens)
+        for number, piece in enumerate(pieces, 1):
+            message = wording.page(wording.listed(name, number, len(pieces)), piece.text)
+            pages.append(SurveyPage(piece, name, number, message))
     return pages
 
 
