@@ -9,7 +9,7 @@ from sessions import Session
 
 import timeslip
 from timeslip.core.message import Call, Result, Text
-from timeslip.policy import clients, ledger, outcomes
+from timeslip.policy import clients, ledger
 
 CODEX = "Chunk ID: 73a6b8\nWall time: 1.0 seconds\n{}\nOriginal token count: 0\nOutput:\n{}"
 
@@ -45,7 +45,7 @@ def test_a_command_names_its_files_also_inside_a_script(command, expected):
     ],
 )
 def test_a_result_says_what_became_of_its_call(text, expected):
-    assert outcomes.of(Result("1", (Text(text),))) == expected
+    assert ledger.outcome_of(Result("1", (Text(text),))) == expected
 
 
 def test_a_job_is_listed_as_running_until_it_is_seen_to_end():

@@ -6,17 +6,41 @@ from typing import NamedTuple
 
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Said, Setup
-from timeslip.core.items import Inserted
-from timeslip.core.message import Call, Result, text_of
+from timeslip.core.items import Inserted, numbered
+from timeslip.core.message import Call, Result, is_built_in, text_of
 from timeslip.core.text import one_line
 from timeslip.core.view import Ledger, LedgerLine, Verb, View
-from timeslip.policy import clients, outcomes
+from timeslip.policy import clients
 
 _MOST_LINES = {"Ran": 40, "Failed": 12, "Refused": 12, "Running": 12}
 _LONGEST_REASON = 80
 _LONGEST_PATH = 200
 _LONGEST_CALL = 120
 _IN_THE_THREAD = (clients.writes_the_plan, clients.amends_the_plan, clients.asks_the_user)
+
+# What became of a call is told by how its result begins. Only one format has a flag for errors, and none has for jobs.
+_LOOKED_AT = 1_000  # characters
+_REFUSED = re.compile(
+    r"(Error: )?(This call was refused|(The )?user (doesn't want to|rejected|denied|declined)"
+    r"|Permission (to|for) .{0,300}denied|The tool call was denied|[\w ]{0,40}(rejected|aborted) by (the )?user)",
+    re.IGNORECASE,
+)
+_FAILED = re.compile(
+    r"\A(Error\b[^\n:]{0,40}:|<tool_use_error>|Script failed|[\w ]{0,30}verification failed|\w+ failed:)"
+    r"|^(Process exited with code|Exit code:?) -?[1-9]"
+)
+_EXIT_CODE = re.compile(r'(?<!\\)"exit_code": ?-?[1-9]')
+_RUNNING = re.compile(
+    r"(?:^(?:Process|Script) running with \w+ ID|\ACommand [^\n]{0,80}background[^\n]{0,20}ID:"
+    r'|\AAsync agent launched.*?agentId:|\A\{"agent_id":|"wall_time_seconds":[^{}]{0,40}"session_id":) ?"?([\w-]+)',
+    re.MULTILINE | re.DOTALL,
+)
+_OUTPUT_FILE = re.compile(r"(?:written to|output_file): (\S*[^\s.])")
+_STILL_RUNNING = re.compile(r'<status>(running|pending)|"timed_out": ?true|running with \w+ ID|"session_id":')
+_ENDED_BADLY = re.compile(r'<status>(failed|killed)|<exit_code>[1-9]|"errored"')
+_ENDED = re.compile(
+    r'<status>|"(previous_)?status":|^Process exited|^Script completed|"exit_code"|stopped|killed', re.M
+)
 
 
 class Exchange(NamedTuple):
@@ -50,9 +74,22 @@ def source_of(call: Call) -> str:
     return one_line(f"{call.name} {call.arguments}", _LONGEST_CALL)
 
 
-def has_failed(result: Result) -> bool:
-    """Whether the call failed or was refused."""
-    return outcomes.of(result)[0] in ("Failed", "Refused")
+def withheld_files(view: View) -> list[str]:
+    """Those whose text the newest message lacks, since a tool found them unchanged after an earlier read."""
+    paths = []
+    for _, call, result, number in exchanges(numbered(view.latest_round)):
+        if number == view.number and result and clients.says_unchanged(result) and not is_built_in(call):
+            paths += [path for verb, path in clients.files(call) if verb == "Read"]
+    return paths
+
+
+def last_read(messages: Iterable[tuple[int, Said]], path: str) -> int | None:
+    """The number of the latest of them with the file's text."""
+    for _, call, result, number in reversed(exchanges(messages)):
+        has_text = result and not result.error and not clients.says_unchanged(result)
+        if has_text and ("Read", path) in clients.files(call):
+            return number
+    return None
 
 
 def call_in_short(call: Call) -> str:
@@ -65,7 +102,7 @@ def lines_for(messages: Iterable[tuple[int, Said]], setup: Setup) -> list[Ledger
     for key, call, result, result_number in exchanges(messages):
         if setup.our_tool(call.name) or (result and clients.says_unchanged(result)):
             continue
-        outcome, detail = outcomes.of(result) if result else ("Running", wording.NO_RESULT)
+        outcome, detail = outcome_of(result) if result else ("Running", wording.NO_RESULT)
         files = clients.files(call)
         if outcome != "Ran":  # a shell command may have changed files all the same, but a patch is all or nothing
             has_begun = result and outcome != "Refused" and "*** Begin Patch" not in call.arguments
@@ -111,7 +148,7 @@ def _ending(start: int, detail: str, messages: Sequence[tuple[int, Said]]) -> Ve
         for _, said in later:
             for key, answer in zip(said.answers, said.message.results, strict=False):
                 if key and key.message == start:
-                    return outcomes.of(answer)[0]
+                    return outcome_of(answer)[0]
         return None
     id = detail.removeprefix("id ").partition(",")[0]
     names_it = re.compile(rf"(?i)(id|path|target)\W{{1,6}}{re.escape(id)}(?![\w-])").search
@@ -122,4 +159,35 @@ def _ending(start: int, detail: str, messages: Sequence[tuple[int, Said]]) -> Ve
     for _, said in later:
         if said.message.role != "assistant":
             reports += [block.text for block in said.message.tagged if names_it(block.text)]
-    return next(filter(None, map(outcomes.ending, reports)), None)
+    return next(filter(None, map(_reported_ending, reports)), None)
+
+
+def outcome_of(result: Result) -> tuple[Verb, str]:
+    """With a refusal's reason, or the id and the output file of what still runs."""
+    text = text_of(result.parts).lstrip()
+    # Codex's own words end at "Output:", and the rest is the command's.
+    heading, _, output = text[:_LOOKED_AT].partition("\nOutput:\n")
+    output = output.strip()
+    if running := _RUNNING.search(heading) or (output.startswith("{") and _RUNNING.search(output)):
+        return "Running", wording.job(running[1], _OUTPUT_FILE.findall(heading))
+    if (result.raw or {}).get("is_error") is False:
+        return "Ran", ""
+    if _REFUSED.match(heading):
+        if clients.gives_a_reason(result):
+            return "Refused", text.removeprefix(wording.refused("")).strip()
+        return "Refused", clients.relayed(text).partition(":")[2].strip()
+    lines = heading.splitlines() if "\nOutput:\n" in text else [heading]
+    is_json = (output or heading).startswith("{")
+    if result.error or any(map(_FAILED.match, lines)) or (is_json and _EXIT_CODE.search(text)):
+        return "Failed", ""
+    return "Ran", ""
+
+
+def _reported_ending(report: str) -> Verb | None:
+    """How a job ended, by a result or a notification that is about it. None if that does not say."""
+    opening = report[:_LOOKED_AT]
+    if _STILL_RUNNING.search(opening) or not _ENDED.search(opening):
+        return None
+    if _ENDED_BADLY.search(opening) or _EXIT_CODE.search(opening) or any(map(_FAILED.match, opening.splitlines()[:6])):
+        return "Failed"
+    return "Ran"

@@ -132,7 +132,7 @@ def excerpts_in(round: Round, setup: Setup) -> Iterator[Excerpt]:
         is_an_edit = changed and (not clients.commands(call) or _PATCHED.search(call.arguments))
         if not is_an_edit:
             yield of(shown[key.message], call, call.name)
-        elif not (result and ledger.has_failed(result)):
+        elif not (result and ledger.outcome_of(result)[0] in ("Failed", "Refused")):
             yield from (of(shown[key.message], call, path, is_a_file=True) for path in dict.fromkeys(changed))
         if result and len(files) == 1 and not changed:
             yield of(shown[number], result, files[0][1], is_a_file=True)

@@ -34,12 +34,14 @@ from timeslip.core.message import Call, Message, Thinking
 from timeslip.core.tokens import Meter
 from timeslip.core.view import Tail, View, empty_view, is_another_model
 from timeslip.errors import BudgetTooSmall, HeadMoved, InvalidInput, NotFound, TimeslipWarning
-from timeslip.policy import edits
+from timeslip.policy import clients, edits, ledger
 from timeslip.policy.cutting import fit, require_working_room
 from timeslip.policy.folding import Span, check_note, fold, fold_in_place
 from timeslip.policy.timing import Facts, before_request
-from timeslip.timeline import files, notices
+from timeslip.timeline import files
 from timeslip.timeline.forest import Forest, Point
+
+_FIRST_REACH = 200  # entries
 
 
 class Head:
@@ -279,11 +281,31 @@ class Head:
             said = self._make_room(said, id, view)
             view = self.view.push(id, said, trace)
         entry = self.write(said, view, id=id, time=time, trace=trace)
-        if notice := notices.read_before(self.forest, self.point):
-            self.give_notice(notice)
+        if view.setup.budget and any(map(clients.says_unchanged, said.message.results)):
+            self._say_where_files_are()
         if said.pinned and all(item.id != id for item in self.view.items):
             self.pin(entry)  # its round had already left the view
         return entry
+
+    def _say_where_files_are(self) -> None:
+        """A tool may withhold a file as unchanged since a read that has left the view."""
+        whole = {item.number for item in self.view.shown if item.look.clip is None and not item.look.emptied}
+        lines = []
+        for path in ledger.withheld_files(self.view):
+            if (read := self._last_read(path)) and read not in whole:
+                lines.append(wording.read_before(path, read, self.view.setup.offered_prefix))
+        if lines:
+            self.give_notice("\n".join(lines))
+
+    def _last_read(self, path: str) -> int | None:
+        """It is usually recent, so the search widens backwards."""
+        reach = _FIRST_REACH
+        while True:
+            entries = self.forest.tree.walk(self.entry, since=max(0, self.entry.depth - reach), kinds=["message"])
+            read = ledger.last_read([(one.number, one.body) for one in entries if isinstance(one.body, Said)], path)
+            if read or reach >= self.entry.depth:
+                return read
+            reach *= 4
 
     def _make_room(self, said: Said, id: str, overfull: View) -> Said:
         """Write the cut that goes before a message, and return the message as that leaves it."""
