@@ -130,7 +130,7 @@ def _find_quote(within: Slice, quote: str) -> Slice | None:
     if enclosed := _QUOTED.fullmatch(quote.strip()):
         quote = enclosed[enclosed.lastindex or 0]
     words = _LOOSE_START.sub("", unicodedata.normalize("NFC", quote)).rstrip(" .,;…").split()
-    spellings = [[_spellings(character) for character in word] for word in words]
+    spellings = [[_pattern_for(character) for character in word] for word in words]
     if spellings:
         spellings[0][0] = f"(?i:{spellings[0][0].removeprefix('-?')})"  # it may have opened a sentence
     pattern = re.compile(r"\s+".join(map("".join, spellings)))
@@ -142,7 +142,7 @@ def _find_quote(within: Slice, quote: str) -> Slice | None:
     return None
 
 
-def _spellings(character: str) -> str:
+def _pattern_for(character: str) -> str:
     for marks in _ALIKE:
         if character in marks:
             return f"[{re.escape(marks)}]"

@@ -1,5 +1,6 @@
 """Keeping a tree in step with a client that has its own history, and sends all of it every time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
@@ -80,9 +81,11 @@ class Mirror:
             recognised = head is not None or bool(client.name)
             if head is None:
                 head, known = self._begin(client, setup, marks, hashed)
-            hash, first = hashed.hashes[known] if known else hashed.seed, hashed.least > len(history)
-            run = ClientRun(self.door, client, marks, head, hash, first=first, recognised=recognised)
-            run.history, run.later_hashes = history, hashed.later
+            hash = hashed.hashes[known] if known else hashed.seed
+            first = hashed.least > len(history)
+            run = ClientRun(
+                self.door, client, marks, head, hash, history, hashed.later, first=first, recognised=recognised
+            )
             news = [accept(raw, setup.format) for raw in masked(history[known : hashed.likely_known])]
             news += expected[max(0, known - hashed.likely_known) :]
             _record(run, setup, news, hashed, asking=asking)
@@ -247,7 +250,7 @@ def _without_reminder(history: list[Json]) -> list[Json] | None:
     return None
 
 
-def latest_command(history: list[Json], format: Format) -> commands.Command | None:
+def latest_command(history: Sequence[Json], format: Format) -> commands.Command | None:
     """If the user's newest message is one, and has had no answer. A client may add system messages after it."""
     for raw in reversed(history):
         if raw.get("role") not in ("system", "developer"):

@@ -59,18 +59,28 @@ class ClientRun(RunLog):
     """One of a client's requests. As it closes, it leaves the mark by which the client's next one will be known."""
 
     def __init__(
-        self, door: str, client: Client, marks: ChatMarks, head: Head, hash: bytes, *, first: bool, recognised: bool
+        self,
+        door: str,
+        client: Client,
+        marks: ChatMarks,
+        head: Head,
+        hash: bytes,
+        history: Sequence[Json] = (),
+        later_hashes: Sequence[bytes] = (),
+        *,
+        first: bool,
+        recognised: bool,
     ) -> None:
         super().__init__(head, door)
         self._marks = marks
         self.marks = marks.store
         self.client = client
         self.hash = hash  # of the client's history so far
-        self.later_hashes: list[bytes] = []  # of the same history as it may come next time: reworded, or in a fork
+        self.later_hashes = later_hashes  # of the same history as it may come next time: reworded, or in a fork
         self.first_request = first  # of a chat with no name, and so perhaps the same as another's
         self._recognised = recognised  # if not, its history may open with examples that other chats have too
         self._asked = head.entry  # where that history ends
-        self.history: list[Json] = []  # as the client sent it, after its system text
+        self.history = history  # as the client sent it, after its system text
         self.command_filter = commands.CommandFilter()
 
     def take(self, message: Message, hash: bytes | None, *, trusted: bool = False) -> None:

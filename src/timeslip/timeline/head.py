@@ -26,6 +26,7 @@ from timeslip.core.entries import (
     RunEnd,
     Said,
     Setup,
+    Snapshot,
     Trace,
     new_id,
 )
@@ -154,20 +155,33 @@ class Head:
             after = fit(change(before), basis or before)
             if isinstance(body, Cut | Fold):
                 body = replace(body, saved=max(0, before.tokens - after.tokens))
-            return self.write(body, after, id=id, time=time, trace=trace, snapshot=snapshot)
+            return self._store(body, after, id=id, time=time, trace=trace, snapshot=snapshot)
 
     def write(
         self,
+        body: Said | Aside | RunEnd | Snapshot,
+        asked_in: View | None = None,
+        *,
+        id: str = "",
+        trace: Trace | None = None,
+        snapshot: str | None = None,
+    ) -> Entry:
+        """Store an entry that leaves the view as it is. A message goes straight to the archive."""
+        assert isinstance(body, Aside) == bool(asked_in)
+        assert not isinstance(body, Said) or body.look is None
+        return self._store(body, asked_in, id=id, trace=trace, snapshot=snapshot)
+
+    def _store(
+        self,
         body: Body,
-        view: View | None = None,
+        view: View | None,
         *,
         id: str = "",
         time: float = 0,
         trace: Trace | None = None,
         snapshot: str | None = None,
     ) -> Entry:
-        """Store an entry, making no room for it. `view` is what follows from it, or what an aside was asked in."""
-        assert view or not isinstance(body, Said) or body.look is None  # such a message goes straight to the archive
+        """It makes no room. `view` is what follows from the entry, or what an aside was asked in."""
         with self.writing():
             parent, id = self.entry, id or new_id()
             if trace and self._overtaken:
@@ -280,7 +294,7 @@ class Head:
         if not view.fits:
             said = self._make_room(said, id, view)
             view = self.view.push(id, said, trace)
-        entry = self.write(said, view, id=id, time=time, trace=trace)
+        entry = self._store(said, view, id=id, time=time, trace=trace)
         if view.setup.budget and any(map(clients.says_unchanged, said.message.results)):
             self._say_where_files_are()
         if said.pinned and all(item.id != id for item in self.view.items):
@@ -315,7 +329,7 @@ class Head:
             shorter = replace(
                 before, items=rest, ledger=view.ledger, voice=view.voice, reminded=False, meter=view.meter
             )
-            self.write(Cut(max(0, before.tokens - shorter.tokens)), shorter)
+            self._store(Cut(max(0, before.tokens - shorter.tokens)), shorter)
         look = next((item.look for item in view.shown if item.id == id), None)
         return replace(said, look=look, meter=view.meter)
 

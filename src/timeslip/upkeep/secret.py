@@ -34,7 +34,7 @@ def is_masked(text: str) -> bool:
     return MASK in text or _SHORT_MASK in text
 
 
-def _spellings(text: str) -> list[str]:
+def _as_escaped(text: str) -> list[str]:
     """Longest first. A call's arguments are JSON inside JSON, and so is much of what tools return."""
     escaped = json.dumps(text)[1:-1]
     found = {text, escaped.translate(_GO_ESCAPES), escaped.translate(_DOTNET_ESCAPES)}
@@ -130,7 +130,7 @@ class Secret(Masker):
         # A view that fitted its budget must still fit, though a number may gain quotes.
         written = dumps(MASK) if text.isdecimal() else MASK
         mask = _SHORT_MASK if estimate(written) > estimate(text) else MASK
-        super().__init__(_spellings(text), mask)
+        super().__init__(_as_escaped(text), mask)
         self._rewrapped = _rewrapped(text)
         sliced = []
         if len(text) >= LONG or "\n" in text.strip():
@@ -143,7 +143,7 @@ class Secret(Masker):
             if len(set(one)) >= _FEWEST_DISTINCT and one == one.strip("\n").rstrip("\\")
         }
         self._strides = _slices(sliced, _STRIDE)
-        self._common = [spelling for part in _COMMON.findall(text) for spelling in _spellings(part)]
+        self._common = [spelling for part in _COMMON.findall(text) for spelling in _as_escaped(part)]
         self._signatures = _SIGNATURE.findall(text)
 
     def recognisable(self, holders: Any) -> set[str]:
