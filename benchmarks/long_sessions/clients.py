@@ -6,6 +6,7 @@ from benchmarks.long_sessions.sessions import Session, to_json
 
 # A log lacks the system text and the tools, so prose stands in. No word is long enough to be a name.
 _SENTENCE = "Read the code with care before you change it, and then run the tests to see that they still pass. "
+_USUAL_WINDOW = 200_000
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
 
 
@@ -39,9 +40,11 @@ class _Client:
 class ClaudeCode(_Client):
     PROVIDER = Anthropic
     PATH = "/v1/messages"
-    HEADERS = (("anthropic-version", "2023-06-01"), ("x-claude-code-session-id", "one"))
 
     def __init__(self, session: Session) -> None:
+        self.headers = [("anthropic-version", "2023-06-01"), ("x-claude-code-session-id", "one")]
+        if any(step.logged_tokens > _USUAL_WINDOW for step in session.log.steps):  # so its user had the long one
+            self.headers.append(("anthropic-beta", "context-1m-2025-08-07"))
         self._mark = {"cache_control": {"type": "ephemeral", "ttl": session.log.ttl}}
         prose = _half_of_the_overhead(session)
         fields = {
@@ -72,7 +75,7 @@ class ClaudeCode(_Client):
 class Codex(_Client):
     PROVIDER = OpenAI
     PATH = "/v1/responses"
-    HEADERS = (("session-id", "one"),)
+    headers = (("session-id", "one"),)
 
     def __init__(self, session: Session) -> None:
         prose = _half_of_the_overhead(session)

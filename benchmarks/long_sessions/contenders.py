@@ -115,7 +115,7 @@ def _clock_of(model: Model) -> Iterator[None]:
 async def _play(app, model: Model, session: Session) -> None:
     """A client behind a proxy is told of small requests. So it never compacts, and sends its whole history."""
     client = CLIENTS[session.log.protocol](session)
-    headers = [("content-type", "application/json"), *client.HEADERS]
+    headers = [("content-type", "application/json"), *client.headers]
     async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://localhost") as http:
 
         async def ask() -> None:

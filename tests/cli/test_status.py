@@ -3,6 +3,7 @@ import time
 
 import pytest
 from samples import assistant, cli, prose, user
+from sdk_clients import Client
 
 import timeslip
 from timeslip.api.store import forest_of
@@ -102,6 +103,26 @@ def test_a_client_compacts_at_its_own_window_and_pays_for_the_summary(store, mod
         trace = Trace(head.entry.id, "digest", model, 1, Usage(head.view.estimate, 10))
         head.append(describe(assistant("Noted.")), trace=trace)
     assert spend_of(store).usage_without.output_tokens == 10 * turns + 5_000 * summaries
+
+
+@pytest.mark.parametrize(
+    ("model", "beta", "summaries"),
+    [
+        ("claude-opus-4-6", "other", 1),
+        ("claude-sonnet-4-20250514", "other", 1),
+        ("claude-opus-4-6", "other,context-1m-2025-08-07", 0),
+        ("claude-opus-4-7", "other", 0),
+        ("claude-sonnet-5-6", "other", 0),
+    ],
+)
+def test_claude_code_compacts_where_its_model_and_its_betas_say(proxy, store, model, beta, summaries):
+    p = proxy(budget=50_000)
+    client = Client("anthropic", p.url, headers={"x-claude-code-session-id": "s", "anthropic-beta": beta})
+    client.model = model
+    for turn in range(8):
+        client.say(prose(20_000, turn))
+    spend = spend_of(store)
+    assert spend.usage_without.output_tokens == spend.usage.output_tokens + 5_000 * summaries
 
 
 def test_system_text_that_we_underestimate_does_not_make_the_client_compact_early(store):

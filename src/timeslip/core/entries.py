@@ -102,6 +102,7 @@ class Setup:
     cache_life: int = USUAL_CACHE_LIFE  # in seconds, as the requests' other parameters ask
     sets_marks: bool = False  # whether we place the cache marks, and so may choose a shorter life for the messages'
     in_order_of_calls: bool = False  # whether results are sent so, and not in the order in which they were stored
+    compacts_at: int | None = None  # the tokens at which its client would, where its requests show that
     scope: str | None = None  # the project or user that the conversation belongs to, from its start and for good
     remembers: bool = False  # whether the model's recall reaches the scope's other conversations
     origin: str | None = None  # on a root: the entry of another conversation that this one began as a copy of

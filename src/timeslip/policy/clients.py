@@ -10,6 +10,7 @@ from functools import wraps
 from typing import TypeVar
 
 from timeslip.core import wording
+from timeslip.core.entries import Setup
 from timeslip.core.items import without_tags
 from timeslip.core.message import Call, Json, Message, Opaque, Part, Result, Text, text_of
 from timeslip.core.view import Verb
@@ -53,6 +54,12 @@ _PATH_FIELD = re.compile(r"(.*_)?(path|file|filename|filepath)s?")
 _CHANGING = {"write", "edit", "multiedit", "patch", "replace", "create", "insert", "append", "save", "update"}
 _CHANGING |= {"delete", "remove", "move", "rename"}
 _READING = {"read", "view", "open", "cat", "get", "load"}
+
+USUAL_WINDOW, LONG_WINDOW, _CODEX_WINDOW = 200_000, 1_000_000, 258_400  # tokens
+_CODEX_TOOLS = {"exec_command", "shell_command", "update_plan"}
+_COMPACTS_AT = 0.95  # of the window
+_CLAUDE_CODE_LEAVES = 33_000  # tokens of its window
+_LONG_IN_CLAUDE_CODE = re.compile(r"claude-[a-z]+-(4[-.][7-9]|[5-9])(?!\d)")
 
 
 def _words(name: str) -> list[str]:
@@ -171,6 +178,23 @@ def answers(prompt: str, reply: str) -> bool:
     if len(prompt) <= 12 or _ASSENT.match(prompt):
         return True
     return len(prompt) <= 300 and any(mark in reply[-600:] for mark in "?？؟")
+
+
+# When clients compact
+
+
+def claude_code_compacts_at(model: str, betas: str) -> int:
+    """Before Claude 4.7 it uses 200K of a longer window, unless the user has asked for all, as its `betas` show."""
+    is_long = _LONG_IN_CLAUDE_CODE.search(model) or "context-1m" in betas
+    return (LONG_WINDOW if is_long else USUAL_WINDOW) - _CLAUDE_CODE_LEAVES
+
+
+def compacts_at(setup: Setup, window: int) -> float:
+    """The tokens at which the client would have compacted without us. `window` is its model's."""
+    has_codex_tools = any(tool.get("name") in _CODEX_TOOLS for tool in setup.tools)
+    if setup.format == "responses" and (has_codex_tools or "Codex" in setup.system_text):
+        window = min(window, _CODEX_WINDOW)
+    return setup.compacts_at or _COMPACTS_AT * window
 
 
 # What tools do

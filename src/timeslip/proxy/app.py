@@ -279,6 +279,7 @@ class Proxy:
             cut=policy.cut,
             sets_marks=dialect.FORMAT == "anthropic" and not body.get("cache_control"),
             cache_life=asked_cache_life(body),
+            compacts_at=identity.compacts_at(asked.request, str(model)),
         )
         client = self._client(asked)
         if policy.project and identity.is_a_person(asked.request):  # a sub-agent may work for a prompt that is undone

@@ -9,6 +9,7 @@ from timeslip.archive.scopes import scope_of
 from timeslip.core.message import Json
 from timeslip.mirror.matching import Mirror
 from timeslip.mirror.run import Client
+from timeslip.policy.clients import claude_code_compacts_at
 
 # Gateways have headers of their own, and one too many only makes a conversation look new.
 _CREDENTIAL = re.compile(r".*(key|token|authorization|secret)|openai-(organization|project)|x-timeslip-user")
@@ -62,6 +63,12 @@ def identify(request: Request, body: Json, mirror: Mirror, *, single_user: bool)
         if sign in headers and (parent := headers.get(names_parent)) and stored(parent) != client.name:
             return replace(client, parent=stored(parent))
     return client
+
+
+def compacts_at(request: Request, model: str) -> int | None:
+    if "x-claude-code-session-id" not in request.headers:
+        return None
+    return claude_code_compacts_at(model, ",".join(request.headers.getlist("anthropic-beta")))
 
 
 def scope_for(client: Client, project: str, mirror: Mirror) -> str:

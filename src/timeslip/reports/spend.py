@@ -20,9 +20,6 @@ from timeslip.reports.requests import Request, Walk, mended
 from timeslip.reports.rereading import Losses
 from timeslip.timeline.forest import Forest
 
-_USUAL_WINDOW, _LONG_WINDOW, _CODEX_WINDOW = 200_000, 1_000_000, 258_400  # tokens
-_CODEX_TOOLS = {"exec_command", "shell_command", "update_plan"}
-_COMPACTS_AT = 0.95  # of the window
 _SUMMARY = 5_000
 _MARGIN = 1.25  # for the error in our estimate of the system text and tools
 
@@ -290,19 +287,14 @@ def _compact_if_due(paid: _Paid) -> None:
     tokens = paid.billed.input_tokens + (history.tokens - paid.estimate) * paid.ratio
     if setup.budget is None or tokens <= max(setup.budget, history.least_window):
         return
-    window = window_of(paid.request.model) or _USUAL_WINDOW
-    if tokens <= _COMPACTS_AT * min(window, _CODEX_WINDOW if _is_codex(setup) else window):
+    window = window_of(paid.request.model) or clients.USUAL_WINDOW
+    if tokens <= clients.compacts_at(setup, window):
         return
     if history.sent:
         paid.summarised = history
         paid.history = replace(history, messages=min(history.messages, _SUMMARY), sent=history.overhead)
     elif tokens > window:
-        paid.history = replace(history, least_window=_LONG_WINDOW)
-
-
-def _is_codex(setup: Setup) -> bool:
-    has_its_tools = any(tool.get("name") in _CODEX_TOOLS for tool in setup.tools)
-    return setup.format == "responses" and (has_its_tools or "Codex" in setup.system_text)
+        paid.history = replace(history, least_window=clients.LONG_WINDOW)
 
 
 def _without_us(requests: list[_Paid]) -> list[tuple[Request, Usage]]:
