@@ -113,6 +113,7 @@ def test_a_client_compacts_at_its_own_window_and_pays_for_the_summary(store, mod
         ("claude-opus-4-6", "other,context-1m-2025-08-07", 0),
         ("claude-opus-4-7", "other", 0),
         ("claude-sonnet-5-6", "other", 0),
+        ("glm-4.6", "other", 0),
     ],
 )
 def test_claude_code_compacts_where_its_model_and_its_betas_say(proxy, store, model, beta, summaries):
@@ -123,6 +124,18 @@ def test_claude_code_compacts_where_its_model_and_its_betas_say(proxy, store, mo
         client.say(prose(20_000, turn))
     spend = spend_of(store)
     assert spend.usage_without.output_tokens == spend.usage.output_tokens + 5_000 * summaries
+
+
+@pytest.mark.parametrize("model", ["claude-opus-4-6", "claude-sonnet-4-5"])
+def test_claude_code_that_resumes_past_its_window_would_compact(proxy, store, model):
+    client = Client("anthropic", proxy(budget=50_000).url, headers={"x-claude-code-session-id": "s"})
+    client.model = model
+    for turn in range(12):
+        client.history += [user(prose(20_000, turn)), assistant("Noted.")]
+    client.say("Go on.")
+    client.say("And on.")
+    spend = spend_of(store)
+    assert spend.usage_without.output_tokens == spend.usage.output_tokens + 5_000
 
 
 def test_system_text_that_we_underestimate_does_not_make_the_client_compact_early(store):

@@ -59,7 +59,7 @@ USUAL_WINDOW, LONG_WINDOW, _CODEX_WINDOW = 200_000, 1_000_000, 258_400  # tokens
 _CODEX_TOOLS = {"exec_command", "shell_command", "update_plan"}
 _COMPACTS_AT = 0.95  # of the window
 _CLAUDE_CODE_LEAVES = 33_000  # tokens of its window
-_LONG_IN_CLAUDE_CODE = re.compile(r"claude-[a-z]+-(4[-.][7-9]|[5-9])(?!\d)")
+_BEFORE_CLAUDE_4_7 = re.compile(r"claude-(3|[a-z]+-4(?![-.][7-9](?!\d)))")
 
 
 def _words(name: str) -> list[str]:
@@ -185,8 +185,8 @@ def answers(prompt: str, reply: str) -> bool:
 
 def claude_code_compacts_at(model: str, betas: str) -> int:
     """Before Claude 4.7 it uses 200K of a longer window, unless the user has asked for all, as its `betas` show."""
-    is_long = _LONG_IN_CLAUDE_CODE.search(model) or "context-1m" in betas
-    return (LONG_WINDOW if is_long else USUAL_WINDOW) - _CLAUDE_CODE_LEAVES
+    is_short = _BEFORE_CLAUDE_4_7.search(model) and "context-1m" not in betas
+    return (USUAL_WINDOW if is_short else LONG_WINDOW) - _CLAUDE_CODE_LEAVES
 
 
 def compacts_at(setup: Setup, window: int) -> float:

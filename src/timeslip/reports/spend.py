@@ -293,7 +293,7 @@ def _compact_if_due(paid: _Paid) -> None:
     if history.sent:
         paid.summarised = history
         paid.history = replace(history, messages=min(history.messages, _SUMMARY), sent=history.overhead)
-    elif tokens > window:
+    elif tokens > window and not setup.compacts_at:
         paid.history = replace(history, least_window=clients.LONG_WINDOW)
 
 
