@@ -18,6 +18,7 @@ HEADLESS = {
     "opencode": ["opencode", "run"],
 }
 INTERACTIVE = {"claude": (CLAUDE, "accept edits"), "codex": (["codex"], "gpt-5"), "opencode": (["opencode"], "Sonnet")}
+FRUIT = ("Apples.", "Quinces.", "Plums.")
 
 
 @pytest.fixture
@@ -100,6 +101,29 @@ def test_codex_undoes_a_shell_commands_damage(tmp_path):
     }
     last = [flat(request.body) for request in provider.requests if "exec_command" in tools_in(request.body)][-1]
     assert ("Well?" in last, "Tidy up." in last, "junk.txt" in last, provider.violations) == (True, False, False, [])
+
+
+def test_opencodes_summary_leaves_out_what_was_undone(tmp_path):
+    def liking(request):
+        body = flat(request.body)
+        if "<conversation>" in body:
+            return "This is the summary."
+        return f"I like {max(FRUIT, key=body.rfind).upper()}" if tools_in(request.body) else "A title"
+
+    with StandIn(liking) as provider:
+        home = Home(tmp_path / "home", provider.url)
+        with closing(Terminal(home, "opencode")) as terminal:
+            terminal.wait_for("Sonnet")
+            terminal.say("Apples.", until="I like APPLES.")
+            terminal.say("Quinces.", until="I like QUINCES.")
+            terminal.say("timeslip: undo", until="taken back: 1")
+            before = len(provider.requests)
+            terminal.say("/compact", until="This is the summary.")
+            terminal.say("Plums.", until="I like PLUMS.")
+    summary, turn = [flat(request.body) for request in provider.requests[before:]]
+    assert [fruit for fruit in FRUIT if fruit in summary] == ["Apples."]
+    assert [fruit for fruit in FRUIT if fruit in turn] == ["Apples.", "Plums."]
+    assert provider.violations == []
 
 
 def test_claude_code_takes_a_pin_its_own_rewind_and_a_bottle(home):

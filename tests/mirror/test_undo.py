@@ -5,12 +5,14 @@ import shlex
 import subprocess
 import sys
 
+import openai
 import pytest
-from samples import flat
+from samples import assistant, flat, user
 from sdk_clients import PROTOCOLS, Client
 from standin import Fail, Say
 
 from timeslip.api.store import forest_of
+from timeslip.errors import StoreError
 from timeslip.mirror import undoing
 from timeslip.upkeep.checking import check
 from timeslip.workspace.repository import Repository
@@ -105,6 +107,71 @@ def test_a_compaction_goes_on_from_the_branch_that_survives(session):
     client.history = []
     client.say("This session is being continued from a previous conversation.")
     assert heard(p, "Hello.", "Force it.") == ["Hello."]
+
+
+OPENCODE = {"x-session-affinity": "s"}
+
+
+def ask_for_a_summary(p, protocol, messages, earlier=""):
+    quoted = "\n\n".join(f"[{one['role'].capitalize()}]: {one['content']}" for one in messages)
+    request = f"Here is the conversation so far:\n\n<conversation>\n{quoted}\n</conversation>\n\n"
+    if earlier:
+        request += f"<prior-summary>\n{earlier}\n</prior-summary>\n\n"
+    Client(protocol, p.url, headers=OPENCODE).say(f"{request}Create a summary.")
+
+
+def compact_as_opencode(p, client, tail):
+    """The summary repeats all that the model was shown. The last `tail` messages are sent again after it."""
+    history, earlier = client.history, ""
+    if history[0] == user("What did we do so far?"):
+        earlier, history = history[1]["content"], history[2:]
+    start = max(0, len(history) - tail)
+    ask_for_a_summary(p, client.protocol, history[:start], earlier)
+    assert heard(p, "Create a summary.")
+    summary = " ".join(
+        [f"After {len(p.requests)} requests:", *re.findall(r"(?:Prompt|Reply) \w+\.", flat(p.requests[-1].body))]
+    )
+    client.history = [user("What did we do so far?"), assistant(summary), *history[start:]]
+
+
+@pytest.mark.parametrize("protocol", ["chat", "anthropic"])
+@pytest.mark.parametrize("tail", range(8))
+@pytest.mark.parametrize(
+    "script", ["A B C undo / D", "A B C undo undo D / E", "A B C / undo D / E", "A B / C undo undo / D"]
+)
+def test_opencodes_compaction_neither_shows_an_undone_prompt_nor_undoes_another(proxy, protocol, script, tail):
+    p = proxy()
+    client = Client(protocol, p.url, headers=OPENCODE, read=str)
+    live, undone = [], []
+    for word in script.split():
+        before = len(p.requests)
+        if word == "/":
+            compact_as_opencode(p, client, tail)
+        elif word == "undo":
+            client.say("timeslip: undo")
+            undone.append(live.pop())
+        else:
+            p.steps += [f"Reply {word}."]
+            client.say(f"Prompt {word}.")
+            live.append(word)
+        sent = flat([request.body for request in p.requests[before:]])
+        assert [word for word in undone if f"Prompt {word}." in sent or f"Reply {word}." in sent] == []
+    assert heard(p, *(f"Prompt {word}." for word in live)) == [f"Prompt {word}." for word in live]
+
+
+@pytest.mark.parametrize("store_fails", [False, True])
+def test_a_summary_that_quotes_an_undo_is_refused_without_its_session(proxy, store, monkeypatch, store_fails):
+    def fail(*_):
+        raise StoreError("it is down")
+
+    p = proxy()
+    if store_fails:
+        Client("chat", p.url, headers=OPENCODE).say("Hello.")
+        monkeypatch.setattr(forest_of(store).database, "rows", fail)
+    ask_for_a_summary(p, "chat", [user("One.")])
+    with pytest.raises(openai.BadRequestError, match="would bring back undone prompts"):
+        ask_for_a_summary(p, "chat", [user("Two."), assistant("Done."), user("timeslip: undo")])
+    assert heard(p, "One.", "Two.") == ["One."]
 
 
 @pytest.mark.parametrize(("protocol", "stream"), [("chat", False), ("anthropic", True)])

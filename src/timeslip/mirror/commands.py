@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from timeslip.core.entries import Cut, Entry, Rewind, Said
 from timeslip.core.message import Message, Part, Text
+from timeslip.errors import InvalidInput
 from timeslip.formats import compose
-from timeslip.mirror.going_on import OPENCODE_ASKS
+from timeslip.mirror.going_on import OPENCODE_ASKS, quotation_in
 from timeslip.policy import clients
 from timeslip.policy.edits import pins
 from timeslip.timeline.head import Head
@@ -23,6 +24,7 @@ _FOR_A_TITLE = (
     re.compile(r"Generate a concise, single-line task title .*?\nUser prompt:\n(.*)", re.DOTALL),
     re.compile(r"\AGenerate a title for this conversation:\n(.*)", re.DOTALL),
 )
+_QUOTED_UNDO = re.compile(r'^\[User\]: "?timeslip: *undo', re.MULTILINE | re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -114,12 +116,12 @@ def is_a_prompt(message: Message) -> bool:
 
 
 def prompts_among(entries: Iterable[Entry]) -> list[Entry]:
-    """Less pins, and what a client's compaction wrote in the user's name, and another client's prompts."""
+    """Less pins, what a client's compaction wrote in the user's name or sent again, and another client's prompts."""
     found: list[Entry] = []
     for entry in entries:
         if isinstance(entry.body, Cut) and entry.body.why == "handed":
             found = []
-        if not isinstance(said := entry.body, Said) or said.pinned or entry.text == OPENCODE_ASKS:
+        if not isinstance(said := entry.body, Said) or said.pinned or said.recalled or entry.text == OPENCODE_ASKS:
             continue
         if is_a_prompt(said.message) and not clients.summary_in(said.message):
             found.append(entry)
@@ -130,6 +132,11 @@ def is_quoted(prompt: Entry, messages: list[Message]) -> bool:
     """By its first line, since a client words the rest, such as attachments, in its own way."""
     first_line = clients.what_was_typed(prompt.text).partition("\n")[0]
     return any(first_line in message.text for message in messages)
+
+
+def require_no_quoted_undo(prompts: list[Message]) -> None:
+    if (asked := quotation_in(prompts)) and _QUOTED_UNDO.search(asked.speech):
+        raise InvalidInput("the summary would bring back undone prompts: compact after timeslip has stored a turn")
 
 
 def follows_an_undo(messages: list[Message]) -> bool:
@@ -201,6 +208,15 @@ def without_commands(messages: list[Message]) -> tuple[list[Message], Command | 
             if command.undoes:
                 kept = _without_last(command.undoes, kept, list(pinned.values()))
     return kept, command_filter.awaiting
+
+
+def spent_among(messages: list[Message]) -> list[Message]:
+    """The commands, our answers and what was undone, in a piece of a history that may begin in mid-turn."""
+    if not messages:
+        return []
+    earlier = compose(messages[0].format, "user", Text("An earlier prompt, which an undo may reach."))
+    kept = set(map(id, without_commands([earlier, *messages])[0]))
+    return [message for message in messages if id(message) not in kept]
 
 
 def _without_last(count: int, messages: list[Message], pinned: list[Message]) -> list[Message]:

@@ -1,14 +1,16 @@
 """A new history that carries on from an entry: after a client's own compaction, its fork, or a hand-over."""
 
+import re
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from timeslip.core import saved
 from timeslip.core.entries import Cut, Decision, Delegation, Entry, Insertion, Rerun, Said, Setup, derived_id
-from timeslip.core.items import Shown
-from timeslip.core.message import Message
+from timeslip.core.items import Shown, role
+from timeslip.core.message import Message, Text, text_of
 from timeslip.core.view import Tail, View
+from timeslip.formats import compose
 from timeslip.policy.clients import is_skill_text, summary_in
 from timeslip.policy.cutting import cut_to
 from timeslip.policy.handing import handed
@@ -17,7 +19,8 @@ from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 
 OPENCODE_ASKS = "What did we do so far?"  # and its summary is the reply
-OPENCODE_QUOTES = "Here is the conversation so far:\n\n<conversation>"  # when it asks for that summary
+_OPENCODE_QUOTES = "Here is the conversation so far:\n\n<conversation>\n"  # when it asks for that summary
+_END_OF_A_QUOTATION = re.compile("</conversation>|</prior-summary>")
 _ROOM_FOR_STAND_INS = 1_000
 _SAID_AGAIN_CLIP = 40  # characters
 
@@ -62,6 +65,21 @@ def summary_at(news: list[Message], *, opening: bool) -> int | None:
     if opening and len(news) > 1 and news[0].text == OPENCODE_ASKS and news[1].role == "assistant":
         return 1
     return max((at for at, message in enumerate(news) if summary_in(message)), default=None)
+
+
+def quotation_in(prompts: list[Message]) -> Message | None:
+    """OpenCode's request for its summary, which quotes all that it shows in one prompt."""
+    return next((prompt for prompt in prompts if _OPENCODE_QUOTES in prompt.speech), None)
+
+
+def requoted(prompt: Message, view: View) -> Message:
+    """That request, quoting a view in place of the client's history and its earlier summary."""
+    turns = []
+    for item in view.items:
+        text = text_of(item.parts) if isinstance(item, Shown) else item.text
+        turns.append(f"[{role(item).capitalize()}]: {text}\n\n")
+    *_, instructions = _END_OF_A_QUOTATION.split(prompt.speech)
+    return compose(prompt.format, "user", Text(f"{_OPENCODE_QUOTES}{''.join(turns)}</conversation>{instructions}"))
 
 
 def carry_on(head: Head, following: list[Message]) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from timeslip.core.entries import Cut, Entry, Said, Setup
+from timeslip.core.entries import Cut, Entry, Rewind, Said, Setup
 from timeslip.core.message import Format, Json, Message, Text
 from timeslip.errors import InvalidInput
 from timeslip.formats import accept
@@ -141,14 +141,29 @@ class Mirror:
         entries = self.forest.tree.walk(source) if source else ()
         return [entry.body.message for entry in entries if isinstance(entry.body, Said)]
 
-    def note_summary(self, name: str, end: Entry, asked: list[Message]) -> None:
-        """If a side request is for OpenCode's summary, mark the last of the session's prompts that it quotes."""
-        if any(going_on.OPENCODE_QUOTES in message.text for message in asked):
-            asked = [accept(fingerprints.load(self.forest).masked(one.raw), one.format) for one in asked]
-            prompts = commands.prompts_among(self.forest.tree.walk(end))
-            last = next((prompt for prompt in reversed(prompts) if commands.is_quoted(prompt, asked)), end)
-            with self.forest.transaction():
-                self.marks.put(self.marks.keyed(["summarised", name]), last)
+    def for_a_summary(self, client: Client, asked: Message) -> Message:
+        """OpenCode's request for its summary, less what was undone. The last prompt that it quotes is marked.
+
+        Raises `InvalidInput` if it quotes an undo, in a conversation that we do not have.
+        """
+        tree = self.forest.tree
+        if not (client.name and (end := tree.named(client.name))):
+            commands.require_no_quoted_undo([asked])
+            return asked
+        entries = list(tree.walk(end))
+        prompts = commands.prompts_among(entries)
+        masked = accept(fingerprints.load(self.forest).masked(asked.raw), asked.format)
+        last = next((prompt for prompt in reversed(prompts) if commands.is_quoted(prompt, [masked])), None)
+        with self.forest.transaction():
+            self.marks.put(self.marks.keyed(["summarised", client.name]), last or end)
+        undos = [entry for entry in entries if isinstance(entry.body, Rewind) and not entry.body.note]
+        if not undos:
+            return asked
+        # The client sends later prompts again, unless its own undo has taken them back.
+        reached = max(undos[-1].depth, last.depth if last else 0)
+        if later := [prompt for prompt in prompts if prompt.depth > reached]:
+            end = tree.get(str(later[0].parent))
+        return going_on.requoted(asked, self.forest.point(end).view)
 
     def _to_take_over(self, client: Client, setup: Setup) -> Entry | None:
         """None once it has been taken, and for a session's side request, which has no tools."""

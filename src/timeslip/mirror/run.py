@@ -15,7 +15,7 @@ from timeslip.formats.fingerprint import Likeness, is_hosted_search, plain, roll
 from timeslip.mirror import commands, going_on
 from timeslip.mirror.marks import ChatMarks, without_clock
 from timeslip.policy import edits
-from timeslip.policy.clients import asks_for_a_summary, summary_in
+from timeslip.policy.clients import asks_for_a_summary, summary_in, what_was_typed
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 from timeslip.turn import tools
@@ -82,6 +82,9 @@ class ClientRun(RunLog):
         self._asked = head.entry  # where that history ends
         self.history = history  # as the client sent it, after its system text
         self.command_filter = commands.CommandFilter()
+        # By `id`, among the turns that a client sends again after its summary:
+        self._spent: set[int] = set()  # commands that have had their effect, and what those took back
+        self._resent: set[int] = set()  # prompts that the thread has, which an undo must not count twice
 
     def take(self, message: Message, hash: bytes | None, *, trusted: bool = False) -> None:
         """Go past one of the client's messages. `hash` is that of the history through it, if that is at hand.
@@ -91,7 +94,9 @@ class ClientRun(RunLog):
         before, self.hash = self.hash, hash or self._after([message])
         rest: Message | None = message
         typed: list[commands.Command] = []
-        if self.client.commands:
+        if id(message) in self._spent:
+            rest = None
+        elif self.client.commands:
             rest, typed = self.command_filter.sift(message)
         thinks = bool(rest and _thinking([rest]) and self._shows_thinking(rest, trusted))
         if rest:
@@ -117,7 +122,8 @@ class ClientRun(RunLog):
     def _append(self, message: Message, *, thinking: bool) -> None:
         head = self.head
         accepted = tools.was_accepted(head, message, self._has_run)
-        said = head.append(message, strays=True, thinking=thinking, accepted=accepted).body
+        resent = id(message) in self._resent
+        said = head.append(message, strays=True, thinking=thinking, accepted=accepted, resent=resent).body
         if isinstance(said, Said) and any(said.answers):
             try:
                 tools.take_effect(head, said)
@@ -165,6 +171,8 @@ class ClientRun(RunLog):
                 end = forest.tree.get(str(gone.parent))
         self.head = head = Head(forest, forest.point(end))
         marks.put(key, head.entry)  # a later branch from before the summary must not hear of what followed it
+        if self.client.commands and end.number:
+            self._note_old_turns(following[1:])
         with head.writing():
             going_on.carry_on(head, following)
             # Prompts that it kept are in the thread already, where a redaction may have reached them.
@@ -175,6 +183,15 @@ class ClientRun(RunLog):
                 if is_new or not end.number or message.text == going_on.OPENCODE_ASKS:
                     head.append(message, strays=True, thinking=False)
         self.hash = self._after(kept)
+
+    def _note_old_turns(self, messages: list[Message]) -> None:
+        """Those of the messages after a summary that have had their replies."""
+        replies = [at for at, message in enumerate(messages, 1) if message.role == "assistant"]
+        old = messages[: max(replies, default=0)]
+        self._spent = set(map(id, commands.spent_among(old)))
+        typed = {what_was_typed(item.message.speech) for item in self.head.view.shown if item.message.from_user}
+        typed.discard("")
+        self._resent = {id(one) for one in old if one.role == "user" and what_was_typed(one.speech) in typed}
 
     def _just_summarised(self) -> Entry | None:
         """The newest entry, if the client's request for its summary led there."""

@@ -19,12 +19,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from timeslip.api.timeline import amended
 from timeslip.core.entries import CutMode, Setup
-from timeslip.core.message import Json, Message
+from timeslip.core.message import Json
 from timeslip.errors import BudgetTooSmall, InvalidInput, NotFound, StoreError
 from timeslip.formats import PROTOCOLS, accept
 from timeslip.formats.contract import Dialect
 from timeslip.mirror import commands
-from timeslip.mirror.going_on import HandOver
+from timeslip.mirror.going_on import HandOver, quotation_in
 from timeslip.mirror.matching import Mirror, latest_command, opening_of
 from timeslip.mirror.run import Client, ClientRun
 from timeslip.mirror.undoing import Saving
@@ -180,9 +180,11 @@ class Proxy:
         except Exception as error:
             body = await asyncio.to_thread(self._in_a_lapse, asked, dialect, out, error)
         history = asked.history(dialect) if body else []  # with no body, its messages may be what we failed on
-        if self._steers(asked) and not counting and latest_command(history, dialect.FORMAT):
-            tokens = sum(self._forest.count(accept(raw, dialect.FORMAT).text) for raw in history)
-            return await steering.say(steering.UNMANAGED.format(out.reason), dialect, asked.body, out, tokens)
+        if self._steers(asked) and history and not counting:
+            commands.require_no_quoted_undo(steering.opening_prompts(dialect, asked.body, history))
+            if latest_command(history, dialect.FORMAT):
+                tokens = sum(self._forest.count(accept(raw, dialect.FORMAT).text) for raw in history)
+                return await steering.say(steering.UNMANAGED.format(out.reason), dialect, asked.body, out, tokens)
         return await self._pass(asked, out, dialect, body)
 
     def _in_a_lapse(self, asked: _Asked, dialect: Dialect, out: Downstream, error: Exception) -> Json | None:
@@ -205,13 +207,7 @@ class Proxy:
         try:
             if counting:
                 return await self._pass(asked, out, dialect, await asyncio.to_thread(self._to_count, asked, dialect))
-            if prompts := await asyncio.to_thread(self._side_prompts, asked, dialect):
-                if self._steers(asked) and commands.asks_for_a_title(prompts, for_a_command=True):
-                    no_title = '{"title": ""}' if dialect.structured(asked.body) else "Untitled"
-                    return await steering.say(no_title, dialect, asked.body, out)
-                out.mode, out.reason = "passed", "it is not a turn of the conversation"
-                return await self._pass(asked, out, dialect)
-            run = await asyncio.to_thread(self._follow, asked, dialect, self._policy)
+            run = await asyncio.to_thread(self._as_a_turn, asked, dialect)
         except InvalidInput as error:  # the provider may understand what we do not
             out.mode, out.reason = "passed", _without_values(str(error))
             return await self._pass(asked, out, dialect, await asyncio.to_thread(self._completed, asked, dialect))
@@ -220,6 +216,8 @@ class Proxy:
                 out.mode, out.reason = "passed", "it is too large for the budget"
                 return await self._pass(asked, out, dialect)
             return await out.refuse(400, overflow(dialect, error))
+        if run is None:
+            return await self._on_the_side(asked, dialect, out)
         out.entry = run.id
         if self._served is not None:
             self._served.add(run.head.entry.conversation)
@@ -249,19 +247,31 @@ class Proxy:
     def _steers(self, asked: _Asked) -> bool:
         return not self._policy.record_only and identity.is_a_person(asked.request)
 
-    def _side_prompts(self, asked: _Asked, dialect: Dialect) -> list[Message]:
-        """Empty for a turn. Any other request asks for a title, or has none of the tools of its client's session."""
-        prompts = steering.opening_prompts(dialect, asked.body, asked.history(dialect))
-        tools = amended(Setup(dialect.FORMAT), None, *dialect.system_and_tools(asked.body)).tools
-        if not prompts or (not tools and commands.asks_for_a_title(prompts)):
-            return prompts
-        name, forest = self._client(asked).name, self._forest
-        if name and "x-timeslip-conversation" not in asked.request.headers and (end := forest.tree.named(name)):
-            usual = forest.point(end).view.setup.own_tools
-            if usual and not any(tool in usual for tool in tools):
-                self._mirror.note_summary(name, end, prompts)
-                return prompts
-        return []
+    def _as_a_turn(self, asked: _Asked, dialect: Dialect) -> ClientRun | None:
+        """None for a request that asks for a title or a summary, or has none of the tools of its client's session."""
+        if prompts := steering.opening_prompts(dialect, asked.body, asked.history(dialect)):
+            tools = amended(Setup(dialect.FORMAT), None, *dialect.system_and_tools(asked.body)).tools
+            if not tools and (commands.asks_for_a_title(prompts) or quotation_in(prompts)):
+                return None
+            name, forest = self._client(asked).name, self._forest
+            if name and "x-timeslip-conversation" not in asked.request.headers and (end := forest.tree.named(name)):
+                usual = forest.point(end).view.setup.own_tools
+                if usual and not any(tool in usual for tool in tools):
+                    return None
+        return self._follow(asked, dialect, self._policy)
+
+    async def _on_the_side(self, asked: _Asked, dialect: Dialect, out: Downstream) -> None:
+        history, body = asked.history(dialect), None
+        prompts = steering.opening_prompts(dialect, asked.body, history)
+        if self._steers(asked) and commands.asks_for_a_title(prompts, for_a_command=True):
+            no_title = '{"title": ""}' if dialect.structured(asked.body) else "Untitled"
+            return await steering.say(no_title, dialect, asked.body, out)
+        if theirs := quotation_in(prompts):
+            ours = await asyncio.to_thread(lambda: self._mirror.for_a_summary(self._client(asked), theirs))
+            if ours is not theirs:
+                body = asked.body | {dialect.HISTORY: [ours.raw if raw == theirs.raw else raw for raw in history]}
+        out.mode, out.reason = "passed", "it is not a turn of the conversation"
+        return await self._pass(asked, out, dialect, body)
 
     def _follow(self, asked: _Asked, dialect: Dialect, policy: Policy) -> ClientRun:
         """Raises `InvalidInput` if the request cannot be managed."""

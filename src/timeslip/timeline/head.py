@@ -257,12 +257,14 @@ class Head:
         strays: bool = False,
         thinking: bool = True,
         accepted: bool = False,
+        resent: bool = False,
         id: str = "",
         time: float = 0,
     ) -> Entry:
         """Add a message, after any cut that it needs.
 
         With `strays`, a result with no open call is archived. Without `thinking`, the message is shown without it.
+        It is `resent` if the timeline has its words already.
         """
         with self.forest.ready_for([message]), self.writing():
             view = self.view
@@ -273,7 +275,8 @@ class Head:
                 raise InvalidInput(f"the result for call {stray!r} answers no open call on this timeline")
             # System messages that open a conversation are its standing instructions.
             pin = pin or (message.role == "system" and len(view.pins) == view.number)
-            said = replace(said, pinned=pin, meter=meter, recalled=_only_recall(said, view), accepted=accepted)
+            recalled = resent or _only_recall(said, view)
+            said = replace(said, pinned=pin, meter=meter, recalled=recalled, accepted=accepted)
             if (self._overtaken or not thinking) and any(isinstance(part, Thinking) for part in message.parts):
                 said = replace(said, look=Look(thinking=False))
             try:
