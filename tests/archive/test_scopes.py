@@ -17,6 +17,8 @@ from timeslip.archive import scopes
 from timeslip.reports import outline
 from timeslip.testing import ScriptedModel, call
 from timeslip.timeline.head import Head
+from timeslip.transcripts import tree
+from timeslip.transcripts.importing import import_file
 from timeslip.turn import recall
 
 FACT = re.compile(r"fact\d+x")
@@ -220,3 +222,14 @@ def test_calls_with_and_without_a_scope_share_no_conversation(store, order):
     agent.run_sync("fact1x", scope=order[0])
     agent.run_sync("fact2x", scope=order[1])
     assert FACT.findall(json.dumps(agent.model.requests[-1])) == ["fact2x"]
+
+
+def test_a_bookmark_is_still_one_after_an_export_and_an_import(store, tmp_path):
+    agent = agent_on(store)
+    shared = agent.run_sync("walrus fact1x", scope="ann").run_id
+    left, live = (agent.run_sync(fact, scope="ann", parent_id=shared).run_id for fact in ("fact2x", "fact3x"))
+    store.name(left, "mark")
+    (path := tmp_path / "tree.jsonl").write_text("".join(tree.lines(forest_of(store), forest_of(store).find(live))))
+    with timeslip.open(":memory:") as other:
+        import_file(forest := forest_of(other), path)
+        assert scopes.live_head(forest, forest.find("mark").conversation).id == live

@@ -159,11 +159,83 @@ def test_opencodes_compaction_neither_shows_an_undone_prompt_nor_undoes_another(
     assert heard(p, *(f"Prompt {word}." for word in live)) == [f"Prompt {word}." for word in live]
 
 
+def test_the_words_with_which_opencode_goes_on_are_no_prompt(proxy):
+    p = proxy()
+    client = Client("chat", p.url, headers=OPENCODE)
+    client.say("Prompt A.")
+    client.say("Prompt B.")
+    compact_as_opencode(p, client, 0)
+    client.say("Continue if you have next steps, or stop and ask for clarification if you are unsure how to proceed.")
+    client.say("timeslip: undo")
+    client.say("Prompt C.")
+    assert heard(p, "Prompt A.", "Prompt B.") == ["Prompt A."]
+
+
+def test_a_prompt_that_is_tried_again_after_a_compaction_counts_once(proxy):
+    p = proxy()
+    client = Client("chat", p.url, headers=OPENCODE)
+    client.say("Prompt A.")
+    p.steps += [Fail(429)]
+    with pytest.raises(openai.RateLimitError):
+        client.say("Prompt B.")
+    compact_as_opencode(p, client, 1)
+    client.go_on()
+    client.say("timeslip: undo")
+    client.say("Prompt C.")
+    assert heard(p, "Prompt A.", "Prompt B.") == ["Prompt A."]
+
+
+def test_a_result_beside_an_undone_prompt_outlasts_a_compaction(proxy):
+    p = proxy()
+    client = Client("anthropic", p.url, headers=OPENCODE, read=str)
+    client.history += [user("Prompt A."), assistant([{"type": "tool_use", "id": "c", "name": "read", "input": {}}])]
+    client.say([{"type": "tool_result", "tool_use_id": "c", "content": "Kept."}, {"type": "text", "text": "Prompt B."}])
+    client.say("timeslip: undo")
+    compact_as_opencode(p, client, 5)
+    client.say("Prompt C.")
+    assert heard(p, "Prompt B.", "outcome unknown", "Kept.") == ["Kept."]
+
+
+def test_a_fallback_has_no_summary_of_a_prompt_that_was_undone_since(proxy):
+    p = proxy()
+    client = Client("chat", p.url, headers=OPENCODE)
+    for prompt in ("Prompt A.", "Prompt B.", "Prompt C.", "timeslip: undo"):
+        client.say(prompt)
+    compact_as_opencode(p, client, 6)
+    client.say("timeslip: undo")
+    p.steps += [Fail(400)]
+    client.say("Prompt D.")
+    assert client.headers["x-timeslip-mode"] == "fallback"
+    assert heard(p, "Prompt A.", "Prompt B.", "Prompt C.") == ["Prompt A."]
+
+
+def fail(*_):
+    raise StoreError("it is down")
+
+
+def test_an_undo_that_the_store_missed_takes_effect_after_a_compaction(proxy, store, monkeypatch):
+    p = proxy()
+    client = Client("chat", p.url, headers=OPENCODE)
+    client.say("Prompt A.")
+    client.say("Prompt B.")
+    with monkeypatch.context() as lapse:
+        lapse.setattr(forest_of(store).database, "rows", fail)
+        client.say("timeslip: undo")
+    with pytest.raises(openai.BadRequestError, match="would bring back undone prompts"):
+        compact_as_opencode(p, client, 0)
+    compact_as_opencode(p, client, 4)
+    client.say("Prompt C.")
+    assert heard(p, "Prompt A.", "Prompt B.") == ["Prompt A."]
+
+
+def test_where_commands_are_only_text_a_summary_may_quote_an_undo(proxy):
+    p = proxy(record_only=True)
+    ask_for_a_summary(p, "chat", [user("timeslip: undo")])
+    assert heard(p, "timeslip: undo")
+
+
 @pytest.mark.parametrize("store_fails", [False, True])
 def test_a_summary_that_quotes_an_undo_is_refused_without_its_session(proxy, store, monkeypatch, store_fails):
-    def fail(*_):
-        raise StoreError("it is down")
-
     p = proxy()
     if store_fails:
         Client("chat", p.url, headers=OPENCODE).say("Hello.")

@@ -25,6 +25,8 @@ _FOR_A_TITLE = (
     re.compile(r"\AGenerate a title for this conversation:\n(.*)", re.DOTALL),
 )
 _QUOTED_UNDO = re.compile(r'^\[User\]: "?timeslip: *undo', re.MULTILINE | re.IGNORECASE)
+_OPENCODE_GOES_ON = "or stop and ask for clarification if you are unsure how to proceed."  # after a compaction
+UNMANAGED = "timeslip cannot manage this session for now"  # opens our answer to a command that could not be stored
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,8 @@ def asks_for_a_title(prompts: list[Message], *, for_a_command: bool = False) -> 
 
 
 def is_a_prompt(message: Message) -> bool:
-    return message.from_user and clients.is_typed(message)
+    is_opencodes = clients.what_was_typed(message.speech).endswith(_OPENCODE_GOES_ON)
+    return message.from_user and clients.is_typed(message) and not is_opencodes
 
 
 def prompts_among(entries: Iterable[Entry]) -> list[Entry]:

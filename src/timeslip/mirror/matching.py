@@ -144,11 +144,12 @@ class Mirror:
     def for_a_summary(self, client: Client, asked: Message) -> Message:
         """OpenCode's request for its summary, less what was undone. The last prompt that it quotes is marked.
 
-        Raises `InvalidInput` if it quotes an undo, in a conversation that we do not have.
+        Raises `InvalidInput` if it quotes an undo, which the store has not seen.
         """
         tree = self.forest.tree
         if not (client.name and (end := tree.named(client.name))):
-            commands.require_no_quoted_undo([asked])
+            if client.commands:
+                commands.require_no_quoted_undo([asked])
             return asked
         entries = list(tree.walk(end))
         prompts = commands.prompts_among(entries)
@@ -158,9 +159,11 @@ class Mirror:
             self.marks.put(self.marks.keyed(["summarised", client.name]), last or end)
         undos = [entry for entry in entries if isinstance(entry.body, Rewind) and not entry.body.note]
         if not undos:
+            if commands.UNMANAGED in asked.speech:
+                commands.require_no_quoted_undo([asked])
             return asked
         # The client sends later prompts again, unless its own undo has taken them back.
-        reached = max(undos[-1].depth, last.depth if last else 0)
+        reached = (last or undos[-1]).depth
         if later := [prompt for prompt in prompts if prompt.depth > reached]:
             end = tree.get(str(later[0].parent))
         return going_on.requoted(asked, self.forest.point(end).view)

@@ -96,6 +96,8 @@ class ClientRun(RunLog):
         typed: list[commands.Command] = []
         if id(message) in self._spent:
             rest = None
+            if message.results and self.head.view.tail.open:  # their calls were made before what was undone
+                rest = compose(message.format, message.role, *message.results)
         elif self.client.commands:
             rest, typed = self.command_filter.sift(message)
         thinks = bool(rest and _thinking([rest]) and self._shows_thinking(rest, trusted))
@@ -185,13 +187,18 @@ class ClientRun(RunLog):
         self.hash = self._after(kept)
 
     def _note_old_turns(self, messages: list[Message]) -> None:
-        """Those of the messages after a summary that have had their replies."""
-        replies = [at for at, message in enumerate(messages, 1) if message.role == "assistant"]
-        old = messages[: max(replies, default=0)]
-        self._spent = set(map(id, commands.spent_among(old)))
-        typed = {what_was_typed(item.message.speech) for item in self.head.view.shown if item.message.from_user}
-        typed.discard("")
-        self._resent = {id(one) for one in old if one.role == "user" and what_was_typed(one.speech) in typed}
+        """Those of the messages after a summary that have had their replies, and any prompt that still awaits one."""
+        view, old = self.head.view, 0
+        for count, message in enumerate(messages, 1):
+            if message.role == "assistant":
+                if message.speech.startswith(commands.UNMANAGED):
+                    break
+                old = count
+        self._spent = set(map(id, commands.spent_among(messages[:old])))
+        if view.tail.open or not view.ends_with_reply:
+            old += 1
+        typed = {what_was_typed(item.message.speech) for item in view.shown if item.message.from_user} - {""}
+        self._resent = {id(one) for one in messages[:old] if one.role == "user" and what_was_typed(one.speech) in typed}
 
     def _just_summarised(self) -> Entry | None:
         """The newest entry, if the client's request for its summary led there."""

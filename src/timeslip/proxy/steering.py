@@ -38,7 +38,7 @@ HELP = """Type one of these as the whole of a prompt. The model sees neither it 
 - `timeslip: bottle [NOTE]`, after an undo or your client's own rewind, brings back a note of what was learned there.
 
 Without a NOTE, the model writes it."""
-UNMANAGED = "timeslip cannot manage this session for now: {}. Requests go through whole, with their pins."
+UNMANAGED = commands.UNMANAGED + ": {}. Requests go through whole, with their pins."
 
 
 async def respond(

@@ -45,13 +45,17 @@ def give(forest: Forest, entry: Entry, name: str, *, move: bool) -> None:
             raise InvalidInput(f"the name {name!r} is taken by {old.id}: --move, or move=True, takes it from there")
         require_free(forest, name)
         if old is None:
-            forest.tree.put_setting(lease_key(name), b"")
+            make_a_bookmark(forest, name)
         clear_ended_lease(forest, name)
         forest.move_name(name, old, entry)
 
 
-def is_a_bookmark(forest: Forest, name: str) -> bool:
+def make_a_bookmark(forest: Forest, name: str) -> None:
     """A name that was given afterwards has an empty lease, until a run takes it."""
+    forest.tree.put_setting(lease_key(name), b"")
+
+
+def is_a_bookmark(forest: Forest, name: str) -> bool:
     return forest.tree.setting(lease_key(name)) == b""
 
 

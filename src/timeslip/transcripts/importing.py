@@ -96,8 +96,8 @@ def _attempt(forest: Forest, data: bytes, path: str, progress: Progress) -> Impo
             raise InvalidInput(f"it has no readable messages{_first(warnings)}")
         with forest.transaction(SEVERAL):  # and two imports of one file would give their entries the same ids
             draft.move()
-            for name, id in writer.names:
-                tree.give_name(forest, name, forest.tree.get(id), warnings)
+            for name, id, bookmark in writer.names:
+                tree.give_name(forest, name, forest.tree.get(id), warnings, bookmark=bookmark)
             forest.note_import(forest.tree.many(writer.roots).values())
     conversations = [ImportedConversation(head.id, head.number, source, path) for head in heads]
     return Imported(conversations, [f"{path}: {warning}" for warning in warnings], writer.added)

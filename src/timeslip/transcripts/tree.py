@@ -16,8 +16,9 @@ from timeslip.core.message import Format, Json
 from timeslip.errors import BudgetTooSmall, InvalidInput
 from timeslip.formats import PROTOCOLS
 from timeslip.formats.render import Rendering
-from timeslip.formats.wire import MALFORMED
+from timeslip.formats.wire import MALFORMED, filled
 from timeslip.timeline.forest import Forest, content_of, entry_from, is_name, kind_of
+from timeslip.timeline.names import is_a_bookmark, make_a_bookmark
 from timeslip.transcripts.records import Record, field
 from timeslip.transcripts.transcript import LoggedStep, gap, parents_first, seconds
 from timeslip.transcripts.writing import TranscriptWriter
@@ -29,7 +30,8 @@ _PLACE = ("id", "parent", "depth", "number", "base", "time")
 def lines(forest: Forest, head: Entry) -> Iterator[str]:
     names = forest.tree.names(head.conversation)
     entries = list(forest.tree.everything(head.conversation))
-    yield _line({"timeslip": VERSION, "head": head.id, "entries": len(entries), "names": names})
+    header = {"timeslip": VERSION, "head": head.id, "entries": len(entries), "names": names}
+    yield _line(header | filled(bookmarks=[name for name in names if is_a_bookmark(forest, name)]))
     for entry in entries:
         data = {name: getattr(entry, name) for name in _PLACE} | {"time": float(entry.time)}
         data |= {"tokens": entry.tokens, "total": entry.total, "kind": kind_of(entry), "body": content_of(entry)}
@@ -94,7 +96,7 @@ def _restore_tree(writer: TranscriptWriter, header: Json, records: list[Record])
             Rendering(writer.forest.point(places[id]).view).request()
     for name, id in field(header, dict, "names").items():
         if is_name(name) and (named := places.get(str(id))):
-            writer.names.append((name, named.id))
+            writer.names.append((name, named.id, name in field(header, list, "bookmarks")))
         else:
             writer.warnings.append(f"the name {name!r:.60} could not be restored")
     writer.roots |= {entry.id for entry in places.values() if entry.parent is None}
@@ -153,10 +155,12 @@ def _afresh(writer: TranscriptWriter, record: Record, parent: Entry | None) -> E
         return parent
 
 
-def give_name(forest: Forest, name: str, entry: Entry, warnings: list[str]) -> None:
+def give_name(forest: Forest, name: str, entry: Entry, warnings: list[str], *, bookmark: bool) -> None:
     """A name that is in use only ever moves forwards."""
     tree = forest.tree
     if (old := tree.named(name)) is None or tree.holds(entry, old):
+        if bookmark and old is None:
+            make_a_bookmark(forest, name)
         forest.move_name(name, old, entry)
     elif not tree.holds(old, entry):
         warnings.append(f"the name {name!r} is taken, so this timeline is only known as {entry.id}")

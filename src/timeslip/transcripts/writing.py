@@ -36,7 +36,7 @@ class TranscriptWriter:
         self.forest = Forest(draft, count)
         self._progress = progress
         self.expected_steps = self._done = 0
-        self.names: list[tuple[str, str]] = []  # each with its head's id, to be given once the entries are stored
+        self.names: list[tuple[str, str, bool]] = []  # each with its head's id, and whether it is a bookmark
         self.roots: set[str] = set()  # of the conversations that the file has a part in
         self.warnings = warnings
         self.added = 0
