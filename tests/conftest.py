@@ -11,6 +11,7 @@ from postgres import PROGRAMS, Server
 from proxies import proxy  # noqa: F401  (a fixture)
 
 import timeslip.state
+from timeslip.database import index
 
 # Shrinking a failure can take many minutes: ask for it with --hypothesis-profile=shrinking.
 settings.register_profile(
@@ -75,6 +76,12 @@ def location(request, tmp_path):
 def store(location):
     with timeslip.open(location) as opened:
         yield opened
+
+
+@pytest.fixture
+def indexed(monkeypatch):
+    """Every append is indexed at once, for a test of what becomes of the stored index."""
+    monkeypatch.setattr(index, "_MOST_BRANCHES", 0)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -116,7 +116,7 @@ def test_an_approval_reads_no_earlier_one_and_still_knows_their_ids(store):
 
 @pytest.mark.contract
 @pytest.mark.parametrize("doomed_goes_first", [True, False])
-def test_deleting_a_branch_analyses_nothing_and_leaves_a_sound_index(store, tmp_path, doomed_goes_first):
+def test_deleting_a_branch_analyses_nothing_and_leaves_a_sound_index(indexed, store, tmp_path, doomed_goes_first):
     chatter(store.timeline("talk"), 5)
     forest = forest_of(store)
     fork, ends = forest.find("talk").id, {}
@@ -125,10 +125,10 @@ def test_deleting_a_branch_analyses_nothing_and_leaves_a_sound_index(store, tmp_
         branch.append(user(f"A {word} question"))
         branch.append(assistant(f"A {word} answer"))
         ends[word] = branch.head
-    with spy(index, "analyse") as analysed:
+    with spy(index, "passages") as analysed:
         store.delete_branch(ends["doomed"])
     assert not analysed.called
-    assert index.is_sound(forest.database, 1, forest.tree.everything(1))
+    assert index.is_sound(forest.database, 1)
     terms = " ".join(terms for _, terms in forest.database.postings("1_"))
     assert "keep" in terms  # the stem of "kept"
     assert "doom" not in terms

@@ -15,7 +15,7 @@ import timeslip
 from timeslip.api.store import forest_of
 from timeslip.upkeep.checking import check
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("indexed")]
 
 fork = multiprocessing.get_context("fork")
 

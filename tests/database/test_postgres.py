@@ -19,7 +19,7 @@ from timeslip.proxy.upstream import Upstream
 from timeslip.reports import outline
 from timeslip.upkeep.checking import check
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("indexed")]
 
 
 def start_together(url, together):

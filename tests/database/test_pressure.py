@@ -18,6 +18,7 @@ from timeslip.errors import StoreError
 from timeslip.upkeep import copying, erasure
 from timeslip.upkeep.checking import check
 
+pytestmark = pytest.mark.usefixtures("indexed")
 HUNG = 20  # seconds, after which a thread is taken to be stuck
 
 

@@ -11,6 +11,8 @@ from samples import chatter, rows_read, user
 import timeslip
 from timeslip.database import sqlite
 
+pytestmark = pytest.mark.usefixtures("indexed")
+
 
 def test_a_new_store_is_private_versioned_and_logs_ahead(tmp_path):
     path = tmp_path / "new" / "s.db"

@@ -21,6 +21,7 @@ from timeslip.transcripts.importing import import_file
 from timeslip.upkeep import copying
 from timeslip.upkeep.checking import check
 
+pytestmark = pytest.mark.usefixtures("indexed")
 WORD = "zq7vkx9wjm"
 
 

@@ -50,7 +50,7 @@ class Watch:
 
 
 @pytest.fixture
-def watch(location, monkeypatch):
+def watch(indexed, location, monkeypatch):
     watch = Watch()
     monkeypatch.setattr(index, "passages", watch.noting("analysing", index.passages))
     monkeypatch.setattr(codec, "_encoded", watch.noting("packing", codec._encoded))

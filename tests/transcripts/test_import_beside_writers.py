@@ -44,7 +44,7 @@ def midway(action):
 def assert_sound(store):
     forest = forest_of(store)
     for number, _ in forest.tree.conversations():
-        assert index.is_sound(forest.database, number, forest.tree.everything(number))
+        assert index.is_sound(forest.database, number)
 
 
 def test_another_writer_commits_during_an_import_and_sees_none_of_it(store, location, log):

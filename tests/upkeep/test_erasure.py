@@ -27,6 +27,7 @@ from timeslip.upkeep import erasure
 from timeslip.upkeep.checking import check
 from timeslip.upkeep.secret import Secret
 
+pytestmark = pytest.mark.usefixtures("indexed")
 SECRET = 'zq7vkx9wjm/p4"t8hgy2c-rb5nfd3xs6'
 PIECES = ["zq7vkx9wjm", "t8hgy2c", "rb5nfd3xs6"]
 

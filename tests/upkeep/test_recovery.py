@@ -17,6 +17,7 @@ from timeslip.database import postgres, sqlite
 from timeslip.upkeep import copying, erasure
 from timeslip.upkeep.checking import check
 
+pytestmark = pytest.mark.usefixtures("indexed")
 UNREADABLE_INDEX = Path(__file__).parent.parent / "fixtures" / "unreadable-index.db"  # by 1,002 deletions in format 2
 WORD = "zzqxwvkjhgfdzzq"
 ERASURES = {"delete": "side", "delete_branch": "side", "redact": WORD}

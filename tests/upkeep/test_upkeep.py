@@ -13,7 +13,7 @@ from timeslip.database import codec
 from timeslip.upkeep import copying
 from timeslip.upkeep.checking import check
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("indexed")]
 
 QUERIES = [
     "reindex lock",

@@ -42,7 +42,7 @@ class Store:
         self.close()
 
     def close(self) -> None:
-        self._forest.database.close()
+        self._forest.close()
 
     def start(
         self,

@@ -113,8 +113,7 @@ def again(location: str | None, *words: str) -> str:
 
 @contextmanager
 def opened_store(location: str | None, *, create: bool = True) -> Iterator[Forest]:
-    forest = open_forest(store_location(location), create=create)
-    with closing(forest.database):
+    with closing(open_forest(store_location(location), create=create)) as forest:
         yield forest
 
 

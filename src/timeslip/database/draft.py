@@ -1,15 +1,12 @@
 """A store in memory, where a long write is made with no lock held. Its finished rows then move in one transaction."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from timeslip.core.entries import Entry
 from timeslip.database.database import Database
-from timeslip.database.index import PLACE_BITS, passage_keys, passages_up_to
 from timeslip.database.sqlite import SQLite
 from timeslip.database.tree import COLUMNS, DEPTH_BITS, Tree, key_of, placeholders
-from timeslip.search.ranking import LENGTH_BITS
 
 _INSERT = f"INSERT INTO entries ({COLUMNS}) VALUES ({placeholders(COLUMNS.split())})"
 _BATCH = 1_000
@@ -20,7 +17,7 @@ class Overtaken(Exception):
 
 
 class Draft(SQLite):
-    """It borrows whole conversations from the store as they are asked for. It cannot be searched."""
+    """It borrows whole conversations from the store as they are asked for. It has no index."""
 
     def __init__(self, store: Database) -> None:
         super().__init__(":memory:")
@@ -30,11 +27,6 @@ class Draft(SQLite):
         self._borrowed: list[int] = []  # the store's numbers for those conversations
         self._borrowed_leaves: set[str] = set()
         self._last_borrowed: dict[int, int] = {}  # a key, for each of the draft's segments that began in the store
-        self._postings: dict[int, list[tuple[int, str]]] = defaultdict(list)  # by segment
-
-    def add_postings(self, rows: Sequence[tuple[int, str]]) -> None:
-        for key, terms in rows:
-            self._postings[key >> LENGTH_BITS >> PLACE_BITS].append((key, terms))
 
     def find(self, id: str) -> Entry | None:
         """The draft's entry with this id. If only the store has one, its conversation is borrowed first."""
@@ -74,7 +66,6 @@ class Draft(SQLite):
                 parent = self._stored.get(first.parent)
             placed = self._stored.add(first, parent)
             _copy_entries(self, key_of(first) + 1, self.store, placed.segment, placed.conversation)
-            self._move_index(first, placed)
 
     def _first_new_entries(self) -> Iterator[Entry]:
         """One for each segment that has any, parents first."""
@@ -98,21 +89,6 @@ class Draft(SQLite):
         continued_by_others = self._borrowed_leaves - leaves
         if any(first.parent in continued_by_others for first in firsts):
             raise Overtaken
-
-    def _move_index(self, drafted: Entry, placed: Entry) -> None:
-        """The draft indexes only what is new, so in each segment it has counted passages and terms from zero."""
-        first_key, terms_before = passages_up_to(self.store, key_of(placed))
-        shift = first_key - (drafted.segment << PLACE_BITS)
-        sql = "SELECT key + ?, entry + ?, start, stop, terms + ? FROM passages WHERE key BETWEEN ? AND ? ORDER BY key"
-        places = self.rows(sql, [shift, key_of(placed) - key_of(drafted), terms_before, *passage_keys(drafted.segment)])
-        self.store.write_many("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", places)
-        old, new = f" {drafted.conversation:x}_", f" {placed.conversation:x}_"
-        postings = self._postings[drafted.segment]
-        for start in range(0, len(postings), _BATCH):
-            batch = postings[start : start + _BATCH]
-            self.store.add_postings(
-                [(key + (shift << LENGTH_BITS), f" {terms}".replace(old, new)[1:]) for key, terms in batch]
-            )
 
 
 def _copy_entries(source: Database, first: int, target: Database, segment: int, conversation: int) -> None:

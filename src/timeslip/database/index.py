@@ -2,114 +2,157 @@
 
 The database keeps postings and does no ranking: its statistics would let other conversations reorder our hits.
 A passage's key is its segment and its place in that segment, so a timeline's passages are a few ranges too.
+
+Writes do not wait for it. A segment's last passage shows how far it has got, and a search analyses the rest itself.
 """
 
+import threading
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import islice
+from typing import NamedTuple
 
 from timeslip.core.entries import Entry, Said
-from timeslip.database.database import Database
-from timeslip.database.tree import DEPTH_BITS, Range, key_of
+from timeslip.database.database import PATIENCE, Database
+from timeslip.database.tree import DEPTH_BITS, Range, Tree, key_of, keys_of
+from timeslip.errors import NotFound, StoreError
 from timeslip.search.analysis import passages
 from timeslip.search.ranking import LENGTH_BITS, LEVELS, Corpus, Postings, length_code, level
 
 PLACE_BITS = 28
 _SUFFIXES = {count: f"_{level(count)}" for count in range(1, LEVELS[-1] + 1)}
+_KINDS_WITH_TEXT = ("message", "fold", "rewind", "table")
+_BATCH = 200  # entries in a transaction
+_MOST_TOKENS = 8_000  # that a branch leaves unindexed
+_MOST_BRANCHES = 16
 
 
-# Each passage's offsets, its length in terms, and its `_levelled` terms. It holds for any entry with that text.
-Analysis = list[tuple[int, int, int, str]]
+class _Place(NamedTuple):
+    """A row of `passages`."""
+
+    key: int
+    entry: int
+    start: int  # offsets in that entry's text
+    stop: int
+    terms: int  # in its segment, up to its end
 
 
-def analyse(text: str) -> Analysis:
-    """The slow part of indexing, which needs no database."""
-    return [(passage.start, passage.end, passage.length, _levelled(passage.counts)) for passage in passages(text)]
+def _tokens(conversation: int, counts: Mapping[str, int]) -> str:
+    """Each term as `conversation_term_level`, with spaces between."""
+    most, prefix = _SUFFIXES[LEVELS[-1]], f"{conversation:x}_"
+    levelled = " ".join([term + _SUFFIXES.get(count, most) for term, count in counts.items()])
+    return levelled and prefix + levelled.replace(" ", " " + prefix)
 
 
-def _levelled(counts: Mapping[str, int]) -> str:
-    """Each term as `term_level`, with spaces between."""
-    most = _SUFFIXES[LEVELS[-1]]
-    return " ".join([term + _SUFFIXES.get(count, most) for term, count in counts.items()])
+def _before_any(segment: int) -> _Place:
+    return _Place((segment << PLACE_BITS) - 1, (segment << DEPTH_BITS) - 1, 0, 0, 0)
 
 
-def _tokens(conversation: int, levelled: str) -> str:
-    """Each term as `conversation_term_level`."""
-    if not levelled:
-        return ""
-    prefix = f"{conversation:x}_"
-    return prefix + levelled.replace(" ", " " + prefix)
-
-
-def passages_up_to(database: Database, entry_key: int) -> tuple[int, int]:
-    """The key that follows the segment's passages up to this entry, and how many terms they hold."""
+def _last_place(database: Database, entry_key: int) -> _Place:
+    """The segment's last stored passage up to this entry."""
     segment = entry_key >> DEPTH_BITS
-    sql = "SELECT key, terms FROM passages WHERE entry BETWEEN ? AND ? ORDER BY entry DESC, key DESC LIMIT 1"
+    sql = "SELECT * FROM passages WHERE entry BETWEEN ? AND ? ORDER BY entry DESC, key DESC LIMIT 1"
     rows = database.rows(sql, [segment << DEPTH_BITS, entry_key])
-    if not rows:
-        return segment << PLACE_BITS, 0
-    [(key, terms)] = rows
-    return key + 1, terms
+    return _Place(*rows[0]) if rows else _before_any(segment)
 
 
-def _rows(
-    entry: Entry, analysis: Analysis, first: int, terms: int
-) -> tuple[list[tuple[int, ...]], list[tuple[int, str]]]:
-    """An entry's passages and postings, after `terms` terms in its segment."""
-    places: list[tuple[int, ...]] = []
-    postings = []
-    for key, (start, end, length, levelled) in enumerate(analysis, first):
-        terms += length
-        places.append((key, key_of(entry), start, end, terms))
-        postings.append((key << LENGTH_BITS | length_code(length), _tokens(entry.conversation, levelled)))
+def _entries_after(database: Database, place: _Place, last: int) -> Iterator[Entry]:
+    """Up to the key `last`, those that have a place in the index. Recall's own results have none."""
+    for entry in Tree(database).between(place.entry + 1, last, _KINDS_WITH_TEXT):
+        if entry.text.strip() and not (isinstance(entry.body, Said) and entry.body.recalled):
+            yield entry
+
+
+def _rows(entries: Iterable[Entry], previous: _Place) -> tuple[list[_Place], list[tuple[int, str]]]:
+    """The passages and postings that follow `previous` in its segment. This is the slow part of indexing."""
+    places, postings = [], []
+    for entry in entries:
+        for one in passages(entry.text):
+            previous = _Place(previous.key + 1, key_of(entry), one.start, one.end, previous.terms + one.length)
+            places.append(previous)
+            key = previous.key << LENGTH_BITS | length_code(one.length)
+            postings.append((key, _tokens(entry.conversation, one.counts)))
     return places, postings
 
 
-def _indexed(entry: Entry) -> bool:
-    """Recall's own results are not."""
-    return bool(entry.text) and not (isinstance(entry.body, Said) and entry.body.recalled)
+def catch_up(database: Database, segment: int) -> None:
+    """Index the rest of a segment. The lock is taken only to insert. Raises `NotFound` if it has been deleted."""
+    tree, (_, last) = Tree(database), keys_of(segment)
+    while True:
+        revision, previous = tree.revision(segment), _last_place(database, last)
+        if not (entries := list(islice(_entries_after(database, previous, last), _BATCH))):
+            return
+        places, postings = _rows(entries, previous)
+        with database.transaction():
+            database.lock(entries[0].conversation)
+            # Meanwhile, that text may have been redacted, or indexed by another.
+            if (tree.revision(segment), _last_place(database, last)) == (revision, previous):
+                database.add_postings(postings)
+                database.write_many("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", places)
 
 
-def add(database: Database, entry: Entry, analysis: Analysis | None = None) -> None:
-    """`analysis` is that of the entry's text, if it was made ahead."""
-    if _indexed(entry):
-        places, postings = _rows(entry, analysis or analyse(entry.text), *passages_up_to(database, key_of(entry)))
-        database.add_postings(postings)
-        database.write_many("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", places)
+class Backlog:
+    """What one process has written and not yet indexed. A kill loses nothing: the next to catch up finds the rest."""
+
+    def __init__(self, database: Database) -> None:
+        self._db = database
+        self._segments: set[int] = set()
+        self._is_due = False
+        self._lock = threading.Lock()
+
+    def add(self, entry: Entry, parent: Entry) -> None:
+        # By the timeline's own total, since each of many short-lived processes may add only a little.
+        fills_a_batch = entry.total // _MOST_TOKENS != parent.total // _MOST_TOKENS
+        with self._lock:
+            self._segments.add(entry.segment)
+            self._is_due |= fills_a_batch or len(self._segments) > _MOST_BRANCHES
+
+    def catch_up_if_due(self) -> None:
+        if self._is_due:
+            self.catch_up()
+
+    def catch_up(self, others: Iterable[int] = ()) -> None:
+        """With some `others` of the segments. No search needs it, so it does not wait long, and may fail."""
+        with self._lock:
+            segments, self._segments, self._is_due = self._segments.union(others), set(), False
+        impatient = copy_context()
+        impatient.run(PATIENCE.set, 1)
+        with suppress(StoreError):
+            for segment in sorted(segments):
+                with suppress(NotFound):
+                    impatient.run(catch_up, self._db, segment)
 
 
-def passage_keys(segment: int) -> tuple[int, int]:
+def _passage_keys(segment: int) -> tuple[int, int]:
     return segment << PLACE_BITS, (segment + 1 << PLACE_BITS) - 1
 
 
 def remove(database: Database, conversation: int, segments: list[int]) -> None:
     database.remove_postings(f"{conversation:x}_")
-    database.write_many("DELETE FROM passages WHERE key BETWEEN ? AND ?", map(passage_keys, segments))
+    database.write_many("DELETE FROM passages WHERE key BETWEEN ? AND ?", map(_passage_keys, segments))
 
 
 def cut(database: Database, entry: Entry) -> None:
     """Remove its passages and the rest of its segment's. Those that stay keep their keys."""
-    first, _ = passages_up_to(database, key_of(entry) - 1)
-    _, last = passage_keys(entry.segment)
+    first = _last_place(database, key_of(entry) - 1).key + 1
+    _, last = _passage_keys(entry.segment)
     database.remove_postings(f"{entry.conversation:x}_", (first << LENGTH_BITS, (last + 1 << LENGTH_BITS) - 1))
     database.rows("DELETE FROM passages WHERE key BETWEEN ? AND ?", [first, last])
 
 
-def is_sound(database: Database, conversation: int, entries: Iterable[Entry]) -> bool:
-    """Whether a conversation's part of the index is just what its entries, in their order, would give."""
+def is_sound(database: Database, conversation: int) -> bool:
+    """Whether a conversation's part of the index is just what its entries would give, as far as it has got."""
     stored = {key: set(terms.split(" ")) for key, terms in database.postings(f"{conversation:x}_")}
-    for segment, group in groupby(entries, key=lambda entry: entry.segment):
-        expected: list[tuple[int, ...]] = []
-        total = 0  # of the terms so far in this segment
-        for entry in filter(_indexed, group):
-            places, postings = _rows(entry, analyse(entry.text), (segment << PLACE_BITS) + len(expected), total)
-            expected += places
-            total = max((terms for *_, terms in places), default=total)
-            if any(stored.pop(key, {""}) != set(terms.split(" ")) for key, terms in postings):
-                return False
+    for segment in Tree(database).segments(conversation):
+        start, end = _before_any(segment), _last_place(database, keys_of(segment)[1])
+        places, postings = _rows(_entries_after(database, start, end.entry), start)
+        if any(stored.pop(key, {""}) != set(terms.split(" ")) for key, terms in postings):
+            return False
         sql = "SELECT * FROM passages WHERE key BETWEEN ? AND ? ORDER BY key"
-        if database.rows(sql, passage_keys(segment)) != expected:
+        if database.rows(sql, _passage_keys(segment)) != places:
             return False
     return not stored
 
@@ -128,17 +171,22 @@ class TimelineIndex:
         self._db = database
         self._conversation = conversation
         self._stretches: dict[int, _Stretch] = {}  # by segment, which only ever grows along a timeline
+        self._late_places: dict[int, _Place] = {}  # these two are not stored yet
+        self._late_postings: list[tuple[int, str]] = []
         position = total = 0
         for _, last in lineage:
-            first = last >> DEPTH_BITS << PLACE_BITS
-            stop, terms = passages_up_to(database, last)
-            self._stretches[last >> DEPTH_BITS] = _Stretch(first, stop, position)
-            position, total = position + stop - first, total + terms
+            stored = _last_place(database, last)
+            places, postings = _rows(_entries_after(database, stored, last), stored)
+            self._late_places |= {place.key: place for place in places}
+            self._late_postings += [(key, f" {terms} ") for key, terms in postings]
+            first, end = last >> DEPTH_BITS << PLACE_BITS, max([stored, *places])
+            self._stretches[last >> DEPTH_BITS] = _Stretch(first, end.key + 1, position)
+            position, total = position + end.key + 1 - first, total + end.terms
         self._ordered = list(self._stretches.values())
         self.corpus = Corpus(position, total)
 
     def postings(self, term: str) -> Postings:
-        found = {count: self._matching(_tokens(self._conversation, _levelled({term: count}))) for count in LEVELS}
+        found = {count: self._matching(_tokens(self._conversation, {term: count})) for count in LEVELS}
         return {count: postings for count, postings in found.items() if postings}
 
     def beginning_with(self, prefix: str) -> Postings:
@@ -148,6 +196,9 @@ class TimelineIndex:
         """A term holds only letters and digits, so nothing that a user types is ever read as syntax."""
         bounds = self._ordered[0].first << LENGTH_BITS, self._ordered[-1].stop << LENGTH_BITS
         keys = self._db.matching(term, *bounds, prefix=prefix)
+        sought = f" {term}" if prefix else f" {term} "
+        if late := [key for key, terms in self._late_postings if sought in terms]:
+            keys = sorted({*keys, *late})
         if not keys:
             return []
         positions: list[int] = []
@@ -160,14 +211,19 @@ class TimelineIndex:
     def place(self, position: int) -> tuple[int, int, int]:
         """The key of the passage's entry, and its offsets in that entry's text."""
         stretch = self._ordered[bisect_right(self._ordered, position, key=lambda s: s.position) - 1]
-        sql = "SELECT entry, start, stop FROM passages WHERE key = ?"
-        [(entry, start, stop)] = self._db.rows(sql, [stretch.first + position - stretch.position])
+        key = stretch.first + position - stretch.position
+        if not (row := self._late_places.get(key)):
+            [row] = self._db.rows("SELECT * FROM passages WHERE key = ?", [key])
+        _, entry, start, stop, _ = row
         return entry, start, stop
 
     def positions(self, entry: Entry) -> range:
         """Those of an entry's passages."""
         stretch = self._stretches[entry.segment]
         shift = stretch.position - stretch.first
-        first, _ = passages_up_to(self._db, key_of(entry) - 1)
-        stop, _ = passages_up_to(self._db, key_of(entry))
-        return range(first + shift, stop + shift)
+        return range(self._key_after(key_of(entry) - 1) + shift, self._key_after(key_of(entry)) + shift)
+
+    def _key_after(self, entry_key: int) -> int:
+        """The key that follows the segment's passages up to this entry."""
+        late = [place for place in self._late_places.values() if place.entry <= entry_key]
+        return max([_last_place(self._db, entry_key), *late]).key + 1

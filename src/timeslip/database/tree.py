@@ -63,6 +63,10 @@ def key_of(entry: Entry) -> int:
     return entry.segment << DEPTH_BITS | entry.depth
 
 
+def keys_of(segment: int) -> Range:
+    return segment << DEPTH_BITS, segment << DEPTH_BITS | _DEPTH
+
+
 def placeholders(values: Collection[object]) -> str:
     return ", ".join("?" for _ in values)
 
@@ -162,11 +166,10 @@ class Tree:
 
     def require(self, segment: int) -> None:
         """Raises `NotFound` if the whole segment has been deleted."""
-        if not self._db.rows("SELECT 1 FROM segments WHERE id = ?", [segment]):
-            raise self._deleted()
+        self.revision(segment)
 
     def revision(self, segment: int | None = None) -> bytes:
-        """A value that changes when entries do. With `segment`, the same query does the work of `require`."""
+        """A value that changes when entries do. Raises `NotFound` if all of `segment` has been deleted."""
         sql = "SELECT (SELECT value FROM settings WHERE name = 'revision')"
         parameters = []
         if segment is not None:
@@ -274,10 +277,10 @@ class Tree:
 
     def walk(self, head: Entry, *, since: int = 0, kinds: Sequence[str] = ()) -> Iterator[Entry]:
         for first, last in self.lineage(head, since=since):
-            yield from self._batches(first, last, kinds)
+            yield from self.between(first, last, kinds)
             self._fork_of(last)  # a deletion may have come between the batches
 
-    def _batches(self, first: int, last: int, kinds: Sequence[str]) -> Iterator[Entry]:
+    def between(self, first: int, last: int, kinds: Sequence[str]) -> Iterator[Entry]:
         only = ""
         if kinds:
             only = f"AND kind IN ({placeholders(kinds)})"
@@ -364,7 +367,7 @@ class Tree:
     def page(self, segment: int, depth: int, size: int, kinds: Sequence[str] = ()) -> Iterator[Entry]:
         """At most `size` of a segment's entries, from this depth on. Raises `NotFound` if it is deleted meanwhile."""
         first = segment << DEPTH_BITS | depth
-        yield from self._batches(first, first + size - 1, kinds)
+        yield from self.between(first, first + size - 1, kinds)
         self.require(segment)
 
     def branches(self, conversation: int) -> list[Branch]:
@@ -406,14 +409,14 @@ class Tree:
 
     def cut(self, segment: int, depth: int) -> None:
         """Inside a transaction: delete a segment's entries from this depth on, with their names and marks."""
-        start = segment << DEPTH_BITS
-        keys = [start | depth, start | _DEPTH]
+        start, end = keys_of(segment)
+        keys = [start | depth, end]
         self._db.rows("DELETE FROM entries WHERE key BETWEEN ? AND ?", keys)
         self._db.rows("DELETE FROM marks WHERE entry BETWEEN ? AND ?", keys)
         for (name,) in self._db.rows("SELECT name FROM heads WHERE entry BETWEEN ? AND ?", keys):
             self.drop_setting(lease_key(name))
         self._db.rows("DELETE FROM heads WHERE entry BETWEEN ? AND ?", keys)
-        if self._db.rows("SELECT 1 FROM entries WHERE key BETWEEN ? AND ? LIMIT 1", [start, start | _DEPTH]):
+        if self._db.rows("SELECT 1 FROM entries WHERE key BETWEEN ? AND ? LIMIT 1", [start, end]):
             self.put_setting(_closed(segment), b"")
         else:
             self._db.rows("DELETE FROM segments WHERE id = ?", [segment])

@@ -38,7 +38,7 @@ from timeslip.proxy.relay import Relay, overflow
 from timeslip.proxy.report import Health, Report
 from timeslip.proxy.upstream import Upstream, passed_on, trouble
 from timeslip.serving import Guard
-from timeslip.timeline.forest import PATIENCE, Forest
+from timeslip.timeline.forest import INDEX_LATER, PATIENCE, Forest
 from timeslip.turn import specs
 from timeslip.turn.cycle import Turn
 from timeslip.upkeep import fingerprints
@@ -140,6 +140,7 @@ class Proxy:
         path = scope["raw_path"].decode("latin-1")
         dialect, counting = _route(request.method, path)
         errors = (dialect or _USUAL).error_body
+        INDEX_LATER.set(True)
         if self._may_step_aside:
             PATIENCE.set(_STORE_SECONDS)
         try:
@@ -165,6 +166,7 @@ class Proxy:
         finally:
             protocol = dialect.FORMAT if dialect and not counting else "other"
             self._report.add(request.method, path, protocol, out, time.monotonic() - started)
+        await asyncio.to_thread(self._forest.backlog.catch_up_if_due)
 
     @cached_property
     def _mirror(self) -> Mirror:

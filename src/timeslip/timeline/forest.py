@@ -3,7 +3,8 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TypeVar
@@ -28,6 +29,7 @@ __all__ = ["PATIENCE", "SEVERAL", "Branch", "Draft", "Overtaken", "content_of", 
 LONGEST_NAME = 200
 _REMEMBERED_HEADS = 64
 _LONGEST_COPY = 256  # items
+INDEX_LATER = ContextVar("index later", default=False)  # set by a caller that sees to the backlog itself
 T = TypeVar("T")
 
 
@@ -56,29 +58,26 @@ class _Precomputed(threading.local):
 
     def __init__(self, count: Counter) -> None:
         self._count = count
-        self._blocks = 0  # that are open
+        self.blocks = 0  # that are open
         self._counts: dict[str, int] = {}
         self._openings: dict[int, codec.Opening] = {}  # by the `id` of a message, which its opening keeps alive
-        self.analyses: dict[str, index.Analysis] = {}
 
     @contextmanager
     def of(self, messages: Iterable[Message]) -> Iterator[None]:
-        self._blocks += 1
+        self.blocks += 1
         try:
             for message in messages:
                 self._prepare(message)
             yield
         finally:
-            self._blocks -= 1
-            if not self._blocks:
-                self.analyses, self._counts, self._openings = {}, {}, {}
+            self.blocks -= 1
+            if not self.blocks:
+                self._counts, self._openings = {}, {}
 
     def _prepare(self, message: Message) -> None:
         if id(message) in self._openings:
             return
         self._openings[id(message)] = codec.Opening(message)
-        if message.text not in self.analyses:
-            self.analyses[message.text] = index.analyse(message.text)
         for part in message.parts:
             part_tokens(part, self._count_and_keep)
         if message.role != "assistant":
@@ -108,6 +107,7 @@ class Forest:
     def __init__(self, database: Database, count: Counter) -> None:
         self.database = database
         self.tree = Tree(database)
+        self.backlog = index.Backlog(database)
         self._precomputed = _Precomputed(count)
         self.count: Counter = self._precomputed.count
         self._recent: OrderedDict[str, Point] = OrderedDict()
@@ -123,18 +123,26 @@ class Forest:
                 self.database.lock(lock)
             yield
 
-    def ready_for(self, messages: Iterable[Message]) -> AbstractContextManager[None]:
-        """Analyse, count and pack messages now, so that a transaction inside this block holds its lock only to insert.
+    @contextmanager
+    def ready_for(self, messages: Iterable[Message]) -> Iterator[None]:
+        """Count and pack messages now, so that a transaction inside this block holds its lock only to insert.
 
         Whoever opens the outermost transaction around an append calls this first. Until the block ends, `add` in this
-        thread uses the results, and works out any others itself. Blocks may nest.
+        thread uses the results, and works out any others itself. Blocks may nest. Indexing follows the outermost.
         """
-        return self._precomputed.of(messages)
+        with self._precomputed.of(messages):
+            yield
+        if not (self._precomputed.blocks or INDEX_LATER.get()):
+            self.backlog.catch_up_if_due()
+
+    def close(self) -> None:
+        self.backlog.catch_up()
+        self.database.close()
 
     def add(self, entry: Entry, parent: Entry | None) -> Entry:
-        """Write an entry and index its text. This and the next five go inside a transaction."""
+        """Write an entry. This and the next five go inside a transaction."""
         entry = self.tree.add(entry, parent, self._precomputed.opening(entry))
-        index.add(self.database, entry, self._precomputed.analyses.get(entry.text))
+        self.backlog.add(entry, parent or entry)
         return entry
 
     def put_name(self, name: str, entry: Entry) -> None:
@@ -284,5 +292,9 @@ def unless_deleted(tree: Tree, conversation: int, read: Callable[[int], T]) -> T
 @contextmanager
 def draft_of(forest: Forest) -> Iterator[Draft]:
     """For a long write, such as an import: made while others go on writing, then stored all at once."""
-    with closing(Draft(forest.database)) as draft, draft.transaction(keep=False):
-        yield draft
+    as_it_was = INDEX_LATER.set(True)
+    try:
+        with closing(Draft(forest.database)) as draft, draft.transaction(keep=False):
+            yield draft
+    finally:
+        INDEX_LATER.reset(as_it_was)

@@ -98,7 +98,9 @@ def _attempt(forest: Forest, data: bytes, path: str, progress: Progress) -> Impo
             draft.move()
             for name, id, bookmark in writer.names:
                 tree.give_name(forest, name, forest.tree.get(id), warnings, bookmark=bookmark)
-            forest.note_import(forest.tree.many(writer.roots).values())
+            forest.note_import(roots := forest.tree.many(writer.roots).values())
+    for root in roots:
+        forest.backlog.catch_up(forest.tree.segments(root.conversation))
     conversations = [ImportedConversation(head.id, head.number, source, path) for head in heads]
     return Imported(conversations, [f"{path}: {warning}" for warning in warnings], writer.added)
 

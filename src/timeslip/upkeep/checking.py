@@ -56,7 +56,7 @@ def check(forest: Forest) -> Checked:
             try:
                 for branch in forest.tree.branches(conversation):
                     found.problems += _branch(forest, branch, found, named)
-                if not index.is_sound(database, conversation, forest.tree.everything(conversation)):
+                if not index.is_sound(database, conversation):
                     head = forest.tree.newest(conversation).id
                     found.problems.append(f"the index of conversation {head} is wrong: --rebuild-index mends it")
             except TimeslipError as error:

@@ -51,5 +51,5 @@ def rebuild_index(database: Database) -> None:
         database.remove_postings(None)  # first: it waits for every writer to the index, and then keeps them out
         database.rows("DELETE FROM passages")
         for conversation, _ in tree.conversations():
-            for entry in tree.everything(conversation):
-                index.add(database, entry)
+            for segment in tree.segments(conversation):
+                index.catch_up(database, segment)

@@ -37,7 +37,7 @@ class Redacted:
 def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted:
     database, tree = forest.database, forest.tree
     found, alike = _search(forest, secret)
-    entries, heads, workspaces = 0, [], set()
+    entries, heads, workspaces = 0, [], set[str]()
     with forest.transaction(SEVERAL, keep=not dry_run):
         texts = secret.recognisable([])
         for number in sorted(filter(tree.segments, found)):  # unless it has just been deleted
@@ -52,14 +52,13 @@ def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted
                 if secret.masked(name) != name:
                     tree.rename(name, f"{secret.masked(name)[:180]} {id}")
             index.remove(database, number, tree.segments(number))
-            for entry in tree.everything(number):
-                index.add(database, entry)
-                if workspace := workspace_in(entry):
-                    workspaces.add(workspace)
+            workspaces.update(filter(None, map(workspace_in, tree.everything(number))))
         fingerprints.add(forest, texts, secret.mask)  # even if no entry has it, a client may
         if found:
             tree.revise()
     forest.refresh()
+    if not dry_run:
+        forest.backlog.catch_up([segment for number in found for segment in tree.segments(number)])
     beyond = [
         "the model's provider, and any reasoning that it encrypted: revoke the secret",
         "backups, exports, imported logs, and a client's or a framework's own history",
