@@ -9,6 +9,7 @@ import hashlib
 import json
 import marshal
 import threading
+from functools import cache
 from typing import Any, Literal
 
 from cachetools import LRUCache
@@ -85,6 +86,22 @@ def plain(value: Any) -> Any:
     return value
 
 
+class History:
+    """A client's messages, each of which is described only if it is asked for, and then once."""
+
+    def __init__(self, raws: list[Json], format: Format) -> None:
+        self.raws = raws
+        self.message = cache(lambda at: accept(raws[at], format))  # raises `InvalidInput` for a malformed one
+        first = max(0, len(raws) - _RECENT)
+        running = hashlib.sha256()
+        for start in range(0, first, _AT_ONCE):
+            running.update(marshal.dumps(raws[start : min(first, start + _AT_ONCE)], 2)[_LIST_HEADER:])
+        self.exact = {first: running.digest()}  # hashes of its bytes, by the number of messages that they cover
+        for count, raw in enumerate(raws[first:], first + 1):
+            running.update(marshal.dumps(raw, 2))
+            self.exact[count] = running.digest()
+
+
 class Shortcuts:
     """Describing a long history takes far longer than hashing its bytes, so each request leaves one for the next."""
 
@@ -92,27 +109,15 @@ class Shortcuts:
         self._known: LRUCache[bytes, bytes] = LRUCache(_REMEMBERED)  # from the bytes' hash to the meaning's
         self._lock = threading.Lock()
 
-    def chain(
-        self, seed: bytes, history: list[Json], format: Format, likeness: Likeness, *, whole: bool = False
-    ) -> dict[int, bytes]:
-        """Hashes by the number of messages that they cover, from some point on or, with `whole`, from none.
-
-        Raises `InvalidInput` for a malformed message.
-        """
-        first = max(0, len(history) - _RECENT)
-        running = hashlib.sha256(seed)
-        for start in range(0, first, _AT_ONCE):
-            running.update(marshal.dumps(history[start : min(first, start + _AT_ONCE)], 2)[_LIST_HEADER:])
-        exact = {first: running.digest()}
-        for count, raw in enumerate(history[first:], first + 1):
-            running.update(marshal.dumps(raw, 2))
-            exact[count] = running.digest()
+    def chain(self, seed: bytes, history: History, likeness: Likeness, *, whole: bool = False) -> dict[int, bytes]:
+        """Hashes by the number of messages that they cover, from some point on or, with `whole`, from none."""
+        keys = {count: seed + exact for count, exact in history.exact.items()}
         with self._lock:
-            known = {count: self._known[key] for count, key in exact.items() if key in self._known and not whole}
+            known = {count: self._known[key] for count, key in keys.items() if key in self._known and not whole}
         hashes = known or {0: seed}
-        for count in range(max(hashes), len(history)):
-            hashes[count + 1] = roll(hashes[count], accept(history[count], format), likeness)
+        for count in range(max(hashes), len(history.raws)):
+            hashes[count + 1] = roll(hashes[count], history.message(count), likeness)
         with self._lock:
-            for count in exact.keys() & hashes.keys():
-                self._known[exact[count]] = hashes[count]
+            for count in keys.keys() & hashes.keys():
+                self._known[keys[count]] = hashes[count]
         return hashes

@@ -10,7 +10,7 @@ from timeslip.core.entries import Cut, Entry, Rewind, Said, Setup
 from timeslip.core.message import Format, Json, Message, Text
 from timeslip.errors import InvalidInput
 from timeslip.formats import accept
-from timeslip.formats.fingerprint import Shortcuts, is_hosted_search, plain, roll
+from timeslip.formats.fingerprint import History, Shortcuts, is_hosted_search, plain, roll
 from timeslip.formats.responses.messages import needing_reasoning
 from timeslip.mirror import commands, going_on
 from timeslip.mirror.marks import ChatMarks, without_clock
@@ -70,11 +70,15 @@ class Mirror:
         opening = opening_of(history, setup.format)
         setup, history = replace(setup, opening=plain(opening)), history[len(opening) :]
         marks = self.marks_of(client, setup)
-        hashed = self._hashed(client, setup, history, marks)
+        sent = History(history, setup.format)
+        hashed = self._hashed(client, setup, sent, marks)
         # Only after hashing: marks are of what the client sends, so that a redaction leaves them matching.
         masked = fingerprints.load(self.forest).masked
         setup = replace(setup, system=masked(setup.system), opening=masked(setup.opening), tools=masked(setup.tools))
-        expected = [accept(raw, setup.format) for raw in masked(history[hashed.likely_known :])]
+        if (unknown := history[hashed.likely_known :]) is (safe := masked(unknown)):
+            expected = list(map(sent.message, range(hashed.likely_known, len(history))))
+        else:
+            expected = [accept(raw, setup.format) for raw in safe]
         lock = hashed.seed if client.name else self.marks.keyed([hashed.seed.hex(), history[:1]])
         with self.forest.ready_for(expected + self._to_copy(client, setup)), self.forest.transaction(lock.hex()):
             head, known = self._find(client, marks, hashed.sought, hashed.least)
@@ -91,32 +95,32 @@ class Mirror:
             _record(run, setup, news, hashed, asking=asking)
         return run
 
-    def _hashed(self, client: Client, setup: Setup, history: list[Json], marks: ChatMarks) -> _Hashed:
-        system = ""
+    def _hashed(self, client: Client, setup: Setup, sent: History, marks: ChatMarks) -> _Hashed:
+        history, system = sent.raws, ""
         if not (client.name or client.any_system):
             system = without_clock(setup.system_text.strip())
             if not history:
                 raise InvalidInput("it has no messages")
         seed = self.marks.keyed([self.door, client.owner, client.likeness, setup.format, client.name, system])
-        chain = partial(self._shortcuts.chain, format=setup.format, likeness=client.likeness)
-        least, hashes = _least_known(client, history), chain(seed, history)
+        chain = partial(self._shortcuts.chain, likeness=client.likeness)
+        least, hashes = _least_known(client, history), chain(seed, sent)
         known = _likely_known(marks, hashes, least)
         if not known and 0 not in hashes:  # the shortcuts covered only its end
-            hashes = chain(seed, history, whole=True)
+            hashes = chain(seed, sent, whole=True)
             known = _likely_known(marks, hashes, least)
         sought = hashes
         if any(map(is_hosted_search, history[known:])):
             earlier = {0: seed}  # as an earlier release made them
-            for count, raw in enumerate(history):
-                earlier[count + 1] = roll(earlier[count], accept(raw, setup.format), client.likeness, searches=True)
+            for count in range(len(history)):
+                earlier[count + 1] = roll(earlier[count], sent.message(count), client.likeness, searches=True)
             if _likely_known(marks, earlier, least) > known:
-                sought, hashes = earlier, chain(seed, history, whole=True)
+                sought, hashes = earlier, chain(seed, sent, whole=True)
         as_a_fork, later = {}, []
         if client.name and client.likeness == "usual" and (reworded := _without_reminder(history)):
-            later.append(chain(seed, reworded)[len(reworded)])
+            later.append(chain(seed, History(reworded, setup.format))[len(reworded)])
         if client.is_a_session:
             fork_seed = self.marks.keyed(["fork", self.door, client.owner, client.likeness, setup.format, setup.scope])
-            as_a_fork = chain(fork_seed, history, whole=not known)
+            as_a_fork = chain(fork_seed, sent, whole=not known)
             later.append(as_a_fork[len(history)])
         return _Hashed(seed, hashes, sought, as_a_fork, later, least, known)
 

@@ -6,7 +6,7 @@ What is found here is stored with the cut that used it, so these rules are free 
 import json
 import re
 from collections.abc import Callable
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import TypeVar
 
 from timeslip.core import wording
@@ -62,10 +62,25 @@ _CLAUDE_CODE_LEAVES = 33_000  # tokens of its window
 _BEFORE_CLAUDE_4_7 = re.compile(r"claude-(3|[a-z]+-4(?![-.][7-9](?!\d)))")
 
 
+def _once(read: Callable[[_Asked], _Found]) -> Callable[[_Asked], _Found]:
+    """Keep the answer on the message, as `cached_property` would: every cut asks again about all that is in view."""
+
+    @wraps(read)
+    def cached(message: _Asked) -> _Found:
+        known: dict[str, _Found] = vars(message)
+        if read.__name__ not in known:
+            known[read.__name__] = read(message)
+        return known[read.__name__]
+
+    return cached
+
+
+@lru_cache(maxsize=1_024)
 def _words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
+@_once
 def arguments_of(call: Call) -> Json:
     """By names in snake case. Free text, as a custom tool takes, is under "input"."""
     try:
@@ -80,19 +95,6 @@ def _texts(value: object) -> list[str]:
 
 
 # What users and clients say
-
-
-def _once(read: Callable[[_Asked], _Found]) -> Callable[[_Asked], _Found]:
-    """Keep the answer on the message, as `cached_property` would: every cut asks again about every prompt in view."""
-
-    @wraps(read)
-    def cached(message: _Asked) -> _Found:
-        known: dict[str, _Found] = vars(message)
-        if read.__name__ not in known:
-            known[read.__name__] = read(message)
-        return known[read.__name__]
-
-    return cached
 
 
 @_once
@@ -225,6 +227,7 @@ def changes_tools(part: Part) -> bool:
     return isinstance(part, Opaque) and bool(_TOOL_CHANGE.search(part.kind))
 
 
+@_once
 def writes_the_plan(call: Call) -> bool:
     """Whether it gives a whole plan or to-do list, and so replaces the last call of its name."""
     named = re.search(r"todo|to_do|plan|task|checklist", call.name.lower())
@@ -292,6 +295,7 @@ def _strings(call: Call) -> list[tuple[bool, str]]:
     return found
 
 
+@_once
 def commands(call: Call) -> list[str]:
     """The shell commands that a call runs. An editor's "view" or "str_replace" is not one."""
     is_an_editor = any(map(_PATH_FIELD.fullmatch, arguments_of(call)))

@@ -2,15 +2,16 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from timeslip.core.entries import USUAL_CACHE_LIFE, Setup
 from timeslip.core.message import Json, Usage
 
 HOUR = 3_600
 _SECONDS = {"m": 60, "h": HOUR}
+_MARKS = {"cache_control", "prompt_cache_options"}
+_IN_SEARCH_OF_MARKS = _MARKS | {"system", "tools", "messages", "input", "content"}
 SHORTEST_CACHED = 1_024  # tokens: providers do not cache a shorter prefix
 _KNOWN_LIVES = {r"(.*/)?gpt-5\.5": HOUR, r"(.*/)?gpt-(5\.[6-9]|[6-9])": HOUR // 2}
 # A typical coding session, as `benchmarks/long_sessions` shows it.
@@ -99,23 +100,16 @@ def total(costs: Iterable[float | None]) -> float | None:
 
 def asked_cache_life(parameters: Json) -> int:
     """The seconds for which a request's parameters, or the marks anywhere in it, ask to be cached."""
-    asked = [parameters.get("prompt_cache_retention")]
-    for holder in _holders([parameters]):
-        for field in ("cache_control", "prompt_cache_options"):
-            if isinstance(holder.get(field), dict):
-                asked.append(holder[field].get("ttl"))
+    asked, holders = [parameters.get("prompt_cache_retention")], [parameters]
+    for holder in holders:  # which grows
+        if isinstance(holder, dict):
+            for field in _IN_SEARCH_OF_MARKS.intersection(holder):
+                if isinstance(value := holder[field], list):
+                    holders += value
+                elif isinstance(value, dict) and field in _MARKS:
+                    asked.append(value.get("ttl"))
     spans = filter(None, (re.fullmatch(r"(\d{1,4})([mh])", str(one)) for one in asked))
     return max((int(span[1]) * _SECONDS[span[2]] for span in spans), default=USUAL_CACHE_LIFE)
-
-
-def _holders(values: list[Any]) -> Iterator[Json]:
-    """The objects that can bear a cache mark."""
-    while values:
-        if isinstance(holder := values.pop(), dict):
-            yield holder
-            for field in ("system", "tools", "messages", "input", "content"):
-                if isinstance(holder.get(field), list):
-                    values += holder[field]
 
 
 def cache_life(setup: Setup) -> int:

@@ -118,6 +118,7 @@ class Thread:
     def _drop_oldest(self, stage: Stage) -> None:
         """Order carries meaning: if "plan mode is on" stays, so does the later "plan mode is off"."""
         sized = [(self._size(at, claim), at, claim) for at, claim in self._of(stage.of)]
+        questions = self._of(("question",))
         held, spared = sum(tokens for tokens, _, _ in sized), int(self._share * stage.spares)
         for tokens, at, claim in sized:
             if held <= spared or (self._excess <= 0 and not stage.always):
@@ -130,9 +131,8 @@ class Thread:
             held -= tokens
             if claim.reason == "words":
                 self._tokens -= _STAND_IN
-                for earlier, question in self._of(("question",)):
-                    if earlier < at:
-                        self._replace(earlier, question)
+                while questions and questions[0][0] < at:
+                    self._replace(*questions.pop(0))
 
     def _forget(self, stage: Stage) -> None:
         lines = [line for line in self.ledger if line.verb in stage.of]

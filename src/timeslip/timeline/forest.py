@@ -79,16 +79,15 @@ class _Precomputed(threading.local):
             return
         self._openings[id(message)] = codec.Opening(message)
         for part in message.parts:
-            part_tokens(part, self._count_and_keep)
+            part_tokens(part, self.count)
         if message.role != "assistant":
             clients.is_typed(message)  # a cut asks this, and the message remembers the answer
 
-    def _count_and_keep(self, text: str) -> int:
-        tokens = self._counts[text] = self.count(text)
-        return tokens
-
     def count(self, text: str) -> int:
-        return self._counts.get(text) or self._count(text)
+        tokens = self._counts.get(text) or self._count(text)
+        if self.blocks:
+            self._counts[text] = tokens
+        return tokens
 
     def opening(self, entry: Entry) -> codec.Opening | None:
         if isinstance(entry.body, Said):

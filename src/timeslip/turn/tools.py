@@ -138,9 +138,12 @@ def _accepted(results: Said) -> list[CallKey]:
 
 def _accepted_fold(head: Head) -> CallKey | None:
     """Read from the timeline: the view may have clipped the call, and another process may have answered it."""
-    for _, said in head.round(head.view.tail.round):
+    view, latest = head.view, head.view.latest_round
+    if len(latest) > view.number - view.tail.round and not any(item.said.accepted for item in latest):
+        return None  # all of the round is in view
+    for _, said in head.round(view.tail.round):
         for key in _accepted(said):
-            if head.view.setup.our_tool(head.call(key).name) == "fold":
+            if view.setup.our_tool(head.call(key).name) == "fold":
                 return key
     return None
 
