@@ -8,7 +8,7 @@ from timeslip import InvalidInput, formats
 from timeslip.api.store import forest_of
 from timeslip.documents import Library
 from timeslip.testing import ScriptedModel, call
-from timeslip.transcripts import importing, writing
+from timeslip.transcripts import importing, records, writing
 
 HI = {"role": "user", "content": "Hi"}
 
@@ -73,6 +73,17 @@ def test_a_conversation_too_long_to_import_is_refused(store, tmp_path, monkeypat
     monkeypatch.setattr(writing, "MOST_MESSAGES", 2)
     with pytest.raises(InvalidInput, match="3 messages, over the limit of 2"):
         imported(store, tmp_path / "log.jsonl", HI, HI, HI)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("text", [json.dumps([HI] * 4), json.dumps({"messages": [HI] * 4}), "{}\n" * 5])
+def test_a_file_of_too_many_messages_is_refused_before_any_is_parsed(store, tmp_path, monkeypatch, text, encoding):
+    monkeypatch.setattr(records, "MOST_RECORDS", 3)
+    assert imported(store, tmp_path / "log.jsonl", HI, HI, HI | {"content": '"role"'}).added == 3
+    monkeypatch.delattr(records, "_DECODER")
+    (tmp_path / "log.json").write_text(text, encoding)
+    with pytest.raises(InvalidInput, match="limit of 3: split it"):
+        importing.import_file(forest_of(store), tmp_path / "log.json")
 
 
 def test_documents_that_are_too_large_or_unpack_to_too_much_are_listed_as_skipped(tmp_path):

@@ -23,10 +23,11 @@ def test_neither_the_library_nor_the_command_imports_anything_heavy_to_start():
     assert heavy & set(loaded.split()) == set()
 
 
-def test_status_imports_no_other_command():
-    program = "import sys, timeslip.cli as c; print(c.command.get_command(0, 'status').name, *sys.modules)"
+@pytest.mark.parametrize("name", ["status", "recall", "check", "import", "replay"])
+def test_a_command_that_calls_no_model_imports_no_agent_or_server(name):
+    program = f"import sys, timeslip.cli as c; print(c.command.get_command(0, {name!r}).name, *sys.modules)"
     found = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert found[0] == "status"
+    assert found[0] == name
     assert not {"timeslip.agent", "timeslip.documents", "timeslip.cli.servers"} & set(found)
 
 

@@ -11,8 +11,7 @@ from samples import user
 import timeslip
 from timeslip.api.store import forest_of
 from timeslip.cli import options
-from timeslip.cli.inspect import log
-from timeslip.cli.spending import status
+from timeslip.cli.inspect import log, status
 from timeslip.cli.upkeep import prune, redact
 from timeslip.integrations.mcp import server
 

@@ -1,6 +1,7 @@
 """The public face of one conversation."""
 
 import copy
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum
@@ -164,7 +165,8 @@ class Timeline:
             raise InvalidInput(f"limit is a number of passages, not {limit!r}")
         tree, entry = self._head.forest.tree, self._head.entry
         try:
-            return list(islice(Search(self._head.forest, entry, query, before=before, after=after), limit))
+            found = Search(self._head.forest, entry, query, before=before, after=after)
+            return list(islice(found, min(limit, sys.maxsize)))
         finally:
             tree.require(entry.segment)  # a deletion in the middle of the search empties the index under it
 

@@ -15,12 +15,14 @@ from timeslip.errors import TimeslipError, TimeslipWarning
 
 class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        modules = ("spending", "inspect", "transfer", "upkeep", "rerun", "servers", "talk")
-        for module in ["spending"] if cmd_name == "status" else modules:  # a status bar runs it all the time
+        # The quickest to import come first.
+        for module in ("inspect", "upkeep", "transfer", "spending", "rerun", "servers", "talk"):
             for member in vars(import_module(f"timeslip.cli.{module}")).values():
                 if isinstance(member, click.Command):
                     self.add_command(member)
-        return self.commands.get(cmd_name)
+            if cmd_name in self.commands:
+                return self.commands[cmd_name]
+        return None
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         self.get_command(ctx, "")  # which imports them all

@@ -1,6 +1,11 @@
-"""`timeslip log`, `show`, `diff`, `recall` and `search`: looking into a store, with no model."""
+"""`timeslip log`, `show`, `diff`, `recall`, `search` and `status`: looking into a store, with no model."""
 
+import json
+import os
+import select
+import sys
 import time
+from contextlib import suppress
 from textwrap import indent
 from typing import Any
 
@@ -11,10 +16,16 @@ from timeslip.archive import scopes, whole_store
 from timeslip.cli import display, options
 from timeslip.cli.display import COLOURS, short
 from timeslip.cli.terminal import say
+from timeslip.core.entries import Entry
 from timeslip.core.text import counted, minute, one_line
+from timeslip.errors import NotFound
 from timeslip.formats.wire import dumps
 from timeslip.reports import outline, spend
+from timeslip.reports.status import described, in_one_line, status_of
 from timeslip.timeline import files
+from timeslip.timeline.head import Head
+
+_INPUT_WAIT = 0.05  # seconds
 
 
 @click.command()
@@ -131,7 +142,7 @@ def search(
     since = 0 if age is None else time.time() - age
     with options.existing_store(location) as forest:
         among = None if everywhere else scopes.conversations_in(forest, scopes.project_of("."))
-        hits = whole_store.search(forest, " ".join(query), limit, among, since)
+        hits = whole_store.search(forest, " ".join(query), min(limit, sys.maxsize), among, since)
     if as_json:
         display.print_json({"hits": hits}, without=(".in_view",))
         return
@@ -142,3 +153,45 @@ def search(
         say(found.text.strip(), "\n")
     if not hits:
         say("Nothing matches." if everywhere else "Nothing in this project matches. --all searches the whole store.")
+
+
+@click.command()
+@click.argument("reference", metavar="[ID]", required=False)
+@click.option("--line", is_flag=True, help="Print one line, for a status bar.")
+@options.store_option
+@options.json_option
+def status(reference: str | None, line: bool, location: str | None, as_json: bool) -> None:
+    """Show the budget, what fills it, the pins and the saving, for this project's latest session or at ID."""
+    if line and as_json:
+        raise click.UsageError("--line and --json are two forms of the answer: choose one")
+    with options.existing_store(location) as forest:
+
+        def at(entry: Entry) -> object:
+            head = Head(forest, forest.point(entry if reference else forest.lead_of(entry)))
+            if line:
+                return in_one_line(status_of(head))
+            return status_of(head) if as_json else described(head)
+
+        if reference is None and line and (session := _session_of_a_status_bar()):
+            found = None
+            with suppress(NotFound):  # it has sent no request yet
+                found = at(forest.find(session))
+        elif reference is None:  # the latest conversation that is not deleted while it is read
+            among = scopes.conversations_in(forest, scopes.project_of(".")) or None
+            each = whole_store.each_conversation(forest, lambda number: at(forest.tree.newest(number)), among=among)
+            found = next(each, None)
+        else:
+            found = at(forest.find(reference))
+    if as_json:
+        display.print_json(found)
+    else:
+        write = click.echo if line else say  # a status bar asks often, and rich is slow to import
+        write(str(found or "timeslip: no conversations yet"))
+
+
+def _session_of_a_status_bar() -> str | None:
+    """Claude Code tells its status line the session, in JSON on standard input. Any other input says nothing."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if not os.isatty(0) and select.select([0], [], [], _INPUT_WAIT)[0]:
+            return str(json.loads(os.read(0, 2**16))["session_id"])
+    return None

@@ -1,76 +1,25 @@
-"""`timeslip status` and `replay`: what a conversation has cost, and what a budget would have cost."""
+"""`timeslip replay`: what a budget would have cost."""
 
-import json
 import os
-import select
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from timeslip.archive.scopes import conversations_in, project_of
-from timeslip.archive.whole_store import each_conversation
 from timeslip.cli import display, options
 from timeslip.cli.terminal import console, notice, say
-from timeslip.core.entries import CutMode, Entry
+from timeslip.core.entries import CutMode
 from timeslip.core.text import counted
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import NotFound
 from timeslip.reports.spend import confession, dollars, no_prices, verdict
-from timeslip.reports.status import described, in_one_line, status_of
-from timeslip.timeline.head import Head
+from timeslip.transcripts import replay as replaying
+from timeslip.transcripts.bills import Bill
+from timeslip.transcripts.importing import files_under
 
-if TYPE_CHECKING:
-    from timeslip.transcripts.bills import Bill
-    from timeslip.transcripts.replay import Replay
-
-_INPUT_WAIT = 0.05  # seconds
 _SECONDS, _BYTES_A_SECOND = 10, 1_000_000  # for a replay of the newest logs
 _NOT_IN_JSON = (".models", ".prompts", ".prompts_in_view", ".billed.cuts", ".billed.rereads", ".billed.prompts_kept")
-
-
-@click.command()
-@click.argument("reference", metavar="[ID]", required=False)
-@click.option("--line", is_flag=True, help="Print one line, for a status bar.")
-@options.store_option
-@options.json_option
-def status(reference: str | None, line: bool, location: str | None, as_json: bool) -> None:
-    """Show the budget, what fills it, the pins and the saving, for this project's latest session or at ID."""
-    if line and as_json:
-        raise click.UsageError("--line and --json are two forms of the answer: choose one")
-    with options.existing_store(location) as forest:
-
-        def at(entry: Entry) -> object:
-            head = Head(forest, forest.point(entry if reference else forest.lead_of(entry)))
-            if line:
-                return in_one_line(status_of(head))
-            return status_of(head) if as_json else described(head)
-
-        if reference is None and line and (session := _session_of_a_status_bar()):
-            found = None
-            with suppress(NotFound):  # it has sent no request yet
-                found = at(forest.find(session))
-        elif reference is None:  # the latest conversation that is not deleted while it is read
-            among = conversations_in(forest, project_of(".")) or None
-            found = next(each_conversation(forest, lambda number: at(forest.tree.newest(number)), among=among), None)
-        else:
-            found = at(forest.find(reference))
-    if as_json:
-        display.print_json(found)
-    else:
-        write = click.echo if line else say  # a status bar asks often, and rich is slow to import
-        write(str(found or "timeslip: no conversations yet"))
-
-
-def _session_of_a_status_bar() -> str | None:
-    """Claude Code tells its status line the session, in JSON on standard input. Any other input says nothing."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        if not os.isatty(0) and select.select([0], [], [], _INPUT_WAIT)[0]:
-            return str(json.loads(os.read(0, 2**16))["session_id"])
-    return None
 
 
 @click.command()
@@ -88,9 +37,6 @@ def replay(
     ID is a timeline, a log or a folder of logs. With none, it reads your newest Claude Code and Codex logs, under
     `--budget run`: the budget and the cut that `timeslip run` would choose.
     """
-    from timeslip.transcripts import replay as replaying
-    from timeslip.transcripts.importing import files_under
-
     budgets = budgets or ("run" if source is None else "32k",)
     sizes: list[replaying.Budget] = ["run" if budget == "run" else parse_budget(budget) for budget in budgets]
     if "run" in sizes and not options.given("cut"):
@@ -134,7 +80,7 @@ def _newest_logs(show: Callable[[str], None]) -> Iterator[Path]:
     notice(f"Read {read:,} of {counted(len(logs), 'log')}: the newest that fit in about {_SECONDS} seconds.")
 
 
-def _cells(bill: "Bill") -> dict[str, str]:
+def _cells(bill: Bill) -> dict[str, str]:
     return {
         "requests": f"{bill.requests:,}",
         "cuts": f"{bill.cuts:,}",
@@ -148,7 +94,7 @@ def _cells(bill: "Bill") -> dict[str, str]:
     }
 
 
-def _print_verdict(found: "Replay", budgets: tuple[str, ...]) -> None:
+def _print_verdict(found: replaying.Replay, budgets: tuple[str, ...]) -> None:
     if found.conversations > 1:
         say(f"These are the sums over {counted(found.conversations, 'conversation')}.")
     for budget, trial in zip(budgets, found.trials, strict=True):

@@ -17,11 +17,11 @@ from timeslip.core.text import counted, one_line
 from timeslip.errors import InvalidInput
 from timeslip.formats import PROTOCOLS
 from timeslip.timeline.forest import Forest
+from timeslip.transcripts import exporting, tree
+from timeslip.transcripts.importing import Imported, files_under, import_found
 
 if TYPE_CHECKING:
     from rich.progress import Progress
-
-    from timeslip.transcripts.importing import Imported
 
 _NAME_WIDTH = 40
 
@@ -73,9 +73,7 @@ def _progress_bar() -> "Progress":
     return bar
 
 
-def _import(forest: Forest, path: Path, bar: "Progress") -> list["Imported"]:
-    from timeslip.transcripts.importing import files_under, import_found
-
+def _import(forest: Forest, path: Path, bar: "Progress") -> list[Imported]:
     results: list[Imported] = []
     [task] = bar.task_ids
     files = files_under(path)
@@ -105,8 +103,6 @@ def export(
     reference: str, form: str, html: bool, patch: bool, target: Format | None, output: Path | None, location: str | None
 ) -> None:
     """Write out the whole history of the timeline that ends at ID, in view or archived."""
-    from timeslip.transcripts import exporting, tree
-
     if html and (target or form != "messages"):
         raise click.UsageError("--html is a format of its own, so it cannot go with --format or --as")
     if patch and not html:

@@ -1,5 +1,6 @@
 """A view as an edit stores it: ids and looks, with each text kept once, in the entry that brought it."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import astuple, replace
 from typing import Any
@@ -68,8 +69,17 @@ def ids_in(saved: Json) -> set[str]:
     return {saved["setup"], *(item if isinstance(item, str) else item[0] for item in saved["items"])}
 
 
-def ids_needed(saved: Json) -> set[str]:
-    return ids_in(saved) | {excerpt[0] for excerpt in saved.get("excerpts", [])}
+def ids_needed(saved: Json, before: View | None = None) -> set[str]:
+    kept = _kept(saved, before)
+    needed = ids_in(saved | {"items": [item for item in saved["items"] if json.dumps(item) not in kept]})
+    return needed | {excerpt[0] for excerpt in saved.get("excerpts", [])}
+
+
+def _kept(saved: Json, before: View | None) -> dict[str, Item]:
+    """Each item of an earlier view, by its saved form. Under another setup, its size may differ."""
+    if before is None or before.setup_id != saved["setup"]:
+        return {}
+    return {json.dumps(_save_item(item)): item for item in before.items}
 
 
 def renamed(saved: Json, new_id: Callable[[str], str]) -> Json:
@@ -80,8 +90,8 @@ def renamed(saved: Json, new_id: Callable[[str], str]) -> Json:
     return saved | {"setup": new_id(saved["setup"]), "items": items, "excerpts": excerpts, "pins": pins}
 
 
-def _load_item(saved: Any, entries: Mapping[str, Entry], excerpts: list[Excerpt], count: Counter) -> Item:
-    fields: list[Any] = [saved, {}] if isinstance(saved, str) else saved
+def load_item(item: Any, saved: Json, entries: Mapping[str, Entry], count: Counter) -> Item:
+    fields: list[Any] = [item, {}] if isinstance(item, str) else item
     id, *rest = fields
     entry = entries[id]
     if isinstance(entry.body, Said):
@@ -89,7 +99,7 @@ def _load_item(saved: Any, entries: Mapping[str, Entry], excerpts: list[Excerpt]
     key, number, round, calls = rest
     text = insert(key.partition(" ")[0], entry.inserted[key], number, count)
     if text.kind == "excerpts":
-        text = quoting(excerpts, count)
+        text = quoting([_load_excerpt(one, entries) for one in saved.get("excerpts", [])], count)
     return replace(text, id=id, key=key, round=round, calls=tuple(CallKey(*key) for key in calls))
 
 
@@ -100,16 +110,17 @@ def _load_ledger_line(saved: Any) -> LedgerLine:
     return LedgerLine(*saved)
 
 
-def load(saved: Json, number: int, entries: Mapping[str, Entry], count: Counter) -> View:
-    if missing := ids_needed(saved) - entries.keys():
+def load(saved: Json, number: int, entries: Mapping[str, Entry], count: Counter, before: View | None = None) -> View:
+    """Whatever it has in common with `before`, the view at an entry's parent, is not read or counted again."""
+    if missing := ids_needed(saved, before) - entries.keys():
         raise StoreError(f"the store is damaged: a view needs entry {min(missing)}, which is missing")
     setup = entries[saved["setup"]].body
     assert isinstance(setup, Setup)
-    excerpts = [_load_excerpt(one, entries) for one in saved.get("excerpts", [])]
+    kept = _kept(saved, before)
     round, open_calls, last = saved["tail"]
     return replace(
         empty_view(setup, saved["setup"], count),
-        items=tuple(_load_item(item, entries, excerpts, count) for item in saved["items"]),
+        items=tuple(kept.get(json.dumps(item)) or load_item(item, saved, entries, count) for item in saved["items"]),
         number=number,
         tail=Tail(round, tuple((CallKey(*key), id) for key, id in open_calls), last),
         pins=frozenset(saved["pins"]),

@@ -1,5 +1,6 @@
 """What is in a store, for people: its conversations, one as a tree, a past request, and two branches compared."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -39,12 +40,8 @@ class Conversation:
 
 def conversations(forest: Forest, limit: int | None, offset: int = 0) -> list[Conversation]:
     """Newest first, without any that is deleted while it is read."""
-    found = []
-    for one in whole_store.each_conversation(forest, partial(conversation, forest), skip=offset):
-        found.append(one)
-        if len(found) == limit:
-            break
-    return found
+    found = whole_store.each_conversation(forest, partial(conversation, forest), skip=offset)
+    return list(islice(found, limit and min(limit, sys.maxsize)))
 
 
 def conversations_numbered(forest: Forest, numbers: list[int]) -> list[Conversation]:

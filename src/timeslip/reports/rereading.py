@@ -8,7 +8,7 @@ from functools import cache
 from timeslip.core import saved
 from timeslip.core.entries import WHOLE, Entry, Said
 from timeslip.core.items import Item, Shown
-from timeslip.core.message import Call, Part, text_of
+from timeslip.core.message import Call, Json, Part, text_of
 from timeslip.core.view import View
 from timeslip.policy import clients
 
@@ -44,8 +44,7 @@ class Losses:
 
     def __init__(self) -> None:
         self._entries: dict[str, Entry] = {}
-        self._lines: dict[str, frozenset[str]] = {}  # of each message, whole
-        self._edited: dict[str, set[str]] = {}  # the lines in view after each edit, once asked for
+        self._lines: dict[str, frozenset[str]] = {}  # of each item, by its saved form: for a whole message, its id
         self._taken: set[str] = set()
 
     def add(self, entry: Entry) -> None:
@@ -67,7 +66,9 @@ class Losses:
         if not (self._taken and result.parent and (lines := self._whole(result) & self._taken)):
             return 0
         edit, messages = self._since_edit(result.parent)
-        lines -= self._in_view(edit)
+        assert edit.view
+        for item in edit.view["items"]:
+            lines -= self._shown(item, edit.view)
         for message in messages:
             if isinstance(message.body, Said) and message.body.look == WHOLE:
                 lines -= self._whole(message)
@@ -91,18 +92,11 @@ class Losses:
             entry = self._entries[entry.parent]
         return entry, later
 
-    def _in_view(self, edit: Entry) -> set[str]:
-        if edit.id not in self._edited:
-            assert edit.view
-            lines, others = set[str](), []
-            for item in edit.view["items"]:
-                if isinstance(item, str):  # a whole message, whose lines are known
-                    lines |= self._whole(self._entries[item])
-                else:
-                    others.append(item)
-            view = saved.load(edit.view | {"items": others}, edit.number, self._entries, len)  # sizes are not needed
-            self._edited[edit.id] = lines.union(_LINE.findall("\n".join(map(_text, view.items))))
-        return self._edited[edit.id]
+    def _shown(self, item: object, view: Json) -> frozenset[str]:
+        if (key := str(item)) not in self._lines:
+            loaded = saved.load_item(item, view, self._entries, len)  # sizes are not needed
+            self._lines[key] = frozenset(_LINE.findall(_text(loaded)))
+        return self._lines[key]
 
 
 class Lookups:

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from timeslip.core.entries import CallKey, Cut, Entry, Fold, Pin, Said, Setup
-from timeslip.core.message import Usage
+from timeslip.core.message import Call, Usage
 from timeslip.core.text import one_line
 from timeslip.core.view import setup_tokens
 from timeslip.policy import clients, cost
@@ -156,7 +156,7 @@ class _History:
 
 @dataclass
 class _Paid:
-    """A request that has a usage, beside the client's history. `callees` is filled in as its reply's pieces are met."""
+    """A request that has a usage, beside the client's history. `calls` is filled in as its reply's pieces are met."""
 
     request: Request
     billed: Usage
@@ -165,15 +165,14 @@ class _Paid:
     measured: bool = False  # whether the estimate is exact and the billed input is this one request's size
     as_billed: bool = True  # the client would have paid just the same
     whole: bool = False  # it held the client's history, and no other message
-    callees: set[str] = field(default_factory=set)  # "ours", "theirs" or both
     returned: int = 0  # characters, by the client's tools
     repeated: int = 0  # those of them that had left the view
-    acts: bool = False  # its reply changes a file or the plan, whose confirmation reads the same each time
+    calls: list[Call] = field(default_factory=list)  # in its reply
     summarised: _History | None = None  # what the client would have compacted first
 
     @property
     def is_a_reread(self) -> bool:
-        return not (self.as_billed or self.acts) and 2 * self.repeated > self.returned
+        return 2 * self.repeated > self.returned and not any(map(_acts, self.calls))
 
     @property
     def scale(self) -> float:
@@ -189,7 +188,13 @@ class _Paid:
 
     @property
     def only_for_us(self) -> bool:
-        return self.request.is_note or self.callees == {"ours"} or self.is_a_reread
+        ours = [self.history.setup.our_tool(call.name) for call in self.calls]
+        return self.request.is_note or bool(ours and all(ours)) or self.is_a_reread
+
+
+def _acts(call: Call) -> bool:
+    """Whether it changes a file or the plan, whose confirmation reads the same each time."""
+    return clients.writes_the_plan(call) or "Changed" in dict(clients.files(call))
 
 
 def _paid_in(forest: Forest, entries: Iterable[Entry], since: int, counts: Counter[type]) -> list[_Paid]:
@@ -263,18 +268,15 @@ def _heard(history: _History, said: Said, entry: Entry, tokens: int, losses: Los
         return replace(history, messages=tokens, in_round=0, sent=history.overhead)
     if said.answers and history.our_calls.issuperset(said.answers):
         return history
-    if request and said.answers:
+    if request and said.answers and not request.as_billed:
         request.returned += losses.size(entry)
         request.repeated += losses.repeated(entry)
+    if request:
+        request.calls += said.message.calls
     our_calls = set(history.our_calls)
     for place, call in enumerate(said.message.calls):
-        callee = "theirs"
         if history.setup.our_tool(call.name):
-            callee = "ours"
             our_calls.add(CallKey(entry.number, place))
-        if request:
-            request.callees.add(callee)
-            request.acts |= clients.writes_the_plan(call) or "Changed" in dict(clients.files(call))
     in_round = history.in_round
     if said.message.role in ("assistant", "tool"):
         in_round += tokens

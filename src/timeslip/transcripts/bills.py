@@ -66,13 +66,13 @@ class Sent:
     calls: list[Call] = field(default_factory=list)  # in its reply
 
 
-def sent_in(forest: Forest, entries: list[Entry], model: str | None) -> dict[str, Sent]:
+def sent_in(forest: Forest, entries: list[Entry], views: list[View], model: str | None) -> dict[str, Sent]:
     """By the id of the entry that answered each. Where replies have traces, one without is not a model's."""
     walk = Walk(untraced=not any(entry.trace for entry in entries))
     sent: dict[str, Sent] = {}
     prompts: frozenset[int] = frozenset()
-    view, previous = forest.point(entries[0]).view, None
-    for entry in entries:
+    previous = None
+    for entry, view in zip(entries, [views[0], *views], strict=False):  # each with the view before it
         visit, body = walk.visit(entry), entry.body
         if visit.request and isinstance(body, Aside | Said):
             request = replace(visit.request, model=model or visit.request.model)
@@ -90,7 +90,6 @@ def sent_in(forest: Forest, entries: list[Entry], model: str | None) -> dict[str
             prompts |= {entry.number}
         if previous and isinstance(body, Said):
             previous.calls += body.message.calls
-        view = forest.advance(view, entry)
     return sent
 
 

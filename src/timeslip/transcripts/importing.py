@@ -108,11 +108,11 @@ def _attempt(forest: Forest, data: bytes, path: str, progress: Progress) -> Impo
 def _bytes(path: Path) -> bytes:
     with path.open("rb") as file:
         if os.fstat(file.fileno()).st_size <= LARGEST_FILE:
-            data = bytearray()
-            while len(data) <= LARGEST_FILE:  # a pipe has no size until it has been read
+            data = io.BytesIO()
+            while data.tell() <= LARGEST_FILE:  # a pipe has no size until it has been read
                 if not (chunk := file.read(2**20)):
-                    return bytes(data)
-                data += chunk
+                    return data.getvalue()
+                data.write(chunk)
     raise InvalidInput(f"it is larger than the limit of {LARGEST_FILE >> 30} GB: split it")
 
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from timeslip.core.message import Json
+from timeslip.errors import InvalidInput
 
+MOST_RECORDS = 400_000  # in a file, each of which takes a kilobyte of memory once read, however small it is
 _T = TypeVar("_T")
 _DECODER = json.JSONDecoder()
 _VALUE = re.compile(r"[^\s\ufeff,\0]")  # files that were joined keep their byte order marks, and a crash leaves NULs
@@ -31,7 +33,10 @@ class _Uncounted(str):
 
 def read_records(data: bytes, warnings: list[str]) -> list[Record]:
     """The objects in JSON Lines, or in one document. A document that is a list of conversations gives each."""
-    values = _values(_decoded(data, warnings).replace("\r\n", "\n").replace("\r", "\n"), warnings)
+    narrow = data.replace(b"\0", b"")  # so that UTF-16 counts too
+    if max(narrow.count(b'"role"'), narrow.count(b"\n{")) > MOST_RECORDS:
+        raise InvalidInput(f"it has more messages or records than the limit of {MOST_RECORDS:,}: split it")
+    values = _values(_Uncounted(_decoded(data, warnings).replace("\r\n", "\n").replace("\r", "\n")), warnings)
     places = [(f"line {line}", value) for line, value in values]
     if len(values) == 1:
         document = values[0][1]
@@ -76,20 +81,20 @@ def _objects(values: list[tuple[str, Any]], warnings: list[str]) -> list[Record]
     return [Record(where, value) for where, value in values if isinstance(value, dict)]
 
 
-def _values(text: str, warnings: list[str]) -> list[tuple[int, Any]]:
+def _values(text: _Uncounted, warnings: list[str]) -> list[tuple[int, Any]]:
     values: list[tuple[int, Any]] = []
-    line, start, end, uncounted = 1, 0, 0, _Uncounted(text)
+    line, start, end = 1, 0, 0
     while found := _VALUE.search(text, end):
-        line, start = line + text.count("\n", start, found.start()), found.start()
+        line, start = line + str.count(text, "\n", start, found.start()), found.start()
         try:
-            value, end = _DECODER.raw_decode(uncounted, start)
+            value, end = _DECODER.raw_decode(text, start)
             values.append((line, value))
         except (ValueError, RecursionError) as error:
             following = _NEXT_RECORD.search(text, start)
             end = following.end() if following else len(text)
             document = not values and (end == len(text) or re.match(r"\[\s*\{", text[start : start + 100]))
             if document and isinstance(error, json.JSONDecodeError) and (value := _closed(text[start : error.pos])):
-                last = line + text.count("\n", start, error.pos)
+                last = line + str.count(text, "\n", start, error.pos)
                 warnings.append(f"line {last}: the JSON breaks off at column {error.colno}; the rest is lost")
                 return [(line, value)]
             last = line + text[start:end].rstrip().count("\n")

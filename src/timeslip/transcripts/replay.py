@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -22,7 +23,7 @@ from timeslip.policy import cost, timing
 from timeslip.providers.prices import VARIABLE, prices_of, window_of
 from timeslip.reports.requests import Request, mended, sizing_of
 from timeslip.reports.rereading import Lookups
-from timeslip.timeline.forest import Forest
+from timeslip.timeline.forest import Forest, draft_of
 from timeslip.timeline.head import Head
 from timeslip.transcripts.bills import Bill, Sent, Tally, bill_for, sent_in, total_of
 from timeslip.transcripts.importing import import_found
@@ -119,13 +120,15 @@ class _Replayer:
         """A timeline with no reply adds nothing."""
         estimated: set[str] = set()
         entries = list(mended(forest.tree.walk(end), estimated))
-        if not (sent := sent_in(forest, entries, self._model)):
+        views = list(accumulate(entries[1:], forest.advance, initial=forest.point(entries[0]).view))
+        if not (sent := sent_in(forest, entries, views, self._model)):
             return
         sizing = sizing_of([(one.view.estimate, one.reported) for one in sent.values() if one.reported])
         for budget, bills in self._trials:
-            with closing((scratch := open_forest(":memory:")).database):
+            with draft_of(forest) as draft:  # which is neither indexed nor kept
+                scratch = Forest(draft, forest.count)
                 rewrite = _Rewrite(scratch, entries[0], next(iter(sent.values())), Tally(sizing), budget, self._cut)
-                bills.append(rewrite.through(forest, entries, sent))
+                bills.append(rewrite.through(entries, views, sent))
         tally = Tally(sizing)
         for one in sent.values():
             tally.send(one, one.view)
@@ -178,13 +181,11 @@ class _Rewrite:
             setup = replace(setup, system=joined_text(setup.system or "") + self._filler)
         return replace(setup, budget=self._budget, cut=self._cut, workspace=None)
 
-    def through(self, forest: Forest, entries: list[Entry], requests: dict[str, Sent]) -> Bill:
+    def through(self, entries: list[Entry], views: list[View], requests: dict[str, Sent]) -> Bill:
         head = self._head
-        view = forest.point(entries[0]).view
-        before_results = view, head.view  # as recorded, and here
+        before_results = views[0], head.view  # as recorded, and here
         from_a_log = False  # the latest request was not ours, so it has no digest
-        for entry in entries[1:]:
-            before, view = view, forest.advance(view, entry)
+        for entry, (before, view) in zip(entries[1:], pairwise(views), strict=True):
             request = requests.get(entry.id)
             if entry.trace:
                 from_a_log = not entry.trace.digest
@@ -207,12 +208,13 @@ class _Rewrite:
     def _answer(self, sent: Sent, entry: Entry) -> None:
         assert isinstance(entry.body, Said)
         head, request = self._head, sent.request
-        if self._previous:
+        # Of the edits that may be due, only the cut is made: the recorded replies cannot answer a reminder.
+        if self._previous and self._cut == "cheap":
             prices = prices_of(request.model, request.time, head.view.tokens) or cost.USUAL_RATIOS
             facts = timing.Facts(request.time - self._previous.time, prices, self._previous.cache_life)
-            for body, view in timing.before_request(head.view, facts):
-                if isinstance(body, Cut):  # the recorded replies cannot answer a reminder, so none is given
-                    head.edit(body, lambda _: view)  # noqa: B023 (it is called at once)
+            if due := timing.timed_cut(head.view, facts):
+                cut, view = due
+                head.edit(cut, lambda _: view)
         self._previous = request
         self._tally.send(self._after_rereading(sent), head.view)
         meter = None

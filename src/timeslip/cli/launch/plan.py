@@ -10,6 +10,7 @@ from starlette.types import ASGIApp
 from timeslip.core.message import Json
 from timeslip.errors import InvalidInput
 from timeslip.proxy.private import Destination
+from timeslip.transcripts import records
 
 OPENAI = "https://api.openai.com/v1"
 ANTHROPIC = "https://api.anthropic.com"
@@ -97,12 +98,7 @@ def read_settings(path: Path, parse: Callable[[str], object]) -> Json:
 
 
 def section(settings: Json, *keys: str) -> Json:
-    for key in keys:
-        inner = settings.get(key)
-        if not isinstance(inner, dict):
-            return {}
-        settings = inner
-    return settings
+    return records.field(settings, dict, *keys)
 
 
 def merged(lower: Json, upper: Json) -> Json:
