@@ -21,6 +21,7 @@ from standin import Say, StandIn
 import timeslip
 from timeslip.integrations.langchain import TimeslipMiddleware
 from timeslip.integrations.langchain_messages import recorded
+from timeslip.policy.clients import PURPOSE
 
 THREAD = {"configurable": {"thread_id": "t"}}
 EMAIL = "mara@example.com"
@@ -270,3 +271,9 @@ def test_a_bare_string_is_recorded_as_its_blocks_are(words, calls, fields):
     bare = AIMessage(words, tool_calls=calls, additional_kwargs=fields)
     in_blocks = AIMessage([{"type": "text", "text": words}], tool_calls=calls, additional_kwargs=fields)
     assert recorded(bare) == recorded(in_blocks)
+
+
+@pytest.mark.parametrize("content", ["No such file.", [{"type": "text", "text": "No such file."}]])
+def test_a_tools_error_is_recorded_as_one_in_either_form(content):
+    assert recorded(ToolMessage(content, tool_call_id="a", status="error"))[PURPOSE] == "failed"
+    assert PURPOSE not in recorded(ToolMessage(content, tool_call_id="a"))

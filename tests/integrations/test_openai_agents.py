@@ -5,6 +5,7 @@ import json
 import random
 import uuid
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from agents import Agent, RunConfig, Runner, RunState, SQLiteSession, ToolSearchTool, Usage, function_tool, handoff
@@ -18,6 +19,7 @@ from standin import Say, StandIn
 
 import timeslip
 from timeslip.api.store import forest_of
+from timeslip.integrations import openai_items
 from timeslip.integrations.openai_agents import TimeslipSession, memory_tools
 
 PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgo="}}
@@ -314,3 +316,19 @@ async def test_thinking_that_is_signed_against_the_text_before_it_leaves_with_a_
     assert json.dumps(prose(1000)) not in after
     assert last_result(model).startswith(prose(400, 1))
     assert ("sealed" in after) == outlasts_a_cut
+
+
+async def test_a_request_checks_again_only_the_items_that_differ_from_the_sessions():
+    def mask(data):
+        data.model_data.input[2]["content"] = "Masked."
+        return data.model_data
+
+    session, model = TimeslipSession("s", store=":memory:"), ScriptedModel([says("Done.")])
+    await session.add_items(
+        [{"role": role, "content": f"Said {n}."} for n in range(50) for role in ("user", "assistant")]
+    )
+    with mock.patch.object(openai_items, "plain_json", wraps=openai_items.plain_json) as checked:
+        await run(Agent(name="a", model=model), "Go on.", session, call_model_input_filter=mask)
+    assert checked.call_count < 10
+    assert [{"role": "user", "content": "Masked."}] in [call.args[0] for call in checked.call_args_list]
+    assert (await session.get_items())[2]["content"] == "Said 1."

@@ -208,5 +208,5 @@ def tool_call(id: str | None, name: str | None, arguments: Any) -> Json:
     return {"id": id or "", "type": "function", "function": {"name": name or "", "arguments": arguments}}
 
 
-def assistant_message(parts: list[Json], thinking: list[Json], calls: list[Json]) -> Json:
-    return {"role": "assistant", "content": content(parts)} | filled(reasoning_details=thinking, tool_calls=calls)
+def assistant_message(said: str | list[Json], thinking: list[Json], calls: list[Json]) -> Json:
+    return {"role": "assistant", "content": said} | filled(reasoning_details=thinking, tool_calls=calls)

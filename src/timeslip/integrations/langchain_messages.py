@@ -27,17 +27,17 @@ def recorded_history(messages: list[AnyMessage]) -> list[Json]:
 
 
 def recorded(message: AnyMessage) -> Json:
+    fields = message.additional_kwargs
     # Every request reads the whole history, and LangChain is slow to find that a bare string is one block of text.
-    is_bare = isinstance(message.content, str) and all(one is None for one in message.additional_kwargs.values())
-    blocks = [adapter.text_part(str(message.content))] if is_bare else message.content_blocks
-    raw = _as_chat(message, blocks)
-    source = message.additional_kwargs.get("lc_source")  # which LangChain sets on what the user did not type
+    if isinstance(message.content, str) and (not fields or all(one is None for one in fields.values())):
+        return _as_chat(message, str(message.content), [])
+    blocks = message.content_blocks
+    raw = _as_chat(message, *_content_and_thinking(blocks))
+    source = fields.get("lc_source")  # which LangChain sets on what the user did not type
     if source == "summarization" or any(map(_changes_tools, blocks)):
         raw[clients.PURPOSE] = "standing"
     elif source and raw["role"] == "user":
         raw[clients.PURPOSE] = "injected"
-    elif isinstance(message, ToolMessage) and message.status == "error":
-        raw[clients.PURPOSE] = "failed"
     return raw
 
 
@@ -48,7 +48,7 @@ def _changes_tools(block: Any) -> bool:
     return False
 
 
-def _as_chat(message: AnyMessage, blocks: list[Any]) -> Json:
+def _content_and_thinking(blocks: list[Any]) -> tuple[str | list[Json], list[Json]]:
     parts, thinking = [], []
     for block in blocks:
         match block:
@@ -68,18 +68,23 @@ def _as_chat(message: AnyMessage, blocks: list[Any]) -> Json:
                 pass
             case _:
                 parts.append(adapter.opaque_part(block))
+    return adapter.content(parts), thinking
+
+
+def _as_chat(message: AnyMessage, content: str | list[Json], thinking: list[Json]) -> Json:
     match message:
         case AIMessage():
             asked: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
             calls = [adapter.tool_call(call["id"], call["name"], call["args"]) for call in asked]
-            return adapter.assistant_message(parts, thinking, calls)
+            return adapter.assistant_message(content, thinking, calls)
         case ToolMessage():
-            return {"role": "tool", "tool_call_id": message.tool_call_id, "content": adapter.content(parts)}
+            raw = {"role": "tool", "tool_call_id": message.tool_call_id, "content": content}
+            return raw | {clients.PURPOSE: "failed"} if message.status == "error" else raw
         case SystemMessage() | ChatMessage(role="developer"):
-            return {"role": "system", "content": adapter.content(parts)}
+            return {"role": "system", "content": content}
         case ChatMessage(role="system" | "assistant" as role):
-            return {"role": role, "content": adapter.content(parts)}
-    return {"role": "user", "content": adapter.content(parts)}
+            return {"role": role, "content": content}
+    return {"role": "user", "content": content}
 
 
 def outgoing(piece: Piece, history: list[AnyMessage]) -> AnyMessage:
@@ -99,7 +104,7 @@ def outgoing(piece: Piece, history: list[AnyMessage]) -> AnyMessage:
 
 def _keeps_thinking(reply: AIMessage, piece: Own) -> bool:
     """OpenAI's reasoning, which has an id, is valid only before the very items that it led to."""
-    if piece.text is None and not piece.hidden_calls:
+    if isinstance(reply.content, str) or (piece.text is None and not piece.hidden_calls):
         return piece.thinking
     is_tied = any(isinstance(block, dict) and _is_thinking(block) and "id" in block for block in reply.content)
     return piece.thinking and not is_tied
@@ -107,7 +112,7 @@ def _keeps_thinking(reply: AIMessage, piece: Own) -> bool:
 
 def _without_thinking(reply: AIMessage) -> AIMessage:
     fields = without(reply.additional_kwargs, *_THINKING_FIELDS)
-    if not any(map(_is_thinking, reply.content)):
+    if isinstance(reply.content, str) or not any(map(_is_thinking, reply.content)):
         return reply.model_copy(update={"additional_kwargs": fields})
     blocks: list[Any] = []
     for block in reply.content:

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import dropwhile, takewhile
+from itertools import chain, dropwhile, repeat, takewhile
 from types import MethodType
 from typing import Any, cast
 
@@ -135,9 +135,10 @@ class TimeslipSession:
             name = None
             if not any(isinstance(tool, ToolSpec) and tool.name == f"{self._prefix}recall" for tool in offered):
                 return given  # it could not recall what a cut took
-        history, system = [recorded(item) for item in given.input], given.instructions
+        stored = await asyncio.to_thread(self._items)
+        history, system = list(map(recorded, given.input, chain(stored, repeat(None)))), given.instructions
         model = str(getattr(agent.model, "model", agent.model) or "")
-        adapter = await asyncio.to_thread(self._adapter_for, run, history)
+        adapter = await asyncio.to_thread(self._adapter_for, run, history, stored[-1:])
         begin = partial(Adapter.begin, history=history, name=name, system=system, offered=offered, model=model)
         run.request = _Request(history, name, begin, agent.model_settings.max_tokens, adapter)
         run.step = await asyncio.to_thread(begin, adapter)
@@ -184,12 +185,11 @@ class TimeslipSession:
     def _in_memory(self) -> Adapter:
         return self._adapter_in(":memory:")
 
-    def _adapter_for(self, run: _Run, history: list[Json]) -> Adapter:
+    def _adapter_for(self, run: _Run, history: list[Json], latest: list[Json]) -> Adapter:
         """A filter is given plain text even if the session is wrapped in encryption, and then must not store it.
 
         A streamed run makes its first request before it adds anything, so that one may leave it in doubt.
         """
-        latest = self._items()[-1:]
         if any(map(is_encrypted, latest)):
             return self._in_memory
         if run.is_a_tool and any(other.may_be_encrypted for other in list(self._runs.values())):

@@ -1,6 +1,7 @@
 """The items of OpenAI Agents: how each is recorded, and how a copy of one is changed for a cut."""
 
 import json
+import marshal
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
@@ -17,8 +18,10 @@ _SYSTEM = ("system", "developer")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 
 
-def recorded(item: Any) -> Json:
+def recorded(item: Any, stored: Json | None = None) -> Json:
     """A copy of an item of the Responses API. A session takes any JSON, so all else gets a stand-in that holds it."""
+    if stored and stored == item and _ORIGINAL not in stored:  # as most of a request is, and that was checked before
+        return stored
     with suppress(InvalidInput):
         [copy] = plain_json([item], "the item")
         # The system text that opens a history is stored without its nulls and cache marks.
@@ -38,7 +41,7 @@ def original(raw: Json) -> Any:
     item = raw.get(_ORIGINAL, raw)
     if isinstance(item, str):
         return json.loads(item)
-    return plain_json(item, "the item")
+    return marshal.loads(marshal.dumps(item))  # every run asks for them all, and no other deep copy is as quick
 
 
 def is_encrypted(raw: Json) -> bool:
@@ -77,7 +80,7 @@ def _part(part: Any) -> Json:
 
 def to_send(pieces: list[Piece], items: list[Any], history: list[Json]) -> list[Any]:
     """The SDK's own `items`, which were recorded as `history`, with copies of those that a cut has changed."""
-    if pieces == [Own(index) for index in range(len(items))]:
+    if len(pieces) == len(items) and pieces == list(map(Own, range(len(items)))):
         return items
 
     def is_of_a_reply(piece: Piece) -> bool:

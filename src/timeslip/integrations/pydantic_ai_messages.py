@@ -59,7 +59,7 @@ def reply(response: m.ModelResponse) -> Json:
                 calls.append(adapter.tool_call(part.tool_call_id, part.tool_name, part.args))
             case _:
                 parts.append(adapter.opaque_part(_details(part)))
-    raw = adapter.assistant_message(parts, thinking, calls)
+    raw = adapter.assistant_message(adapter.content(parts), thinking, calls)
     if any(isinstance(part, _STANDING_IN_A_REPLY) for part in response.parts):
         raw[PURPOSE] = "standing"
     return raw
