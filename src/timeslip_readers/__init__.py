@@ -11,7 +11,7 @@ from timeslip_readers.content import LIMIT, MAX_BYTES, Content, Unreadable
 from timeslip_readers.encoding import decode
 
 # Both are part of the cache's key. Raise the version when any reader's output changes.
-VERSION = "5"
+VERSION = "6"
 LIBRARIES = ("chardet", "cssselect2", "tinycss2", "lxml", "openpyxl", "pypdfium2", "python-pptx")
 
 _PACKED = (".docx", ".pptx", ".xlsx", ".epub", ".odt")

@@ -3,10 +3,12 @@
 import io
 import zipfile
 from pathlib import PurePath
+from unittest import mock
 
 import openpyxl
 import pytest
 import xlsxwriter
+from cssselect2 import Matcher
 from made_files import message
 from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.cell.text import InlineFont
@@ -187,6 +189,7 @@ def test_bytes_that_do_not_decode_are_counted_and_the_encoding_is_named():
     ("page", "seen"),
     [
         ('50 <font face="Symbol">m</font>g', "50 μg"),
+        ('<li face="Symbol">50 mg', "50 mg"),
         ("""50 <span style="font-family: 'Symbol', serif">m</span>g""", "50 μg"),
         ('<div style="display:flex"><span>12</span><span>34</span></div>', "12 34"),
         ('<span style="float:left">5</span><span style="float:right">60</span>', "5 60"),
@@ -211,3 +214,20 @@ def test_a_deep_page_is_read_from_a_deep_stack(tag):
         return from_depth(frames - 1) if frames else read("a.html", page)[0]
 
     assert from_depth(400) == "innermost"
+
+
+@pytest.mark.parametrize("selector", ["SPAN", "#a", "[title]", "p > *", ":is(.n, q)", "p :not(b)", "span.m.n"])
+def test_a_rule_hides_text_however_it_names_the_element(selector):
+    page = f"<style>{selector} {{ display: none }} p::after {{ display: none }}</style>"
+    assert read("a.html", page + "<p>250<span class='m n' id=a title=t>1</span>")[0] == "250"
+
+
+def test_only_the_elements_that_a_rule_may_mean_are_matched():
+    page = "<style>li .off { display: none }</style><ul>" + "<li><a class=on>seen</a>" * 50 + "<i class=off>unseen</i>"
+    with mock.patch.object(Matcher, "match", autospec=True, side_effect=Matcher.match) as matched:
+        assert read("a.html", page)[0].split() == ["seen"] * 50
+    assert matched.call_count == 1
+
+
+def test_a_template_leaves_no_number_or_break_behind():
+    assert read("a.html", "<ol><li>a<template><ol><li>unseen</ol></template>b<li>c</ol>")[0] == "1. ab\n2. c"

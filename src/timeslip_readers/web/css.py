@@ -18,7 +18,7 @@ _PROPERTIES = {
 }
 _SHORTHANDS = {"text-decoration-line": "text-decoration", "list-style-type": "list-style"}
 _TAG_STYLES = dict.fromkeys(["del", "s", "strike"], Style.STRUCK) | {"sup": Style.RAISED, "sub": Style.LOWERED}
-_OWN_LOOK = {*_TAG_STYLES, "button", "font", "li", "menu", "ol", "ul"}
+_OWN_LOOK = {*_TAG_STYLES, "button", "font", "menu", "ol", "pre", "ul"}
 _WIDE_SCREEN = re.compile(r"(only )?(all|screen|)( ?(and )?\(min-width[^)]*\))*")
 _LIST_TYPES = {"1": "decimal", "a": "lower-alpha", "A": "upper-alpha", "i": "lower-roman", "I": "upper-roman"}
 _NUMBERING = re.compile(r"none|disc|circle|square|decimal|(?:lower|upper)-(?:alpha|latin|roman)")
@@ -37,6 +37,7 @@ class ComputedStyle:
     numbering: str = "none"
     font: str = ""
     spreads: bool = False  # it sets each of its children off
+    preformatted: bool = False
 
 
 class _Wrapper(cssselect2.ElementWrapper):  # type: ignore[misc]
@@ -55,6 +56,7 @@ class Sheets:
         self._fetch = fetch
         self._linked: set[str] = set()
         self._matcher = cssselect2.Matcher()
+        self._subjects: set[str] = set()  # for each rule, an id, a class or a tag that it needs, or else `*`
         for element in root.iter():
             if element.tag not in ("style", "link") or not _is_for_screen(element.get("media", "")):
                 continue
@@ -62,8 +64,8 @@ class Sheets:
                 self._add((element.text or "").replace("<![CDATA[", "").replace("]]>", ""))
             elif element.get("rel", "").lower().split() == ["stylesheet"]:
                 self._link(element.get("href", ""))
-        wrappers = _Wrapper.from_html_root(root).iter_subtree() if self._matcher.order else ()  # it counts the rules
-        self._matches = {wrapper.etree_element: self._matcher.match(wrapper) for wrapper in wrappers}
+        wrappers = _Wrapper.from_html_root(root).iter_subtree() if self._subjects else ()
+        self._wrappers = {wrapper.etree_element: wrapper for wrapper in wrappers}
 
     def _link(self, address: str, depth: int = 0) -> None:
         if address in self._linked:
@@ -89,7 +91,10 @@ class Sheets:
         if declarations := _declarations(rule.content):
             try:
                 for selector in cssselect2.compile_selector_list(rule.prelude):
-                    self._matcher.add_selector(selector, declarations)
+                    if not selector.pseudo_element:
+                        self._matcher.add_selector(selector, declarations)
+                        subject = selector.id or selector.class_name or selector.lower_local_name or "*"
+                        self._subjects.update([subject, *subject.split()])
             except cssselect2.SelectorError:
                 self.complete = False
 
@@ -107,7 +112,7 @@ class Sheets:
         if tag in ("html", "body"):  # hidden only until a script has run
             return outer
         values = self._values(element)
-        if not values and tag not in _OWN_LOOK and "hidden" not in attributes and not outer.boxed:
+        if not (values or tag in _OWN_LOOK or "hidden" in attributes or "type" in attributes or outer.boxed):
             return outer  # as most elements do, so this is kept quick
         display = values.get("display", "none" if "hidden" in attributes else "")
         style = outer.style | _TAG_STYLES.get(tag, Style.PLAIN)
@@ -121,7 +126,7 @@ class Sheets:
         if size := values.get("font-size") or values.get("font"):
             sizeless = _amount(size) == 0
         is_clear = inline and _amount(values.get("opacity", "")) == 0
-        families = values.get("font-family") or attributes.get("face") or outer.font
+        families = values.get("font-family") or (tag == "font" and attributes.get("face")) or outer.font
         return ComputedStyle(
             style,
             removed=outer.removed or display == "none" or is_clear,
@@ -131,12 +136,13 @@ class Sheets:
             numbering=_numbering(tag, attributes.get("type", ""), values, outer),
             font=families.partition(",")[0].strip(" '\""),
             spreads=display.endswith(("flex", "grid")),
+            preformatted=outer.preformatted or tag == "pre",
         )
 
     def _values(self, element: Element) -> dict[str, str]:
         declarations: list[Declaration] = []
-        for _, _, pseudo_element, declared in self._matches.get(element, ()):  # the weakest first
-            if not pseudo_element:
+        if not self._subjects.isdisjoint(["*", element.tag, element.get("id"), *element.get("class", "").split()]):
+            for *_, declared in self._matcher.match(self._wrappers[element]):  # the weakest first
                 declarations += declared
         if own := element.get("style"):
             declarations += _declarations(own)

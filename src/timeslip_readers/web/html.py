@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 from urllib.parse import unquote
-from xml.etree.ElementTree import Comment, Element
+from xml.etree.ElementTree import Element
 from zipfile import ZipFile
 
 from timeslip_readers import symbols
@@ -15,7 +15,7 @@ from timeslip_readers.encoding import decode
 from timeslip_readers.numbering import numeral
 from timeslip_readers.office import elements
 from timeslip_readers.styles import Run, Style, signs
-from timeslip_readers.web import css, tree
+from timeslip_readers.web import css, mathml, tree
 
 _UNSEEN = {"script", "style", "template"}
 _BREAKS = (
@@ -24,7 +24,8 @@ _BREAKS = (
     | dict.fromkeys(["article", "aside", "footer", "header", "main", "nav", "section", "figure", "figcaption"], "\n\n")
     | dict.fromkeys(["caption", "dl", "ol", "table", "ul"], "\n\n")
 )
-_GAPS = ("", " ", "\n", "\n\n")  # where two meet, the later in this list stands for both
+_NOT_INLINE = {*_BREAKS, "td", "th", "img", "thead", "tbody", "tfoot"}
+_GAPS = {"": 0, " ": 1, "\n": 2, "\n\n": 3}  # where two meet, the wider stands for both
 _FIRST_NUMERALS = {"decimal": "1", "lower-roman": "i", "upper-roman": "I"}
 _FIRST_NUMERALS |= {"lower-alpha": "a", "lower-latin": "a", "upper-alpha": "A", "upper-latin": "A"}
 _MOST_COLUMNS, _MOST_ROWS = 1_000, 65_534  # that a cell may span, by the HTML standard
@@ -111,7 +112,7 @@ def write(
 
 
 def _integer(value: str | None, default: int) -> int:
-    digits = re.match(r"\s*(-?[0-9]{1,9})", value or "")
+    digits = value and re.match(r"\s*(-?[0-9]{1,9})", value)
     return int(digits[1]) if digits else default
 
 
@@ -162,7 +163,6 @@ class _Page:
         self.started = False
         self.last: Run = ("", Style.PLAIN)
         self._draft, self._label = draft, label
-        self._open: list[str] = []  # the tags around this place
         self._gap = ""  # owed before the next text
         self._cells = 0  # begun in this row; while there are any, the row stays on one line
         self._bars = 0  # borders of cells, owed before the next text
@@ -174,19 +174,19 @@ class _Page:
 
     def element(self, element: Element, outer: css.ComputedStyle) -> None:
         tag = element.tag
-        is_inline = tag not in _BREAKS and tag not in ("td", "th", "img", "thead", "tbody", "tfoot")
-        look = self._sheets.look(element, outer, inline=is_inline)
+        look = self._sheets.look(element, outer, inline=tag not in _NOT_INLINE)
         outer_grid, outer_list = self._grid, self._list
-        self._open.append(tag)
         if not look.removed:
             self._edge(tag, look)
             self._begin(element, look)
-        for node in element:
-            if node.tag is Comment:  # type: ignore[comparison-overlap]
-                self._text(node.text or "", int(node.attrib[tree.LINE]), look)
-            else:
-                self.element(node, look)
-        self._open.pop()
+        if mathml.tag_of(element) == "math":
+            self._text(f" {mathml.text_of(element)} ", element, look)
+        elif tag not in _UNSEEN:
+            for node in element:
+                if node.tag is tree.TEXT:
+                    self._text(node.text or "", node, look)
+                else:
+                    self.element(node, look)
         self._list = outer_list
         if tag == "table":
             self._grid = outer_grid
@@ -201,7 +201,7 @@ class _Page:
                 self._bars += self._grid.place(element.attrib)
                 self._cells += 1
             case "img":
-                self._text(f" {' '.join(element.get('alt', '').split())} ", int(element.attrib[tree.LINE]), look)
+                self._text(f" {' '.join(element.get('alt', '').split())} ", element, look)
             case "ol" | "ul" | "menu":
                 self._list = _List(element)
             case "li":
@@ -213,22 +213,23 @@ class _Page:
             case "tr":
                 self._grid.next_row()
 
-    def _text(self, data: str, first_line: int, look: css.ComputedStyle) -> None:
-        if _UNSEEN.intersection(self._open):
-            return
+    def _text(self, data: str, node: Element, look: css.ComputedStyle) -> None:
         if look.removed or look.invisible or look.sizeless:
             if data.strip():
                 self._draft.miss("text that the page hides was left out")
             if not look.removed:  # it still takes up room
                 self._at_box = True
             return
-        if symbols.is_a_symbol_font(look.font):
+        if data.isspace() and not look.preformatted:
+            self._owe(" ")
+            return
+        if look.font and symbols.is_a_symbol_font(look.font):
             data = symbols.drawn(data, look.font, lambda notice: self._draft.miss(f"{notice}; {THE_REST}"))
-        is_preformatted = "pre" in self._open
+        first_line = int(node.attrib[tree.LINE])
         for number, line in enumerate(data.replace("\xad", "").split("\n"), first_line):
             if number > first_line:
-                self._owe("\n" if is_preformatted else " ")
-            if is_preformatted and line.strip():
+                self._owe("\n" if look.preformatted else " ")
+            if look.preformatted and line.strip():
                 self._put(line, number, look.style)
                 continue
             if line[:1].isspace():
@@ -246,7 +247,8 @@ class _Page:
             self._owe(" " if self._cells else gap)
 
     def _owe(self, gap: str) -> None:
-        self._gap = max(self._gap, gap, key=_GAPS.index)
+        if _GAPS[gap] > _GAPS[self._gap]:
+            self._gap = gap
 
     def _put(self, text: str, line: int, style: Style) -> None:
         if not text:

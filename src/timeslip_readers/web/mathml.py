@@ -11,7 +11,7 @@ _INVISIBLE = str.maketrans("\u2061\u2062\u2063\u2064", "  ,+")  # a function's a
 
 def text_of(equation: Element) -> str:
     """Each piece of its text is a `Comment`, as in the `tree` of a page."""
-    return " ".join(_text(equation).translate(_INVISIBLE).split())
+    return " ".join(_text(equation).translate(_INVISIBLE).split()) or equation.get("alttext", "")
 
 
 def tag_of(element: Element) -> str:

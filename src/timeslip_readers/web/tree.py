@@ -1,7 +1,7 @@
 """A web page's elements as a tree, with the line of the source on which each piece of text begins."""
 
 from html.parser import HTMLParser
-from typing import cast
+from typing import Any
 from xml.etree.ElementTree import Comment, Element, SubElement
 
 from timeslip_readers.web import mathml
@@ -23,30 +23,21 @@ _IMPLIED: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "body": (("head",), ()),
 }
 LINE = "source line"  # an attribute that each node is given, and that no page can write
+TEXT: Any = Comment  # the tag of a piece of text, since selectors pass over comments
 _MOST_DEPTH = 200  # tags that are never closed would otherwise nest without end
 
 
 def parse(source: str) -> Element:
-    """Each piece of text is a node of its own: a `Comment`, since selectors pass over those. An equation is text."""
+    """Each piece of text is a node of its own."""
     parser = _Parser()
     parser.feed(source)
     parser.close()
-    for element in parser.root.iter():
-        if mathml.tag_of(element) == "math":
-            text = mathml.text_of(element) or element.get("alttext", "")
-            element[:] = [_text_node(f" {text} ", element.attrib[LINE])]
     return parser.root
 
 
 def equation(markup: str) -> str:
     """The text of a `math` element, which may have any prefix."""
-    return (parse(markup)[0][0].text or "").strip()
-
-
-def _text_node(text: str, line: str) -> Element:
-    node = cast(Element, Comment(text))
-    node.set(LINE, line)
-    return node
+    return mathml.text_of(parse(markup)[0]).strip()
 
 
 class _Parser(HTMLParser):
@@ -57,10 +48,11 @@ class _Parser(HTMLParser):
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         attributes = {name: value or "" for name, value in attrs}
+        attributes[LINE] = str(self.getpos()[0])
         if tag in _IMPLIED:
             self._end_implied(*_IMPLIED[tag])
         del self._open[_MOST_DEPTH:]
-        self._open.append(SubElement(self._open[-1], tag, attributes | {LINE: str(self.getpos()[0])}))
+        self._open.append(SubElement(self._open[-1], tag, attributes))
         if tag in _EMPTY:
             self._open.pop()
 
@@ -80,7 +72,7 @@ class _Parser(HTMLParser):
             element.text = (element.text or "") + data
         else:
             element.text = element.text or data  # so that a rule for empty elements passes it over
-            element.append(_text_node(data, str(self.getpos()[0])))
+            SubElement(element, TEXT, {LINE: str(self.getpos()[0])}).text = data
 
     def unknown_decl(self, data: str) -> None:
         if data.startswith("CDATA["):
