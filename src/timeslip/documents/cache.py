@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import tempfile
 import time
 import zlib
 from collections import defaultdict
@@ -83,19 +82,15 @@ class DocumentCache:
         return Content(rest[:size].decode(errors="surrogatepass"), marks, missing), Index(spans, rest[size:])
 
     def save(self, key: str, content: Content, index: Index) -> None:
+        path = self._folder / (key + folders.DOCUMENT_SUFFIX)
         text = content.text.encode(errors="surrogatepass")
         header = json.dumps([len(text), content.marks, content.missing, index.spans])
         body = b"".join([header.encode(), b"\n", text, index.lines])
         with suppress(OSError):  # a cache that cannot be written only costs time
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
-            # Only its owner can read a temporary file, and the rename shows another process all of it or none.
-            descriptor, draft = tempfile.mkstemp(folders.DOCUMENT_SUFFIX, dir=self._folder)
-            try:
-                with open(descriptor, "wb") as file:
-                    file.write(_checksum(key, body) + body)
-                os.replace(draft, self._folder / (key + folders.DOCUMENT_SUFFIX))
-            finally:
-                Path(draft).unlink(missing_ok=True)
+            path.unlink(missing_ok=True)  # one that failed its checksum, as this one will until it is whole
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                file.write(_checksum(key, body) + body)
 
     def owns(self, path: Path) -> bool:
         return path.suffix == folders.DOCUMENT_SUFFIX and path.parent == self._folder

@@ -30,7 +30,7 @@ class Drawing:
         self.rules: list[Box] = []
         self._page = page
         self._fills: list[Fill] = []
-        self._texts: list[Any] = []
+        self._texts: dict[int, Any] = {}  # by address
         self._order: dict[int, int] = {}
         count = raw.FPDFPage_CountObjects(page)
         self._collect([raw.FPDFPage_GetObject(page.raw, index) for index in range(count)], pypdfium2.PdfMatrix())
@@ -42,10 +42,11 @@ class Drawing:
             return spans
         shown = self._render()
         listed = {address(span.drawn_by) for span in spans}
-        unlisted = [(drawn, _bounds(drawn)) for drawn in self._texts if address(drawn) not in listed]
+        places = {key: pypdfium2.PdfObject(drawn, self._page).get_bounds() for key, drawn in self._texts.items()}
+        unlisted = [(drawn, places[key]) for key, drawn in self._texts.items() if key not in listed]
         for span in doubted.values():
             # Text with a shadow is drawn twice, and PDFium lists only the first copy, which may be the unseen one.
-            place = _bounds(span.drawn_by)
+            place = places.get(address(span.drawn_by), (0, 0, 0, 0))
             copies = [drawn for drawn, bounds in unlisted if math.dist(bounds, place) < _SHADOW]
             for drawn in [span.drawn_by, *copies]:
                 raw.FPDFPageObj_SetIsActive(drawn, False)
@@ -66,25 +67,26 @@ class Drawing:
             if kind == raw.FPDF_PAGEOBJ_FORM:
                 count = raw.FPDFFormObj_CountObjects(drawn)
                 inner = [raw.FPDFFormObj_GetObject(drawn, index) for index in range(count)]
-                self._collect(inner, _matrix(drawn).multiply(matrix))
+                self._collect(inner, pypdfium2.PdfObject(drawn, self._page).get_matrix().multiply(matrix))
             elif kind == raw.FPDF_PAGEOBJ_PATH:
-                self._add_path(drawn, matrix, order)
+                self._add_path(pypdfium2.PdfObject(drawn, self._page), matrix, order)
             elif kind == raw.FPDF_PAGEOBJ_TEXT:
-                self._texts.append(drawn)
+                self._texts[address(drawn)] = drawn
             else:
-                self._fills.append(Fill(matrix.on_rect(*_bounds(drawn)), order, None))
+                box = matrix.on_rect(*pypdfium2.PdfObject(drawn, self._page).get_bounds())
+                self._fills.append(Fill(box, order, None))
 
     def _add_path(self, path: Any, matrix: pypdfium2.PdfMatrix, order: int) -> None:
         filled, stroked = ctypes.c_int(), ctypes.c_int()
         raw.FPDFPath_GetDrawMode(path, filled, stroked)
-        box = matrix.on_rect(*_bounds(path))
+        box = matrix.on_rect(*path.get_bounds())
         if _is_thin(box):
             self.rules.append(box)
             return
         if filled.value:
             self._fills.append(Fill(box, order, _colour(path)))
         if stroked.value:
-            self.rules += filter(_is_thin, _straight_lines(path, _matrix(path).multiply(matrix)))
+            self.rules += filter(_is_thin, _straight_lines(path, path.get_matrix().multiply(matrix)))
 
     def _may_be_hidden(self, span: TextSpan) -> bool:
         """A quick test that errs towards yes. Rendering the page settles it."""
@@ -129,22 +131,10 @@ def _is_thin(box: Box) -> bool:
     return min(right - left, top - bottom) <= _THIN < max(right - left, top - bottom)
 
 
-def _bounds(drawn: Any) -> list[float]:
-    sides = [ctypes.c_float() for _ in range(4)]
-    raw.FPDFPageObj_GetBounds(drawn, *sides)
-    return [side.value for side in sides]
-
-
 def _colour(drawn: Any) -> tuple[int, ...]:
     red, green, blue, opacity = ctypes.c_uint(), ctypes.c_uint(), ctypes.c_uint(), ctypes.c_uint(255)
     raw.FPDFPageObj_GetFillColor(drawn, red, green, blue, opacity)
     return red.value, green.value, blue.value, opacity.value
-
-
-def _matrix(drawn: Any) -> pypdfium2.PdfMatrix:
-    matrix = raw.FS_MATRIX()
-    raw.FPDFPageObj_GetMatrix(drawn, matrix)
-    return pypdfium2.PdfMatrix.from_raw(matrix)
 
 
 def _straight_lines(path: Any, matrix: pypdfium2.PdfMatrix) -> Iterator[Box]:
