@@ -37,7 +37,7 @@ def command() -> None:
 
 def main() -> NoReturn:
     """Whatever the user got wrong, they get one line and no traceback."""
-    gc.set_threshold(50_000)  # collecting during imports and at exit took a fifth of a short command's time
+    gc.set_threshold(0 if sys.argv[1:2] == ["status"] else 50_000)  # collecting took a fifth of a short command
     atexit.register(gc.freeze)
     warnings.simplefilter("default", TimeslipWarning)
     warnings.showwarning = lambda message, *_, **__: notice(f"warning: {message}")
