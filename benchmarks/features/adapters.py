@@ -95,7 +95,8 @@ def openai_agents_turn(bench):
         loop.run(session.add_items(items))
 
         def turn():
-            loop.run(Runner.run(agent, "Go on.", session=session, run_config=session.run_config(tracing_disabled=True)))
+            run = Runner.run(agent, "Go on.", session=session, run_config=session.run_config(tracing_disabled=True))
+            loop.get_loop().run_until_complete(run)  # `loop.run` would spend most of the time on a `repr` of the result
 
         turn()
         seconds = timed(turn, 5)

@@ -195,3 +195,15 @@ def test_a_conversation_with_a_thread_exports_as_a_valid_request_without_our_wor
         standin.check(format, request, complete=False)
         assert not any(words in flat(request) for words in ("[Archived", "[timeslip", "Continue."))
         assert json.loads(exported(store, found.head)[0])["timeslip"] == 3
+
+
+def test_our_own_export_opens_however_many_records_it_has(tmp_path, monkeypatch):
+    monkeypatch.setattr("timeslip.transcripts.records.MOST_RECORDS", 1)
+    with timeslip.open(":memory:") as store, timeslip.open(":memory:") as other:
+        talk = store.start()
+        talk.append(user("One."))
+        talk.append(user("Two."))
+        (path := tmp_path / "talk.jsonl").write_text(
+            "".join(tree.lines(forest_of(store), forest_of(store).find(talk.head)))
+        )
+        assert import_file(forest_of(other), path).added == 2

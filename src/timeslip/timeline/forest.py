@@ -191,21 +191,21 @@ class Forest:
         if isinstance(entry.body, Said):
             return view.push(entry.id, entry.body, entry.trace)
         if entry.base == entry.depth:  # an edit
-            return self._stored_view(entry)
+            return self._stored_view(entry, view)
         return view
 
     def step(self, parent: Entry, entry: Entry) -> None:
         """For a walk through many entries in order: remember this one's view, made from its parent's."""
         self.remember(Point(entry, self.advance(self.point(parent).view, entry)), None)
 
-    def _stored_view(self, entry: Entry) -> View:
+    def _stored_view(self, entry: Entry, before: View | None = None) -> View:
         if entry.view is None:
             raise StoreError(f"{self.database.location} is damaged: the edit before entry {entry.id} is missing")
-        needed = saved.ids_needed(entry.view)
+        needed = saved.ids_needed(entry.view, before)
         found = self.tree.many(needed)
         if len(found) < len(needed):
             self.tree.at(entry.segment, entry.depth)  # raises `NotFound` if the cause is a deletion, and not damage
-        return saved.load(entry.view, entry.number, found, self.count)
+        return saved.load(entry.view, entry.number, found, self.count, before)
 
     def seen(self, entry: Entry) -> View:
         """What the model saw when it wrote this entry; for any other entry, what it would see next."""

@@ -34,7 +34,8 @@ class _Uncounted(str):
 def read_records(data: bytes, warnings: list[str]) -> list[Record]:
     """The objects in JSON Lines, or in one document. A document that is a list of conversations gives each."""
     narrow = data.replace(b"\0", b"")  # so that UTF-16 counts too
-    if max(narrow.count(b'"role"'), narrow.count(b"\n{")) > MOST_RECORDS:
+    is_our_export = b'{"timeslip":' in narrow[:20]  # which must always open
+    if not is_our_export and max(narrow.count(b'"role"'), narrow.count(b"\n{")) > MOST_RECORDS:
         raise InvalidInput(f"it has more messages or records than the limit of {MOST_RECORDS:,}: split it")
     values = _values(_Uncounted(_decoded(data, warnings).replace("\r\n", "\n").replace("\r", "\n")), warnings)
     places = [(f"line {line}", value) for line, value in values]

@@ -212,9 +212,9 @@ class _Rewrite:
         if self._previous and self._cut == "cheap":
             prices = prices_of(request.model, request.time, head.view.tokens) or cost.USUAL_RATIOS
             facts = timing.Facts(request.time - self._previous.time, prices, self._previous.cache_life)
-            if due := timing.timed_cut(head.view, facts):
-                cut, view = due
-                head.edit(cut, lambda _: view)
+            for body, view in timing.before_request(head.view, facts):
+                if isinstance(body, Cut):
+                    head.edit(body, lambda _: view)  # noqa: B023 (it is called at once)
         self._previous = request
         self._tally.send(self._after_rereading(sent), head.view)
         meter = None
