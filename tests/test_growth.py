@@ -16,6 +16,7 @@ from timeslip.api.store import forest_of
 from timeslip.database import index
 from timeslip.reports import steps
 from timeslip.testing import ScriptedModel, call
+from timeslip.upkeep import erasure
 from timeslip.upkeep.checking import check
 from timeslip.viewer import page, step
 
@@ -136,6 +137,47 @@ def test_deleting_a_branch_analyses_nothing_and_leaves_a_sound_index(indexed, st
         assert b"doom" not in file.read_bytes()
     store.at(fork).append(user("A later question"))
     assert not check(forest).problems
+
+
+def test_a_branch_stays_while_a_reply_on_another_answers_its_request():
+    with timeslip.open(":memory:") as store:
+        talk = store.timeline("talk")
+        chatter(talk, 3)
+        talk.append(user("A question that is left behind"))
+        memory = timeslip.Memory(talk)
+        memory.request()
+        forest = forest_of(store)
+        left = forest.find("talk")
+        talk.rewind(1)
+        memory.record({"choices": [{"message": assistant("A late answer"), "finish_reason": "stop"}]})
+        with pytest.raises(InvalidInput, match="is rebuilt from this one"):
+            erasure.plan_branch(forest, left)
+
+
+def test_an_approval_and_a_fork_search_no_earlier_turn():
+    def entries_searched():
+        ranges = []
+
+        def lineage(*arguments, **options):
+            found = whole(*arguments, **options)
+            if sys._getframe(1).f_code.co_name == "latest" and sys._getframe(1).f_locals["kind"] in rare:
+                ranges.extend(found)
+            return found
+
+        with mock.patch.object(tree, "lineage", lineage):
+            paused = lead.run_sync("Read", timeline="talk")
+            lead.run_sync(timeline="talk", decisions={paused.pending[0].id: True})
+        return sum(last - first for first, last in ranges)
+
+    rare = ("rerun", "delegation")  # a search for any other kind soon finds one
+    with timeslip.open(":memory:") as store:
+        clerk = Agent(name="clerk", model=ScriptedModel(lambda _: "Checked."), store=store).as_tool(context="fork")
+        model = ScriptedModel([call("read", number=1), call("clerk", prompt="Check it."), "Done."] * 4)
+        lead = Agent(model=model, tools=[read, clerk], approve=["read"], store=store)
+        tree = forest_of(store).tree
+        whole = tree.lineage
+        searched = [entries_searched() for _ in range(4)]
+    assert 0 < searched[1] == searched[-1]
 
 
 def test_each_call_in_view_is_parsed_once_to_be_compared():

@@ -217,7 +217,7 @@ class Loop:
         head = self._head
         if not (prompts := [item for item in head.view.shown if item.message.role == "user"]):
             return
-        since = head.since(head.locate(prompts[-1].id))
+        since = head.since(head.locate(prompts[-1].id), "message")
         for key, call, result, _ in ledger.exchanges((e.number, e.body) for e in since if isinstance(e.body, Said)):
             if result:
                 _, text = wording.without_repeat(text_of(result.parts))

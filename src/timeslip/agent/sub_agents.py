@@ -68,7 +68,7 @@ class SubAgent(Tool):
             head, id = existing(lead.forest, tree.tip(first).id, None), ""
         else:
             head = existing(lead.forest, reply.parent if self._forks else tree.at(reply.conversation, 0).id, None)
-        latest = tree.latest(head.entry, "delegation")
+        latest = first and tree.latest(head.entry, "delegation")
         if not latest or latest.body != Delegation(reply.id):  # once: a pause whose process died is known by its end
             head.edit(Delegation(reply.id), lambda view: view, id=id)
         return head, first is None or first.number == head.entry.number

@@ -305,10 +305,10 @@ class Tree:
                 return self.at_key(key)
             first = heir << DEPTH_BITS
 
-    def latest(self, head: Entry, kind: str) -> Entry | None:
+    def latest(self, head: Entry, kind: str, *, since: int = 0) -> Entry | None:
         if codec.kind_of(head) == kind:
             return head
-        for first, last in reversed(self.lineage(head)):
+        for first, last in reversed(self.lineage(head, since=since)):
             if found := self._select("key BETWEEN ? AND ? AND kind = ? ORDER BY key DESC LIMIT 1", [first, last, kind]):
                 return found[0]
         return None

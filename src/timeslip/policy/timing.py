@@ -1,6 +1,5 @@
 """When to write before a request: a cut that lowers the bill, or a reminder that a cut is near."""
 
-from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
 from itertools import accumulate, takewhile
 
@@ -86,22 +85,18 @@ def gauged(view: View) -> View | None:
 
 def _stretches(view: View) -> list[Round]:
     """Runs of rounds that could be folded. One ends at a prompt, or once it has a fifth of the view."""
-    prompts = sorted(item.number for item in view.shown if item.message.role == "user")
+    prompts = {item.number for item in view.shown if item.message.role == "user"}
     enough = size(view.items) // 5
     stretches: list[Round] = []
     for round, _ in foldable(view):
         if "note" in map(role, round):
             continue  # folding it again would win next to nothing
         latest = stretches[-1] if stretches else []
-        if latest and size(latest) < enough and not _any_between(prompts, latest[-1].number, round[0].number):
+        if latest and size(latest) < enough and prompts.isdisjoint(range(latest[-1].number + 1, round[0].number)):
             latest += round
         else:
             stretches.append(list(round))
     return stretches
-
-
-def _any_between(ordered: list[int], low: int, high: int) -> bool:
-    return bisect_right(ordered, low) < bisect_left(ordered, high)
 
 
 def _describe(stretch: Round, view: View) -> str:

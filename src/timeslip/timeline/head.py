@@ -235,8 +235,8 @@ class Head:
         assert isinstance(said, Said)
         return said.message.calls[key.place]
 
-    def since(self, entry: Entry) -> Iterator[Entry]:
-        return self.forest.tree.walk(self.entry, since=entry.depth + 1)
+    def since(self, entry: Entry, *kinds: str) -> Iterator[Entry]:
+        return self.forest.tree.walk(self.entry, since=entry.depth + 1, kinds=kinds)
 
     def round(self, number: int) -> Iterator[tuple[Entry, Said]]:
         """The stored messages of the round that message `number` opened."""
@@ -396,7 +396,7 @@ class Head:
         last, tail = (through or self.entry).number, self.view.tail
         if tail.open and after.number < tail.round <= last:
             last = tail.round - 1  # its results are yet to come, and must find their calls in view
-        later, start = list(self.since(after)), after
+        later, start = list(self.since(after, "message", "fold", "eviction")), after
         for entry in later:
             if isinstance(entry.body, Fold) and entry.body.last <= after.number:
                 start = entry  # a later fold of earlier text still holds

@@ -21,11 +21,12 @@ def open_calls(head: Head) -> dict[CallKey, Call]:
 
 def waiting_calls(head: Head) -> list[Call]:
     """The open calls that await a decision."""
-    tree, tail = head.forest.tree, head.view.tail
-    if not tail.open:
+    if not (tail := head.view.tail).open:
         return []
+    if isinstance(head.entry.body, RunEnd) and head.entry.body.stop == "paused":
+        return list(open_calls(head).values())
     ids: list[str] = []
-    for entry in tree.walk(head.entry, since=head.locate(tail.round).depth, kinds=["reminder", "run", "decision"]):
+    for entry in head.since(head.locate(tail.round), "reminder", "run", "decision"):
         match entry.body:
             case Insertion(waiting=waiting) if waiting:
                 ids = waiting
@@ -33,8 +34,6 @@ def waiting_calls(head: Head) -> list[Call]:
                 ids = [id for _, id in tail.open]
             case Decision():
                 ids = []
-    if not ids:
-        return []
     return [call for call in open_calls(head).values() if call.id in ids]
 
 
@@ -58,10 +57,7 @@ def pause_at(head: Head) -> Entry | None:
     """If calls wait on this timeline, the end of the run that made them or, if it has none, the head."""
     if not waiting_calls(head):
         return None
-    last = head.forest.tree.latest(head.entry, "run")
-    if last is None or last.number < head.view.tail.round:
-        return head.entry
-    return last
+    return head.forest.tree.latest(head.entry, "run", since=head.locate(head.view.tail.round).depth) or head.entry
 
 
 def same_round(forest: Forest, one: Entry, other: Entry) -> bool:

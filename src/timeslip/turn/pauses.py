@@ -37,7 +37,7 @@ def may_be_sent_again(head: Head, decisions: Decisions) -> bool:
     forest, read = head.forest, CallMarks(head.forest, "decisions")
     with head.writing():
         last = read.last_before(head.entry)
-        for entry in forest.tree.walk(head.entry, since=last.depth if last else 0, kinds=["decision"]):
+        for entry in forest.tree.walk(head.entry, since=last.depth + 1 if last else 0, kinds=["decision"]):
             assert isinstance(entry.body, Decision)
             read.put(entry)
             for id in entry.body.allowed:

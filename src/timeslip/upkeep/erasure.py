@@ -71,8 +71,6 @@ def _is_a_proxied_answer(entry: Entry) -> bool:
 def _is_an_import_that_forks_early(tree: Tree, conversation: int) -> bool:
     """Whether its source gave the messages no ids, and two branches part before the second prompt."""
     ends = [tree.get(leaf.id) for leaf in tree.leaves(conversation)]
-    if len(ends) < 2:
-        return False
     root, first = islice(tree.walk(ends[0]), 2)
     if not isinstance(first.body, Said) or first.id != derived_id(root.id, "", first.body.message.raw):
         return False

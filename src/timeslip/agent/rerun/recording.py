@@ -41,8 +41,10 @@ class Recording:
 
     @classmethod
     def at(cls, head: Head) -> "Recording | None":
-        start = head.forest.tree.latest(head.entry, "rerun")
-        if start is None or any(map(steps.is_a_prompt, head.since(start))):
+        users = (head.locate(item.id) for item in reversed(head.view.shown) if item.message.role == "user")
+        since = next((entry.depth for entry in users if steps.is_a_prompt(entry)), 0)
+        start = head.forest.tree.latest(head.entry, "rerun", since=since)
+        if start is None or any(map(steps.is_a_prompt, head.since(start, "message"))):
             return None
         assert isinstance(start.body, Rerun)
         return cls(head, start, start.body)
