@@ -4,6 +4,7 @@ import asyncio
 import resource
 import subprocess
 import sys
+from itertools import pairwise
 from unittest import mock
 
 import pytest
@@ -178,6 +179,34 @@ def test_an_approval_and_a_fork_search_no_earlier_turn():
         whole = tree.lineage
         searched = [entries_searched() for _ in range(4)]
     assert 0 < searched[1] == searched[-1]
+
+
+def folding(documents, document_words, note_words):
+    """Returns the last request, and the numbers of the calls whose results needed a cut."""
+
+    def read(number: int):
+        return f"Document {number}. " + "word " * document_words
+
+    replies = []
+    for number in range(documents):
+        replies += [call("read", number=number), f"Note {number}. " + "word " * note_words]
+    model = ScriptedModel([*replies, "Done."])
+    with timeslip.open(":memory:") as store:
+        Agent(model=model, tools=[read], store=store, budget=8_000, fold_over=20, max_iter=99).run_sync("Read them")
+        cuts = [cut.number for cut in forest_of(store).tree.everything(1, kinds=["eviction"])]
+    return str(model.requests[-1]), [number for number in cuts if number % 2 == 0]  # after a call
+
+
+def test_once_notes_fill_the_view_one_cut_makes_room_for_many_documents():
+    _, undone = folding(80, document_words=800, note_words=50)
+    assert undone
+    assert all(later - earlier > 20 for earlier, later in pairwise(undone))
+
+
+def test_notes_with_room_to_spare_all_stay_though_each_document_needs_a_cut():
+    request, undone = folding(27, document_words=2_000, note_words=150)
+    assert len(undone) > 1
+    assert all(f"Note {number}." in request for number in range(27))
 
 
 def test_each_call_in_view_is_parsed_once_to_be_compared():

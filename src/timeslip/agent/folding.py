@@ -12,13 +12,14 @@ from timeslip.agent.concurrency import in_parallel, off_loop
 from timeslip.agent.options import ANY_TOOL
 from timeslip.agent.repeats import is_an_error
 from timeslip.core import wording
-from timeslip.core.entries import Aside
+from timeslip.core.entries import Aside, Cut
 from timeslip.core.items import Shown, numbered, size
 from timeslip.core.message import text_of
 from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
 from timeslip.policy import ledger
 from timeslip.policy.cost import SHORTEST_CACHED
 from timeslip.policy.folding import check_note
+from timeslip.policy.timing import cut_for_notes
 from timeslip.timeline.head import Head
 from timeslip.turn.notes import ResultPages, ViewWithin
 
@@ -54,8 +55,9 @@ class Folding:
     def _due(self, after: int) -> list[Shown]:
         view = self._head.view
         shown = {item.number: item for item in view.shown if item.number > after and item.id not in view.pins}
+        new = {item.round for number, item in shown.items() if item.said.answers and number not in self._considered}
         due = []
-        for _, call, result, number in ledger.exchanges(numbered(view.items)):
+        for _, call, result, number in ledger.exchanges(numbered([item for item in view.items if item.round in new])):
             limit = self._fold_over.get(call.name, self._fold_over.get(ANY_TOOL))
             if result is None or limit is None or number in self._considered or number not in shown:
                 continue
@@ -86,12 +88,16 @@ class Folding:
 
     def _fold(self, notes: list[tuple[Shown, str]]) -> None:
         """Last first, so that the final fold starts from the view at the call, before any eviction."""
-        head = self._head
+        head, before = self._head, self._head.view
         for result, note in sorted(notes, key=lambda noted: -noted[0].number):
             try:
                 head.fold(head.span(head.locate(result.number - 1), head.locate(result.id)), note)
             except (InvalidInput, BudgetTooSmall) as error:
                 not_folded(result.number, error)
+        if head.view.estimate > before.estimate:  # a cut was undone
+            with head.writing():
+                if shorter := cut_for_notes(head.view):
+                    head.edit(Cut(), lambda _: shorter)
 
 
 def not_folded(number: int, cause: object) -> None:

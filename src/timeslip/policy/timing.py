@@ -25,6 +25,7 @@ _UNLISTED_WINDOW = 128_000  # tokens
 _BUDGET_STEP = 10_000  # so that a small change to the system text leaves the budget as it was
 _TWO_VIEWS = 6  # characters of text for each token of the budget
 _WORTH_CUTTING = 0.5  # of the room
+_ROOM_TO_READ = 0.15  # of the room. With less, the notes are to blame if a result does not fit.
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,17 @@ def timed_cut(view: View, facts: Facts) -> tuple[Cut, View] | None:
     if not pays(size(cut.items)):
         return None
     return Cut(view.tokens - cut.tokens, "cold" if cold else "carried"), cut
+
+
+def cut_for_notes(view: View) -> View | None:
+    """After a fold that undid a cut. If the notes fill the view, every later result would be cut for and folded so."""
+    budget = view.setup.budget
+    if budget is None or view.tail.open or _would_lose_thinking(view):
+        return None
+    if view.meter.allows(budget) - view.estimate > (view.room or 0) * _ROOM_TO_READ:
+        return None
+    cut = cut_to(view, budget)
+    return cut if size(cut.items) < size(view.items) * (1 - _LEAST_GAIN) else None
 
 
 def _cache_life(view: View, facts: Facts) -> int:
