@@ -140,6 +140,21 @@ def test_deleting_a_branch_analyses_nothing_and_leaves_a_sound_index(indexed, st
     assert not check(forest).problems
 
 
+def test_deleting_a_branch_reads_none_of_the_past_that_it_shares():
+    def rows_for(turns):
+        with timeslip.open(":memory:") as store:
+            talk = store.timeline("talk")
+            chatter(talk, turns)
+            branch = store.at(talk.head)
+            chatter(talk, 1)
+            chatter(branch, 1)
+            with spy(forest_of(store).tree, "_entry") as rows:
+                store.delete_branch(branch.head)
+            return rows.call_count
+
+    assert rows_for(30) == rows_for(3)
+
+
 def test_a_branch_stays_while_a_reply_on_another_answers_its_request():
     with timeslip.open(":memory:") as store:
         talk = store.timeline("talk")

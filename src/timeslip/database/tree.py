@@ -364,6 +364,13 @@ class Tree:
         for segment in self.segments(conversation):
             yield from self.page(segment, since, _DEPTH + 1 - since, kinds)
 
+    def beside(self, head: Entry) -> Iterator[Entry]:
+        """The entries of its conversation that are not on its timeline, parents before their children."""
+        shared = {last >> DEPTH_BITS: (last & _DEPTH) + 1 for _, last in self.lineage(head)}
+        for segment in self.segments(head.conversation):
+            since = shared.get(segment, 0)
+            yield from self.page(segment, since, _DEPTH + 1 - since)
+
     def page(self, segment: int, depth: int, size: int, kinds: Sequence[str] = ()) -> Iterator[Entry]:
         """At most `size` of a segment's entries, from this depth on. Raises `NotFound` if it is deleted meanwhile."""
         first = segment << DEPTH_BITS | depth

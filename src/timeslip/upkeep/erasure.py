@@ -15,7 +15,7 @@ from timeslip.core import saved
 from timeslip.core.entries import Aside, Decision, Delegation, Entry, Rerun, RunEnd, Said, Snapshot, derived_id, new_id
 from timeslip.core.message import Json
 from timeslip.database.database import SEVERAL
-from timeslip.database.tree import WIPE_FILE, WIPE_ROWS, WIPE_SNAPSHOTS, Tree
+from timeslip.database.tree import WIPE_FILE, WIPE_ROWS, WIPE_SNAPSHOTS, Tree, key_of
 from timeslip.errors import HeadMoved, InvalidInput, StoreError, TimeslipError, TimeslipWarning
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
@@ -129,15 +129,19 @@ class BranchErasure:
 
 def plan_branch(forest: Forest, end: Entry) -> BranchErasure:
     """Raises `InvalidInput` unless a branch that can go alone ends at `end`, and `HeadMoved` if a run is on it."""
-    entries = {entry.id: entry for entry in forest.tree.everything(end.conversation)}
-    names = forest.tree.names(end.conversation)
-    doomed = _unshared(forest, entries, forest.tree.get(end.id), names.values())
-    gone = [entry for entry in entries.values() if entry.id in doomed]
-    kept = [entry for entry in entries.values() if entry.id not in doomed]
+    tree, end = forest.tree, forest.tree.get(end.id)
+    beside = {entry.id: entry for entry in tree.beside(end)}  # the past that it shares is not read
+    names = tree.names(end.conversation)
+    own = _unshared(tree, beside, end, names.values())
+    doomed = _with_descendants(beside, [entry.id for entry in own])
+    gone = sorted([*own, *(entry for entry in beside.values() if entry.id in doomed)], key=key_of)
+    kept = [entry for entry in beside.values() if entry.id not in doomed]
+    if snapshots := files.named_by(gone) - files.named_by(kept):
+        snapshots -= files.named_by(entry for entry in tree.walk(end) if entry.id not in doomed)
     loss = BranchErasure(
         entries=gone,
         names=[name for name, id in names.items() if id in doomed],
-        snapshots=files.named_by(gone) - files.named_by(kept),
+        snapshots=snapshots,
         decisions=[entry for entry in gone if isinstance(entry.body, Decision) and entry.body.pause not in doomed],
     )
     if loss.decisions == gone:
@@ -150,36 +154,40 @@ def plan_branch(forest: Forest, end: Entry) -> BranchErasure:
     return loss
 
 
-def _unshared(forest: Forest, entries: dict[str, Entry], end: Entry, named: Iterable[str]) -> set[str]:
-    """The ids of the timeline that ends at `end`, back to where another branch or another name needs it."""
-    starts = set()
-    for id, entry in entries.items():  # a sub-agent goes with its call
-        if isinstance(entry.body, Delegation) and entries[str(entry.parent)].segment != entry.segment:
-            entries[id] = replace(entry, parent=entry.body.reply)
-            starts.add(id)
-    ending, sub_agents = _with_descendants(entries, {end.id}), _with_descendants(entries, starts)
-    if end.id in sub_agents:
+def _unshared(tree: Tree, beside: dict[str, Entry], end: Entry, named: Iterable[str]) -> list[Entry]:
+    """The timeline that ends at `end`, from where no other branch and no other name needs it."""
+    if any(_starts_a_sub_agent(tree, entry) for entry in tree.walk(end, kinds=["delegation"])):
         raise InvalidInput(f"{end.id} is a sub-agent's, which goes only with its call: delete the branch that has that")
-    later = ending - sub_agents - {end.id}
-    for entry in entries.values():
-        if entry.id in later and not isinstance(entry.body, _RECORDS):
-            raise InvalidInput(f"{end.id} is not the end of a branch: one goes on to {forest.tree.tip(entry).id}")
-    timeline = _with_ancestors(entries, [end.id])
-    others = [id for id, entry in entries.items() if id not in timeline and not isinstance(entry.body, _RECORDS)]
-    others = [id for id in others if id not in sub_agents] + [id for id in named if id not in ending]
-    reruns = [entries[id].body for id in timeline]
-    others += [body.source for body in reruns if isinstance(body, Rerun) and body.source in entries]  # the originals
-    if not others:
+    starts = set()
+    for id, entry in beside.items():  # a sub-agent goes with its call
+        if isinstance(entry.body, Delegation) and _starts_a_sub_agent(tree, entry):
+            beside[id] = replace(entry, parent=entry.body.reply)
+            starts.add(id)
+    ending, sub_agents = _with_descendants(beside, {end.id}), _with_descendants(beside, starts)
+    others = [id for id, entry in beside.items() if id not in sub_agents and not isinstance(entry.body, _RECORDS)]
+    if later := next((beside[id] for id in others if id in ending), None):
+        raise InvalidInput(f"{end.id} is not the end of a branch: one goes on to {tree.tip(later).id}")
+    others += [id for id in named if id not in ending]
+    own = list(tree.walk(end, since=_needed_by(tree, beside, end, others)))
+    originals = [entry.body.source for entry in own if isinstance(entry.body, Rerun)]
+    needed = _needed_by(tree, beside, end, others + originals)
+    if not needed:
         raise InvalidInput(f"{end.id} ends the only branch of its conversation: delete the conversation instead")
-    return _with_descendants(entries, timeline - _with_ancestors(entries, others))
+    return [entry for entry in own if entry.depth >= needed]
 
 
-def _with_ancestors(entries: dict[str, Entry], ids: Iterable[str]) -> set[str]:
+def _starts_a_sub_agent(tree: Tree, delegation: Entry) -> bool:
+    return tree.get(str(delegation.parent)).segment != delegation.segment
+
+
+def _needed_by(tree: Tree, beside: dict[str, Entry], end: Entry, ids: Iterable[str]) -> int:
+    """How many of the entries up to `end` lead to any of these."""
     found = set(ids)
-    for entry in reversed(entries.values()):
+    for entry in reversed(beside.values()):
         if entry.id in found and entry.parent:
             found.add(entry.parent)
-    return found
+    forks = tree.many(found - beside.keys()).values()
+    return max((fork.depth + 1 for fork in forks if fork.conversation == end.conversation), default=0)
 
 
 def _with_descendants(entries: dict[str, Entry], ids: Iterable[str]) -> set[str]:
