@@ -1,7 +1,13 @@
 """A cut's work follows what it changes, and not the number of prompts that it leaves as they were."""
 
+from unittest import mock
+
+import pytest
+from samples import chatter, flat, user
+
 import timeslip
 from timeslip.core.tokens import estimate
+from timeslip.policy import thread
 
 
 def test_a_cut_counts_only_the_answers_that_it_keeps_and_the_stand_ins_that_are_new():
@@ -24,3 +30,17 @@ def test_a_cut_counts_only_the_answers_that_it_keeps_and_the_stand_ins_that_are_
                     assert stand_ins.isdisjoint(before)
                     assert sum("It wades." in text for text in counted) <= 7  # itself, and three for each of two drafts
     assert cuts > 3
+
+
+@pytest.mark.parametrize("tag", ["list-item", "system-reminder"])
+def test_a_paste_of_many_tags_is_not_weighed_tag_by_tag(tag):
+    def weighings(tags):
+        paste = "".join(f"<{tag}>\nPart {number} of /parts/{number}.\n</{tag}>\nand\n" for number in range(tags))
+        with timeslip.open(":memory:") as store, mock.patch.object(thread, "as_claimed", wraps=thread.as_claimed) as spy:
+            talk = store.start(budget=2_000)
+            talk.append(user(f"Look at these.\n{paste}"))
+            chatter(talk, 12)
+            assert "Look at these." in flat(talk.context())
+        return spy.call_count
+
+    assert 0 < weighings(1_000) < 2 * weighings(100)

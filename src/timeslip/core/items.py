@@ -200,7 +200,7 @@ def _flatten(parts: tuple[Part, ...], number: int, clip: int) -> Text:
 def _with_its_blocks(message: Message, number: int, look: Look) -> Iterator[tuple[int, Part]]:
     """Each part with its place, as the look leaves its tagged blocks and its output."""
     blocks: dict[int, dict[int, str]] = {}  # by part, and then by their order in the message
-    if look.omitted or look.rescued or look.block_clip:
+    if (omitted := set(look.omitted)) or look.rescued or look.block_clip:
         for order, block in enumerate(message.tagged):
             blocks.setdefault(block.place, {})[order] = block.text
 
@@ -212,10 +212,13 @@ def _with_its_blocks(message: Message, number: int, look: Look) -> Iterator[tupl
             rescued = [shown(text) for order, text in blocks.get(place, {}).items() if order in look.rescued]
             part = replace(part, parts=(Text("\n\n".join([wording.emptied(number), *rescued])),), edited=True)
         elif isinstance(part, Text) and place in blocks:
-            text = part.text
+            pieces: list[str] = []
+            done = 0
             for order, whole in blocks[place].items():
-                text = text.replace(whole, "" if order in look.omitted else shown(whole), 1)
-            if not text.strip():
+                start = message.tagged[order].start
+                pieces += part.text[done:start], "" if order in omitted else shown(whole)
+                done = start + len(whole)
+            if not (text := "".join([*pieces, part.text[done:]])).strip():
                 continue
             if text != part.text:
                 part = Text(text.strip())

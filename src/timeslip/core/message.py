@@ -149,6 +149,7 @@ class Tagged(NamedTuple):
     tag: str
     text: str  # with its tags
     has_its_own_lines: bool
+    start: int  # in the text that it is in
 
 
 _OPENING_TAG = re.compile(r"<([a-z][a-z\d]*+(?:[-_][a-z\d]++)++)[ >]", re.IGNORECASE)
@@ -197,7 +198,7 @@ class Message:
                 for tag, start, end in tagged_spans(text):
                     before, after = text[start - 1 : start], text[end : end + 1]
                     on_its_own = before in ("", "\n", ">") and after in ("", "\n", "\r", "<")
-                    found.append(Tagged(place, tag, text[start:end], on_its_own))
+                    found.append(Tagged(place, tag, text[start:end], on_its_own, start))
         return tuple(found)
 
     @property

@@ -12,6 +12,7 @@ from timeslip.core.message import Message, Opaque, Result, Tagged, Text
 from timeslip.policy import clients
 
 _OPENING_WORDS = 8
+_AT_EACH_END = 12  # tagged blocks of a message, between which there is only markup that was pasted or read
 _LOOKED_AT = 2_000  # characters, for the files and ids that a statement names
 _WORD = re.compile(r"[^\W\d_]+")
 _NAME = re.compile(
@@ -44,7 +45,8 @@ def statements_in(message: Message, *, opens_a_turn: bool) -> list[Statement]:
         return []
     found = []
     for number, block in enumerate(message.tagged):
-        if clients.relayed(block.text):  # those are the user's words
+        is_data = _AT_EACH_END <= number < len(message.tagged) - _AT_EACH_END
+        if is_data or clients.relayed(block.text):  # those are the user's words
             continue
         if isinstance(message.parts[block.place], Result):
             if _is_at_an_end(block, message):
@@ -73,11 +75,9 @@ def has_words(message: Message, statements: list[Statement]) -> bool:
         return False
     if any(not isinstance(part, Text | Result) for part in message.parts):
         return True
-    rest = message.speech
-    for one in statements:
-        if one.block is not None and one.result is None:
-            rest = rest.replace(message.tagged[one.block].text, "", 1)
-    return bool(rest.strip())
+    blocks = [message.tagged[one.block].text for one in statements if one.block is not None and one.result is None]
+    unspaced = len("".join("".join(blocks).split()))
+    return len("".join(message.speech.split(maxsplit=unspaced))) > unspaced
 
 
 def _unknown_item(message: Message) -> list[Statement]:
