@@ -21,6 +21,8 @@ from samples import flat, prose, rows_read
 from speech import FORMATS, call_ids, messages_of, results, user_words
 
 import timeslip
+from timeslip.api.store import forest_of
+from timeslip.timeline.forest import INDEX_LATER
 
 sizes = st.sampled_from([1, 5, 40, 40, 150, 400, 3000])
 picks = st.integers(0, 10_000)
@@ -63,9 +65,12 @@ class Promises(RuleBasedStateMachine):
 
     def add(self, message, **change):
         before, head = self.t.request(), self.t.head
+        later = INDEX_LATER.set(True)  # a batch reads its own entries back: `test_backlog.py` bounds that
         with rows_read(self.store) as rows:
             id = self.t.append(message)
+        INDEX_LATER.reset(later)
         assert rows.count < 20, "flat"
+        forest_of(self.store).backlog.catch_up_if_due()
         now = self.now
         markers = now.markers | set(re.findall(r"(?:user|model|tool)\d+q", flat(message)))
         self.now = replace(now, ids=(*now.ids, id), history=(*now.history, message), markers=markers, **change)

@@ -8,7 +8,7 @@ import threading
 from unittest import mock
 
 import pytest
-from samples import assistant, prose, user
+from samples import assistant, prose, rows_read, user
 from sdk_clients import Client
 
 import timeslip
@@ -123,3 +123,17 @@ def test_the_proxy_answers_a_long_history_before_it_indexes_it(proxy, monkeypatc
     client.say("Go on.")
     answered.set()
     assert waited.get(timeout=10)
+
+
+def test_indexing_reads_each_entry_back_about_once_however_long_the_timeline(store):
+    talk = store.start(budget=None)
+
+    def rows_for_a_hundred():
+        with rows_read(store) as rows:
+            for step in range(100):
+                talk.append(user(prose(400, step)))
+        return rows.count
+
+    first, *_, last = (rows_for_a_hundred() for _ in range(4))
+    assert stored_passages(store) > 300
+    assert last < 1.3 * first < 100 * 10

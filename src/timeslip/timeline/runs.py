@@ -23,8 +23,6 @@ def waiting_calls(head: Head) -> list[Call]:
     """The open calls that await a decision."""
     if not (tail := head.view.tail).open:
         return []
-    if isinstance(head.entry.body, RunEnd) and head.entry.body.stop == "paused":
-        return list(open_calls(head).values())
     ids: list[str] = []
     for entry in head.since(head.locate(tail.round), "reminder", "run", "decision"):
         match entry.body:
@@ -34,6 +32,8 @@ def waiting_calls(head: Head) -> list[Call]:
                 ids = [id for _, id in tail.open]
             case Decision():
                 ids = []
+    if not ids:
+        return []
     return [call for call in open_calls(head).values() if call.id in ids]
 
 
