@@ -10,8 +10,7 @@ from timeslip.api.store import forest_of
 from timeslip.core.entries import Setup
 from timeslip.core.message import Reply
 from timeslip.core.tokens import estimate
-from timeslip.database import codec, index
-from timeslip.formats import accept
+from timeslip.database import index
 from timeslip.mirror.matching import Mirror
 from timeslip.mirror.run import Client
 from timeslip.testing import ScriptedModel
@@ -46,14 +45,13 @@ class Watch:
         return watched
 
     def check(self):
-        assert (self.before, self.inside) == ({"analysing", "counting", "packing"}, set())
+        assert (self.before, self.inside) == ({"analysing", "counting"}, set())
 
 
 @pytest.fixture
 def watch(indexed, location, monkeypatch):
     watch = Watch()
     monkeypatch.setattr(index, "passages", watch.noting("analysing", index.passages))
-    monkeypatch.setattr(codec, "_encoded", watch.noting("packing", codec._encoded))
     with timeslip.open(location, count_tokens=watch.noting("counting", estimate)) as watch.store:
         database = forest_of(watch.store).database
         monkeypatch.setattr(database, "transaction", watch.around(database.transaction))
@@ -94,11 +92,3 @@ def test_a_mirror_stores_each_message_once_when_another_writer_came_first(store,
     monkeypatch.setattr("timeslip.mirror.matching._likely_known", lambda *_: guess)
     run = mirror.follow(Client(name="chat"), Setup(), history)
     assert [item.message.raw for item in run.head.view.shown] == history
-
-
-@pytest.mark.parametrize("size", [1, 100, 200_000])
-@pytest.mark.parametrize("rest", [{}, {"look": None, "round": 3}])
-def test_a_message_packed_ahead_reads_back_the_same(size, rest):
-    message = accept({"role": "user", "content": "é\0\ud800}" * size}, "chat")
-    content, opening = {"chat": message.raw, **rest}, codec.Opening(message)
-    assert [codec.unpack(opening.pack(content)) for _ in range(2)] == [content, content]

@@ -3,8 +3,8 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing
 from typing import Final
 
 import click
@@ -111,10 +111,8 @@ def again(location: str | None, *words: str) -> str:
     return shlex.join(["timeslip", *words])
 
 
-@contextmanager
-def opened_store(location: str | None, *, create: bool = True) -> Iterator[Forest]:
-    with closing(open_forest(store_location(location), create=create)) as forest:
-        yield forest
+def opened_store(location: str | None, *, create: bool = True) -> AbstractContextManager[Forest]:
+    return closing(open_forest(store_location(location), create=create))
 
 
 def existing_store(location: str | None) -> AbstractContextManager[Forest]:

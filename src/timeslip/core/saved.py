@@ -71,7 +71,7 @@ def ids_in(saved: Json) -> set[str]:
 
 def ids_needed(saved: Json, before: View | None = None) -> set[str]:
     kept = _kept(saved, before)
-    needed = ids_in(saved | {"items": [item for item in saved["items"] if json.dumps(item) not in kept]})
+    needed = ids_in(saved | {"items": [item for item in saved["items"] if not (kept and json.dumps(item) in kept)]})
     return needed | {excerpt[0] for excerpt in saved.get("excerpts", [])}
 
 

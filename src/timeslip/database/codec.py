@@ -7,7 +7,7 @@ from typing import Any
 
 from timeslip.core import entries
 from timeslip.core.entries import WHOLE, Body, CallKey, Entry, Said, Trace
-from timeslip.core.message import Json, Message, Usage
+from timeslip.core.message import Json, Usage
 from timeslip.core.saved import load_look, save_look
 from timeslip.core.tokens import Meter
 from timeslip.formats import protocol
@@ -30,7 +30,6 @@ KINDS: dict[str, type[Body]] = {
 }
 _NAMES = {body: name for name, body in KINDS.items()}
 _COMPRESS_FROM = 200
-_COMPRESS_AHEAD_FROM = 500_000  # bytes. Below this, a compressor that waits takes more memory than its text.
 _LEVEL = 3
 _USUAL_COUNTS = 4  # of a usage. The rest of it is stored only if it says something.
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -97,41 +96,12 @@ def _said(content: Json, number: int) -> Said:
     )
 
 
-def _encoded(content: Json) -> bytes:
+def pack(content: Json) -> bytes:
     # Bytes, because real transcripts hold NUL and lone surrogates, which text columns refuse.
-    return _compact(content).encode("utf-8", "surrogatepass")
-
-
-def _compressed(data: bytes) -> bytes:
+    data = _compact(content).encode("utf-8", "surrogatepass")
     if len(data) < _COMPRESS_FROM:
         return data
     return zlib.compress(data, _LEVEL)
-
-
-def pack(content: Json) -> bytes:
-    return _compressed(_encoded(content))
-
-
-class Opening:
-    """A message, packed ahead. Its entry's content opens with it, and the rest is known only under the write lock."""
-
-    def __init__(self, message: Message) -> None:
-        self._message = message
-        self._data = _encoded({message.format: message.raw}).removesuffix(b"}")
-        self._compressor = None
-        if len(self._data) >= _COMPRESS_AHEAD_FROM:
-            self._compressor = zlib.compressobj(_LEVEL)
-            self._data = self._compressor.compress(self._data)
-
-    def pack(self, content: Json) -> bytes:
-        """As the function `pack` does, for the content of an entry that holds this message."""
-        ending = b"}"
-        if rest := {name: value for name, value in content.items() if name != self._message.format}:
-            ending = b"," + _encoded(rest).removeprefix(b"{")
-        if self._compressor is None:
-            return _compressed(self._data + ending)
-        compressor = self._compressor.copy()
-        return self._data + compressor.compress(ending) + compressor.flush()
 
 
 def unpack(data: bytes) -> Json:

@@ -55,14 +55,17 @@ class Database(Protocol):
 
     def lock(self, key: int | str) -> None:
         """Until this transaction ends, no other gets past the same call. A number is a conversation's."""
+        return
 
     def wrote(self, id: bytes) -> None:
         """Say that the transaction has added this entry, by which it can be told whether it was committed."""
+        return
 
     def new_segment(self) -> int:
         """A number that no segment has ever had, for the transaction to insert next."""
 
-    def segments_were_copied(self) -> None: ...
+    def segments_were_copied(self) -> None:
+        return
 
     def add_postings(self, rows: Sequence[tuple[int, str]]) -> None:
         """Each key with its terms, which have a space between them."""

@@ -197,17 +197,8 @@ class SQLite(Database):
             with suppress(StoreError):  # it has committed, and the `scrub` that follows reports what it cannot do
                 self._make_room()
 
-    def lock(self, key: int | str) -> None:
-        pass
-
-    def wrote(self, id: bytes) -> None:
-        pass
-
     def new_segment(self) -> int:
         return int(self.rows("SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence WHERE name = 'segments'")[0][0])
-
-    def segments_were_copied(self) -> None:
-        pass
 
     def add_postings(self, rows: Sequence[tuple[int, str]]) -> None:
         self.write_many("INSERT INTO postings (rowid, terms) VALUES (?, ?)", rows)

@@ -228,8 +228,8 @@ class Tree:
         bounds = [bytes.fromhex(prefix.ljust(16, digit)) for digit in "0f"]
         return [id.hex() for (id,) in self._db.rows("SELECT id FROM entries WHERE id BETWEEN ? AND ? LIMIT 2", bounds)]
 
-    def add(self, entry: Entry, parent: Entry | None, opening: codec.Opening | None = None) -> Entry:
-        """Write `entry`, inside a transaction, and return it with its place. `opening` is that of its message."""
+    def add(self, entry: Entry, parent: Entry | None) -> Entry:
+        """Write `entry`, inside a transaction, and return it with its place."""
         if parent is None:
             segment = conversation = self._new_segment()
             self._db.rows("INSERT INTO segments VALUES (?, ?, NULL)", [segment, conversation])
@@ -247,8 +247,7 @@ class Tree:
             entry = replace(entry, segment=segment, conversation=conversation)
         id, parent_id = bytes.fromhex(entry.id), bytes.fromhex(parent.id) if parent else None
         row = [key_of(entry), id, parent_id, conversation, codec.kind_of(entry), entry.number, entry.base, entry.time]
-        pack = opening.pack if opening else codec.pack
-        row += [entry.tokens, entry.total, pack(codec.content_of(entry))]
+        row += [entry.tokens, entry.total, codec.pack(codec.content_of(entry))]
         self._db.rows(f"INSERT INTO entries ({COLUMNS}) VALUES ({placeholders(row)})", row)
         self._db.wrote(id)
         return entry

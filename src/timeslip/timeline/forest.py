@@ -15,7 +15,7 @@ from timeslip.core.items import Item
 from timeslip.core.message import Message
 from timeslip.core.tokens import Counter, part_tokens
 from timeslip.core.view import View
-from timeslip.database import codec, index
+from timeslip.database import index
 from timeslip.database.codec import content_of, entry_from, kind_of
 from timeslip.database.database import PATIENCE, SEVERAL, Database
 from timeslip.database.draft import Draft, Overtaken
@@ -49,50 +49,29 @@ def is_name(name: object) -> bool:
     return isinstance(name, str) and bool(name.strip()) and len(name) <= LONGEST_NAME and name.isprintable()
 
 
-class _Precomputed(threading.local):
-    """The slow work on the messages that this thread is about to write, done before the write lock is taken.
-
-    Each result is filed under the very text or message that it came from, so a write stores the same content with or
-    without it. All are kept until the outermost block ends.
-    """
+class _Counts(threading.local):
+    """Counts tokens, and keeps this thread's results for as long as any block is open."""
 
     def __init__(self, count: Counter) -> None:
         self._count = count
-        self.blocks = 0  # that are open
-        self._counts: dict[str, int] = {}
-        self._openings: dict[int, codec.Opening] = {}  # by the `id` of a message, which its opening keeps alive
+        self._known: dict[str, int] = {}
+        self.blocks = 0
 
     @contextmanager
-    def of(self, messages: Iterable[Message]) -> Iterator[None]:
+    def kept(self) -> Iterator[None]:
         self.blocks += 1
         try:
-            for message in messages:
-                self._prepare(message)
             yield
         finally:
             self.blocks -= 1
             if not self.blocks:
-                self._counts, self._openings = {}, {}
-
-    def _prepare(self, message: Message) -> None:
-        if id(message) in self._openings:
-            return
-        self._openings[id(message)] = codec.Opening(message)
-        for part in message.parts:
-            part_tokens(part, self.count)
-        if message.role != "assistant":
-            clients.is_typed(message)  # a cut asks this, and the message remembers the answer
+                self._known = {}
 
     def count(self, text: str) -> int:
-        tokens = self._counts.get(text) or self._count(text)
+        tokens = self._known.get(text) or self._count(text)
         if self.blocks:
-            self._counts[text] = tokens
+            self._known[text] = tokens
         return tokens
-
-    def opening(self, entry: Entry) -> codec.Opening | None:
-        if isinstance(entry.body, Said):
-            return self._openings.get(id(entry.body.message))
-        return None
 
 
 class Forest:
@@ -107,8 +86,8 @@ class Forest:
         self.database = database
         self.tree = Tree(database)
         self.backlog = index.Backlog(database)
-        self._precomputed = _Precomputed(count)
-        self.count: Counter = self._precomputed.count
+        self._counts = _Counts(count)
+        self.count: Counter = self._counts.count
         self._recent: OrderedDict[str, Point] = OrderedDict()
         self._lock = threading.Lock()
         self.revision = b""  # changes when entries do, which only redacting or deleting a branch makes them
@@ -124,14 +103,19 @@ class Forest:
 
     @contextmanager
     def ready_for(self, messages: Iterable[Message]) -> Iterator[None]:
-        """Count and pack messages now, so that a transaction inside this block holds its lock only to insert.
+        """Count messages now, so that a transaction inside this block does not do so under its lock.
 
-        Whoever opens the outermost transaction around an append calls this first. Until the block ends, `add` in this
-        thread uses the results, and works out any others itself. Blocks may nest. Indexing follows the outermost.
+        Whoever opens the outermost transaction around an append calls this first. Blocks may nest, and indexing
+        follows the outermost.
         """
-        with self._precomputed.of(messages):
+        with self._counts.kept():
+            for message in messages:
+                for part in message.parts:
+                    part_tokens(part, self.count)
+                if message.role != "assistant":
+                    clients.is_typed(message)  # a cut asks this, and the message remembers the answer
             yield
-        if not (self._precomputed.blocks or INDEX_LATER.get()):
+        if not (self._counts.blocks or INDEX_LATER.get()):
             self.backlog.catch_up_if_due()
 
     def close(self) -> None:
@@ -139,17 +123,13 @@ class Forest:
         self.database.close()
 
     def add(self, entry: Entry, parent: Entry | None) -> Entry:
-        """Write an entry. This and the next five go inside a transaction."""
-        entry = self.tree.add(entry, parent, self._precomputed.opening(entry))
+        """Write an entry. This and the next four go inside a transaction."""
+        entry = self.tree.add(entry, parent)
         self.backlog.add(entry, parent or entry)
         return entry
 
     def put_name(self, name: str, entry: Entry) -> None:
         self.tree.put(name, entry)
-
-    def move_name(self, name: str, old: Entry | None, new: Entry) -> None:
-        """Raises `HeadMoved` unless the name is still at `old`."""
-        self.tree.move(name, old, new)
 
     def note_import(self, entries: Iterable[Entry]) -> None:
         self.tree.note_import(entries)

@@ -45,17 +45,24 @@ def give(forest: Forest, entry: Entry, name: str, *, move: bool) -> None:
             raise InvalidInput(f"the name {name!r} is taken by {old.id}: --move, or move=True, takes it from there")
         require_free(forest, name)
         if old is None:
-            make_a_bookmark(forest, name)
+            forest.tree.put_setting(lease_key(name), b"")
         clear_ended_lease(forest, name)
-        forest.move_name(name, old, entry)
+        forest.tree.move(name, old, entry)
 
 
-def make_a_bookmark(forest: Forest, name: str) -> None:
-    """A name that was given afterwards has an empty lease, until a run takes it."""
-    forest.tree.put_setting(lease_key(name), b"")
+def bring_in(forest: Forest, entry: Entry, name: str, *, bookmark: bool) -> bool:
+    """Give an imported name, inside a transaction. One that is in use only moves forwards: False if it is another's."""
+    tree, old = forest.tree, forest.tree.named(name)
+    if old and not tree.holds(entry, old):
+        return tree.holds(old, entry)
+    if bookmark and old is None:
+        tree.put_setting(lease_key(name), b"")
+    tree.move(name, old, entry)
+    return True
 
 
 def is_a_bookmark(forest: Forest, name: str) -> bool:
+    """A name that was given afterwards has an empty lease, until a run takes it."""
     return forest.tree.setting(lease_key(name)) == b""
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from timeslip.core.entries import Entry
 from timeslip.errors import InvalidInput, StoreError, TimeslipError
+from timeslip.timeline import names
 from timeslip.timeline.forest import SEVERAL, Forest, Overtaken, draft_of
 from timeslip.transcripts import chatgpt, claude_code, codex, provider, tree
 from timeslip.transcripts.records import Record, read_records
@@ -97,7 +98,8 @@ def _attempt(forest: Forest, data: bytes, path: str, progress: Progress) -> Impo
         with forest.transaction(SEVERAL):  # and two imports of one file would give their entries the same ids
             draft.move()
             for name, id, bookmark in writer.names:
-                tree.give_name(forest, name, forest.tree.get(id), warnings, bookmark=bookmark)
+                if not names.bring_in(forest, forest.tree.get(id), name, bookmark=bookmark):
+                    warnings.append(f"the name {name!r} is taken, so this timeline is only known as {id}")
             forest.note_import(roots := forest.tree.many(writer.roots).values())
     for root in roots:
         forest.backlog.catch_up(forest.tree.segments(root.conversation))

@@ -18,7 +18,7 @@ from timeslip.formats import PROTOCOLS
 from timeslip.formats.render import Rendering
 from timeslip.formats.wire import MALFORMED, filled
 from timeslip.timeline.forest import Forest, content_of, entry_from, is_name, kind_of
-from timeslip.timeline.names import is_a_bookmark, make_a_bookmark
+from timeslip.timeline.names import is_a_bookmark
 from timeslip.transcripts.records import Record, field
 from timeslip.transcripts.transcript import LoggedStep, gap, parents_first, seconds
 from timeslip.transcripts.writing import TranscriptWriter
@@ -153,14 +153,3 @@ def _afresh(writer: TranscriptWriter, record: Record, parent: Entry | None) -> E
     except BudgetTooSmall as error:
         writer.warnings.append(f"{record.where}: skipped: {error}")
         return parent
-
-
-def give_name(forest: Forest, name: str, entry: Entry, warnings: list[str], *, bookmark: bool) -> None:
-    """A name that is in use only ever moves forwards."""
-    tree = forest.tree
-    if (old := tree.named(name)) is None or tree.holds(entry, old):
-        if bookmark and old is None:
-            make_a_bookmark(forest, name)
-        forest.move_name(name, old, entry)
-    elif not tree.holds(old, entry):
-        warnings.append(f"the name {name!r} is taken, so this timeline is only known as {entry.id}")
