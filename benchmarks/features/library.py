@@ -18,10 +18,10 @@ def own_loop(bench):
 
 
 def turn(bench):
-    """A turn on a bare `Timeline`"""
+    """The mean of 500 turns on a bare `Timeline`, with their cuts and indexing"""
     with timeslip.open(bench.recorded()) as store:
         timeline = store.timeline(NAME)
-        return timed(lambda: _talk(timeline), 21)
+        return timed(lambda: [_talk(timeline) for _ in range(500)]) / 500
 
 
 def cut(bench):

@@ -42,6 +42,14 @@ class Server:
     def cpu_seconds(self) -> float:
         return time.clock_gettime(~self.pid << 3 | 2)  # Linux's `clock_getcpuclockid`, which Python does not offer
 
+    def wait_until_idle(self) -> None:
+        """It may go on working after a reply."""
+        while True:
+            before = self.cpu_seconds()
+            time.sleep(0.1)
+            if self.cpu_seconds() - before < 0.002:
+                return
+
 
 @contextmanager
 def serving(log: Path, module: str, *words: str) -> Iterator[Server]:

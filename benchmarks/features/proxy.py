@@ -4,7 +4,8 @@ from contextlib import contextmanager
 
 import httpx2
 
-from benchmarks.features.bench import require, timed
+import timeslip
+from benchmarks.features.bench import QUERY, require, timed
 from benchmarks.features.logs import assistant, user
 from benchmarks.features.processes import TOKEN, serving
 from benchmarks.features.upstream import ANSWER, PATH
@@ -12,25 +13,43 @@ from benchmarks.features.upstream import ANSWER, PATH
 
 class Chat:
     def __init__(self, server, client, history):
-        self._server, self._client, self._history = server, client, list(history)
+        self.server, self._client, self._history = server, client, list(history)
+        self.entry = None  # of the latest reply
 
     def say(self, prompt, *, stream=False):
         self._history.append(user(prompt))
         body = {"model": "gpt-4o", "messages": self._history, "stream": stream}
-        response = self._client.post(self._server.url + PATH, json=body).raise_for_status()
+        response = self._client.post(self.server.url + PATH, json=body).raise_for_status()
         assert response.headers.get("x-timeslip-mode") in (None, "managed", "command"), response.headers
         answer = ANSWER if stream else response.json()["choices"][0]["message"]["content"]
         self._history.append(assistant(answer))
+        self.entry = response.headers.get("x-timeslip-entry")
         return answer
 
     def timed(self, prompt, times=1, *, stream=False):
-        return timed(lambda: self.say(prompt, stream=stream), times, self._server.cpu_seconds)
+        self.server.wait_until_idle()
+        return timed(lambda: self.say(prompt, stream=stream), times, self.server.cpu_seconds)
 
 
 def first_sight(bench):
     """A history that it has never seen"""
     with _ours(bench) as chat:
         return chat.timed("Go on.")
+
+
+def first_sight_in_all(bench):
+    """The same, with the indexing that follows its reply"""
+    with _ours(bench) as chat:
+        return timed(lambda: (chat.say("Go on."), chat.server.wait_until_idle()), clock=chat.server.cpu_seconds)
+
+
+def first_search(bench):
+    """A `recall` from another process, straight after that reply"""
+    path = bench.path("store.db")
+    with _ours(bench, path) as chat, timeslip.open(path) as store:
+        chat.say("Go on.")
+        timeline = store.at(chat.entry)
+        return timed(lambda: timeline.recall(QUERY))
 
 
 def later_turn(bench):
@@ -55,8 +74,8 @@ def undo(bench):
         return chat.timed("timeslip: undo")
 
 
-def _ours(bench):
-    store = str(bench.path("store.db"))
+def _ours(bench, path=None):
+    store = str(path or bench.path("store.db"))
     return _chat(bench, "timeslip", "serve", "--upstream", bench.upstream, "--port", "0", "--store", store)
 
 
@@ -70,4 +89,4 @@ def _chat(bench, *command):
         yield Chat(server, client, bench.messages)
 
 
-ROWS = [first_sight, later_turn, pass_through, undo]
+ROWS = [first_sight, first_sight_in_all, first_search, later_turn, pass_through, undo]

@@ -36,7 +36,8 @@ def test_a_cut_counts_only_the_answers_that_it_keeps_and_the_stand_ins_that_are_
 def test_a_paste_of_many_tags_is_not_weighed_tag_by_tag(tag):
     def weighings(tags):
         paste = "".join(f"<{tag}>\nPart {number} of /parts/{number}.\n</{tag}>\nand\n" for number in range(tags))
-        with timeslip.open(":memory:") as store, mock.patch.object(thread, "as_claimed", wraps=thread.as_claimed) as spy:
+        weighing = mock.patch.object(thread, "as_claimed", wraps=thread.as_claimed)
+        with timeslip.open(":memory:") as store, weighing as spy:
             talk = store.start(budget=2_000)
             talk.append(user(f"Look at these.\n{paste}"))
             chatter(talk, 12)
