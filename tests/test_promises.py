@@ -22,7 +22,7 @@ from speech import FORMATS, call_ids, messages_of, results, user_words
 
 import timeslip
 from timeslip.api.store import forest_of
-from timeslip.timeline.forest import INDEX_LATER
+from timeslip.timeline.forest import indexing_later
 
 sizes = st.sampled_from([1, 5, 40, 40, 150, 400, 3000])
 picks = st.integers(0, 10_000)
@@ -65,10 +65,8 @@ class Promises(RuleBasedStateMachine):
 
     def add(self, message, **change):
         before, head = self.t.request(), self.t.head
-        later = INDEX_LATER.set(True)  # a batch reads its own entries back: `test_backlog.py` bounds that
-        with rows_read(self.store) as rows:
+        with indexing_later(), rows_read(self.store) as rows:  # `test_backlog.py` bounds what indexing reads
             id = self.t.append(message)
-        INDEX_LATER.reset(later)
         assert rows.count < 20, "flat"
         forest_of(self.store).backlog.catch_up_if_due()
         now = self.now

@@ -26,11 +26,6 @@ def data() -> Path:
     return Path(platformdirs.user_data_dir("timeslip"))
 
 
-def default_store() -> Path:
-    """The store of a command that is given neither `--store` nor `TIMESLIP_STORE`."""
-    return data() / "store.db"
-
-
 def snapshots() -> Path:
     """For the saved files of every workspace, with links resolved. `TIMESLIP_SNAPSHOTS` moves it."""
     folder = os.environ.get("TIMESLIP_SNAPSHOTS") or data() / "snapshots"

@@ -3,6 +3,7 @@
 from samples import user
 
 import timeslip
+from timeslip.api.store import forest_of
 from timeslip.core.text import pages
 from timeslip.core.tokens import estimate
 
@@ -25,6 +26,7 @@ def test_only_the_first_page_read_counts_the_messages_tokens(location):
         timeline.append(user(TEXT))
         timeline.read(1)
         counted.clear()
+        forest_of(store).count.cache_clear()
         assert whole(timeline) == [TEXT[start:end] for start, end in pages(TEXT, 2_000, estimate)]
         assert sum(counted) == 0
 

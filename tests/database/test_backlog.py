@@ -1,10 +1,13 @@
 """Indexing comes after the write, and no result depends on how far it has got."""
 
+import gc
+import json
 import queue
 import random
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -14,6 +17,8 @@ from sdk_clients import Client
 import timeslip
 from timeslip.api.store import forest_of
 from timeslip.database import index
+from timeslip.transcripts.replay import replay_logs
+from timeslip.upkeep import copying
 from timeslip.upkeep.checking import check
 
 WORDS = ["heron", "weir", "parse_config.py", "3fa9c2d41b", "1,234.50", "Überprüfung", "河流", "the old mill"]
@@ -52,7 +57,7 @@ def test_a_search_finds_the_same_however_far_the_index_has_got(store, seed):
 
 def test_writers_that_are_killed_leave_no_more_than_a_batch_and_the_next_finds_it(location):
     def write(words):
-        append = f"timeslip.open({location!r}).timeline('main').append(dict(role='user', content={words!r}))"
+        append = f"(store := timeslip.open({location!r})).timeline('main').append(dict(role='user', content={words!r}))"
         subprocess.run([sys.executable, "-c", f"import os, timeslip; {append}; os._exit(0)"], check=True)
 
     write("The heron stands.")
@@ -69,6 +74,54 @@ def test_closing_a_store_indexes_what_it_wrote(location):
         store.start().append(user("The heron stands."))
     with timeslip.open(location) as store:
         assert stored_passages(store) == 1
+
+
+def test_a_store_that_is_never_closed_is_indexed_when_it_is_dropped_or_its_program_ends(location):
+    append = f"store = timeslip.open({location!r}); store.start().append(dict(role='user', content='Hello.'))"
+    subprocess.run([sys.executable, "-c", f"import timeslip; {append}"], check=True)
+    timeslip.open(location).start().append(user("The heron stands."))
+    gc.collect()
+    with timeslip.open(location) as store:
+        assert stored_passages(store) == 2
+
+
+@pytest.mark.contract
+def test_what_a_busy_store_kept_from_being_indexed_is_indexed_later(store, location):
+    store.start().append(user("The heron stands."))
+    forest = forest_of(store)
+    with timeslip.open(location) as other, forest_of(other).transaction():
+        forest_of(other).database.lock(1)
+        forest.backlog.catch_up()
+    assert stored_passages(store) == 0
+    forest.backlog.catch_up()
+    assert stored_passages(store) == 1
+
+
+def test_a_replay_of_logs_indexes_nothing(tmp_path, monkeypatch):
+    (log := tmp_path / "log.json").write_text(json.dumps([user(prose(9_000)), assistant("Noted.")]))
+    monkeypatch.setattr(index, "passages", analysing := mock.Mock(return_value=[]))
+    replay_logs([log], log, [8_000], "gpt-4o", "full")
+    gc.collect()
+    assert not [call for call in analysing.call_args_list if call.args == ("Noted.",)]
+
+
+@pytest.mark.parametrize("location", ["postgres"], indirect=True)
+def test_rebuilding_the_index_waits_for_no_conversation_whose_deletion_waits_for_it(store, location, monkeypatch):
+    head, _ = (store.start().append(user("The heron stands.")) for _ in range(2))
+    remove, catch_up, has_its_lock, deletions = index.remove, index.catch_up, threading.Event(), []
+
+    def once_a_deletion_waits(*arguments, **options):
+        if not deletions:
+            deletions.append(pool.submit(other.delete, head))
+            assert has_its_lock.wait(10)
+        catch_up(*arguments, **options)
+
+    monkeypatch.setattr(index, "remove", lambda *arguments: (has_its_lock.set(), remove(*arguments)))
+    monkeypatch.setattr(index, "catch_up", once_a_deletion_waits)
+    with timeslip.open(location) as other, ThreadPoolExecutor() as pool:
+        copying.rebuild_index(forest_of(store).database)
+        deletions[0].result()
+    assert (stored_passages(store), check(forest_of(store)).problems) == (1, [])
 
 
 def test_many_short_conversations_are_indexed_too(store):
@@ -106,7 +159,7 @@ def test_text_that_changes_while_it_is_analysed_is_not_stored_as_it_was(store, l
                 elif meanwhile == "delete":
                     other.delete(head)
                 else:
-                    forest_of(other).backlog.catch_up([1])
+                    index.catch_up(forest_of(other).database, 1)
         return analyse(text)
 
     with mock.patch.object(index, "passages", side_effect=interrupted) as analysing:

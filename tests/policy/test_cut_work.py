@@ -6,8 +6,11 @@ import pytest
 from samples import chatter, flat, user
 
 import timeslip
+from timeslip.api.store import forest_of
 from timeslip.core.tokens import estimate
+from timeslip.formats import accept
 from timeslip.policy import thread
+from timeslip.policy.statements import statements_in
 
 
 def test_a_cut_counts_only_the_answers_that_it_keeps_and_the_stand_ins_that_are_new():
@@ -24,6 +27,7 @@ def test_a_cut_counts_only_the_answers_that_it_keeps_and_the_stand_ins_that_are_
             for role, text in (("user", f"Tell me about bird {number}."), ("assistant", "It wades. " * 100)):
                 before = [message["content"] for message in timeline.context()]
                 counted.clear()
+                forest_of(store).count.cache_clear()
                 timeline.append({"role": role, "content": text})
                 if stand_ins := {text for text in counted if text.startswith("[Archived")}:
                     cuts += 1
@@ -45,3 +49,8 @@ def test_a_paste_of_many_tags_is_not_weighed_tag_by_tag(tag):
         return spy.call_count
 
     assert 0 < weighings(1_000) < 2 * weighings(100)
+
+
+def test_each_of_a_clients_reminders_in_one_message_is_a_statement_though_they_are_dozens():
+    reminders = "".join(f"<system-reminder>Rules of /part{number}/.</system-reminder>\n" for number in range(60))
+    assert len(statements_in(accept(user(f"{reminders}Go on."), "chat"), opens_a_turn=True)) == 60

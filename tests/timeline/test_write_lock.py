@@ -71,6 +71,13 @@ async def test_an_agent_holds_the_lock_only_to_insert(watch, timeline):
     watch.check()
 
 
+async def test_a_session_of_openai_agents_analyses_nothing_under_the_lock(watch):
+    from timeslip.integrations.openai_agents import TimeslipSession
+
+    await TimeslipSession("chat", store=watch.store).add_items([{"role": "user", "content": PROMPT}])
+    assert "analysing" in watch.before - watch.inside
+
+
 @pytest.mark.parametrize("name", [None, "chat"])
 def test_a_mirror_holds_the_lock_only_to_insert(watch, name):
     mirror, history = Mirror(forest_of(watch.store), "proxy"), []

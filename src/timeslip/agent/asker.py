@@ -52,7 +52,7 @@ class Asker:
 
         def store() -> None:
             head, is_the_end = self.run.head, answer.stop != "calls" and fault(answer) is None
-            with head.forest.ready_for(answer.messages), head.writing():
+            with head.writing(answer.messages):
                 turn.answered(answer, end=is_the_end)
                 repeats.mark_first_tries(head)
 

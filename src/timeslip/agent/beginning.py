@@ -113,12 +113,11 @@ class Beginning:
         if self.rerun:
             return self._store_rerun(self.rerun, agent, setup, observer)
         settle(self.forest, self.parent_id, self.timeline)  # also of a run that failed while this one waited
-        prompts = [self.prompt] if self.prompt else []
+        self.forest.count_ahead([self.prompt] if self.prompt else [])
         if self.timeline is None:
-            with self.forest.ready_for(prompts):
-                return self._store(self._head(setup), agent, setup, observer)
+            return self._store(self._head(setup), agent, setup, observer)
         check_name(self.timeline)
-        with self.forest.ready_for(prompts), self.forest.transaction():
+        with self.forest.transaction():
             is_our_turn = names.take_lease(self.forest, self.timeline, self.run_id)
             if self.pause:
                 runs.require_undecided(self.forest, self.pause)

@@ -198,7 +198,7 @@ class Loop:
         message = compose_result(
             head.view.setup.format, Result(call.id, (Text(outcome.text), *outcome.media), outcome.error)
         )
-        with head.forest.ready_for([message]), head.writing():
+        with head.writing([message]):
             mark_if_it_worked(head, call, head.append(message, accepted=outcome.accepted))
 
     def _repeat_notice(self, call: Call, outcome: Outcome) -> str:

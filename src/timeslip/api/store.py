@@ -2,6 +2,7 @@
 
 import functools
 import os
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -198,6 +199,7 @@ def open_forest(
     location: str | os.PathLike[str], *, count_tokens: Callable[[str], int] | None = None, create: bool = True
 ) -> Forest:
     forest = Forest(connect(location, create=create), count_tokens or estimate)
+    weakref.finalize(forest, forest.backlog.catch_up)  # for a store that is dropped, and never closed
     with suppress(TimeslipError):  # a store that cannot be mended now can still be read, and `check` reports it
         if forest.database.index_is_unreadable():
             copying.rebuild_index(forest.database)

@@ -105,7 +105,7 @@ class Timeline:
     def history(self) -> Iterator[Json]:
         """Every message on the timeline, in view or not, exactly as it went in."""
         tree, last = self._head.forest.tree, self._head.entry
-        tree.require(last.segment)
+        tree.revision(last.segment)  # raises `NotFound` now, if it has been deleted
         return (entry.body.message.raw for entry in tree.walk(last, kinds=["message"]) if isinstance(entry.body, Said))
 
     def fold(self, *, after: str | int, note: str, through: str | int | None = None) -> str:
@@ -168,7 +168,7 @@ class Timeline:
             found = Search(self._head.forest, entry, query, before=before, after=after)
             return list(islice(found, min(limit, sys.maxsize)))
         finally:
-            tree.require(entry.segment)  # a deletion in the middle of the search empties the index under it
+            tree.revision(entry.segment)  # raises after a deletion in mid-search, which empties the index under it
 
     def table_history(self, row: str) -> list[RowValue]:
         """Every value that a row has had on this timeline, oldest first."""

@@ -89,7 +89,7 @@ def is_default(location: str | None) -> bool:
 def store_location(location: str | None) -> str:
     if location is not None:
         return location
-    return os.environ.get("TIMESLIP_STORE") or str(folders.default_store())
+    return os.environ.get("TIMESLIP_STORE") or str(folders.data() / "store.db")
 
 
 def given(*names: str) -> list[str]:
@@ -117,7 +117,7 @@ def opened_store(location: str | None, *, create: bool = True) -> AbstractContex
 
 def existing_store(location: str | None) -> AbstractContextManager[Forest]:
     """For commands that add no conversation: a mistyped path is an error, and not a new store."""
-    if is_default(location) and not os.path.exists(folders.default_store()):
+    if is_default(location) and not os.path.exists(store_location(location)):
         location = ":memory:"
     return opened_store(location, create=False)
 

@@ -36,8 +36,6 @@ class Shown:
 
     @property
     def calls(self) -> list[tuple[CallKey, Call]]:
-        if not self.message.calls:
-            return []
         keys = [CallKey(self.number, at) for at in range(len(self.message.calls)) if at not in self.look.hidden_calls]
         shown = [part for part in self.parts if isinstance(part, Call)]
         return list(zip(keys, shown, strict=True))

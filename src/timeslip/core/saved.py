@@ -11,7 +11,6 @@ from timeslip.core.items import Inserted, Item, Shown, insert, quoting, show
 from timeslip.core.message import Json
 from timeslip.core.tokens import Counter, Meter
 from timeslip.core.view import LedgerLine, Tail, View, empty_view
-from timeslip.errors import StoreError
 
 
 def adopt(view: View, id: str) -> tuple[View, dict[str, str]]:
@@ -112,8 +111,6 @@ def _load_ledger_line(saved: Any) -> LedgerLine:
 
 def load(saved: Json, number: int, entries: Mapping[str, Entry], count: Counter, before: View | None = None) -> View:
     """Whatever it has in common with `before`, the view at an entry's parent, is not read or counted again."""
-    if missing := ids_needed(saved, before) - entries.keys():
-        raise StoreError(f"the store is damaged: a view needs entry {min(missing)}, which is missing")
     setup = entries[saved["setup"]].body
     assert isinstance(setup, Setup)
     kept = _kept(saved, before)

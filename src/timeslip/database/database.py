@@ -81,9 +81,11 @@ class Database(Protocol):
 
     def index_is_unreadable(self) -> bool:
         """If so, `remove_postings(None)` still works, and nothing else that touches the index."""
+        return False
 
     def damage(self) -> list[str]:
-        """What the database's own check finds wrong."""
+        """What the database's own check finds wrong. A server's files are its administrator's to check."""
+        return []
 
     def scrub(self, *, thorough: bool = False) -> list[str]:
         """Give back the space of deleted rows, and wipe their traces. Returns where it was kept from that."""

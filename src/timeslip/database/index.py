@@ -6,11 +6,10 @@ A passage's key is its segment and its place in that segment, so a timeline's pa
 Writes do not wait for it. A segment's last passage shows how far it has got, and a search analyses the rest itself.
 """
 
-import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from contextvars import copy_context
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -26,8 +25,9 @@ PLACE_BITS = 28
 _SUFFIXES = {count: f"_{level(count)}" for count in range(1, LEVELS[-1] + 1)}
 _KINDS_WITH_TEXT = ("message", "fold", "rewind", "table")
 _BATCH = 200  # entries in a transaction
-_MOST_TOKENS = 8_000  # that a branch leaves unindexed
+MOST_TOKENS = 8_000  # that a branch leaves unindexed
 _MOST_BRANCHES = 16
+_LATER = ContextVar("index later", default=False)
 
 
 class _Place(NamedTuple):
@@ -78,7 +78,7 @@ def _rows(entries: Iterable[Entry], previous: _Place) -> tuple[list[_Place], lis
     return places, postings
 
 
-def catch_up(database: Database, segment: int) -> None:
+def catch_up(database: Database, segment: int, *, lock: bool = True) -> None:
     """Index the rest of a segment. The lock is taken only to insert. Raises `NotFound` if it has been deleted."""
     tree, (_, last) = Tree(database), keys_of(segment)
     while True:
@@ -87,43 +87,54 @@ def catch_up(database: Database, segment: int) -> None:
             return
         places, postings = _rows(entries, previous)
         with database.transaction():
-            database.lock(entries[0].conversation)
+            if lock:
+                database.lock(entries[0].conversation)
             # Meanwhile, that text may have been redacted, or indexed by another.
             if (tree.revision(segment), _last_place(database, last)) == (revision, previous):
                 database.add_postings(postings)
                 database.write_many("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", places)
 
 
+@contextmanager
+def indexing_later() -> Iterator[None]:
+    """No backlog is due inside this block. Every write is in one, so that nothing is analysed under its lock."""
+    as_it_was = _LATER.set(True)
+    try:
+        yield
+    finally:
+        _LATER.reset(as_it_was)
+
+
 class Backlog:
-    """What one process has written and not yet indexed. A kill loses nothing: the next to catch up finds the rest."""
+    """What one process has written and not yet indexed. After a kill, a segment's next writer finds its rest."""
 
     def __init__(self, database: Database) -> None:
         self._db = database
         self._segments: set[int] = set()
         self._is_due = False
-        self._lock = threading.Lock()
 
-    def add(self, entry: Entry, parent: Entry) -> None:
-        # By the timeline's own total, since each of many short-lived processes may add only a little.
-        fills_a_batch = entry.total // _MOST_TOKENS != parent.total // _MOST_TOKENS
-        with self._lock:
-            self._segments.add(entry.segment)
-            self._is_due |= fills_a_batch or len(self._segments) > _MOST_BRANCHES
+    def add(self, segments: Iterable[int], *, due: bool) -> None:
+        self._segments.update(segments)
+        if due or len(self._segments) > _MOST_BRANCHES:
+            self._is_due = True
 
     def catch_up_if_due(self) -> None:
-        if self._is_due:
+        if self._is_due and not _LATER.get():
             self.catch_up()
 
-    def catch_up(self, others: Iterable[int] = ()) -> None:
-        """With some `others` of the segments. No search needs it, so it does not wait long, and may fail."""
-        with self._lock:
-            segments, self._segments, self._is_due = self._segments.union(others), set(), False
+    def catch_up(self) -> None:
+        """No search needs it, so it does not wait long, and leaves what it cannot do for the next time."""
+        self._is_due = False
         impatient = copy_context()
         impatient.run(PATIENCE.set, 1)
-        with suppress(StoreError):
-            for segment in sorted(segments):
+        for segment in sorted(self._segments):
+            self._segments.discard(segment)  # first, since another thread may add to it meanwhile
+            try:
                 with suppress(NotFound):
                     impatient.run(catch_up, self._db, segment)
+            except StoreError:
+                self._segments.add(segment)
+                return
 
 
 def _passage_keys(segment: int) -> tuple[int, int]:

@@ -182,12 +182,6 @@ class Postgres(Database):
             sql = "DELETE FROM postings WHERE terms @@ ?::text::tsquery AND key BETWEEN ? AND ?"
             self.rows(sql, [f"'{prefix}':*", *keys])
 
-    def index_is_unreadable(self) -> bool:
-        return False
-
-    def damage(self) -> list[str]:
-        return []  # the server's files are its administrator's to check
-
     def scrub(self, *, thorough: bool = False) -> list[str]:
         self.rows("VACUUM entries, passages, postings, marks, heads")
         return []

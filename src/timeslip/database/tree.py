@@ -11,10 +11,9 @@ import os
 import re
 import zlib
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from time import time as now
 from typing import Any
 
@@ -71,7 +70,6 @@ def placeholders(values: Collection[object]) -> str:
     return ", ".join("?" for _ in values)
 
 
-@lru_cache(maxsize=256)  # every append to a named timeline asks
 def lease_key(name: str) -> str:
     return f"lease {derived_id(name)}"
 
@@ -163,10 +161,6 @@ class Tree:
             raise self._deleted()
         fork: int | None = rows[0][0]
         return fork
-
-    def require(self, segment: int) -> None:
-        """Raises `NotFound` if the whole segment has been deleted."""
-        self.revision(segment)
 
     def revision(self, segment: int | None = None) -> bytes:
         """A value that changes when entries do. Raises `NotFound` if all of `segment` has been deleted."""
@@ -342,10 +336,9 @@ class Tree:
             newest.setdefault(conversation, key)
         return list(newest.items())
 
-    def note_import(self, entries: Iterable[Entry]) -> None:
-        """Record that these entries' conversations were imported now, since the entries keep their own times."""
-        for conversation in {entry.conversation for entry in entries}:
-            self.put_setting(_imported(conversation), str(now()).encode())
+    def note_import(self, conversation: int) -> None:
+        """Record that it was imported now, since its entries keep their own times."""
+        self.put_setting(_imported(conversation), str(now()).encode())
 
     def last_active(self, conversation: int) -> float | None:
         """When it was last written to or imported. None if it has been deleted."""
@@ -374,7 +367,7 @@ class Tree:
         """At most `size` of a segment's entries, from this depth on. Raises `NotFound` if it is deleted meanwhile."""
         first = segment << DEPTH_BITS | depth
         yield from self.between(first, first + size - 1, kinds)
-        self.require(segment)
+        self.revision(segment)
 
     def branches(self, conversation: int) -> list[Branch]:
         sql = f"SELECT s.id, s.fork, e.key, e.id, e.number, e.time FROM {_TIPS} WHERE s.conversation = ? ORDER BY s.id"

@@ -214,7 +214,7 @@ class TimeslipSession:
 
     def _put(self, items: list[Json]) -> None:
         head = self._adapter.follow(items, self._name).head.entry
-        self._forest.put_name(self._name, head)
+        self._forest.tree.put(self._name, head)
         self._known = (head.id, self._forest.revision), items
 
     def _keep(self, kept: slice) -> list[Json]:

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from timeslip.core.entries import Cut, Entry, Rewind, Said, Setup
+from timeslip.core.entries import Cut, Entry, Rewind, Setup
 from timeslip.core.message import Format, Json, Message, Text
 from timeslip.errors import InvalidInput
 from timeslip.formats import accept
@@ -80,7 +80,8 @@ class Mirror:
         else:
             expected = [accept(raw, setup.format) for raw in safe]
         lock = hashed.seed if client.name else self.marks.keyed([hashed.seed.hex(), history[:1]])
-        with self.forest.ready_for(expected + self._to_copy(client, setup)), self.forest.transaction(lock.hex()):
+        self.forest.count_ahead(expected)
+        with self.forest.transaction(lock.hex()):
             head, known = self._find(client, marks, hashed.sought, hashed.least)
             recognised = head is not None or bool(client.name)
             if head is None:
@@ -127,7 +128,7 @@ class Mirror:
     def _begin(self, client: Client, setup: Setup, marks: ChatMarks, hashed: _Hashed) -> tuple[Head, int]:
         """A new conversation, handed over, forked or empty, and how many of the client's messages it already has."""
         forest, known = self.forest, 0
-        if client.hand_over and (source := self._to_take_over(client, setup)):  # asked again, now under the lock
+        if client.hand_over and (source := self._to_take_over(client, setup)):
             head = going_on.take_over(forest, source, setup, client.hand_over.root)
         elif hashed.as_a_fork and (forked := marks.longest(hashed.as_a_fork, 1)):
             place, known = forked
@@ -139,11 +140,6 @@ class Mirror:
         # Marked at once, to be known for a client's. With a name, even an edit of its opening is a branch.
         marks.put(hashed.seed if client.name else self.marks.keyed(start.id), start)
         return head, known
-
-    def _to_copy(self, client: Client, setup: Setup) -> list[Message]:
-        source = self._to_take_over(client, setup)
-        entries = self.forest.tree.walk(source) if source else ()
-        return [entry.body.message for entry in entries if isinstance(entry.body, Said)]
 
     def for_a_summary(self, client: Client, asked: Message) -> Message:
         """OpenCode's request for its summary, less what was undone. The last prompt that it quotes is marked.

@@ -148,7 +148,7 @@ class ClientRun(RunLog):
         if self.client.program_name:
             take_up(self.head, self.client.program_name)
         if self.client.name:
-            self.head.forest.put_name(self.client.name, self.head.entry)
+            self.head.forest.tree.put(self.client.name, self.head.entry)
 
     def mark_of(self, call: tools.Ran) -> bytes:
         """Return the key that records that this call ran. Providers reuse ids, so it covers the prompts before it."""
@@ -268,7 +268,7 @@ class ClientRun(RunLog):
         """Record a reply whose calls to our tools the client will not see, and answer those."""
         head = self.head
         self._marks.note_private()
-        with head.forest.ready_for(answer.messages), head.writing():
+        with head.writing(answer.messages):
             turn.answered(answer)
             for call in answer.calls:
                 if head.view.setup.our_tool(call.name):
@@ -287,7 +287,7 @@ class ClientRun(RunLog):
         calls_ours = any(self.head.view.setup.our_tool(call.name) for call in answer.calls)
         if _thinking(answer.messages):
             self._marks.note_private()
-        with self.head.forest.ready_for(answer.messages), self.head.writing():
+        with self.head.writing(answer.messages):
             if trace := self._join_earlier(turn, answer, hash):
                 turn.count(answer)
                 self.head.write(RunEnd(answer.stop, self.door), id=self.id, trace=trace)
@@ -380,7 +380,7 @@ def take_up(head: Head, name: str) -> None:
                 _pin(head, tree.message(named, number))
             case Said():
                 _pin(head, entry)
-    head.forest.put_name(name, head.entry)
+    head.forest.tree.put(name, head.entry)
 
 
 def _pin(head: Head, entry: Entry) -> None:

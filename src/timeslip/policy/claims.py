@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from timeslip.core.entries import WHOLE, CallKey, Look
+from timeslip.core.entries import CallKey, Look
 from timeslip.core.items import Inserted, Item, Round, Shown, calls_in, numbered, role
 from timeslip.core.message import Call, Opaque, Result, text_of
 from timeslip.core.tokens import Counter
@@ -229,8 +229,6 @@ def _is_a_skill(item: Shown, before: Round) -> bool:
 
 def as_claimed(round: Round, claims: Sequence[Claim], count: Counter) -> Round:
     """Only what is claimed. Models copy what they see, so a call is shown whole or not at all."""
-    if len(round) == len(claims) == 1 and _is_a_plain_prompt(round[0]) and claims[0].clip is None:
-        return round
     keys = {key for claim in claims for key in claim.calls}
     notes = {claim.number: claim for claim in claims if claim.reason == "note"}
     items: Round = []
@@ -247,11 +245,6 @@ def as_claimed(round: Round, claims: Sequence[Claim], count: Counter) -> Round:
         elif keys.intersection(item.calls):
             items.append(item)
     return items + loose
-
-
-def _is_a_plain_prompt(item: Item) -> bool:
-    """Most of a long thread is these, and each cut meets them all again."""
-    return isinstance(item, Shown) and item.look == WHOLE and item.message.role == "user" and not item.message.tagged
 
 
 def _look(item: Shown, claims: list[Claim], shown_calls: set[CallKey]) -> Look:

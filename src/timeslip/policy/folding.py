@@ -66,8 +66,6 @@ def resume(view: View, before: View, items: list[Item]) -> View:
     if before.setup == view.setup:
         meter = replace(before.meter, ratio=view.meter.ratio)
     resumed = replace(view, items=tuple(items), ledger=before.ledger, meter=meter)
-    if not view.pins:
-        return resumed
     whole = {item.id for item in resumed.shown if item.look.clip is None}
     for group in rounds(view.items):
         if group[0].round is None:  # inserted text, which has no round to come back with

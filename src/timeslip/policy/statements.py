@@ -12,7 +12,7 @@ from timeslip.core.message import Message, Opaque, Result, Tagged, Text
 from timeslip.policy import clients
 
 _OPENING_WORDS = 8
-_AT_EACH_END = 12  # tagged blocks of a message, between which there is only markup that was pasted or read
+_AT_EACH_END = 50  # tagged blocks of a message, between which there is only markup that was pasted or read
 _LOOKED_AT = 2_000  # characters, for the files and ids that a statement names
 _WORD = re.compile(r"[^\W\d_]+")
 _NAME = re.compile(

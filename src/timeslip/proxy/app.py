@@ -38,7 +38,7 @@ from timeslip.proxy.relay import Relay, overflow
 from timeslip.proxy.report import Health, Report
 from timeslip.proxy.upstream import Upstream, passed_on, trouble
 from timeslip.serving import Guard
-from timeslip.timeline.forest import INDEX_LATER, PATIENCE, Forest
+from timeslip.timeline.forest import PATIENCE, Forest, indexing_later
 from timeslip.turn import specs
 from timeslip.turn.cycle import Turn
 from timeslip.upkeep import fingerprints
@@ -140,11 +140,10 @@ class Proxy:
         path = scope["raw_path"].decode("latin-1")
         dialect, counting = _route(request.method, path)
         errors = (dialect or _USUAL).error_body
-        INDEX_LATER.set(True)
         if self._may_step_aside:
             PATIENCE.set(_STORE_SECONDS)
         try:
-            with self._report.active.track_inprogress():
+            with self._report.active.track_inprogress(), indexing_later():
                 urls = self._upstream.targets(path, scope["query_string"], for_a_reply=dialect is not None)
                 asked = _Asked(request, urls, await bodies.read(request))
                 await _while_connected(self._serve(asked, dialect, counting, out), receive, out)

@@ -32,7 +32,7 @@ what when where which who whom whose why will with would you your
 
 
 class TermCache(dict[str, Terms]):
-    """What `work_out` gives for each word. Every append looks up every word, and no cache is as quick as a dict."""
+    """What `work_out` gives for each word. Indexing looks up every word, and no cache is as quick as a dict."""
 
     def __init__(self, work_out: Callable[[str], Terms]) -> None:
         self._work_out = work_out

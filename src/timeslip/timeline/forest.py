@@ -4,10 +4,11 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TypeVar
+
+from cachetools import LRUCache, cached
 
 from timeslip.core import saved
 from timeslip.core.entries import SHORT_ID, Aside, Delegation, Entry, Said, Setup
@@ -19,17 +20,19 @@ from timeslip.database import index
 from timeslip.database.codec import content_of, entry_from, kind_of
 from timeslip.database.database import PATIENCE, SEVERAL, Database
 from timeslip.database.draft import Draft, Overtaken
+from timeslip.database.index import indexing_later
 from timeslip.database.tree import Branch, Tree
 from timeslip.errors import NotFound, StoreError
 from timeslip.policy import clients
 
 # What the layers above need from `database/`, which they may not import.
 __all__ = ["PATIENCE", "SEVERAL", "Branch", "Draft", "Overtaken", "content_of", "entry_from", "kind_of"]
+__all__ += ["indexing_later"]
 
 LONGEST_NAME = 200
 _REMEMBERED_HEADS = 64
+_REMEMBERED_COUNTS = 20_000
 _LONGEST_COPY = 256  # items
-INDEX_LATER = ContextVar("index later", default=False)  # set by a caller that sees to the backlog itself
 T = TypeVar("T")
 
 
@@ -49,45 +52,19 @@ def is_name(name: object) -> bool:
     return isinstance(name, str) and bool(name.strip()) and len(name) <= LONGEST_NAME and name.isprintable()
 
 
-class _Counts(threading.local):
-    """Counts tokens, and keeps this thread's results for as long as any block is open."""
-
-    def __init__(self, count: Counter) -> None:
-        self._count = count
-        self._known: dict[str, int] = {}
-        self.blocks = 0
-
-    @contextmanager
-    def kept(self) -> Iterator[None]:
-        self.blocks += 1
-        try:
-            yield
-        finally:
-            self.blocks -= 1
-            if not self.blocks:
-                self._known = {}
-
-    def count(self, text: str) -> int:
-        tokens = self._known.get(text) or self._count(text)
-        if self.blocks:
-            self._known[text] = tokens
-        return tokens
-
-
 class Forest:
     """One database of conversations: any entry, and the view at it.
 
     A `Store` is its public face, and a `Head` writes to it. It rebuilds a view from the latest edit and the messages
     since, so the cost follows the budget and not the past, and it remembers the views at recent heads. Code above this
-    layer may read `tree`, but writes only through a head or the methods here. Threads may share it.
+    layer may read `tree`, but writes entries only through a head or the methods here. Threads may share it.
     """
 
     def __init__(self, database: Database, count: Counter) -> None:
         self.database = database
         self.tree = Tree(database)
         self.backlog = index.Backlog(database)
-        self._counts = _Counts(count)
-        self.count: Counter = self._counts.count
+        self.count = cached(LRUCache(_REMEMBERED_COUNTS), key=hash, lock=threading.Lock())(count)  # it keeps no text
         self._recent: OrderedDict[str, Point] = OrderedDict()
         self._lock = threading.Lock()
         self.revision = b""  # changes when entries do, which only redacting or deleting a branch makes them
@@ -96,43 +73,36 @@ class Forest:
     @contextmanager
     def transaction(self, lock: str | None = None, *, keep: bool = True) -> Iterator[None]:
         """All or nothing, and one at a time for each `lock`. Without `keep`, it is undone."""
-        with self.database.transaction(keep=keep):
+        with indexing_later(), self.database.transaction(keep=keep):
             if lock is not None:
                 self.database.lock(lock)
             yield
+        self.backlog.catch_up_if_due()
 
-    @contextmanager
-    def ready_for(self, messages: Iterable[Message]) -> Iterator[None]:
-        """Count messages now, so that a transaction inside this block does not do so under its lock.
-
-        Whoever opens the outermost transaction around an append calls this first. Blocks may nest, and indexing
-        follows the outermost.
-        """
-        with self._counts.kept():
-            for message in messages:
-                for part in message.parts:
-                    part_tokens(part, self.count)
-                if message.role != "assistant":
-                    clients.is_typed(message)  # a cut asks this, and the message remembers the answer
-            yield
-        if not (self._counts.blocks or INDEX_LATER.get()):
-            self.backlog.catch_up_if_due()
+    def count_ahead(self, messages: Iterable[Message]) -> None:
+        """Before the transaction that writes them, which then finds their counts remembered."""
+        for message in messages:
+            for part in message.parts:
+                part_tokens(part, self.count)
+            if message.role != "assistant":
+                clients.is_typed(message)  # a cut asks this, and the message remembers the answer
 
     def close(self) -> None:
         self.backlog.catch_up()
         self.database.close()
 
     def add(self, entry: Entry, parent: Entry | None) -> Entry:
-        """Write an entry. This and the next four go inside a transaction."""
+        """Write an entry. This and the next three go inside a transaction."""
         entry = self.tree.add(entry, parent)
-        self.backlog.add(entry, parent or entry)
+        # By the timeline's own total, since each of many short-lived processes may add only a little.
+        fills_a_batch = entry.total // index.MOST_TOKENS != (parent or entry).total // index.MOST_TOKENS
+        self.backlog.add([entry.segment], due=fills_a_batch)
         return entry
 
-    def put_name(self, name: str, entry: Entry) -> None:
-        self.tree.put(name, entry)
-
     def note_import(self, entries: Iterable[Entry]) -> None:
-        self.tree.note_import(entries)
+        for conversation in {entry.conversation for entry in entries}:
+            self.tree.note_import(conversation)
+            self.backlog.add(self.tree.segments(conversation), due=True)
 
     def remove(self, conversation: int) -> None:
         index.remove(self.database, conversation, self.tree.segments(conversation))
@@ -183,8 +153,9 @@ class Forest:
             raise StoreError(f"{self.database.location} is damaged: the edit before entry {entry.id} is missing")
         needed = saved.ids_needed(entry.view, before)
         found = self.tree.many(needed)
-        if len(found) < len(needed):
+        if missing := needed - found.keys():
             self.tree.at(entry.segment, entry.depth)  # raises `NotFound` if the cause is a deletion, and not damage
+            raise StoreError(f"the store is damaged: a view needs entry {min(missing)}, which is missing")
         return saved.load(entry.view, entry.number, found, self.count, before)
 
     def seen(self, entry: Entry) -> View:
@@ -271,9 +242,5 @@ def unless_deleted(tree: Tree, conversation: int, read: Callable[[int], T]) -> T
 @contextmanager
 def draft_of(forest: Forest) -> Iterator[Draft]:
     """For a long write, such as an import: made while others go on writing, then stored all at once."""
-    as_it_was = INDEX_LATER.set(True)
-    try:
-        with closing(Draft(forest.database)) as draft, draft.transaction(keep=False):
-            yield draft
-    finally:
-        INDEX_LATER.reset(as_it_was)
+    with indexing_later(), closing(Draft(forest.database)) as draft, draft.transaction(keep=False):
+        yield draft

@@ -3,7 +3,7 @@
 import threading
 import time as clock
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -40,7 +40,7 @@ from timeslip.policy.cutting import fit, require_working_room
 from timeslip.policy.folding import Span, check_note, fold, fold_in_place
 from timeslip.policy.timing import Facts, before_request
 from timeslip.timeline import files
-from timeslip.timeline.forest import Forest, Point
+from timeslip.timeline.forest import Forest, Point, indexing_later
 
 _FIRST_REACH = 200  # entries
 
@@ -96,8 +96,9 @@ class Head:
             return self.view
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
-        """One transaction. If it fails, neither the store nor this head has moved."""
+    def writing(self, messages: Iterable[Message] = ()) -> Iterator[None]:
+        """One transaction, perhaps to append these messages. If it fails, neither the store nor this head has moved."""
+        self.forest.count_ahead(messages)
         with self._lock:
             if self._written is not None:
                 yield
@@ -105,7 +106,7 @@ class Head:
             before = self.point
             written = self._written = []
             try:
-                with self.forest.database.transaction():
+                with indexing_later(), self.forest.database.transaction():
                     self.forest.database.lock(self.entry.conversation)
                     seen = self.view
                     self._overtaken = self.fresh() is not seen and _words(seen) != _words(self.view)
@@ -123,6 +124,7 @@ class Head:
                     self.observer(point)
             if lost:
                 raise lost
+            self.forest.backlog.catch_up_if_due()
 
     def _move_name(self, old: Entry) -> HeadMoved | None:
         try:
@@ -266,7 +268,7 @@ class Head:
         With `strays`, a result with no open call is archived. Without `thinking`, the message is shown without it.
         It is `resent` if the timeline has its words already.
         """
-        with self.forest.ready_for([message]), self.writing():
+        with self.writing([message]):
             view = self.view
             # A trace marks the start of a reply, which never continues an earlier one.
             said = (Tail() if trace else view.tail).admit(message, view.number + 1)

@@ -100,9 +100,8 @@ def _attempt(forest: Forest, data: bytes, path: str, progress: Progress) -> Impo
             for name, id, bookmark in writer.names:
                 if not names.bring_in(forest, forest.tree.get(id), name, bookmark=bookmark):
                     warnings.append(f"the name {name!r} is taken, so this timeline is only known as {id}")
-            forest.note_import(roots := forest.tree.many(writer.roots).values())
-    for root in roots:
-        forest.backlog.catch_up(forest.tree.segments(root.conversation))
+            forest.note_import(forest.tree.many(writer.roots).values())
+    forest.backlog.catch_up_if_due()
     conversations = [ImportedConversation(head.id, head.number, source, path) for head in heads]
     return Imported(conversations, [f"{path}: {warning}" for warning in warnings], writer.added)
 

@@ -23,7 +23,7 @@ from timeslip.policy import cost, timing
 from timeslip.providers.prices import VARIABLE, prices_of, window_of
 from timeslip.reports.requests import Request, mended, sizing_of
 from timeslip.reports.rereading import Lookups
-from timeslip.timeline.forest import Forest, draft_of
+from timeslip.timeline.forest import Forest, draft_of, indexing_later
 from timeslip.timeline.head import Head
 from timeslip.transcripts.bills import Bill, Sent, Tally, bill_for, sent_in, total_of
 from timeslip.transcripts.importing import import_found
@@ -90,7 +90,7 @@ def replay_logs(files: Iterable[Path], path: Path, budgets: list[Budget], model:
     """The sum over the logs under `path`. Nothing is stored, and a file that is no transcript gets a warning."""
     replayer = _Replayer(budgets, model, cut)
     for file in files:
-        with closing((forest := open_forest(":memory:")).database):
+        with indexing_later(), closing((forest := open_forest(":memory:")).database):
             imported = import_found(forest, file, path)
             replayer.warnings += imported.warnings
             try:

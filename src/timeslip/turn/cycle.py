@@ -188,7 +188,7 @@ class Turn:
         if self._departs:
             meter = None
         thinking = not self._departs  # or else it was signed for a context that we will not send
-        with head.forest.ready_for(answer.messages), head.writing():
+        with head.writing(answer.messages):
             head.append(answer.messages[0], trace=self.trace(usage=answer.usage), meter=meter, thinking=thinking)
             for message in answer.messages[1:]:
                 head.append(message, thinking=thinking)

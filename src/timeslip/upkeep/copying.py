@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 
 from timeslip.database import index
 from timeslip.database.database import Database
-from timeslip.database.tree import COLUMNS, Tree, placeholders
+from timeslip.database.tree import COLUMNS, placeholders
 from timeslip.errors import InvalidInput
 
 _BATCH = 200
@@ -46,10 +46,8 @@ def _copy_rows(source: Database, target: Database) -> None:
 
 
 def rebuild_index(database: Database) -> None:
-    tree = Tree(database)
     with database.transaction():
         database.remove_postings(None)  # first: it waits for every writer to the index, and then keeps them out
         database.rows("DELETE FROM passages")
-        for conversation, _ in tree.conversations():
-            for segment in tree.segments(conversation):
-                index.catch_up(database, segment)
+        for (segment,) in database.rows("SELECT id FROM segments ORDER BY id"):
+            index.catch_up(database, segment, lock=False)  # whoever holds that lock may be waiting for us

@@ -38,7 +38,7 @@ def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted
     database, tree = forest.database, forest.tree
     found, alike = _search(forest, secret)
     entries, heads, workspaces = 0, [], set[str]()
-    with forest.transaction(SEVERAL, keep=not dry_run):
+    with index.indexing_later(), forest.transaction(SEVERAL, keep=not dry_run):
         texts = secret.recognisable([])
         for number in sorted(filter(tree.segments, found)):  # unless it has just been deleted
             database.lock(number)
@@ -52,13 +52,13 @@ def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted
                 if secret.masked(name) != name:
                     tree.rename(name, f"{secret.masked(name)[:180]} {id}")
             index.remove(database, number, tree.segments(number))
+            forest.backlog.add(tree.segments(number), due=not dry_run)
             workspaces.update(filter(None, map(workspace_in, tree.everything(number))))
         fingerprints.add(forest, texts, secret.mask)  # even if no entry has it, a client may
         if found:
             tree.revise()
     forest.refresh()
-    if not dry_run:
-        forest.backlog.catch_up([segment for number in found for segment in tree.segments(number)])
+    forest.backlog.catch_up_if_due()  # only once no view in memory holds the secret
     beyond = [
         "the model's provider, and any reasoning that it encrypted: revoke the secret",
         "backups, exports, imported logs, and a client's or a framework's own history",
