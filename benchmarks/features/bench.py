@@ -1,5 +1,6 @@
 """What a row is given: an input of one size, stores that hold it, and a clock."""
 
+import gc
 import json
 import shutil
 import statistics
@@ -29,6 +30,7 @@ def require(present: object) -> None:
 
 def timed(work: Callable[[], object], times: int = 1, clock: Callable[[], float] = cpu_seconds) -> float:
     """The median, in seconds of CPU."""
+    gc.collect()  # or one row would pay for the garbage of those before it
     seconds = []
     for _ in range(times):
         start = clock()

@@ -99,7 +99,7 @@ def test_what_a_busy_store_kept_from_being_indexed_is_indexed_later(store, locat
 
 def test_a_replay_of_logs_indexes_nothing(tmp_path, monkeypatch):
     (log := tmp_path / "log.json").write_text(json.dumps([user(prose(9_000)), assistant("Noted.")]))
-    monkeypatch.setattr(index, "passages", analysing := mock.Mock(return_value=[]))
+    monkeypatch.setattr(index, "passages", analysing := mock.Mock(wraps=index.passages))
     replay_logs([log], log, [8_000], "gpt-4o", "full")
     gc.collect()
     assert not [call for call in analysing.call_args_list if call.args == ("Noted.",)]
