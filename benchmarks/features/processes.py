@@ -3,6 +3,7 @@
 import os
 import re
 import resource
+import signal
 import subprocess
 import sys
 import time
@@ -41,6 +42,14 @@ class Server:
 
     def cpu_seconds(self) -> float:
         return time.clock_gettime(~self.pid << 3 | 2)  # Linux's `clock_getcpuclockid`, which Python does not offer
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        os.kill(self.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.pid, signal.SIGCONT)
 
     def wait_until_idle(self) -> None:
         """It may go on working after a reply."""

@@ -44,12 +44,13 @@ def first_sight_in_all(bench):
 
 
 def first_search(bench):
-    """A `recall` from another process, straight after that reply"""
+    """A `recall` from another process, before that indexing"""
     path = bench.path("store.db")
     with _ours(bench, path) as chat, timeslip.open(path) as store:
         chat.say("Go on.")
-        timeline = store.at(chat.entry)
-        return timed(lambda: timeline.recall(QUERY))
+        with chat.server.paused():
+            timeline = store.at(chat.entry)
+            return timed(lambda: timeline.recall(QUERY))
 
 
 def later_turn(bench):
