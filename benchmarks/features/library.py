@@ -18,7 +18,7 @@ def own_loop(bench):
 
 
 def turn(bench):
-    """The mean of 500 turns on a bare `Timeline`, with their cuts and indexing"""
+    """The mean turn on a bare `Timeline`, with cuts and indexing"""
     with timeslip.open(bench.recorded()) as store:
         timeline = store.timeline(NAME)
         return timed(lambda: [_talk(timeline) for _ in range(500)]) / 500
