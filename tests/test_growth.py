@@ -243,3 +243,18 @@ def test_a_million_tiny_messages_are_refused_in_one_line_under_a_cap(tmp_path):
     assert done.returncode == 1
     [line] = done.stderr.splitlines()
     assert line.endswith("split it")
+
+
+def test_carrying_on_reads_no_more_however_long_ago_the_prompt_was(store):
+    def rows_to_carry_on(rounds):
+        talk = store.start(budget=2_000)
+        talk.append(user("Read them."))
+        for number in range(rounds):
+            asked = {"id": "a", "type": "function", "function": {"name": "read", "arguments": f'{{"n": {number}}}'}}
+            talk.append({"role": "assistant", "tool_calls": [asked]})
+            talk.append({"role": "tool", "tool_call_id": "a", "content": "Read."})
+        with rows_read(store) as rows:
+            Agent(model=ScriptedModel(["Done."]), tools=[read], store=store).run_sync(parent_id=talk.head)
+        return rows.count
+
+    assert rows_to_carry_on(700) < 1.2 * rows_to_carry_on(260)

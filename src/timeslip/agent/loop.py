@@ -31,6 +31,7 @@ from timeslip.turn.cycle import Answer
 from timeslip.turn.tools import Outcome
 
 _RETRIES = 2  # of an answer that is not of its type
+_LOOKS_BACK = 500  # messages, for the calls that a run which carries on might repeat
 _PATIENCE = 600  # seconds after a cancellation, when an async tool that hangs is cancelled too
 
 
@@ -215,9 +216,8 @@ class Loop:
     def _recall_earlier_calls(self) -> None:
         """Those since the latest prompt, which an earlier run made."""
         head = self._head
-        if not (prompts := [item for item in head.view.shown if item.message.role == "user"]):
-            return
-        since = head.since(head.locate(prompts[-1].id), "message")
+        prompts = [item.number for item in head.view.shown if item.message.role == "user"]
+        since = head.since(head.locate(max(1, head.view.number - _LOOKS_BACK, *prompts)), "message")
         for key, call, result, _ in ledger.exchanges((e.number, e.body) for e in since if isinstance(e.body, Said)):
             if result:
                 _, text = wording.without_repeat(text_of(result.parts))
