@@ -70,9 +70,10 @@ def test_a_view_loaded_from_its_parents_is_the_same_and_reads_only_what_is_new(s
     read = needed = 0
     for parent, edit in edits:
         before = forest.point(parent).view
-        new, whole = (forest.tree.many(saved.ids_needed(edit.view, known)) for known in (before, None))
-        view = saved.load(edit.view, edit.number, new, forest.count, before)
-        afresh = saved.load(edit.view, edit.number, whole, forest.count)
+        reader = mock.Mock(wraps=forest.tree.many)
+        view = saved.load(edit.view, edit.number, reader, forest.count, before)
+        afresh = saved.load(edit.view, edit.number, reader, forest.count)
+        new, whole = (made.args[0] for made in reader.call_args_list)
         assert list(map(vars, view.items)) == list(map(vars, afresh.items))
         assert view == afresh
         read, needed = read + len(new), needed + len(whole)

@@ -72,7 +72,7 @@ class Said:
     look: Look | None = WHOLE  # None if it went straight to the archive
     pinned: bool = False
     meter: Meter | None = None  # set when the provider reported the size of the request that this answers
-    recalled: bool = False  # it only asks for or repeats archived text, so it is not indexed again
+    recalled: bool = False  # it adds no text, but asks for or repeats the timeline's own, so it is not indexed
     accepted: bool = False  # it is the result of a fold or a table write that was found in order
 
 

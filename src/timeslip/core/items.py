@@ -31,6 +31,10 @@ class Shown:
         return self.said.message
 
     @property
+    def text(self) -> str:
+        return text_of(self.parts)
+
+    @property
     def round(self) -> int:
         return self.said.round
 

@@ -44,7 +44,11 @@ class Reply:
 
 def counts(*reported: Any) -> list[int]:
     """Another program's token counts, with 0 for whatever cannot be one. A wrong count should not cost us a reply."""
-    return [int(n) if isinstance(n, int | float) and 0 < n <= _LARGEST_COUNT else 0 for n in reported]
+    return [int(count) if _can_be_a_count(count) else 0 for count in reported]
+
+
+def _can_be_a_count(value: Any) -> bool:
+    return isinstance(value, int | float) and 0 < value <= _LARGEST_COUNT
 
 
 @dataclass(frozen=True)
@@ -174,7 +178,7 @@ class Message:
     format: Format
     role: Role  # "tool" for any message that holds results, whatever its provider calls it
     parts: tuple[Part, ...]
-    raw: Json
+    raw: Json = field(hash=False)
 
     @cached_property
     def text(self) -> str:

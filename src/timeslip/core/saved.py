@@ -12,6 +12,8 @@ from timeslip.core.message import Json
 from timeslip.core.tokens import Counter, Meter
 from timeslip.core.view import LedgerLine, Tail, View, empty_view
 
+Reader = Callable[[set[str]], Mapping[str, Entry]]  # the entries with these ids
+
 
 def adopt(view: View, id: str) -> tuple[View, dict[str, str]]:
     """Hand the view's new text to the entry `id`, which is about to be written. A key begins with its text's kind."""
@@ -37,6 +39,11 @@ def _save_item(item: Item) -> Any:
     if isinstance(item, Shown):
         return item.id if item.look == WHOLE else [item.id, save_look(item.look)]
     return [item.id, item.key, item.number, item.round, item.calls]
+
+
+def _fields(item: str | list[Any]) -> list[Any]:
+    """Of a saved item. The first is its id."""
+    return [item, {}] if isinstance(item, str) else item
 
 
 def _load_excerpt(saved: list[Any], entries: Mapping[str, Entry]) -> Excerpt:
@@ -65,20 +72,11 @@ def save(view: View) -> Json:
 
 def ids_in(saved: Json) -> set[str]:
     """Of its setup and its items. A message has left the view though an excerpt quotes it."""
-    return {saved["setup"], *(item if isinstance(item, str) else item[0] for item in saved["items"])}
+    return {saved["setup"], *(_fields(item)[0] for item in saved["items"])}
 
 
-def ids_needed(saved: Json, before: View | None = None) -> set[str]:
-    kept = _kept(saved, before)
-    needed = ids_in(saved | {"items": [item for item in saved["items"] if not (kept and json.dumps(item) in kept)]})
-    return needed | {excerpt[0] for excerpt in saved.get("excerpts", [])}
-
-
-def _kept(saved: Json, before: View | None) -> dict[str, Item]:
-    """Each item of an earlier view, by its saved form. Under another setup, its size may differ."""
-    if before is None or before.setup_id != saved["setup"]:
-        return {}
-    return {json.dumps(_save_item(item)): item for item in before.items}
+def ids_needed(saved: Json) -> set[str]:
+    return ids_in(saved) | {excerpt[0] for excerpt in saved.get("excerpts", [])}
 
 
 def renamed(saved: Json, new_id: Callable[[str], str]) -> Json:
@@ -90,8 +88,7 @@ def renamed(saved: Json, new_id: Callable[[str], str]) -> Json:
 
 
 def load_item(item: Any, saved: Json, entries: Mapping[str, Entry], count: Counter) -> Item:
-    fields: list[Any] = [item, {}] if isinstance(item, str) else item
-    id, *rest = fields
+    id, *rest = _fields(item)
     entry = entries[id]
     if isinstance(entry.body, Said):
         return show(id, entry.number, entry.body, entry.trace, load_look(rest[0]), count)
@@ -109,15 +106,22 @@ def _load_ledger_line(saved: Any) -> LedgerLine:
     return LedgerLine(*saved)
 
 
-def load(saved: Json, number: int, entries: Mapping[str, Entry], count: Counter, before: View | None = None) -> View:
+def load(saved: Json, number: int, read: Reader, count: Counter, before: View | None = None) -> View:
     """Whatever it has in common with `before`, the view at an entry's parent, is not read or counted again."""
+    known: dict[str, Item] = {}
+    if before and before.setup_id == saved["setup"]:  # under another setup, an item's size may differ
+        known = {json.dumps(_save_item(item)): item for item in before.items}
+    keys = list(map(json.dumps, saved["items"]))
+    new = {key: item for key, item in zip(keys, saved["items"], strict=True) if key not in known}
+    entries = read(ids_needed(saved | {"items": new.values()}))
+    for key, item in new.items():
+        known[key] = load_item(item, saved, entries, count)
     setup = entries[saved["setup"]].body
     assert isinstance(setup, Setup)
-    kept = _kept(saved, before)
     round, open_calls, last = saved["tail"]
     return replace(
         empty_view(setup, saved["setup"], count),
-        items=tuple(kept.get(json.dumps(item)) or load_item(item, saved, entries, count) for item in saved["items"]),
+        items=tuple(known[key] for key in keys),
         number=number,
         tail=Tail(round, tuple((CallKey(*key), id) for key, id in open_calls), last),
         pins=frozenset(saved["pins"]),

@@ -14,7 +14,9 @@ _AMPLE_ROOM = 8 * _CLAUDE_PREAMBLE
 
 def loaded_tokens(setup: Setup, count: Counter) -> int:
     """The definitions that the model reads from the start."""
-    tools = [*setup.tools, *(tool for item in setup.opening for tool in item.get("tools", ()))]
+    tools = list(setup.tools)
+    for item in setup.opening:
+        tools += item.get("tools", ())
     if setup.format != "chat":  # which has no tool search
         tools = [tool for tool in tools if not _defers(tool)]
     return sum(json_tokens(_without_deferred_members(tool), count) + _PER_TOOL for tool in tools)

@@ -124,7 +124,8 @@ class View:
     brief_cache: bool = False  # its messages are marked for five minutes, though its setup asks for longer
     reminded: bool = False  # that a cut is near
     meter: Meter = field(default_factory=Meter)
-    memo: dict[str, Any] = field(default_factory=dict, compare=False)  # the renderer's; views made from this share it
+    # The renderer's, which views made from this one share. Without it, a turn at 32K takes three times as long.
+    memo: dict[str, Any] = field(default_factory=dict, compare=False)
     deferred: dict[str, int] = field(default_factory=dict, compare=False)  # what each such tool costs, once found
 
     def __post_init__(self) -> None:
@@ -156,10 +157,18 @@ class View:
     def shown(self) -> list[Shown]:
         return [item for item in self.items if isinstance(item, Shown)]
 
+    def inserted(self, *kinds: Kind) -> list[Inserted]:
+        return [item for item in self.items if isinstance(item, Inserted) and item.kind in kinds]
+
+    @property
+    def archived(self) -> int:
+        """The last message that a cut has taken."""
+        return max((item.number for item in self.inserted("pointer")), default=0)
+
     @property
     def excerpts(self) -> tuple[Excerpt, ...]:
         """Those of the working set, shown or only kept in mind."""
-        return next((item.excerpts for item in self.items if isinstance(item, Inserted) and item.excerpts), ())
+        return next((item.excerpts for item in self.inserted("excerpts") if item.excerpts), ())
 
     @property
     def quoted_files(self) -> list[str]:
@@ -191,19 +200,14 @@ class View:
 
     def push(self, id: str, said: Said, trace: Trace | None) -> "View":
         """The view after one more message, whether or not it fits."""
-        number, estimate = self.number + 1, self.estimate
-        items = self.items
+        number, items = self.number + 1, self.items
         if said.look is not None and (at := self._place_for(said)) is not None:
-            item = priced(show(id, number, said, trace, said.look, self.count), self.deferred)
-            items = (*items[:at], item, *items[at:])
-            estimate += item.tokens
+            items = (*items[:at], show(id, number, said, trace, said.look, self.count), *items[at:])
         pins = self.pins
         if said.pinned:
             pins |= {id}
         tail, meter = self.tail.after(said, number), said.meter or self.meter
-        pushed = replace(self, items=items, number=number, tail=tail, pins=pins, meter=meter)
-        vars(pushed)["estimate"] = estimate  # a fresh sum would double the cost of an append at 10,000 messages
-        return pushed
+        return replace(self, items=items, number=number, tail=tail, pins=pins, meter=meter)
 
     def _place_for(self, said: Said) -> int | None:
         """At the end of its round, ahead of any text inserted while that was open.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Literal
 
 from timeslip.core.entries import CallKey, Look
@@ -66,8 +67,8 @@ def essential(rounds: Sequence[Round], count: Counter) -> dict[int, Round]:
 
 def _is_essential(claim: Claim, rounds: Sequence[Round], at: int) -> bool:
     if claim.reason == "question":
-        prompts = (item.message for round in rounds[at + 1 :] for item in round if isinstance(item, Shown))
-        return clients.answers(next(prompts).speech, _speech(rounds[at]))
+        prompt = next(item for item in chain(*rounds[at + 1 :]) if isinstance(item, Shown))
+        return clients.answers(prompt.message.speech, _speech(rounds[at]))
     return claim.reason not in ("note", "answer", "report")
 
 
@@ -80,7 +81,7 @@ class _Finder:
         self._finished: set[str] = set()  # the items of a plan that are done with
         self._next_prompt: Shown | None = None  # unless a reply comes first
         self._prompts = 0  # that are later
-        self._replied = next((item.number for round in rounds for item in round if _is_a_reply(item)), None)
+        self._replied = next((item.number for item in chain(*rounds) if _is_a_reply(item)), None)
 
     def claims(self, at: int) -> list[Claim]:
         round = self._rounds[at]

@@ -6,8 +6,11 @@ What is found here is stored with the cut that used it, so these rules are free 
 import json
 import re
 from collections.abc import Callable
-from functools import lru_cache, wraps
+from functools import lru_cache
 from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+from cachetools import cached
 
 from timeslip.core import wording
 from timeslip.core.entries import Setup
@@ -63,16 +66,8 @@ _BEFORE_CLAUDE_4_7 = re.compile(r"claude-(3|[a-z]+-4(?![-.][7-9](?!\d)))")
 
 
 def _once(read: Callable[[_Asked], _Found]) -> Callable[[_Asked], _Found]:
-    """Keep the answer on the message, as `cached_property` would: every cut asks again about all that is in view."""
-
-    @wraps(read)
-    def cached(message: _Asked) -> _Found:
-        known: dict[str, _Found] = vars(message)
-        if read.__name__ not in known:
-            known[read.__name__] = read(message)
-        return known[read.__name__]
-
-    return cached
+    """Remember the answer while its message or call lives: every cut asks again about all that is in view."""
+    return cached(WeakKeyDictionary(), key=lambda asked: asked)(read)
 
 
 @lru_cache(maxsize=1_024)
@@ -120,8 +115,9 @@ def proposes_a_plan(reply: Message) -> bool:
 def what_was_typed(block: str) -> str:
     """Only what is surely the user's own in one block of text: output inside a client's tags may imitate them."""
     if opening := _INJECTED_TAG.search(block):
-        closings = [found.end() for tag in _INJECTED_TAG.findall(block) for found in re.finditer(f"</{tag}>", block)]
-        block = block[: opening.start()] + block[max(closings, default=opening.start()) :]
+        closings = [f"</{tag}>" for tag in set(_INJECTED_TAG.findall(block))]
+        ends = [block.rfind(closing) + len(closing) for closing in closings if closing in block]
+        block = block[: opening.start()] + block[max(ends, default=opening.start()) :]
     return _INJECTED_LINE.sub("", block).strip()
 
 
@@ -309,7 +305,9 @@ def files(call: Call) -> list[tuple[Verb, str]]:
     words = set(_words(call.name))
     if (action := str(arguments.get("command", ""))).isidentifier():  # an editor that is one tool
         words = set(_words(action))
-    paths = [path for field, value in arguments.items() if _PATH_FIELD.fullmatch(field) for path in _texts(value)]
+    paths = []
+    for field in filter(_PATH_FIELD.fullmatch, arguments):
+        paths += _texts(arguments[field])
     if paths and words & _CHANGING:
         return [("Changed", path) for path in paths]
     if paths and words & _READING:

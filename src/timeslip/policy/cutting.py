@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from timeslip.core import wording
-from timeslip.core.items import Inserted, Item, Round, Shown, calls_in, numbered, role, rounds, size, traits
+from timeslip.core.items import Inserted, Item, Round, Shown, calls_in, role, rounds, size, traits
 from timeslip.core.message import Call, Opaque, Part, Thinking
 from timeslip.core.tokens import Counter, part_tokens
 from timeslip.core.view import VOICE, View, setup_tokens
@@ -83,7 +83,7 @@ class _Cutting:
         self._room = self._limit - pinned
         self._target = pinned + int(self._room * _LEFT_BY_A_CUT)
         self._share = int((self._room - view.count(wording.rows(view.table))) * _THREAD_SHARE)
-        self._archived = max([archived, *(item.number for item in view.items if role(item) == "pointer")])
+        self._archived = max(archived, view.archived)
         self._rounds = rounds([item for item in view.items if not traits(item).redrawn])
         self._claims = claims_in(self._rounds)
         self._latest: int | None = None
@@ -165,9 +165,7 @@ class _Cutting:
             others = size(self.view.items) - size(self._rounds[at])
             allowance = max(self._room // 3, self._limit - self._room // 8 - others)
             if size(self._rounds[at]) > allowance and at not in self._held:
-                claims = [
-                    replace(one, clip=_STATEMENT_CLIP) if one.block is not None else one for one in self._claims[at]
-                ]
+                claims = [one if one.block is None else replace(one, clip=_STATEMENT_CLIP) for one in self._claims[at]]
                 self._rounds[at] = self._squeeze(as_claimed(self._rounds[at], claims, self.view.count), allowance)
         self._draw()
 
@@ -187,7 +185,7 @@ class _Cutting:
     def hide_calls_beside_pins(self) -> None:
         """A pin holds its whole round, which may gain a call of any length later."""
         items = list(self.view.items)
-        pinned = [said for _, said in numbered([item for item in items if item.id in self.view.pins])]
+        pinned = [item.said for item in self.view.shown if item.id in self.view.pins]
         answered = {key.message for said in pinned for key in said.answers if key}
         for at, item in enumerate(items):
             if isinstance(item, Shown) and item.id not in self.view.pins and item.number not in answered:

@@ -7,7 +7,7 @@ from typing import Any
 
 from timeslip.core import wording
 from timeslip.core.entries import TableWrite
-from timeslip.core.items import Inserted, Kind, Shown, insert
+from timeslip.core.items import Kind, Shown, insert
 from timeslip.core.message import MAX_NESTING, Message
 from timeslip.core.view import View
 from timeslip.errors import InvalidInput
@@ -61,8 +61,7 @@ def pins(view: View) -> list[Shown]:
 
 def pinned_texts(view: View) -> dict[str, str]:
     """The instructions that `with_pinned_text` put in view, each with its id."""
-    texts = [item for item in view.items if isinstance(item, Inserted) and item.kind == "instruction"]
-    return {item.text: item.id for item in texts if item.id and item.id in view.pins}
+    return {item.text: item.id for item in view.inserted("instruction") if item.id and item.id in view.pins}
 
 
 def with_pinned_text(view: View, message: Message, id: str) -> View:

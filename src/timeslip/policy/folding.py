@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from timeslip.core import wording
-from timeslip.core.entries import CallKey, Fold, Said
+from timeslip.core.entries import CallKey, Entry, Fold, Said
 from timeslip.core.items import Inserted, Item, Round, Shown, calls_in, insert, numbered, role, rounds, size, traits
 from timeslip.core.tokens import part_tokens
 from timeslip.core.view import LedgerLine, View
@@ -60,6 +60,19 @@ def check_note(note: str, view: View, source: int | None = None) -> None:
         raise InvalidInput(f"the note has {tokens:,} tokens, and this budget allows it {room // 2:,}: shorten it")
 
 
+def through_round(entries: list[Entry], last: int) -> list[Said]:
+    """Their messages up to the number `last`, and on to the end of any reply's round that this would split."""
+    messages, replying = [], None
+    for entry in entries:
+        if isinstance(said := entry.body, Said):
+            if entry.number > last and said.round != replying:
+                break
+            messages.append(said)
+            if said.message.role == "assistant":
+                replying = said.round
+    return messages
+
+
 def resume(view: View, before: View, items: list[Item]) -> View:
     """The present (setup, table, pins, open calls), showing `items`, which begin with those of `before`."""
     meter = view.meter.unanchored()
@@ -98,10 +111,9 @@ def fold(
         resumed = resumed.saying("table", wording.table_update(changes) + after_a_write(view, changes))
 
     folded = fit(resumed, span.before)
-    archived = max((item.number for item in view.items if role(item) == "pointer"), default=0)
-    if archived > span.last and view.setup.budget and not by_call:
+    if view.archived > span.last and view.setup.budget and not by_call:
         # Some of what should have been carried is archived by now, and the earlier stand-ins do not say so.
-        folded = cut_to(replace(folded, ledger=view.ledger), view.setup.budget, archived=archived)
+        folded = cut_to(replace(folded, ledger=view.ledger), view.setup.budget, archived=view.archived)
     return Fold(note, span.first, span.last), folded
 
 

@@ -49,7 +49,8 @@ def _is_passed_on(claim: Claim, beside: list[Claim], round: Round) -> bool:
 
 def _in_words(round: Round, claims: list[Claim], view: View) -> Round:
     """A note for each plan, and for what the user said through a tool. A model would copy the call."""
-    reasons = {key: claim.reason for claim in claims if claim.block is None for key in claim.calls}
+    on_calls = [claim for claim in claims if claim.calls and claim.block is None]
+    reasons = {key: claim.reason for claim in on_calls for key in claim.calls}
     notes: Round = []
     for key, call, result, number in ledger.exchanges(numbered(round)):
         text, answer = "\n".join(text for _, text in fields_of(call)), text_of(result.parts if result else ())

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Said, Setup
-from timeslip.core.items import Inserted, numbered
+from timeslip.core.items import numbered
 from timeslip.core.message import Call, Result, is_built_in, text_of
 from timeslip.core.text import one_line
 from timeslip.core.view import Ledger, LedgerLine, Verb, View
-from timeslip.policy import clients
+from timeslip.policy import clients, shell
 
 _MOST_LINES = {"Ran": 40, "Failed": 12, "Refused": 12, "Running": 12}
 _LONGEST_REASON = 80
@@ -105,8 +105,9 @@ def lines_for(messages: Iterable[tuple[int, Said]], setup: Setup) -> list[Ledger
         outcome, detail = outcome_of(result) if result else ("Running", wording.NO_RESULT)
         files = clients.files(call)
         if outcome != "Ran":  # a shell command may have changed files all the same, but a patch is all or nothing
-            has_begun = result and outcome != "Refused" and "*** Begin Patch" not in call.arguments
-            files = [file for file in files if file[0] == "Changed" and has_begun and clients.commands(call)]
+            has_begun = result and outcome != "Refused" and shell.PATCH_BEGINS not in call.arguments
+            may_have_changed = has_begun and clients.commands(call)
+            files = [(verb, path) for verb, path in files if verb == "Changed" and may_have_changed]
         for verb, path in files:
             number = result_number if verb == "Read" else key.message
             found.append(LedgerLine(number, verb, one_line(path, _LONGEST_PATH)))
@@ -127,8 +128,7 @@ def latest(lines: Iterable[LedgerLine]) -> Ledger:
 
 def brought_up_to_date(view: View, more: Iterable[LedgerLine], messages: Iterable[tuple[int, Said]]) -> Ledger:
     """The view's ledger with more lines, in which nothing is running that these messages show to have ended."""
-    stand_ins = [item.number for item in view.items if isinstance(item, Inserted) and item.kind == "pointer"]
-    archived = max(stand_ins, default=0)  # what is left of those rounds may lack its results and its endings
+    archived = view.archived  # what is left of those rounds may lack its results and its endings
     lines = [*view.ledger, *(line for line in more if line.verb != "Running" or line.number > archived)]
     later, jobs, settled = list(messages), set(), []
     for line in sorted(set(lines)):

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 
 from timeslip.core.view import Verb
 
@@ -15,13 +16,14 @@ _WRITERS = ("tee", "touch", "rm", "mv", "cp")
 _READERS = ("cat", "head", "tail", "nl", "sed", "awk", *_SEARCHES)
 _GIVES_THE_SCRIPT = ("-e", "-f", "--regexp", "--expression")
 _SEARCH_OPTIONS = ("-g", "-t", "-T", "-A", "-B", "-C", "-m", "--glob", "--type", "--include", "--exclude")
-_PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
+PATCH_BEGINS = "*** Begin Patch"
+PATCH_HEADING = re.compile(r"^\*\*\* (?:(Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
 _STRING = re.compile(r"""(\b(?:cmd|command)["']?\s*[:=]\s*)?(["'`])((?:\\.|(?!\2)[^\\])*+)\2""", re.DOTALL)
 _QUOTED_FIELD = re.compile(r"""["'](cmd|command)["'](?=\s*:)""")
 
 
 def patched(text: str) -> list[str]:
-    return [path.strip() for path in _PATCHED.findall(text)]
+    return [path.strip() for _, path in PATCH_HEADING.findall(text)]
 
 
 def strings_in(script: str) -> list[tuple[bool, str]]:
@@ -64,8 +66,8 @@ def _operands(program: str, arguments: list[str]) -> list[tuple[Verb, str]]:
     takes_a_value: tuple[str, ...] = ()
     if has_a_script := program in ("sed", "awk", *_SEARCHES):
         takes_a_value = _GIVES_THE_SCRIPT + _SEARCH_OPTIONS
-    pairs = zip(["", *arguments], arguments, strict=False)
-    paths = [word for before, word in pairs if word and not word.startswith("-") and before not in takes_a_value]
+    operands = [word for before, word in pairwise(["", *arguments]) if before not in takes_a_value]
+    paths = [word for word in operands if word and not word.startswith("-")]
     if has_a_script and set(arguments).isdisjoint(_GIVES_THE_SCRIPT):
         paths = paths[1:]
     if program in _SEARCHES:  # the rest may be folders
@@ -73,7 +75,8 @@ def _operands(program: str, arguments: list[str]) -> list[tuple[Verb, str]]:
     if program == "cp":
         paths = paths[-1:]
     in_place = program == "sed" and any(word.startswith(("-i", "-Ei", "--in-place")) for word in arguments)
-    return [("Changed" if in_place or program in _WRITERS else "Read", path) for path in paths]
+    verb: Verb = "Changed" if in_place or program in _WRITERS else "Read"
+    return [(verb, path) for path in paths]
 
 
 def _simple_commands(command: str) -> Iterator[tuple[list[str], list[str]]]:

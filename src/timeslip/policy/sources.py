@@ -11,18 +11,17 @@ from posixpath import basename
 from timeslip.core import credentials, wording
 from timeslip.core.entries import Setup
 from timeslip.core.excerpts import LINE_NUMBER, Excerpt, Runs, fields_of
-from timeslip.core.items import Inserted, Round, Shown, calls_in, numbered, role, rounds
+from timeslip.core.items import Round, Shown, calls_in, numbered, rounds
 from timeslip.core.message import Call, Part, Text
 from timeslip.core.text import one_line
 from timeslip.core.view import View
-from timeslip.policy import clients, ledger
+from timeslip.policy import clients, ledger, shell
 
 _LONGEST_LABEL = 100
 _PREFIX = re.compile(r" {0,8}(?:[\w./-]{1,200}[:-])?\d{1,7}[\t→:-]|[+-]")  # a line's number, or a patch's sign
 _SIGNIFICANT = 8  # characters, below which a line says nothing by itself
 _OLD = re.compile(r"old_?(str|string|text)|search", re.IGNORECASE)
 _NEW = re.compile(r"new_?(str|string|text|source)|replace|contents?|file_?text", re.IGNORECASE)
-_PATCHED = re.compile(r"\*\*\* (Add|Update|Delete) File: (.+)")
 _PATH = re.compile(r"[\w./~-]+")
 _MATCH_IN = re.compile(r"([\w./~-]{1,200})(?::|-\d+-)")  # the file, as a search puts it before each line
 _PRIVATE_KEY = re.compile(r"BEGIN [A-Z0-9 ]*PRIVATE KEY")  # whose later lines do not look like a credential
@@ -91,7 +90,7 @@ def runs_of(lines: Iterable[int]) -> Runs:
 
 def candidates(before: View, taken: Round, after: View) -> list[Excerpt]:
     """What the cut takes, and what the previous working set has. Folded and undone text is in neither."""
-    last_cut = max((item.number for item in before.items if role(item) == "pointer"), default=0)
+    last_cut = before.archived
     seen = {item.number for item in before.shown}
     # Once a change to a file has been folded, we can no longer tell which of its lines that replaced.
     folded = {}
@@ -104,9 +103,8 @@ def candidates(before: View, taken: Round, after: View) -> list[Excerpt]:
             found += excerpts_in(round, before.setup)
     barred = {item.number for item in after.shown if item.parts == item.message.parts}
     barred.add(before.number)  # it may be the message that this cut makes room for, which is not stored yet
-    for item in before.items:
-        if isinstance(item, Inserted) and item.kind == "note":
-            barred.update(wording.noted(item.text))
+    for note in before.inserted("note"):
+        barred.update(wording.noted(note.text))
     return [one for one in found if one.number not in barred and one.number > folded.get(basename(one.label), 0)]
 
 
@@ -129,7 +127,7 @@ def excerpts_in(round: Round, setup: Setup) -> Iterator[Excerpt]:
         files = clients.files(call)
         changed = [path for verb, path in files if verb == "Changed"]
         # What a shell command does to a file is not seen, unless it applies a patch.
-        is_an_edit = changed and (not clients.commands(call) or _PATCHED.search(call.arguments))
+        is_an_edit = changed and (not clients.commands(call) or shell.PATCH_BEGINS in call.arguments)
         if not is_an_edit:
             yield of(shown[key.message], call, call.name)
         elif not (result and ledger.outcome_of(result)[0] in ("Failed", "Refused")):
@@ -180,7 +178,7 @@ def _as_an_edit(source: Source, call: Call) -> Source:
             old.add(line.strip())
         elif _NEW.fullmatch(name):
             written.append(at)
-        elif header := _PATCHED.match(line):
+        elif (header := shell.PATCH_HEADING.match(line)) and header[1]:  # a move is part of an update
             patched = header[2].strip()
             rewrites = rewrites or (patched == path and header[1] != "Update")
         elif patched == path and line.startswith("-"):

@@ -75,9 +75,11 @@ def has_words(message: Message, statements: list[Statement]) -> bool:
         return False
     if any(not isinstance(part, Text | Result) for part in message.parts):
         return True
-    blocks = [message.tagged[one.block].text for one in statements if one.block is not None and one.result is None]
-    unspaced = len("".join("".join(blocks).split()))
-    return len("".join(message.speech.split(maxsplit=unspaced))) > unspaced
+    rest = message.speech
+    for one in statements:
+        if one.block is not None and one.result is None:
+            rest = rest.replace(message.tagged[one.block].text, "", 1)
+    return bool(rest.strip())
 
 
 def _unknown_item(message: Message) -> list[Statement]:

@@ -190,8 +190,7 @@ def with_stand_ins(view: View, items: Round, lines: Ledger, archived: int) -> Ro
         at = gaps[-1][0] if gaps else 0
         items.insert(at, insert("table", wording.table(view.table, view.number), view.number, view.count))
     # A stand-in that reads as it did need not be counted or stored again.
-    stored = [item for item in view.items if isinstance(item, Inserted) and item.kind == "pointer" and item.id]
-    earlier = {(item.text, item.number): item for item in stored}
+    earlier = {(item.text, item.number): item for item in view.inserted("pointer") if item.id}
     for at, first, last, done in reversed(gaps):
         mixed = not present.isdisjoint(range(first, last))
         prefix = view.setup.offered_prefix if last == gaps[-1][2] else None  # how to get them back is said once

@@ -61,7 +61,7 @@ def reminded(view: View) -> View | None:
     budget, prefix = view.setup.budget, view.setup.offered_prefix
     if budget is None or prefix is None or view.reminded or view.fullness < _REMIND_AT:
         return None
-    if view.tail.open or view.ends_with_reply or any(role(item) == "warning" for item in view.items):
+    if view.tail.open or view.ends_with_reply or view.inserted("warning"):
         return None
     largest = sorted(_stretches(view), key=size)[-_LISTED:]
     lines = [_describe(stretch, view) for stretch in reversed(largest)]

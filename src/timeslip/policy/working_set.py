@@ -14,8 +14,7 @@ from dataclasses import dataclass, replace
 
 from timeslip.core import credentials
 from timeslip.core.excerpts import Excerpt
-from timeslip.core.items import Inserted, Round, Shown, quoting, rounds
-from timeslip.core.message import text_of
+from timeslip.core.items import Inserted, Round, quoting, rounds
 from timeslip.core.view import View
 from timeslip.policy.sources import Source, candidates, excerpts_in, mark_what_is_past, runs_of, source_of
 
@@ -51,7 +50,7 @@ def working_set(before: View, taken: Round, after: View, allowance: int) -> Inse
     mark_what_is_past(everything)
     use = _Use(everything, before)
     pieces = [piece for source in sources for piece in _pieces(source, use)]
-    in_view = "\n".join(text_of(item.parts) if isinstance(item, Shown) else item.text for item in after.items)
+    in_view = "\n".join(item.text for item in after.items)
     ranked = list(_best_first(pieces, _names(in_view), allowance * _KEPT_IN_MIND))
     chosen, tokens = [], 0.0
     for piece in ranked:

@@ -85,7 +85,7 @@ class Forest:
             for part in message.parts:
                 part_tokens(part, self.count)
             if message.role != "assistant":
-                clients.is_typed(message)  # a cut asks this, and the message remembers the answer
+                clients.is_typed(message)  # a cut asks this, and the answer is remembered
 
     def close(self) -> None:
         self.backlog.catch_up()
@@ -151,12 +151,15 @@ class Forest:
     def _stored_view(self, entry: Entry, before: View | None = None) -> View:
         if entry.view is None:
             raise StoreError(f"{self.database.location} is damaged: the edit before entry {entry.id} is missing")
-        needed = saved.ids_needed(entry.view, before)
-        found = self.tree.many(needed)
-        if missing := needed - found.keys():
-            self.tree.at(entry.segment, entry.depth)  # raises `NotFound` if the cause is a deletion, and not damage
-            raise StoreError(f"the store is damaged: a view needs entry {min(missing)}, which is missing")
-        return saved.load(entry.view, entry.number, found, self.count, before)
+
+        def read(ids: set[str]) -> dict[str, Entry]:
+            found = self.tree.many(ids)
+            if missing := ids - found.keys():
+                self.tree.at(entry.segment, entry.depth)  # raises `NotFound` if the cause is a deletion, and not damage
+                raise StoreError(f"the store is damaged: a view needs entry {min(missing)}, which is missing")
+            return found
+
+        return saved.load(entry.view, entry.number, read, self.count, before)
 
     def seen(self, entry: Entry) -> View:
         """What the model saw when it wrote this entry; for any other entry, what it would see next."""

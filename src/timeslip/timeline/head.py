@@ -35,14 +35,13 @@ from timeslip.core.message import Call, Message, Thinking
 from timeslip.core.tokens import Meter
 from timeslip.core.view import Tail, View, empty_view, is_another_model
 from timeslip.errors import BudgetTooSmall, HeadMoved, InvalidInput, NotFound, TimeslipWarning
-from timeslip.policy import clients, edits, ledger
+from timeslip.policy import edits
 from timeslip.policy.cutting import fit, require_working_room
-from timeslip.policy.folding import Span, check_note, fold, fold_in_place
+from timeslip.policy.folding import Span, check_note, fold, fold_in_place, through_round
 from timeslip.policy.timing import Facts, before_request
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest, Point, indexing_later
-
-_FIRST_REACH = 200  # entries
+from timeslip.timeline.notices import files_withheld
 
 
 class Head:
@@ -300,31 +299,11 @@ class Head:
             said = self._make_room(said, id, view)
             view = self.view.push(id, said, trace)
         entry = self._store(said, view, id=id, time=time, trace=trace)
-        if view.setup.budget and any(map(clients.says_unchanged, said.message.results)):
-            self._say_where_files_are()
+        if notice := files_withheld(self.forest, self.point):
+            self.give_notice(notice)
         if said.pinned and all(item.id != id for item in self.view.items):
             self.pin(entry)  # its round had already left the view
         return entry
-
-    def _say_where_files_are(self) -> None:
-        """A tool may withhold a file as unchanged since a read that has left the view."""
-        whole = {item.number for item in self.view.shown if item.look.clip is None and not item.look.emptied}
-        lines = []
-        for path in ledger.withheld_files(self.view):
-            if (read := self._last_read(path)) and read not in whole:
-                lines.append(wording.read_before(path, read, self.view.setup.offered_prefix))
-        if lines:
-            self.give_notice("\n".join(lines))
-
-    def _last_read(self, path: str) -> int | None:
-        """It is usually recent, so the search widens backwards."""
-        reach = _FIRST_REACH
-        while True:
-            entries = self.forest.tree.walk(self.entry, since=max(0, self.entry.depth - reach), kinds=["message"])
-            read = ledger.last_read([(one.number, one.body) for one in entries if isinstance(one.body, Said)], path)
-            if read or reach >= self.entry.depth:
-                return read
-            reach *= 4
 
     def _make_room(self, said: Said, id: str, overfull: View) -> Said:
         """Write the cut that goes before a message, and return the message as that leaves it."""
@@ -404,7 +383,7 @@ class Head:
                 start = entry  # a later fold of earlier text still holds
             elif isinstance(entry.body, Cut) and entry.body.why != "full":
                 start = entry  # and so does a cut that was made for the bill's sake, and not for this text's
-        messages = _through_round(later, last)
+        messages = through_round(later, last)
         if not messages:
             raise InvalidInput(f"there is nothing to fold: no finished round follows entry {after.id}")
         before = self.forest.point(start).view
@@ -467,19 +446,6 @@ def _holding(entry: Entry, view: View) -> tuple[Entry, View]:
         view = replace(view, tail=replace(view.tail, last=""))
     view, texts = saved.adopt(view, entry.id)
     return replace(entry, view=saved.save(view), inserted=texts), view
-
-
-def _through_round(entries: list[Entry], last: int) -> list[Said]:
-    """Their messages up to the number `last`, and on to the end of any reply's round that this would split."""
-    messages, replying = [], None
-    for entry in entries:
-        if isinstance(said := entry.body, Said):
-            if entry.number > last and said.round != replying:
-                break
-            messages.append(said)
-            if said.message.role == "assistant":
-                replying = said.round
-    return messages
 
 
 def _only_recall(said: Said, view: View) -> bool:
