@@ -47,7 +47,7 @@ def roll(hash: bytes, message: Message, likeness: Likeness, *, searches: bool = 
     if message.raw.get("type") == "reasoning" or (is_hosted_search(message.raw) and not searches):
         return hash
     # Some clients send a reply's texts back as one.
-    return digest([message.speech.strip(), *filter(None, (_done(part, likeness) for part in message.parts))], hash)
+    return digest([message.speech.strip(), *filter(None, (_action(part, likeness) for part in message.parts))], hash)
 
 
 def _canonical(holder: Any) -> Any:
@@ -64,7 +64,7 @@ def _canonical(holder: Any) -> Any:
     return {key: value for key, value in holder.items() if (key, value) not in _DEFAULTS}
 
 
-def _done(part: Part, likeness: Likeness) -> Any:
+def _action(part: Part, likeness: Likeness) -> Any:
     """Clients rebuild a reply in their own way, so only what it says and does counts."""
     match part:
         case Call(id, name) if likeness == "call ids":

@@ -128,7 +128,7 @@ class Writer:
 
     def request(self, system: str | list[Json] | None, tools: list[Json], messages: list[Json]) -> Json:
         if self._format == "anthropic" and Quirk.MARKS_MOVE_BACK not in self._quirks:
-            return anthropic.request(system, tools, messages, anthropic.markable_targets)
+            return anthropic.request(system, tools, messages, move_back=False)
         return self._wire.request(system, tools, messages)
 
     @property
@@ -234,27 +234,29 @@ class Writer:
         self._emit(role, self._written(items, ids, original), thinks=thinks)
 
     def _written(self, items: list[Shown], ids: dict[CallKey, str], original: Json | None) -> list[Json]:
-        """`_rebuilt`, and then as a compatible server wants its own reply back."""
-        if not original or items[0].message.role != "assistant":
-            return self._rebuilt(items, ids, original)
-        if Quirk.REPLY_AS_TAKEN_BACK in self._quirks:
-            renamed = {call.id: ids[key] for item in items for key, call in item.calls}
-            return [as_taken_back(reply, original, renamed) for reply in self._rebuilt(items, ids, original)]
-        has_plain_reasoning = any(responses.is_plain_reasoning(item.message.raw) for item in items)
-        if has_plain_reasoning and Quirk.PLAIN_REASONING_STAYS in self._quirks:
-            return responses.reply_items(self._parts(list(map(_with_blank_reasoning, items)), ids))
-        return self._rebuilt(items, ids, original)
-
-    def _rebuilt(self, items: list[Shown], ids: dict[CallKey, str], original: Json | None) -> list[Json]:
         role = items[0].message.role
         if original and len(items) == 1 and self._goes_as_stored(items[0], ids):
-            return [original]
+            messages = [original]
+        elif self._format == "responses" and role == "assistant":
+            messages = self._reply_items(items, ids, is_native=bool(original))
+        else:
+            messages = self._wire.write(role, self._parts(items, ids), original)
+        if original and role == "assistant" and Quirk.REPLY_AS_TAKEN_BACK in self._quirks:
+            renamed = {call.id: ids[key] for item in items for key, call in item.calls}
+            return [as_taken_back(reply, original, renamed) for reply in messages]
+        return messages
+
+    def _reply_items(self, items: list[Shown], ids: dict[CallKey, str], *, is_native: bool) -> list[Json]:
+        """OpenAI takes reasoning back only with all that followed it, unchanged. Plain reasoning is tied to nothing."""
+        has_plain_reasoning = any(responses.is_plain_reasoning(item.message.raw) for item in items)
+        if is_native and has_plain_reasoning and Quirk.PLAIN_REASONING_STAYS in self._quirks:
+            return responses.reply_items(self._parts(list(map(_with_blank_reasoning, items)), ids))
         parts = self._parts(items, ids)
-        if self._format == "responses" and role == "assistant":
-            is_whole = all(item.look == WHOLE for item in items)  # reasoning is valid only with what followed it
-            if not is_whole or not responses.is_intact(parts, original):
-                return self._without_reasoning(responses.reply_items(parts))
-        return self._wire.write(role, parts, original)
+        reply = responses.reply_items(parts)
+        is_unchanged = all(item.look == WHOLE for item in items) and not any(part.edited for part in parts)
+        if is_native and is_unchanged and not any(map(responses.has_foreign_id, reply)):
+            return reply
+        return self._without_reasoning(reply)
 
     def _parts(self, items: list[Shown], ids: dict[CallKey, str]) -> list[Part]:
         return [part for item in items for part in self._converted(_renamed(item, ids), item)]

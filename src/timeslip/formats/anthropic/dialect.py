@@ -57,9 +57,10 @@ def outgoing(body: Json, request: Json) -> Json:
         request = without_last_mark(remarked(request, automatic))
     else:  # cache writes cost more, so we place marks only for a client that does
         request = remarked(request, _first_mark(body))
+    system = request.get("system", [])
     if billing := _billing(body):
-        request["system"] = billing + request.get("system", [])
-    elif isinstance(body.get("system"), str) and [len(block) for block in request.get("system", [])] == [2]:
+        request["system"] = billing + system
+    elif isinstance(body.get("system"), str) and len(system) == 1 and system[0].keys() == {"type", "text"}:
         request["system"] = body["system"]  # one block with no mark goes as the string that it came as
     return without(body, "system", "tools") | request
 

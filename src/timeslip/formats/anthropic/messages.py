@@ -1,7 +1,7 @@
 """Anthropic Messages."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -71,7 +71,7 @@ def is_directive(raw: Json) -> bool:
     return raw.get("role") == "system" and bool(raw.get("output_config")) and not raw.get("content")
 
 
-def _fine(part: Part) -> bool:
+def _is_valid(part: Part) -> bool:
     if part.raw and _MARK in part.raw:
         return False
     match part:
@@ -80,7 +80,7 @@ def _fine(part: Part) -> bool:
         case Thinking(_, sealed):
             return sealed > 0  # it was cut off before its signature
         case Result(_, inner):
-            return all(map(_fine, inner))
+            return all(map(_is_valid, inner))
         case Media(kind, str(url)) if data := _DATA_URL.match(url):
             return data[1] in _MEDIA_TYPES[kind]
     return True
@@ -89,7 +89,7 @@ def _fine(part: Part) -> bool:
 def sendable(message: Message) -> bool:
     parts = message.parts
     whole_response = message.raw.get("type") == "message"
-    return bool(parts) and not whole_response and all(map(_fine, parts)) and not isinstance(parts[-1], Thinking)
+    return bool(parts) and not whole_response and all(map(_is_valid, parts)) and not isinstance(parts[-1], Thinking)
 
 
 def write(role: Role, parts: Sequence[Part], original: Json | None) -> list[Json]:
@@ -126,10 +126,10 @@ def _block(part: Part) -> Json | None:
             return None
         case Call(id, name, arguments) if not part.stored:
             return raw | {"type": "tool_use", "id": id, "name": name, "input": wire.arguments_object(arguments)}
-        case Result(id, inner, error) if not (part.stored and all(map(_fine, inner))):
+        case Result(id, inner, error) if not (part.stored and all(map(_is_valid, inner))):
             fields = {"type": "tool_result", "tool_use_id": id, "content": _result_content(inner)}
             return raw | fields | filled(is_error=bool(error))
-        case Media(kind) if not _fine(replace(part, raw=None)):
+        case Media(kind) if not _is_valid(replace(part, raw=None)):
             return {"type": "text", "text": wording.left_out(kind)}
         case Media(kind, str(url)) if not raw:
             source = {"type": "url", "url": url}
@@ -165,23 +165,17 @@ def write_tool(tool: ToolSpec) -> Json:
     return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
 
 
-def _mark_targets(messages: list[Json]) -> set[int]:
-    """The end, the last reply, and where the last request ended.
+def _mark_places(messages: list[Json], move_back: bool) -> set[int]:
+    """The end, the last reply, and where the last request ended, or else the nearest before each that takes a mark.
 
     The reply comes before its results, which are what a fold replaces. A read looks back only twenty blocks.
     """
     reply = next((i for i in range(len(messages) - 1, -1, -1) if messages[i]["role"] == "assistant"), 0)
-    return {at for at in (len(messages) - 1, reply, reply - 1) if 0 <= at < len(messages)}
-
-
-def markable_targets(messages: list[Json]) -> set[int]:
-    return {at for at in _mark_targets(messages) if as_blocks(messages[at]["content"])[-1]["type"] in _MARKABLE}
-
-
-def _mark_places(messages: list[Json]) -> set[int]:
-    """For each target, the nearest message up to it that can take a mark."""
+    targets = {at for at in (len(messages) - 1, reply, reply - 1) if 0 <= at < len(messages)}
+    if not move_back:
+        return {at for at in targets if as_blocks(messages[at]["content"])[-1]["type"] in _MARKABLE}
     places = set()
-    for target in _mark_targets(messages):
+    for target in targets:
         for at in range(target, -1, -1):
             if _takes_a_mark(messages, at):
                 places.add(at)
@@ -203,19 +197,14 @@ def _takes_a_mark(messages: list[Json], at: int) -> bool:
     return last["type"] in _MARKABLE
 
 
-def request(
-    system: str | list[Json] | None,
-    tools: list[Json],
-    messages: list[Json],
-    places: Callable[[list[Json]], set[int]] = _mark_places,
-) -> Json:
+def request(system: str | list[Json] | None, tools: list[Json], messages: list[Json], move_back: bool = True) -> Json:
     """With four cache marks. A mark in the setup sets how long all of them live."""
     opening = [block for block in as_blocks(system or []) if block["text"].strip()]
     mark = next((holder[_MARK] for holder in (*tools, *opening) if holder.get(_MARK)), {"type": "ephemeral"})
     tools, opening, messages = list(map(_unmarked, tools)), list(map(_unmarked, opening)), list(messages)
     if last_of_setup := opening or [tool for tool in tools if not tool.get("defer_loading")]:
         last_of_setup[-1][_MARK] = mark
-    for at in places(messages):
+    for at in _mark_places(messages, move_back):
         *rest, last = as_blocks(messages[at]["content"])
         messages[at] = messages[at] | {"content": [*rest, last | {_MARK: mark}]}
     return filled(system=opening, tools=tools) | {"messages": messages}

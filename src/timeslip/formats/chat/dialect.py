@@ -109,7 +109,8 @@ class Splice:
 
 def as_one_reply(rounds: list[list[Json]], ours: tuple[str, ...]) -> list[Json]:
     message = dict(rounds[-1][0])
-    texts = [text for [earlier] in rounds if isinstance(text := earlier.get("content"), str) and text]
+    contents = [reply.get("content") for [reply] in rounds]
+    texts = [content for content in contents if content and isinstance(content, str)]
     if texts and not isinstance(message.get("content"), list):
         message["content"] = _BETWEEN_ROUNDS.join(texts)
     if message.get("tool_calls"):

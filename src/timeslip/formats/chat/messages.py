@@ -74,7 +74,7 @@ def _call(call: Json, at: str) -> Call:
     return Call(need(call, "id", str, at=at), name, need(inner, arguments, str, at=inside), raw=call)
 
 
-def _broken(call: Call) -> bool:
+def _is_cut_off(call: Call) -> bool:
     """Arguments cut off in the middle. Local servers parse them, and would refuse every later request."""
     return not (call.raw and call.raw.get("type") == "custom") and parse_arguments(call.arguments) is None
 
@@ -84,7 +84,7 @@ def sendable(message: Message) -> bool:
     if message.role != "assistant":
         return bool(raw["content"])
     if message.calls:
-        return not any(map(_broken, message.calls))
+        return not any(map(_is_cut_off, message.calls))
     return bool(raw.get("content")) and raw.get("tool_calls") != []
 
 
@@ -130,12 +130,12 @@ def _write_part(part: wire.Content) -> Json:
 
 
 def _write_call(call: Call) -> Json:
-    if call.stored and not _broken(call):
+    if call.stored and not _is_cut_off(call):
         return call.stored
     if call.raw and call.raw.get("type") == "custom":
         return call.raw | {"id": call.id, "custom": {"name": call.name, "input": call.arguments}}
     arguments = call.arguments
-    if not arguments or _broken(call):
+    if not arguments or _is_cut_off(call):
         arguments = dumps(wire.arguments_object(arguments))
     function = {"name": call.name, "arguments": arguments}
     return (call.raw or {}) | {"id": call.id, "type": "function", "function": function}

@@ -112,7 +112,7 @@ def _part(part: Json, at: str, role: str) -> wire.Content:
     return wire.opaque(kind, part)
 
 
-def _lost(part: Part) -> bool:
+def _is_lost_image(part: Part) -> bool:
     """Logs sometimes keep an image's place without the image."""
     return isinstance(part, Media) and part.kind == "image" and not part.url and not (part.raw or {}).get("file_id")
 
@@ -123,16 +123,14 @@ def has_foreign_id(item: Json) -> bool:
 
 
 def sendable(message: Message) -> bool:
-    return not has_foreign_id(message.raw) and not any(
-        isinstance(part, Thinking) or part.edited or _lost(part) for part in message.parts
-    )
+    if has_foreign_id(message.raw):
+        return False
+    return not any(isinstance(part, Thinking) or part.edited or _is_lost_image(part) for part in message.parts)
 
 
 def write(role: Role, parts: Sequence[Part], original: Json | None) -> list[Json]:
     if role == "assistant":
-        if is_intact(parts, original):
-            return reply_items(parts)
-        return drop_reasoning(reply_items(parts))
+        return drop_reasoning(reply_items(parts))  # only the writer knows when a reply is whole, and may keep it
     outputs = [_output(part) for part in parts if isinstance(part, Result)]
     content = [part for part in parts if isinstance(part, wire.Content)]
     if role == "tool":
@@ -147,13 +145,6 @@ def reply_items(parts: Sequence[Part]) -> list[Json]:
     while items and items[-1].get("type") == "reasoning":
         items.pop()  # it is refused without the item that followed it
     return items
-
-
-def is_intact(parts: Sequence[Part], original: Json | None) -> bool:
-    """Whether OpenAI would take a reply's reasoning back."""
-    if not original or any(part.edited for part in parts):
-        return False
-    return not any(map(has_foreign_id, reply_items(parts)))
 
 
 def drop_reasoning(items: list[Json]) -> list[Json]:
@@ -246,7 +237,7 @@ def _item(part: Part) -> Json | None:
 
 
 def _output(result: Result) -> Json:
-    if result.stored and not any(map(_lost, result.parts)):
+    if result.stored and not any(map(_is_lost_image, result.parts)):
         return result.stored
     output = {"type": "function_call_output", "call_id": result.call_id}
     if result.raw and result.raw["type"] not in _OUTPUTS:  # a built-in tool's blocks have no form in a function's
@@ -255,7 +246,7 @@ def _output(result: Result) -> Json:
 
 
 def _write_content(parts: Sequence[wire.Content]) -> str | list[Json]:
-    parts = [Text(wording.left_out("image")) if _lost(part) else part for part in parts]
+    parts = [Text(wording.left_out("image")) if _is_lost_image(part) else part for part in parts]
     if all(isinstance(part, Text) and not part.raw for part in parts):
         return text_of(tuple(parts))
     return [part.raw or _write_part(part) for part in parts]
@@ -273,9 +264,7 @@ def _write_part(part: wire.Content) -> Json:
 
 def finish(messages: list[Json], without_reasoning: Callable[[list[Json]], list[Json]] = drop_reasoning) -> list[Json]:
     """Make each call and its output the same kind of tool again, where either was rewritten as a function's."""
-    kinds: dict[tuple[str | None, bool], str] = {
-        (pairing_id(item), _is_output(item)): item["type"] for item in messages if item.get("type")
-    }
+    kinds = {(pairing_id(item), _is_output(item)): item["type"] for item in messages if item.get("type")}
 
     def mended(item: Json) -> Json:
         if not item.get("type") or (id := pairing_id(item)) is None:
