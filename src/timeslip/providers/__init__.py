@@ -54,5 +54,5 @@ def resolve(name: str, *, base_url: str | None = None, api_key: str | None = Non
             f"unknown model {name!r}: write PROVIDER/MODEL, where the provider is one of {', '.join(SERVICES)}; "
             "or local/ and a Hugging Face repo or .gguf path"
         )
-    not_chat: dict[str, Callable[..., Model]] = {"anthropic": MessagesModel, "openai-responses": ResponsesModel}
-    return not_chat.get(provider, ChatModel)(name, Endpoint.of(provider, base_url, api_key))
+    classes: dict[str, Callable[..., Model]] = {"anthropic": MessagesModel, "openai-responses": ResponsesModel}
+    return classes.get(provider, ChatModel)(name, Endpoint.of(provider, base_url, api_key))

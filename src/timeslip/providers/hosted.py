@@ -44,7 +44,7 @@ class HostedModel:
 
     def __init__(self, name: str, endpoint: Endpoint) -> None:
         self.name = name
-        self._provider = name.partition("/")[0]
+        self._provider, _, self._model = name.partition("/")
         self._endpoint = endpoint
         self._clients: WeakKeyDictionary[asyncio.AbstractEventLoop, tuple[Any, Any]] = WeakKeyDictionary()
         self._garbled = f"{name} at {endpoint.host} sent something that is not its API's JSON"
@@ -97,7 +97,7 @@ class HostedModel:
         sdk = self._sdk
         options = {_OPTIONS[key]: value for key, value in arguments.items() if key in _OPTIONS and value is not None}
         body = without(arguments, *_OPTIONS, "extra_body")
-        body = (arguments.get("extra_body") or {}) | body | {"model": self.name.partition("/")[2], "stream": True}
+        body = (arguments.get("extra_body") or {}) | body | {"model": self._model, "stream": True}
         with self._translated(sdk):
             client = await self._client()
             events = await client.post(
@@ -150,7 +150,9 @@ class HostedModel:
         if status:
             failed += f" with HTTP {status}"
         # Servers quote a wrong key back, and errors are stored in traces.
-        text = re.sub(rf"(?<!\w){re.escape(self._endpoint.key)}(?!\w)|\b[\w-]+\*{{3,}}\w*", "[key]", _words(detail))
+        text = re.sub(
+            rf"(?<!\w){re.escape(self._endpoint.key)}(?!\w)|\b[\w-]+\*{{3,}}\w*", "[key]", _message_in(detail)
+        )
         message = f"{failed}: {one_line(text, 400)}"
         if OVERFLOW.search(str(detail)):
             return ContextOverflow(message)
@@ -174,12 +176,12 @@ def _watching(sdk: Any) -> Any:
     return Watching
 
 
-def _words(error: Any) -> str:
+def _message_in(error: Any) -> str:
     """The message in an error, however deeply the provider has wrapped it."""
     if isinstance(error, list) and error:
-        return _words(error[0] or str(error))
+        return _message_in(error[0] or str(error))
     if isinstance(error, dict):
-        return _words(error.get("error") or error.get("message") or str(error))
+        return _message_in(error.get("error") or error.get("message") or str(error))
     return str(error)
 
 
@@ -197,19 +199,28 @@ def _certificates() -> Any:
     return httpx2.create_ssl_context()
 
 
-class ChatModel(HostedModel):
+class ResponsesModel(HostedModel):
+    """OpenAI Responses. The conversation is ours, so the server is asked to keep none of it."""
+
+    format: Format = "responses"
+
+    async def complete(self, request: Json, *, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
+        arguments = {"max_output_tokens": max_tokens, "store": False, **request}
+        # Reasoning that the server does not keep can only go back encrypted. Models with none may refuse the request.
+        if not self._model.startswith(("gpt-3", "gpt-4")):
+            arguments["include"] = list(dict.fromkeys([*(request.get("include") or ()), _REASONING]))
+        return await self._stream("/responses", arguments, ResponseStream(), on_text)
+
+
+class ChatModel(ResponsesModel):
     """Chat Completions, for OpenAI and every server that speaks its protocol.
 
-    Some of OpenAI's models take tools only through Responses. Their requests are translated, and so are the replies, so
-    that the caller's prompts, parameters and history keep the format that the model's name promises.
+    Some of OpenAI's models take tools only through Responses, the base class. Their requests and replies are
+    translated, so that the caller's prompts, parameters and history keep the format that the model's name promises.
     """
 
     format: Format = "chat"
-
-    def __init__(self, name: str, endpoint: Endpoint) -> None:
-        super().__init__(name, endpoint)
-        self._responses = ResponsesModel(name, endpoint)
-        self._was_sent_to_responses = False
+    _was_sent_to_responses = False
 
     async def complete(self, request: Json, *, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
         if not self._needs_responses(request):
@@ -219,8 +230,7 @@ class ChatModel(HostedModel):
                 if not _USE_RESPONSES.search(str(error)):
                     raise
                 self._was_sent_to_responses = True
-        request = _as_responses_request(request)
-        reply = await self._responses.complete(request, max_tokens=max_tokens, on_text=on_text)
+        reply = await super().complete(_as_responses_request(request), max_tokens=max_tokens, on_text=on_text)
         with reading(self._garbled):
             return _as_chat_reply(reply)
 
@@ -238,19 +248,6 @@ class ChatModel(HostedModel):
             cap = "max_completion_tokens"
         arguments = {cap: max_tokens, "stream_options": {"include_usage": True}, **request}
         return await self._stream("/chat/completions", arguments, ChatStream(), on_text)
-
-
-class ResponsesModel(HostedModel):
-    """OpenAI Responses. The conversation is ours, so the server is asked to keep none of it."""
-
-    format: Format = "responses"
-
-    async def complete(self, request: Json, *, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
-        arguments = {"max_output_tokens": max_tokens, "store": False, **request}
-        # Reasoning that the server does not keep can only go back encrypted. Models with none may refuse the request.
-        if not self.name.partition("/")[2].startswith(("gpt-3", "gpt-4")):
-            arguments["include"] = list(dict.fromkeys([*(request.get("include") or ()), _REASONING]))
-        return await self._stream("/responses", arguments, ResponseStream(), on_text)
 
 
 class MessagesModel(HostedModel):
