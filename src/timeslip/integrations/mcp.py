@@ -14,6 +14,7 @@ from timeslip.formats.wire import for_sending
 from timeslip.reports import outline
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.tenants import without_tenants
+from timeslip.turn.recall import labelled
 
 with needs_extra("timeslip mcp", "mcp"):
     from mcp.server import MCPServer
@@ -59,7 +60,8 @@ def server(store: Forest, catch_up: Callable[[], None], *, tenants: bool = False
                 hits = [whole_store.Hit(head.id, p) for p in islice(Search(forest, head, query), limit)]
             else:
                 hits = whole_store.search(forest, query, limit)
-        return for_sending("\n\n".join(map(_hit, hits))) or wording.NO_MATCH
+        passages = [f"[conversation {hit.head}] {labelled(hit.passage)}" for hit in hits]
+        return for_sending("\n\n".join(passages)) or wording.NO_MATCH
 
     @tool
     def read_message(conversation: _Conversation, message: int, page: int = 1) -> str:
@@ -71,9 +73,3 @@ def server(store: Forest, catch_up: Callable[[], None], *, tenants: bool = False
         return str(for_sending(wording.page(message, entry.speaker, found.page, found.pages, found.text)))
 
     return mcp
-
-
-def _hit(hit: whole_store.Hit) -> str:
-    found = hit.passage
-    passage = wording.hit(found.message, found.speaker, minute(found.time), found.later, found.text.strip())
-    return f"[conversation {hit.head}] {passage}"

@@ -66,9 +66,8 @@ def _elsewhere(head: Head, query: str, others: list[int]) -> str:
     forest = head.forest
     room = _Allowance(head, spent=allowance(head.view) // 2)
     for hit in whole_store.search(forest, query, _MOST_ELSEWHERE, others):
-        found, session = hit.passage, scopes.session_of(forest, forest.tree.get(hit.head).conversation)
-        text = wording.hit(found.message, found.speaker, minute(found.time), found.later, found.text.strip())
-        if not room.take(wording.of_session(session, text)):
+        session = scopes.session_of(forest, forest.tree.get(hit.head).conversation)
+        if not room.take(wording.of_session(session, labelled(hit.passage))):
             break
     return "\n\n".join([wording.OTHER_SESSIONS, *room.pieces]) if room.pieces else ""
 
@@ -80,7 +79,7 @@ def searched(head: Head, query: str, before: int = 0, after: int = 0, spent: int
     prompts = [item for item in head.view.shown if item.message.role == "user"]
     asker = head.forest.tree.get(prompts[-1].id) if prompts else None
     search = Search(head.forest, head.entry, query, before=before or None, after=after or None, asker=asker)
-    allowance, in_view, offered = _Allowance(head, spent), [], []
+    room, in_view, offered = _Allowance(head, spent), [], []
     total, nothing = len(search), wording.NO_MATCH
     for place, passage in enumerate(search):
         if _is_a_query(head, passage):
@@ -91,12 +90,12 @@ def searched(head: Head, query: str, before: int = 0, after: int = 0, spent: int
             in_view.append(passage.message)
         else:
             offered.append(place)
-            if not allowance.take(_hit(head, passage)):
+            if not room.take(labelled(passage, _source(head, passage))):
                 break
-    if not allowance.pieces:
+    if not room.pieces:
         return Recalled(wording.all_in_view(in_view) if in_view else nothing, search, [])
-    heading = wording.matches(total, len(allowance.pieces), len(in_view), inexact=search.inexact)
-    return Recalled("\n\n".join([heading, *allowance.pieces]), search, offered[: len(allowance.pieces)])
+    heading = wording.matches(total, len(room.pieces), len(in_view), inexact=search.inexact)
+    return Recalled("\n\n".join([heading, *room.pieces]), search, offered[: len(room.pieces)])
 
 
 class _Allowance:
@@ -123,10 +122,14 @@ def _is_a_query(head: Head, passage: Passage) -> bool:
     return said.round == head.view.tail.round or not said.message.speech
 
 
-def _hit(head: Head, passage: Passage) -> str:
-    source, said = None, head.forest.tree.get(passage.entry_id).body
+def _source(head: Head, passage: Passage) -> str | None:
+    said = head.forest.tree.get(passage.entry_id).body
     if isinstance(said, Said) and len(said.answers) == 1 and (key := said.answers[0]):
-        source = source_of(head.call(key))
+        return source_of(head.call(key))
+    return None
+
+
+def labelled(passage: Passage, source: str | None = None) -> str:
     when, text = minute(passage.time), passage.text.strip()
     return wording.hit(passage.message, passage.speaker, when, passage.later, text, source)
 
@@ -134,8 +137,8 @@ def _hit(head: Head, passage: Passage) -> str:
 def _row(head: Head, row: str, before: int, after: int) -> str:
     values = row_history(head.forest, head.entry, row)
     values = [value for value in values if value.message >= after and (not before or value.message < before)]
-    allowance = _Allowance(head)
+    room = _Allowance(head)
     for value in reversed(values):
-        if not allowance.take(wording.row_value(value.message, value.value)):
+        if not room.take(wording.row_value(value.message, value.value)):
             break
-    return "\n".join([wording.row_values(row, len(values), len(allowance.pieces)), *reversed(allowance.pieces)])
+    return "\n".join([wording.row_values(row, len(values), len(room.pieces)), *reversed(room.pieces)])
