@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from timeslip import state
 from timeslip.agent import options, spans
 from timeslip.agent.asker import Asker
-from timeslip.agent.beginning import Beginning, Steps, existing
+from timeslip.agent.beginning import Beginning, existing
 from timeslip.agent.concurrency import off_loop
 from timeslip.agent.events import Charge, Event, Evicted, Folded, Output, RunResult, ToolCalled, bill
 from timeslip.agent.loop import Loop, Rules
@@ -43,6 +43,8 @@ from timeslip.turn.pauses import Decisions
 
 _BUDGET = 32_000
 _MAX_TOKENS = 8_192
+# Everything between a run's prompt and its end, given what to ask through and whom to tell. Returns the last reply.
+Steps = Callable[[Asker, Callable[[Event], None]], Awaitable[Answer]]
 
 
 class Agent:
@@ -182,8 +184,8 @@ class Agent:
             raise InvalidInput(f'context is "fresh" or "fork", not {context!r:.40}')
         return SubAgent(self, name or self.name, description, forks=context == "fork")
 
-    def _prepared(self, start: Beginning) -> Run:
-        return Run(start.run_id, partial(self._run, start), partial(start.link.left, start.run_id))
+    def _prepared(self, start: Beginning, steps: Steps | None = None) -> Run:
+        return Run(start.run_id, partial(self._run, start, steps), partial(start.link.left, start.run_id))
 
     def rewind(
         self,
@@ -281,7 +283,7 @@ class Agent:
     def _asker(self, run: RunLog) -> Asker:
         return Asker(run, self.model, self._reply_cap, self._parameters, self._run_cap, self._untyped)
 
-    async def _run(self, start: Beginning, call: Run) -> RunResult:
+    async def _run(self, start: Beginning, steps: Steps | None, call: Run) -> RunResult:
         t0, loop = time.time(), asyncio.get_running_loop()
         listeners: list[Callable[[Event], None]] = [call._emit]
 
@@ -306,8 +308,8 @@ class Agent:
                 for event in call._events:  # the prompt may have caused a cut
                     tell(event)
                 listeners.append(tell)
-                if start.steps:
-                    answer = await start.steps(asker, emit)
+                if steps:
+                    answer = await steps(asker, emit)
                 else:
                     answer = await Loop(asker, self._rules, emit).run(start.decisions, carrying_on=start.prompt is None)
         except BaseException as error:
@@ -333,28 +335,26 @@ class Agent:
 
     def _result(self, run: RunLog, answer: Answer, t0: float, may_be_a_rerun: bool) -> RunResult:
         assert run.stop
-        pending, value, differs_at = [], None, None
+        value, differs_at = None, None
         if may_be_a_rerun and (record := Recording.at(run.head)):
             differs_at = record.first_difference()
-        if run.stop == "paused":
-            pending = runs.pending(run.head)
         if run.stop == "answer" and self._rules.output_type:
             value = self._rules.output_type.value(answer.text)
         return RunResult(
-            run.id,
-            run.parent,
-            Output([Text(answer.text), *answer.calls]),
-            answer.text,
-            run.usage,
-            run.stop,
-            run.head.view.tokens,
-            run.peak,
-            t0,
-            time.time(),
-            pending,
-            value,
-            differs_at,
-            self._charges(run),
+            run_id=run.id,
+            parent_run_id=run.parent,
+            output=Output([Text(answer.text), *answer.calls]),
+            text=answer.text,
+            usage=run.usage,
+            stop=run.stop,
+            tokens=run.head.view.tokens,
+            peak_tokens=run.peak,
+            t0=t0,
+            t1=time.time(),
+            pending=runs.pending(run.head),
+            value=value,
+            differs_at=differs_at,
+            _charges=self._charges(run),
         )
 
     def _charges(self, run: RunLog) -> list[Charge]:
@@ -366,8 +366,8 @@ def run_in_steps(
 ) -> Run:
     """Prepare a run in which `steps` take the place of the loop. It begins, fails and is recorded as any other."""
     parent_id = agent._parent(parent_id, timeline)
-    start = Beginning(agent._forest, (), steps, prompt=agent._prompt(prompt), parent_id=parent_id, timeline=timeline)
-    return agent._prepared(start)
+    start = Beginning(agent._forest, (), prompt=agent._prompt(prompt), parent_id=parent_id, timeline=timeline)
+    return agent._prepared(start, steps)
 
 
 def _event_of(point: Point) -> Event | None:

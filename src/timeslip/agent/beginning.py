@@ -2,14 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from timeslip.agent.asker import Asker
 from timeslip.agent.concurrency import off_loop, stop_if_cancelled
-from timeslip.agent.events import Event
 from timeslip.agent.rerun.recording import Recording, starting_point, with_recorded_tools
 from timeslip.agent.run import LONGEST_WAIT, POLL, ended, settle
 from timeslip.api.store import check_name, open_named
@@ -24,11 +23,8 @@ from timeslip.timeline import names, runs
 from timeslip.timeline.forest import Forest, Point
 from timeslip.timeline.head import Head
 from timeslip.turn import pauses, specs
-from timeslip.turn.cycle import Answer, RunLog
+from timeslip.turn.cycle import RunLog
 from timeslip.turn.pauses import Decisions
-
-# Everything between a run's prompt and its end, given what to ask through and whom to tell. Returns the last reply.
-Steps = Callable[[Asker, Callable[[Event], None]], Awaitable[Answer]]
 
 
 def existing(forest: Forest, parent_id: str | None, timeline: str | None) -> Head:
@@ -51,7 +47,6 @@ class Beginning:
 
     forest: Forest
     tools: Collection[str]  # the names of the agent's
-    steps: Steps | None = None  # in place of the loop
     run_id: str = field(default_factory=new_id)
     link: Link = field(default_factory=Link)  # if it is to be the agent's last run, the one that later calls find
     prompt: Message | None = None

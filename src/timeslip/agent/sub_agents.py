@@ -64,14 +64,15 @@ class SubAgent(Tool):
     def _branch(self, lead: Head, id: str) -> tuple[Head, bool]:
         """Its end, and whether it has yet to have its prompt. A fork follows what its lead saw, and others the root."""
         tree, reply = lead.forest.tree, lead.locate(lead.view.tail.round)
-        if first := tree.many([id]).get(id):
-            head, id = existing(lead.forest, tree.tip(first).id, None), ""
-        else:
+        if (first := tree.many([id]).get(id)) is None:
             head = existing(lead.forest, reply.parent if self._forks else tree.at(reply.conversation, 0).id, None)
-        latest = first and tree.latest(head.entry, "delegation")
-        if not latest or latest.body != Delegation(reply.id):  # once: a pause whose process died is known by its end
             head.edit(Delegation(reply.id), lambda view: view, id=id)
-        return head, first is None or first.number == head.entry.number
+            return head, True
+        head = existing(lead.forest, tree.tip(first).id, None)
+        latest = tree.latest(head.entry, "delegation")
+        if not latest or latest.body != Delegation(reply.id):  # once: a pause whose process died is known by its end
+            head.edit(Delegation(reply.id), lambda view: view)
+        return head, first.number == head.entry.number
 
 
 def _outcome(head: Head) -> Outcome | str:

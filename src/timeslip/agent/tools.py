@@ -45,20 +45,15 @@ class Tool:
         self.function = function
         self.is_async = inspect.iscoroutinefunction(inner) or inspect.iscoroutinefunction(type(inner).__call__)
         try:
-            bound = getattr(function, "keywords", {})
-            parameters = [
-                p for p in inspect.signature(function, eval_str=True).parameters.values() if p.name not in bound
-            ]
-            if any(p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in parameters):
-                raise TypeError("a model can only pass arguments by name")
-            # Under aliases, so that a parameter may be called `schema`, `json` or anything else that pydantic uses.
-            fields: dict[str, Any] = {
-                f"field_{p.name}": (
-                    Any if p.annotation is p.empty else p.annotation,
-                    pydantic.Field(... if p.default is p.empty else p.default, alias=p.name),
-                )
-                for p in parameters
-            }
+            fields: dict[str, Any] = {}
+            for p in inspect.signature(function, eval_str=True).parameters.values():
+                if p.name in getattr(function, "keywords", {}):  # a `functools.partial` has bound it
+                    continue
+                if p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
+                    raise TypeError("a model can only pass arguments by name")
+                # Under aliases, so that a parameter may be called `schema`, `json` or anything else that pydantic uses.
+                field = pydantic.Field(... if p.default is p.empty else p.default, alias=p.name)
+                fields[f"field_{p.name}"] = (Any if p.annotation is p.empty else p.annotation, field)
             self._arguments = pydantic.create_model(name, __config__=pydantic.ConfigDict(extra="forbid"), **fields)
             schema = self._arguments.model_json_schema()
         except (TypeError, ValueError, NameError, pydantic.PydanticUserError) as error:

@@ -104,11 +104,11 @@ class RunLog:
     known from the start. However a run ends, `close` writes one entry, with the trace of any request left unanswered.
     """
 
-    def __init__(self, head: Head, door: str, *, id: str = "", parent: str | None = None) -> None:
+    def __init__(self, head: Head, door: str, *, id: str = "") -> None:
         self.head = head
         self.id = id or new_id()
         self.door = door
-        self.parent = parent
+        self.parent: str | None = None
         self.usage = Usage()
         self.charges: list[tuple[str, Usage, int, float | None]] = []  # for each request, what `cost_of` takes
         self.spent = 0  # tokens in and out, by our estimate where the provider gives no count
