@@ -3,6 +3,7 @@
 import io
 from typing import Any
 
+OFF = ("0", "false", "off")
 _STRICT_MAIN = "http://purl.oclc.org/ooxml/officeDocument/relationships/officeDocument"
 
 
@@ -30,7 +31,7 @@ def setting(element: Any, path: str, default: str = "") -> str:
 
 def is_on(element: Any, path: str) -> bool:
     """An Office switch is on when it is present, unless it says otherwise."""
-    return find(element, path) is not None and setting(element, path) not in ("0", "false", "off")
+    return find(element, path) is not None and setting(element, path) not in OFF
 
 
 def find(element: Any, path: str) -> Any:

@@ -6,7 +6,7 @@ from html import escape
 from itertools import groupby
 from typing import Any
 
-from timeslip_readers.office.elements import find, find_all, is_on, name_of, setting
+from timeslip_readers.office.elements import OFF, find, find_all, is_on, name_of, setting
 from timeslip_readers.web import tree
 
 # The MathML for each structure. A name in braces stands for its argument of that name.
@@ -91,7 +91,7 @@ def _template(element: Any) -> str | None:
             return _tag("mover", "{e}", _sign(setting(element, "accPr/chr", "\u0302")))
         case "bar" if setting(element, "barPr/pos") == "top":
             return "<mover>{e}<mo>‾</mo></mover>"
-        case "phant" if setting(element, "phantPr/show") in ("0", "false", "off"):
+        case "phant" if setting(element, "phantPr/show") in OFF:
             return "<mspace/>"
         case "borderBox" if any(is_on(element, f"borderBoxPr/strike{way}") for way in ("H", "BLTR", "TLBR")):
             return "<mrow><mtext>~~</mtext>{e}<mtext>~~</mtext></mrow>"

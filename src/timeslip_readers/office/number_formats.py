@@ -37,10 +37,10 @@ def shown(value: float, format_code: str, *, date1904: bool = False) -> str:
         return str(value)
     section, is_for_negatives = _section(value, format_code)
     tokens = [(token.lastgroup, token[token.lastgroup]) for token in _TOKEN.finditer(section) if token.lastgroup]
-    kinds = {kind for kind, _ in tokens}
+    kinds = [kind for kind, _ in tokens]
     if "elapsed" in kinds:
         return moment(datetime.timedelta(days=value))
-    if "date" in kinds and not kinds & {"general", "fraction"} and not _has_unit(tokens):
+    if "date" in kinds and "general" not in kinds and "fraction" not in kinds and not _has_unit(kinds):
         return _date(value, date1904)
     text = _number(Decimal(_in_full(abs(value))), tokens).strip()
     if not text:
@@ -85,9 +85,8 @@ def _section(value: float, format_code: str) -> tuple[str, bool]:
     return sections[0], False
 
 
-def _has_unit(tokens: list[Token]) -> bool:
+def _has_unit(kinds: list[str]) -> bool:
     """Whether the letters follow a number, as in `0.0 m`. In a date, digits come only after the seconds."""
-    kinds = [kind for kind, _ in tokens]
     return "digits" in kinds[: kinds.index("date")]
 
 
@@ -113,7 +112,7 @@ def _number(number: Decimal, tokens: list[Token]) -> str:
         start = min([*runs, at])
         pieces[start : at + 1] = [_fraction(number, pieces[at].partition("/")[2], mixed=start < at)]
     elif runs:
-        return _decimal(number, tokens)
+        return _decimal(number, kinds, pieces)
     return "".join(pieces)
 
 
@@ -131,9 +130,8 @@ def _fraction(number: Decimal, below: str, *, mixed: bool) -> str:
     return f"{whole} {numerator}/{denominator}".removeprefix("0 ")
 
 
-def _decimal(number: Decimal, tokens: list[Token]) -> str:
+def _decimal(number: Decimal, kinds: list[str], pieces: list[str]) -> str:
     """The number's digits, dealt out to runs such as those of `#,##0.00` or `00000-0000`."""
-    kinds, pieces = [kind for kind, _ in tokens], [text for _, text in tokens]
     point = [*kinds, "point"].index("point")
     before = [at for at in range(point) if kinds[at] == "digits"]
     after = [at for at in range(point, len(kinds)) if kinds[at] == "digits"]

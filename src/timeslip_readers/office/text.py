@@ -13,7 +13,7 @@ from timeslip_readers.styles import Run, Style
 # Deleted text, the second copy of a drawing, formatting (which lists tab stops as tabs), and pronunciation aids.
 _UNSEEN = ("del", "moveFrom", "Fallback", "pPr", "rPr", "sdtPr", "lstStyle", "rt")
 _CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
-_EMBEDDED = ("chart", "relIds", "OLEObject", "oleObj", "objectEmbed", "objectLink", "altChunk")
+_EMBEDDED = ("relIds", "OLEObject", "oleObj", "objectEmbed", "objectLink", "altChunk")
 # Word draws these fields each time, and saves no result for them.
 _DRAWN_FIELD = re.compile(r"\s*(EQ|SYMBOL|LISTNUM|AUTONUM|AUTONUMLGL|AUTONUMOUT|FORMCHECKBOX|FORMDROPDOWN)\b", re.I)
 _MOST_COLUMNS = 63  # in a Word table
@@ -45,8 +45,8 @@ class OfficeText:
             elif name == "tr":
                 if find(child, "trPr/del") is None:
                     yield styles.row_of(self._cells(child))
-            elif self._is_embedded(child):
-                yield self._embedded(child), "\n\n"
+            elif (embedded := self._embedded(child)) is not None:
+                yield embedded, "\n\n"
             elif name not in _UNSEEN:
                 yield from self.blocks(child)
 
@@ -90,8 +90,8 @@ class OfficeText:
                 yield f"\n{self._paragraph(child)}\n", Style.PLAIN
             elif name == "tbl":
                 yield f"\n{styles.joined(self.blocks(child))}\n", Style.PLAIN
-            elif self._is_embedded(child):
-                yield f"\n{self._embedded(child)}\n", Style.PLAIN
+            elif (embedded := self._embedded(child)) is not None:
+                yield f"\n{embedded}\n", Style.PLAIN
             elif name not in _UNSEEN:
                 yield from self.contents(child, style, font)
 
@@ -127,20 +127,16 @@ class OfficeText:
     def _equation_run(self, run: Any) -> str:
         return styles.line_of(self.run(run)).replace(styles.PAGE_BREAK, "")
 
-    def _is_embedded(self, element: Any) -> bool:
-        if name_of(element) == "chart":  # which is also the name of the body of a chart's own part
-            return "id" in attributes(element)
-        return name_of(element) in _EMBEDDED
-
-    def _embedded(self, element: Any) -> str:
-        given = attributes(element)
-        if name_of(element) == "chart":
-            return self._chart(elements.linked(self.part, given["id"]))
-        if name_of(element) == "relIds":
-            diagram = elements.linked(self.part, given.get("dm", ""))
-            if diagram is not None:
-                return OfficeText(diagram, self.miss).read()
-        return embedded_object(self.miss)
+    def _embedded(self, element: Any) -> str | None:
+        """The text of a chart, a diagram or another object. None if the element is no such thing."""
+        name = name_of(element)
+        if name == "chart" and "id" in attributes(element):  # the body of a chart's own part has this name too
+            return self._chart(elements.linked(self.part, attributes(element)["id"]))
+        if name == "relIds" and (diagram := elements.linked(self.part, attributes(element).get("dm", ""))):
+            return OfficeText(diagram, self.miss).read()
+        if name in _EMBEDDED:
+            return embedded_object(self.miss)
+        return None
 
     def _chart(self, part: Any) -> str:
         if part is None:

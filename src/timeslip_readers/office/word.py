@@ -8,7 +8,7 @@ from typing import Any
 from timeslip_readers.content import HIDDEN, THE_REST, Content, ContentBuilder, Miss
 from timeslip_readers.numbering import numeral
 from timeslip_readers.office import elements
-from timeslip_readers.office.elements import attributes, find, find_all, is_on, name_of, setting
+from timeslip_readers.office.elements import OFF, attributes, find, find_all, is_on, name_of, setting
 from timeslip_readers.office.text import OfficeText
 from timeslip_readers.styles import HEIGHTS, Run, Style, add_pages, styled
 
@@ -26,7 +26,6 @@ _FIRSTS = {
     "none": "",
 }
 _TOGGLES = ("strike", "vanish")  # which a second style switches off again, as italics within italics
-_OFF = ("0", "false", "off")
 _POINTS_IN = {"": 0.5, "pt": 1, "mm": 72 / 25.4, "cm": 72 / 2.54, "in": 72, "pc": 12, "pi": 12}
 _LEAST_SHIFT = 2  # in points; less only aligns the text
 Levels = dict[int, Any]
@@ -56,7 +55,7 @@ class _Styles:
         for style in find_all(root, "style"):
             given = attributes(style)
             self._by_id[given.get("styleId")] = style
-            if given.get("type") == "paragraph" and given.get("default", "0") not in _OFF:
+            if given.get("type") == "paragraph" and given.get("default", "0") not in OFF:
                 self._default_id = given.get("styleId", "")
 
     def lineage(self, style_id: str) -> list[Any]:
@@ -80,7 +79,7 @@ class _Styles:
             for name, value in self._of_style(style_id).items():
                 if name not in _TOGGLES:
                     settings[name] = value
-                elif value not in _OFF:
+                elif value not in OFF:
                     settings[name] = "off" if _is_set(settings, name) else "on"
         for properties in find_all(run, "rPr"):  # a run of an equation has two
             settings.update(_settings(properties))
@@ -107,7 +106,7 @@ def _settings(properties: Any) -> Settings:
 
 
 def _is_set(settings: Settings, name: str) -> bool:
-    return settings.get(name, "off") not in _OFF
+    return settings.get(name, "off") not in OFF
 
 
 def _style_of(settings: Settings) -> Style:

@@ -126,7 +126,8 @@ def _pages(numbers: list[str]) -> str:
 def _rejoin_words(pages: list[str]) -> list[str]:
     """A hyphen that ends a line stays, unless the document elsewhere spells the word whole and never with it."""
     pages = [_AT_LINE_END.sub(_BREAK, page) for page in pages]
-    words = set(_WORD.findall(" ".join(set(" ".join(pages).lower().split()))))
+    distinct = set(" ".join(pages).lower().split())  # far less to search than the whole text
+    words = set(_WORD.findall(" ".join(distinct)))
 
     def spelling(match: re.Match[str]) -> str:
         word = match[0]

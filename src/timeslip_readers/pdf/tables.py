@@ -1,7 +1,7 @@
 """The lines of a PDF page as text. A table that has empty cells gets bars, so that each value keeps its column."""
 
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 
 from timeslip_readers.pdf.bidi import RIGHT_TO_LEFT
 from timeslip_readers.pdf.lines import Line
@@ -138,7 +138,10 @@ def _is_ruled(rows: list[Row]) -> bool:
 
 def _filled(rows: list[Row], columns: list[Column]) -> set[int]:
     """The indices of the columns in which these rows have text."""
-    return {index for row in rows for cell in row for index in _under(cell, columns)}
+    filled = set()
+    for cell in chain(*rows):
+        filled.update(_under(cell, columns))
+    return filled
 
 
 def _pair_headings(columns: list[Column], rows: list[Row]) -> list[Column]:
@@ -194,7 +197,7 @@ def _join_wrapped(rows: list[Row], level: list[Box]) -> list[Row]:
         if heights == sorted(heights, reverse=True) and sum(1 for row in band if len(row) > 1) > 1:
             joined += band
         else:
-            joined.append([cell for row in band for cell in row])
+            joined.append(list(chain(*band)))
     return joined
 
 

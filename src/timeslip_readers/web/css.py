@@ -20,8 +20,9 @@ _SHORTHANDS = {"text-decoration-line": "text-decoration", "list-style-type": "li
 _TAG_STYLES = dict.fromkeys(["del", "s", "strike"], Style.STRUCK) | {"sup": Style.RAISED, "sub": Style.LOWERED}
 _OWN_LOOK = {*_TAG_STYLES, "button", "font", "menu", "ol", "pre", "ul"}
 _WIDE_SCREEN = re.compile(r"(only )?(all|screen|)( ?(and )?\(min-width[^)]*\))*")
-_LIST_TYPES = {"1": "decimal", "a": "lower-alpha", "A": "upper-alpha", "i": "lower-roman", "I": "upper-roman"}
-_NUMBERING = re.compile(r"none|disc|circle|square|decimal|(?:lower|upper)-(?:alpha|latin|roman)")
+_FIRST_NUMERALS = {"decimal": "1", "lower-roman": "i", "upper-roman": "I"}
+_FIRST_NUMERALS |= {"lower-alpha": "a", "lower-latin": "a", "upper-alpha": "A", "upper-latin": "A"}
+_LIST_STYLE = re.compile("|".join(["none|disc|circle|square", *_FIRST_NUMERALS]))
 _MOST_DEPTH = 8  # of rules and sheets inside one another
 
 Declaration = tuple[str, str, bool]  # a property, its value, and whether it is marked as important
@@ -34,7 +35,7 @@ class ComputedStyle:
     invisible: bool = False  # which something inside it may undo, as it may the next
     sizeless: bool = False
     boxed: bool = False  # set off from the text around it
-    numbering: str = "none"
+    first_numeral: str = ""  # of its list; bullets say nothing, and have none
     font: str = ""
     spreads: bool = False  # it sets each of its children off
     preformatted: bool = False
@@ -133,7 +134,7 @@ class Sheets:
             invisible=invisible,
             sizeless=sizeless,
             boxed=outer.spreads or tag == "button" or _is_a_box(values),
-            numbering=_numbering(tag, attributes.get("type", ""), values, outer),
+            first_numeral=_first_numeral(tag, attributes.get("type", ""), values, outer),
             font=families.partition(",")[0].strip(" '\""),
             spreads=display.endswith(("flex", "grid")),
             preformatted=outer.preformatted or tag == "pre",
@@ -190,11 +191,11 @@ def _height(values: dict[str, str]) -> Style:
     return Style.PLAIN
 
 
-def _numbering(tag: str, type_attribute: str, values: dict[str, str], outer: ComputedStyle) -> str:
+def _first_numeral(tag: str, type_attribute: str, values: dict[str, str], outer: ComputedStyle) -> str:
     if tag == "li" and "counter-increment" in values:  # the sheet draws the numbers itself
-        return "decimal"
-    if named := _NUMBERING.search(values.get("list-style", "")):
-        return named[0]
-    if tag in ("ol", "li") and type_attribute in _LIST_TYPES:
-        return _LIST_TYPES[type_attribute]
-    return {"ol": "decimal", "ul": "disc", "menu": "disc"}.get(tag, outer.numbering)
+        return "1"
+    if named := _LIST_STYLE.search(values.get("list-style", "")):
+        return _FIRST_NUMERALS.get(named[0], "")
+    if tag in ("ol", "li") and type_attribute in _FIRST_NUMERALS.values():
+        return type_attribute
+    return {"ol": "1", "ul": "", "menu": ""}.get(tag, outer.first_numeral)

@@ -26,8 +26,6 @@ _BREAKS = (
 )
 _NOT_INLINE = {*_BREAKS, "td", "th", "img", "thead", "tbody", "tfoot"}
 _GAPS = {"": 0, " ": 1, "\n": 2, "\n\n": 3}  # where two meet, the wider stands for both
-_FIRST_NUMERALS = {"decimal": "1", "lower-roman": "i", "upper-roman": "I"}
-_FIRST_NUMERALS |= {"lower-alpha": "a", "lower-latin": "a", "upper-alpha": "A", "upper-latin": "A"}
 _MOST_COLUMNS, _MOST_ROWS = 1_000, 65_534  # that a cell may span, by the HTML standard
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # a terminal's, in what a notebook printed
 
@@ -206,7 +204,7 @@ class _Page:
                 self._list = _List(element)
             case "li":
                 number = self._list.count(element)
-                if first := _FIRST_NUMERALS.get(look.numbering):  # bullets say nothing
+                if first := look.first_numeral:
                     self._marker += f"{numeral(number, first, self._draft.miss, repeats=False)}. "
             case "table" | "tbody" | "tfoot":  # no cell reaches into the next group of rows
                 self._grid = _Grid()
