@@ -13,9 +13,9 @@ from samples import SHARED, cli, flat, needs_data, prose
 from standin import Fail, Say, StandIn
 
 import timeslip
-from timeslip.documents.catalogue import Slice
+from timeslip.documents.catalogue import Page
 from timeslip.documents.files import load
-from timeslip.documents.quotes import SurveyPage, findings_in
+from timeslip.documents.quotes import findings_in
 
 QUESTION = "Which leases allow pets?"
 PETS = r"Pets are welcome in flat \d+"
@@ -200,7 +200,7 @@ def test_every_list_of_findings_in_a_reply_is_read(reply, found, tmp_path):
     (tmp_path / "a.txt").write_text("b")
     (document,) = load([tmp_path / "a.txt"])
     reply = reply.replace("ONE", '[{"finding": "a", "quote": "b"}]').replace("TWO", '[{"finding": "c"}]')
-    assert len(findings_in(reply, SurveyPage(Slice(document, 0, 1), "a.txt", 1, "b"))) == found
+    assert len(findings_in(reply, Page(document, 0, 1, 1, "a.txt, page 1 of 1"))) == found
 
 
 def test_pages_that_always_fail_do_not_hide_the_rest_and_a_failed_answer_does_not_hide_the_findings(leases):

@@ -11,8 +11,9 @@ from timeslip.core.entries import Stop
 from timeslip.core.message import Call, Json
 from timeslip.core.text import counted, first_ten, one_line
 from timeslip.documents.ask import Findings, ask
+from timeslip.documents.catalogue import Page
 from timeslip.documents.library import Library, documents_of
-from timeslip.documents.quotes import Finding, SurveyPage
+from timeslip.documents.quotes import Finding
 from timeslip.documents.survey import Failure, Survey, Surveyor, SurveyPlan
 from timeslip.documents.wording import NOTHING_RELEVANT
 from timeslip.formats.wire import parse_arguments
@@ -134,7 +135,7 @@ class _Counter:
         self._done = plan.read_earlier
         self._pages = plan.pages
 
-    def page_read(self, page: SurveyPage, findings: list[Finding]) -> None:
+    def page_read(self, page: Page, findings: list[Finding]) -> None:
         borne_out = [finding for finding in findings if finding.place is not None]
         self._count("read", f"{page.path}, page {page.number}: {counted(len(borne_out), 'finding')}")
 

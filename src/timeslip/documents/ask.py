@@ -16,9 +16,9 @@ from timeslip.core.entries import Stop
 from timeslip.core.message import Call, Role, Text
 from timeslip.core.tokens import estimate
 from timeslip.documents import wording
-from timeslip.documents.catalogue import Catalogue, RankedPage
+from timeslip.documents.catalogue import Catalogue, Slice
 from timeslip.documents.files import Skipped
-from timeslip.documents.library import Library, Reading, tools_for_ask
+from timeslip.documents.library import Library, Reading
 from timeslip.documents.quotes import Citation, evidence
 from timeslip.errors import BudgetTooSmall, InvalidInput, ModelError, TimeslipWarning
 from timeslip.formats import compose
@@ -78,9 +78,9 @@ def chooses_its_pages(model: Model) -> bool:
     return model.calls_tools
 
 
-def reader(library: Library, **options: Any) -> Agent:
+def reader(reading: Reading, **options: Any) -> Agent:
     """An agent that searches and reads the library as it sees fit, and folds every page."""
-    tools = tools_for_ask(library)
+    tools = reading.tools
     return Agent(system_prompt=wording.READER, tools=tools, fold_over={"read_document": 0}, parallel=8, **options)
 
 
@@ -153,18 +153,18 @@ async def _read_the_best(reading: Reading, question: str, asker: Asker, emit: Ca
         asker.run.close("answer")
         return Answer([], None, truncated=False)
 
-    def show(match: RankedPage) -> None:
-        name = reading.catalogue.name(match.slice.document)
-        call, page = Call("", "read_document", dumps({"path": name})), wording.page(name, match.slice.text)
+    def show(passage: Slice) -> None:
+        name = reading.catalogue.names[passage.document]
+        call, page = Call("", "read_document", dumps({"path": name})), wording.page(name, passage.text)
         emit(ToolCalled(call))
-        reading.opened.append(match.slice)
+        reading.opened.append(passage)
         _say(head, "assistant", page)
         emit(ToolReturned(call, page, False, head.view.tokens))
 
     best, *others = chosen
-    for match in others:
+    for passage in others:
         before = head.entry
-        show(match)
+        show(passage)
         note = await asker.note(notes.asking(head.view, asking, "instruction"), **asker.parameters)  # it is an answer
         with suppress(InvalidInput):  # a page that is no longer than its note may as well stay
             head.fold(head.span(before), note)
@@ -175,13 +175,13 @@ async def _read_the_best(reading: Reading, question: str, asker: Asker, emit: Ca
     return answer
 
 
-def _best_pages(catalogue: Catalogue, question: str) -> list[RankedPage]:
+def _best_pages(catalogue: Catalogue, question: str) -> list[Slice]:
     best = catalogue.rank(question)[:_MOST_PAGES]
     if not best:
         return catalogue.all_if_few(_MOST_PAGES)
     if all(match.coverage < _LEAST_COVERAGE for match in best):
-        return best[:1]
-    return [match for match in best if match.score >= best[0].score * _WORTH_READING]
+        return [best[0].slice]
+    return [match.slice for match in best if match.score >= best[0].score * _WORTH_READING]
 
 
 def _say(head: Head, role: Role, text: str) -> None:

@@ -60,37 +60,35 @@ class DocumentCache:
         self._versions = [_LAYOUT, readers.VERSION, analysis.VERSION, credentials.VERSION]
         self._versions += map(_version, readers.LIBRARIES)
 
-    def key(self, data: bytes, suffix: str, in_settings: bool) -> str:
-        """A hash of all that decides how a file is read, and whether it seems to hold credentials."""
+    def entry(self, data: bytes, suffix: str, in_settings: bool) -> Path:
+        """Named by a hash of all that decides how a file is read, and whether it seems to hold credentials."""
         digest = hashlib.sha256(json.dumps([*self._versions, suffix, in_settings]).encode())
         digest.update(data)
-        return digest.hexdigest()
+        return self._folder / (digest.hexdigest() + folders.DOCUMENT_SUFFIX)
 
-    def load(self, key: str) -> tuple[Content, Index] | None:
-        path = self._folder / (key + folders.DOCUMENT_SUFFIX)
+    def load(self, entry: Path) -> tuple[Content, Index] | None:
         try:
-            with open(path, "rb") as file:
+            with open(entry, "rb") as file:
                 checksum, body = file.read(8), file.read()
         except OSError:
             return None
-        if checksum != _checksum(key, body):
+        if checksum != _checksum(entry, body):
             return None
         with suppress(OSError):
-            os.utime(path)
+            os.utime(entry)
         header, _, rest = body.partition(b"\n")
         size, marks, missing, spans = json.loads(header)
         return Content(rest[:size].decode(errors="surrogatepass"), marks, missing), Index(spans, rest[size:])
 
-    def save(self, key: str, content: Content, index: Index) -> None:
-        path = self._folder / (key + folders.DOCUMENT_SUFFIX)
+    def save(self, entry: Path, content: Content, index: Index) -> None:
         text = content.text.encode(errors="surrogatepass")
         header = json.dumps([len(text), content.marks, content.missing, index.spans])
         body = b"".join([header.encode(), b"\n", text, index.lines])
         with suppress(OSError):  # a cache that cannot be written only costs time
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
-            path.unlink(missing_ok=True)  # one that failed its checksum, as this one will until it is whole
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                file.write(_checksum(key, body) + body)
+            entry.unlink(missing_ok=True)  # one that failed its checksum, as this one will until it is whole
+            with open(os.open(entry, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                file.write(_checksum(entry, body) + body)
 
     def owns(self, path: Path) -> bool:
         return path.suffix == folders.DOCUMENT_SUFFIX and path.parent == self._folder
@@ -105,8 +103,8 @@ class DocumentCache:
                         entry.unlink()
 
 
-def _checksum(key: str, body: bytes) -> bytes:
-    return b"%08x" % zlib.crc32(body, zlib.crc32(key.encode()))
+def _checksum(entry: Path, body: bytes) -> bytes:
+    return b"%08x" % zlib.crc32(body, zlib.crc32(entry.stem.encode()))
 
 
 def _version(library: str) -> str:

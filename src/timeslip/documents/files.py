@@ -114,8 +114,8 @@ def _file(path: Path, cache: DocumentCache, named: bool) -> tuple[Content, Index
         raise Unreadable("credentials, by its name: name the file to have it read")
     data, suffix = _bytes(path), path.suffix.lower()
     in_settings = credentials.is_settings(path)
-    key = cache.key(data, suffix, in_settings)
-    if cached := cache.load(key):
+    entry = cache.entry(data, suffix, in_settings)
+    if cached := cache.load(entry):
         return cached
     content = readers.read(data, suffix)
     secret = credentials.in_text(content.text, in_settings=in_settings) or _enclosed_secret(content)
@@ -123,7 +123,7 @@ def _file(path: Path, cache: DocumentCache, named: bool) -> tuple[Content, Index
         raise Unreadable(f"credentials, as it seems to hold {secret}: name the file to have it read")
     index = Index.of(content.text)
     if not secret and not secret_name:
-        cache.save(key, content, index)
+        cache.save(entry, content, index)
     return content, index
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from timeslip.core.tokens import estimate
 from timeslip.documents import files, wording
-from timeslip.documents.catalogue import Catalogue, Slice
+from timeslip.documents.catalogue import Catalogue, Slice, packed
 from timeslip.documents.files import Document, Skipped
-from timeslip.errors import InvalidInput, NotFound
+from timeslip.errors import InvalidInput
 
 _Path = str | os.PathLike[str]
 _PAGE_WORTH_MORE_TOOLS = 400  # smaller pages mean a budget with no room for their definitions
@@ -46,54 +46,43 @@ class Library:
 
     def read_document(self, path: str, page: int = 1) -> str:
         """Read one page of one of the user's files."""
-        pages = self._catalogue.pages(path, self.page_tokens)
-        if not 1 <= page <= len(pages):
-            raise NotFound(f"{path} has pages 1 to {len(pages)}")
-        shown = pages[page - 1]
-        return f"[{wording.listed(self._catalogue.name(shown.document), page, len(pages))}]\n{shown.text}"
+        shown = self._catalogue.page(path, page, self.page_tokens)
+        return f"[{shown.heading}]\n{shown.text}"
 
 
 class Reading(Library):
-    """A library for the length of one question, which remembers the pages that were read."""
+    """A library as `ask` and `chat` offer it, which remembers the pages that were read."""
 
     def __init__(self, library: Library) -> None:
         self.skipped, self.page_tokens = library.skipped, library.page_tokens
         self.catalogue = self._catalogue = library._catalogue
         self.opened: list[Slice] = []
 
+    @property
+    def tools(self) -> list[Callable[..., Any]]:
+        """The library's own two, and two for questions that no ranking answers."""
+        if self.page_tokens < _PAGE_WORTH_MORE_TOOLS:
+            return super().tools
+        return [*super().tools, self.list_files, self.find_text]
+
     def read_document(self, path: str, page: int = 1) -> str:
-        text = super().read_document(path, page)  # whose docstring is this tool's description too
-        self.opened.append(self.catalogue.pages(path, self.page_tokens)[page - 1])
-        return text
+        self.opened.append(self.catalogue.page(path, page, self.page_tokens))
+        return super().read_document(path, page)  # whose docstring is this tool's description too
 
-
-def tools_for_ask(library: Library) -> list[Callable[..., Any]]:
-    """The library's own two, and two for questions that no ranking answers."""
-    catalogue = library._catalogue
-    if library.page_tokens < _PAGE_WORTH_MORE_TOOLS:
-        return library.tools
-
-    def list_files(skip: int = 0) -> str:
+    def list_files(self, skip: int = 0) -> str:
         """List the user's files."""
-        return _one_page(catalogue.files(library.page_tokens), "file", skip, library.page_tokens)
+        return self._one_page(self.catalogue.files(self.page_tokens), "file", skip)
 
-    def find_text(text: str, skip: int = 0) -> str:
+    def find_text(self, text: str, skip: int = 0) -> str:
         """List every page that has exactly this text."""
         if not text.strip():
             raise InvalidInput("the text is empty")
-        return _one_page(catalogue.holding(text, library.page_tokens), "page", skip, library.page_tokens)
+        return self._one_page(self.catalogue.holding(text, self.page_tokens), "page", skip)
 
-    return [*library.tools, list_files, find_text]
-
-
-def _one_page(lines: list[str], noun: str, skip: int, tokens: int) -> str:
-    skip, shown = max(0, skip), list[str]()
-    for line in lines[skip:]:
-        tokens -= estimate(line)
-        if shown and tokens < 0:
-            break
-        shown.append(line)
-    return "\n".join([wording.part_of_a_list(noun, len(lines), skip + len(shown)), *shown])
+    def _one_page(self, lines: list[str], noun: str, skip: int) -> str:
+        skip = max(0, skip)
+        shown = next(packed(lines[skip:], estimate, self.page_tokens))
+        return "\n".join([wording.part_of_a_list(noun, len(lines), skip + len(shown)), *shown])
 
 
 def documents_of(library: Library) -> list[Document]:

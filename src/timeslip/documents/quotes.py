@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import regex
 
 from timeslip.core.text import cut
-from timeslip.documents.catalogue import Slice
+from timeslip.documents.catalogue import Page, Slice
 from timeslip.documents.library import Reading
 from timeslip.search.analysis import terms
 
@@ -49,18 +49,6 @@ class Citation:
 
 
 @dataclass(frozen=True)
-class SurveyPage:
-    slice: Slice
-    name: str  # what the model calls its file
-    number: int
-    message: str  # the page under its heading, as it is stored and shown to the model
-
-    @property
-    def path(self) -> str:
-        return self.slice.document.path
-
-
-@dataclass(frozen=True)
 class Finding:
     path: str
     page: int
@@ -85,7 +73,7 @@ def evidence(reading: Reading, question: str, answer: str) -> tuple[list[Citatio
         elif len(quote) >= _SHORTEST_EVIDENCE:
             found.append(quoted)
     cited = dict.fromkeys(found or _closest(reading, f"{question} {answer}"))
-    return [Citation(one.document.path, one.text, one.place) for one in cited], unverified
+    return [Citation(one.path, one.text, one.place) for one in cited], unverified
 
 
 def _find(reading: Reading, quote: str) -> Slice | None:
@@ -95,7 +83,7 @@ def _find(reading: Reading, quote: str) -> Slice | None:
     return None
 
 
-def findings_in(reply: str, page: SurveyPage) -> list[Finding] | None:
+def findings_in(reply: str, page: Page) -> list[Finding] | None:
     """None unless the reply holds a whole list of findings, so that one which was cut off is not taken for all."""
     reply = _THINKING.sub("", reply)
     items, end = [], 0
@@ -119,8 +107,8 @@ def findings_in(reply: str, page: SurveyPage) -> list[Finding] | None:
     return list(dict.fromkeys(findings))  # one that is made twice counts once
 
 
-def _checked(page: SurveyPage, finding: str, quote: str) -> Finding:
-    if found := _find_quote(page.slice, quote):
+def _checked(page: Page, finding: str, quote: str) -> Finding:
+    if found := _find_quote(page, quote):
         return Finding(page.path, page.number, finding, found.text, found.place)
     return Finding(page.path, page.number, finding, quote, None)
 
@@ -130,10 +118,10 @@ def _find_quote(within: Slice, quote: str) -> Slice | None:
     if enclosed := _QUOTED.fullmatch(quote.strip()):
         quote = enclosed[enclosed.lastindex or 0]
     words = _LOOSE_START.sub("", unicodedata.normalize("NFC", quote)).rstrip(" .,;…").split()
-    spellings = [[_pattern_for(character) for character in word] for word in words]
-    if spellings:
-        spellings[0][0] = f"(?i:{spellings[0][0].removeprefix('-?')})"  # it may have opened a sentence
-    pattern = re.compile(r"\s+".join(map("".join, spellings)))
+    patterns = [list(map(_pattern_for, word)) for word in words]
+    if patterns:
+        patterns[0][0] = f"(?i:{patterns[0][0].removeprefix('-?')})"  # it may have opened a sentence
+    pattern = re.compile(r"\s+".join(map("".join, patterns)))
     text, start = within.document.text, within.start
     while words and (match := pattern.search(text, start, within.end)):
         if not any(_MID_WORD.match(text, edge) for edge in match.span()):

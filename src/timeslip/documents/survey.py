@@ -19,9 +19,10 @@ from timeslip.core.text import page_end
 from timeslip.core.tokens import PER_MESSAGE, Counter, estimate
 from timeslip.core.view import View
 from timeslip.documents import wording
+from timeslip.documents.catalogue import Page, packed
 from timeslip.documents.files import Skipped
 from timeslip.documents.library import Library, Reading
-from timeslip.documents.quotes import Finding, SurveyPage, evidence, findings_in
+from timeslip.documents.quotes import Finding, evidence, findings_in
 from timeslip.errors import BudgetTooSmall, ModelError, TimeslipWarning
 from timeslip.formats import compose
 from timeslip.policy.cost import SHORTEST_CACHED
@@ -86,7 +87,7 @@ class Survey:
 class Watcher(Protocol):
     """Who is told of progress."""
 
-    def page_read(self, page: SurveyPage, findings: list[Finding]) -> None: ...
+    def page_read(self, page: Page, findings: list[Finding]) -> None: ...
     def page_failed(self, failure: Failure) -> None: ...
     def merging(self, requests: int) -> None: ...
 
@@ -109,9 +110,9 @@ class Earlier:
                     for id in saved.ids_in(entry.view) & text_by_id.keys():
                         self.replies[text_by_id[id], entry.inserted.get("instruction", "")] = reply.strip()
 
-    def findings(self, page: SurveyPage) -> list[Finding] | None:
+    def findings(self, page: Page) -> list[Finding] | None:
         """What was found on exactly this page. None if it has yet to be read."""
-        return findings_in(self.replies.get((page.message, wording.ASK_FOR_FINDINGS), ""), page)
+        return findings_in(self.replies.get((_message(page), wording.ASK_FOR_FINDINGS), ""), page)
 
 
 class Questioner:
@@ -185,10 +186,12 @@ class Surveyor:
         self._reading = Reading(library)
         self._at_once = parallel
         self._file_count = len(self._reading.catalogue.documents)
-        self._pages = _pages_of(self._reading)
+        self._pages: list[Page] = []
+        for document in self._reading.catalogue.documents:
+            self._pages += self._reading.catalogue.pages(document, library.page_tokens)
         self._timeline = f"ask-all-{derived_id(question, self.model.name, self._budget)}"
-        self._findings: dict[SurveyPage, list[Finding]] = {}  # for each page that has been read
-        self._failures: dict[SurveyPage, Failure] = {}
+        self._findings: dict[Page, list[Finding]] = {}  # for each page that has been read
+        self._failures: dict[Page, Failure] = {}
         self._read_earlier = 0
         self._failures_in_a_row = 0
         self._error: str | None = None
@@ -198,7 +201,7 @@ class Surveyor:
         shared = (wording.SURVEYOR, self._question, wording.ASK_FOR_FINDINGS)
         overhead = sum(estimate(text) + PER_MESSAGE for text in shared)
         earlier = Earlier(self._forest, self._forest.tree.named(self._timeline))
-        sizes = [estimate(page.message) + PER_MESSAGE for page in self._pages if earlier.findings(page) is None]
+        sizes = [estimate(_message(page)) + PER_MESSAGE for page in self._pages if earlier.findings(page) is None]
         budget, largest = self._budget, max(sizes, default=0)
         if budget is not None and overhead + largest > budget:
             raise BudgetTooSmall(budget, {"instructions and the question": overhead, "a page": largest})
@@ -252,7 +255,7 @@ class Surveyor:
     async def _read_all(self, questioner: Questioner) -> None:
         jobs = []
         # New pages go first, or else some that always fail could keep every run from reaching them.
-        for page in sorted(self._pages, key=lambda page: page.message in questioner.earlier.texts):
+        for page in sorted(self._pages, key=lambda page: _message(page) in questioner.earlier.texts):
             if (findings := questioner.earlier.findings(page)) is None:
                 jobs.append(partial(self._read, questioner, page))
             else:
@@ -260,13 +263,13 @@ class Surveyor:
                 self._read_earlier += 1
         await in_parallel(jobs, self._at_once, warm=questioner.is_worth_warming)
 
-    async def _read(self, questioner: Questioner, page: SurveyPage, begun: Callable[[], None]) -> None:
+    async def _read(self, questioner: Questioner, page: Page, begun: Callable[[], None]) -> None:
         if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
             self._failures[page] = Failure(page.path, page.number, "not tried, after so many failures in a row")
             return
         form = {"grammar": wording.FINDINGS_GRAMMAR} if self.model.name.startswith("local/") else {}
         try:
-            reply = await questioner.ask(page.message, wording.ASK_FOR_FINDINGS, begun, **form)
+            reply = await questioner.ask(_message(page), wording.ASK_FOR_FINDINGS, begun, **form)
         except (ModelError, BudgetTooSmall) as error:
             self._failures_in_a_row += 1
             self._fail(page, str(error))
@@ -278,7 +281,7 @@ class Surveyor:
         self._findings[page] = findings
         self._watcher.page_read(page, findings)
 
-    def _fail(self, page: SurveyPage, reason: str) -> None:
+    def _fail(self, page: Page, reason: str) -> None:
         self._failures[page] = Failure(page.path, page.number, reason)
         self._watcher.page_failed(self._failures[page])
 
@@ -288,7 +291,8 @@ class Surveyor:
         for page in self._pages:
             for finding in self._findings.get(page, []):
                 if finding.place is not None:
-                    notes.append(wording.finding(page.name, finding.finding, finding.quote))
+                    name = self._reading.catalogue.names[page.document]
+                    notes.append(wording.finding(name, finding.finding, finding.quote))
                     matching.add(page.path)
         if not notes:
             return wording.NO_FINDINGS
@@ -317,15 +321,9 @@ class Surveyor:
         return reply
 
 
-def _pages_of(reading: Reading) -> list[SurveyPage]:
-    pages = []
-    for document in reading.catalogue.documents:
-        name = reading.catalogue.name(document)
-        pieces = reading.catalogue.pages(name, reading.page_tokens)
-        for number, piece in enumerate(pieces, 1):
-            message = wording.page(wording.listed(name, number, len(pieces)), piece.text)
-            pages.append(SurveyPage(piece, name, number, message))
-    return pages
+def _message(page: Page) -> str:
+    """The page under its heading, as it is stored and shown to the model."""
+    return wording.page(page.heading, page.text)
 
 
 def _longest_note(room: int) -> int:
@@ -334,17 +332,8 @@ def _longest_note(room: int) -> int:
 
 
 def _grouped(notes: list[str], room: int, count: Counter) -> list[list[str]]:
-    groups: list[list[str]] = [[]]
-    used = 0
-    for whole in notes:
-        note = _shortened(whole, _longest_note(room), count)
-        tokens = count(note) + 1
-        if groups[-1] and used + tokens > room:
-            groups.append([])
-            used = 0
-        groups[-1].append(note)
-        used += tokens
-    return groups
+    short = (_shortened(note, _longest_note(room), count) for note in notes)
+    return list(packed(short, lambda note: count(note) + 1, room))
 
 
 def _shortened(note: str, tokens: int, count: Counter) -> str:
