@@ -45,9 +45,9 @@ def through_timeslip(session: Session, budget: int | None) -> Score:
 
     class Recorded(Upstream):
         @asynccontextmanager
-        async def open(self, request, url, body, *, read, changed):
+        async def open(self, asked, payload, *, read):
             assert read, "the proxy passed a request on without managing it"
-            yield httpx2.Response(200, json=model.answer(body))
+            yield httpx2.Response(200, json=model.answer(payload))
 
     with _clock_of(model), opened_store(":memory:") as forest:
         asyncio.run(_play(application(forest, Recorded(_NOWHERE), _policy(budget), None), model, session))

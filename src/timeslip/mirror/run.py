@@ -134,7 +134,7 @@ class ClientRun(RunLog):
 
     def answered_by_us(self, answer: Sequence[Message]) -> None:
         """Close a request that was a command. Its answer is not stored, but the next history will have it."""
-        with self.head.forest.transaction():
+        with self.head.writing():  # which finds out if it has been deleted, so that no mark is left to lead there
             self._marks.put(self._after(answer), self.head.entry)
             self._mark_for_later(answer)
             self.move_name()

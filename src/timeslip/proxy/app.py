@@ -10,10 +10,8 @@ from functools import cached_property, partial
 from typing import Any
 
 import httpx2
-from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -21,7 +19,7 @@ from timeslip.api.timeline import amended
 from timeslip.core.entries import CutMode, Setup
 from timeslip.core.message import Json
 from timeslip.errors import BudgetTooSmall, InvalidInput, NotFound, StoreError
-from timeslip.formats import PROTOCOLS, accept
+from timeslip.formats import PROTOCOLS
 from timeslip.formats.contract import Dialect
 from timeslip.mirror import commands
 from timeslip.mirror.going_on import HandOver, quotation_in
@@ -33,10 +31,11 @@ from timeslip.policy.timing import with_a_budget
 from timeslip.providers.prices import prices_of, window_of
 from timeslip.proxy import body as bodies
 from timeslip.proxy import fallback, identity, steering
+from timeslip.proxy.body import Asked, Wanted
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.relay import Relay, overflow
 from timeslip.proxy.report import Health, Report
-from timeslip.proxy.upstream import Upstream, passed_on, trouble
+from timeslip.proxy.upstream import Upstream, passed_on, status_and_cause
 from timeslip.serving import Guard
 from timeslip.timeline.forest import PATIENCE, Forest, indexing_later
 from timeslip.turn import specs
@@ -46,7 +45,6 @@ from timeslip.upkeep import fingerprints
 PREFIX = "timeslip_"
 _STORE_SECONDS = 3  # that a request waits for the store, before it goes on without
 PING_SECONDS = 5.0
-_USUAL = PROTOCOLS["chat"].dialect  # for errors on any other path
 
 
 @dataclass(frozen=True)
@@ -66,55 +64,14 @@ class Policy:
     hand_over: HandOver | None = None  # for the first new conversation that a person has
 
 
-@dataclass
-class _Asked:
-    """A client's request. Reading its body raises `InvalidInput` if it is not one that we understand."""
-
-    request: Request
-    urls: list[httpx2.URL]
-    raw: bytes
-
-    # Not `cached_property`: before Python 3.12 it has one lock for all instances, so a large body would hold up others.
-    _body: Json | None = None
-
-    @property
-    def unpacked(self) -> bytes:
-        return bodies.unpacked(self.raw, self.request.headers.get("content-encoding", "identity"))
-
-    @property
-    def body(self) -> Json:
-        if self._body is None:
-            self._body = bodies.parse(self.unpacked)
-        return self._body
-
-    def history(self, dialect: Dialect) -> list[Json]:
-        history = self.body.get(dialect.HISTORY)
-        if isinstance(history, str) and dialect.FORMAT == "responses":
-            return [{"role": "user", "content": history}]
-        if not isinstance(history, list):
-            raise InvalidInput(f"its {dialect.HISTORY} field is malformed")
-        return history
-
-
 def application(forest: Forest, upstream: Upstream, policy: Policy, token: str | None) -> ASGIApp:
-    report, store_health = Report(), Health(forest)
-
-    async def health(_: Request) -> Response:
-        if await store_health.is_failing():
-            return JSONResponse({"status": "the store is failing"}, 503)
-        return JSONResponse({"status": "ok"})
-
-    @asynccontextmanager
-    async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        yield
-        await upstream.close()
-
+    report = Report()
     routes = [
-        Route("/healthz", health),
-        Route("/metrics", lambda _: Response(report.metrics(), media_type=CONTENT_TYPE_LATEST)),
+        Route("/healthz", Health(forest).respond),
+        Route("/metrics", report.metrics),
         Route("/{path:path}", Proxy(forest, upstream, policy, report)),
     ]
-    return Guard(Starlette(routes=routes, lifespan=lifespan), token, public=("/healthz",))
+    return Guard(Starlette(routes=routes, lifespan=upstream.lifespan), token, public=("/healthz",))
 
 
 class Proxy:
@@ -138,32 +95,32 @@ class Proxy:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, out, started = Request(scope, receive), Downstream(send), time.monotonic()
         path = scope["raw_path"].decode("latin-1")
-        dialect, counting = _route(request.method, path)
-        errors = (dialect or _USUAL).error_body
+        dialect, wants = _route(request.method, path)
         if self._may_step_aside:
             PATIENCE.set(_STORE_SECONDS)
         try:
             with self._report.active.track_inprogress(), indexing_later():
-                urls = self._upstream.targets(path, scope["query_string"], for_a_reply=dialect is not None)
-                asked = _Asked(request, urls, await bodies.read(request))
-                await _while_connected(self._serve(asked, dialect, counting, out), receive, out)
+                urls = self._upstream.targets(path, scope["query_string"], for_a_reply=wants != "other")
+                asked = Asked(request, dialect, wants, urls, await bodies.read(request))
+                await _while_connected(self._serve(asked, out), receive, out)
         except InvalidInput as error:
             out.mode = "refused"
-            await out.refuse(400, errors(400, f"timeslip: {error}"))
+            await out.refuse(400, dialect.error_body(400, f"timeslip: {error}"))
         except bodies.TooLarge as error:
-            out.mode, body = "refused", errors(413, f"timeslip: {error}")
-            if dialect:  # in the words that make a client compact
-                body = dialect.overflow_body(bodies.LARGEST_BODY + 1, bodies.LARGEST_BODY, f"timeslip: {error}")
-            await out.refuse(400 if dialect else 413, body)
+            out.mode, cause = "refused", f"timeslip: {error}"
+            if wants == "other":
+                await out.refuse(413, dialect.error_body(413, cause))
+            else:  # in the words that make a client compact
+                await out.refuse(400, dialect.overflow_body(bodies.LARGEST_BODY + 1, bodies.LARGEST_BODY, cause))
         except ClientDisconnect:
             pass
         except Exception as error:
             out.lapse(error)
             out.mode, status = "refused", 500 if out.lapsed else 409  # on which the SDKs send it again
             if not out.status:
-                await out.refuse(status, errors(status, f"timeslip: {out.reason}"))
+                await out.refuse(status, dialect.error_body(status, f"timeslip: {out.reason}"))
         finally:
-            protocol = dialect.FORMAT if dialect and not counting else "other"
+            protocol = dialect.FORMAT if wants == "reply" else "other"
             self._report.add(request.method, path, protocol, out, time.monotonic() - started)
         await asyncio.to_thread(self._forest.backlog.catch_up_if_due)
 
@@ -172,23 +129,22 @@ class Proxy:
         """Making the first one writes to the store, which must not keep the proxy from starting."""
         return Mirror(self._forest, "proxy")
 
-    async def _serve(self, asked: _Asked, dialect: Dialect | None, counting: bool, out: Downstream) -> None:
-        if dialect is None or (counting and self._policy.record_only):
+    async def _serve(self, asked: Asked, out: Downstream) -> None:
+        if asked.wants == "other" or (asked.wants == "count" and self._policy.record_only):
             out.reason = "it is not a request for a reply"
             return await self._pass(asked, out)
         try:
-            return await self._manage(asked, dialect, counting, out)
+            return await self._manage(asked, out)
         except Exception as error:
-            body = await asyncio.to_thread(self._in_a_lapse, asked, dialect, out, error)
-        history = asked.history(dialect) if body else []  # with no body, its messages may be what we failed on
-        if self._steers(asked) and history and not counting:
-            commands.require_no_quoted_undo(steering.opening_prompts(dialect, asked.body, history))
-            if latest_command(history, dialect.FORMAT):
-                tokens = sum(self._forest.count(accept(raw, dialect.FORMAT).text) for raw in history)
-                return await steering.say(steering.UNMANAGED.format(out.reason), dialect, asked.body, out, tokens)
-        return await self._pass(asked, out, dialect, body)
+            body = await asyncio.to_thread(self._in_a_lapse, asked, out, error)
+        if body and self._steers(asked) and asked.wants == "reply":  # with no body, we may have failed on its messages
+            commands.require_no_quoted_undo(steering.opening_prompts(asked))
+            if latest_command(asked.history, asked.dialect.FORMAT):
+                tokens = sum(self._forest.count(message.text) for message in asked.messages())
+                return await steering.say(steering.UNMANAGED.format(out.reason), asked, out, tokens)
+        return await self._pass(asked, out, body)
 
-    def _in_a_lapse(self, asked: _Asked, dialect: Dialect, out: Downstream, error: Exception) -> Json | None:
+    def _in_a_lapse(self, asked: Asked, out: Downstream, error: Exception) -> Json | None:
         """The client's request, mended without the store, or None for as it came. Raises `error` if it may not go."""
         if isinstance(error, NotFound | InvalidInput | bodies.TooLarge) or not self._may_step_aside:
             raise error
@@ -197,61 +153,56 @@ class Proxy:
         if self._policy.record_only:
             return None
         with suppress(Exception):  # the fault may lie in reading messages
-            messages = [accept(raw, dialect.FORMAT) for raw in asked.history(dialect)]
+            messages = asked.messages()
             if self._steers(asked):
                 messages, _ = commands.without_commands(messages)
-            return fallback.without_thinking(dialect, asked.body, messages, fallback.bound_seals(messages))
+            return fallback.without_thinking(asked.dialect, asked.body, messages, fallback.bound_seals(messages))
         return None
 
-    async def _manage(self, asked: _Asked, dialect: Dialect, counting: bool, out: Downstream) -> None:
+    async def _manage(self, asked: Asked, out: Downstream) -> None:
         out.mode = "recorded" if self._policy.record_only else "managed"
         try:
-            if counting:
-                return await self._pass(asked, out, dialect, await asyncio.to_thread(self._to_count, asked, dialect))
-            run = await asyncio.to_thread(self._as_a_turn, asked, dialect)
+            if asked.wants == "count":
+                return await self._pass(asked, out, await asyncio.to_thread(self._to_count, asked))
+            run = await asyncio.to_thread(self._as_a_turn, asked)
         except InvalidInput as error:  # the provider may understand what we do not
             out.mode, out.reason = "passed", _without_values(str(error))
-            return await self._pass(asked, out, dialect, await asyncio.to_thread(self._completed, asked, dialect))
+            return await self._pass(asked, out, await asyncio.to_thread(self._to_pass, asked))
         except BudgetTooSmall as error:
-            if counting:  # as when a client sizes up all its tools, which it will never send together
+            if asked.wants == "count":  # as when a client sizes up all its tools, which it will never send together
                 out.mode, out.reason = "passed", "it is too large for the budget"
-                return await self._pass(asked, out, dialect)
-            return await out.refuse(400, overflow(dialect, error))
+                return await self._pass(asked, out)
+            return await out.refuse(400, overflow(asked.dialect, error))
         if run is None:
-            return await self._on_the_side(asked, dialect, out)
+            return await self._on_the_side(asked, out)
         out.entry = run.id
         if self._served is not None:
             self._served.add(run.head.entry.conversation)
-        send = partial(self._send, asked, dialect, read=True)
-        client, history = run.client, asked.history(dialect)
-        if client.commands and (command := run.command_filter.awaiting):
-            return await steering.respond(command, run, dialect, asked.body, send, out, self._report.lapses())
-        verbatim = own_request = on_mixed_round = None
+        send = partial(self._send, asked, read=True)
+        if run.client.commands and (command := run.command_filter.awaiting):
+            return await steering.Steering(run, asked, send, out).respond(command, self._report.lapses())
+        verbatim = own_request = None
         if self._policy.record_only:
             verbatim = asked.unpacked
         elif not self._policy.strict:
-            own_request = partial(fallback.own_request, run.head, dialect, asked.body, history, client.commands)
-        if dialect.FORMAT == "responses" and asked.body.get("store") is not False:
-            on_mixed_round = partial(fallback.mark_mixed_response, self._mirror, client.owner)
-        saving = Saving(run.head, self._policy.work_tree) if self._policy.work_tree and client.commands else None
-        relay = Relay(run, dialect, asked.body, send, out, verbatim, own_request, on_mixed_round, saving)
-        return await relay.run(
-            lambda error: bodies.serialise(self._in_a_lapse(asked, dialect, out, error) or asked.body)
-        )
+            own_request = partial(fallback.own_request, run, asked)
+        saving = Saving(run.head, self._policy.work_tree) if self._policy.work_tree and run.client.commands else None
+        relay = Relay(run, asked.dialect, asked.body, send, out, verbatim, own_request, saving)
+        return await relay.run(lambda error: bodies.serialise(self._in_a_lapse(asked, out, error) or asked.body))
 
-    def _client(self, asked: _Asked) -> Client:
+    def _client(self, asked: Asked) -> Client:
         client = identity.identify(asked.request, asked.body, self._mirror, single_user=self._policy.single_user)
         if self._steers(asked):
             return replace(client, commands=True, hand_over=self._policy.hand_over)
         return replace(client, trusted=self._policy.record_only)
 
-    def _steers(self, asked: _Asked) -> bool:
+    def _steers(self, asked: Asked) -> bool:
         return not self._policy.record_only and identity.is_a_person(asked.request)
 
-    def _as_a_turn(self, asked: _Asked, dialect: Dialect) -> ClientRun | None:
+    def _as_a_turn(self, asked: Asked) -> ClientRun | None:
         """None for a request that asks for a title or a summary, or has none of the tools of its client's session."""
-        if prompts := steering.opening_prompts(dialect, asked.body, asked.history(dialect)):
-            tools = amended(Setup(dialect.FORMAT), None, *dialect.system_and_tools(asked.body)).tools
+        if prompts := steering.opening_prompts(asked):
+            tools = amended(Setup(asked.dialect.FORMAT), None, *asked.dialect.system_and_tools(asked.body)).tools
             if not tools and (commands.asks_for_a_title(prompts) or quotation_in(prompts)):
                 return None
             name, forest = self._client(asked).name, self._forest
@@ -259,24 +210,24 @@ class Proxy:
                 usual = forest.point(end).view.setup.own_tools
                 if usual and not any(tool in usual for tool in tools):
                     return None
-        return self._follow(asked, dialect, self._policy)
+        return self._follow(asked, self._policy)
 
-    async def _on_the_side(self, asked: _Asked, dialect: Dialect, out: Downstream) -> None:
-        history, body = asked.history(dialect), None
-        prompts = steering.opening_prompts(dialect, asked.body, history)
+    async def _on_the_side(self, asked: Asked, out: Downstream) -> None:
+        prompts, body = steering.opening_prompts(asked), None
         if self._steers(asked) and commands.asks_for_a_title(prompts, for_a_command=True):
-            no_title = '{"title": ""}' if dialect.structured(asked.body) else "Untitled"
-            return await steering.say(no_title, dialect, asked.body, out)
+            no_title = '{"title": ""}' if asked.dialect.structured(asked.body) else "Untitled"
+            return await steering.say(no_title, asked, out)
         if theirs := quotation_in(prompts):
             ours = await asyncio.to_thread(lambda: self._mirror.for_a_summary(self._client(asked), theirs))
             if ours is not theirs:
-                body = asked.body | {dialect.HISTORY: [ours.raw if raw == theirs.raw else raw for raw in history]}
+                history = [ours.raw if raw == theirs.raw else raw for raw in asked.history]
+                body = asked.body | {asked.dialect.HISTORY: history}
         out.mode, out.reason = "passed", "it is not a turn of the conversation"
-        return await self._pass(asked, out, dialect, body)
+        return await self._pass(asked, out, body)
 
-    def _follow(self, asked: _Asked, dialect: Dialect, policy: Policy) -> ClientRun:
+    def _follow(self, asked: Asked, policy: Policy) -> ClientRun:
         """Raises `InvalidInput` if the request cannot be managed."""
-        body = asked.body
+        body, dialect = asked.body, asked.dialect
         if reason := dialect.unmanageable(body):
             raise InvalidInput(reason)
         if not isinstance(body.get("stream_options") or {}, dict):
@@ -300,44 +251,35 @@ class Proxy:
         setup = amended(setup, None if policy.record_only else policy.budget, system, tools)
         if policy.memory_tools and not policy.record_only:
             setup = specs.offer(setup, PREFIX)
-        history = asked.history(dialect)
         if policy.chooses_budget:
-            setup = replace(setup, opening=opening_of(history, dialect.FORMAT))
+            setup = replace(setup, opening=opening_of(asked.history, dialect.FORMAT))
             prices, window = prices_of(setup.model) or USUAL_RATIOS, window_of(setup.model or "")
             setup = with_a_budget(setup, prices, window, self._forest.count)
-        return self._mirror.follow(client, setup, history)
+        return self._mirror.follow(client, setup, asked.history)
 
-    def _to_count(self, asked: _Asked, dialect: Dialect) -> Json:
+    def _to_count(self, asked: Asked) -> Json:
         """The request that we would send, or else the client would compact a history that is no longer sent whole."""
         with self._mirror.forest.transaction(keep=False):  # the mirror first, since what it writes must be kept
-            turn = Turn(self._follow(asked, dialect, replace(self._policy, workspace=None)))
-            return dialect.outgoing(turn.allowed(asked.body), turn.request())
+            turn = Turn(self._follow(asked, replace(self._policy, workspace=None)))
+            return asked.dialect.outgoing(turn.allowed(asked.body), turn.request())
 
-    def _completed(self, asked: _Asked, dialect: Dialect) -> Json | None:
+    def _to_pass(self, asked: Asked) -> Json | None:
         """A request that passes through, less our commands and with our results. None if it needs no change."""
-        try:
-            body, history = asked.body, asked.history(dialect)
-        except InvalidInput:
-            return None
-        changed = None
-        if self._steers(asked):
-            changed = steering.for_passing(dialect, body, history)
-        with suppress(NotFound, StoreError):
-            return fallback.with_our_results(self._mirror, self._client(asked).owner, changed or body) or changed
+        changed = steering.for_passing(asked) if self._steers(asked) else None
+        with suppress(InvalidInput, NotFound, StoreError):
+            body = changed or asked.body
+            return fallback.with_our_results(self._mirror, self._client(asked).owner, body) or changed
         return changed
 
     @asynccontextmanager
-    async def _send(
-        self, asked: _Asked, dialect: Dialect | None, payload: bytes | None, *, read: bool = False
-    ) -> AsyncIterator[httpx2.Response]:
+    async def _send(self, asked: Asked, payload: bytes | None, *, read: bool) -> AsyncIterator[httpx2.Response]:
         """The only way upstream. With no `payload`, the client's own bytes go, unless they hold redacted text."""
         if payload or asked.raw:
-            payload = await asyncio.to_thread(self._masked, asked, dialect, payload) or payload
-        body, changed = payload or asked.raw, payload is not None
-        async with self._upstream.open(asked.request, asked.urls, body, read=read, changed=changed) as response:
+            payload = await asyncio.to_thread(self._masked, asked, payload) or payload
+        async with self._upstream.open(asked, payload, read=read) as response:
             yield response
 
-    def _masked(self, asked: _Asked, dialect: Dialect | None, payload: bytes | None) -> bytes | None:
+    def _masked(self, asked: Asked, payload: bytes | None) -> bytes | None:
         """None if it needs no change. Raises `InvalidInput` if that cannot be told."""
         with nullcontext() if self._policy.strict else suppress(StoreError):
             self._redacted = fingerprints.load(self._forest)
@@ -347,34 +289,32 @@ class Proxy:
             payload = payload or asked.unpacked
         except InvalidInput as error:
             raise InvalidInput(f"the request cannot be searched for redacted text: {error}") from None
-        masked = bodies.masked(payload, dialect, self._redacted)
+        masked = fallback.masked(payload, asked, self._redacted)
         return None if masked is payload else masked
 
-    async def _pass(
-        self, asked: _Asked, out: Downstream, dialect: Dialect | None = None, body: Json | None = None
-    ) -> None:
+    async def _pass(self, asked: Asked, out: Downstream, body: Json | None = None) -> None:
         """Send the request as it came, or with `body` in it, and the response back as it is."""
         out.stream = None  # no ping may go into another's bytes
         payload = None if body is None else bodies.serialise(body)
         try:
-            async with self._send(asked, dialect, payload) as response:
+            async with self._send(asked, payload, read=False) as response:
                 await out.begin(response.status_code, passed_on(response.headers.raw, same_body=True))
                 async for chunk in response.aiter_raw():
                     await out.write(chunk)
             await out.write(b"", last=True)
         except httpx2.HTTPError as error:
-            status, out.error = trouble(error)
+            status, out.error = status_and_cause(error)
             if not out.status:  # or else the response is left unfinished, and the client's connection breaks too
-                await out.refuse(status, (dialect or _USUAL).error_body(status, f"timeslip: {out.error}"))
+                await out.refuse(status, asked.dialect.error_body(status, f"timeslip: {out.error}"))
 
 
-def _route(method: str, path: str) -> tuple[Dialect | None, bool]:
-    """The protocol of a request for a reply, under any base path, and whether it only asks for the request's size."""
+def _route(method: str, path: str) -> tuple[Dialect, Wanted]:
+    """The protocol of a request, under any base path, and what it asks for."""
     path, counting = re.subn("/(count_tokens|input_tokens)$", "", path.rstrip("/"))
     for one in PROTOCOLS.values():
         if method == "POST" and path.endswith(one.dialect.ROUTE):
-            return one.dialect, bool(counting)
-    return None, False
+            return one.dialect, "count" if counting else "reply"
+    return PROTOCOLS["chat"].dialect, "other"  # in whose form its errors will be
 
 
 def _without_values(cause: str) -> str:

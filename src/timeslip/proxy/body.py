@@ -1,28 +1,65 @@
-"""A request's body: reading it within the limit, unpacking it, its JSON, and masking redacted text in it."""
+"""A client's request: reading its body within the limit, unpacking it, and the JSON and messages in it."""
 
 import gzip
 import io
 import json
 import zlib
-from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
 
+import httpx2
 import pydantic_core
 import zstandard
 from starlette.requests import Request
 
-from timeslip.core.message import Json
+from timeslip.core.message import Json, Message
 from timeslip.errors import InvalidInput
 from timeslip.formats import accept
 from timeslip.formats.contract import Dialect
-from timeslip.proxy.fallback import bound_seals, without_thinking
-from timeslip.upkeep.fingerprints import Fingerprints
 
 LARGEST_BODY = 256 * 2**20  # a client that never compacts sends every screenshot that it has taken
+Wanted = Literal["reply", "count", "other"]  # a model's reply, the size of a request for one, or anything else
 
 
 class TooLarge(Exception):
     def __str__(self) -> str:
         return f"a request may have {LARGEST_BODY >> 20} MB at most"
+
+
+@dataclass
+class Asked:
+    """A client's request. Reading its body raises `InvalidInput` if it is not one that we understand."""
+
+    request: Request
+    dialect: Dialect
+    wants: Wanted
+    urls: list[httpx2.URL]
+    raw: bytes
+
+    # Not `cached_property`: before Python 3.12 it has one lock for all instances, so a large body would hold up others.
+    _body: Json | None = None
+
+    @property
+    def unpacked(self) -> bytes:
+        return _unpacked(self.raw, self.request.headers.get("content-encoding", "identity"))
+
+    @property
+    def body(self) -> Json:
+        if self._body is None:
+            self._body = parse(self.unpacked)
+        return self._body
+
+    @property
+    def history(self) -> list[Json]:
+        history = self.body.get(self.dialect.HISTORY)
+        if isinstance(history, str) and self.dialect.FORMAT == "responses":
+            return [{"role": "user", "content": history}]
+        if not isinstance(history, list):
+            raise InvalidInput(f"its {self.dialect.HISTORY} field is malformed")
+        return history
+
+    def messages(self) -> list[Message]:
+        return [accept(raw, self.dialect.FORMAT) for raw in self.history]
 
 
 async def read(request: Request) -> bytes:
@@ -36,7 +73,7 @@ async def read(request: Request) -> bytes:
     return b"".join(chunks)
 
 
-def unpacked(raw: bytes, encoding: str) -> bytes:
+def _unpacked(raw: bytes, encoding: str) -> bytes:
     """Raises `InvalidInput` if we cannot unpack it, and `TooLarge`."""
     try:
         match encoding.strip().lower():
@@ -74,34 +111,3 @@ def serialise(body: Json) -> bytes:
         return pydantic_core.to_json(body)
     except ValueError:
         return json.dumps(body).encode()
-
-
-def masked(payload: bytes, dialect: Dialect | None, redacted: Fingerprints) -> bytes:
-    """There is no `dialect` if it is not a request for a reply."""
-    try:
-        body = parse(payload)
-    except InvalidInput:  # such as an upload
-        for text, mask in redacted.found_in(payload).items():
-            payload = payload.replace(text, mask.encode())
-        return payload
-    new = redacted.masked(body)
-    if new is body:
-        return payload
-    if dialect and isinstance(new.get(dialect.HISTORY), list):
-        with suppress(InvalidInput):  # the provider may understand what we do not
-            new = _without_broken_seals(dialect, body, new)
-    return serialise(new)
-
-
-def _without_broken_seals(dialect: Dialect, old: Json, new: Json) -> Json:
-    """The provider would refuse thinking that was signed over text which has now changed."""
-    messages = [accept(raw, dialect.FORMAT) for raw in new[dialect.HISTORY]]
-    changed = dialect.system_and_tools(old) != dialect.system_and_tools(new)
-    broken: set[str] = set()
-    for raw, message in zip(old[dialect.HISTORY], messages, strict=True):
-        changed = changed or raw != message.raw
-        if changed:
-            broken |= bound_seals([message])
-    if not broken:
-        return new
-    return without_thinking(dialect, new, messages, broken)

@@ -1,50 +1,83 @@
-"""Mending a client's own request, for when we cannot make ours or the provider refuses it."""
+"""Mending a client's own request, for when we cannot make ours or the provider refuses it; and masking any request."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
-from timeslip.core.entries import REDACTED, Entry, Said
+from timeslip.core.entries import REDACTED, Said
 from timeslip.core.message import Json, Message, Part, Thinking
+from timeslip.errors import InvalidInput
 from timeslip.formats import accept, protocol
 from timeslip.formats.anthropic.messages import without_thinking_mode
 from timeslip.formats.contract import Dialect
 from timeslip.mirror import commands
 from timeslip.mirror.matching import Mirror
+from timeslip.mirror.run import ClientRun
 from timeslip.policy import edits
+from timeslip.proxy.body import Asked, parse, serialise
 from timeslip.timeline.head import Head
+from timeslip.upkeep.fingerprints import Fingerprints
 from timeslip.upkeep.secret import is_masked
 
 _SEALS = ("signature", "data", "encrypted_content")
 
 
-def own_request(head: Head, dialect: Dialect, body: Json, history: list[Json], typed_by_a_person: bool) -> Json | None:
-    """`body` less our commands, and the thinking that was signed for our requests.
-
-    None if it would bring back redacted text.
-    """
-    messages = [accept(raw, dialect.FORMAT) for raw in history]
-    if typed_by_a_person:
+def own_request(run: ClientRun, asked: Asked) -> Json | None:
+    """Less our commands, and the thinking that was signed for our requests. None if it would undo a redaction."""
+    head, messages = run.head, asked.messages()
+    if run.client.commands:
         messages, _ = commands.without_commands(messages)
         texts = {message.text for message in messages}  # the client may have compacted a pin's command away
         messages[:0] = [pin.message for pin in edits.pins(head.view) if pin.message.text not in texts]
     ours = False
-    masked: set[str] = set()  # texts that a redaction may have changed
+    changed: set[str] = set()  # texts that a redaction may have changed
     signed: set[str] = set()
     for entry in head.forest.tree.walk(head.entry, kinds=["message"]):
         assert isinstance(entry.body, Said)
         message = entry.body.message
         if entry.trace and entry.trace.digest not in ("", REDACTED):
-            masked.clear()  # nothing before this reply has changed since it was sent
-        masked.update(filter(is_masked, _texts(message)))
+            changed.clear()  # nothing before this reply has changed since it was sent
+        changed.update(filter(is_masked, _texts(message)))
         if entry.body.round == entry.number:
             ours = bool(entry.trace and entry.trace.digest)
         if ours:
             signed.update(seal for part in message.parts for seal in seals(part))
     ever_redacted = head.forest.refresh()
-    if ever_redacted and masked.difference(*map(_texts, messages)):
+    if ever_redacted and changed.difference(*map(_texts, messages)):
         return None
-    return without_thinking(dialect, body, messages, signed)
+    return without_thinking(asked.dialect, asked.body, messages, signed)
+
+
+def masked(payload: bytes, asked: Asked, redacted: Fingerprints) -> bytes:
+    """What is about to be sent for that request, without redacted text. The very same bytes if they have none."""
+    try:
+        body = parse(payload)
+    except InvalidInput:  # such as an upload
+        for text, mask in redacted.found_in(payload).items():
+            payload = payload.replace(text, mask.encode())
+        return payload
+    new = redacted.masked(body)
+    if new is body:
+        return payload
+    if asked.wants != "other" and isinstance(new.get(asked.dialect.HISTORY), list):
+        with suppress(InvalidInput):  # the provider may understand what we do not
+            new = _without_broken_seals(asked.dialect, body, new)
+    return serialise(new)
+
+
+def _without_broken_seals(dialect: Dialect, old: Json, new: Json) -> Json:
+    """The provider would refuse thinking that was signed over text which has now changed."""
+    messages = [accept(raw, dialect.FORMAT) for raw in new[dialect.HISTORY]]
+    changed = dialect.system_and_tools(old) != dialect.system_and_tools(new)
+    broken: set[str] = set()
+    for raw, message in zip(old[dialect.HISTORY], messages, strict=True):
+        changed = changed or raw != message.raw
+        if changed:
+            broken |= bound_seals([message])
+    if not broken:
+        return new
+    return without_thinking(dialect, new, messages, broken)
 
 
 def bound_seals(messages: list[Message]) -> set[str]:
@@ -99,10 +132,10 @@ def seals(part: Part) -> Iterator[str]:
     return within(part.raw if isinstance(part, Thinking) else None)
 
 
-def mark_mixed_response(mirror: Mirror, tenant: str, response_id: str, end: Entry) -> None:
+def mark_mixed_response(run: ClientRun, response_id: str) -> None:
     """Record a response that the provider stores, and that calls one of our tools beside the client's."""
-    with mirror.forest.transaction():
-        mirror.marks.put(mirror.marks.keyed(["response", tenant, response_id]), end)
+    with run.head.writing():
+        run.marks.put(run.marks.keyed(["response", run.client.owner, response_id]), run.head.entry)
 
 
 def with_our_results(mirror: Mirror, tenant: str, body: Json) -> Json | None:

@@ -35,11 +35,12 @@ class Private:
         def proxy_to(url: str) -> ASGIApp:
             return Proxy(forest, Upstream(url), policy, self.report, self.conversations)
 
-        self._apps: dict[str, ASGIApp] = {}
+        self._with_a_key: dict[str, ASGIApp] = {}
+        self._with_chatgpt: dict[str, ASGIApp] = {}
         for name, destination in destinations.items():
-            self._apps[name] = proxy_to(destination.url)
+            self._with_a_key[name] = self._with_chatgpt[name] = proxy_to(destination.url)
             if destination.with_chatgpt:
-                self._apps[name] = _by_login(self._apps[name], proxy_to(destination.with_chatgpt))
+                self._with_chatgpt[name] = proxy_to(destination.with_chatgpt)
         self._secret = secret.encode()
         self._guarded = Guard(self._dispatch, secret, public=())
 
@@ -52,19 +53,11 @@ class Private:
     async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
         name, rest = _without_first_segment(scope)
         unknown = JSONResponse({"error": {"message": "timeslip: no upstream has that path"}}, 404)
-        await self._apps.get(name.decode("latin-1"), unknown)(rest, receive, send)
+        # Codex's host depends on how its user has signed in, which may change while it runs.
+        apps = self._with_chatgpt if "chatgpt-account-id" in Headers(scope=scope) else self._with_a_key
+        await apps.get(name.decode("latin-1"), unknown)(rest, receive, send)
 
 
 def _without_first_segment(scope: Scope) -> tuple[bytes, Scope]:
     first, _, rest = scope["raw_path"].removeprefix(b"/").partition(b"/")
     return first, {**scope, "raw_path": b"/" + rest, "path": "/" + rest.decode("latin-1")}
-
-
-def _by_login(with_a_key: ASGIApp, with_chatgpt: ASGIApp) -> ASGIApp:
-    """Codex's host depends on how its user has signed in, which may change while it runs."""
-
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        chosen = with_chatgpt if "chatgpt-account-id" in Headers(scope=scope) else with_a_key
-        await chosen(scope, receive, send)
-
-    return app

@@ -10,7 +10,6 @@ from typing import Any
 
 import httpx2
 
-from timeslip.core.entries import Entry
 from timeslip.core.message import Json
 from timeslip.errors import BudgetTooSmall, ContextOverflow, ModelError
 from timeslip.formats import accept, protocol
@@ -18,10 +17,10 @@ from timeslip.formats.contract import END, OVERFLOW, Dialect, Failed, Stream
 from timeslip.formats.wire import MALFORMED, reading
 from timeslip.mirror.run import ClientRun
 from timeslip.mirror.undoing import Saving
-from timeslip.proxy import downstream
+from timeslip.proxy import downstream, fallback
 from timeslip.proxy.body import serialise
 from timeslip.proxy.downstream import Downstream
-from timeslip.proxy.upstream import RawHeaders, passed_on, trouble
+from timeslip.proxy.upstream import RawHeaders, passed_on, status_and_cause
 from timeslip.timeline.head import Head
 from timeslip.turn.cycle import Answer, RunLog, Turn
 from timeslip.turn.notes import NoteTurn, ViewWithin
@@ -45,6 +44,28 @@ class _Round:
     dropped: ContextOverflow | None = None  # if it answered, but only part of the request
     answer: Answer | None = None  # None if it failed, or is not one that we can record
 
+    def error(self) -> ModelError:
+        """In our words, since the provider's may quote a key."""
+        if self.dropped:
+            return self.dropped
+        said = self.body or b"".join(event.raw for event in self.ending)
+        if OVERFLOW.search(said.decode(errors="replace")):
+            return ContextOverflow(f"the provider found the request too long (HTTP {self.status})")
+        return ModelError(f"the provider gave no usable reply (HTTP {self.status})")
+
+    def providers_error(self) -> Json:
+        """For a response that came too late to be sent as one."""
+        text = (self.body or b"").decode(errors="replace")
+        with suppress(*MALFORMED):
+            match json.loads(text):
+                case {"error": dict(error)} | [{"error": dict(error)}]:
+                    return error
+        return {"type": "api_error", "message": f"HTTP {self.status}: {text[:2_000]}"}
+
+    def response_id(self) -> str:
+        response = json.loads(self.body) if self.body else self.ending[0].json()["response"]
+        return str(response.get("id"))
+
 
 @dataclass
 class Relay:
@@ -61,7 +82,6 @@ class Relay:
     _out: Downstream
     _verbatim: bytes | None = None
     _own_request: Callable[[], Json | None] | None = None  # gives what to send if ours is refused as invalid
-    _on_mixed_round: Callable[[str, Entry], None] | None = None  # told of a response with calls of both kinds
     _saving: Saving | None = None
 
     def __post_init__(self) -> None:
@@ -75,11 +95,11 @@ class Relay:
     async def run(self, in_a_lapse: Callable[[Exception], bytes]) -> None:
         """If the store or our code fails after a stream has begun, `in_a_lapse` gives the request that ends it."""
         try:
-            await self._ending_well(self._rounds())
+            await self._reporting_failures(self._rounds())
         except Exception as error:
             if not self._out.status:
                 raise
-            await self._ending_well(self._go_on_unrecorded(error, in_a_lapse))
+            await self._reporting_failures(self._go_on_unrecorded(error, in_a_lapse))
 
     async def _go_on_unrecorded(self, error: Exception, in_a_lapse: Callable[[Exception], bytes]) -> None:
         try:
@@ -92,14 +112,14 @@ class Relay:
         round = await self._ask(Turn(self._run, verbatim=True), payload)
         return await self._finish(round, self._rest(round))
 
-    async def _ending_well(self, work: Awaitable[None]) -> None:
+    async def _reporting_failures(self, work: Awaitable[None]) -> None:
         try:
             await work
         except asyncio.CancelledError:
             await self._store(self._run.close, "cancelled")
             raise
         except httpx2.HTTPError as error:
-            await self._fail(*trouble(error))
+            await self._fail(*status_and_cause(error))
         except ContextOverflow as error:
             await self._fail(400, str(error))
         except ModelError as error:
@@ -121,14 +141,14 @@ class Relay:
         try:
             round = await self._ask_until_it_fits(turn)
         except httpx2.HTTPError as error:
-            raise ModelError(trouble(error)[1]) from None
+            raise ModelError(status_and_cause(error)[1]) from None
         if not round.answer:
-            raise self._error(round)
+            raise round.error()
         return await asyncio.to_thread(turn.noted, round.answer)
 
     async def _ask_until_it_fits(self, turn: Turn) -> _Round:
         round = await self._ask(turn)
-        while not round.answer and await asyncio.to_thread(turn.refused, self._error(round)):
+        while not round.answer and await asyncio.to_thread(turn.refused, round.error()):
             if self._half_sent:  # too late to ask again, but the client's next try will be shorter
                 break
             round = await self._ask(turn)
@@ -154,7 +174,7 @@ class Relay:
 
     def _fall_back(self, round: _Round) -> bool:
         """Get ready to send the client's own request, and pass its response on as it is. False if we may not."""
-        if self._out.status or isinstance(self._error(round), ContextOverflow):
+        if self._out.status or isinstance(round.error(), ContextOverflow):
             return False
         if self._own_request is None or (request := self._own_request()) is None:
             return False
@@ -183,24 +203,15 @@ class Relay:
     def _record(self, round: _Round, answer: Answer, shown: list[Json]) -> None:
         seen = [accept(message, self._dialect.FORMAT) for message in shown]
         self._run.finish(round.turn, answer, None if self._verbatim else seen)
-        if self._on_mixed_round and any(call.name in self._ours for call in answer.calls):
-            with self._run.head.writing():
-                self._on_mixed_round(_response_id(round), self._run.head.entry)
+        provider_stores_it = self._dialect.FORMAT == "responses" and self._body.get("store") is not False
+        if provider_stores_it and any(call.name in self._ours for call in answer.calls):
+            fallback.mark_mixed_response(self._run, round.response_id())
 
     async def _pass_on_failure(self, round: _Round) -> None:
-        self._out.error = str(self._error(round))
+        self._out.error = str(round.error())
         rest = self._rest(round)
         await self._store(self._run.close, "error", self._out.error)
         await self._finish(round, rest)
-
-    def _error(self, round: _Round) -> ModelError:
-        """In our words, since the provider's may quote a key."""
-        if round.dropped:
-            return round.dropped
-        said = round.body or b"".join(event.raw for event in round.ending)
-        if OVERFLOW.search(said.decode(errors="replace")):
-            return ContextOverflow(f"the provider found the request too long (HTTP {round.status})")
-        return ModelError(f"the provider gave no usable reply (HTTP {round.status})")
 
     async def _ask(self, turn: Turn, payload: bytes | None = None) -> _Round:
         payload = payload or self._verbatim
@@ -316,7 +327,7 @@ class Relay:
         if round.body is None:
             await self._out.write(rest, last=True)
         elif self._out.status:
-            await self._out.write(self._encoded([self._splice.failure(_error_in(round))]), last=True)
+            await self._out.write(self._encoded([self._splice.failure(round.providers_error())]), last=True)
         else:
             await self._out.whole(round.status, round.headers, self._without_ours(round.body, shown))
 
@@ -343,20 +354,5 @@ class Relay:
             await self._out.refuse(status, body, retry=retry)
 
 
-def _response_id(round: _Round) -> str:
-    response = json.loads(round.body) if round.body else round.ending[0].json()["response"]
-    return str(response.get("id"))
-
-
 def overflow(dialect: Dialect, error: BudgetTooSmall) -> Json:
     return dialect.overflow_body(sum(error.items.values()), error.budget, f"timeslip: {error}")
-
-
-def _error_in(round: _Round) -> Json:
-    """The error in a response that came too late to be sent as one."""
-    text = (round.body or b"").decode(errors="replace")
-    with suppress(*MALFORMED):
-        match json.loads(text):
-            case {"error": dict(error)} | [{"error": dict(error)}]:
-                return error
-    return {"type": "api_error", "message": f"HTTP {round.status}: {text[:2_000]}"}

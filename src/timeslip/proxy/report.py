@@ -6,6 +6,9 @@ import json
 import logging
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client.exposition import CONTENT_TYPE_LATEST
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 
 from timeslip.formats.wire import filled
 from timeslip.proxy.downstream import Downstream
@@ -71,8 +74,8 @@ class Report:
         causes = self._lapses.most_common(3)
         return "".join(f"\nRequests that went unmanaged or unrecorded: {count:,} ({cause})." for cause, count in causes)
 
-    def metrics(self) -> bytes:
-        return generate_latest(self._registry)
+    def metrics(self, _: Request) -> Response:
+        return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
 
 
 class Health:
@@ -85,9 +88,11 @@ class Health:
         self._forest = forest
         self._check: asyncio.Future[tuple[BaseException | None]] | None = None
 
-    async def is_failing(self) -> bool:
+    async def respond(self, _: Request) -> Response:
         if self._check is None or self._check.done():
             self._check = asyncio.gather(asyncio.to_thread(self._forest.database.ping), return_exceptions=True)
         check = self._check
         await asyncio.wait([check], timeout=_PING_SECONDS)  # no writer holds up a ping, so silence is a failure
-        return not check.done() or any(check.result())
+        if not check.done() or any(check.result()):
+            return JSONResponse({"status": "the store is failing"}, 503)
+        return JSONResponse({"status": "ok"})

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shlex
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from timeslip.core import wording
@@ -11,14 +10,13 @@ from timeslip.core.entries import new_id
 from timeslip.core.message import Json, Message
 from timeslip.errors import BudgetTooSmall, InvalidInput, ModelError, WorkspaceError
 from timeslip.formats import accept
-from timeslip.formats.contract import Dialect
 from timeslip.mirror import commands, undoing
 from timeslip.mirror.commands import Command
 from timeslip.mirror.run import ClientRun
 from timeslip.policy import clients, edits
 from timeslip.policy.folding import check_note, since_the_prompt
 from timeslip.proxy import downstream
-from timeslip.proxy.body import serialise
+from timeslip.proxy.body import Asked, serialise
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.relay import Relay, Send
 from timeslip.reports import status
@@ -41,67 +39,39 @@ Without a NOTE, the model writes it."""
 UNMANAGED = commands.UNMANAGED + ": {}. Requests go through whole, with their pins."
 
 
-async def respond(
-    command: Command, run: ClientRun, dialect: Dialect, body: Json, send: Send, out: Downstream, lapses: str
-) -> None:
-    """Give the client our answer, as its provider would have given a model's."""
-
-    async def ask_for_note(head: Head, view_within: ViewWithin) -> str:
-        unheard = Downstream(_nowhere)
-        if body.get("stream"):
-            out.mode, out.stream = "command", downstream.EVENT_STREAM
-        try:
-            return await Relay(run, dialect, for_a_note(body), send, unheard).note(head, view_within)
-        finally:
-            out.rounds, out.billed = unheard.rounds, unheard.billed
-
-    text = await _Steering(run, ask_for_note).answer(command)
-    if command.verb == "status":
-        text += lapses
-    response, events = dialect.own_reply(text, str(body.get("model")), _OURS + run.id, run.head.view.tokens)
-
-    def close() -> None:
-        with run.head.writing():  # which finds out if it has been deleted, so that no mark is left to lead there
-            run.answered_by_us([accept(raw, dialect.FORMAT) for raw in dialect.replies(response)])
-
-    await asyncio.to_thread(close)
-    out.entry = run.head.entry.id
-    await _send(response, events, dialect, body, out)
-
-
-def for_passing(dialect: Dialect, body: Json, history: list[Json]) -> Json | None:
+def for_passing(asked: Asked) -> Json | None:
     """A request that we do not manage, less its commands. None if it has none. Raises `InvalidInput` for a new one."""
     try:
-        messages = [accept(raw, dialect.FORMAT) for raw in history]
+        messages = asked.messages()
     except InvalidInput:
         return None
     kept, unanswered = commands.without_commands(messages)
-    if unanswered or str(body.get("previous_response_id")).startswith(f"resp_{_OURS}"):
+    if unanswered or str(asked.body.get("previous_response_id")).startswith(f"resp_{_OURS}"):
         raise InvalidInput("typed commands need a request that it manages, with the whole history in it")
     if kept == messages:
         return None
-    return body | {dialect.HISTORY: [message.raw for message in kept]}
+    return asked.body | {asked.dialect.HISTORY: [message.raw for message in kept]}
 
 
-def opening_prompts(dialect: Dialect, body: Json, history: list[Json]) -> list[Message]:
+def opening_prompts(asked: Asked) -> list[Message]:
     """Those of a request that may be one on the side: it follows no reply, and asks for no summary of a session."""
-    if len(history) > _LONGEST_SIDE_REQUEST or dialect.unmanageable(body):
+    if len(asked.history) > _LONGEST_SIDE_REQUEST or asked.dialect.unmanageable(asked.body):
         return []
-    messages = [accept(raw, dialect.FORMAT) for raw in history]
+    messages = asked.messages()
     if any(message.role == "assistant" for message in messages[:-1]) or any(map(clients.asks_for_a_summary, messages)):
         return []
     return [message for message in messages if message.role == "user"]
 
 
-async def say(text: str, dialect: Dialect, body: Json, out: Downstream, tokens: int = 0) -> None:
-    """An answer of ours that is not recorded."""
-    response, events = dialect.own_reply(text, str(body.get("model")), _OURS + new_id(), tokens)
-    await _send(response, events, dialect, body, out)
-
-
-async def _send(response: Json, events: list[Json], dialect: Dialect, body: Json, out: Downstream) -> None:
+async def say(text: str, asked: Asked, out: Downstream, tokens: int = 0, run: ClientRun | None = None) -> None:
+    """Give the client our answer, as its provider would have given a model's. It closes the `run`, if there is one."""
+    dialect, id = asked.dialect, run.id if run else new_id()
+    response, events = dialect.own_reply(text, str(asked.body.get("model")), _OURS + id, tokens)
+    if run:
+        await asyncio.to_thread(run.answered_by_us, [accept(raw, dialect.FORMAT) for raw in dialect.replies(response)])
+        out.entry = run.head.entry.id
     out.mode = "command"
-    if not body.get("stream"):
+    if not asked.body.get("stream"):
         return await out.whole(200, [(b"content-type", b"application/json")], serialise(response))
     stream = b"".join(downstream.encode_event(event, named=dialect.NAMED_EVENTS) for event in events)
     if not dialect.NAMED_EVENTS:
@@ -122,16 +92,34 @@ async def _nowhere(_: object) -> None:
 
 
 @dataclass(frozen=True)
-class _Steering:
+class Steering:
     run: ClientRun
-    ask_for_note: Callable[[Head, ViewWithin], Awaitable[str]]
+    asked: Asked
+    send: Send
+    out: Downstream
 
-    async def answer(self, command: Command) -> str:
+    async def respond(self, command: Command, lapses: str) -> None:
+        text = await self._answer(command)
+        if command.verb == "status":
+            text += lapses
+        await say(text, self.asked, self.out, self.run.head.view.tokens, self.run)
+
+    async def _ask_for_note(self, head: Head, view_within: ViewWithin) -> str:
+        unheard = Downstream(_nowhere)
+        if self.asked.body.get("stream"):
+            self.out.mode, self.out.stream = "command", downstream.EVENT_STREAM
+        try:
+            relay = Relay(self.run, self.asked.dialect, for_a_note(self.asked.body), self.send, unheard)
+            return await relay.note(head, view_within)
+        finally:
+            self.out.rounds, self.out.billed = unheard.rounds, unheard.billed
+
+    async def _answer(self, command: Command) -> str:
         """Carry the command out, and say what came of it."""
         try:
             match command.verb:
                 case "status":
-                    return await asyncio.to_thread(status.described, self.run.head)
+                    return status.described(await asyncio.to_thread(status.status_of, self.run.head))
                 case "pin" | "unpin":
                     return self._pins(command)
                 case "fold":
@@ -191,7 +179,7 @@ class _Steering:
         head = self.run.head
         view = head.view
         first, frees = since_the_prompt(view)
-        note = note or await self.ask_for_note(head, asking(view, wording.ASK_FOR_FOLD))
+        note = note or await self._ask_for_note(head, asking(view, wording.ASK_FOR_FOLD))
         check_note(note, view, frees)
         await asyncio.to_thread(head.fold_in_place, first, view.number, note)
         before = replace(view, meter=view.meter.unanchored())  # so that both sizes are estimates
@@ -201,7 +189,7 @@ class _Steering:
     async def _bottle(self, note: str) -> str:
         here = self.run.head
         abandoned, prompts = await asyncio.to_thread(self.run.abandoned)
-        note = note or await self.ask_for_note(abandoned, asking(abandoned.view, wording.ask_for_reflection(prompts)))
+        note = note or await self._ask_for_note(abandoned, asking(abandoned.view, wording.ask_for_reflection(prompts)))
         await asyncio.to_thread(abandoned.rewind, here.entry, note)
         self.run.head = abandoned
         return f"Only this comes back from the abandoned branch:\n\n{note}"

@@ -7,9 +7,9 @@ from http.cookiejar import CookieJar, DefaultCookiePolicy
 from urllib.parse import unquote
 
 import httpx2
-from starlette.requests import Request
 
 from timeslip.errors import InvalidInput
+from timeslip.proxy.body import Asked
 
 RawHeaders = list[tuple[bytes, bytes]]
 
@@ -27,8 +27,8 @@ def passed_on(headers: Iterable[tuple[bytes, bytes]], *, same_body: bool) -> Raw
     return [(name, value) for name, value in lowered if name not in dropped and not name.startswith(b"x-timeslip-")]
 
 
-def trouble(error: httpx2.HTTPError) -> tuple[int, str]:
-    """A status and a cause. The library's own message may quote a header."""
+def status_and_cause(error: httpx2.HTTPError) -> tuple[int, str]:
+    """The library's own message may quote a header."""
     if isinstance(error, httpx2.TimeoutException):
         return 504, "the upstream timed out"
     if isinstance(error, httpx2.ConnectError):
@@ -62,10 +62,8 @@ class Upstream:
         """
         if not path.startswith("/") or ".." in re.split(r"[/\\]", unquote(path)):
             raise InvalidInput("that is not a path of the API")
-        if not for_a_reply:
-            return [self._target(path, query)]
         route = re.sub("^(/+v1)*/+", "/", path).rstrip("/")
-        if not _PLAIN_ROUTE.fullmatch(route):  # such as Azure's /openai/deployments/NAME/chat/completions
+        if not (for_a_reply and _PLAIN_ROUTE.fullmatch(route)):  # Azure's, under /openai/deployments, is not plain
             return [self._target(path, query)]
         versioned, bare = self._target(f"/v1{route}", query), self._target(route, query)
         if versioned == bare or self._says_v1 or re.match("/+v1/", path):
@@ -86,19 +84,18 @@ class Upstream:
             raise InvalidInput("that is not a path of the API") from None
 
     @asynccontextmanager
-    async def open(
-        self, request: Request, urls: list[httpx2.URL], body: bytes, *, read: bool = False, changed: bool = False
-    ) -> AsyncIterator[httpx2.Response]:
-        """Send `body` in the client's name, to the first of `urls` that is there.
+    async def open(self, asked: Asked, payload: bytes | None, *, read: bool) -> AsyncIterator[httpx2.Response]:
+        """Send `payload`, or else the client's own bytes, in its name, to the first of its URLs that is there.
 
         With `read`, we mean to read the response ourselves. Leaving early closes the connection.
         """
-        headers = passed_on(request.headers.raw, same_body=not (read or changed))
+        request, body = asked.request, payload or asked.raw
+        headers = passed_on(request.headers.raw, same_body=payload is None and not read)
         if read:
             headers.append((b"accept-encoding", b"gzip"))
         async with AsyncExitStack() as opened:
             responses = []
-            for url in urls:
+            for url in asked.urls:
                 timeout = {"timeout": _TIMEOUT.as_dict()}
                 outgoing = httpx2.Request(request.method, url, headers=headers, content=body, extensions=timeout)
                 responses.append(await self._client.send(outgoing, stream=True))
@@ -107,5 +104,8 @@ class Upstream:
                     break
             yield responses[0] if responses[-1].status_code == 404 else responses[-1]
 
-    async def close(self) -> None:
+    @asynccontextmanager
+    async def lifespan(self, _: object) -> AsyncIterator[None]:
+        """For the application that it serves: the connections are closed as that stops."""
+        yield
         await self._client.aclose()
