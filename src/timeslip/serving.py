@@ -8,6 +8,7 @@ would give the store to any account on the machine.
 import asyncio
 import hmac
 import ipaddress
+import os
 import signal
 import socket
 import threading
@@ -24,8 +25,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from timeslip.errors import InvalidInput
 
-TOKEN_VARIABLE = "TIMESLIP_TOKEN"
 TOKEN_HEADER = "x-timeslip-token"
+_TOKEN_VARIABLE = "TIMESLIP_TOKEN"
 _SHORTEST_TOKEN = 16
 _GRACE_SECONDS = 30
 _MOST_THREADS = 1_000  # each is started only when all the others are busy
@@ -38,11 +39,14 @@ def is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
-def check_exposure(host: str, token: str | None) -> None:
+def access_token(host: str) -> str | None:
+    """The one that the user has set, if any. Raises `InvalidInput` if it is weak, or if `host` needs one."""
+    token = os.environ.get(_TOKEN_VARIABLE) or None
     if token is None and not is_loopback(host):
-        raise InvalidInput(f"others could reach {host or 'every address'}, so set an access token in {TOKEN_VARIABLE}")
+        raise InvalidInput(f"others could reach {host or 'every address'}, so set an access token in {_TOKEN_VARIABLE}")
     if token is not None and not (len(token) >= _SHORTEST_TOKEN and token.isascii() and token.isprintable()):
-        raise InvalidInput(f"{TOKEN_VARIABLE} must be at least {_SHORTEST_TOKEN} printable ASCII characters")
+        raise InvalidInput(f"{_TOKEN_VARIABLE} must be at least {_SHORTEST_TOKEN} printable ASCII characters")
+    return token
 
 
 class Guard:

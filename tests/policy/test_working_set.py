@@ -11,7 +11,7 @@ from speech import FORMATS, results, user_words
 from timeslip.api.store import forest_of
 from timeslip.core.entries import Insertion
 from timeslip.policy.cost import HOUR, USUAL_RATIOS, Prices, plan_cuts
-from timeslip.reports.status import described
+from timeslip.reports.status import described, status_of
 from timeslip.upkeep.checking import check
 from timeslip.viewer.removed import taken_by
 
@@ -54,7 +54,7 @@ def test_a_file_stays_in_its_order_under_its_label_through_several_cuts(format):
     quoted = cut(s, 2)
     assert f"[/repo/lib/tide.py, message {number}, lines 1-30:]\n" + "\n".join(source("tide")) in quoted
     assert "tide_value" not in user_words(s.t.request())
-    assert "/repo/lib/tide.py" in described(s.t._head).partition("working set has")[2]
+    assert "/repo/lib/tide.py" in described(status_of(s.t._head)).partition("working set has")[2]
     assert [hit.in_view for hit in s.t.recall('"tide_value_7"')] == [True]
     assert check(forest_of(s.store)).problems == []
 

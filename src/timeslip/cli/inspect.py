@@ -21,11 +21,12 @@ from timeslip.core.text import counted, minute, one_line
 from timeslip.errors import NotFound
 from timeslip.formats.wire import dumps
 from timeslip.reports import outline, spend
-from timeslip.reports.status import described, in_one_line, status_of
+from timeslip.reports.status import Status, described, in_one_line, status_of
 from timeslip.timeline import files
 from timeslip.timeline.head import Head
 
 _INPUT_WAIT = 0.05  # seconds
+_NO_STATUS = "timeslip: no conversations yet"
 
 
 @click.command()
@@ -130,18 +131,18 @@ def recall(reference: str, query: tuple[str, ...], location: str | None, as_json
 
 @click.command()
 @click.argument("query", nargs=-1, required=True)
-@click.option("--all", "everywhere", is_flag=True, help="Search the whole store.")
+@click.option("--all", "all_projects", is_flag=True, help="Search the whole store.")
 @click.option("--since", "age", metavar="AGE", callback=options.seconds, help="Such as 12h, 7d, 8w or 1y.")
 @click.option("--limit", type=click.IntRange(1), default=10, metavar="N", help="The most passages. Default: 10.")
 @options.store_option
 @options.json_option
 def search(
-    query: tuple[str, ...], everywhere: bool, age: float | None, limit: int, location: str | None, as_json: bool
+    query: tuple[str, ...], all_projects: bool, age: float | None, limit: int, location: str | None, as_json: bool
 ) -> None:
     """Search this project's sessions, best first. A project is the git work tree, or else the folder."""
     since = 0 if age is None else time.time() - age
     with options.existing_store(location) as forest:
-        among = None if everywhere else scopes.conversations_in(forest, scopes.project_of("."))
+        among = None if all_projects else scopes.conversations_in(forest, scopes.project_of("."))
         hits = whole_store.search(forest, " ".join(query), min(limit, sys.maxsize), among, since)
     if as_json:
         display.print_json({"hits": hits}, without=(".in_view",))
@@ -152,7 +153,7 @@ def search(
         say((short(hit.head), "cyan"), (place, "dim"), (found.speaker, COLOURS[found.speaker]))
         say(found.text.strip(), "\n")
     if not hits:
-        say("Nothing matches." if everywhere else "Nothing in this project matches. --all searches the whole store.")
+        say("Nothing matches." if among is None else "Nothing in this project matches. --all searches the whole store.")
 
 
 @click.command()
@@ -166,27 +167,25 @@ def status(reference: str | None, line: bool, location: str | None, as_json: boo
         raise click.UsageError("--line and --json are two forms of the answer: choose one")
     with options.existing_store(location) as forest:
 
-        def at(entry: Entry) -> object:
-            head = Head(forest, forest.point(entry if reference else forest.lead_of(entry)))
-            if line:
-                return in_one_line(status_of(head))
-            return status_of(head) if as_json else described(head)
+        def at(entry: Entry) -> Status:
+            return status_of(Head(forest, forest.point(entry if reference else forest.lead_of(entry))))
 
-        if reference is None and line and (session := _session_of_a_status_bar()):
-            found = None
+        found = None
+        if reference is not None:
+            found = at(forest.find(reference))
+        elif line and (session := _session_of_a_status_bar()):
             with suppress(NotFound):  # it has sent no request yet
                 found = at(forest.find(session))
-        elif reference is None:  # the latest conversation that is not deleted while it is read
+        else:  # the latest conversation that is not deleted while it is read
             among = scopes.conversations_in(forest, scopes.project_of(".")) or None
             each = whole_store.each_conversation(forest, lambda number: at(forest.tree.newest(number)), among=among)
             found = next(each, None)
-        else:
-            found = at(forest.find(reference))
     if as_json:
         display.print_json(found)
+    elif line:  # a status bar asks often, and rich is slow to import
+        click.echo(in_one_line(found) if found else _NO_STATUS)
     else:
-        write = click.echo if line else say  # a status bar asks often, and rich is slow to import
-        write(str(found or "timeslip: no conversations yet"))
+        say(described(found) if found else _NO_STATUS)
 
 
 def _session_of_a_status_bar() -> str | None:

@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, closing
 from typing import Final
 
 import click
-from click.shell_completion import CompletionItem
 
 from timeslip import folders
 from timeslip.api.store import open_forest, shown_location
@@ -19,13 +18,10 @@ from timeslip.providers import Model, default_model, resolve
 from timeslip.timeline.forest import Forest
 
 RUN_CUT: Final = "cheap"
+PATH = click.Path(readable=False)  # the shell completes it, and nothing checks it: a store may be a URL
+_USUAL_STORE = "store.db"
 _HOURS = {"h": 1, "d": 24, "w": 24 * 7, "y": 24 * 365}
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
-
-
-def files(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[CompletionItem]:
-    """Has the shell complete a path. `click.Path` would also check one, and a store may be a URL."""
-    return [CompletionItem(typed, type="file")]
 
 
 def seconds(_context: click.Context, _parameter: click.Parameter, age: str | None) -> float | None:
@@ -59,14 +55,15 @@ store_option = click.option(
     "--store",
     "location",
     metavar="S",
-    shell_complete=files,
+    type=PATH,
+    envvar="TIMESLIP_STORE",
     help="A path or a postgresql:// URL. Default: TIMESLIP_STORE, or one in your data folder.",
 )
 model_option = click.option(
     "--model", metavar="M", help="Such as openai/gpt-4o-mini. Default: TIMESLIP_MODEL, or the embedded one."
 )
 workspace_option = click.option(
-    "--workspace", metavar="DIR", shell_complete=files, help="Save these files at every step, to restore later."
+    "--workspace", type=PATH, metavar="DIR", help="Save these files at every step, to restore later."
 )
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what would change.")
@@ -81,17 +78,6 @@ def address_options(*, port: int) -> Decorator:
     return lambda command: host(number(command))
 
 
-def is_default(location: str | None) -> bool:
-    """Whether the user has named no store, by `--store` or by `TIMESLIP_STORE`."""
-    return location is None and not os.environ.get("TIMESLIP_STORE")
-
-
-def store_location(location: str | None) -> str:
-    if location is not None:
-        return location
-    return os.environ.get("TIMESLIP_STORE") or str(folders.data() / "store.db")
-
-
 def given(*names: str) -> list[str]:
     """Those of these options that the user gave to this command, as words for another."""
     context = click.get_current_context()
@@ -104,20 +90,20 @@ def given(*names: str) -> list[str]:
     return words
 
 
-def again(location: str | None, *words: str) -> str:
+def again(*words: str) -> str:
     """A command on the same store, to copy."""
-    if location:
-        words += ("--store", shown_location(location))
+    if given("location"):
+        words += ("--store", shown_location(click.get_current_context().params["location"]))
     return shlex.join(["timeslip", *words])
 
 
 def opened_store(location: str | None, *, create: bool = True) -> AbstractContextManager[Forest]:
-    return closing(open_forest(store_location(location), create=create))
+    return closing(open_forest(folders.data() / _USUAL_STORE if location is None else location, create=create))
 
 
 def existing_store(location: str | None) -> AbstractContextManager[Forest]:
     """For commands that add no conversation: a mistyped path is an error, and not a new store."""
-    if is_default(location) and not os.path.exists(store_location(location)):
+    if location is None and not os.path.exists(folders.data() / _USUAL_STORE):
         location = ":memory:"
     return opened_store(location, create=False)
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 
 import click
@@ -35,7 +35,7 @@ _NOT_IN_JSON = (*_OF_A_CALL, ".action", *_NOT_FORECAST)
     "--system-prompt",
     "prompt_file",
     metavar="FILE",
-    shell_complete=options.files,
+    type=options.PATH,
     help="Its text takes the place of the recorded system prompt.",
 )
 @click.option("--samples", type=click.IntRange(1), default=1, metavar="K", help="How many tries. Default: 1.")
@@ -78,7 +78,8 @@ def rerun(
             confirm("Send them?", yes)
             with console(errors=True).status("Asking"):
                 tallies = [runner.run(trial.tally(samples)) for trial in trials]
-    result, without_budget = tallies[0], tallies[1] if tallies[1:] else None
+    result = tallies[0]
+    without_budget = tallies[1] if len(tallies) > 1 else None
     if as_json:
         report = {"run_id": run.run_id, "model": model.name, "forecast": forecast, "forecast_cost": cost}
         display.print_json(report | {"result": result, "without_budget": without_budget}, without=_NOT_IN_JSON)
@@ -86,7 +87,8 @@ def rerun(
         _show_each_step(result, without_budget)
     else:
         _show_whole_runs(result)
-    if errors := [sample.error for tally in tallies for sample in tally.samples if sample.error is not None]:
+    tried = chain.from_iterable(tally.samples for tally in tallies)
+    if errors := [sample.error for sample in tried if sample.error is not None]:
         raise click.ClickException(f"{counted(len(errors), 'sample')} failed: {errors[0]}")
 
 

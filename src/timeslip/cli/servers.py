@@ -62,7 +62,7 @@ def serve(url: str, workspace: str | None, host: str, port: int, location: str |
         raise click.UsageError("--record-only changes no request, so it makes no --cut")
     if policy.single_user and not serving.is_loopback(host):
         raise click.UsageError("--single-user treats every key as one person's, so --host must be loopback")
-    serving.check_exposure(host, token := os.environ.get(serving.TOKEN_VARIABLE) or None)
+    token = serving.access_token(host)
     upstream = Upstream(url)
     log_as_json()
     with options.opened_store(location) as forest:
@@ -83,12 +83,10 @@ def ui(host: str, port: int, location: str | None) -> None:
     from timeslip import serving
     from timeslip.viewer.app import application
 
-    chosen = os.environ.get(serving.TOKEN_VARIABLE) or None
-    serving.check_exposure(host, chosen)
-    token = chosen or secrets.token_hex(16)  # every account on the machine can reach loopback
+    token = serving.access_token(host) or secrets.token_hex(16)  # every account on the machine can reach loopback
     query = urlencode({"token": token})
     # The usual store is made if need be, so that the page can show its first conversation as it comes.
-    with options.opened_store(location, create=options.is_default(location)) as forest:
+    with options.opened_store(location, create=location is None) as forest:
         serving.run(application(forest, token), host, port, lambda at: notice(f"Open {at}/?{query} - Ctrl-C stops it."))
 
 
@@ -110,7 +108,7 @@ def mcp(path: Path | None, tenants: bool, location: str | None) -> None:
         with options.existing_store(location) as forest:
             return server(forest, lambda: None, tenants=tenants).run()
     stop = threading.Event()
-    with options.opened_store(":memory:" if location is None else location) as forest:
+    with options.opened_store(location if options.given("location") else ":memory:") as forest:
         follower = Follower(forest, path.expanduser(), lambda problem: notice(f"warning: {problem}"))
         threading.Thread(target=follower.run, args=[stop], daemon=True).start()
         try:
@@ -176,14 +174,14 @@ def run(
             status = launch.run(plan.words, plan.environment())
         with suppress(OSError):  # the terminal may have gone, and the status must still be the client's
             try:
-                summary = _receipt(forest, proxy.conversations, started, location)
+                summary = _receipt(forest, proxy.conversations, started)
                 notice(logs.getvalue() + summary + proxy.report.lapses())
                 if hand_over and not forest.tree.many([hand_over.root]):
                     notice("timeslip: nothing was handed over, since only a new session can take over.")
             except TimeslipError as error:
                 notice(f"timeslip: there is no receipt: {error}{proxy.report.lapses()}")
             if plan.resume and proxy.conversations:  # the client's own hint leaves us out
-                ours = options.again(location, "run", *options.given("budget", "cut", "remember", "no_workspace"))
+                ours = options.again("run", *options.given("budget", "cut", "remember", "no_workspace"))
                 notice(f"To go on within the budget: {ours} -- {shlex.join([words[0], *plan.resume])}")
     launch.exit_as(status)
 
@@ -206,7 +204,7 @@ def run_policy(budget: int | Keep | None = KEEP, cut: CutMode = options.RUN_CUT)
     return Policy(budget, single_user=True, cut=cut)
 
 
-def _receipt(forest: Forest, conversations: set[int], started: float, location: str | None) -> str:
+def _receipt(forest: Forest, conversations: set[int], started: float) -> str:
     roots = [root for number in conversations for root in islice(forest.tree.everything(number), 1)]
     if not roots:
         return "timeslip: no request for a reply came through the proxy and was recorded."
@@ -214,7 +212,7 @@ def _receipt(forest: Forest, conversations: set[int], started: float, location: 
     if any(root.time < started for root in roots):
         heading += ", together with the earlier runs of the conversation that it resumed"
     bill = receipt(spent(forest, [root.conversation for root in roots]))
-    kept = where_it_is_kept(forest, location, *(root.id for root in roots))
+    kept = where_it_is_kept(forest, *(root.id for root in roots))
     if forest.database.location != ":memory:":
         for folder in files.roots_by_workspace(forest, conversations):
             kept = f"Copies of {folder} are in {files.snapshots_of(forest, folder).repository.path}\n{kept}"

@@ -13,7 +13,7 @@ from prompt_toolkit.styles import Style
 
 from timeslip.agent.agent import Agent
 from timeslip.agent.events import Event, TextDelta
-from timeslip.api.store import Store, forest_of
+from timeslip.api.store import Store
 from timeslip.api.timeline import Timeline
 from timeslip.cli import display, progress
 from timeslip.cli.terminal import AnswerPrinter, console, safe, say
@@ -22,13 +22,13 @@ from timeslip.core.entries import Entry
 from timeslip.core.message import Json
 from timeslip.core.text import one_line
 from timeslip.documents import ask as asking
-from timeslip.documents.library import Library
+from timeslip.documents.library import Library, Reading
 from timeslip.documents.wording import question
 from timeslip.errors import InvalidInput, ModelError, TimeslipError
 from timeslip.providers import Model
 from timeslip.reports import outline
 from timeslip.timeline.files import Restore
-from timeslip.timeline.forest import Point
+from timeslip.timeline.forest import Forest, Point
 from timeslip.timeline.rewinding import save_present
 
 _HELP = {
@@ -58,14 +58,14 @@ class Session:
     """
 
     def __init__(
-        self, store: Store, model: Model, options: Json, library: Library | None, head: str | None, name: str | None
+        self, forest: Forest, model: Model, options: Json, library: Library | None, head: str | None, name: str | None
     ) -> None:
-        self._store, self._forest = store, forest_of(store)
+        self._store, self._forest = Store(forest), forest
         self._model, self._library = model, library
         self._head, self._name = head, name
-        self._options: dict[str, Any] = options | {"store": store}  # for each agent that it makes
+        self._options: dict[str, Any] = options | {"store": self._store}  # for each agent that it makes
         if library and asking.chooses_its_pages(model):
-            self._agent = asking.reader(library, name="chat", model=model, **self._options)
+            self._agent = asking.reader(Reading(library), name="chat", model=model, **self._options)
         else:
             system = self._point().view.setup.system_text if head else None
             self._agent = Agent(name="chat", model=model, system_prompt=system or None, **self._options)
@@ -89,13 +89,13 @@ class Session:
         try:
             draft, self._draft = self._draft, ""
             line = self._keyboard.line(draft).strip()
-            word, rest = [*line.split(maxsplit=1), "", ""][:2]
+            word = line.split()[0] if line else ""
             if word in ("/exit", "/quit"):
                 return False
-            if word.startswith("/") and word[1:].isalpha():  # a path is not a command
-                if word not in _COMMANDS:
-                    raise InvalidInput(f"there is no command {word}: /help lists them")
-                getattr(self, f"_{word[1:]}")(rest.strip())  # each is the method of its name
+            if word in _COMMANDS:
+                getattr(self, f"_{word[1:]}")(line.removeprefix(word).strip())  # each is the method of its name
+            elif word.startswith("/") and word[1:].isalpha():  # a path is not a command
+                raise InvalidInput(f"there is no command {word}: /help lists them")
             elif line:
                 self._turn(line)
         except EOFError:

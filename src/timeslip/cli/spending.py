@@ -13,7 +13,7 @@ from timeslip.core.entries import CutMode
 from timeslip.core.text import counted
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import NotFound
-from timeslip.reports.spend import confession, dollars, no_prices, verdict
+from timeslip.reports.spend import dollars, no_prices, outputs_estimated, verdict
 from timeslip.transcripts import replay as replaying
 from timeslip.transcripts.bills import Bill
 from timeslip.transcripts.importing import files_under
@@ -23,7 +23,7 @@ _NOT_IN_JSON = (".models", ".prompts", ".prompts_in_view", ".billed.cuts", ".bil
 
 
 @click.command()
-@click.argument("source", metavar="[ID]", required=False, shell_complete=options.files)
+@click.argument("source", metavar="[ID]", required=False, type=options.PATH)
 @click.option("--budget", "budgets", multiple=True, metavar="N", help="Repeat it to compare several. Default: 32k.")
 @options.cut_option()
 @click.option("--model", metavar="M", help="Whose prices to use. Default: each request's own model.")
@@ -107,5 +107,5 @@ def _print_verdict(found: replaying.Replay, budgets: tuple[str, ...]) -> None:
     if found.unlogged_tokens:
         say(f"The usage shows up to {found.unlogged_tokens:,} tokens a request that are not logged; they are counted.")
     if found.estimated_outputs:
-        say(confession(found.estimated_outputs))
+        say(outputs_estimated(found.estimated_outputs))
     say(("These are estimates. A reply that uses a line or a name that a cut took pays to read it again.", "dim"))

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from timeslip.api.store import forest_of, open
+from timeslip.api.store import Store
 from timeslip.api.timeline import KEEP, Keep
 from timeslip.cli import options, progress
 from timeslip.cli.display import short
@@ -57,20 +57,20 @@ def ask(
     asking.check_question(question, None if setup["budget"] is KEEP else setup["budget"])
     with console(errors=True).status("Ranking the files"):
         library = Library(paths)
-    with open(options.store_location(location)) as store:
-        setup |= {"budget": _make_ready(chosen, setup["budget"], library), "store": store}
+    with options.opened_store(location) as forest:
+        setup |= {"budget": _make_ready(chosen, setup["budget"], library), "store": Store(forest)}
         if read_all:
             surveyor = Surveyor(question, library, parallel or _PARALLEL, model=chosen, **setup)
             run_id, failure = progress.survey(surveyor, yes=yes, as_json=as_json)
         else:
             run_id, failure = progress.answer(question, library, chosen, setup, as_json=as_json), None
-        notice((where_it_is_kept(forest_of(store), location, run_id), "dim"))
+        notice((where_it_is_kept(forest, run_id), "dim"))
     if failure:
         raise click.ClickException(failure)
 
 
 @click.command()
-@click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False))
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=options.PATH)
 @click.option("--resume", metavar="ID|NAME", help="Go on from a run, an entry or a named timeline.")
 @click.option("--name", metavar="NAME", help="Keep the conversation under this name.")
 @options.model_option
@@ -94,13 +94,12 @@ def chat(
         raise InvalidInput("chat reads your prompts from standard input, so - cannot be a file: use timeslip ask")
     chosen = options.model_named(model)
     library = Library(paths) if paths else None
-    with open(options.store_location(location)) as store:
-        forest, head = forest_of(store), None
+    with options.opened_store(location) as forest:
         if resume is not None and forest.tree.named(resume):
             name = resume
         entry = forest.tree.named(name or "") if resume is None else forest.find(resume)
         if entry:
-            head, stored = entry.id, forest.point(entry).view.setup
+            stored = forest.point(entry).view.setup
             if setup["budget"] is KEEP:
                 setup["budget"] = stored.budget
             if setup["workspace"] is None and stored.workspace:
@@ -109,11 +108,11 @@ def chat(
                 else:
                     notice(f"warning: its workspace {stored.workspace} is not here, so no files will be saved")
         setup["budget"] = _make_ready(chosen, setup["budget"], library)
-        if last := Session(store, chosen, setup, library, head, name).run():
-            again = [options.again(location, "chat", "--resume", name or short(last))]
+        if last := Session(forest, chosen, setup, library, entry.id if entry else None, name).run():
+            again = [options.again("chat", "--resume", name or short(last))]
             again += map(shlex.quote, [*options.given("cut", "model"), *paths])
             say((f"To go on: {' '.join(again)}", "dim"))
-            notice((where_it_is_kept(forest, location, last), "dim"))
+            notice((where_it_is_kept(forest, last), "dim"))
 
 
 def _make_ready(model: Model, budget: int | Keep | None, library: Library | None) -> int | Keep | None:

@@ -62,8 +62,8 @@ def _verdict(problems: list[str]) -> str:
 
 
 @click.command()
-@click.argument("source", shell_complete=options.files)
-@click.argument("target", shell_complete=options.files)
+@click.argument("source", type=options.PATH)
+@click.argument("target", type=options.PATH)
 def copy(source: str, target: str) -> None:
     """Copy a whole store, ids intact, into a new one. Either may be a path or a postgresql:// URL.
 
@@ -78,7 +78,7 @@ def copy(source: str, target: str) -> None:
 
 @click.command()
 @click.argument("reference", metavar="ID")
-@click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False))
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=options.PATH)
 @options.dry_run_option
 @options.yes_option
 @options.store_option
@@ -107,7 +107,7 @@ def restore(
     if as_json:
         display.print_json(result)
     elif result.undo:
-        say(f"Restored. To undo: {options.again(location, 'restore', short(result.undo))}")
+        say(f"Restored. To undo: {options.again('restore', short(result.undo))}")
     elif dry_run:
         notice(("Nothing was changed.", "dim"))
 
@@ -171,7 +171,7 @@ def redact(text: str | None, dry_run: bool, yes: bool, location: str | None) -> 
     with options.existing_store(location) as forest:
         found = redaction.redact(forest, secret, dry_run=True)
         newest = forest.tree.many(found.conversations).values()
-        holders = outline.conversations_numbered(forest, sorted(entry.conversation for entry in newest))
+        holders = outline.conversations(forest, among=sorted(entry.conversation for entry in newest))
         # A title may hold a piece of the secret.
         display.conversations([replace(one, title="", names=secret.masked(one.names)) for one in holders])
         say(f"Entries that hold it: {found.entries:,}, in {counted(len(found.conversations), 'conversation')}.")
@@ -194,7 +194,7 @@ def _read_secret() -> str:
 
 
 def _delete(forest: Forest, numbers: list[int], dry_run: bool, yes: bool, before: float = math.inf) -> None:
-    display.conversations(outline.conversations_numbered(forest, numbers))
+    display.conversations(outline.conversations(forest, among=numbers))
     if not numbers:
         return say("No conversation is that old.")
     _name_those_that_recalled(forest, numbers)
@@ -210,7 +210,7 @@ def _delete(forest: Forest, numbers: list[int], dry_run: bool, yes: bool, before
 def _name_those_that_recalled(forest: Forest, numbers: list[int]) -> None:
     if others := scopes.recalled_from(forest, numbers):
         say("These recalled or went on from there, and keep what they took until they are deleted too:")
-        display.conversations(outline.conversations_numbered(forest, others))
+        display.conversations(outline.conversations(forest, among=others))
 
 
 def _delete_branch(forest: Forest, end: Entry, dry_run: bool, yes: bool) -> None:
@@ -235,11 +235,11 @@ def _delete_branch(forest: Forest, end: Entry, dry_run: bool, yes: bool) -> None
     return say("Deleted the branch.")
 
 
-def where_it_is_kept(forest: Forest, location: str | None, *ids: str) -> str:
+def where_it_is_kept(forest: Forest, *ids: str) -> str:
     """The last words of a command that has stored these conversations."""
     if forest.database.location == ":memory:":
         return "timeslip kept nothing of this session."
-    erase = options.again(location, "delete", *map(short, ids))
+    erase = options.again("delete", *map(short, ids))
     return (
         f"The whole session, with any files and secrets that it read, is kept in {forest.database.location}\n"
         f"To erase it: {erase}"

@@ -24,6 +24,7 @@ from timeslip.timeline.forest import Forest
 from timeslip.workspace.snapshots import FileChange
 
 _SUMMARY = 200
+_OPENING = 8  # messages, among which a title is looked for
 _BOILERPLATE = ("<", "Caveat: ", "# AGENTS.md")  # with which coding agents open, in the user's name
 
 
@@ -38,21 +39,18 @@ class Conversation:
     updated: float
 
 
-def conversations(forest: Forest, limit: int | None, offset: int = 0) -> list[Conversation]:
-    """Newest first, without any that is deleted while it is read."""
-    found = whole_store.each_conversation(forest, partial(conversation, forest), skip=offset)
+def conversations(
+    forest: Forest, limit: int | None = None, offset: int = 0, *, among: list[int] | None = None
+) -> list[Conversation]:
+    """Newest first, or in the order of `among`, without any that is deleted while it is read."""
+    found = whole_store.each_conversation(forest, partial(conversation, forest), skip=offset, among=among)
     return list(islice(found, limit and min(limit, sys.maxsize)))
-
-
-def conversations_numbered(forest: Forest, numbers: list[int]) -> list[Conversation]:
-    """In that order, without any that is deleted before it has been read."""
-    return list(whole_store.each_conversation(forest, partial(conversation, forest), among=numbers))
 
 
 def conversation(forest: Forest, number: int) -> Conversation:
     tree, newest = forest.tree, forest.lead_of(forest.tree.newest(number))
-    opening = (tree.message(newest, n) for n in range(1, newest.number + 1))
-    said = [entry.text for entry in islice(opening, 8) if entry.speaker == "user"]
+    opening = [tree.message(newest, n) for n in range(1, min(newest.number, _OPENING) + 1)]
+    said = [entry.text for entry in opening if entry.speaker == "user"]
     prompts = [one_line(text, _SUMMARY) for text in [*filter(None, map(what_was_typed, said)), *said]]
     title = min(prompts, key=lambda text: text.startswith(_BOILERPLATE), default="")
     root, names, branches = tree.at(number, 0), list(tree.names(number)), len(tree.leaves(number))

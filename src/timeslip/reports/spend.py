@@ -103,7 +103,7 @@ def receipt(spend: Spend) -> str:
         f"Without timeslip, about {spend.usage_without.input_tokens:,} in."
     )
     if spend.estimated_outputs:
-        lines.append(confession(spend.estimated_outputs))
+        lines.append(outputs_estimated(spend.estimated_outputs))
     return "\n".join(lines)
 
 
@@ -117,7 +117,7 @@ def verdict(paid: float, otherwise: float) -> str:
     return f"a saving of {amount}"
 
 
-def confession(replies: int) -> str:
+def outputs_estimated(replies: int) -> str:
     return f"The log's output counts are too small for {replies:,} of the replies, so those are estimated."
 
 
@@ -165,14 +165,14 @@ class _Paid:
     measured: bool = False  # whether the estimate is exact and the billed input is this one request's size
     as_billed: bool = True  # the client would have paid just the same
     whole: bool = False  # it held the client's history, and no other message
-    returned: int = 0  # characters, by the client's tools
+    result_size: int = 0  # characters, from the client's tools
     repeated: int = 0  # those of them that had left the view
     calls: list[Call] = field(default_factory=list)  # in its reply
     summarised: _History | None = None  # what the client would have compacted first
 
     @property
     def is_a_reread(self) -> bool:
-        return 2 * self.repeated > self.returned and not any(map(_acts, self.calls))
+        return 2 * self.repeated > self.result_size and not any(map(_acts, self.calls))
 
     @property
     def scale(self) -> float:
@@ -205,7 +205,7 @@ def _paid_in(forest: Forest, entries: Iterable[Entry], since: int, counts: Count
     for entry in entries:
         visit, history = walk.visit(entry), histories[entry.parent]
         if isinstance(entry.body, Setup):
-            history = _configured(history, entry.body, forest)
+            history = _after_setup(history, entry.body, forest)
             if entry.body.origin and not entry.parent:
                 copied_at = entry.time
         if visit.request and history.latest and history.latest.only_for_us:
@@ -213,12 +213,12 @@ def _paid_in(forest: Forest, entries: Iterable[Entry], since: int, counts: Count
             history = replace(history, messages=messages, in_round=0, sent=sent)
         if visit.request and visit.request.usage:
             paid.append(_Paid(visit.request, visit.request.usage, history))
-            history = _asked(paid[-1], entry, walk.visits[entry.parent].tokens)
+            history = _after_request(paid[-1], entry, walk.visits[entry.parent].tokens)
         elif visit.request:
             history = replace(history, latest=None)
         match entry.body:
             case Said() as said:
-                history = _heard(history, said, entry, visit.added, losses)
+                history = _after_message(history, said, entry, visit.added, losses)
             case Pin(number, removed=True):
                 pinned = walk.visits[forest.tree.message(entry, number).id]
                 history = replace(history, messages=history.messages - pinned.added)
@@ -232,7 +232,7 @@ def _paid_in(forest: Forest, entries: Iterable[Entry], since: int, counts: Count
     return paid
 
 
-def _asked(paid: _Paid, entry: Entry, in_view: int) -> _History:
+def _after_request(paid: _Paid, entry: Entry, in_view: int) -> _History:
     """The history after a request. A note or a client's retry leaves it as it was."""
     if not (isinstance(entry.body, Said) and entry.trace):
         return paid.history
@@ -252,7 +252,7 @@ def _asked(paid: _Paid, entry: Entry, in_view: int) -> _History:
     return replace(history, sent=history.tokens, same_setup=True, latest=paid, in_round=0, our_calls=frozenset())
 
 
-def _configured(history: _History, setup: Setup, forest: Forest) -> _History:
+def _after_setup(history: _History, setup: Setup, forest: Forest) -> _History:
     overhead = sum(setup_tokens(replace(setup, tools=setup.own_tools), forest.count).values())
     our_tools = sum(setup_tokens(setup, forest.count).values()) - overhead
     old = history.setup
@@ -261,7 +261,7 @@ def _configured(history: _History, setup: Setup, forest: Forest) -> _History:
     return replace(history, setup=setup, overhead=overhead, our_tools=our_tools, same_setup=same_setup)
 
 
-def _heard(history: _History, said: Said, entry: Entry, tokens: int, losses: Losses) -> _History:
+def _after_message(history: _History, said: Said, entry: Entry, tokens: int, losses: Losses) -> _History:
     """The history after one more message, which joins it unless it is a result of our tools."""
     request = history.latest
     if clients.summary_in(said.message):  # the client has really compacted
@@ -269,7 +269,7 @@ def _heard(history: _History, said: Said, entry: Entry, tokens: int, losses: Los
     if said.answers and history.our_calls.issuperset(said.answers):
         return history
     if request and said.answers and not request.as_billed:
-        request.returned += losses.size(entry)
+        request.result_size += losses.size(entry)
         request.repeated += losses.repeated(entry)
     if request:
         request.calls += said.message.calls

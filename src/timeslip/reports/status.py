@@ -43,9 +43,8 @@ def status_of(head: Head) -> Status:
     return Status(head.entry.id, view.setup.budget, view.setup.cut, view.tokens, parts, pins, view.quoted_files, spend)
 
 
-def described(head: Head) -> str:
+def described(status: Status) -> str:
     """The answer to `timeslip: status`. It reads well both as plain text and as Markdown."""
-    status = status_of(head)
     opening = f"{status.tokens:,} tokens in view, with no budget."
     if status.budget:
         opening = f"{status.tokens:,} tokens in view, of a budget of {status.budget:,}."
@@ -85,7 +84,11 @@ def parts_of(view: View, of_items: Counter[str]) -> list[Share]:
 
 def calls_in(view: View) -> dict[CallKey, Call]:
     """As they were stored, since a clip may have taken their arguments."""
-    return {CallKey(item.number, place): call for item in view.shown for place, call in enumerate(item.message.calls)}
+    calls = {}
+    for item in view.shown:
+        for place, call in enumerate(item.message.calls):
+            calls[CallKey(item.number, place)] = call
+    return calls
 
 
 def estimates_of(view: View, calls: dict[CallKey, Call]) -> Counter[str]:

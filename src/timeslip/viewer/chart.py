@@ -18,7 +18,7 @@ from timeslip.timeline.forest import Forest, kind_of
 
 _POINTS = 400
 _READ_AT_ONCE = 5_000  # entries; no fewer than an export holds, since it cannot ask again
-_REMEMBERED = 4  # branches
+_RECENT = 4  # branches
 
 
 @dataclass(frozen=True)
@@ -116,17 +116,17 @@ def whole_bill(forest: Forest, entry: Entry) -> Json:
 
 
 def _read_towards(forest: Forest, tip: Entry) -> _Reading:
-    remembered = _readings.setdefault(forest, deque(maxlen=_REMEMBERED))
+    recent = _readings.setdefault(forest, deque(maxlen=_RECENT))
     reading = _Reading(forest.revision)
-    for known in remembered:
+    for known in recent:
         if known.revision == forest.revision and known.last and forest.tree.holds(tip, known.last):
             reading = known
-            remembered.remove(known)
+            recent.remove(known)
             break
     for entry in islice(mended(forest.tree.walk(tip, since=reading.size), reading.estimated), _READ_AT_ONCE):
         reading.add(entry)
     reading.settle()
-    remembered.append(reading)
+    recent.append(reading)
     return reading
 
 
@@ -147,7 +147,7 @@ def _spent_by(reading: _Reading, depth: int) -> float:
 
 def _bill(reading: _Reading) -> Json:
     no_prices = spend.no_prices(sorted(reading.unpriced)) if reading.unpriced else None
-    estimated = spend.confession(len(reading.estimated)) if reading.estimated else None
+    estimated = spend.outputs_estimated(len(reading.estimated)) if reading.estimated else None
     counts = {"requests": len(reading.balances) - 1, "unreported": reading.unreported}
     return counts | {"usage": asdict(reading.balances[-1].usage), "no_prices": no_prices, "estimated": estimated}
 

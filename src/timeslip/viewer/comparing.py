@@ -13,8 +13,8 @@ from timeslip.errors import WorkspaceError
 from timeslip.reports import outline
 from timeslip.reports.steps import action, first_difference
 from timeslip.timeline import files
-from timeslip.timeline.forest import Forest
-from timeslip.viewer import answers
+from timeslip.timeline.forest import Forest, Point
+from timeslip.viewer import answers, step
 from timeslip.viewer.answers import row
 
 _PATCH = 200_000  # characters, as are the next two
@@ -28,14 +28,15 @@ def compare(forest: Forest, a: Entry, b: Entry, *, with_patch: bool) -> Json:
     """Without the messages of each side, which the page loads as it needs them. Only a patch holds files' contents."""
     fork = forest.tree.fork(a, b)
     since = fork.depth + 1 if fork else 0
-    first, second = first_difference(_actions(forest, a, since), _actions(forest, b, since))
-    settings = outline.differing(_settings(forest, a, b), _settings(forest, b, a))
+    at_a, at_b = forest.point(a), forest.point(b)
+    first, second = first_difference(_actions(forest, at_a, since), _actions(forest, at_b, since))
+    settings = outline.differing(_settings(forest, at_a, at_b), _settings(forest, at_b, at_a))
     return {
         "fork": fork and row(fork),
         "a": _side(forest, a, b, since) | {"differs_at": first},
         "b": _side(forest, b, a, since) | {"differs_at": second},
         "setup": {name: _excerpts(*values) for name, values in settings.items()},
-        "table": outline.differing(_cells(forest, a), _cells(forest, b)),
+        "table": outline.differing(step.cells(at_a.view), step.cells(at_b.view)),
     } | _files(forest, a, b, with_patch)
 
 
@@ -85,11 +86,11 @@ def _answer(forest: Forest, tip: Entry, since: int) -> Entry | None:
     return None
 
 
-def _actions(forest: Forest, tip: Entry, since: int) -> Iterator[tuple[int, object]]:
+def _actions(forest: Forest, tip: Point, since: int) -> Iterator[tuple[int, object]]:
     """Each reply's action, and the text of every other message but the results of our own tools."""
-    setup = forest.point(tip).view.setup
+    setup = tip.view.setup
     our_calls: set[str] = set()
-    for entry, message in _messages(forest, tip, since):
+    for entry, message in _messages(forest, tip.entry, since):
         if message.calls:
             our_calls = {call.id for call in message.calls if setup.our_tool(call.name)}
         if message.role == "assistant":
@@ -99,15 +100,11 @@ def _actions(forest: Forest, tip: Entry, since: int) -> Iterator[tuple[int, obje
             yield entry.number, (message.role, text.strip())
 
 
-def _cells(forest: Forest, tip: Entry) -> dict[str, str]:
-    return {name: wording.cell(value) for name, value in forest.point(tip).view.table.items()}
-
-
-def _settings(forest: Forest, tip: Entry, other_tip: Entry) -> dict[str, str]:
+def _settings(forest: Forest, tip: Point, other: Point) -> dict[str, str]:
     """In words. The workspace's path is left out, since an export does not say where it came from."""
-    setup, other = forest.point(tip).view.setup, forest.point(other_tip).view.setup
-    model = setup.model or next((entry.trace.model for entry, _ in _ending(forest, tip, 0) if entry.trace), "")
-    unshared = [json.dumps(tool, ensure_ascii=False) for tool in setup.tools if tool not in other.tools]
+    setup = tip.view.setup
+    model = setup.model or next((entry.trace.model for entry, _ in _ending(forest, tip.entry, 0) if entry.trace), "")
+    unshared = [json.dumps(tool, ensure_ascii=False) for tool in setup.tools if tool not in other.view.setup.tools]
     return {
         "System prompt": setup.system_text,
         "Budget": f"{setup.budget:,} tokens" if setup.budget else "",

@@ -27,7 +27,7 @@ def conversations(forest: Forest, query: str, limit: int) -> Json:
     """Newest first. With a query, those with an exact match come first, each with the passage that matched."""
     listed: dict[int, Json] = {}
     for conversation, match in _found(forest, query.strip()):
-        if conversation not in listed and (about := outline.conversations_numbered(forest, [conversation])):
+        if conversation not in listed and (about := outline.conversations(forest, among=[conversation])):
             listed[conversation] = asdict(about[0]) | match
         if len(listed) > limit:
             break

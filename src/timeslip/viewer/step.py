@@ -142,9 +142,13 @@ def step(forest: Forest, entry: Entry, listing: Listing | None = None) -> Json:
             "items": listing.items,
             "unlisted": unlisted[-1:],  # messages up to this one may be in view too
             "number": view.number,
-            "table": {name: wording.cell(value) for name, value in point.view.table.items()},
+            "table": cells(point.view),
         }
     )
+
+
+def cells(view: View) -> dict[str, str]:
+    return {name: wording.cell(value) for name, value in view.table.items()}
 
 
 def written(value: Any) -> str:
