@@ -116,3 +116,22 @@ def test_a_call_without_a_result_is_not_said_to_have_run():
         seen = json.dumps(timeline.request(), ensure_ascii=False)
     assert "Running rm a.py — no result yet (2)" in seen
     assert "Changed" not in seen
+
+
+@pytest.mark.parametrize("notes_fill_the_view", [True, False])
+def test_a_call_whose_result_was_folded_has_run(notes_fill_the_view):
+    with timeslip.open(":memory:") as store:
+        timeline = store.start(budget="4k")
+        timeline.append({"role": "user", "content": "Go."})
+        seen = ""
+        for number in range(70):
+            call = {"id": "1", "type": "function", "function": {"name": "fetch", "arguments": f'{{"n": {number}}}'}}
+            asked = timeline.append({"role": "assistant", "content": None, "tool_calls": [call]})
+            timeline.append({"role": "tool", "tool_call_id": "1", "content": "Some words. " * 100})
+            timeline.fold(after=asked, note="Nothing in it matters.")
+            if not notes_fill_the_view and number == 3:
+                chatter(timeline, 12, words=400)
+            seen += json.dumps(timeline.request(), ensure_ascii=False)
+    assert "Archived: " in seen
+    assert "Running" not in seen
+    assert "Under the next note" not in seen

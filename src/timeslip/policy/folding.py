@@ -79,10 +79,15 @@ def resume(view: View, before: View, items: list[Item]) -> View:
     if before.setup == view.setup:
         meter = replace(before.meter, ratio=view.meter.ratio)
     resumed = replace(view, items=tuple(items), ledger=before.ledger, meter=meter)
+    return _with_the_pins(resumed, view) if view.pins else resumed
+
+
+def _with_the_pins(resumed: View, view: View) -> View:
+    """Bring back whatever has been pinned since, or is no longer whole."""
     whole = {item.id for item in resumed.shown if item.look.clip is None}
     for group in rounds(view.items):
         if group[0].round is None:  # inserted text, which has no round to come back with
-            if group[0].id in view.pins and role(group[0]) in ("instruction", "note") and group[0] not in items:
+            if group[0].id in view.pins and role(group[0]) in ("instruction", "note") and group[0] not in resumed.items:
                 resumed = replace(resumed, items=(group[0], *resumed.items))
         elif any(item.id in view.pins and item.id not in whole for item in group):
             resumed = resumed.with_round([item for item in group if isinstance(item, Shown)])
@@ -199,7 +204,7 @@ def _note(
     view: View, note: str, messages: list[tuple[int, Said]], first: int, last: int, *, restored: bool
 ) -> tuple[Inserted, list[LedgerLine]]:
     """The note under its heading, and what the ledger gains."""
-    lines = [line for line in ledger.lines_for(messages, view.setup) if line.verb != "Ran" and not restored]
+    lines = [line for line in ledger.lines_for(messages, view) if line.verb != "Ran" and not restored]
     changed = [line for line in ledger.latest(lines) if line.verb == "Changed"][-_LISTED_FILES:]
     text = wording.fold_note(note, first, last, called(messages, view, reads=False), changed, restored=restored)
     return insert("note", text, last, view.count), lines

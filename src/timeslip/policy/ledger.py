@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from timeslip.core import wording
-from timeslip.core.entries import CallKey, Said, Setup
+from timeslip.core.entries import CallKey, Said
 from timeslip.core.items import numbered
 from timeslip.core.message import Call, Result, is_built_in, text_of
 from timeslip.core.text import one_line
@@ -97,10 +97,13 @@ def call_in_short(call: Call) -> str:
     return one_line("; ".join(clients.commands(call)) or f"{call.name}({call.arguments})", _LONGEST_CALL)
 
 
-def lines_for(messages: Iterable[tuple[int, Said]], setup: Setup) -> list[LedgerLine]:
+def lines_for(messages: Iterable[tuple[int, Said]], view: View) -> list[LedgerLine]:
     found = []
+    noted = {key: note.number for note in view.inserted("note") for key in note.calls}
     for key, call, result, result_number in exchanges(messages):
-        if setup.our_tool(call.name) or (result and clients.says_unchanged(result)):
+        if result is None and key in noted:  # it was answered, and a note has taken the result's place
+            result, result_number = Result(call.id, ()), noted[key]
+        if view.setup.our_tool(call.name) or (result and clients.says_unchanged(result)):
             continue
         outcome, detail = outcome_of(result) if result else ("Running", wording.NO_RESULT)
         files = clients.files(call)

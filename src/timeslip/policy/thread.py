@@ -63,7 +63,7 @@ class Thread:
         self.kept = {at: as_claimed(taken[at], some, view.count) for at, some in self._claims.items() if some}
         self._tokens = sum(map(size, self.kept.values()))
         gone = [item for round in taken.values() for item in round]
-        lines = ledger.lines_for(numbered(gone), view.setup)
+        lines = ledger.lines_for(numbered(gone), view)
         self.ledger = ledger.brought_up_to_date(view, lines, numbered(view.items))
         self._costs = {line: view.count(wording.ledger_line(line.subject, line.number)) + 1 for line in self.ledger}
         self._tokens += sum(self._costs.values()) + _STAND_IN * len(self._of(("words",)))
@@ -168,6 +168,7 @@ def with_stand_ins(view: View, items: Round, lines: Ledger, archived: int) -> Ro
     """Put a stand-in wherever messages up to `archived` have left and no note stands, and the table after the last."""
     present = {item.number for item in items if isinstance(item, Shown)}
     accounted = set(present)
+    evident: set[int] = set()  # calls that are shown with a note for their result, and so need no line
     anchors = []  # what a stand-in may follow: the place after each, and its last message
     end = 0
     for round in rounds(items):
@@ -175,6 +176,8 @@ def with_stand_ins(view: View, items: Round, lines: Ledger, archived: int) -> Ro
         for item in round:
             noted = wording.noted(item.text) if isinstance(item, Inserted) and item.kind == "note" else range(0)
             accounted.update(noted)
+            if noted and item.round:
+                evident.update(range(item.round, item.number + 1))
             if noted or role(item) in ("user", "system"):
                 anchors.append((end, item.number))
     gaps = []
@@ -183,7 +186,7 @@ def with_stand_ins(view: View, items: Round, lines: Ledger, archived: int) -> Ro
         done = tuple(line for line in lines if line.number in numbers)
         if first := next((number for number in numbers if number not in accounted), None):
             gaps.append((at, first, next(number for number in reversed(numbers) if number not in accounted), done))
-        elif done:  # a note stands for these messages, but does not list all that they did
+        elif any(line.number not in evident for line in done):  # a note does not list all that its messages did
             gaps.append((at, 0, done[-1].number, done))
     items = list(items)
     if view.table:
