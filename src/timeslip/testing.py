@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from timeslip.core.entries import Aside
@@ -60,6 +61,8 @@ class ScriptedModel:
                 left.append((None, steps[entry.id].reply))
             elif isinstance(entry.body, Aside) and entry.trace and not entry.trace.error:
                 left.append((Rendering(forest.seen(entry)).request(), entry.body.reply))
+        if run.stop == "max_tokens":
+            left[-1] = None, replace(run.steps[-1].reply, truncated=True)
 
         def reply(request: Json) -> Any:
             if not left:

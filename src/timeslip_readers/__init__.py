@@ -12,7 +12,7 @@ from timeslip_readers.encoding import decode
 
 # Both are part of the cache's key. Raise the version when any reader's output changes.
 VERSION = "6"
-LIBRARIES = ("chardet", "cssselect2", "tinycss2", "lxml", "openpyxl", "pypdfium2", "python-pptx")
+LIBRARIES = ("chardet", "cssselect2", "tinycss2", "lxml", "openpyxl", "pypdfium2", "python-pptx", "roman-numerals")
 
 _PACKED = (".docx", ".pptx", ".xlsx", ".epub", ".odt")
 _HTML = (".html", ".htm", ".xhtml")

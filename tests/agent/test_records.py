@@ -10,7 +10,7 @@ import standin
 from samples import flat, prose
 from standin import StandIn
 
-from timeslip import Agent
+from timeslip import Agent, Reply
 from timeslip.testing import ScriptedModel, call
 
 FORMATS = ["chat", "anthropic", "responses"]
@@ -78,3 +78,10 @@ def test_what_follows_a_step_has_its_results(store, format):
     assert agent.run_sync().text == "Again."
     assert model.requests[-1] == model.requests[1]
     assert step.request == model.requests[0]
+
+
+def test_a_model_made_from_a_run_that_was_cut_off_is_cut_off_too(store):
+    half = Reply([{"role": "assistant", "content": "Half of"}], truncated=True)
+    old = Agent(model=ScriptedModel([half]), store=store).run_sync("Go.")
+    new = Agent(model=ScriptedModel.from_run(store.run(old.run_id)), store=store).run_sync("Go.", parent_id=None)
+    assert (new.stop, new.text) == ("max_tokens", "Half of")

@@ -10,6 +10,7 @@ from standin.transport import Listener, Reply
 import timeslip
 from timeslip import Agent
 from timeslip.formats.contract import OVERFLOW
+from timeslip.providers import hosted
 
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
 FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
@@ -170,3 +171,10 @@ def test_a_model_that_takes_tools_only_through_responses_is_sent_there(store):
     assert (outcome.text, len(server.violations)) == ("Done", 1)
     assert server.requests[-1].body["reasoning"] == {"effort": "low"}
     assert server.requests[-1].body["input"][-1]["output"] == "42"
+
+
+@pytest.mark.parametrize(("asked", "strict"), [({}, False), ({"strict": True}, True)])
+def test_a_tool_that_is_sent_through_responses_is_as_strict_as_it_was(asked, strict):
+    request = {"tools": [{"type": "function", "function": {"name": "f", **asked}}]}
+    [tool] = hosted._as_responses_request(request)["tools"]
+    assert tool["strict"] is strict

@@ -282,3 +282,15 @@ def test_output_counts_that_are_plainly_too_small_are_estimated_alike_by_replay_
     assert replayed_as_json(log, "--budget", "none")["billed"]["cost"] == pytest.approx(spend["cost"])
     for words in (("status", *stored), ("replay", log, "--budget", "none")):
         assert "too small for 3 of the replies" in cli(*words).stdout
+
+
+def test_a_side_of_a_diff_counts_no_estimated_output_from_before_the_fork(tmp_path):
+    log, path = write_log(tmp_path / "a.jsonl", turns=3), tmp_path / "s.db"
+    cli("import", log, "--store", path)
+    with timeslip.open(path) as store:
+        [(_, key)] = forest_of(store).tree.conversations()
+        fork = forest_of(store).tree.at_key(key).id
+        ends = [store.at(fork).append({"role": "user", "content": words}) for words in ("One way.", "Another.")]
+    sides = json.loads(cli("diff", *ends, "--json", "--store", path).stdout)
+    assert '"estimated_outputs": 0' in json.dumps(sides)
+    assert '"estimated_outputs": 3' not in json.dumps(sides)

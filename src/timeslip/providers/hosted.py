@@ -315,7 +315,7 @@ def _as_responses_request(request: Json) -> Json:
 
 def _responses_tool(tool: Json) -> Json:
     if spec := chat.read_tool(tool):
-        return responses.write_tool(spec)
+        return responses.write_tool(spec) | {"strict": bool(tool["function"].get("strict"))}
     return tool
 
 

@@ -107,10 +107,10 @@ class Walk:
         return self._untraced and opens_a_reply(entry)
 
 
-def mended(entries: Iterable[Entry], estimated: set[str]) -> Iterator[Entry]:
-    """With an estimate for each logged output count that is under a third of it. Their ids join `estimated`.
+def mended(entries: Iterable[Entry], estimated: set[str], since: int = 0) -> Iterator[Entry]:
+    """With an estimate for each logged output count that is under a third of it.
 
-    Some logs count a reply's output as it begins to stream.
+    Some logs count a reply's output as it begins to stream. The ids of those from the depth `since` join `estimated`.
     """
     for _, pieces in groupby(entries, _reply):
         first, *rest = pieces
@@ -118,7 +118,8 @@ def mended(entries: Iterable[Entry], estimated: set[str]) -> Iterator[Entry]:
         if trace and trace.usage and not (trace.digest or trace.seconds):
             estimate = sum(len(piece.text) for piece in (first, *rest)) // _CHARACTERS
             if 3 * trace.usage.output_tokens + _SLACK < estimate:
-                estimated.add(first.id)
+                if first.depth >= since:
+                    estimated.add(first.id)
                 first = replace(first, trace=replace(trace, usage=replace(trace.usage, output_tokens=estimate)))
         yield first
         yield from rest

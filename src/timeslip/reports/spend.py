@@ -64,7 +64,7 @@ def _spend(forest: Forest, conversations: Iterable[Iterable[Entry]], since: int)
     alone: list[tuple[Request, Usage]] = []
     estimated: set[str] = set()
     for entries in conversations:
-        in_this_one = _paid_in(forest, mended(entries, estimated), since, counts)
+        in_this_one = _paid_in(forest, mended(entries, estimated, since), since, counts)
         paid += in_this_one
         alone += _without_us(in_this_one)
     return Spend(
