@@ -32,8 +32,7 @@ def derived_id(*content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
-@dataclass(frozen=True)
-class Look:
+class Look(NamedTuple):
     """How a message is shown. The default is exactly as stored."""
 
     clip: int | None = None  # characters kept of each piece of text

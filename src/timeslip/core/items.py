@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from timeslip.core import wording
 from timeslip.core.entries import WHOLE, CallKey, Look, Said, Trace
@@ -67,10 +67,9 @@ class Shown:
         tokens += found_tokens(parts, self.deferred)
         return Shown(self.id, self.number, look, self.said, self.written, parts, tokens, self.deferred)
 
-    def changed(self, count: Counter, **look: object) -> "Shown":
-        if all(getattr(self.look, name) == value for name, value in look.items()):
-            return self
-        return self.looking(replace(self.look, **look), count)  # type: ignore[arg-type]
+    def changed(self, count: Counter, **changes: Any) -> "Shown":
+        look = self.look._replace(**changes)
+        return self if look == self.look else self.looking(look, count)
 
     def without_thinking(self, count: Counter) -> "Shown":
         """As it is shown to a model that did not write it."""

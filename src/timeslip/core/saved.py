@@ -28,7 +28,7 @@ def adopt(view: View, id: str) -> tuple[View, dict[str, str]]:
 
 
 def save_look(look: Look) -> Json:
-    return {name: value for name, value in vars(look).items() if value != getattr(WHOLE, name)}
+    return {name: value for name, value in look._asdict().items() if value != getattr(WHOLE, name)}
 
 
 def load_look(saved: Json) -> Look:

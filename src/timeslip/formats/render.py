@@ -33,7 +33,7 @@ class Rendering:
         self._brief_cache = view.brief_cache and view.setup.sets_marks
         self.writer = Writer(self._format, view.setup, view.voice)
         self._out: list[Json] = []
-        self._nested: list[int] = []  # the messages that a shallow copy would not protect
+        self._nested: dict[int, bytes] = {}  # by place: the messages that a shallow copy would not protect
         self._hash = hashlib.sha256()  # of the messages so far
         self._items: tuple[Item, ...] = ()  # what has been rendered
 
@@ -70,12 +70,14 @@ class Rendering:
         added = self.writer.write(group, first=not start)
         self._out += added
         self._hash.update("".join(map(_compact, added)).encode())
-        self._nested += (i for i, m in enumerate(added, start) if any(isinstance(v, list | dict) for v in m.values()))
+        for at, message in enumerate(added, start):
+            if any(isinstance(value, list | dict) for value in message.values()):
+                self._nested[at] = marshal.dumps(message, 2)  # loading it is the quickest deep copy of plain data
 
     def _fresh(self) -> list[Json]:
         messages = list(map(dict.copy, self._out))
-        for i in self._nested:
-            messages[i] = marshal.loads(marshal.dumps(messages[i], 2))  # the quickest deep copy of plain data
+        for at, frozen in self._nested.items():
+            messages[at] = marshal.loads(frozen)
         return messages
 
     @property

@@ -240,7 +240,7 @@ def as_claimed(round: Round, claims: Sequence[Claim], count: Counter) -> Round:
             has_a_call = not keys.isdisjoint([*dict(item.calls), *item.said.answers])
             is_reasoning = item.message.raw.get("type") == "reasoning"  # some servers want its place kept
             if own or has_a_call or (keys and is_reasoning):
-                items.append(item.changed(count, **vars(_look(item, own, keys))))
+                items.append(item.changed(count, **_look(item, own, keys)._asdict()))
         elif item.kind == "note" and item.number in notes and not notes[item.number].calls:
             loose.append(replace(item, round=None, calls=()))
         elif keys.intersection(item.calls):

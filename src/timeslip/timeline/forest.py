@@ -1,14 +1,13 @@
 """A database of conversations, seen as entries and the view at each."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TypeVar
 
-from cachetools import LRUCache, cached
+from cachetools import FIFOCache, LRUCache, cached
 
 from timeslip.core import saved
 from timeslip.core.entries import SHORT_ID, Aside, Delegation, Entry, Said, Setup
@@ -30,7 +29,7 @@ __all__ = ["PATIENCE", "SEVERAL", "Branch", "Draft", "Overtaken", "content_of", 
 __all__ += ["indexing_later"]
 
 LONGEST_NAME = 200
-_REMEMBERED_HEADS = 64
+_REMEMBERED_VIEWS = 128
 _REMEMBERED_COUNTS = 20_000
 _LONGEST_COPY = 256  # items
 T = TypeVar("T")
@@ -56,7 +55,7 @@ class Forest:
     """One database of conversations: any entry, and the view at it.
 
     A `Store` is its public face, and a `Head` writes to it. It rebuilds a view from the latest edit and the messages
-    since, so the cost follows the budget and not the past, and it remembers the views at recent heads. Code above this
+    since, so the cost follows the budget and not the past, and it remembers the views after recent writes. Code above this
     layer may read `tree`, but writes entries only through a head or the methods here. Threads may share it.
     """
 
@@ -65,7 +64,7 @@ class Forest:
         self.tree = Tree(database)
         self.backlog = index.Backlog(database)
         self.count = cached(LRUCache(_REMEMBERED_COUNTS), key=hash, lock=threading.Lock())(count)  # it keeps no text
-        self._recent: OrderedDict[str, Point] = OrderedDict()
+        self._recent: FIFOCache[str, Point] = FIFOCache(_REMEMBERED_VIEWS)
         self._lock = threading.Lock()
         self.revision = b""  # changes when entries do, which only redacting or deleting a branch makes them
         self.refresh()
@@ -118,7 +117,9 @@ class Forest:
     def point(self, entry: Entry) -> Point:
         """The latest edit's stored view, and the messages since: rows in proportion to the budget, not the past."""
         # An entry that was deleted and then imported has its old id, and a new place.
-        if (known := self._recent.get(entry.id)) and known.entry.segment == entry.segment:
+        with self._lock:
+            known = self._recent.get(entry.id)
+        if known and known.entry.segment == entry.segment:
             return known
         entries = self.tree.walk(entry, since=entry.base)
         edit = next(entries)
@@ -146,7 +147,7 @@ class Forest:
 
     def step(self, parent: Entry, entry: Entry) -> None:
         """For a walk through many entries in order: remember this one's view, made from its parent's."""
-        self.remember(Point(entry, self.advance(self.point(parent).view, entry)), None)
+        self.remember(Point(entry, self.advance(self.point(parent).view, entry)))
 
     def _stored_view(self, entry: Entry, before: View | None = None) -> View:
         if entry.view is None:
@@ -189,13 +190,9 @@ class Forest:
             end = self.tree.tip(reply) if reply else self.tree.get(str(start.parent))
         return end
 
-    def remember(self, point: Point, instead_of: Point | None) -> None:
+    def remember(self, point: Point) -> None:
         with self._lock:
-            if instead_of and instead_of.entry.base != instead_of.entry.depth:  # a fold goes back to an edit's view
-                self._recent.pop(instead_of.entry.id, None)
             self._recent[point.entry.id] = point
-            if len(self._recent) > _REMEMBERED_HEADS:
-                self._recent.popitem(last=False)
 
     def refresh(self, segment: int | None = None) -> bytes:
         """Forget every view if the store's revision has changed, and return it.

@@ -117,7 +117,7 @@ class Head:
                 raise
             finally:
                 self._written = self._files = None
-            self.forest.remember(self.point, before)
+            self.forest.remember(self.point)
             for point in written:
                 if self.observer:
                     self.observer(point)
