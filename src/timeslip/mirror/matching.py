@@ -14,7 +14,7 @@ from timeslip.formats.fingerprint import History, Shortcuts, is_hosted_search, p
 from timeslip.formats.responses.messages import needing_reasoning
 from timeslip.mirror import commands, going_on
 from timeslip.mirror.marks import ChatMarks, without_clock
-from timeslip.mirror.run import Client, ClientRun, past_them, take_up
+from timeslip.mirror.run import Client, ClientRun, past_program_edits, repeat_program_edits
 from timeslip.policy import timing
 from timeslip.timeline.forest import Forest, is_name
 from timeslip.timeline.head import Head
@@ -75,7 +75,8 @@ class Mirror:
         # Only after hashing: marks are of what the client sends, so that a redaction leaves them matching.
         masked = fingerprints.load(self.forest).masked
         setup = replace(setup, system=masked(setup.system), opening=masked(setup.opening), tools=masked(setup.tools))
-        if (unknown := history[hashed.likely_known :]) is (safe := masked(unknown)):
+        unknown = history[hashed.likely_known :]
+        if (safe := masked(unknown)) is unknown:  # so the messages that hashing has described will do
             expected = list(map(sent.message, range(hashed.likely_known, len(history))))
         else:
             expected = [accept(raw, setup.format) for raw in safe]
@@ -87,10 +88,8 @@ class Mirror:
             if head is None:
                 head, known = self._begin(client, setup, marks, hashed)
             hash = hashed.hashes[known] if known else hashed.seed
-            first = hashed.least > len(history)
-            run = ClientRun(
-                self.door, client, marks, head, hash, history, hashed.later, first=first, recognised=recognised
-            )
+            first_request = hashed.least > len(history)
+            run = ClientRun(self.door, client, marks, head, hash, first_request, recognised, history, hashed.later)
             news = [accept(raw, setup.format) for raw in masked(history[known : hashed.likely_known])]
             news += expected[max(0, known - hashed.likely_known) :]
             _record(run, setup, news, hashed, asking=asking)
@@ -190,7 +189,7 @@ class Mirror:
         if entry is None:
             return None, 0
         if client.program_name:
-            entry = past_them(self.forest, entry, client.program_name)
+            entry = past_program_edits(self.forest, entry, client.program_name)
         return Head(self.forest, self.forest.point(entry)), known
 
     def answer(
@@ -231,7 +230,7 @@ def _record(run: ClientRun, setup: Setup, news: list[Message], hashed: _Hashed, 
                 run.head.edit(Cut(), timing.cut_for_no_model)
             run.take(message, hashed.hashes.get(taken + at + 1), trusted=at in whole)
         if client.program_name:
-            take_up(run.head, client.program_name)
+            repeat_program_edits(run.head, client.program_name)
         if client.parent:
             run.inherit_pins(client.parent)
         if asking:

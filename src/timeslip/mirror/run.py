@@ -45,42 +45,34 @@ class Client:
         return None if self.commands else self.name
 
 
-def _thinking(messages: Sequence[Message]) -> list[Json | None]:
+def _unhashed_parts(messages: Sequence[Message]) -> list[Json | None]:
     """What the hash of a history leaves out of its replies, as the provider wrote it."""
     parts = [part for message in messages for part in message.parts]
     return [part.raw for part in parts if holds_thinking(part) or is_hosted_search(part.raw or {})]
 
 
-def _signed(message: Message) -> bool:
+def _has_signed_thinking(message: Message) -> bool:
     return any(isinstance(part, Thinking) and (part.bound or message.format == "responses") for part in message.parts)
 
 
+@dataclass(eq=False, repr=False)
 class ClientRun(RunLog):
     """One of a client's requests. As it closes, it leaves the mark by which the client's next one will be known."""
 
-    def __init__(
-        self,
-        door: str,
-        client: Client,
-        marks: ChatMarks,
-        head: Head,
-        hash: bytes,
-        history: Sequence[Json] = (),
-        later_hashes: Sequence[bytes] = (),
-        *,
-        first: bool,
-        recognised: bool,
-    ) -> None:
-        super().__init__(head, door)
-        self._marks = marks
-        self.marks = marks.store
-        self.client = client
-        self.hash = hash  # of the client's history so far
-        self.later_hashes = later_hashes  # of the same history as it may come next time: reworded, or in a fork
-        self.first_request = first  # of a chat with no name, and so perhaps the same as another's
-        self._recognised = recognised  # if not, its history may open with examples that other chats have too
-        self._asked = head.entry  # where that history ends
-        self.history = history  # as the client sent it, after its system text
+    door: str
+    client: Client
+    _marks: ChatMarks
+    head: Head
+    hash: bytes  # of the client's history so far
+    first_request: bool  # of a chat with no name, and so perhaps the same as another's
+    recognised: bool  # if not, its history may open with examples that other chats have too
+    history: Sequence[Json] = ()  # as the client sent it, after its system text
+    _later_hashes: Sequence[bytes] = ()  # of the same history as it may come next time: reworded, or in a fork
+
+    def __post_init__(self) -> None:
+        super().__init__(self.head, self.door)
+        self.marks = self._marks.store
+        self._asked = self.head.entry  # where the client's history ends
         self.command_filter = commands.CommandFilter()
         # By `id`, among the turns that a client sends again after its summary:
         self._spent: set[int] = set()  # commands that have had their effect, and what those took back
@@ -91,7 +83,7 @@ class ClientRun(RunLog):
 
         With `trusted` its reasoning stays, whoever it was written for.
         """
-        before, self.hash = self.hash, hash or self._after([message])
+        before, self.hash = self.hash, hash or self._hash_after([message])
         rest: Message | None = message
         typed: list[commands.Command] = []
         if id(message) in self._spent:
@@ -100,7 +92,7 @@ class ClientRun(RunLog):
                 rest = compose(message.format, message.role, *message.results)
         elif self.client.commands:
             rest, typed = self.command_filter.sift(message)
-        thinks = bool(rest and _thinking([rest]) and self._shows_thinking(rest, trusted))
+        thinks = bool(rest and _unhashed_parts([rest]) and self._shows_thinking(rest, trusted))
         if rest:
             self._append(rest, thinking=thinks)
         if thinks or is_hosted_search(message.raw):  # the hash leaves these out, so another chat's may differ
@@ -108,7 +100,7 @@ class ClientRun(RunLog):
         for command in typed:
             with suppress(BudgetTooSmall):  # the command's answer says so
                 commands.take_effect(self.head, command)
-        if self._recognised and self.hash != before:
+        if self.recognised and self.hash != before:
             put = self._marks.put_reply if thinks else self._marks.put
             put(self.hash, self.head.entry)
 
@@ -119,7 +111,7 @@ class ClientRun(RunLog):
         system = self.head.view.setup.system_text
         if self.client.anonymous and without_clock(system) != system:
             return False
-        return not _signed(message)
+        return not _has_signed_thinking(message)
 
     def _append(self, message: Message, *, thinking: bool) -> None:
         head = self.head
@@ -135,18 +127,18 @@ class ClientRun(RunLog):
     def answered_by_us(self, answer: Sequence[Message]) -> None:
         """Close a request that was a command. Its answer is not stored, but the next history will have it."""
         with self.head.writing():  # which finds out if it has been deleted, so that no mark is left to lead there
-            self._marks.put(self._after(answer), self.head.entry)
+            self._marks.put(self._hash_after(answer), self.head.entry)
             self._mark_for_later(answer)
             self.move_name()
 
     def _mark_for_later(self, reply: Sequence[Message]) -> None:
-        for hash in self.later_hashes:
-            self._marks.put(self._after(reply, hash), self.head.entry)
+        for hash in self._later_hashes:
+            self._marks.put(self._hash_after(reply, hash), self.head.entry)
 
     def move_name(self) -> None:
         """Point the conversation's name here, and keep what a program has written under it during the request."""
         if self.client.program_name:
-            take_up(self.head, self.client.program_name)
+            repeat_program_edits(self.head, self.client.program_name)
         if self.client.name:
             self.head.forest.tree.put(self.client.name, self.head.entry)
 
@@ -184,7 +176,7 @@ class ClientRun(RunLog):
                 is_new = message.role == "system" and message.text not in shown
                 if is_new or not end.number or message.text == going_on.OPENCODE_ASKS:
                     head.append(message, strays=True, thinking=False)
-        self.hash = self._after(kept)
+        self.hash = self._hash_after(kept)
 
     def _note_old_turns(self, messages: list[Message]) -> None:
         """Those of the messages after a summary that have had their replies, and any prompt that still awaits one."""
@@ -283,9 +275,9 @@ class ClientRun(RunLog):
         A door that hides our tools gives `shown`: the whole run as its client is given it, and will send it back.
         """
         reply = answer.messages if shown is None else shown
-        hash = self._after(reply)
+        hash = self._hash_after(reply)
         calls_ours = any(self.head.view.setup.our_tool(call.name) for call in answer.calls)
-        if _thinking(answer.messages):
+        if _unhashed_parts(answer.messages):
             self._marks.note_private()
         with self.head.writing(answer.messages):
             if trace := self._join_earlier(turn, answer, hash):
@@ -309,7 +301,7 @@ class ClientRun(RunLog):
                 self._marks.put(hash, head.entry)
             self.move_name()
 
-    def _after(self, messages: Sequence[Message], start: bytes | None = None) -> bytes:
+    def _hash_after(self, messages: Sequence[Message], start: bytes | None = None) -> bytes:
         hash = start or self.hash
         for message in messages:
             hash = roll(hash, message, self.client.likeness)
@@ -319,12 +311,12 @@ class ClientRun(RunLog):
         """If a retry has had the same reply as before, move to where that one ended, and return the trace for there."""
         forest, asked = self.head.forest, self._asked
         had_hidden_rounds = self.head.entry.id != asked.id
-        if had_hidden_rounds or hash == self.hash or hash != self._after(answer.messages):
+        if had_hidden_rounds or hash == self.hash or hash != self._hash_after(answer.messages):
             return None
         earlier = self._marks.get(hash)
         if earlier is None or earlier.number != asked.number + len(answer.messages):
             return None
-        if self.client.anonymous and _thinking(answer.messages) != _thinking(self._reply_at(earlier)):
+        if self.client.anonymous and _unhashed_parts(answer.messages) != _unhashed_parts(self._reply_at(earlier)):
             return None
         trace = turn.trace(usage=answer.usage)
         if not forest.tree.holds(earlier, asked):
@@ -352,7 +344,7 @@ class ClientRun(RunLog):
 # Pins and table rows that a program writes to the timeline that bears the name of a framework's conversation.
 
 
-def past_them(forest: Forest, entry: Entry, name: str) -> Entry:
+def past_program_edits(forest: Forest, entry: Entry, name: str) -> Entry:
     """Where the name is, if only edits lie between `entry` and there."""
     named = forest.tree.named(name)
     if named and named.number == entry.number and forest.tree.holds(named, entry):
@@ -360,7 +352,7 @@ def past_them(forest: Forest, entry: Entry, name: str) -> Entry:
     return entry
 
 
-def take_up(head: Head, name: str) -> None:
+def repeat_program_edits(head: Head, name: str) -> None:
     """Write again at `head` what was written at `name` since they parted, unless that is a branch of the history."""
     tree = head.forest.tree
     named = tree.named(name)
@@ -380,7 +372,7 @@ def take_up(head: Head, name: str) -> None:
                 _pin(head, tree.message(named, number))
             case Said():
                 _pin(head, entry)
-    head.forest.tree.put(name, head.entry)
+    tree.put(name, head.entry)
 
 
 def _pin(head: Head, entry: Entry) -> None:

@@ -92,7 +92,7 @@ def without_thinking(dialect: Dialect, body: Json, messages: list[Message], sign
     turn_lost_thinking = turn_begins = False
     for role, neighbours in groupby(messages, key=lambda message: message.role):
         group = list(neighbours)
-        stripped = _without(signed, group)
+        stripped = _reply_without(signed, group)
         sent += [message.raw for message in group] if stripped is None else stripped
         if role == "user":
             turn_lost_thinking, turn_begins = False, True
@@ -109,7 +109,7 @@ def _texts(message: Message) -> list[str]:
     return [message.text, *(part.text for part in message.parts if isinstance(part, Thinking))]
 
 
-def _without(signed: set[str], reply: list[Message]) -> list[Json] | None:
+def _reply_without(signed: set[str], reply: list[Message]) -> list[Json] | None:
     """None if it has none of that thinking."""
     parts = [part for message in reply for part in message.parts]
     kept = [part for part in parts if signed.isdisjoint(seals(part))]

@@ -13,7 +13,7 @@ from timeslip.policy.clients import claude_code_compacts_at
 
 # Gateways have headers of their own, and one too many only makes a conversation look new.
 _CREDENTIAL = re.compile(r".*(key|token|authorization|secret)|openai-(organization|project)|x-timeslip-user")
-_PASSING = re.compile(r".*idempotency-key|x-timeslip-token")
+_NO_OWNER = re.compile(r".*idempotency-key|x-timeslip-token")  # which say nothing of whose request it is
 _SUB_AGENTS = {  # the header that marks one, and the header that names the conversation that it works for
     "x-claude-code-agent-id": "x-claude-code-session-id",
     "x-openai-subagent": "session-id",
@@ -44,9 +44,8 @@ def identify(request: Request, body: Json, mirror: Mirror, *, single_user: bool)
     if single_user:  # whose token may be refreshed at any time
         fields = [(name, value) for name, value in fields if name == "x-timeslip-user"]
         user = ""
-    tenant = mirror.marks.keyed(
-        sorted(f for f in fields if _CREDENTIAL.fullmatch(f[0]) and not _PASSING.fullmatch(f[0]))
-    ).hex()
+    keys = [(name, value) for name, value in fields if _CREDENTIAL.fullmatch(name) and not _NO_OWNER.fullmatch(name)]
+    tenant = mirror.marks.keyed(sorted(keys)).hex()
     # Claude Code fills in a call's defaults, and trims its commands, before it sends the call back.
     client = Client(tenant, likeness="call ids" if "x-claude-code-session-id" in headers else "usual", user=user)
     given = next((names for names in _CONVERSATIONS if headers.get(names[0], "").strip()), None)

@@ -106,14 +106,14 @@ def _read_usage(sent: Sent, reply: list[Message], previous: Sent | None) -> None
 class Tally:
     """The bills of one side of a replay. It is told of each request in turn."""
 
-    def __init__(self, sizing: Sizing) -> None:
-        self.sizing = sizing
-        self.padding = 0  # of each view's estimate, which only stands in for what the log lacks
+    def __init__(self, sizing: Sizing, padding: int = 0) -> None:
+        self._sizing = sizing
+        self._padding = padding  # of each view's estimate, which only stands in for what the log lacks
         self.bills: list[Bill] = []
         self._latest: dict[bool, tuple[Request, View]] = {}  # for a note, and for a reply
 
     def tokens(self, estimate: int) -> int:
-        return self.sizing.tokens(estimate - self.padding)
+        return self._sizing.tokens(estimate - self._padding)
 
     def send(self, sent: Sent, view: View) -> None:
         request, found = sent.request, 0

@@ -5,12 +5,13 @@ call, so parallel calls look like branches. Records are therefore gathered into 
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from timeslip.core.entries import Setup
 from timeslip.core.message import Json
-from timeslip.formats.wire import anthropic_usage, parse_arguments, readable
+from timeslip.formats.wire import anthropic_usage, as_blocks, parse_arguments, readable
 from timeslip.policy.cost import HOUR
 from timeslip.transcripts.records import Record, field
 from timeslip.transcripts.transcript import (
@@ -36,7 +37,7 @@ class _Turn:
     steps: list[LoggedStep]
     reply: "_Turn | None" = None  # the reply that more lines and results may still join
     reply_id: str = ""
-    blocks: list[Any] | None = None
+    blocks: Sequence[Any] = ()  # of that reply, so far
 
 
 def recognises(record: Json) -> bool:
@@ -112,7 +113,7 @@ def _place(record: Record, at: _Turn, warnings: list[str]) -> _Turn:
     step = LoggedStep(None, message, record.where, seconds(data.get("timestamp")), data["uuid"])
     step.recovered = bool(queued) and "commandMode" not in data["attachment"]
     if role == "assistant":
-        return _reply(step, content, data["message"], at)
+        return _reply(step, as_blocks(content), data["message"], at)
     if data.get("isCompactSummary"):
         step.content = Compaction(readable(content))
     elif at.reply and _values(content, "tool_use_id") & _values(at.reply.blocks, "id"):
@@ -137,16 +138,14 @@ def _is_a_notice(text: str) -> bool:
     return bool(_NOTIFICATION.match(text)) or {"task_id", "task_type"}.issubset(parse_arguments(text) or {})
 
 
-def _reply(step: LoggedStep, content: str | list[Any], message: Json, at: _Turn) -> _Turn:
+def _reply(step: LoggedStep, blocks: list[Any], message: Json, at: _Turn) -> _Turn:
     id = field(message, str, "id")
-    if isinstance(content, str):
-        content = [{"type": "text", "text": content}]
     if id and at.reply and at.reply.reply_id == id:
         reply = at.reply
-        reply.blocks = [*(reply.blocks or []), *content]
+        reply.blocks = [*reply.blocks, *blocks]
         reply.steps[0].content = {"role": "assistant", "content": reply.blocks}
     else:
-        at = reply = _Turn(at.transcript, at, [step], None, id, content)
+        at = reply = _Turn(at.transcript, at, [step], None, id, blocks)
         reply.reply = reply
     whole = reply.steps[0]
     whole.time = step.time or whole.time

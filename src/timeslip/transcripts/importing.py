@@ -56,12 +56,12 @@ def files_under(path: Path) -> list[Path]:
     return sorted(file for file in path.rglob("*") if file.suffix.lower() in _SUFFIXES and file.is_file())
 
 
-def import_found(forest: Forest, file: Path, under: Path, progress: Progress = lambda share: None) -> Imported:
+def import_found(forest: Forest, file: Path, given: Path | None, progress: Progress = lambda share: None) -> Imported:
     """A file that was only found in a folder gets a warning if it is no transcript: nobody said that it is one."""
     try:
         return import_file(forest, file, progress)
     except InvalidInput as error:
-        if file == under:
+        if file == given:
             raise
         return Imported([], [str(error)], 0)
 
@@ -156,7 +156,7 @@ def _write(writer: TranscriptWriter, records: list[Record]) -> tuple[str, list[E
         return "timeslip", tree.restore(writer, records)
     for source, (recognises, read) in _READERS.items():
         if any(recognises(record.data) for record in records):
-            return source, writer.write_all(list(read(records, writer.warnings)))
+            return source, writer.write_all(read(records, writer.warnings))
     raise InvalidInput(f"it is not a transcript in any format that `timeslip import -h` lists{_first(writer.warnings)}")
 
 
@@ -190,11 +190,9 @@ class Follower:
             status = file.stat()
             if self._seen.get(file) == (stamp := (status.st_mtime_ns, status.st_size)):
                 return
-            problems = import_file(self._forest, file).warnings
+            problems = import_found(self._forest, file, None).warnings
         except OSError:  # it has just been deleted
             return
-        except InvalidInput as error:
-            problems = [str(error)]
         self._seen[file] = stamp
         for problem in set(problems) - self._warned:
             self._warn(problem)

@@ -21,7 +21,7 @@ from timeslip.core.view import View
 from timeslip.errors import BudgetTooSmall, InvalidInput
 from timeslip.policy import cost, timing
 from timeslip.providers.prices import VARIABLE, prices_of, window_of
-from timeslip.reports.requests import Request, mended, sizing_of
+from timeslip.reports.requests import Request, Sizing, mended, sizing_of
 from timeslip.reports.rereading import Lookups
 from timeslip.timeline.forest import Forest, draft_of, indexing_later
 from timeslip.timeline.head import Head
@@ -127,7 +127,7 @@ class _Replayer:
         for budget, bills in self._trials:
             with draft_of(forest) as draft:  # which is neither indexed nor kept
                 scratch = Forest(draft, forest.count)
-                rewrite = _Rewrite(scratch, entries[0], next(iter(sent.values())), Tally(sizing), budget, self._cut)
+                rewrite = _Rewrite(scratch, entries[0], next(iter(sent.values())), sizing, budget, self._cut)
                 bills.append(rewrite.through(entries, views, sent))
         tally = Tally(sizing)
         for one in sent.values():
@@ -155,25 +155,24 @@ class _Rewrite:
     Everything that was chosen is done again. Cuts and a client's own summaries are not: the budget makes its own cuts.
     """
 
-    def __init__(self, scratch: Forest, root: Entry, first: Sent, tally: Tally, budget: Budget, cut: CutMode) -> None:
+    def __init__(self, scratch: Forest, root: Entry, first: Sent, sizing: Sizing, budget: Budget, cut: CutMode) -> None:
         assert isinstance(root.body, Setup)
         self._previous: Request | None = None
         self._lookups, self._rereads = Lookups(), 0
-        unlogged = tally.sizing.unlogged
-        filler = unlogged / max(1, tally.sizing.ratio)  # the meter will scale it up, as it does the messages
+        filler = sizing.unlogged / max(1, sizing.ratio)  # the meter will scale it up, as it does the messages
         self._filler = _FILLER * round(filler * 1_000 / scratch.count(_FILLER * 1_000))
-        tally.padding = scratch.count(self._filler)
+        self._tally = Tally(sizing, padding=scratch.count(self._filler))
         if budget == "run":
             logged, model = first.view.setup, first.request.model
             setup = Setup(system=joined_text(logged.system or "") + self._filler, tools=logged.tools, model=model)
             prices = prices_of(model) or cost.USUAL_RATIOS
             budget = timing.with_a_budget(setup, prices, window_of(model), scratch.count).budget
-        if budget and budget <= unlogged:
+        if budget and budget <= sizing.unlogged:
             raise InvalidInput(
-                f"a budget of {budget:,} tokens is too small: the logged usage shows about {unlogged:,} tokens of "
-                "system text and tools in every request, which the log leaves out. Try a larger --budget"
+                f"a budget of {budget:,} tokens is too small: the logged usage shows about {sizing.unlogged:,} tokens "
+                "of system text and tools in every request, which the log leaves out. Try a larger --budget"
             )
-        self._tally, self._budget, self._cut = tally, budget, cut
+        self._budget, self._cut = budget, cut
         self._head = Head.start(scratch, self._budgeted(root.body))
 
     def _budgeted(self, setup: Setup) -> Setup:

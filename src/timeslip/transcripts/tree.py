@@ -91,7 +91,8 @@ def _restore_tree(writer: TranscriptWriter, header: Json, records: list[Record])
                 last = places[id] = entry
         writer.step_done()
     # A checksum shows damage, but not that whatever wrote the line got it right.
-    for id in (exact - {parents[id] for id in exact}) | (exact & {field(header, str, "head")}):
+    leaves = exact - {parents[id] for id in exact}
+    for id in leaves | (exact & {field(header, str, "head")}):
         with _reading(by_id[id]):
             Rendering(writer.forest.point(places[id]).view).request()
     for name, id in field(header, dict, "names").items():

@@ -100,7 +100,7 @@ class TranscriptWriter:
         if reached is None:
             return by_prompt
         for step, message in exchange:
-            following = self.draft.find(derived_id(reached.id, step.key, message.raw))
+            following = self.draft.find(_entry_id(reached, step, message))
             if following is None:
                 break
             reached = following
