@@ -14,7 +14,7 @@ from sdk_clients import PROTOCOLS, Client
 from servers import serving
 from standin import Fail, Say, StandIn
 from starlette.applications import Starlette
-from starlette.responses import StreamingResponse
+from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
 import timeslip
@@ -217,3 +217,10 @@ def test_a_request_on_the_side_is_untouched_and_leaves_the_sessions_name(proxy, 
 def test_a_commands_answer_reports_the_size_of_the_context(proxy):
     body = {"model": "m", "system": prose(500), "messages": [user("timeslip: status")]}
     assert httpx2.post(f"{proxy().url}/v1/messages", json=body).json()["usage"]["input_tokens"] > 400
+
+
+@pytest.mark.parametrize("length", [2, 9])
+def test_a_malformed_message_is_no_fault_of_ours_however_long_the_history(proxy, length):
+    p = proxy(app=JSONResponse({}), policy={"strict": True})
+    response = httpx2.post(f"{p.url}/v1/chat/completions", json={"model": "m", "messages": ["Hi."] * length})
+    assert (response.status_code, response.headers["x-timeslip-mode"]) == (200, "passed")

@@ -103,7 +103,8 @@ class Mirror:
                 raise InvalidInput("it has no messages")
         seed = self.marks.keyed([self.door, client.owner, client.likeness, setup.format, client.name, system])
         chain = partial(self._shortcuts.chain, likeness=client.likeness)
-        least, hashes = _least_known(client, history), chain(seed, sent)
+        hashes = chain(seed, sent)  # first, since it checks each message
+        least = _least_known(client, history)
         known = _likely_known(marks, hashes, least)
         if not known and 0 not in hashes:  # the shortcuts covered only its end
             hashes = chain(seed, sent, whole=True)
