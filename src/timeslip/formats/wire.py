@@ -127,8 +127,7 @@ def arguments_object(arguments: str) -> Json:
     return {wording.RAW_ARGUMENTS: arguments} if value is None else value
 
 
-def dumps(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+dumps = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def readable(value: Any) -> str:

@@ -47,7 +47,7 @@ def pieces(turn: Turn) -> list[Piece]:
     view, head, opening = turn.view, turn.run.head, len(turn.view.setup.opening)
     found: list[Piece] = [Own(index) for index in range(opening)]
     quirks = quirks_of(VOICE, "chat", view.setup.model)  # the framework picks the protocol, so assume the strictest
-    is_cut = any(isinstance(item, Inserted) and item.kind in ("pointer", "note") for item in view.items)
+    is_cut = bool(view.inserted("pointer", "note"))
     last_role, last_number = "", 0
     for round in rounds(view.items):
         first = round[0]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from timeslip.core import saved
 from timeslip.core.entries import Cut, Decision, Delegation, Entry, Insertion, Rerun, Said, Setup, derived_id
 from timeslip.core.items import Shown, role
-from timeslip.core.message import Message, Text, text_of
+from timeslip.core.message import Message, Text
 from timeslip.core.view import Tail, View
 from timeslip.formats import compose
 from timeslip.policy.clients import is_skill_text, summary_in
@@ -74,10 +74,7 @@ def quotation_in(prompts: list[Message]) -> Message | None:
 
 def requoted(prompt: Message, view: View) -> Message:
     """That request, quoting a view in place of the client's history and its earlier summary."""
-    turns = []
-    for item in view.items:
-        text = text_of(item.parts) if isinstance(item, Shown) else item.text
-        turns.append(f"[{role(item).capitalize()}]: {text}\n\n")
+    turns = [f"[{role(item).capitalize()}]: {item.text}\n\n" for item in view.items]
     *_, instructions = _END_OF_A_QUOTATION.split(prompt.speech)
     return compose(prompt.format, "user", Text(f"{_OPENCODE_QUOTES}{''.join(turns)}</conversation>{instructions}"))
 

@@ -3,7 +3,7 @@
 import re
 
 from timeslip.core.items import Shown
-from timeslip.core.message import Media, Message, Opaque, Thinking, Usage, text_of
+from timeslip.core.message import Media, Message, Opaque, Thinking, Usage
 from timeslip.core.tokens import Meter, part_tokens
 from timeslip.core.view import View
 from timeslip.errors import ContextOverflow
@@ -75,7 +75,7 @@ def _truncated(view: View, reported: int) -> bool:
 
 def _ascii_tokens(view: View) -> int:
     """Tokenizers differ severalfold on other scripts, and on long rules and padding, so those prove nothing."""
-    texts = [view.setup.system_text, *(text_of(item.parts) for item in view.shown)]
+    texts = [view.setup.system_text, *(item.text for item in view.shown)]
     return sum(view.count(_REPEATS.sub("", text.encode("ascii", "ignore").decode())) for text in texts)
 
 

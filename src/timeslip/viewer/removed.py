@@ -1,7 +1,6 @@
 """What the view lost at an entry, why, and what stands in its place."""
 
 from bisect import bisect_left
-from dataclasses import replace
 
 from timeslip.core import saved
 from timeslip.core.entries import WHOLE, Cut, Entry, Fold, Insertion, Look, Pin, Rewind, Said, Setup, TableWrite
@@ -25,8 +24,8 @@ def losses(forest: Forest, point: Point) -> Json:
     before = forest.point(forest.tree.get(entry.parent)).view
     kept = {item.id: item for item in after.shown}
     numbers = sorted(item.number for item in before.shown if item.id not in kept)
-    kept_notes = _inserted(after, "note")
-    notes = [note for note in _inserted(before, "note") if note not in kept_notes]
+    kept_notes = after.inserted("note")
+    notes = [note for note in before.inserted("note") if note not in kept_notes]
     clipped = [_clip(item, kept[item.id]) for item in before.shown if item.id in kept and _lost(item, kept[item.id])]
     if not (numbers or notes or clipped):
         return _NOTHING
@@ -107,17 +106,13 @@ def _why(entry: Entry, before: View, after: View) -> str:
     return "The view was made to fit its budget at this step."
 
 
-def _inserted(view: View, kind: str) -> list[Inserted]:
-    return [item for item in view.items if isinstance(item, Inserted) and item.kind == kind]
-
-
 def _lost(before: Shown, after: Shown) -> bool:
     return after.look != before.look and after.parts != before.parts and after.tokens <= before.tokens
 
 
 def _clip(before: Shown, after: Shown) -> Json:
     what = "clipped"
-    if replace(before.look, thinking=False) == after.look:
+    if before.look._replace(thinking=False) == after.look:
         what = "thinking dropped"
     return {"id": after.id, "number": after.number, "what": what, "before": before.tokens, "after": after.tokens}
 
@@ -128,6 +123,6 @@ def _text(item: Inserted) -> Json:
 
 def _stand_ins(view: View, numbers: list[int]) -> list[Json]:
     """The stand-ins that speak of these messages. Each has the number of its last one."""
-    pointers = _inserted(view, "pointer")
+    pointers = view.inserted("pointer")
     places = {bisect_left(pointers, number, key=lambda pointer: pointer.number) for number in numbers}
     return [_text(pointer) for place, pointer in enumerate(pointers) if place in places]
