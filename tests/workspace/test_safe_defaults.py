@@ -128,6 +128,20 @@ def test_an_in_memory_store_does_not_rewind_a_store_in_its_workspace(work):
         assert memory.restore(t.head).left_alone == {"work.db": "a timeslip store"}
 
 
+def test_undoing_a_restore_spares_an_ignored_store_that_has_taken_a_restored_path(store, work):
+    put(work, {"work.db": "a plain file"})
+    t = store.start(workspace=work)
+    (work / "work.db").unlink()
+    undo = store.restore(t.head).undo
+    (work / "work.db").unlink()
+    put(work, {".gitignore": "*.db"})
+    with timeslip.open(work / "work.db") as other:
+        other.start(workspace=work)
+    left_alone = store.restore(undo).left_alone
+    assert (work / "work.db").exists()
+    assert left_alone["work.db"] == "a timeslip store"
+
+
 @pytest.mark.parametrize(
     ("source", "target", "at", "edited"),
     [

@@ -42,6 +42,8 @@ class IgnoreRules:
 
     def __init__(self, rules: list[_Rule]) -> None:
         self._rules = rules
+        # Those that can end at an entry of this folder, strongest first, with the pattern for its name.
+        self._deciding = [(_pattern(one.steps[-1]), one) for one in reversed(rules) if set(one.steps[:-1]) <= {"**"}]
 
     @classmethod
     def at(cls, folder: Path) -> "IgnoreRules":
@@ -61,11 +63,6 @@ class IgnoreRules:
             if pattern.match(name) and (is_folder or not rule.folders_only):
                 return not rule.negated
         return False
-
-    @functools.cached_property
-    def _deciding(self) -> list[tuple[fnmatch.WcMatcher[str], _Rule]]:
-        """The rules that can end at an entry of this folder, strongest first, with the pattern for its name."""
-        return [(_pattern(rule.steps[-1]), rule) for rule in reversed(self._rules) if set(rule.steps[:-1]) <= {"**"}]
 
 
 def outer_rules(workspace: Path, nested: Iterable[str]) -> bytes:

@@ -1,5 +1,6 @@
 """Who may use each file and folder. Git keeps only the executable bit, so a snapshot records the rest itself."""
 
+import json
 import os
 import stat
 from collections import defaultdict
@@ -41,12 +42,16 @@ class Access(NamedTuple):
         os.fchmod(descriptor, mode)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Permissions:
     """Those of a snapshot's files and folders, as the commonest for each kind and the exceptions to it."""
 
     usual: dict[str, Access] = field(default_factory=dict)
     unusual: dict[str, Access] = field(default_factory=dict)  # a folder's path ends in a slash
+
+    @property
+    def line(self) -> str:
+        return json.dumps(vars(self), sort_keys=True)
 
     def of(self, path: str, kind: Kind) -> Access | None:
         """None if the snapshot did not record it."""

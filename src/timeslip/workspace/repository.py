@@ -119,7 +119,9 @@ class Repository:
             environment["GIT_INDEX_FILE"] = str(scratch / ".git-index")
         if (git := shutil.which("git")) is None:
             raise WorkspaceError("a workspace needs git, which is not on the PATH")
-        options = [word for setting in _CONFIG.items() for word in ("-c", "=".join(setting))]
+        options = []
+        for name, value in _CONFIG.items():
+            options += ["-c", f"{name}={value}"]
         return subprocess.Popen(
             [git, *options, *arguments],
             cwd=start_in,

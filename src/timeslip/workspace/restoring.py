@@ -58,7 +58,7 @@ def plan(
         left_then |= snapshots.left_alone(interrupted["present"])
     ours = begun.union(touched)
     differing = snapshots.differences(snapshots.take(None), target)
-    present = snapshots.take(conversation, reread=[step.path for step in differing if step.old], even=sorted(ours))
+    present = snapshots.take(conversation, reread=[step.path for step in differing if step.old], forced=sorted(ours))
     left = {path: why for path, why in (left_then | snapshots.left_alone(present)).items() if DRAFT not in path}
 
     def chosen(path: str) -> bool:

@@ -7,8 +7,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from timeslip.core import credentials
@@ -16,108 +15,113 @@ from timeslip.errors import WorkspaceError
 from timeslip.workspace.repository import Repository
 
 LARGEST_FILE = 25 * 2**20
-_DENIED = re.compile(rb"(?m)^(?:warning: could not open directory '(.+)'|(?!warning: )(.+)): Permission denied$")
-_BESIDE_A_DATABASE = re.compile(rb"-(wal|shm|journal)$")
+_DENIED = re.compile(r"(?m)^(?:warning: could not open directory '(.+)'|(?!warning: )(.+)): Permission denied$")
+_BESIDE_A_DATABASE = re.compile(r"-(wal|shm|journal)$")
+_STATUS_OPTIONS = "--untracked-files=all", "--ignored=matching", "--no-renames", "--ignore-submodules"
 _READINGS = 3  # of a file that changes each time
 
 
-@dataclass
+def nul_split(output: bytes) -> list[str]:
+    return os.fsdecode(output).split("\0")[:-1]
+
+
+def nul_joined(lines: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{line}\0" for line in lines))
+
+
+def is_git_directory(path: Path) -> bool:
+    return all(os.path.lexists(path / name) for name in ("HEAD", "objects", "refs"))
+
+
 class Scan:
-    changed: list[bytes] = field(default_factory=list)
-    gone: list[bytes] = field(default_factory=list)
-    repositories: list[bytes] = field(default_factory=list)  # that git would not look into
-    left: dict[str, str] = field(default_factory=dict)  # paths, with the reason. A folder's ends in a slash.
-    unsettled: bool = False  # the index is ahead of HEAD, as after a kill
-    fresh: list[str] = field(default_factory=list)  # just written with an old date: git could miss another such write
+    """How a workspace differs from our index, at the moment when this is made."""
 
+    def __init__(self, repository: Repository) -> None:
+        self.changed: list[str] = []
+        self.gone: list[str] = []
+        self.repositories: list[str] = []  # that git would not look into
+        self.left: dict[str, str] = {}  # paths, with the reason. A folder's ends in a slash.
+        self.unsettled = False  # the index is ahead of HEAD, as after a kill
+        self.backdated: list[str] = []  # just written with an old date: git could miss another such write
+        self._repository = repository
+        self._stores = Repository(repository.workspace).note("stores")
+        self._read_status()
 
-def nul_split(output: bytes) -> list[bytes]:
-    return output.split(b"\0")[:-1]
+    def _read_status(self) -> None:
+        repository = self._repository
+        lines = nul_split(repository.git("status", "--porcelain", "-z", *_STATUS_OPTIONS))
+        for folder, file in _DENIED.findall(os.fsdecode(repository.warnings)):
+            self.left[folder or file] = "unreadable"
+        for line in lines:
+            if line.endswith("/HEAD") and is_git_directory(repository.workspace / line[3:-4]):
+                self.left[line[3:-4]] = "a git repository"
+        if shut := list(self.left):
+            self.gone = [path for path in indexed(repository) if _under(path, shut)]
+        for line in lines:
+            staged, state, path = line[0], line[1], line[3:]
+            self.unsettled |= staged not in " ?!"
+            if state == " " or (shut and _under(path, shut)):
+                continue
+            if state == "!":
+                self.left[path] = "ignored"
+            elif state == "D":
+                self.gone.append(path)
+            elif path.endswith("/"):
+                self.repositories.append(path)
+            else:
+                self._examine(path, known=state != "?")
 
+    def include(self, paths: Sequence[str]) -> None:
+        """Have these files saved although they are ignored."""
+        for path in paths:
+            folder = (self._repository.workspace / path).parent
+            if self.left.get(path, "ignored") == "ignored" and os.path.realpath(folder) == str(folder):
+                self.left.pop(path, None)
+                self._examine(path, known=False)
 
-def is_git_directory(path: bytes) -> bool:
-    return all(os.path.lexists(os.path.join(path, name)) for name in (b"HEAD", b"objects", b"refs"))
+    def leave_out_credentials(self) -> None:
+        for path in self.changed + indexed(self._repository):
+            if credentials.by_name(Path(path)):
+                self.left[path] = "a credential, by its name"
+        self.changed = [path for path in self.changed if path not in self.left]
 
-
-def scan_workspace(repository: Repository) -> Scan:
-    options = "--porcelain", "-z", "--untracked-files=all", "--ignored=matching", "--no-renames", "--ignore-submodules"
-    lines, root, scanned = nul_split(repository.git("status", *options)), os.fsencode(repository.workspace), Scan()
-    denied = [folder or file for folder, file in _DENIED.findall(repository.warnings)]
-    heads = (line[3:-4] for line in lines if line.endswith(b"/HEAD"))
-    bare = [folder for folder in heads if is_git_directory(os.path.join(root, folder))]
-    scanned.left = dict.fromkeys(map(os.fsdecode, denied), "unreadable")
-    scanned.left |= dict.fromkeys(map(os.fsdecode, bare), "a git repository")
-    if shut := (*denied, *bare):
-        scanned.gone = [path for path in nul_split(repository.git("ls-files", "-z")) if _under(path, shut)]
-    stores = set(map(os.fsencode, Repository(repository.workspace).note("stores")))
-    for line in lines:
-        staged, state, path = line[:1], line[1:2], line[3:]
-        scanned.unsettled |= staged not in b" ?!"
-        if state == b" " or (shut and _under(path, shut)):
-            continue
-        if state == b"!":
-            scanned.left[os.fsdecode(path)] = "ignored"
-        elif state == b"D":
-            scanned.gone.append(path)
-        elif path.endswith(b"/"):
-            scanned.repositories.append(path)
+    def _examine(self, path: str, *, known: bool) -> None:
+        """Add a file to those to save, or else say why not, and take it out of the index if it is `known` there."""
+        whole = os.path.join(self._repository.workspace, path)
+        try:
+            status = os.lstat(whole)
+        except PermissionError:
+            self.left[path] = "unreadable"
+        except OSError:
+            pass  # it has just gone
         else:
-            _examine(scanned, path, os.path.join(root, path), stores, known=state != b"?")
-    return scanned
+            reason = _unfit(whole, status, self._stores)
+            if reason is None:
+                self.changed.append(path)
+                just_written = status.st_ctime > time.time() - 1
+                if just_written and status.st_mtime + 1 < status.st_ctime:
+                    self.backdated.append(path)
+                return
+            if not stat.S_ISDIR(status.st_mode):
+                self.left[path] = reason
+        if known:
+            self.gone.append(path)
 
 
-def include(scanned: Scan, repository: Repository, paths: Sequence[str]) -> None:
-    """Have these files saved although they are ignored."""
-    for path in paths:
-        whole = repository.workspace / path
-        if scanned.left.get(path, "ignored") == "ignored" and os.path.realpath(whole.parent) == str(whole.parent):
-            scanned.left.pop(path, None)
-            _examine(scanned, os.fsencode(path), os.fsencode(whole), set(), known=False)
+def _under(path: str, shut: list[str]) -> bool:
+    return any(path == one or (one.endswith("/") and path.startswith(one)) for one in shut)
 
 
-def leave_out_credentials(scanned: Scan, repository: Repository) -> None:
-    for path in map(os.fsdecode, (*scanned.changed, *nul_split(repository.git("ls-files", "-z")))):
-        if credentials.by_name(Path(path)):
-            scanned.left[path] = "a credential, by its name"
-    scanned.changed = [path for path in scanned.changed if os.fsdecode(path) not in scanned.left]
-
-
-def _under(path: bytes, shut: tuple[bytes, ...]) -> bool:
-    return any(path == one or (one.endswith(b"/") and path.startswith(one)) for one in shut)
-
-
-def _examine(scanned: Scan, path: bytes, whole: bytes, stores: set[bytes], *, known: bool) -> None:
-    """Add a file to those to save, or else say why not, and take it out of the index if it is `known` there."""
-    try:
-        status = os.lstat(whole)
-    except PermissionError:
-        scanned.left[os.fsdecode(path)] = "unreadable"
-    except OSError:
-        pass  # it has just gone
-    else:
-        reason = _unfit(whole, status, stores)
-        if reason is None:
-            scanned.changed.append(path)
-            just_written = status.st_ctime > time.time() - 1
-            if just_written and status.st_mtime + 1 < status.st_ctime:
-                scanned.fresh.append(os.fsdecode(path))
-            return
-        if not stat.S_ISDIR(status.st_mode):
-            scanned.left[os.fsdecode(path)] = reason
-    if known:
-        scanned.gone.append(path)
-
-
-def _unfit(path: bytes, status: os.stat_result, stores: set[bytes]) -> str | None:
+def _unfit(path: str, status: os.stat_result, stores: Collection[str]) -> str | None:
     """Why a file cannot be saved."""
     if stat.S_ISLNK(status.st_mode):
         return None
     if not stat.S_ISREG(status.st_mode):
         return "not a regular file"
     # Either would be rewound under its writer's feet. We go by names: to close the file would drop SQLite's locks.
-    if (database := _BESIDE_A_DATABASE.sub(b"", path)) in stores:
+    if (database := _BESIDE_A_DATABASE.sub("", path)) in stores:
         return "a timeslip store"
-    if os.path.lexists(database + b"-shm"):
+    if os.path.lexists(database + "-shm"):
         return "a database in use"
     if status.st_size > LARGEST_FILE:
         return f"over {LARGEST_FILE >> 20} MB"
@@ -126,16 +130,16 @@ def _unfit(path: bytes, status: os.stat_result, stores: set[bytes]) -> str | Non
     return None
 
 
-def nul_joined(paths: Sequence[bytes]) -> bytes:
-    return b"".join(path + b"\0" for path in paths)
+def indexed(repository: Repository, *options: str) -> list[str]:
+    return nul_split(repository.git("ls-files", "-z", *options))
 
 
-def unstage(repository: Repository, paths: Sequence[bytes]) -> None:
+def unstage(repository: Repository, paths: Sequence[str]) -> None:
     if paths:
         repository.git("update-index", "--force-remove", "-z", "--stdin", given=nul_joined(paths))
 
 
-def stage(repository: Repository, paths: list[bytes]) -> list[bytes]:
+def stage(repository: Repository, paths: list[str]) -> list[str]:
     """Returns those that changed during every reading. They are left out, since git may have read half of a write."""
     for _ in range(_READINGS):
         paths = _stage_steady(repository, paths)
@@ -143,12 +147,12 @@ def stage(repository: Repository, paths: list[bytes]) -> list[bytes]:
     return paths
 
 
-def _stage_steady(repository: Repository, paths: list[bytes]) -> list[bytes]:
+def _stage_steady(repository: Repository, paths: list[str]) -> list[str]:
     """Add those that hold still, and return the others.
 
     Git maps a file into memory, so one that is cut short meanwhile kills git. Sizes and dates tell us which it was.
     """
-    unsteady: list[bytes] = []
+    unsteady: list[str] = []
     while paths:
         before = {path: _stamp(repository, path) for path in paths}
         failure = None
@@ -166,9 +170,9 @@ def _stage_steady(repository: Repository, paths: list[bytes]) -> list[bytes]:
     return unsteady
 
 
-def _stamp(repository: Repository, path: bytes) -> tuple[int, ...] | None:
+def _stamp(repository: Repository, path: str) -> tuple[int, ...] | None:
     try:
-        status = os.lstat(os.path.join(os.fsencode(repository.workspace), path))
+        status = os.lstat(os.path.join(repository.workspace, path))
     except OSError:
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -19,10 +19,10 @@ from timeslip.workspace import permissions, scan
 from timeslip.workspace.ignored import outer_rules
 from timeslip.workspace.permissions import Permissions, folders_of
 from timeslip.workspace.repository import Claims, Repository, short_hash
-from timeslip.workspace.scan import Scan, include, is_git_directory, nul_joined, nul_split, scan_workspace
+from timeslip.workspace.scan import Scan, is_git_directory, nul_joined, nul_split
 
 DRAFT = ".timeslip-restoring-"  # begins the name of a file that a restore has not finished writing
-_EMPTY_BLOB = b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
+_EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 _ATTEMPTS = 3
 _DEEPEST_NESTING = 20  # of repositories
 
@@ -71,7 +71,7 @@ def checked(folder: str | os.PathLike[str]) -> Path:
         raise InvalidInput(
             f"{path} is a home or root directory, or holds one: give a project's folder as the workspace"
         )
-    if ".git" in path.parts or is_git_directory(os.fsencode(path)):
+    if ".git" in path.parts or is_git_directory(path):
         raise InvalidInput(f"{path} is a git directory, or inside one: give a project's folder as the workspace")
     home = folders.snapshots()
     if home.is_relative_to(path) or path.is_relative_to(home):
@@ -82,10 +82,6 @@ def checked(folder: str | os.PathLike[str]) -> Path:
 def _blob(mode: str, id: str) -> Blob | None:
     """Git writes a mode of zeros for a file that is not there."""
     return Blob(mode, id) if int(mode) else None
-
-
-def _line(value: object) -> str:
-    return json.dumps(value, sort_keys=True)
 
 
 class Snapshots:
@@ -101,10 +97,10 @@ class Snapshots:
         self.repository = Repository(workspace, under)
         self._claims = Claims(self.repository, store)
 
-    def take(self, conversation: str | None, *, reread: Sequence[str] = (), even: Sequence[str] = ()) -> str:
+    def take(self, conversation: str | None, *, reread: Sequence[str] = (), forced: Sequence[str] = ()) -> str:
         """Returns the snapshot's id, which is kept until `conversation` is freed.
 
-        Paths in `reread` are read whatever their size and times say, and those in `even` even if they are ignored.
+        Paths in `reread` are read whatever their size and times say, and those in `forced` even if they are ignored.
         """
         repository = self.repository
         if not repository.exists:
@@ -114,23 +110,23 @@ class Snapshots:
         with repository.locked():
             for _ in range(_ATTEMPTS - 1):
                 with suppress(WorkspaceError):  # a file may have changed while git read it
-                    id = self._commit(reread, even)
+                    id = self._commit(reread, forced)
                     break
             else:
-                id = self._commit(reread, even)
+                id = self._commit(reread, forced)
             if conversation:
                 self._claims.keep(conversation, id)
             return id
 
     def _scan(self) -> Scan:
         try:
-            scanned = scan_workspace(self.repository)
+            scanned = Scan(self.repository)
         except WorkspaceError:  # a file may have changed while git compared it
             # Have those whose dates have changed count as new, so that `git status` does not read them.
             scan.unstage(self.repository, nul_split(self.repository.git("diff-files", "--name-only", "-z")))
-            scanned = scan_workspace(self.repository)
+            scanned = Scan(self.repository)
         if not self._with_credentials:
-            scan.leave_out_credentials(scanned, self.repository)
+            scanned.leave_out_credentials()
         return scanned
 
     def _set_rules(self, nested: list[str]) -> bool:
@@ -139,38 +135,37 @@ class Snapshots:
             self.repository.write("info/exclude", rules)
         return changed
 
-    def _commit(self, reread: Sequence[str], even: Sequence[str]) -> str:
+    def _commit(self, reread: Sequence[str], forced: Sequence[str]) -> str:
         repository, last = self.repository, self.repository.note("last")
         nested = [folder for folder in last.get("nested", []) if os.path.lexists(self.workspace / folder / ".git")]
         new_rules = self._set_rules(nested)
-        scan.unstage(repository, [os.fsencode(path) for path in (*reread, *last.get("fresh", ()))])
+        scan.unstage(repository, [*reread, *last.get("fresh", ())])
         scanned = self._scan()
-        same = not (scanned.changed or scanned.gone or scanned.unsettled or scanned.repositories or new_rules or even)
-        if same and scanned.left == last.get("left") and repository.read("HEAD").strip().decode() == last["id"]:
-            fingerprint = short_hash(_line(vars(self._present_permissions())))
-            if fingerprint == last.get("permissions"):
-                return str(last["id"])
+        same = not (scanned.changed or scanned.gone or scanned.unsettled or scanned.repositories or new_rules or forced)
+        same = same and scanned.left == last.get("left") and repository.read("HEAD").strip().decode() == last["id"]
+        if same and short_hash(self._present_permissions().line) == last.get("permissions"):
+            return str(last["id"])
 
         scanned = self._without_stale_paths(scanned)
         scanned, nested = self._with_nested_repositories(scanned, nested)
-        include(scanned, repository, even)
-        scan.unstage(repository, scanned.gone + [os.fsencode(path) for path in scanned.left if not path.endswith("/")])
+        scanned.include(forced)
+        scan.unstage(repository, scanned.gone + [path for path in scanned.left if not path.endswith("/")])
         for path in scan.stage(repository, scanned.changed):
-            scanned.left[os.fsdecode(path)] = "being written"
+            scanned.left[path] = "being written"
         tree = repository.git("write-tree").strip().decode()
         access = self._present_permissions()
         id = self._commit_tree(tree, scanned.left, access)
         repository.git("update-ref", "--no-deref", "HEAD", id)
-        last = {"id": id, "nested": nested, "fresh": scanned.fresh, "permissions": short_hash(_line(vars(access)))}
-        if not even:
+        last = {"id": id, "nested": nested, "fresh": scanned.backdated, "permissions": short_hash(access.line)}
+        if not forced:
             last["left"] = scanned.left
         repository.set_note("last", last)
         return id
 
     def _without_stale_paths(self, scanned: Scan) -> Scan:
         """Drop from the index what is ignored by now, and any file that hides a repository that took its place."""
-        newly_ignored = nul_split(self.repository.git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard"))
-        if newly_ignored or any(os.path.isdir(self.workspace / os.fsdecode(path)) for path in scanned.gone):
+        newly_ignored = scan.indexed(self.repository, "--cached", "--ignored", "--exclude-standard")
+        if newly_ignored or any(os.path.isdir(self.workspace / path) for path in scanned.gone):
             scan.unstage(self.repository, newly_ignored + scanned.gone)
             return self._scan()
         return scanned
@@ -180,27 +175,27 @@ class Snapshots:
         for _ in range(_DEEPEST_NESTING):
             if not scanned.repositories:
                 break
-            nested = sorted({*nested, *map(os.fsdecode, scanned.repositories)})
+            nested = sorted({*nested, *scanned.repositories})
             self._set_rules(nested)
             # Git looks into a nested repository only if the index has a path in it. This one is then found gone.
-            lines = [b"100644 %s\t%s%s" % (_EMPTY_BLOB, path, DRAFT.encode()) for path in scanned.repositories]
+            lines = [f"100644 {_EMPTY_BLOB}\t{path}{DRAFT}" for path in scanned.repositories]
             self.repository.git("update-index", "--replace", "-z", "--index-info", given=nul_joined(lines))
             scanned = self._scan()
-        scanned.left |= {os.fsdecode(path): "nested too deeply" for path in scanned.repositories}
+        scanned.left |= dict.fromkeys(scanned.repositories, "nested too deeply")
         return scanned, nested
 
     def _present_permissions(self) -> Permissions:
-        files = os.fsdecode(self.repository.git("ls-files", "-z")).split("\0")[:-1]
-        return permissions.read(self.workspace, files)
+        return permissions.read(self.workspace, scan.indexed(self.repository))
 
     def _commit_tree(self, tree: str, left: dict[str, str], access: Permissions) -> str:
-        message = f"{_line(left)}\n{_line(vars(access))}"
+        message = f"{json.dumps(left, sort_keys=True)}\n{access.line}"
         return self.repository.git("commit-tree", tree, given=message.encode()).strip().decode()
 
     def combine(self, base: str, other: str, paths: Collection[str], conversation: str) -> str:
         """Keep a new snapshot: `base`, but with `paths` as they are in `other`, where nothing is in their way."""
         files = {path: blob for path, blob in self.listing(base).items() if path not in paths}
-        present_folders, access, others_access = set(folders_of(files)), self.permissions(base), self.permissions(other)
+        present_folders = set(folders_of(files))
+        access, others_access = self.permissions(base), self.permissions(other)
         for path, blob in self.listing(other).items():
             if path not in paths:
                 continue
@@ -213,7 +208,7 @@ class Snapshots:
             for folder in set(above) - present_folders:
                 access.unusual[f"{folder}/"] = permissions.for_folder(others_access, folder)
         left = self.left_alone(other) | self.left_alone(base)
-        lines = [os.fsencode(f"{mode} {id}\t{path}") for path, (mode, id) in files.items()]
+        lines = [f"{mode} {id}\t{path}" for path, (mode, id) in files.items()]
         with tempfile.TemporaryDirectory() as scratch, self.repository.locked():
             self.repository.git("update-index", "-z", "--index-info", given=nul_joined(lines), scratch=Path(scratch))
             tree = self.repository.git("write-tree", scratch=Path(scratch)).strip().decode()
@@ -224,9 +219,9 @@ class Snapshots:
     def listing(self, id: str) -> dict[str, Blob]:
         files = {}
         for line in nul_split(self._reading("ls-tree", "-r", "-z", id)):
-            description, _, path = line.partition(b"\t")
-            mode, _, blob = description.decode().split()
-            files[os.fsdecode(path)] = Blob(mode, blob)
+            description, _, path = line.partition("\t")
+            mode, _, blob = description.split()
+            files[path] = Blob(mode, blob)
         return files
 
     def missing(self, ids: Collection[str]) -> list[str]:
@@ -258,7 +253,7 @@ class Snapshots:
             found = self.repository.git(
                 "ls-files", "-z", "--others", "--ignored", "--exclude-standard", scratch=Path(scratch)
             )
-        return sorted(set(map(os.fsdecode, nul_split(found))).intersection(paths))
+        return sorted(set(nul_split(found)).intersection(paths))
 
     def left_alone(self, id: str) -> dict[str, str]:
         return dict(json.loads(self._message(id)[0]))
@@ -276,8 +271,8 @@ class Snapshots:
         parts = nul_split(self._reading("diff-tree", "-r", "-z", "--no-renames", old, new))
         found = []
         for description, path in zip(parts[::2], parts[1::2], strict=True):
-            old_mode, new_mode, old_id, new_id, _ = description[1:].decode().split()
-            found.append(FileDifference(os.fsdecode(path), _blob(old_mode, old_id), _blob(new_mode, new_id)))
+            old_mode, new_mode, old_id, new_id, _ = description[1:].split()
+            found.append(FileDifference(path, _blob(old_mode, old_id), _blob(new_mode, new_id)))
         return found
 
     def patch(self, old: str, new: str) -> str:
