@@ -100,7 +100,7 @@ class Search:
                 self._matches, self.inexact = self._exact.union(self._matches), not self._exact
             else:
                 self._matches = self._exact
-        self._anywhere = self._matches
+        self._all_matches = self._matches
         if before is not None or after is not None:
             window = self._window(before, after)
             self._matches = {position for position in self._matches if position in window}
@@ -141,7 +141,7 @@ class Search:
         gains = self._ranking.gains
         held = tuple(term for term in gains if position in gains[term])
         if held not in self._latest:
-            rarest, *others = sorted([self._anywhere, *(gains[term] for term in held)], key=len)
+            rarest, *others = sorted([self._all_matches, *(gains[term] for term in held)], key=len)
             newest_first = (p for p in sorted(rarest, reverse=True) if p not in self._asker)
             last = next((p for p in newest_first if all(p in other for other in others)), None)
             self._latest[held] = 0
@@ -176,7 +176,8 @@ class Search:
     def passage(self, position: int, view: View | None = None) -> Passage:
         key, start, stop = self._index.place(position)
         entry, stop = self._entry_at(key), self._stops.get(position, stop)
-        visible, later = view is not None and _in_view(view, entry, start, stop), self._later(position, entry)
+        visible = view is not None and _in_view(view, entry, start, stop)
+        later = self._later(position, entry)
         return Passage(entry.text[start:stop], entry.id, visible, entry.number, entry.speaker, entry.time, later)
 
 

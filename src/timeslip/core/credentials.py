@@ -1,7 +1,7 @@
 """Finding credentials, so that those in a folder's files, or in a tool's error, are not sent to a model."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 VERSION = "2"  # part of the cache's key: raise it when `in_text` changes
@@ -133,10 +133,15 @@ def in_text(text: str, *, in_settings: bool) -> str | None:
 
 def masked(text: str) -> str:
     """The text with a label in place of each credential. For an error's message, where a false alarm costs little."""
+    return mask_spans(text, _spans(text), _MASK)
+
+
+def mask_spans(text: str, spans: Iterable[tuple[int, int]], mask: str) -> str:
+    """Spans that overlap get one mask."""
     pieces, done = [], 0
-    for start, end in sorted(_spans(text)):
+    for start, end in sorted(spans):
         if start >= done:
-            pieces += [text[done:start], _MASK]
+            pieces += [text[done:start], mask]
         done = max(done, end)
     return "".join(pieces) + text[done:]
 

@@ -3,6 +3,7 @@
 import re
 import threading
 import unicodedata
+from itertools import pairwise
 
 import regex
 import Stemmer
@@ -56,7 +57,7 @@ man:men mean:meant meet:met pay:paid ride:rode run:ran say:said see:saw,seen sel
 sleep:slept speak:spoke,spoken spend:spent stand:stood steal:stole,stolen take:took,taken teach:taught tell:told
 think:thought throw:threw,thrown understand:understood wear:wore,worn win:won woman:women write:wrote,written
 """
-_REGULAR = {form: line.split(":")[0] for line in _IRREGULAR.split() for form in line.split(":")[1].split(",")}
+_REGULAR = {form: base for base, forms in re.findall(r"(\w+):(\S+)", _IRREGULAR) for form in forms.split(",")}
 
 _local = threading.local()  # a stemmer holds state, so threads cannot share one
 
@@ -155,7 +156,7 @@ def word_terms(word: str) -> Terms:
             continue
         # With no spaces to go by, each pair of characters is a term. In Chinese and Korean one may be a word too.
         characters = _CHARACTER.findall(unspaced)
-        parts += ["".join(pair)[:_LONGEST_TERM] for pair in zip(characters, characters[1:], strict=False)]  # noqa: RUF007
+        parts += ["".join(pair)[:_LONGEST_TERM] for pair in pairwise(characters)]
         if len(characters) == 1:
             parts.append(unspaced[:_LONGEST_TERM])
         else:

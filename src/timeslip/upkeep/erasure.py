@@ -138,20 +138,20 @@ def plan_branch(forest: Forest, end: Entry) -> BranchErasure:
     kept = [entry for entry in beside.values() if entry.id not in doomed]
     if snapshots := files.named_by(gone) - files.named_by(kept):
         snapshots -= files.named_by(entry for entry in tree.walk(end) if entry.id not in doomed)
-    loss = BranchErasure(
+    plan = BranchErasure(
         entries=gone,
         names=[name for name, id in names.items() if id in doomed],
         snapshots=snapshots,
         decisions=[entry for entry in gone if isinstance(entry.body, Decision) and entry.body.pause not in doomed],
     )
-    if loss.decisions == gone:
+    if plan.decisions == gone:
         raise InvalidInput(f"{end.id} only records that a pause was decided, so it stays for as long as that pause")
-    for name in loss.names:
+    for name in plan.names:
         require_free(forest, name)
     _require_unneeded(doomed, kept)
     if files.interrupted_restores(forest, end.conversation) & doomed:
         raise InvalidInput("this branch has the files from before an interrupted restore: finish or undo that first")
-    return loss
+    return plan
 
 
 def _unshared(tree: Tree, beside: dict[str, Entry], end: Entry, named: Iterable[str]) -> list[Entry]:
@@ -218,22 +218,22 @@ def delete_branch(forest: Forest, end: Entry, *, agreed: BranchErasure | None = 
         for name in names:  # before the conversation, as a run locks them
             forest.database.lock(f"name {name}")
         forest.database.lock(conversation)
-        loss = plan_branch(forest, end)
-        if agreed and _takes_more(loss, agreed):
+        plan = plan_branch(forest, end)
+        if agreed and _takes_more(plan, agreed):
             raise HeadMoved("the branch has changed meanwhile, so nothing was deleted")
         for name in names:
             clear_ended_lease(forest, name)
-        owe_wipe(forest, conversation, only=loss.snapshots)
-        forest.remove_entries(loss.entries)
-        for decision in loss.decisions:
+        owe_wipe(forest, conversation, only=plan.snapshots)
+        forest.remove_entries(plan.entries)
+        for decision in plan.decisions:
             _decide_again(forest, decision)
     forest.refresh()
     _wipe_or_warn(forest, "the branch was deleted")
 
 
-def _takes_more(loss: BranchErasure, agreed: BranchErasure) -> bool:
-    more_entries = {entry.id for entry in loss.entries} - {entry.id for entry in agreed.entries}
-    more_names = set(loss.names) - set(agreed.names)
+def _takes_more(plan: BranchErasure, agreed: BranchErasure) -> bool:
+    more_entries = {entry.id for entry in plan.entries} - {entry.id for entry in agreed.entries}
+    more_names = set(plan.names) - set(agreed.names)
     return bool(more_entries or more_names)
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from timeslip.core.credentials import mask_spans
 from timeslip.core.tokens import estimate
 from timeslip.errors import InvalidInput
 from timeslip.formats.wire import dumps, parse_arguments
@@ -196,7 +197,8 @@ class Secret(Masker):
 
     def _in_text(self, text: str, *, cut: bool) -> str:
         mask = self.mask
-        text = self._without_stretches(self._without_whole(text))
+        text = self._without_whole(text)
+        text = mask_spans(text, self._spans(text), mask)  # as when a key was read in pages, or with line numbers
         for signature in self._signatures:
             text = text.replace(signature, mask)
         if cut:
@@ -211,15 +213,6 @@ class Secret(Masker):
         if self._rewrapped:
             text = self._rewrapped.sub(self.mask, text)
         return text
-
-    def _without_stretches(self, text: str) -> str:
-        """As when a key was read in pages, or with line numbers."""
-        kept: list[str] = []
-        done = 0
-        for start, end in self._spans(text):
-            kept += [text[done:start], self.mask]
-            done = end
-        return "".join(kept) + text[done:]
 
     def _spans(self, text: str) -> list[tuple[int, int]]:
         """Where the text has stretches of the secret, joined if they touch. Every stretch covers one whole stride."""
