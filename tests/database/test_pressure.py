@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -166,7 +166,7 @@ def test_a_read_only_store_is_read_checked_and_copied_whole_and_can_be_written_l
             assert list(store.find("main").history()) == [user("Hello")]
             assert check(forest_of(store)).problems == []
             with timeslip.open("copy.db") as new:
-                copying.copy(forest_of(store).database, forest_of(new).database, within=nullcontext())
+                copying.copy(forest_of(store), forest_of(new))
         assert sorted(folder.iterdir()) == files
         folder.chmod(0o700)
         for file in files:

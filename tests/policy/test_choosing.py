@@ -201,8 +201,7 @@ def test_only_snapshots_that_no_other_branch_or_backup_has_are_freed(store, tmp_
     snapshots, own, _ = files.at(forest, forest.tree.get(loser.head))
     with timeslip.open(tmp_path / "backup.db") as backup:
         if backed_up:
-            copy = forest_of(backup)
-            copying.copy(forest.database, copy.database, within=files.sharing(forest, copy))
+            copying.copy(forest, forest_of(backup))
         store.delete_branch(loser.head)
         if backed_up:
             assert check(forest_of(backup)).problems == []

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import shutil
 import signal
-from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -146,7 +145,7 @@ def test_a_broken_index_that_cannot_be_rebuilt_is_not_called_a_loss(as_a_user):
         with timeslip.open(path) as store, timeslip.open("copy.db") as new:
             with pytest.raises(timeslip.StoreError, match=r"no conversation is lost.*--rebuild-index"):
                 store.find("kept").recall("quartz")
-            copying.copy(forest_of(store).database, forest_of(new).database, within=nullcontext())
+            copying.copy(forest_of(store), forest_of(new))
             assert new.find("kept").recall("quartz")
 
     as_a_user(scenario)

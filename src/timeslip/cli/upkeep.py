@@ -70,9 +70,7 @@ def copy(source: str, target: str) -> None:
     SOURCE may be in use: the copy is of one moment, which makes it a safe backup.
     """
     with options.opened_store(source, create=False) as old, options.opened_store(target) as new:
-        if old.database.identity == new.database.identity:
-            raise InvalidInput("the source and the target are the same store")
-        entries = copying.copy(old.database, new.database, within=files.sharing(old, new))
+        entries = copying.copy(old, new)
         say(f"Copied {counted(entries, 'entry', 'entries')} to {new.database.location}.")
 
 

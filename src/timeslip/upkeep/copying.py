@@ -1,11 +1,11 @@
 """Copying a whole store, and building its index afresh."""
 
-from contextlib import AbstractContextManager
-
 from timeslip.database import index
 from timeslip.database.database import Database
 from timeslip.database.tree import COLUMNS, placeholders
 from timeslip.errors import InvalidInput
+from timeslip.timeline import files
+from timeslip.timeline.forest import Forest
 
 _BATCH = 200
 # Each with its key first, and a value below every key.
@@ -18,16 +18,16 @@ _TABLES: dict[str, tuple[str, int | str | bytes]] = {
 }
 
 
-def copy(source: Database, target: Database, *, within: AbstractContextManager[None]) -> int:
-    """Copy the source as it is at one moment, all or nothing. Returns the number of entries.
-
-    `within` is entered once the target is known to be empty, before that moment, and left before the commit.
-    """
+def copy(old: Forest, new: Forest) -> int:
+    """Copy a store as it is at one moment, all or nothing, and share its snapshots. Returns the number of entries."""
+    source, target = old.database, new.database
+    if source.identity == target.identity:
+        raise InvalidInput("the source and the target are the same store")
     with target.transaction():
         target.lock("copy")
         if target.rows("SELECT 1 FROM segments LIMIT 1"):
             raise InvalidInput(f"{target.location} already has conversations: copy into a new store")
-        with within, source.snapshot():
+        with files.sharing(old, new), source.snapshot():  # shared before that moment, so no deletion frees them
             _copy_rows(source, target)
             rebuild_index(target)
         return int(target.rows("SELECT count(*) FROM entries")[0][0])
