@@ -49,7 +49,7 @@ def test_a_store_of_format_2_opens_whole_and_knows_its_clients(location, tmp_pat
         assert cli("copy", old, location).returncode == 0
     with timeslip.open(location) as store:
         forest = forest_of(store)
-        kinds = {codec.kind_of(entry) for n, _ in forest.tree.conversations() for entry in forest.tree.everything(n)}
+        kinds = {codec.kind_of(entry) for n in forest.tree.conversations() for entry in forest.tree.everything(n)}
         assert kinds == set(EXPECTED["kinds"])
         run = Mirror(forest, "proxy").follow(Client("tenant"), specs.offer(Setup(), "timeslip_"), EXPECTED["client"])
         assert run.head.view.table == {"hidden": "from the client"}

@@ -174,7 +174,7 @@ def test_its_calls_are_effects_and_a_rerun_does_not_make_them(shop, store):
 
 def test_a_fork_is_never_the_live_branch(shop, store):
     def clerk(_):
-        [(conversation, _)] = forest_of(store).tree.conversations()
+        [conversation] = forest_of(store).tree.conversations()
         return live_head(forest_of(store), conversation).body.message.calls[0].name
 
     lead = shop.lead(store, [ASK, "Done"], clerk)

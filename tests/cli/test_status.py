@@ -48,7 +48,7 @@ def reading(files):
 
 def spend_of(store):
     forest = forest_of(store)
-    return spent(forest, [conversation for conversation, _ in forest.tree.conversations()])
+    return spent(forest, forest.tree.conversations())
 
 
 def work(store, model, **options):

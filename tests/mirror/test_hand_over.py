@@ -39,7 +39,7 @@ def first_session(proxy, protocol="anthropic"):
 
 def newest(store):
     tree = forest_of(store).tree
-    return tree.at_key(tree.conversations()[0][1])
+    return tree.newest(tree.conversations()[0])
 
 
 def taking_over(proxy, store):

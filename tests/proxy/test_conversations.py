@@ -28,7 +28,7 @@ def last_message(request):
 
 def everything(store):
     forest = forest_of(store)
-    return [entry for number, _ in forest.tree.conversations() for entry in forest.tree.everything(number)]
+    return [entry for number in forest.tree.conversations() for entry in forest.tree.everything(number)]
 
 
 @pytest.mark.slow
@@ -261,7 +261,7 @@ def test_system_text_may_change_only_in_a_named_conversation(proxy, store, heade
         client.say("Still there?")
         assert ("hidden-value" in flat(p.requests[-1].body)) == kept
         assert p.requests[-1].body["messages"][0] == {"role": "system", "content": "You serve customer 42."}
-    [(name, head)] = forest_of(store).tree.names(forest_of(store).tree.conversations()[0][0]).items()
+    [(name, head)] = forest_of(store).tree.names(forest_of(store).tree.conversations()[0]).items()
     assert (name.split("@")[0], head) == ("mine", client.headers["x-timeslip-entry"])
 
 

@@ -129,7 +129,7 @@ def test_a_fault_in_reading_the_reply_neither_loses_it_nor_pays_again(proxy, mon
 @pytest.mark.parametrize("why", ["strict", "a redaction with no fingerprint"])
 def test_a_lapse_is_a_refusal_under(proxy, store, monkeypatch, why):
     if why != "strict":
-        forest_of(store).tree.put_setting("revision", bytes(8))
+        forest_of(store).tree.settings.put("revision", bytes(8))
         forest_of(store).tree.revise()
     p = proxy(policy={"strict": why == "strict"})
     break_store(monkeypatch, store)

@@ -130,7 +130,7 @@ def test_two_stores_keep_different_fingerprints_and_neither_holds_the_text(tmp_p
     for name in "ab":
         with timeslip.open(tmp_path / name) as store:
             store.redact(SECRET)
-            kept.append(forest_of(store).tree.setting("redacted"))
+            kept.append(forest_of(store).tree.settings.get("redacted"))
     digests = [{digest for _, _, digest, _ in json.loads(setting)[1]} for setting in kept]
     assert digests[0].isdisjoint(digests[1])
     assert not any(piece in kept[0] for piece in (b"tok-", b"secret", SECRET.encode().hex().encode()))

@@ -43,7 +43,7 @@ def midway(action):
 
 def assert_sound(store):
     forest = forest_of(store)
-    for number, _ in forest.tree.conversations():
+    for number in forest.tree.conversations():
         assert index.is_sound(forest.database, number)
 
 

@@ -288,8 +288,7 @@ def test_a_side_of_a_diff_counts_no_estimated_output_from_before_the_fork(tmp_pa
     log, path = write_log(tmp_path / "a.jsonl", turns=3), tmp_path / "s.db"
     cli("import", log, "--store", path)
     with timeslip.open(path) as store:
-        [(_, key)] = forest_of(store).tree.conversations()
-        fork = forest_of(store).tree.at_key(key).id
+        fork = store.conversations()[0].head
         ends = [store.at(fork).append({"role": "user", "content": words}) for words in ("One way.", "Another.")]
     sides = json.loads(cli("diff", *ends, "--json", "--store", path).stdout)
     assert '"estimated_outputs": 0' in json.dumps(sides)

@@ -42,7 +42,7 @@ def traces(store, location):
     forest = forest_of(store)
     everything = [
         (list(forest.tree.everything(n)), forest.tree.names(n), forest.database.postings(f"{n:x}_"))
-        for n, _ in forest.tree.conversations()
+        for n in forest.tree.conversations()
     ]
     data = ascii(everything).encode()
     for file in Path(location).parent.glob(f"{Path(location).name}*") if "://" not in location else ():

@@ -72,7 +72,7 @@ def test_it_follows_the_proxy_until_the_reader_scrolls_or_opens_something(page, 
             history.append(user("Go on."))
             reply = client.chat.completions.create(model="stand-in", messages=history)
             history.append(assistant(reply.choices[0].message.content))
-            [(conversation, _)] = forest.tree.conversations()
+            [conversation] = forest.tree.conversations()
             return forest.tree.newest(conversation).id
 
         page.goto(f"{viewer}/#/{turn()}")

@@ -31,7 +31,7 @@ def conversations_in(forest: Forest, scope: str) -> list[int]:
         setup = forest.tree.at(conversation, 0).body
         return isinstance(setup, Setup) and setup.scope == scope
 
-    return [number for number, _ in forest.tree.conversations() if unless_deleted(forest.tree, number, is_inside)]
+    return [number for number in forest.tree.conversations() if unless_deleted(forest.tree, number, is_inside)]
 
 
 def live_head(forest: Forest, conversation: int) -> Entry:
@@ -73,5 +73,5 @@ def recalled_from(forest: Forest, sources: list[int]) -> list[int]:
         results = (entry.text for entry in tree.everything(conversation, kinds=["message"]) if entry.speaker == "tool")
         return any(label in text for text in results for label in labels)
 
-    others = [number for number, _ in tree.conversations() if number not in sources]
+    others = [number for number in tree.conversations() if number not in sources]
     return [number for number in others if unless_deleted(tree, number, quotes_them)]

@@ -38,7 +38,7 @@ def each_conversation(
 ) -> Iterator[T]:
     """What `read` makes of each, newest first, where that is anything. The `skip` newest are not read."""
     if among is None:
-        among = [conversation for conversation, _ in forest.tree.conversations()]
+        among = forest.tree.conversations()
     for conversation in among[skip:]:
         if (found := unless_deleted(forest.tree, conversation, read)) is not None:
             yield found

@@ -20,6 +20,7 @@ from typing import Any
 from timeslip.core.entries import SHORT_ID, Entry, derived_id
 from timeslip.database import codec
 from timeslip.database.database import Database
+from timeslip.database.settings import WIPE_FILE, Settings
 from timeslip.errors import HeadMoved, NotFound, StoreError
 
 DEPTH_BITS = 32
@@ -29,12 +30,6 @@ _SEGMENTS = 1 << 29  # the index needs the other 34 bits of its keys
 _BATCH = 200
 IN_SEGMENT = f"BETWEEN (s.id << {DEPTH_BITS}) AND ((s.id << {DEPTH_BITS}) | {_DEPTH})"  # for a key and `segments s`
 _TIPS = f"segments s JOIN entries e ON e.key = (SELECT max(key) FROM entries WHERE key {IN_SEGMENT})"
-
-# The wipes that an erasure owes once it has committed. Its transaction records each in `settings`, so whoever opens
-# the store next can do it if that process dies.
-WIPE_ROWS = "wipe rows"  # deleted rows have left traces in the index and the log
-WIPE_FILE = "wipe file"  # rows were changed in place, so the whole file needs rewriting
-WIPE_SNAPSHOTS = "wipe snapshots"  # begins the name of each debt whose value says which snapshots to free
 
 Range = tuple[int, int]  # the first and last key of a timeline's stay in one segment
 
@@ -91,6 +86,7 @@ class Tree:
 
     def __init__(self, database: Database) -> None:
         self._db = database
+        self.settings = Settings(database)
 
     def _select(self, where: str, parameters: Sequence[Any]) -> list[Entry]:
         """The format is read with the rows, since a newer version's would be misread, or look like damage."""
@@ -174,35 +170,11 @@ class Tree:
         return bytes(rows[0][0] or b"")
 
     def revise(self) -> None:
-        self.put_setting("revision", os.urandom(len(self.revision()) or 16))
+        self.settings.put("revision", os.urandom(len(self.revision()) or 16))
 
     def revised_without_fingerprints(self) -> bool:
         """Versions whose redactions left none wrote a revision of 8 bytes, and it keeps its length ever after."""
         return len(self.revision()) == 8
-
-    def setting(self, name: str) -> bytes | None:
-        for (value,) in self._db.rows("SELECT value FROM settings WHERE name = ?", [name]):
-            return bytes(value)
-        return None
-
-    def put_setting(self, name: str, value: bytes) -> None:
-        sql = "INSERT INTO settings VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
-        self._db.rows(sql, [name, value])
-
-    def drop_setting(self, name: str) -> None:
-        self._db.rows("DELETE FROM settings WHERE name = ?", [name])
-
-    def owe_wipe(self, name: str) -> None:
-        """Inside the erasure's transaction. A random value tells this debt from an earlier one that is being paid."""
-        self.put_setting(name, os.urandom(8))
-
-    def owed_wipes(self) -> dict[str, bytes]:
-        rows = self._db.rows("SELECT name, value FROM settings WHERE name > 'wipe' AND name < 'wipf'")
-        return {name: bytes(value) for name, value in rows}
-
-    def settle_wipe(self, name: str, value: bytes) -> None:
-        """Forget a debt, unless it has been incurred again since it was read."""
-        self._db.rows("DELETE FROM settings WHERE name = ? AND value = ?", [name, value])
 
     def _deleted(self) -> NotFound:
         return NotFound(f"that branch or conversation has been deleted from {self._db.location}")
@@ -252,7 +224,7 @@ class Tree:
         return segment
 
     def overwrite(self, entry: Entry) -> None:
-        self.owe_wipe(WIPE_FILE)
+        self.settings.owe_wipe(WIPE_FILE)
         self._db.rows("UPDATE entries SET body = ? WHERE key = ?", [codec.pack(codec.content_of(entry)), key_of(entry)])
 
     def lineage(self, head: Entry, *, since: int = 0) -> list[Range]:
@@ -328,22 +300,19 @@ class Tree:
         keys = next(range(first, last + 1) for first, last in ranges if self.number_at(last) >= number)
         return self.at_key(keys.start + bisect_left(keys, number, hi=len(keys) - 1, key=self.number_at))
 
-    def conversations(self) -> list[tuple[int, int]]:
-        """Each conversation's number and the key of its newest entry, newest first."""
-        sql = f"SELECT s.conversation, e.key FROM {_TIPS} ORDER BY e.time DESC, e.key DESC"
-        newest: dict[int, int] = {}
-        for conversation, key in self._db.rows(sql):
-            newest.setdefault(conversation, key)
-        return list(newest.items())
+    def conversations(self) -> list[int]:
+        """The one with the newest entry comes first."""
+        sql = f"SELECT s.conversation FROM {_TIPS} ORDER BY e.time DESC, e.key DESC"
+        return list(dict.fromkeys(conversation for (conversation,) in self._db.rows(sql)))
 
     def note_import(self, conversation: int) -> None:
         """Record that it was imported now, since its entries keep their own times."""
-        self.put_setting(_imported(conversation), str(now()).encode())
+        self.settings.put(_imported(conversation), str(now()).encode())
 
     def last_active(self, conversation: int) -> float | None:
         """When it was last written to or imported. None if it has been deleted."""
         times = [branch.time for branch in self.branches(conversation)]
-        if imported := self.setting(_imported(conversation)):
+        if imported := self.settings.get(_imported(conversation)):
             times.append(float(imported))
         return max(times, default=None)
 
@@ -404,7 +373,7 @@ class Tree:
         """Inside a transaction. Segments' numbers are never used again."""
         for segment in self.segments(conversation):
             self.cut(segment, 0)
-        self.drop_setting(_imported(conversation))
+        self.settings.drop(_imported(conversation))
 
     def cut(self, segment: int, depth: int) -> None:
         """Inside a transaction: delete a segment's entries from this depth on, with their names and marks."""
@@ -413,13 +382,13 @@ class Tree:
         self._db.rows("DELETE FROM entries WHERE key BETWEEN ? AND ?", keys)
         self._db.rows("DELETE FROM marks WHERE entry BETWEEN ? AND ?", keys)
         for (name,) in self._db.rows("SELECT name FROM heads WHERE entry BETWEEN ? AND ?", keys):
-            self.drop_setting(lease_key(name))
+            self.settings.drop(lease_key(name))
         self._db.rows("DELETE FROM heads WHERE entry BETWEEN ? AND ?", keys)
         if self._db.rows("SELECT 1 FROM entries WHERE key BETWEEN ? AND ? LIMIT 1", [start, end]):
-            self.put_setting(_closed(segment), b"")
+            self.settings.put(_closed(segment), b"")
         else:
             self._db.rows("DELETE FROM segments WHERE id = ?", [segment])
-            self.drop_setting(_closed(segment))
+            self.settings.drop(_closed(segment))
 
     def names(self, conversation: int) -> dict[str, str]:
         """Each of its names, with the id of that head."""
@@ -447,7 +416,7 @@ class Tree:
         self._db.rows(sql, [name, key_of(entry)])
 
     def rename(self, old: str, new: str) -> None:
-        self.owe_wipe(WIPE_FILE)
+        self.settings.owe_wipe(WIPE_FILE)
         self._db.rows("UPDATE heads SET name = ? WHERE name = ?", [new, old])
 
     def move(self, name: str, old: Entry | None, new: Entry) -> None:

@@ -147,7 +147,7 @@ def sharing(source: Forest, copy: Forest) -> Iterator[None]:
     """Around a copy: keep this machine's snapshots for it too, whatever its source deletes, even meanwhile."""
 
     def share(forest: Forest) -> set[str]:
-        found = roots_by_workspace(forest, [number for number, _ in forest.tree.conversations()])
+        found = roots_by_workspace(forest, forest.tree.conversations())
         for workspace, roots in found.items():
             snapshots_of(copy, workspace).share(roots)
         return set(found)

@@ -55,7 +55,7 @@ class Forest:
     """One database of conversations: any entry, and the view at it.
 
     A `Store` is its public face, and a `Head` writes to it. It rebuilds a view from the latest edit and the messages
-    since, so the cost follows the budget and not the past, and it remembers the views after recent writes. Code above this
+    since, so the cost follows the budget and not the past, and it remembers the latest views written. Code above this
     layer may read `tree`, but writes entries only through a head or the methods here. Threads may share it.
     """
 

@@ -30,7 +30,7 @@ def require_free(forest: Forest, name: str) -> None:
 def clear_ended_lease(forest: Forest, name: str) -> None:
     """A lease ends with its run's last entry, so it would be held again if that entry were deleted."""
     if lease_holder(forest, name) is None and not is_a_bookmark(forest, name):
-        forest.tree.drop_setting(lease_key(name))
+        forest.tree.settings.drop(lease_key(name))
 
 
 def give(forest: Forest, entry: Entry, name: str, *, move: bool) -> None:
@@ -45,7 +45,7 @@ def give(forest: Forest, entry: Entry, name: str, *, move: bool) -> None:
             raise InvalidInput(f"the name {name!r} is taken by {old.id}: --move, or move=True, takes it from there")
         require_free(forest, name)
         if old is None:
-            forest.tree.put_setting(lease_key(name), b"")
+            forest.tree.settings.put(lease_key(name), b"")
         clear_ended_lease(forest, name)
         forest.tree.move(name, old, entry)
 
@@ -56,14 +56,14 @@ def bring_in(forest: Forest, entry: Entry, name: str, *, bookmark: bool) -> bool
     if old and not tree.holds(entry, old):
         return tree.holds(old, entry)
     if bookmark and old is None:
-        tree.put_setting(lease_key(name), b"")
+        tree.settings.put(lease_key(name), b"")
     tree.move(name, old, entry)
     return True
 
 
 def is_a_bookmark(forest: Forest, name: str) -> bool:
     """A name that was given afterwards has an empty lease, until a run takes it."""
-    return forest.tree.setting(lease_key(name)) == b""
+    return forest.tree.settings.get(lease_key(name)) == b""
 
 
 def take_lease(forest: Forest, name: str, run_id: str) -> bool:
@@ -72,7 +72,7 @@ def take_lease(forest: Forest, name: str, run_id: str) -> bool:
         if lease_holder(forest, name) not in (None, run_id):
             return False
         lease = [run_id, time.time() + LEASE_SECONDS, _machine(), os.getpid()]
-        forest.tree.put_setting(lease_key(name), json.dumps(lease).encode())
+        forest.tree.settings.put(lease_key(name), json.dumps(lease).encode())
         return True
 
 
@@ -83,7 +83,7 @@ def give_up_lease(run_id: str) -> None:
 
 def is_unsettled(forest: Forest, name: str) -> bool:
     """Whether this process still has to store the end of the run that had the timeline."""
-    if not _given_up or not (held := forest.tree.setting(lease_key(name))):
+    if not _given_up or not (held := forest.tree.settings.get(lease_key(name))):
         return False
     run_id = json.loads(held)[0]
     return run_id in _given_up and not forest.tree.many([run_id])
@@ -91,7 +91,7 @@ def is_unsettled(forest: Forest, name: str) -> bool:
 
 def lease_holder(forest: Forest, name: str) -> str | None:
     """The id of the run that has the timeline now."""
-    if not (held := forest.tree.setting(lease_key(name))):
+    if not (held := forest.tree.settings.get(lease_key(name))):
         return None
     run_id, until, host, process = json.loads(held)
     if until < time.time() or run_id in _given_up or forest.tree.many([run_id]) or _has_died(host, process):

@@ -23,8 +23,8 @@ def without_tenants(forest: Forest) -> Forest:
 class _OwnTree(Tree):
     """Filters the ways of finding a conversation, so that a tenant's looks just like one that does not exist."""
 
-    def conversations(self) -> list[tuple[int, int]]:
-        return [(number, key) for number, key in super().conversations() if self._is_shown(number)]
+    def conversations(self) -> list[int]:
+        return list(filter(self._is_shown, super().conversations()))
 
     def named(self, name: str) -> Entry | None:
         entry = super().named(name)

@@ -47,11 +47,11 @@ def check(forest: Forest) -> Checked:
     named: _Named = defaultdict(dict)
     with database.snapshot():
         found.problems += database.damage()
-        if forest.tree.owed_wipes():
+        if forest.tree.settings.owed_wipes():
             found.problems.append(WIPE_OWED)
         for what, sql in _COUNTS.items():
             found.problems += [f"{what}: {count:,}" for (count,) in database.rows(sql) if count]
-        for conversation, _ in forest.tree.conversations():
+        for conversation in forest.tree.conversations():
             found.conversations += 1
             try:
                 for branch in forest.tree.branches(conversation):

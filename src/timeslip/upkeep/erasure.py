@@ -15,7 +15,8 @@ from timeslip.core import saved
 from timeslip.core.entries import Aside, Decision, Delegation, Entry, Rerun, RunEnd, Said, Snapshot, derived_id, new_id
 from timeslip.core.message import Json
 from timeslip.database.database import SEVERAL
-from timeslip.database.tree import WIPE_FILE, WIPE_ROWS, WIPE_SNAPSHOTS, Tree, key_of
+from timeslip.database.settings import WIPE_FILE, WIPE_ROWS, WIPE_SNAPSHOTS
+from timeslip.database.tree import Tree, key_of
 from timeslip.errors import HeadMoved, InvalidInput, StoreError, TimeslipError, TimeslipWarning
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest
@@ -27,7 +28,7 @@ _RECORDS = (RunEnd, Aside, Snapshot)  # they change no view, so alone they make 
 
 def idle(forest: Forest, before: float) -> list[int]:
     """The conversations that were last written to, and last imported, before that time."""
-    return [number for number, _ in forest.tree.conversations() if _is_idle(forest, number, before)]
+    return [number for number in forest.tree.conversations() if _is_idle(forest, number, before)]
 
 
 def _is_idle(forest: Forest, conversation: int, before: float) -> bool:
@@ -246,16 +247,18 @@ def _decide_again(forest: Forest, decision: Entry) -> None:
 
 def owe_wipe(forest: Forest, conversation: int, only: Collection[str] | None = None) -> None:
     """In the transaction that removes entries: their traces are to be wiped, and its snapshots, or `only` some."""
-    forest.tree.owe_wipe(WIPE_ROWS)
+    forest.tree.settings.owe_wipe(WIPE_ROWS)
     if workspaces := files.roots_by_workspace(forest, [conversation]):
         debt: Json = {"conversation": conversation, "workspaces": workspaces}
         if only is not None:
             debt["only"] = sorted(only)
-        forest.tree.put_setting(f"{WIPE_SNAPSHOTS} {new_id()}", json.dumps(debt).encode())
+        forest.tree.settings.put(f"{WIPE_SNAPSHOTS} {new_id()}", json.dumps(debt).encode())
 
 
 def _free_snapshots(forest: Forest) -> None:
-    debts = {name: value for name, value in forest.tree.owed_wipes().items() if name.startswith(WIPE_SNAPSHOTS)}
+    debts = {
+        name: value for name, value in forest.tree.settings.owed_wipes().items() if name.startswith(WIPE_SNAPSHOTS)
+    }
     deleted: dict[str, list[str]] = defaultdict(list)  # so that each repository is tidied once
     for debt in map(json.loads, debts.values()):
         if "only" in debt:
@@ -266,7 +269,7 @@ def _free_snapshots(forest: Forest) -> None:
     for workspace, roots in deleted.items():
         files.free(forest, workspace, [root for root in roots if not forest.tree.many([root])])
     for name, value in debts.items():
-        forest.tree.settle_wipe(name, value)
+        forest.tree.settings.settle_wipe(name, value)
 
 
 def _wipe_or_warn(forest: Forest, done: str) -> None:
@@ -296,16 +299,16 @@ def wipe_traces(forest: Forest, done: str, *, thorough: bool = False) -> list[st
 def finish_wipe(forest: Forest) -> None:
     """Do what any erasure has left undone. What cannot be done now stays owed, and `check` reports it."""
     with suppress(TimeslipError):
-        if forest.tree.owed_wipes():
+        if forest.tree.settings.owed_wipes():
             _free_snapshots(forest)
             _scrub(forest)
 
 
 def _scrub(forest: Forest, *, thorough: bool = False) -> list[str]:
-    debts = forest.tree.owed_wipes()  # first: this wipe may miss an erasure that commits during it
+    debts = forest.tree.settings.owed_wipes()  # first: this wipe may miss an erasure that commits during it
     remaining = forest.database.scrub(thorough=thorough or WIPE_FILE in debts)
     folders.empty_document_cache()
     if not remaining:
         for name in debts.keys() & {WIPE_ROWS, WIPE_FILE}:
-            forest.tree.settle_wipe(name, debts[name])
+            forest.tree.settings.settle_wipe(name, debts[name])
     return remaining

@@ -91,7 +91,7 @@ def _encoded(text: str) -> bytes:
 
 def load(forest: Forest) -> Fingerprints:
     """One row is read. Raises `StoreError`."""
-    if (setting := forest.tree.setting(_SETTING)) is None:
+    if (setting := forest.tree.settings.get(_SETTING)) is None:
         return Fingerprints()
     key, rows = json.loads(setting)
     return Fingerprints(bytes.fromhex(key), frozenset(map(Fingerprint._make, rows)))
@@ -101,4 +101,4 @@ def add(forest: Forest, texts: Iterable[str], mask: str) -> None:
     """Inside a transaction that keeps other redactions out."""
     old = load(forest) or Fingerprints(os.urandom(32))
     known = old.known.union(old.of(text, mask) for text in texts)
-    forest.tree.put_setting(_SETTING, json.dumps([old.key.hex(), sorted(known)]).encode())
+    forest.tree.settings.put(_SETTING, json.dumps([old.key.hex(), sorted(known)]).encode())

@@ -82,7 +82,7 @@ def redact(forest: Forest, secret: Secret, *, dry_run: bool = False) -> Redacted
 def _search(forest: Forest, secret: Secret) -> tuple[list[int], list[str]]:
     """The conversations that hold the secret, and the newest entry of each that only has text in common with it."""
     holders, alike = [], []
-    for number, _ in forest.tree.conversations():
+    for number in forest.tree.conversations():
         with suppress(NotFound):  # it has just been deleted
             suspects = list(_suspects(forest, number, secret))
             if secret.is_in(suspects):

@@ -37,7 +37,7 @@ def conversations(forest: Forest, query: str, limit: int) -> Json:
 
 def _found(forest: Forest, query: str) -> Iterator[_Found]:
     if not query:
-        yield from ((conversation, {}) for conversation, _ in forest.tree.conversations())
+        yield from ((conversation, {}) for conversation in forest.tree.conversations())
         return
     if len(query) <= LONGEST_QUERY:  # or else the search by words says what is wrong
         yield from _by_name(forest, query)
