@@ -98,6 +98,7 @@ class _Cutting:
                 self._held.add(at)
         self._start = self._latest or 0
         self._gone: Round = []
+        self._threads: dict[int, Thread] = {}  # by `_start`, since most drafts of a cut take the same rounds
         self._quoted: Inserted | None = None  # the working set
 
     @property
@@ -179,7 +180,7 @@ class _Cutting:
         self.clip_what_stays()
 
     def give_up_the_thread(self) -> None:
-        self._claims, self._share = {}, 0
+        self._claims, self._share, self._threads = {}, 0, {}
         self.archive_latest_round()
 
     def hide_calls_beside_pins(self) -> None:
@@ -203,7 +204,9 @@ class _Cutting:
         view = self._whole
         taken = {at: self._rounds[at] for at in range(self._start) if self._cost(at)}
         self._gone = gone = [item for round in taken.values() for item in round]
-        left = Thread(view, taken, self._claims, self._share)
+        if self._start not in self._threads:
+            self._threads[self._start] = Thread(view, taken, self._claims, self._share)
+        left = self._threads[self._start]
         items: Round = []
         for at, round in enumerate(self._rounds):
             if at == self._start and self._quoted:
