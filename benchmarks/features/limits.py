@@ -37,6 +37,7 @@ def _appending(bench, messages, budget):
             for one in messages:
                 timeline.append(one)
             timeline.request()
+            store.close()  # which indexes what is left: or else only the large input would pay for that
 
         return timed(append)
 
