@@ -118,20 +118,38 @@ def test_a_call_without_a_result_is_not_said_to_have_run():
     assert "Changed" not in seen
 
 
-@pytest.mark.parametrize("notes_fill_the_view", [True, False])
-def test_a_call_whose_result_was_folded_has_run(notes_fill_the_view):
+def fold_a_result(timeline, name, path, result):
+    call = {"id": "1", "type": "function", "function": {"name": name, "arguments": json.dumps({"path": path})}}
+    asked = timeline.append({"role": "assistant", "content": None, "tool_calls": [call]})
+    timeline.append({"role": "tool", "tool_call_id": "1", "content": result + " Some words." * 100})
+    timeline.fold(after=asked, note="Nothing in it matters.")
+
+
+@pytest.mark.parametrize("result", ["Done.", "Error: string not found."])
+def test_a_call_whose_result_was_folded_is_listed_with_no_outcome(result):
+    with timeslip.open(":memory:") as store:
+        timeline = store.start(budget="4k")
+        timeline.append({"role": "user", "content": "Go."})
+        fold_a_result(timeline, "edit_file", "a.py" + "/long" * 130, result)  # too long a call to stay with its note
+        chatter(timeline, 12, words=400)
+        seen = json.dumps(timeline.request(), ensure_ascii=False)
+    assert re.findall(r"(Called|Changed|Ran|Running|Failed) ", seen) == ["Called"]
+
+
+def test_a_call_that_stays_beside_its_note_gets_no_line():
     with timeslip.open(":memory:") as store:
         timeline = store.start(budget="4k")
         timeline.append({"role": "user", "content": "Go."})
         seen = ""
         for number in range(70):
-            call = {"id": "1", "type": "function", "function": {"name": "fetch", "arguments": f'{{"n": {number}}}'}}
-            asked = timeline.append({"role": "assistant", "content": None, "tool_calls": [call]})
-            timeline.append({"role": "tool", "tool_call_id": "1", "content": "Some words. " * 100})
-            timeline.fold(after=asked, note="Nothing in it matters.")
-            if not notes_fill_the_view and number == 3:
-                chatter(timeline, 12, words=400)
+            fold_a_result(timeline, "fetch", str(number), "Done.")
             seen += json.dumps(timeline.request(), ensure_ascii=False)
     assert "Archived: " in seen
     assert "Running" not in seen
     assert "Under the next note" not in seen
+
+
+def test_only_a_command_with_a_files_heading_applies_a_patch():
+    commands = ["apply_patch <<'E'\n*** Begin Patch\n*** Add File: a.py\n+1\nE", "echo '*** Begin Patch' > p.txt"]
+    calls = [Call("1", "bash", json.dumps({"command": command})) for command in commands]
+    assert list(map(clients.applies_a_patch, calls)) == [True, False]

@@ -178,7 +178,7 @@ class Message:
     format: Format
     role: Role  # "tool" for any message that holds results, whatever its provider calls it
     parts: tuple[Part, ...]
-    raw: Json = field(hash=False)
+    raw: Json
 
     @cached_property
     def text(self) -> str:

@@ -14,7 +14,7 @@ from timeslip.core.message import Message, Text, is_built_in
 from timeslip.core.tokens import PER_MESSAGE, Counter, Meter
 from timeslip.core.tool_costs import deferred_tokens, loaded_tokens, preamble_tokens
 
-Verb = Literal["Changed", "Read", "Ran", "Failed", "Refused", "Running"]
+Verb = Literal["Changed", "Read", "Ran", "Called", "Failed", "Refused", "Running"]
 
 
 class LedgerLine(NamedTuple):

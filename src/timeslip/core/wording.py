@@ -110,7 +110,7 @@ def ledger_line(subject: str, number: int) -> str:
 def ledger_sentences(done: Sequence[tuple[int, str, str]]) -> list[str]:
     """A sentence for each verb of the ledger."""
     sentences = []
-    for wanted in ("Changed", "Read", "Ran", "Failed", "Refused", "Running"):
+    for wanted in ("Changed", "Read", "Ran", "Called", "Failed", "Refused", "Running"):
         if listed := [ledger_line(subject, number) for number, verb, subject in done if verb == wanted]:
             sentences.append(f"{wanted} {', '.join(listed)}.")
     return sentences

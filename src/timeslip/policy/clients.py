@@ -5,12 +5,10 @@ What is found here is stored with the cut that used it, so these rules are free 
 
 import json
 import re
+import weakref
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, wraps
 from typing import TypeVar
-from weakref import WeakKeyDictionary
-
-from cachetools import cached
 
 from timeslip.core import wording
 from timeslip.core.entries import Setup
@@ -67,7 +65,16 @@ _BEFORE_CLAUDE_4_7 = re.compile(r"claude-(3|[a-z]+-4(?![-.][7-9](?!\d)))")
 
 def _once(read: Callable[[_Asked], _Found]) -> Callable[[_Asked], _Found]:
     """Remember the answer while its message or call lives: every cut asks again about all that is in view."""
-    return cached(WeakKeyDictionary(), key=lambda asked: asked)(read)
+    known: dict[int, _Found] = {}  # by identity: many messages say the same, and some cannot be hashed
+
+    @wraps(read)
+    def cached(asked: _Asked) -> _Found:
+        if (key := id(asked)) not in known:
+            known[key] = read(asked)
+            weakref.finalize(asked, known.pop, key, None)
+        return known[key]
+
+    return cached
 
 
 @lru_cache(maxsize=1_024)
@@ -296,6 +303,10 @@ def commands(call: Call) -> list[str]:
     """The shell commands that a call runs. An editor's "view" or "str_replace" is not one."""
     is_an_editor = any(map(_PATH_FIELD.fullmatch, arguments_of(call)))
     return [text for is_command, text in _strings(call) if is_command and not (is_an_editor and text.isidentifier())]
+
+
+def applies_a_patch(call: Call) -> bool:
+    return any(shell.patched(text) for _, text in _strings(call))
 
 
 @_once

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from timeslip.core import wording
@@ -10,9 +11,9 @@ from timeslip.core.items import numbered
 from timeslip.core.message import Call, Result, is_built_in, text_of
 from timeslip.core.text import one_line
 from timeslip.core.view import Ledger, LedgerLine, Verb, View
-from timeslip.policy import clients, shell
+from timeslip.policy import clients
 
-_MOST_LINES = {"Ran": 40, "Failed": 12, "Refused": 12, "Running": 12}
+_MOST_LINES = {"Ran": 40, "Called": 40, "Failed": 12, "Refused": 12, "Running": 12}
 _LONGEST_REASON = 80
 _LONGEST_PATH = 200
 _LONGEST_CALL = 120
@@ -99,16 +100,17 @@ def call_in_short(call: Call) -> str:
 
 def lines_for(messages: Iterable[tuple[int, Said]], view: View) -> list[LedgerLine]:
     found = []
-    noted = {key: note.number for note in view.inserted("note") for key in note.calls}
+    noted = set(chain.from_iterable(note.calls for note in view.inserted("note")))
     for key, call, result, result_number in exchanges(messages):
-        if result is None and key in noted:  # it was answered, and a note has taken the result's place
-            result, result_number = Result(call.id, ()), noted[key]
         if view.setup.our_tool(call.name) or (result and clients.says_unchanged(result)):
+            continue
+        if result is None and key in noted:  # a note has taken its result's place, and says what became of it
+            found.append(LedgerLine(key.message, "Called", call_in_short(call)))
             continue
         outcome, detail = outcome_of(result) if result else ("Running", wording.NO_RESULT)
         files = clients.files(call)
         if outcome != "Ran":  # a shell command may have changed files all the same, but a patch is all or nothing
-            has_begun = result and outcome != "Refused" and shell.PATCH_BEGINS not in call.arguments
+            has_begun = result and outcome != "Refused" and not clients.applies_a_patch(call)
             may_have_changed = has_begun and clients.commands(call)
             files = [(verb, path) for verb, path in files if verb == "Changed" and may_have_changed]
         for verb, path in files:

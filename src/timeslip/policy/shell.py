@@ -16,7 +16,6 @@ _WRITERS = ("tee", "touch", "rm", "mv", "cp")
 _READERS = ("cat", "head", "tail", "nl", "sed", "awk", *_SEARCHES)
 _GIVES_THE_SCRIPT = ("-e", "-f", "--regexp", "--expression")
 _SEARCH_OPTIONS = ("-g", "-t", "-T", "-A", "-B", "-C", "-m", "--glob", "--type", "--include", "--exclude")
-PATCH_BEGINS = "*** Begin Patch"
 PATCH_HEADING = re.compile(r"^\*\*\* (?:(Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
 _STRING = re.compile(r"""(\b(?:cmd|command)["']?\s*[:=]\s*)?(["'`])((?:\\.|(?!\2)[^\\])*+)\2""", re.DOTALL)
 _QUOTED_FIELD = re.compile(r"""["'](cmd|command)["'](?=\s*:)""")

@@ -127,7 +127,7 @@ def excerpts_in(round: Round, setup: Setup) -> Iterator[Excerpt]:
         files = clients.files(call)
         changed = [path for verb, path in files if verb == "Changed"]
         # What a shell command does to a file is not seen, unless it applies a patch.
-        is_an_edit = changed and (not clients.commands(call) or shell.PATCH_BEGINS in call.arguments)
+        is_an_edit = changed and (not clients.commands(call) or clients.applies_a_patch(call))
         if not is_an_edit:
             yield of(shown[key.message], call, call.name)
         elif not (result and ledger.outcome_of(result)[0] in ("Failed", "Refused")):

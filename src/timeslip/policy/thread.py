@@ -21,7 +21,7 @@ _ANSWERS_TOKENS = 600  # for those together, past which each keeps only its ends
 _EARLIER_CLIPS = {"answer": 400, "question": 2_400}  # characters
 _LONGEST_PASTE = 4_000  # tokens
 _SHORTEST = 60  # tokens that a shortened text keeps
-_FETCHED_AGAIN = ("Read", "Ran")  # the verbs of the ledger that matter least
+_FETCHED_AGAIN = ("Read", "Ran", "Called")  # the verbs of the ledger that matter least
 _STAND_IN = 14  # tokens in one that lists nothing
 
 

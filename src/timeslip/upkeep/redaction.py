@@ -23,7 +23,7 @@ _IDS = ("files", "source", "before", "parent_run", "pause", "run", "view", "trac
 _PATHS = ("workspace", "paths", "touched")  # without which its snapshots could be neither restored nor freed
 # Our own words on either side of a path or a call, in a stand-in, a note's heading or a notice.
 _AROUND_AN_EXCERPT = re.compile(
-    r"(\b(?:Changed|Read|Ran|Failed|Refused|Running|earlier read of) | — | \(\d+\)[,.] ?| is no longer in view)"
+    r"(\b(?:Changed|Read|Ran|Called|Failed|Refused|Running|earlier read of) | — | \(\d+\)[,.] ?| is no longer in view)"
 )
 
 
