@@ -29,7 +29,8 @@ __all__ = ["PATIENCE", "SEVERAL", "Branch", "Draft", "Overtaken", "content_of", 
 __all__ += ["indexing_later"]
 
 LONGEST_NAME = 200
-_REMEMBERED_VIEWS = 128
+_REMEMBERED_HEADS = 64
+_REMEMBERED_CALLS = 16
 _REMEMBERED_COUNTS = 20_000
 _LONGEST_COPY = 256  # items
 T = TypeVar("T")
@@ -39,6 +40,7 @@ T = TypeVar("T")
 class Point:
     entry: Entry
     view: View
+    revision: bytes  # the store's, before the view was read
 
 
 def _opens_a_round(entry: Entry) -> bool:
@@ -55,7 +57,7 @@ class Forest:
     """One database of conversations: any entry, and the view at it.
 
     A `Store` is its public face, and a `Head` writes to it. It rebuilds a view from the latest edit and the messages
-    since, so the cost follows the budget and not the past, and it remembers the latest views written. Code above this
+    since, so the cost follows the budget and not the past, and it remembers the views at recent heads. Code above this
     layer may read `tree`, but writes entries only through a head or the methods here. Threads may share it.
     """
 
@@ -64,8 +66,9 @@ class Forest:
         self.tree = Tree(database)
         self.backlog = index.Backlog(database)
         self.count = cached(LRUCache(_REMEMBERED_COUNTS), key=hash, lock=threading.Lock())(count)  # it keeps no text
-        self._recent: FIFOCache[str, Point] = FIFOCache(_REMEMBERED_VIEWS)
-        self._lock = threading.Lock()
+        self._heads: FIFOCache[str, Point] = FIFOCache(_REMEMBERED_HEADS)
+        self._calls: FIFOCache[str, Point] = FIFOCache(_REMEMBERED_CALLS)  # the views that a fold goes back to
+        self._lock = threading.RLock()
         self.revision = b""  # changes when entries do, which only redacting or deleting a branch makes them
         self.refresh()
 
@@ -118,7 +121,7 @@ class Forest:
         """The latest edit's stored view, and the messages since: rows in proportion to the budget, not the past."""
         # An entry that was deleted and then imported has its old id, and a new place.
         with self._lock:
-            known = self._recent.get(entry.id)
+            known, revision = self._heads.get(entry.id) or self._calls.get(entry.id), self.revision
         if known and known.entry.segment == entry.segment:
             return known
         entries = self.tree.walk(entry, since=entry.base)
@@ -135,7 +138,7 @@ class Forest:
             view = replace(view, items=(*finished, *view.items))
         if view.number != entry.number:
             raise StoreError(f"{self.database.location} is damaged: messages before entry {entry.id} are missing")
-        return Point(entry, view)
+        return Point(entry, view, revision)
 
     def advance(self, view: View, entry: Entry) -> View:
         """The view at `entry`, given the view at its parent."""
@@ -147,7 +150,8 @@ class Forest:
 
     def step(self, parent: Entry, entry: Entry) -> None:
         """For a walk through many entries in order: remember this one's view, made from its parent's."""
-        self.remember(Point(entry, self.advance(self.point(parent).view, entry)))
+        before = self.point(parent)
+        self.remember(Point(entry, self.advance(before.view, entry), before.revision))
 
     def _stored_view(self, entry: Entry, before: View | None = None) -> View:
         if entry.view is None:
@@ -190,9 +194,15 @@ class Forest:
             end = self.tree.tip(reply) if reply else self.tree.get(str(start.parent))
         return end
 
-    def remember(self, point: Point) -> None:
+    def remember(self, point: Point, instead_of: Point | None = None) -> None:
         with self._lock:
-            self._recent[point.entry.id] = point
+            if point.revision != self.revision:  # it may hold text that has been redacted since
+                return
+            if instead_of and instead_of.entry.base != instead_of.entry.depth:  # later views are built on an edit's
+                self._heads.pop(instead_of.entry.id, None)
+            self._heads[point.entry.id] = point
+            if point.view.tail.open and point.entry.speaker == "assistant":
+                self._calls[point.entry.id] = point
 
     def refresh(self, segment: int | None = None) -> bytes:
         """Forget every view if the store's revision has changed, and return it.
@@ -200,13 +210,15 @@ class Forest:
         Raises `NotFound` if `segment` has been deleted.
         """
         if (revision := self.tree.revision(segment)) != self.revision:
-            self.forget()
-            self.revision = revision
+            with self._lock:
+                self.forget()
+                self.revision = revision
         return revision
 
     def forget(self) -> None:
         with self._lock:
-            self._recent.clear()
+            self._heads.clear()
+            self._calls.clear()
 
     def find(self, reference: str) -> Entry:
         """By a name, or by a unique prefix of an id that is at least as long as those we print."""

@@ -59,7 +59,6 @@ class Head:
         self.observer: Callable[[Point], None] | None = None  # told of each entry once it is on disk
         self.forks = False  # on losing its name to another writer, keep the write as a branch, then raise
         self._lock = threading.RLock()
-        self._revision = forest.revision
         self._overtaken = False  # a redaction changed the view while the model was answering it
         self._files: tuple[str, str] | None = None  # a workspace and its snapshot, in the open transaction
         self._written: list[Point] | None = None  # by the open transaction
@@ -76,7 +75,7 @@ class Head:
             root = forest.tree.add(root, None)
             if name is not None:
                 forest.tree.move(name, None, root)
-        return cls(forest, Point(root, view), name)
+        return cls(forest, Point(root, view, forest.revision), name)
 
     @property
     def entry(self) -> Entry:
@@ -89,9 +88,8 @@ class Head:
     def fresh(self) -> View:
         """The view, loaded again if anyone has redacted the store since. Raises `NotFound` if it was deleted."""
         with self._lock:
-            if (revision := self.forest.refresh(self.entry.segment)) != self._revision:
-                tree = self.forest.tree
-                self.point, self._revision = self.forest.point(tree.at(self.entry.segment, self.entry.depth)), revision
+            if self.forest.refresh(self.entry.segment) != self.point.revision:
+                self.point = self.forest.point(self.forest.tree.at(self.entry.segment, self.entry.depth))
             return self.view
 
     @contextmanager
@@ -117,7 +115,7 @@ class Head:
                 raise
             finally:
                 self._written = self._files = None
-            self.forest.remember(self.point)
+            self.forest.remember(self.point, before)
             for point in written:
                 if self.observer:
                     self.observer(point)
@@ -202,7 +200,7 @@ class Head:
             # It goes on in its parent's segment, unless the tree finds that place taken.
             entry = replace(entry, segment=parent.segment, conversation=parent.conversation)
             entry = replace(entry, tokens=following.tokens, files=snapshot)
-            self.point = Point(self.forest.add(entry, parent), following)
+            self.point = Point(self.forest.add(entry, parent), following, self.point.revision)
             assert self._written is not None
             self._written.append(self.point)
             return self.entry
