@@ -276,7 +276,7 @@ def _settle(mirror: Mirror, receipt: _Receipt, reply: Json) -> None:
         client = Client(name=receipt["name"], anonymous=receipt["name"] is None)
         hash = bytes.fromhex(receipt["hash"])
         marks = mirror.marks_of(client, head.view.setup)
-        run = ClientRun(mirror.door, client, marks, head, hash, receipt["first_request"], recognised=True)
+        run = ClientRun(mirror.door, client, marks, head, hash, first_request=receipt["first_request"], recognised=True)
         run.id = receipt["run"]
         step = AdaptedRequest(run)
         step.backdate(receipt["seconds"])

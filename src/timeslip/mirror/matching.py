@@ -88,8 +88,10 @@ class Mirror:
             if head is None:
                 head, known = self._begin(client, setup, marks, hashed)
             hash = hashed.hashes[known] if known else hashed.seed
-            first_request = hashed.least > len(history)
-            run = ClientRun(self.door, client, marks, head, hash, first_request, recognised, history, hashed.later)
+            first = hashed.least > len(history)
+            run = ClientRun(
+                self.door, client, marks, head, hash, history, hashed.later, first_request=first, recognised=recognised
+            )
             news = [accept(raw, setup.format) for raw in masked(history[known : hashed.likely_known])]
             news += expected[max(0, known - hashed.likely_known) :]
             _record(run, setup, news, hashed, asking=asking)

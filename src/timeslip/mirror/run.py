@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 
 from timeslip.archive.scopes import before_reruns
@@ -64,10 +64,11 @@ class ClientRun(RunLog):
     _marks: ChatMarks
     head: Head
     hash: bytes  # of the client's history so far
-    first_request: bool  # of a chat with no name, and so perhaps the same as another's
-    recognised: bool  # if not, its history may open with examples that other chats have too
     history: Sequence[Json] = ()  # as the client sent it, after its system text
     _later_hashes: Sequence[bytes] = ()  # of the same history as it may come next time: reworded, or in a fork
+    _: KW_ONLY
+    first_request: bool  # of a chat with no name, and so perhaps the same as another's
+    recognised: bool  # if not, its history may open with examples that other chats have too
 
     def __post_init__(self) -> None:
         super().__init__(self.head, self.door)

@@ -212,15 +212,19 @@ class ResponsesModel(HostedModel):
         return await self._stream("/responses", arguments, ResponseStream(), on_text)
 
 
-class ChatModel(ResponsesModel):
+class ChatModel(HostedModel):
     """Chat Completions, for OpenAI and every server that speaks its protocol.
 
-    Some of OpenAI's models take tools only through Responses, the base class. Their requests and replies are
-    translated, so that the caller's prompts, parameters and history keep the format that the model's name promises.
+    Some of OpenAI's models take tools only through Responses. Their requests are translated, and so are the replies, so
+    that the caller's prompts, parameters and history keep the format that the model's name promises.
     """
 
     format: Format = "chat"
-    _was_sent_to_responses = False
+
+    def __init__(self, name: str, endpoint: Endpoint) -> None:
+        super().__init__(name, endpoint)
+        self._responses = ResponsesModel(name, endpoint)
+        self._was_sent_to_responses = False
 
     async def complete(self, request: Json, *, max_tokens: int, on_text: Callable[[str], None]) -> Reply:
         if not self._needs_responses(request):
@@ -230,7 +234,7 @@ class ChatModel(ResponsesModel):
                 if not _USE_RESPONSES.search(str(error)):
                     raise
                 self._was_sent_to_responses = True
-        reply = await super().complete(_as_responses_request(request), max_tokens=max_tokens, on_text=on_text)
+        reply = await self._responses.complete(_as_responses_request(request), max_tokens=max_tokens, on_text=on_text)
         with reading(self._garbled):
             return _as_chat_reply(reply)
 

@@ -30,7 +30,7 @@ from timeslip.policy.cost import USUAL_RATIOS, asked_cache_life
 from timeslip.policy.timing import with_a_budget
 from timeslip.providers.prices import prices_of, window_of
 from timeslip.proxy import body as bodies
-from timeslip.proxy import fallback, identity, steering
+from timeslip.proxy import fallback, identity, masking, steering
 from timeslip.proxy.body import Asked, Wanted
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.relay import Relay, overflow
@@ -289,7 +289,7 @@ class Proxy:
             payload = payload or asked.unpacked
         except InvalidInput as error:
             raise InvalidInput(f"the request cannot be searched for redacted text: {error}") from None
-        masked = fallback.masked(payload, asked, self._redacted)
+        masked = masking.masked(payload, asked, self._redacted)
         return None if masked is payload else masked
 
     async def _pass(self, asked: Asked, out: Downstream, body: Json | None = None) -> None:

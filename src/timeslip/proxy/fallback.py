@@ -1,23 +1,20 @@
-"""Mending a client's own request, for when we cannot make ours or the provider refuses it; and masking any request."""
+"""Mending a client's own request, for when we cannot make ours or the provider refuses it."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
 from timeslip.core.entries import REDACTED, Said
 from timeslip.core.message import Json, Message, Part, Thinking
-from timeslip.errors import InvalidInput
-from timeslip.formats import accept, protocol
+from timeslip.formats import protocol
 from timeslip.formats.anthropic.messages import without_thinking_mode
 from timeslip.formats.contract import Dialect
 from timeslip.mirror import commands
 from timeslip.mirror.matching import Mirror
 from timeslip.mirror.run import ClientRun
 from timeslip.policy import edits
-from timeslip.proxy.body import Asked, parse, serialise
+from timeslip.proxy.body import Asked
 from timeslip.timeline.head import Head
-from timeslip.upkeep.fingerprints import Fingerprints
 from timeslip.upkeep.secret import is_masked
 
 _SEALS = ("signature", "data", "encrypted_content")
@@ -47,37 +44,6 @@ def own_request(run: ClientRun, asked: Asked) -> Json | None:
     if ever_redacted and changed.difference(*map(_texts, messages)):
         return None
     return without_thinking(asked.dialect, asked.body, messages, signed)
-
-
-def masked(payload: bytes, asked: Asked, redacted: Fingerprints) -> bytes:
-    """What is about to be sent for that request, without redacted text. The very same bytes if they have none."""
-    try:
-        body = parse(payload)
-    except InvalidInput:  # such as an upload
-        for text, mask in redacted.found_in(payload).items():
-            payload = payload.replace(text, mask.encode())
-        return payload
-    new = redacted.masked(body)
-    if new is body:
-        return payload
-    if asked.wants != "other" and isinstance(new.get(asked.dialect.HISTORY), list):
-        with suppress(InvalidInput):  # the provider may understand what we do not
-            new = _without_broken_seals(asked.dialect, body, new)
-    return serialise(new)
-
-
-def _without_broken_seals(dialect: Dialect, old: Json, new: Json) -> Json:
-    """The provider would refuse thinking that was signed over text which has now changed."""
-    messages = [accept(raw, dialect.FORMAT) for raw in new[dialect.HISTORY]]
-    changed = dialect.system_and_tools(old) != dialect.system_and_tools(new)
-    broken: set[str] = set()
-    for raw, message in zip(old[dialect.HISTORY], messages, strict=True):
-        changed = changed or raw != message.raw
-        if changed:
-            broken |= bound_seals([message])
-    if not broken:
-        return new
-    return without_thinking(dialect, new, messages, broken)
 
 
 def bound_seals(messages: list[Message]) -> set[str]:

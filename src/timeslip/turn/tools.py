@@ -121,15 +121,15 @@ def close_round(head: Head, *, touch_files: bool = True) -> None:
     if head.view.tail.open or not (key := _accepted_fold(head)):
         return
     arguments = our_arguments(head.call(key), head.view.setup)
-    target = _to_fold(head, arguments)
-    if not isinstance(target, Span):
+    if numbers := _range(head, arguments):
         with suppress(InvalidInput):  # a cut may have taken the stretch since the fold was accepted
-            head.fold_in_place(*target, arguments["note"], key)
+            head.fold_in_place(*numbers, arguments["note"], key)
         return
+    span = _span(head, arguments.get("steps", 1))
     restored = False
     if touch_files and arguments.get("restore_files"):
-        restored = _restore(head, target)
-    head.fold(target, arguments["note"], by_call=key, restored=restored)
+        restored = _restore(head, span)
+    head.fold(span, arguments["note"], by_call=key, restored=restored)
 
 
 def _accepted(results: Said) -> list[CallKey]:
@@ -151,18 +151,18 @@ def _accepted_fold(head: Head) -> CallKey | None:
 def _check_fold(head: Head, arguments: Json) -> None:
     if _accepted_fold(head):
         raise InvalidInput("this round already has a fold")
-    target = _to_fold(head, arguments)
-    if not isinstance(target, Span):
-        check_note(arguments["note"], head.view, sum(group.frees for group in stretch(head.view, *target)))
+    if numbers := _range(head, arguments):
+        check_note(arguments["note"], head.view, sum(group.frees for group in stretch(head.view, *numbers)))
         return
+    span = _span(head, arguments.get("steps", 1))
     if not arguments.get("restore_files"):
-        check_note(arguments["note"], head.view, target.tokens)
+        check_note(arguments["note"], head.view, span.tokens)
         return
     check_note(arguments["note"], head.view)  # abandoning an attempt is worth a fold even if it wins no room
     for _, said in head.round(head.view.tail.round):
         if not all(head.view.setup.our_tool(call.name) for call in said.message.calls):
             raise InvalidInput("restoring files would undo the calls beside this one: make it on its own")
-    files.at(head.forest, head.locate(target.first - 1))
+    files.at(head.forest, head.locate(span.first - 1))
 
 
 def _restore(head: Head, span: Span) -> bool:
@@ -179,11 +179,8 @@ def _restore(head: Head, span: Span) -> bool:
     return True
 
 
-def _to_fold(head: Head, arguments: Json) -> tuple[int, int] | Span:
-    """The first and last of the messages to fold where they are, or else steps, to go back to the view before them.
-
-    Steps are the last rounds before the open one, from their first results on, and never hold the user's words.
-    """
+def _range(head: Head, arguments: Json) -> tuple[int, int] | None:
+    """The messages to fold where they are. None for a fold by steps, which goes back to the view before them."""
     first, last = arguments.get("first"), arguments.get("last")  # some models give zero for what they mean to leave out
     if first and not arguments.get("restore_files"):
         return first, min(last or head.view.number, head.view.tail.round - 1)
@@ -192,7 +189,12 @@ def _to_fold(head: Head, arguments: Json) -> tuple[int, int] | Span:
     step = _first_step(head, arguments.get("steps", 1))
     if step.kept and not arguments.get("restore_files"):  # a note may not take the place of all its results
         return step.items[0].number, head.view.tail.round - 1
-    reply = [item for item in step.items if role(item) == "assistant"]
+    return None
+
+
+def _span(head: Head, steps: int) -> Span:
+    """The last `steps` rounds before the open one, from their first results on, and never the user's words."""
+    reply = [item for item in _first_step(head, steps).items if role(item) == "assistant"]
     span = head.span(head.locate(reply[-1].number), head.locate(head.view.tail.round - 1))
     if any(said.message.role == "user" and clients.is_typed(said.message) for said in span.messages):
         raise InvalidInput("that fold would cover a message from the user: fold fewer steps, or give first and last")
@@ -216,4 +218,4 @@ def _first_step(head: Head, count: int) -> Foldable:
         raise InvalidInput("steps cannot be negative")
     if not steps:
         raise NeedlessFold("there is nothing to fold after the user's last message (earlier ones need first and last)")
-    return steps[max(0, len(steps) - (count or 1))]
+    return steps[-(count or 1) :][0]
