@@ -5,7 +5,6 @@ from unittest import mock
 
 import pytest
 
-import timeslip
 from timeslip.api.store import forest_of
 from timeslip.core import saved
 

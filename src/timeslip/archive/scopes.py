@@ -11,6 +11,7 @@ from timeslip.core.entries import SHORT_ID, Entry, Setup
 from timeslip.errors import NotFound
 from timeslip.timeline.forest import Forest, unless_deleted
 from timeslip.timeline.names import is_a_bookmark
+from timeslip.workspace.ignored import top_of
 
 
 def scope_of(kind: str, *keys: str) -> str:
@@ -19,9 +20,7 @@ def scope_of(kind: str, *keys: str) -> str:
 
 def project_of(folder: str | os.PathLike[str]) -> str:
     """The scope of the git work tree that holds a folder, or else of the folder, which need not exist."""
-    real = Path(os.path.realpath(folder))
-    top = next((above for above in (real, *real.parents) if os.path.exists(above / ".git")), real)
-    return scope_of("project", str(top))
+    return scope_of("project", str(top_of(Path(os.path.realpath(folder)))))
 
 
 def conversations_in(forest: Forest, scope: str) -> list[int]:

@@ -22,21 +22,12 @@ class Database(Protocol):
     version_query: str  # selects the store's format version, which another process may raise at any time
     never_wiped: Sequence[str]  # where erased text stays, whatever `scrub` does
 
-    def require_known(self, version: int) -> None:
-        """On opening the store."""
-        if version > self.newest_version:
-            raise StoreError(
-                f"{self.location} has format version {version}, and this timeslip reads up to {self.newest_version}: "
-                "upgrade timeslip"
-            )
-
     def require_readable(self, version: int) -> None:
         """Refuse to go on if what `version_query` gave is newer than we know. Every transaction begins with this."""
         if version > self.newest_version:
             raise StoreError(
-                f"a newer timeslip has moved {self.location} to format version {version} since this program opened it, "
-                f"and this one reads up to {self.newest_version}. "
-                "Nothing is lost: upgrade timeslip, and restart this program"
+                f"a newer timeslip has moved {self.location} to format version {version}, and this one reads up to "
+                f"{self.newest_version}. Nothing is lost: upgrade timeslip, and restart this program"
             )
 
     def ping(self) -> None:

@@ -91,7 +91,7 @@ class Postgres(Database):
         if "format" not in tables:
             raise StoreError(f"{self.location} is not a timeslip store: its timeslip schema is another program's")
         [(version,)] = connection.execute(self.version_query)
-        self.require_known(version)
+        self.require_readable(version)
         return int(version)
 
     def _prepare(self, connection: psycopg.Connection[Any], *, create: bool) -> None:

@@ -101,7 +101,7 @@ class SQLite(Database):
         )
         if application != APPLICATION_ID and (application or version or tables):
             raise StoreError(f"{self.location} is not a timeslip store: it is another program's database")
-        self.require_known(version)
+        self.require_readable(version)
         return int(version)
 
     def _prepare(self) -> None:

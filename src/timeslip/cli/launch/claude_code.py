@@ -3,9 +3,10 @@
 import json
 from pathlib import Path
 
-from timeslip.cli.launch.plan import ANTHROPIC, Launch, here_and_above, merged, parse_settings, read_settings, section
+from timeslip.cli.launch.plan import ANTHROPIC, Launch, merged, parse_settings, read_settings, section
 from timeslip.core.message import Json
 from timeslip.errors import InvalidInput
+from timeslip.workspace.ignored import top_of
 
 _BASE_URL = "ANTHROPIC_BASE_URL"
 _MANAGED = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
@@ -54,8 +55,7 @@ def _set_in_files(plan: Launch) -> Json:
     if "project" in sources and Path.cwd() != Path.home():
         of_the_project |= _set_in(Path(".claude/settings.json"))
     if "local" in sources:
-        repository = next((folder for folder in here_and_above() if (folder / ".git").exists()), Path.cwd())
-        of_the_project |= _set_in(repository / ".claude/settings.local.json")
+        of_the_project |= _set_in(top_of(Path.cwd()) / ".claude/settings.local.json")
         of_the_project |= _set_in(Path(".claude/settings.local.json"))
     # Anyone may have written those files, and we cannot know whether the user has told Claude Code to trust them.
     if _BASE_URL in of_the_project and of_the_project[_BASE_URL] != plan.inherited.get(_BASE_URL):
