@@ -260,7 +260,7 @@ NOT_STARTED = "the run was stopped before this call started, so it was not run"
 PARTIAL = "\n[partial: the run was cancelled here]"
 EDITED = "it was edited, so it was not run: call it again as it should be"
 FOLDED = "Folded."
-LOOK_IT_UP = "If the answer is not shown above, call a function to look it up."
+LOOK_IT_UP = "If the answer is not shown above, do not guess: call a function to look it up."
 RECALL_TOOL = (
     "Look up earlier messages that were archived, word for word. Use it for any detail that has left your view. "
     'Give query to search ("quotes" for an exact phrase; before and after are message numbers), '
