@@ -109,8 +109,14 @@ def fold_over(bench):
     """A run with `fold_over`, on two documents for five steps"""
     count = bench.size * 2 // 5 + 1
     script = [reply for number in range(count) for reply in (call("read", number=number), NOTE)]
+    script = ["Done.", *reversed(script)]
+
+    def answer(request):
+        request.clear()  # which the model would keep, and a real one does not
+        return script.pop()
+
     with bench.new_store() as store:
-        model, tools = ScriptedModel([*script, "Done."]), [reader(bench, count)]
+        model, tools = ScriptedModel(answer), [reader(bench, count)]
         agent = timeslip.Agent(model=model, tools=tools, store=store, fold_over=200, max_iter=count + 1)
         seconds = timed(lambda: agent.run_sync("Read them all."))
     assert len(model.requests) == 2 * count + 1

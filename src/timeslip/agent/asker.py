@@ -54,7 +54,7 @@ class Asker:
             head, is_the_end = self.run.head, answer.stop != "calls" and fault(answer) is None
             with head.writing(answer.messages):
                 turn.answered(answer, end=is_the_end)
-                repeats.mark_first_tries(head)
+                repeats.mark_first_tries(self.run)
 
         stop_if_cancelled()
         turn = await off_loop(begin)

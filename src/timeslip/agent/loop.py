@@ -125,7 +125,7 @@ class Loop:
         self, calls: dict[CallKey, Call], recorded: dict[CallKey, Outcome], decisions: pauses.Decisions
     ) -> None:
         """Calls that `decisions` allowed start even after a cancellation, since their pause cannot be decided again."""
-        call_keys = await off_loop(idempotency_keys, self._head, calls)
+        call_keys = await off_loop(idempotency_keys, self._asker.run, calls)
         for call in calls.values():
             self._emit(ToolCalled(call))
         with suppress(asyncio.CancelledError):

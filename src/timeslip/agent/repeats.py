@@ -13,6 +13,7 @@ from timeslip.reports.steps import signature
 from timeslip.timeline.head import Head
 from timeslip.timeline.marks import CallMarks
 from timeslip.timeline.runs import open_calls
+from timeslip.turn.cycle import RunLog
 
 
 def is_an_error(result: Result) -> bool:
@@ -24,20 +25,21 @@ def is_an_error(result: Result) -> bool:
     return result.error or text.startswith((wording.failed(""), wording.refused(""), wording.INTERRUPTED))
 
 
-def idempotency_keys(head: Head, calls: dict[CallKey, Call]) -> dict[CallKey, str]:
+def idempotency_keys(run: RunLog, calls: dict[CallKey, Call]) -> dict[CallKey, str]:
     """Each is unique to a call in the open round, unless it retries one that is not known to have worked.
 
     A call that failed may have had its effect all the same, as when a bank's answer timed out.
     """
-    first_tries = {key: _first_try(head, key, call) for key, call in calls.items()}
-    return {key: f"{head.locate(first.message).id}-{first.place}" for key, first in first_tries.items()}
+    first_tries = {key: _first_try(run, key, call) for key, call in calls.items()}
+    return {key: f"{run.head.locate(first.message).id}-{first.place}" for key, first in first_tries.items()}
 
 
-def mark_first_tries(head: Head) -> None:
+def mark_first_tries(run: RunLog) -> None:
     """For the open round, in the transaction that stores its reply."""
+    head = run.head
     for key, call in open_calls(head).items():
         if not head.view.setup.our_tool(call.name):
-            CallMarks(head.forest, signature(call)).put(head.locate(_first_try(head, key, call).message))
+            CallMarks(head.forest, signature(call)).put(head.locate(_first_try(run, key, call).message))
 
 
 def mark_if_it_worked(head: Head, call: Call, result: Entry) -> None:
@@ -47,11 +49,11 @@ def mark_if_it_worked(head: Head, call: Call, result: Entry) -> None:
         CallMarks(head.forest, signature(call)).put(result)
 
 
-def _first_try(head: Head, key: CallKey, call: Call) -> CallKey:
+def _first_try(run: RunLog, key: CallKey, call: Call) -> CallKey:
     first_try = key
-    for round in sorted(_earlier_rounds(head, call), reverse=True):
+    for round in sorted(_earlier_rounds(run, call), reverse=True):
         # Read from the timeline, since a note may stand in a result's place.
-        for earlier in reversed(ledger.exchanges((entry.number, said) for entry, said in head.round(round))):
+        for earlier in reversed(ledger.exchanges((entry.number, said) for entry, said in run.head.round(round))):
             if signature(earlier.call) != signature(call):
                 continue
             if earlier.result and not is_an_error(earlier.result):
@@ -60,15 +62,15 @@ def _first_try(head: Head, key: CallKey, call: Call) -> CallKey:
     return first_try
 
 
-def _earlier_rounds(head: Head, call: Call) -> set[int]:
-    """The last that is marked with this call, and any in view since that have it: an import, for one, has no marks."""
-    rounds, marked_round, wanted = set(), 0, signature(call)
+def _earlier_rounds(run: RunLog, call: Call) -> set[int]:
+    """The last that is marked with this call, and any in view from before the run: an import has no marks."""
+    head, rounds, marked_round, wanted = run.head, set(), 0, signature(call)
     opening = head.locate(head.view.tail.round)
     if marked := CallMarks(head.forest, wanted).last_before(opening):
         assert isinstance(marked.body, Said)
         marked_round = marked.body.round
         rounds.add(marked_round)
-    for _, said in numbered(head.view.items):
+    for _, said in numbered([item for item in head.view.items if item.number <= run.began_after]):
         if marked_round < said.round < opening.number and wanted in map(signature, said.message.calls):
             rounds.add(said.round)
     return rounds

@@ -20,7 +20,7 @@ def adopt(view: View, id: str) -> tuple[View, dict[str, str]]:
     texts: dict[str, str] = {}
     items = list(view.items)
     for at, item in enumerate(items):
-        if isinstance(item, Inserted) and not item.id:
+        if not item.id and isinstance(item, Inserted):
             key = f"{item.kind} {at}" if item.kind in texts else item.kind
             texts[key] = "" if item.kind == "excerpts" else item.text
             items[at] = replace(item, id=id, key=key)

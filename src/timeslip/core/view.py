@@ -161,6 +161,10 @@ class View:
         return [item for item in self.items if isinstance(item, Inserted) and item.kind in kinds]
 
     @property
+    def pinned(self) -> list[Item]:
+        return [item for item in self.items if item.id in self.pins]
+
+    @property
     def archived(self) -> int:
         """The last message that a cut has taken."""
         return max((item.number for item in self.inserted("pointer")), default=0)
@@ -195,13 +199,12 @@ class View:
         """The estimate that the budget leaves for messages that are not pinned."""
         if self.setup.budget is None:
             return None
-        pinned = sum(item.tokens for item in self.items if item.id in self.pins)
-        return self.meter.unanchored().allows(self.setup.budget) - self.overhead - pinned
+        return self.meter.unanchored().allows(self.setup.budget) - self.overhead - size(self.pinned)
 
     def push(self, id: str, said: Said, trace: Trace | None) -> "View":
         """The view after one more message, whether or not it fits."""
         number, items = self.number + 1, self.items
-        if said.look is not None and (at := self._place_for(said)) is not None:
+        if said.look is not None and (at := self.end_of(said.round)) is not None:
             items = (*items[:at], show(id, number, said, trace, said.look, self.count), *items[at:])
         pins = self.pins
         if said.pinned:
@@ -209,16 +212,12 @@ class View:
         tail, meter = self.tail.after(said, number), said.meter or self.meter
         return replace(self, items=items, number=number, tail=tail, pins=pins, meter=meter)
 
-    def _place_for(self, said: Said) -> int | None:
-        """At the end of its round, ahead of any text inserted while that was open.
-
-        None if the round has left.
-        """
-        items = self.items
-        if said.round > self.number:
-            return len(items)
-        for at in range(len(items), 0, -1):
-            if items[at - 1].round == said.round:
+    def end_of(self, round: int) -> int | None:
+        """The place after a round, ahead of any text inserted while that was open. None if the round has left."""
+        if round > self.number:
+            return len(self.items)
+        for at in range(len(self.items), 0, -1):
+            if self.items[at - 1].round == round:
                 return at
         return None
 

@@ -36,7 +36,7 @@ def require_working_room(view: View) -> None:
     """Refuse a setup or a pin that fits but would leave the conversation stuck."""
     if view.setup.budget is None:
         return
-    pinned: Round = [item for item in view.items if item.id in view.pins]
+    pinned = view.pinned
     # A pin holds its whole round, whose other messages can be clipped only so far, results yet to come included.
     held = {item.round for item in pinned}
     beside: Round = [item for item in view.shown if item.round in held and item.id not in view.pins]
@@ -79,7 +79,7 @@ class _Cutting:
     def __init__(self, view: View, budget: int, archived: int) -> None:
         self.view = self._whole = view
         self._limit = view.meter.allows(budget) - view.overhead
-        pinned = size([item for item in view.items if item.id in view.pins])
+        pinned = size(view.pinned)
         self._room = self._limit - pinned
         self._target = pinned + int(self._room * _LEFT_BY_A_CUT)
         self._share = int((self._room - view.count(wording.rows(view.table))) * _THREAD_SHARE)

@@ -3,6 +3,7 @@
 import collections
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from timeslip.core import wording
@@ -38,7 +39,7 @@ class Span:
     first: int
     messages: list[Said]
 
-    @property
+    @cached_property
     def last(self) -> int:
         return self.first + len(self.messages) - 1
 
@@ -215,10 +216,8 @@ def _noted(span: Span, note: Inserted, standing: list[Item], carried: list[Item]
     earlier = list(span.before.items)
     later = standing + [item for item in carried if item.round is None or item.round > span.last]
     open_round = next((said.round for said in span.messages if said.round < span.first), None)
-    places = [at for at, item in enumerate(earlier) if open_round and item.round == open_round]
-    if not places:
+    if not (open_round and (at := span.before.end_of(open_round))):
         return [*earlier, note, *later]
-    at = places[-1] + 1
     siblings = [item for item in carried if item.round == open_round]
     fetched: tuple[CallKey, ...] = ()
     for said in span.messages:

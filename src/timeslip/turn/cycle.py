@@ -108,6 +108,7 @@ class RunLog:
         self.head = head
         self.id = id or new_id()
         self.door = door
+        self.began_after = head.entry.number  # the last message before it
         self.parent: str | None = None
         self.usage = Usage()
         self.charges: list[tuple[str, Usage, int, float | None]] = []  # for each request, what `cost_of` takes

@@ -139,7 +139,7 @@ class ResultPages:
     def _showing(self, look: Look, note: str) -> View:
         view, result = self._view, self._result
         items: list[Item] = list(self._before.items)
-        at = 1 + max(i for i, item in enumerate(items) if item.round == result.round)
+        at = self._before.end_of(result.round) or len(items)
         round: list[Item] = [
             result.looking(look, view.count) if item.id == result.id else item for item in self._results
         ]
