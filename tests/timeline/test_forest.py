@@ -1,12 +1,17 @@
 """The views that a store remembers."""
 
 import json
+import threading
+from contextlib import contextmanager
 from unittest import mock
 
 import pytest
 
+from timeslip import Agent, TimeslipWarning
 from timeslip.api.store import forest_of
 from timeslip.core import saved
+from timeslip.testing import ScriptedModel, call
+from timeslip.timeline.head import Head
 
 SECRET = "tok-very-secret-123456"
 
@@ -37,8 +42,8 @@ def test_neither_a_fold_nor_an_idle_timeline_loads_a_view_however_much_another_w
     with mock.patch.object(saved, "load", side_effect=AssertionError):
         for _ in range(150):
             busy.append(user("More."))
-        call = {"id": "1", "type": "function", "function": {"name": "read", "arguments": "{}"}}
-        asked = busy.append({"role": "assistant", "tool_calls": [call]})
+        reading = {"id": "1", "type": "function", "function": {"name": "read", "arguments": "{}"}}
+        asked = busy.append({"role": "assistant", "tool_calls": [reading]})
         busy.append({"role": "tool", "tool_call_id": "1", "content": "Some words. " * 100})
         busy.fold(after=asked, note="Nothing.")
         assert store.at(idle.head).context() == [user("Wait.")]
@@ -50,3 +55,53 @@ def test_a_file_with_an_odd_name_is_stored(store, name):
     timeline = store.start()
     timeline.append(message)
     assert timeline.context() == [message]
+
+
+def read(words: int) -> str:
+    """Read."""
+    return "Some words here. " * words
+
+
+def test_the_later_pages_of_a_result_are_not_sent_after_a_redaction(store):
+    def reply(request):
+        if len(model.requests) == 2:
+            store.redact(SECRET)
+        return call("read", words=3_000) if len(model.requests) == 1 else "A note."
+
+    model = ScriptedModel(reply)
+    with pytest.warns(TimeslipWarning, match="was not folded: something was erased"):
+        Agent(model=model, tools=[read], store=store, fold_over=200, budget=4_000).run_sync(f"The key is {SECRET}.")
+    assert [SECRET in json.dumps(request) for request in model.requests] == [True, True, False]
+
+
+@pytest.mark.parametrize(("fold_over", "note"), [(200, "A note."), (None, call("fold", note="A note."))])
+def test_a_fold_brings_back_no_text_that_was_redacted_as_it_began(store, fold_over, note):
+    redaction, fold = threading.Thread(target=store.redact, args=[SECRET]), Head.fold
+
+    def redact_first(*arguments, **options):
+        redaction.start()
+        redaction.join(0.3)  # unless the fold holds the lock
+        return fold(*arguments, **options)
+
+    model = ScriptedModel([call("read", words=200), note, "Done."])
+    with mock.patch.object(Head, "fold", redact_first):
+        Agent(model=model, tools=[read], store=store, fold_over=fold_over).run_sync(SECRET, timeline="work")
+    redaction.join()
+    sent = json.dumps(store.timeline("work").request())
+    assert ("A note." in sent, SECRET in sent) == (True, False)
+
+
+def test_a_redaction_just_after_a_start_reaches_its_system_text(store):
+    database = forest_of(store).database
+
+    @contextmanager
+    def redact_after(**options):
+        del database.transaction
+        with database.transaction(**options):
+            yield
+        store.redact(SECRET)
+
+    database.transaction = redact_after
+    timeline = store.start(system_prompt=f"The key is {SECRET}.")
+    timeline.append(user("Go."))
+    assert SECRET not in json.dumps(timeline.request())

@@ -91,7 +91,8 @@ class Folding:
         head, before = self._head, self._head.view
         for result, note in sorted(notes, key=lambda noted: -noted[0].number):
             try:
-                head.fold(head.span(head.locate(result.number - 1), head.locate(result.id)), note)
+                with head.writing():
+                    head.fold(head.span(head.locate(result.number - 1), head.locate(result.id)), note)
             except (InvalidInput, BudgetTooSmall) as error:
                 not_folded(result.number, error)
         if head.view.estimate > before.estimate:  # a cut was undone

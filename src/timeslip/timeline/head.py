@@ -66,7 +66,7 @@ class Head:
     @classmethod
     def start(cls, forest: Forest, setup: Setup, name: str | None = None, *, id: str = "", time: float = 0) -> "Head":
         """Here and below, `id` and `time` are for an entry that began its life elsewhere."""
-        id = id or new_id()
+        id, revision = id or new_id(), forest.revision
         view = empty_view(setup, id, forest.count)
         require_working_room(view)
         taken = files.take(forest, setup.workspace, id) if setup.workspace else None
@@ -75,7 +75,7 @@ class Head:
             root = forest.tree.add(root, None)
             if name is not None:
                 forest.tree.move(name, None, root)
-        return cls(forest, Point(root, view, forest.revision), name)
+        return cls(forest, Point(root, view, revision), name)
 
     @property
     def entry(self) -> Entry:
@@ -369,7 +369,10 @@ class Head:
                 self.edit(write, lambda _: view)
 
     def span(self, after: Entry, through: Entry | None = None) -> Span:
-        """What a fold from `after` would replace. If it takes any of a reply, it takes the rest of that round."""
+        """What a fold from `after` would replace. If it takes any of a reply, it takes the rest of that round.
+
+        Take it in the `writing()` that folds it, or it may hold text that has been redacted in between.
+        """
         if through and through.number <= after.number:
             raise InvalidInput("there is nothing to fold: through= must be a message that comes later than after=")
         last, tail = (through or self.entry).number, self.view.tail

@@ -10,7 +10,7 @@ from timeslip.core.items import Item, Kind, Shown, insert
 from timeslip.core.message import Json
 from timeslip.core.text import page_end
 from timeslip.core.view import View
-from timeslip.errors import BudgetTooSmall, ContextOverflow, TimeslipWarning
+from timeslip.errors import BudgetTooSmall, ContextOverflow, InvalidInput, TimeslipWarning
 from timeslip.formats.wire import parse_arguments
 from timeslip.policy.cutting import fit
 from timeslip.policy.folding import resume
@@ -94,8 +94,9 @@ class ResultPages:
 
     def __init__(self, head: Head, result: Shown, others: set[str]) -> None:
         """`others` are results that will be folded too, and need no more than a glimpse here."""
+        self._forest, self._revision = head.forest, head.point.revision
         self._view = view = head.view
-        self._result = result
+        self._result = next(item for item in view.shown if item.id == result.id)  # as any redaction has left it
         reply, self._results = [], []
         for item in (item for item in view.shown if item.round == result.round):
             if item.message.role == "assistant":
@@ -112,6 +113,8 @@ class ResultPages:
 
     def next(self, note: str, budget: int | None) -> View:
         """The request for the next page, given the note on those before it; with `budget`, for the same page."""
+        if self._forest.refresh() != self._revision:  # the pages and the note so far may hold what was erased
+            raise InvalidInput("something was erased from the store while it was being read")
         if budget is None:
             self._start = self._end
         self._view = _within(self._view, budget)

@@ -125,11 +125,11 @@ def close_round(head: Head, *, touch_files: bool = True) -> None:
         with suppress(InvalidInput):  # a cut may have taken the stretch since the fold was accepted
             head.fold_in_place(*numbers, arguments["note"], key)
         return
-    span = _span(head, arguments.get("steps", 1))
-    restored = False
+    steps, restored = arguments.get("steps", 1), False
     if touch_files and arguments.get("restore_files"):
-        restored = _restore(head, span)
-    head.fold(span, arguments["note"], by_call=key, restored=restored)
+        restored = _restore(head, _span(head, steps))
+    with head.writing():
+        head.fold(_span(head, steps), arguments["note"], by_call=key, restored=restored)
 
 
 def _accepted(results: Said) -> list[CallKey]:
