@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 from samples import chatter
@@ -10,6 +12,7 @@ from sessions import Session
 import timeslip
 from timeslip.core.message import Call, Result, Text
 from timeslip.policy import clients, ledger
+from timeslip.testing import ScriptedModel
 
 CODEX = "Chunk ID: 73a6b8\nWall time: 1.0 seconds\n{}\nOriginal token count: 0\nOutput:\n{}"
 
@@ -125,15 +128,39 @@ def fold_a_result(timeline, name, path, result):
     timeline.fold(after=asked, note="Nothing in it matters.")
 
 
-@pytest.mark.parametrize("result", ["Done.", "Error: string not found."])
-def test_a_call_whose_result_was_folded_is_listed_with_no_outcome(result):
+@pytest.mark.parametrize(
+    ("name", "result", "verbs"),
+    [
+        ("fetch", "Done.", ["Called"]),
+        ("edit_file", "Done.", ["Changed", "Called"]),
+        ("edit_file", "Error: string not found.", ["Called", "Failed"]),
+        ("start", "Command running in background with ID: job7", ["Called", "Running"]),
+    ],
+)
+def test_a_call_whose_result_was_folded_is_listed_with_no_false_outcome(name, result, verbs):
     with timeslip.open(":memory:") as store:
         timeline = store.start(budget="4k")
         timeline.append({"role": "user", "content": "Go."})
-        fold_a_result(timeline, "edit_file", "a.py" + "/long" * 130, result)  # too long a call to stay with its note
+        fold_a_result(timeline, name, "a.py" + "/long" * 130, result)  # too long a call to stay with its note
         chatter(timeline, 12, words=400)
         seen = json.dumps(timeline.request(), ensure_ascii=False)
-    assert re.findall(r"(Called|Changed|Ran|Running|Failed) ", seen) == ["Called"]
+    assert re.findall(r"(Called|Changed|Ran|Running|Failed) ", seen) == verbs
+
+
+def test_a_change_beside_a_call_that_stays_with_its_note_is_listed():
+    def write_file(path: str):
+        return "Written."
+
+    def fetch():
+        return "Some words. " * 150
+
+    calls = [Call("1", "fetch", "{}"), Call("2", "write_file", '{"path": "b.py"}')]
+    model = ScriptedModel([calls, "Nothing.", *["word " * 600] * 9])
+    with timeslip.open(":memory:") as store:
+        agent = timeslip.Agent(model=model, tools=[fetch, write_file], store=store, budget=4_000, fold_over=200)
+        for number in range(9):
+            agent.run_sync(f"Tell me of question {number}.", timeline="work")
+    assert "Changed b.py (2)" in json.dumps(model.requests[-1])
 
 
 def test_a_call_that_stays_beside_its_note_gets_no_line():
@@ -153,3 +180,17 @@ def test_only_a_command_with_a_files_heading_applies_a_patch():
     commands = ["apply_patch <<'E'\n*** Begin Patch\n*** Add File: a.py\n+1\nE", "echo '*** Begin Patch' > p.txt"]
     calls = [Call("1", "bash", json.dumps({"command": command})) for command in commands]
     assert list(map(clients.applies_a_patch, calls)) == [True, False]
+
+
+def test_a_call_is_not_taken_for_an_earlier_one_while_the_program_ends():
+    program = """if True:
+        import atexit
+        def paths():
+            print([clients.files(Call("1", "write", '{"path": "%d"}' % number))[0][1] for number in range(9)])
+        atexit.register(paths)
+        from timeslip.core.message import Call
+        from timeslip.policy import clients
+        paths()
+    """
+    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    assert printed.splitlines() == [str(list("012345678"))] * 2

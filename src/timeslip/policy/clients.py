@@ -65,14 +65,13 @@ _BEFORE_CLAUDE_4_7 = re.compile(r"claude-(3|[a-z]+-4(?![-.][7-9](?!\d)))")
 
 def _once(read: Callable[[_Asked], _Found]) -> Callable[[_Asked], _Found]:
     """Remember the answer while its message or call lives: every cut asks again about all that is in view."""
-    known: dict[int, _Found] = {}  # by identity: many messages say the same, and some cannot be hashed
+    known: dict[int, tuple[_Found, object]] = {}  # by identity: many messages are equal, and some cannot be hashed
 
     @wraps(read)
     def cached(asked: _Asked) -> _Found:
         if (key := id(asked)) not in known:
-            known[key] = read(asked)
-            weakref.finalize(asked, known.pop, key, None)
-        return known[key]
+            known[key] = read(asked), weakref.ref(asked, lambda _: known.pop(key, None))
+        return known[key][0]
 
     return cached
 

@@ -111,6 +111,8 @@ def fold(
         check_note(note, view, span.tokens)
     messages = list(enumerate(span.messages, span.first))
     noted, lines = _note(view, note, messages, span.first, span.last, restored=restored)
+    if not restored:
+        lines += _outcomes_of_earlier_calls(span, view)
     resumed = resume(view, span.before, _noted(span, noted, standing, carried))
     resumed = replace(resumed, ledger=ledger.brought_up_to_date(resumed, lines, messages))
     if changes := _changes(span.before.table, view.table):
@@ -121,6 +123,14 @@ def fold(
         # Some of what should have been carried is archived by now, and the earlier stand-ins do not say so.
         folded = cut_to(replace(folded, ledger=view.ledger), view.setup.budget, archived=view.archived)
     return Fold(note, span.first, span.last), folded
+
+
+def _outcomes_of_earlier_calls(span: Span, view: View) -> list[LedgerLine]:
+    """Such a call stays and its result does not, so a later cut could not tell if it changed a file, or failed."""
+    replies = [item for item in span.before.items if item.round == span.messages[0].round]
+    exchanges = ledger.exchanges([*numbered(replies), *enumerate(span.messages, span.first)])
+    hidden = [one for one in exchanges if one.key.message < span.first <= one.result_number]
+    return [line for line in ledger.lines_for(hidden, view) if line.verb not in ("Ran", "Read")]
 
 
 class Foldable(NamedTuple):
@@ -205,7 +215,8 @@ def _note(
     view: View, note: str, messages: list[tuple[int, Said]], first: int, last: int, *, restored: bool
 ) -> tuple[Inserted, list[LedgerLine]]:
     """The note under its heading, and what the ledger gains."""
-    lines = [line for line in ledger.lines_for(messages, view) if line.verb != "Ran" and not restored]
+    lines = [] if restored else ledger.lines_for(ledger.exchanges(messages), view)
+    lines = [line for line in lines if line.verb not in ("Ran", "Called")]
     changed = [line for line in ledger.latest(lines) if line.verb == "Changed"][-_LISTED_FILES:]
     text = wording.fold_note(note, first, last, called(messages, view, reads=False), changed, restored=restored)
     return insert("note", text, last, view.count), lines

@@ -98,10 +98,10 @@ def call_in_short(call: Call) -> str:
     return one_line("; ".join(clients.commands(call)) or f"{call.name}({call.arguments})", _LONGEST_CALL)
 
 
-def lines_for(messages: Iterable[tuple[int, Said]], view: View) -> list[LedgerLine]:
+def lines_for(made: Iterable[Exchange], view: View) -> list[LedgerLine]:
     found = []
     noted = set(chain.from_iterable(note.calls for note in view.inserted("note")))
-    for key, call, result, result_number in exchanges(messages):
+    for key, call, result, result_number in made:
         if view.setup.our_tool(call.name) or (result and clients.says_unchanged(result)):
             continue
         if result is None and key in noted:  # a note has taken its result's place, and says what became of it

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Literal, NamedTuple, get_args
 
 from timeslip.core import wording
-from timeslip.core.items import Inserted, Round, Shown, insert, numbered, role, rounds, size
+from timeslip.core.items import Inserted, Round, Shown, calls_in, insert, numbered, role, rounds, size
 from timeslip.core.view import Ledger, Verb, View
 from timeslip.policy import ledger
 from timeslip.policy.claims import Claim, as_claimed
@@ -63,7 +63,7 @@ class Thread:
         self.kept = {at: as_claimed(taken[at], some, view.count) for at, some in self._claims.items() if some}
         self._tokens = sum(map(size, self.kept.values()))
         gone = [item for round in taken.values() for item in round]
-        lines = ledger.lines_for(numbered(gone), view)
+        lines = ledger.lines_for(ledger.exchanges(numbered(gone)), view)
         self.ledger = ledger.brought_up_to_date(view, lines, numbered(view.items))
         self._costs = {line: view.count(wording.ledger_line(line.subject, line.number)) + 1 for line in self.ledger}
         self._tokens += sum(self._costs.values()) + _STAND_IN * len(self._of(("words",)))
@@ -167,8 +167,9 @@ def _within_limits(claims: Mapping[int, list[Claim]], taken: Mapping[int, Round]
 def with_stand_ins(view: View, items: Round, lines: Ledger, archived: int) -> Round:
     """Put a stand-in wherever messages up to `archived` have left and no note stands, and the table after the last."""
     present = {item.number for item in items if isinstance(item, Shown)}
+    replies_shown = {key.message for key in calls_in(items)}
+    lines = tuple(line for line in lines if line.verb != "Called" or line.number not in replies_shown)
     accounted = set(present)
-    evident: set[int] = set()  # calls that are shown with a note for their result, and so need no line
     anchors = []  # what a stand-in may follow: the place after each, and its last message
     end = 0
     for round in rounds(items):
@@ -176,8 +177,6 @@ def with_stand_ins(view: View, items: Round, lines: Ledger, archived: int) -> Ro
         for item in round:
             noted = wording.noted(item.text) if isinstance(item, Inserted) and item.kind == "note" else range(0)
             accounted.update(noted)
-            if noted and item.round:
-                evident.update(range(item.round, item.number + 1))
             if noted or role(item) in ("user", "system"):
                 anchors.append((end, item.number))
     gaps = []
@@ -186,7 +185,7 @@ def with_stand_ins(view: View, items: Round, lines: Ledger, archived: int) -> Ro
         done = tuple(line for line in lines if line.number in numbers)
         if first := next((number for number in numbers if number not in accounted), None):
             gaps.append((at, first, next(number for number in reversed(numbers) if number not in accounted), done))
-        elif any(line.number not in evident for line in done):  # a note does not list all that its messages did
+        elif done:  # a note stands for these messages, but does not list all that they did
             gaps.append((at, 0, done[-1].number, done))
     items = list(items)
     if view.table:
