@@ -214,3 +214,10 @@ def test_neither_a_suspended_generator_nor_a_scheduler_hands_one_persons_run_to_
         scheduler.enter(0, 1, agent.run_sync, [prompt])
     scheduler.run()
     assert "4471" not in str(model.requests[-1])
+
+
+def test_a_run_carries_on_from_a_note_alone(store):
+    timeline = store.timeline("work")
+    timeline.append({"role": "user", "content": "Go."})
+    timeline.rewind(None, note="Try another way.")
+    assert Agent(model=ScriptedModel(["Done."]), store=store).run_sync(timeline="work").text == "Done."

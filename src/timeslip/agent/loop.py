@@ -67,7 +67,7 @@ class Loop:
     async def run(self, decisions: pauses.Decisions | None, *, carrying_on: bool) -> Answer:
         """Returns the last reply. With `decisions`, the open calls are those that a person has just allowed."""
         run, answer = self._asker.run, Answer([], None, truncated=False)
-        if carrying_on:
+        if carrying_on and self._head.view.number:
             await off_loop(self._recall_earlier_calls)
             self._record = await off_loop(Recording.at, self._head)
         if decisions and (allowed := await off_loop(runs.open_calls, self._head)):
