@@ -1,13 +1,17 @@
 """Rows for the command line. Each includes the start of Python."""
 
+import asyncio
 import json
+import os
 import sys
 from functools import partial
 from itertools import cycle
 
 from benchmarks.features.bench import NAME, QUERY, require, timed
+from benchmarks.features.library import documents
 from benchmarks.features.logs import as_messages
 from benchmarks.features.processes import timeslip_command
+from benchmarks.features.upstream import FINDS_NOTHING
 
 _CLIENT = """
 import json, os, urllib.request
@@ -27,6 +31,11 @@ def show(bench):
     return timed(_on(bench.recorded(), "show", NAME, "--next"))
 
 
+def log(bench):
+    """`log` of one conversation"""
+    return timed(_on(bench.recorded(), "log", NAME))
+
+
 def search(bench):
     """`search`"""
     require("\n  search " in timeslip_command("--help"))
@@ -37,8 +46,8 @@ def import_logs(bench):
     """`import` of four lines of the logs a step, and the first `recall`"""
     folder, store, left = bench.path("logs"), str(bench.path("store.db")), 4 * bench.size
     folder.mkdir()
-    for number, log in enumerate(cycle(bench.logs)):
-        lines = log.read_bytes().splitlines(keepends=True)[:left]
+    for number, path in enumerate(cycle(bench.logs)):
+        lines = path.read_bytes().splitlines(keepends=True)[:left]
         (folder / f"{number}.jsonl").write_bytes(b"".join(lines))
         left -= len(lines)
         if not left:
@@ -75,6 +84,40 @@ def check(bench):
     return timed(_on(bench.recorded(), "check"))
 
 
+def copy(bench):
+    """`copy`"""
+    return timed(partial(timeslip_command, "copy", bench.recorded(), str(bench.path("copy.db"))))
+
+
+def redact(bench):
+    """`redact` of the first result's opening"""
+    return timed(_on(bench.recorded(), "redact", bench.steps[0].result[:40], "--yes"))
+
+
+def delete(bench):
+    """`delete`"""
+    return timed(_on(bench.recorded(), "delete", NAME, "--yes"))
+
+
+def ask(bench):
+    """`ask --all`, on a text file for five steps"""
+    words = "ask", QUERY, str(documents(bench, ".txt", str)), "--all", "--yes", "--model", f"openai/{FINDS_NOTHING}"
+    return timed(_on(str(bench.path("store.db")), *words, **_mocked(bench)))
+
+
+def mcp(bench):
+    """`mcp`, with a client that searches once"""
+    from mcp import Client, StdioServerParameters
+
+    words = ["-m", "timeslip", "mcp", "--store", bench.recorded()]
+
+    async def search_once():
+        async with Client(StdioServerParameters(command=sys.executable, args=words, env=dict(os.environ))) as client:
+            assert not (await client.call_tool("search", {"query": QUERY})).is_error
+
+    return timed(lambda: asyncio.run(search_once()))
+
+
 def hand_over(bench):
     """`run --from`, with a client that sends one request"""
     require("--from" in timeslip_command("run", "--help"))
@@ -94,4 +137,5 @@ def _mocked(bench):
     return {"OPENAI_BASE_URL": f"{bench.upstream}/v1", "OPENAI_API_KEY": "none", "ANTHROPIC_BASE_URL": bench.upstream}
 
 
-ROWS = [status_line, show, search, import_logs, export, export_html, rerun, replay, check, hand_over]
+ROWS = [status_line, show, log, search, import_logs, export, export_html, rerun, replay]
+ROWS += [check, copy, redact, delete, ask, mcp, hand_over]

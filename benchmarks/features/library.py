@@ -64,15 +64,29 @@ def delete_branch(bench):
 
 def snapshot(bench):
     """A prompt, with four unchanged files a step in its workspace"""
+    with bench.new_store() as store:
+        timeline = store.timeline(NAME, workspace=_work_tree(bench))
+        return timed(lambda: timeline.append(user("Go on.")), 3)
+
+
+def restore(bench):
+    """A restore of a twentieth of those files"""
+    tree = _work_tree(bench)
+    with bench.new_store() as store:
+        before = store.timeline(NAME, workspace=tree).append(user("Go on."))
+        for file in sorted(tree.glob("*/*.txt"))[::20]:
+            file.write_text("Changed.")
+        return timed(lambda: store.restore(before))
+
+
+def _work_tree(bench):
     tree = bench.path("tree")
     for number, step in enumerate(bench.steps * 4):
         file = tree / f"folder{number // 20}" / f"file{number}.txt"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(step.result)
     subprocess.run(["git", "init", "--quiet"], cwd=tree, check=True)
-    with bench.new_store() as store:
-        timeline = store.timeline(NAME, workspace=tree)
-        return timed(lambda: timeline.append(user("Go on.")), 3)
+    return tree
 
 
 def agent_turn(bench):
@@ -144,21 +158,26 @@ def refund(order: int) -> str:
 
 
 def reader(bench, count):
-    documents = bench.results(count)
+    texts = bench.results(count)
 
     def read(number: int) -> str:
         """Read a document."""
-        return documents[number]
+        return texts[number]
 
     return read
 
 
 def _reading(bench, suffix, written):
+    folder = documents(bench, suffix, written)
+    return timed(lambda: Library(folder).search_documents(QUERY))
+
+
+def documents(bench, suffix, written):
     folder = bench.path("documents")
     folder.mkdir()
     for number, text in enumerate(bench.results(bench.size // 5 + 1)):
         (folder / f"{number}{suffix}").write_text(written(f"{folder}\n{text}"))  # so that no cache has seen it
-    return timed(lambda: Library(folder).search_documents(QUERY))
+    return folder
 
 
 def _talk(timeline, prompt="Go on."):
@@ -167,5 +186,5 @@ def _talk(timeline, prompt="Go on."):
     timeline.append(assistant("Here is more of the answer. " * 20))
 
 
-ROWS = [own_loop, turn, cut, recall, rewind, delete_branch, snapshot]
+ROWS = [own_loop, turn, cut, recall, rewind, delete_branch, snapshot, restore]
 ROWS += [agent_turn, approval, sub_agent, fold_over, text_files, html_files]

@@ -14,15 +14,17 @@ from timeslip.serving import run
 PATH = "/v1/chat/completions"
 PIECES = ["Here is more of the answer. "] * 20
 ANSWER = "".join(PIECES)
+FINDS_NOTHING = "finds-nothing"  # a model whose list of findings is empty for every page
 
 
 async def answer(request):
     body = await request.body()
-    if not json.loads(body).get("stream"):
+    asked = json.loads(body)
+    if not asked.get("stream"):
         return JSONResponse(completion(assistant(ANSWER), len(body) // 4))
 
     async def events():
-        for piece in PIECES:
+        for piece in ["[]"] if asked["model"] == FINDS_NOTHING else PIECES:
             yield f"data: {json.dumps({'choices': [{'delta': {'content': piece}}]})}\n\n"
         yield 'data: {"choices": [{"delta": {}, "finish_reason": "stop"}]}\n\ndata: [DONE]\n\n'
 
