@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import astuple, replace
+from functools import lru_cache
 from typing import Any
 
 from timeslip.core.entries import WHOLE, CallKey, Entry, Look, Said, Setup
@@ -27,6 +28,7 @@ def adopt(view: View, id: str) -> tuple[View, dict[str, str]]:
     return replace(view, items=tuple(items)), texts
 
 
+@lru_cache(maxsize=256)  # most of a thread has the same few, and each edit saves them all
 def save_look(look: Look) -> Json:
     return {name: value for name, value in look._asdict().items() if value != getattr(WHOLE, name)}
 
