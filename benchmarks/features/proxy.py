@@ -61,7 +61,7 @@ def later_turn(bench):
 
 
 def pass_through(bench):
-    """The same through a bare pass-through, for comparison"""
+    """The same through a bare pass-through"""
     with _chat(bench, "benchmarks.features.upstream", bench.upstream) as chat:
         return chat.timed("Go on.", 11, stream=True)
 
