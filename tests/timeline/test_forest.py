@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from timeslip import Agent, TimeslipWarning
+from timeslip import Agent
 from timeslip.api.store import forest_of
 from timeslip.core import saved
 from timeslip.testing import ScriptedModel, call
@@ -62,16 +62,19 @@ def read(words: int) -> str:
     return "Some words here. " * words
 
 
-def test_the_later_pages_of_a_result_are_not_sent_after_a_redaction(store):
+@pytest.mark.parametrize("calls", [[call("read", words=3_000)], [call("read", words=200), call("read", words=201)]])
+def test_a_redaction_reaches_the_pages_and_notes_of_a_fold_that_is_under_way(store, calls):
     def reply(request):
-        if len(model.requests) == 2:
+        if len(model.requests) == 3:
             store.redact(SECRET)
-        return call("read", words=3_000) if len(model.requests) == 1 else "A note."
+        return {1: calls, 2: f"A note on {SECRET}."}.get(len(model.requests)) or "A note."
 
     model = ScriptedModel(reply)
-    with pytest.warns(TimeslipWarning, match="was not folded: something was erased"):
-        Agent(model=model, tools=[read], store=store, fold_over=200, budget=4_000).run_sync(f"The key is {SECRET}.")
-    assert [SECRET in json.dumps(request) for request in model.requests] == [True, True, False]
+    agent = Agent(model=model, tools=[read], store=store, fold_over=200, budget=4_000, parallel=1)
+    agent.run_sync(f"The key is {SECRET}.")
+    assert SECRET in json.dumps(model.requests[2])
+    assert SECRET not in json.dumps(model.requests[3:])
+    assert json.dumps(model.requests[-1]).count("[Note in place") == len(calls)
 
 
 @pytest.mark.parametrize(("fold_over", "note"), [(200, "A note."), (None, call("fold", note="A note."))])

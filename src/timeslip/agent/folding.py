@@ -22,6 +22,7 @@ from timeslip.policy.folding import check_note
 from timeslip.policy.timing import cut_for_notes
 from timeslip.timeline.head import Head
 from timeslip.turn.notes import ResultPages, ViewWithin
+from timeslip.upkeep import fingerprints
 
 AskForNote = Callable[[ViewWithin, Callable[[], None]], Awaitable[str]]
 
@@ -92,7 +93,8 @@ class Folding:
         for result, note in sorted(notes, key=lambda noted: -noted[0].number):
             try:
                 with head.writing():
-                    head.fold(head.span(head.locate(result.number - 1), head.locate(result.id)), note)
+                    masked = fingerprints.load(head.forest).masked(note)  # it may predate a redaction
+                    head.fold(head.span(head.locate(result.number - 1), head.locate(result.id)), masked)
             except (InvalidInput, BudgetTooSmall) as error:
                 not_folded(result.number, error)
         if head.view.estimate > before.estimate:  # a cut was undone

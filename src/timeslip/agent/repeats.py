@@ -19,7 +19,7 @@ from timeslip.turn.cycle import RunLog
 def is_an_error(result: Result) -> bool:
     """Only Anthropic's protocol stores a flag, so our own opening words count too: old runs and logs have no other.
 
-    It is narrower than `ledger.has_failed`: a tool that returns a failed build's log has itself worked.
+    It is narrower than `ledger.outcome_of`: a tool that returns a failed build's log has itself worked.
     """
     _, text = wording.without_repeat(text_of(result.parts))
     return result.error or text.startswith((wording.failed(""), wording.refused(""), wording.INTERRUPTED))

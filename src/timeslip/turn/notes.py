@@ -10,13 +10,14 @@ from timeslip.core.items import Item, Kind, Shown, insert
 from timeslip.core.message import Json
 from timeslip.core.text import page_end
 from timeslip.core.view import View
-from timeslip.errors import BudgetTooSmall, ContextOverflow, InvalidInput, TimeslipWarning
+from timeslip.errors import BudgetTooSmall, ContextOverflow, TimeslipWarning
 from timeslip.formats.wire import parse_arguments
 from timeslip.policy.cutting import fit
 from timeslip.policy.folding import resume
 from timeslip.policy.ledger import source_of
 from timeslip.timeline.head import Head
 from timeslip.turn.cycle import Answer, RunLog, Turn
+from timeslip.upkeep import fingerprints
 
 _SMALLEST_PAGE = 40
 _GLIMPSE = Look(clip=200)
@@ -94,27 +95,37 @@ class ResultPages:
 
     def __init__(self, head: Head, result: Shown, others: set[str]) -> None:
         """`others` are results that will be folded too, and need no more than a glimpse here."""
-        self._forest, self._revision = head.forest, head.point.revision
+        self._head, self._result, self._others = head, result, others
+        self._start = self._end = 0
+        self.done = False
+        self._load()
+
+    def _load(self) -> None:
+        """Take all that is sent from the head, as any redaction has left it."""
+        head, text = self._head, self._result.message.text
+        self._revision = head.point.revision
         self._view = view = head.view
-        self._result = next(item for item in view.shown if item.id == result.id)  # as any redaction has left it
+        self._result = result = next(item for item in view.shown if item.id == self._result.id)
+        if result.message.text != text:  # so its pages have moved
+            self._start = self._end = 0
         reply, self._results = [], []
         for item in (item for item in view.shown if item.round == result.round):
             if item.message.role == "assistant":
                 reply.append(item)
-            elif item.id in others:
+            elif item.id in self._others:
                 self._results.append(item.looking(_GLIMPSE, view.count))
             else:
                 self._results.append(item)
         # From the view at the call: a cut that only made room for this result is about to be undone.
         self._before = head.span(head.locate(reply[-1].id)).before
         self._source = next(source_of(call) for item in reply for key, call in item.calls if key in result.said.answers)
-        self._start = self._end = 0
-        self.done = False
 
     def next(self, note: str, budget: int | None) -> View:
         """The request for the next page, given the note on those before it; with `budget`, for the same page."""
-        if self._forest.refresh() != self._revision:  # the pages and the note so far may hold what was erased
-            raise InvalidInput("something was erased from the store while it was being read")
+        self._head.fresh()
+        if self._head.point.revision != self._revision:
+            self._load()
+            note = fingerprints.load(self._head.forest).masked(note)
         if budget is None:
             self._start = self._end
         self._view = _within(self._view, budget)
