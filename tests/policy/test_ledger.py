@@ -163,6 +163,38 @@ def test_a_change_beside_a_call_that_stays_with_its_note_is_listed():
     assert "Changed b.py (2)" in json.dumps(model.requests[-1])
 
 
+@pytest.mark.parametrize(
+    ("rounds", "expected"),
+    [
+        ([[("write_file", "a.py"), ("write_file", "b.py")]], ["Changed a.py (2), b.py"]),
+        ([[("start", "it")]], ["Running start"]),
+        ([[("start", "it")], [("poll", "job7")]], []),
+    ],
+)
+@pytest.mark.parametrize("format", ["chat", "anthropic", "responses"])
+def test_folded_results_leave_each_outcome_and_end_their_jobs(rounds, expected, format):
+    def write_file(path: str):
+        return "Written. " * 150
+
+    def start(path: str):
+        return "Command running in background with ID: job7\n" + "Some words. " * 150
+
+    def poll(path: str):
+        return "<status>completed</status>" + "Some words. " * 150
+
+    script = []
+    for round in rounds:
+        script += [[Call("", name, json.dumps({"path": path})) for name, path in round], *["A note."] * len(round)]
+    model = ScriptedModel([*script, *["word " * 600] * 9], format=format)
+    with timeslip.open(":memory:") as store:
+        agent = timeslip.Agent(model=model, tools=[write_file, start, poll], store=store, budget=4_000, fold_over=100)
+        for number in range(9):
+            agent.run_sync(f"Tell me of question {number}.", timeline="work")
+    seen = json.dumps(model.requests[-1])
+    assert "Archived: " in seen
+    assert re.findall(r"Changed a.py \(2\), b.py|Running \w+", seen) == expected
+
+
 def test_a_call_that_stays_beside_its_note_gets_no_line():
     with timeslip.open(":memory:") as store:
         timeline = store.start(budget="4k")

@@ -111,10 +111,11 @@ def fold(
         check_note(note, view, span.tokens)
     messages = list(enumerate(span.messages, span.first))
     noted, lines = _note(view, note, messages, span.first, span.last, restored=restored)
+    with_their_calls = numbered([item for item in span.before.items if item.round == span.messages[0].round]) + messages
     if not restored:
-        lines += _outcomes_of_earlier_calls(span, view)
+        lines += _of_earlier_calls(with_their_calls, span, view)
     resumed = resume(view, span.before, _noted(span, noted, standing, carried))
-    resumed = replace(resumed, ledger=ledger.brought_up_to_date(resumed, lines, messages))
+    resumed = replace(resumed, ledger=ledger.brought_up_to_date(resumed, lines, with_their_calls))
     if changes := _changes(span.before.table, view.table):
         resumed = resumed.saying("table", wording.table_update(changes) + after_a_write(view, changes))
 
@@ -125,12 +126,12 @@ def fold(
     return Fold(note, span.first, span.last), folded
 
 
-def _outcomes_of_earlier_calls(span: Span, view: View) -> list[LedgerLine]:
+def _of_earlier_calls(messages: list[tuple[int, Said]], span: Span, view: View) -> list[LedgerLine]:
     """Such a call stays and its result does not, so a later cut could not tell if it changed a file, or failed."""
-    replies = [item for item in span.before.items if item.round == span.messages[0].round]
-    exchanges = ledger.exchanges([*numbered(replies), *enumerate(span.messages, span.first)])
-    hidden = [one for one in exchanges if one.key.message < span.first <= one.result_number]
-    return [line for line in ledger.lines_for(hidden, view) if line.verb not in ("Ran", "Read")]
+    hidden = [one for one in ledger.exchanges(messages) if one.key.message < span.first <= one.result_number]
+    lines = [line for line in ledger.lines_for(hidden, view) if line.verb not in ("Ran", "Read")]
+    reply = range(span.messages[0].round, span.first)
+    return lines + [line for line in view.ledger if line.number in reply]  # from the folds of its other results
 
 
 class Foldable(NamedTuple):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 from timeslip.core import wording
@@ -100,7 +99,7 @@ def call_in_short(call: Call) -> str:
 
 def lines_for(made: Iterable[Exchange], view: View) -> list[LedgerLine]:
     found = []
-    noted = set(chain.from_iterable(note.calls for note in view.inserted("note")))
+    noted = {key for note in view.inserted("note") for key in note.calls}
     for key, call, result, result_number in made:
         if view.setup.our_tool(call.name) or (result and clients.says_unchanged(result)):
             continue

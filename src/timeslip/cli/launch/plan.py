@@ -108,10 +108,6 @@ def merged(lower: Json, upper: Json) -> Json:
     return both
 
 
-def here_and_above() -> list[Path]:
-    return [Path.cwd(), *Path.cwd().parents]
-
-
 def arrange_any_command(plan: Launch) -> None:
     """Redirect a command that we do not know, which may use either provider's SDK, or both."""
     for usual, names in _VARIABLES.items():
@@ -127,7 +123,7 @@ def arrange_any_command(plan: Launch) -> None:
 def _refuse_to_outrank_dotenv(names: tuple[str, ...]) -> None:
     """A program that loads `.env` would take its key from there, and its base URL from us."""
     assignment = re.compile(rf"^[ \t]*(?:export +)?({'|'.join(names)}) *= *['\"]?http", re.MULTILINE)
-    for folder in here_and_above():
+    for folder in (Path.cwd(), *Path.cwd().parents):
         path = folder / ".env"
         try:
             text = path.read_text(encoding="utf-8-sig", errors="replace")
