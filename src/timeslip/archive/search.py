@@ -14,7 +14,6 @@ from cachetools import LRUCache, cached
 from timeslip.archive.phrases import Phrase
 from timeslip.core.entries import WHOLE, Entry, TableWrite
 from timeslip.core.items import Inserted
-from timeslip.core.message import text_of
 from timeslip.core.text import Span, pages
 from timeslip.core.tokens import Counter
 from timeslip.core.view import View
@@ -202,7 +201,7 @@ def _in_view(view: View, entry: Entry, start: int, stop: int) -> bool:
             if item.kind == "note":
                 return True
         else:
-            return item.look == WHOLE or entry.text[start:stop].strip() in text_of(item.parts)
+            return item.look == WHOLE or entry.text[start:stop].strip() in item.text
     return False
 
 

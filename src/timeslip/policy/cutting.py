@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from timeslip.core import wording
-from timeslip.core.items import Inserted, Item, Round, Shown, calls_in, role, rounds, size, traits
+from timeslip.core.items import Inserted, Item, Round, Shown, calls_in, numbered, role, rounds, size, traits
 from timeslip.core.message import Call, Opaque, Part, Thinking
 from timeslip.core.tokens import Counter, part_tokens
 from timeslip.core.view import VOICE, View, setup_tokens
@@ -36,9 +36,8 @@ def require_working_room(view: View) -> None:
     """Refuse a setup or a pin that fits but would leave the conversation stuck."""
     if view.setup.budget is None:
         return
-    pinned = view.pinned
     # A pin holds its whole round, whose other messages can be clipped only so far, results yet to come included.
-    held = {item.round for item in pinned}
+    held = {item.round for item in view.pinned}
     beside: Round = [item for item in view.shown if item.round in held and item.id not in view.pins]
     least = size(squeeze(beside, 0, view.count))
     if view.tail.round in held:
@@ -46,7 +45,7 @@ def require_working_room(view: View) -> None:
     table = view.count(wording.rows(view.table))
     needed = {"the rest of their rounds": least, "table": table, "room to work": _WORKING_ROOM}
     if (view.room or 0) < sum(needed.values()):
-        raise _too_small(view, view.setup.budget, pinned, needed)
+        raise _too_small(view, view.setup.budget, view.pinned, needed)
 
 
 def cut_to(view: View, budget: int, *, archived: int = 0, kept: int | None = None) -> View:
@@ -186,8 +185,7 @@ class _Cutting:
     def hide_calls_beside_pins(self) -> None:
         """A pin holds its whole round, which may gain a call of any length later."""
         items = list(self.view.items)
-        pinned = [item.said for item in self.view.shown if item.id in self.view.pins]
-        answered = {key.message for said in pinned for key in said.answers if key}
+        answered = {key.message for _, said in numbered(self.view.pinned) for key in said.answers if key}
         for at, item in enumerate(items):
             if isinstance(item, Shown) and item.id not in self.view.pins and item.number not in answered:
                 items[at] = item.changed(self.view.count, hidden_calls=tuple(range(len(item.message.calls))))

@@ -3,7 +3,6 @@
 import collections
 import re
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from timeslip.core import wording
@@ -39,7 +38,7 @@ class Span:
     first: int
     messages: list[Said]
 
-    @cached_property
+    @property
     def last(self) -> int:
         return self.first + len(self.messages) - 1
 

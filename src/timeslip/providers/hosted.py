@@ -150,9 +150,8 @@ class HostedModel:
         if status:
             failed += f" with HTTP {status}"
         # Servers quote a wrong key back, and errors are stored in traces.
-        text = re.sub(
-            rf"(?<!\w){re.escape(self._endpoint.key)}(?!\w)|\b[\w-]+\*{{3,}}\w*", "[key]", _message_in(detail)
-        )
+        quoted_key = rf"(?<!\w){re.escape(self._endpoint.key)}(?!\w)|\b[\w-]+\*{{3,}}\w*"
+        text = re.sub(quoted_key, "[key]", _message_in(detail))
         message = f"{failed}: {one_line(text, 400)}"
         if OVERFLOW.search(str(detail)):
             return ContextOverflow(message)

@@ -390,8 +390,7 @@ class Head:
         before = self.forest.point(start).view
         items = tuple(item for item in before.items if item.number <= after.number or role(item) == "pointer")
         still_open = {(key,) for key, _ in tail.open}
-        if decided := [item for item in before.inserted("waiting") if item.calls not in still_open]:
-            items = tuple(item for item in items if item not in decided)
+        items = tuple(item for item in items if role(item) != "waiting" or item.calls in still_open)
         return Span(replace(before, items=items), after.number + 1, messages)
 
     def fold(self, span: Span, note: str, *, by_call: CallKey | None = None, restored: bool = False) -> Entry:

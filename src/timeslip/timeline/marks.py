@@ -24,12 +24,10 @@ class Marks:
     def __init__(self, forest: Forest) -> None:
         self._tree = forest.tree
         self._database = database = forest.database
-        select = "SELECT value FROM settings WHERE name = 'secret'"
-        if not database.rows(select):
+        while (secret := forest.tree.settings.get("secret")) is None:  # read again: another's may have come first
             with database.transaction():
                 database.rows("INSERT INTO settings VALUES ('secret', ?) ON CONFLICT DO NOTHING", [os.urandom(32)])
-        [(secret,)] = database.rows(select)
-        self.secret = bytes(secret)  # the key of every hash: the store's, so that all who share the store agree
+        self.secret = secret  # the key of every hash: the store's, so that all who share the store agree
 
     def keyed(self, value: Any) -> bytes:
         """A hash that only this store can make."""

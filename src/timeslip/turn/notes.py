@@ -103,8 +103,7 @@ class ResultPages:
     def _load(self) -> None:
         """Take all that is sent from the head, as any redaction has left it."""
         head, text = self._head, self._result.message.text
-        self._revision = head.point.revision
-        self._view = view = head.view
+        self._view = self._loaded_from = view = head.view
         self._result = result = next(item for item in view.shown if item.id == self._result.id)
         if result.message.text != text:  # so its pages have moved
             self._start = self._end = 0
@@ -122,8 +121,7 @@ class ResultPages:
 
     def next(self, note: str, budget: int | None) -> View:
         """The request for the next page, given the note on those before it; with `budget`, for the same page."""
-        self._head.fresh()
-        if self._head.point.revision != self._revision:
+        if self._head.fresh() is not self._loaded_from:  # a redaction came in between
             self._load()
             note = fingerprints.load(self._head.forest).masked(note)
         if budget is None:

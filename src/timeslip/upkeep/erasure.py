@@ -256,9 +256,8 @@ def owe_wipe(forest: Forest, conversation: int, only: Collection[str] | None = N
 
 
 def _free_snapshots(forest: Forest) -> None:
-    debts = {
-        name: value for name, value in forest.tree.settings.owed_wipes().items() if name.startswith(WIPE_SNAPSHOTS)
-    }
+    owed = forest.tree.settings.owed_wipes()
+    debts = {name: value for name, value in owed.items() if name.startswith(WIPE_SNAPSHOTS)}
     deleted: dict[str, list[str]] = defaultdict(list)  # so that each repository is tidied once
     for debt in map(json.loads, debts.values()):
         if "only" in debt:

@@ -13,7 +13,7 @@ from timeslip.archive.search import row_history
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Delegation, Entry, Fold, Rewind, RunEnd, TableWrite
 from timeslip.core.items import Inserted, Item, Shown, role
-from timeslip.core.message import Call, Json, text_of
+from timeslip.core.message import Call, Json
 from timeslip.core.text import one_line
 from timeslip.core.view import View, setup_tokens
 from timeslip.policy import clients, ledger
@@ -53,7 +53,7 @@ def _item(item: Item, view: View, edits: dict[str, Entry], calls: dict[CallKey, 
         marks = [*(name for name, true in looks.items() if true), *outline.extras(item.parts)]
         about = {"id": item.id, "number": item.number, "kind": item.message.role, "tokens": item.tokens, "marks": marks}
         about |= {"sources": _sources(item, calls), "calls": openings(item.said)}
-        text = text_of(item.parts)
+        text = item.text
         return about | preview(text, item.id if text == item.message.text else None)  # a clip is found nowhere else
     about = {"edit": item.id, "kind": item.kind, "tokens": item.tokens, "text": item.text}
     if item.excerpts:
@@ -73,7 +73,7 @@ def _large(item: Item, calls: dict[CallKey, Call]) -> Json:
     if isinstance(item, Inserted):
         return about | {"label": one_line(item.text, _LABEL)}
     sources = [*_sources(item, calls), *map(_source, item.message.calls)]
-    label = one_line("; ".join(sources) or text_of(item.parts), _LABEL)
+    label = one_line("; ".join(sources) or item.text, _LABEL)
     return about | {"number": item.number, "label": label, "names_calls": bool(sources)}
 
 
