@@ -8,7 +8,7 @@ import timeslip
 from timeslip.api.store import forest_of
 from timeslip.core.entries import Setup
 from timeslip.formats.anthropic import dialect
-from timeslip.formats.writer import Quirk
+from timeslip.formats.quirks import Quirk
 from timeslip.mirror.matching import Mirror
 from timeslip.mirror.run import Client
 from timeslip.turn.cycle import Turn

@@ -12,7 +12,7 @@ from timeslip.core.entries import WHOLE, CallKey
 from timeslip.core.items import Inserted, Round, Shown, rounds
 from timeslip.core.message import Result, Text, text_of
 from timeslip.core.view import VOICE
-from timeslip.formats.writer import our_line, placed, quirks_of
+from timeslip.formats.quirks import our_line, placed, quirks_of
 from timeslip.timeline.head import Head
 from timeslip.turn.cycle import Turn
 
