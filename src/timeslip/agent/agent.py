@@ -25,7 +25,7 @@ from timeslip.api.store import Store, forest_of, given_or_default
 from timeslip.api.timeline import KEEP, Keep, amended
 from timeslip.archive.scopes import scope_of
 from timeslip.core import wording
-from timeslip.core.entries import Cut, CutMode, Fold, Rerun, Said, Setup, checked_cut_mode
+from timeslip.core.entries import Cut, CutMode, Fold, Rerun, Setup, checked_cut_mode
 from timeslip.core.message import Call, Json, Message, Text, Usage
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import HeadMoved, InvalidInput, ModelError, RunFailed, TimeslipError
@@ -236,11 +236,11 @@ class Agent:
         head = existing(self._forest, parent_id, timeline)
         head.name = None  # writing a note is no step in the conversation
         since = since or files.root_id(self._forest, head.entry)
-        later = [entry.body for entry in head.since(head.locate(since)) if isinstance(entry.body, Said)]
+        later = list(head.since(head.locate(since), "message"))
         if not later:
             raise InvalidInput(f"nothing has happened since {since}")
         head.configure(self._setup)
-        return head, sum(said.message.role == "user" for said in later)
+        return head, sum(entry.speaker == "user" for entry in later)
 
     def _parent(self, parent_id: str | Keep | None, timeline: str | None) -> str | None:
         if parent_id is KEEP:

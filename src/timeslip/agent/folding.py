@@ -13,7 +13,7 @@ from timeslip.agent.options import ANY_TOOL
 from timeslip.agent.repeats import is_an_error
 from timeslip.core import wording
 from timeslip.core.entries import Aside, Cut
-from timeslip.core.items import Shown, numbered, size
+from timeslip.core.items import Shown, size
 from timeslip.core.message import text_of
 from timeslip.errors import BudgetTooSmall, InvalidInput, TimeslipWarning
 from timeslip.policy import ledger
@@ -35,8 +35,8 @@ class Folding:
         self._parallel = parallel
         self._considered: set[int] = set()  # the numbers of results
 
-    async def fold_what_is_due(self, after: int = 0) -> None:
-        if not self._fold_over or not (due := await off_loop(self._due, after)):
+    async def fold_what_is_due(self, *, only_the_latest: bool = False) -> None:
+        if not self._fold_over or not (due := await off_loop(self._due, only_the_latest)):
             return
         notes: list[tuple[Shown, str]] = []
 
@@ -53,12 +53,14 @@ class Folding:
         finally:
             await off_loop(self._fold, notes)
 
-    def _due(self, after: int) -> list[Shown]:
-        view = self._head.view
+    def _due(self, only_the_latest: bool) -> list[Shown]:
+        view, after = self._head.view, 0
+        if only_the_latest:
+            after = max((item.number for item in view.shown if item.message.role == "assistant"), default=0)
         shown = {item.number: item for item in view.shown if item.number > after and item.id not in view.pins}
         new = {item.round for number, item in shown.items() if item.said.answers and number not in self._considered}
         due = []
-        for _, call, result, number in ledger.exchanges(numbered([item for item in view.items if item.round in new])):
+        for _, call, result, number in ledger.exchanges(item for item in view.shown if item.round in new):
             limit = self._fold_over.get(call.name, self._fold_over.get(ANY_TOOL))
             if result is None or limit is None or number in self._considered or number not in shown:
                 continue

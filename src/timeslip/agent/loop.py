@@ -19,10 +19,9 @@ from timeslip.agent.sub_agents import SubAgent
 from timeslip.agent.tools import Tool
 from timeslip.core import wording
 from timeslip.core.credentials import masked
-from timeslip.core.entries import CallKey, Insertion, Said
-from timeslip.core.message import Call, Result, Text, text_of
+from timeslip.core.entries import CallKey, Insertion
+from timeslip.core.message import Call, text_of
 from timeslip.errors import InvalidInput, ModelError, StoreError
-from timeslip.formats import compose_result
 from timeslip.policy import ledger
 from timeslip.reports.steps import signature
 from timeslip.timeline import runs
@@ -195,10 +194,7 @@ class Loop:
         self._emit(ToolReturned(call, outcome.text, outcome.error, self._head.view.tokens))
 
     def _store_result(self, call: Call, outcome: Outcome) -> None:
-        head = self._head
-        message = compose_result(
-            head.view.setup.format, Result(call.id, (Text(outcome.text), *outcome.media), outcome.error)
-        )
+        head, message = self._head, outcome.as_result(call, self._head.view.setup.format)
         with head.writing([message]):
             mark_if_it_worked(head, call, head.append(message, accepted=outcome.accepted))
 
@@ -218,7 +214,7 @@ class Loop:
         head = self._head
         prompts = [item.number for item in head.view.shown if item.message.role == "user"]
         since = head.since(head.locate(max(1, head.view.number - _LOOKS_BACK, *prompts)), "message")
-        for key, call, result, _ in ledger.exchanges((e.number, e.body) for e in since if isinstance(e.body, Said)):
+        for key, call, result, _ in ledger.exchanges(since):
             if result:
                 _, text = wording.without_repeat(text_of(result.parts))
                 self._made[signature(call)] = key.message, hash(text)

@@ -5,8 +5,7 @@ whether a call is a retry, however long ago its first try left the view.
 """
 
 from timeslip.core import wording
-from timeslip.core.entries import CallKey, Entry, Said
-from timeslip.core.items import numbered
+from timeslip.core.entries import CallKey, Entry
 from timeslip.core.message import Call, Result, text_of
 from timeslip.policy import ledger
 from timeslip.reports.steps import signature
@@ -44,8 +43,7 @@ def mark_first_tries(run: RunLog) -> None:
 
 def mark_if_it_worked(head: Head, call: Call, result: Entry) -> None:
     """In the transaction that stores the result."""
-    assert isinstance(result.body, Said)
-    if not head.view.setup.our_tool(call.name) and not any(map(is_an_error, result.body.message.results)):
+    if not head.view.setup.our_tool(call.name) and not any(map(is_an_error, result.said.message.results)):
         CallMarks(head.forest, signature(call)).put(result)
 
 
@@ -53,7 +51,7 @@ def _first_try(run: RunLog, key: CallKey, call: Call) -> CallKey:
     first_try = key
     for round in sorted(_earlier_rounds(run, call), reverse=True):
         # Read from the timeline, since a note may stand in a result's place.
-        for earlier in reversed(ledger.exchanges((entry.number, said) for entry, said in run.head.round(round))):
+        for earlier in reversed(ledger.exchanges(run.head.round(round))):
             if signature(earlier.call) != signature(call):
                 continue
             if earlier.result and not is_an_error(earlier.result):
@@ -67,10 +65,10 @@ def _earlier_rounds(run: RunLog, call: Call) -> set[int]:
     head, rounds, marked_round, wanted = run.head, set(), 0, signature(call)
     opening = head.locate(head.view.tail.round)
     if marked := CallMarks(head.forest, wanted).last_before(opening):
-        assert isinstance(marked.body, Said)
-        marked_round = marked.body.round
+        marked_round = marked.said.round
         rounds.add(marked_round)
-    for _, said in numbered([item for item in head.view.items if item.number <= run.began_after]):
-        if marked_round < said.round < opening.number and wanted in map(signature, said.message.calls):
-            rounds.add(said.round)
+    for item in head.view.shown:
+        is_unmarked = item.number <= run.began_after and marked_round < item.round < opening.number
+        if is_unmarked and wanted in map(signature, item.message.calls):
+            rounds.add(item.round)
     return rounds

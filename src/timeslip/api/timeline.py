@@ -10,7 +10,7 @@ from typing import Any
 
 from timeslip.archive import search
 from timeslip.archive.search import Page, Passage, RowValue, Search
-from timeslip.core.entries import Entry, RunEnd, Said, Setup
+from timeslip.core.entries import Entry, RunEnd, Setup
 from timeslip.core.message import Format, Json
 from timeslip.core.tokens import parse_budget
 from timeslip.errors import InvalidInput
@@ -106,7 +106,7 @@ class Timeline:
         """Every message on the timeline, in view or not, exactly as it went in."""
         tree, last = self._head.forest.tree, self._head.entry
         tree.revision(last.segment)  # raises `NotFound` now, if it has been deleted
-        return (entry.body.message.raw for entry in tree.walk(last, kinds=["message"]) if isinstance(entry.body, Said))
+        return (entry.said.message.raw for entry in tree.walk(last, kinds=["message"]))
 
     def fold(self, *, after: str | int, note: str, through: str | int | None = None) -> str:
         """Go back to the view at `after`, with `note` in place of what followed. That text stays recallable.

@@ -268,6 +268,12 @@ class Entry:
         return in_place and self.base in (base, depth) and (self.base != depth or bool(self.view))
 
     @property
+    def said(self) -> Said:
+        """The body of an entry that is known to be a message."""
+        assert isinstance(self.body, Said)
+        return self.body
+
+    @property
     def text(self) -> str:
         """What recall can find here."""
         match self.body:

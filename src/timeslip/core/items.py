@@ -1,7 +1,7 @@
 """What a view is made of: stored messages, each shown in some way, and text that we inserted."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -154,17 +154,19 @@ def priced(item: Item, deferred: Mapping[str, int]) -> Item:
     return replace(item, deferred=deferred, tokens=item.tokens + change)
 
 
-def numbered(items: Sequence[Item]) -> list[tuple[int, Said]]:
-    """The stored messages among them, whole, each with its number."""
-    return [(item.number, item.said) for item in items if isinstance(item, Shown)]
+def shown_in(items: Iterable[Item]) -> list[Shown]:
+    return [item for item in items if isinstance(item, Shown)]
+
+
+def message_at(items: Iterable[Item], number: int) -> Shown:
+    return next(item for item in shown_in(items) if item.number == number)
 
 
 def calls_in(items: Sequence[Item]) -> dict[CallKey, Call]:
     """Those that are shown."""
     calls: dict[CallKey, Call] = {}
-    for item in items:
-        if isinstance(item, Shown):
-            calls.update(item.calls)
+    for item in shown_in(items):
+        calls.update(item.calls)
     return calls
 
 

@@ -1,7 +1,7 @@
 """A provider's message, kept as it came, beside a description that is the same for every provider."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -204,6 +204,10 @@ class Message:
                     on_its_own = before in ("", "\n", ">") and after in ("", "\n", "\r", "<")
                     found.append(Tagged(place, tag, text[start:end], on_its_own, start))
         return tuple(found)
+
+    def places(self, wanted: Callable[[Part], bool]) -> tuple[int, ...]:
+        """Where the wanted parts are, among all of its parts."""
+        return tuple(at for at, part in enumerate(self.parts) if wanted(part))
 
     @property
     def from_user(self) -> bool:

@@ -51,9 +51,8 @@ def _fields(item: str | list[Any]) -> list[Any]:
 def _load_excerpt(saved: list[Any], entries: Mapping[str, Entry]) -> Excerpt:
     id, place, label, is_a_file, runs, stale = saved
     entry = entries[id]
-    assert isinstance(entry.body, Said)
     runs, stale = (tuple(map(tuple, some)) for some in (runs, stale))
-    return Excerpt(id, place, label, is_a_file, runs, stale, entry.number, entry.body)
+    return Excerpt(id, place, label, is_a_file, runs, stale, entry.number, entry.said)
 
 
 def save(view: View) -> Json:

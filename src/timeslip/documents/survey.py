@@ -166,8 +166,7 @@ class Questioner:
         return fit(view, base)
 
     def _whole(self, entry: Entry) -> Shown:
-        assert isinstance(entry.body, Said)
-        return show(entry.id, entry.number, entry.body, None, WHOLE, self._head.view.count)
+        return show(entry.id, entry.number, entry.said, None, WHOLE, self._head.view.count)
 
 
 class Surveyor:

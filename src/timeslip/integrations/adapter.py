@@ -125,8 +125,7 @@ class AdaptedRequest(Turn):
                     if not await off_loop(turn.refused, ours := _storable(error)):
                         raise InvalidInput(f"the request for its note failed: {ours}") from None
 
-        latest = max((item.number for item in self.view.shown if item.message.role == "assistant"), default=0)
-        await Folding(self.run.head, ask, fold_over).fold_what_is_due(after=latest)
+        await Folding(self.run.head, ask, fold_over).fold_what_is_due(only_the_latest=True)
         if self.run.waiting is not self:  # a note was asked for
             await off_loop(prepare, self.run.head)
             self._begin(self.run.head.view)

@@ -80,7 +80,7 @@ def _round(round: Round, head: Head, shift: int) -> list[Own]:
         elif item.calls and item.round:  # the results that it replaced are known only to the timeline
             results: dict[CallKey | None, int] = {item.calls[0]: item.number}
             if all(other.number != item.number - 1 for other in round):  # it replaced more than that one message
-                results = {key: entry.number for entry, said in head.round(item.round) for key in said.answers}
+                results = {key: entry.number for entry in head.round(item.round) for key in entry.said.answers}
             texts = [item.text, *[wording.SEE_NOTE] * len(item.calls)]
             keys = [key for key in item.calls if key in shown]
             found += [Own(results[key] + shift, text) for key, text in zip(keys, texts, strict=False)]

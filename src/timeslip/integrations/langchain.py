@@ -8,7 +8,7 @@ from functools import partial
 from typing import Annotated, Any, NotRequired, TypedDict
 
 from timeslip.agent.options import fold_sizes
-from timeslip.core.entries import CutMode, Entry, Said
+from timeslip.core.entries import CutMode, Entry
 from timeslip.core.message import Json, Reply, ToolSpec, Usage
 from timeslip.errors import InvalidInput, ModelError, needs_extra
 from timeslip.formats import accept
@@ -289,7 +289,7 @@ def _sent_history(mirror: Mirror, receipt: _Receipt) -> list[Json] | None:
     forest, end = mirror.forest, _latest(mirror, receipt)
     if end is None:
         return None
-    messages = [entry.body.message.raw for entry in forest.tree.walk(end) if isinstance(entry.body, Said)]
+    messages = [entry.said.message.raw for entry in forest.tree.walk(end, kinds=["message"])]
     return [*forest.point(end).view.setup.opening, *messages[: receipt["number"]]]
 
 

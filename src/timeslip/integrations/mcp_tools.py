@@ -148,9 +148,9 @@ def _text_repeats_structure(result: types.CallToolResult) -> bool:
     """Most servers send their structured content as text too, and the model need not read it twice."""
     texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
     values = list(map(_parsed, texts))
-    spellings = [*values, *texts, values, texts]
+    forms = [*values, *texts, values, texts]
     # The SDK's servers wrap a value that is not an object, and give each item of a list a block of its own.
-    return any(result.structured_content in (spelling, {"result": spelling}) for spelling in spellings if texts)
+    return any(result.structured_content in (form, {"result": form}) for form in forms if texts)
 
 
 def _parsed(text: str) -> Any:

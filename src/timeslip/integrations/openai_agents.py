@@ -11,7 +11,7 @@ from types import MethodType
 from typing import Any, cast
 
 from timeslip.core import wording
-from timeslip.core.entries import CutMode, Entry, Said
+from timeslip.core.entries import CutMode, Entry
 from timeslip.core.message import Json, Reply, ToolSpec, Usage
 from timeslip.errors import ContextOverflow, InvalidInput, needs_extra
 from timeslip.formats.responses.messages import describe, write_tool
@@ -207,10 +207,10 @@ class TimeslipSession:
         return self._known[1]
 
     def _history(self, head: Entry) -> list[Json]:
-        said = [entry.body for entry in self._forest.tree.walk(head) if isinstance(entry.body, Said)]
-        if any(one.message.format != "responses" for one in said):
+        messages = [entry.said.message for entry in self._forest.tree.walk(head, kinds=["message"])]
+        if any(message.format != "responses" for message in messages):
             raise InvalidInput(f"the timeline {self._name!r} is another program's: choose another session id")
-        return [*self._forest.point(head).view.setup.opening, *(one.message.raw for one in said)]
+        return [*self._forest.point(head).view.setup.opening, *(message.raw for message in messages)]
 
     def _put(self, items: list[Json]) -> None:
         head = self._adapter.follow(items, self._name).head.entry

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from timeslip.core.entries import Cut, Entry, Rewind, Said
 from timeslip.core.message import Message, Part, Text
 from timeslip.errors import InvalidInput
 from timeslip.formats import compose
-from timeslip.mirror.going_on import OPENCODE_ASKS, quotation_in
 from timeslip.policy import clients
 from timeslip.policy.edits import pins
+from timeslip.policy.folding import check_note, since_the_prompt
 from timeslip.timeline.head import Head
 
 # A verb that we do not know is still a command if it stands alone, so that a slip of the finger gets the help.
@@ -18,14 +18,7 @@ _COMMAND = re.compile(
     r"timeslip: *(?:(?P<verb>pin|unpin|fold|bottle|undo)\s+(?P<text>.+)|(?P<alone>[a-z]{0,12}))",
     re.DOTALL | re.IGNORECASE,
 )
-# Where Claude Code, Codex and OpenCode quote a prompt, when they ask a model to name the session.
-_FOR_A_TITLE = (
-    re.compile(r"<session>\n(.*)\n</session>\s+Write the title", re.DOTALL),
-    re.compile(r"Generate a concise, single-line task title .*?\nUser prompt:\n(.*)", re.DOTALL),
-    re.compile(r"\AGenerate a title for this conversation:\n(.*)", re.DOTALL),
-)
 _QUOTED_UNDO = re.compile(r'^\[User\]: "?timeslip: *undo', re.MULTILINE | re.IGNORECASE)
-_OPENCODE_GOES_ON = "or stop and ask for clarification if you are unsure how to proceed."  # after a compaction
 UNMANAGED = "timeslip cannot manage this session for now"  # opens our answer to a command that could not be stored
 
 
@@ -104,18 +97,8 @@ def _unquoted(typed: str) -> str:
     return typed
 
 
-def asks_for_a_title(prompts: list[Message], *, for_a_command: bool = False) -> bool:
-    """With `for_a_command`, only if a command is all that the title would be made from."""
-    text = "\n".join(prompt.speech for prompt in prompts)
-    for pattern in _FOR_A_TITLE:
-        if found := pattern.search(text):
-            return not for_a_command or bool(_COMMAND.fullmatch(_unquoted(found[1].strip())))
-    return False
-
-
-def is_a_prompt(message: Message) -> bool:
-    is_opencodes = clients.what_was_typed(message.speech).endswith(_OPENCODE_GOES_ON)
-    return message.from_user and clients.is_typed(message) and not is_opencodes
+def is_a_command(typed: str) -> bool:
+    return bool(_COMMAND.fullmatch(_unquoted(typed.strip())))
 
 
 def prompts_among(entries: Iterable[Entry]) -> list[Entry]:
@@ -124,9 +107,10 @@ def prompts_among(entries: Iterable[Entry]) -> list[Entry]:
     for entry in entries:
         if isinstance(entry.body, Cut) and entry.body.why == "handed":
             found = []
-        if not isinstance(said := entry.body, Said) or said.pinned or said.recalled or entry.text == OPENCODE_ASKS:
+        if not isinstance(said := entry.body, Said) or said.pinned or said.recalled:
             continue
-        if is_a_prompt(said.message) and not clients.summary_in(said.message):
+        is_of_a_summary = entry.text == clients.OPENCODE_ASKS or clients.summary_in(said.message)
+        if clients.is_from_a_person(said.message) and not is_of_a_summary:
             found.append(entry)
     return found
 
@@ -138,13 +122,13 @@ def is_quoted(prompt: Entry, messages: list[Message]) -> bool:
 
 
 def require_no_quoted_undo(prompts: list[Message]) -> None:
-    if (asked := quotation_in(prompts)) and _QUOTED_UNDO.search(asked.speech):
+    if (asked := clients.quotation_in(prompts)) and _QUOTED_UNDO.search(asked.speech):
         raise InvalidInput("the summary would bring back undone prompts: compact after timeslip has stored a turn")
 
 
 def follows_an_undo(messages: list[Message]) -> bool:
     """Whether that is what the user typed last but one."""
-    typed = list(filter(is_a_prompt, messages))
+    typed = list(filter(clients.is_from_a_person, messages))
     return len(typed) > 1 and any(command.undoes for command in CommandFilter().sift(typed[-2])[1])
 
 
@@ -163,9 +147,8 @@ def _undo(head: Head, count: int) -> None:
     left = []
     if prompts:
         oldest = prompts[-count:][0]
-        assert isinstance(oldest.body, Said)
         head.rewind(tree.get(str(oldest.parent)), None)
-        left = _left_of(oldest.body.message, first=oldest is prompts[0])
+        left = _left_of(oldest.said.message, first=oldest is prompts[0])
     head.edit(Rewind("", source.id), lambda same: same)
     head.configure(view.setup)
     for message in left:
@@ -189,6 +172,16 @@ def take_effect(head: Head, command: Command) -> None:
         for item in pinned:
             if command.text in item.message.text:
                 head.unpin(item.number)
+
+
+def fold(head: Head, note: str) -> int:
+    """Put a note in place of the work since the previous prompt, and return the tokens that this won back."""
+    with head.writing():
+        before = replace(head.view, meter=head.view.meter.unanchored())  # so that both sizes are estimates
+        first, frees = since_the_prompt(before)
+        check_note(note, before, frees)
+        head.fold_in_place(first, before.number, note)
+    return max(0, before.tokens - head.view.tokens)
 
 
 def without_commands(messages: list[Message]) -> tuple[list[Message], Command | None]:
@@ -225,7 +218,7 @@ def spent_among(messages: list[Message]) -> list[Message]:
 def _without_last(count: int, messages: list[Message], pinned: list[Message]) -> list[Message]:
     """A client's summary counts as a prompt here, since it tells of those that it replaced."""
     pin_ids = set(map(id, pinned))
-    starts = [at for at, message in enumerate(messages) if is_a_prompt(message) and id(message) not in pin_ids]
+    starts = [at for at, one in enumerate(messages) if clients.is_from_a_person(one) and id(one) not in pin_ids]
     if not starts:
         return messages
     start = starts[-count:][0]

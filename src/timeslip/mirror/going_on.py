@@ -1,6 +1,5 @@
 """A new history that carries on from an entry: after a client's own compaction, its fork, or a hand-over."""
 
-import re
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -11,16 +10,13 @@ from timeslip.core.items import Shown, role
 from timeslip.core.message import Message, Text
 from timeslip.core.view import Tail, View
 from timeslip.formats import compose
-from timeslip.policy.clients import is_skill_text, summary_in
+from timeslip.policy.clients import is_skill_text, with_quotation
 from timeslip.policy.cutting import cut_to
 from timeslip.policy.handing import handed
 from timeslip.policy.statements import statements_in
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 
-OPENCODE_ASKS = "What did we do so far?"  # and its summary is the reply
-_OPENCODE_QUOTES = "Here is the conversation so far:\n\n<conversation>\n"  # when it asks for that summary
-_END_OF_A_QUOTATION = re.compile("</conversation>|</prior-summary>")
 _ROOM_FOR_STAND_INS = 1_000
 _SAID_AGAIN_CLIP = 40  # characters
 
@@ -60,23 +56,10 @@ def take_over(forest: Forest, end: Entry, setup: Setup, id: str) -> Head:
     return head
 
 
-def summary_at(news: list[Message], *, opening: bool) -> int | None:
-    """Where a client's summary starts among its new messages. With `opening` they are its whole history."""
-    if opening and len(news) > 1 and news[0].text == OPENCODE_ASKS and news[1].role == "assistant":
-        return 1
-    return max((at for at, message in enumerate(news) if summary_in(message)), default=None)
-
-
-def quotation_in(prompts: list[Message]) -> Message | None:
-    """OpenCode's request for its summary, which quotes all that it shows in one prompt."""
-    return next((prompt for prompt in prompts if _OPENCODE_QUOTES in prompt.speech), None)
-
-
 def requoted(prompt: Message, view: View) -> Message:
-    """That request, quoting a view in place of the client's history and its earlier summary."""
-    turns = [f"[{role(item).capitalize()}]: {item.text}\n\n" for item in view.items]
-    *_, instructions = _END_OF_A_QUOTATION.split(prompt.speech)
-    return compose(prompt.format, "user", Text(f"{_OPENCODE_QUOTES}{''.join(turns)}</conversation>{instructions}"))
+    """A request for a summary, quoting a view in place of the client's history and its earlier summary."""
+    turns = [(role(item), item.text) for item in view.items]
+    return compose(prompt.format, "user", Text(with_quotation(prompt, turns)))
 
 
 def carry_on(head: Head, following: list[Message]) -> None:

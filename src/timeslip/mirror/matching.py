@@ -15,7 +15,7 @@ from timeslip.formats.responses.messages import needing_reasoning
 from timeslip.mirror import commands, going_on
 from timeslip.mirror.marks import ChatMarks, without_clock
 from timeslip.mirror.run import Client, ClientRun, past_program_edits, repeat_program_edits
-from timeslip.policy import timing
+from timeslip.policy import clients, timing
 from timeslip.timeline.forest import Forest, is_name
 from timeslip.timeline.head import Head
 from timeslip.timeline.marks import Marks
@@ -217,7 +217,7 @@ def _record(run: ClientRun, setup: Setup, news: list[Message], hashed: _Hashed, 
     """Write the messages with which the run's history ends, and all else that is due before its request."""
     client, known = run.client, len(run.history) - len(news)
     may_compact = client.name and not client.any_system  # a framework's own summary is only a message
-    if may_compact and (at := going_on.summary_at(news, opening=not known)) is not None:
+    if may_compact and (at := clients.summary_at(news, opening=not known)) is not None:
         run.after_compaction(setup, hashed.seed, news[:at], news[at:])
         news = news[at:]
     with run.head.writing():

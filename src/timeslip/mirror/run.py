@@ -15,7 +15,7 @@ from timeslip.formats.fingerprint import Likeness, is_hosted_search, plain, roll
 from timeslip.mirror import commands, going_on
 from timeslip.mirror.marks import ChatMarks, without_clock
 from timeslip.policy import edits
-from timeslip.policy.clients import asks_for_a_summary, summary_in, what_was_typed
+from timeslip.policy.clients import OPENCODE_ASKS, asks_for_a_summary, summary_in, what_was_typed
 from timeslip.timeline.forest import Forest
 from timeslip.timeline.head import Head
 from timeslip.turn import tools
@@ -118,8 +118,8 @@ class ClientRun(RunLog):
         head = self.head
         accepted = tools.was_accepted(head, message, self._has_run)
         resent = id(message) in self._resent
-        said = head.append(message, strays=True, thinking=thinking, accepted=accepted, resent=resent).body
-        if isinstance(said, Said) and any(said.answers):
+        said = head.append(message, strays=True, thinking=thinking, accepted=accepted, resent=resent).said
+        if any(said.answers):
             try:
                 tools.take_effect(head, said)
             except InvalidInput as error:  # the client has since changed its setup, and must not be left stuck
@@ -175,7 +175,7 @@ class ClientRun(RunLog):
             said, _ = commands.without_commands(kept)
             for message in said:
                 is_new = message.role == "system" and message.text not in shown
-                if is_new or not end.number or message.text == going_on.OPENCODE_ASKS:
+                if is_new or not end.number or message.text == OPENCODE_ASKS:
                     head.append(message, strays=True, thinking=False)
         self.hash = self._hash_after(kept)
 
@@ -244,6 +244,11 @@ class ClientRun(RunLog):
             if replies and max(replies) > max(gone_on, default=0):
                 return head, sum(entry.speaker == "user" for entry in theirs)
         raise InvalidInput("there is no abandoned branch: type this straight after an undo or your client's own rewind")
+
+    def bring_back(self, abandoned: Head, note: str) -> None:
+        """Go on from here, with a note from the branch that `abandoned` gave."""
+        abandoned.rewind(self.head.entry, note)
+        self.head = abandoned
 
     def _ends(self, of: Entry) -> list[Entry]:
         """Of the conversation's branches, newest first. The client never saw a re-run, so each stops short of any."""
@@ -330,9 +335,8 @@ class ClientRun(RunLog):
         return trace
 
     def _reply_at(self, end: Entry) -> list[Message]:
-        tree = self.head.forest.tree
-        bodies = [tree.message(end, number).body for number in range(self._asked.number + 1, end.number + 1)]
-        return [said.message for said in bodies if isinstance(said, Said)]
+        numbers = range(self._asked.number + 1, end.number + 1)
+        return [self.head.forest.tree.message(end, number).said.message for number in numbers]
 
     def _can_merge_with(self, earlier: Entry) -> bool:
         """Whether that chat has got no further than this one, and this one has nothing of its own to lose."""
@@ -378,8 +382,7 @@ def repeat_program_edits(head: Head, name: str) -> None:
 
 def _pin(head: Head, entry: Entry) -> None:
     """A framework's messages are known by their numbers, so one that it lacks goes in as text, before them all."""
-    assert isinstance(entry.body, Said)
-    message, view = entry.body.message, head.view
+    message, view = entry.said.message, head.view
     if entry.number <= view.number and (own := head.locate(entry.number)).text == message.text:
         head.pin(own)
     else:

@@ -10,6 +10,7 @@ from timeslip.errors import InvalidInput, TimeslipWarning
 from timeslip.formats import accept
 from timeslip.mirror import commands
 from timeslip.mirror.run import ClientRun
+from timeslip.policy.clients import is_from_a_person
 from timeslip.timeline import files
 from timeslip.timeline.head import Head
 
@@ -24,7 +25,7 @@ class Saving:
         self._head, self._workspace = head, workspace
         self._taken: Future[str] = Future()
         unanswered = takewhile(lambda item: item.message.role != "assistant", reversed(list(head.view.shown)))
-        self.pending = any(commands.is_a_prompt(item.message) for item in unanswered)
+        self.pending = any(is_from_a_person(item.message) for item in unanswered)
         if self.pending:
             threading.Thread(target=self._take, daemon=True).start()
 

@@ -1,12 +1,12 @@
 """What in a view cannot be fetched again, and so has a claim on the thread; and how a round looks with only that."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Literal
 
 from timeslip.core.entries import CallKey, Look
-from timeslip.core.items import Inserted, Item, Round, Shown, calls_in, numbered, role
+from timeslip.core.items import Inserted, Item, Round, Shown, calls_in, message_at, role, shown_in
 from timeslip.core.message import Call, Opaque, Result, text_of
 from timeslip.core.tokens import Counter
 from timeslip.policy import clients, ledger
@@ -93,7 +93,7 @@ class _Finder:
             elif item.kind == "note":
                 found.append(_of_a_note(item, round))
         if shown := calls_in(round):
-            for exchange in reversed(ledger.exchanges(numbered(round))):
+            for exchange in reversed(ledger.exchanges(round)):
                 if exchange.key in shown:
                     found += self._of_an_exchange(exchange, round)
         if role(round[0]) == "user" and any(claim.reason == "words" for claim in found):
@@ -161,7 +161,7 @@ class _Finder:
 
     def _of_an_exchange(self, exchange: Exchange, round: Round) -> Iterator[Claim]:
         key, call, result, number = exchange
-        holder = next(item for item in round if isinstance(item, Shown) and item.number == number)
+        holder = message_at(round, number)
         if result and holder.message.parts.index(result) in holder.look.emptied:
             return
         clip = holder.look.clip if result else None
@@ -197,8 +197,8 @@ class _Finder:
             return
         typed = clients.what_was_typed(self._next_prompt.message.speech)
         is_needed = self._prompts == 1 or clients.answers(typed, speech)
-        for item in round:
-            if isinstance(item, Shown) and item.message.speech:
+        for item in shown_in(round):
+            if item.message.speech:
                 yield Claim("question" if is_needed else "answer", item.number, clip=item.look.clip)
 
 
@@ -207,7 +207,7 @@ def _is_a_reply(item: Item) -> bool:
 
 
 def _speech(round: Round) -> str:
-    return "".join(said.message.speech for _, said in numbered(round))
+    return "".join(item.message.speech for item in shown_in(round))
 
 
 def _of_a_note(note: Inserted, round: Round) -> Claim:
@@ -224,13 +224,17 @@ def _is_a_skill(item: Shown, before: Round) -> bool:
         return True
     if not before or before[-1].number != item.number - 1 or len(item.message.speech) <= _LAUNCH_NOTICE:
         return False
-    results = [one.result for one in ledger.exchanges(numbered(before)) if clients.loads_a_skill(one.call)]
-    return any(result and len(text_of(result.parts)) <= _LAUNCH_NOTICE for result in results)
+    return any(map(_announces_a_skill, ledger.exchanges(before)))
+
+
+def _announces_a_skill(exchange: Exchange) -> bool:
+    _, call, result, _ = exchange
+    return result is not None and clients.loads_a_skill(call) and len(text_of(result.parts)) <= _LAUNCH_NOTICE
 
 
 def as_claimed(round: Round, claims: Sequence[Claim], count: Counter) -> Round:
     """Only what is claimed. Models copy what they see, so a call is shown whole or not at all."""
-    keys = {key for claim in claims for key in claim.calls}
+    keys = _calls_of(claims)
     notes = {claim.number: claim for claim in claims if claim.reason == "note"}
     items: Round = []
     loose: Round = []
@@ -248,6 +252,10 @@ def as_claimed(round: Round, claims: Sequence[Claim], count: Counter) -> Round:
     return items + loose
 
 
+def _calls_of(claims: Iterable[Claim]) -> set[CallKey]:
+    return set(chain.from_iterable(claim.calls for claim in claims))
+
+
 def _look(item: Shown, claims: list[Claim], shown_calls: set[CallKey]) -> Look:
     message = item.message
     blocks = tuple(claim.block for claim in claims if claim.block is not None)
@@ -260,10 +268,10 @@ def _look(item: Shown, claims: list[Claim], shown_calls: set[CallKey]) -> Look:
         hidden = tuple(at for at in range(len(message.calls)) if CallKey(item.number, at) not in shown_calls)
         if all(claim.calls for claim in on_texts):
             clip = _ASIDE_CLIP
-        spared = _places(item, Call)
+        spared = message.places(lambda part: isinstance(part, Call))
         return Look(clip, thinking=False, signatures=item.look.signatures, hidden_calls=hidden, spared=spared)
-    whole = {key for claim in on_texts for key in claim.calls}
-    results = zip(_places(item, Result), item.said.answers, strict=False)
+    whole = _calls_of(on_texts)
+    results = zip(message.places(lambda part: isinstance(part, Result)), item.said.answers, strict=False)
     emptied = tuple(place for place, key in results if key not in whole)
     statements = statements_in(message, opens_a_turn=False)
     omitted = [one.block for one in statements if one.block is not None and one.result is None]
@@ -271,13 +279,9 @@ def _look(item: Shown, claims: list[Claim], shown_calls: set[CallKey]) -> Look:
         omitted = [block for block in omitted if clients.is_injected(message.tagged[block].tag)]  # the prompt's wrapper
     return Look(
         clip,
-        spared=tuple(at for at, part in enumerate(message.parts) if clip and clients.changes_tools(part)),
+        spared=message.places(clients.changes_tools) if clip else (),
         omitted=tuple(block for block in omitted if block not in blocks),
         emptied=emptied,
         rescued=blocks if emptied else (),
         block_clip=min(block_clips, default=None),
     )
-
-
-def _places(item: Shown, kind: type) -> tuple[int, ...]:
-    return tuple(at for at, part in enumerate(item.message.parts) if isinstance(part, kind))

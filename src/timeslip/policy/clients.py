@@ -35,6 +35,16 @@ _SUMMARY = re.compile(
     r"\s*(This session is being continued from a previous conversation|Another language model started to solve this)"
 )
 _ASKS_FOR_A_SUMMARY = re.compile(r"Your task is to create a detailed summary of th|CONTEXT CHECKPOINT COMPACTION")
+OPENCODE_ASKS = "What did we do so far?"  # and its summary is the reply
+_OPENCODE_QUOTES = "Here is the conversation so far:\n\n<conversation>\n"  # when it asks for that summary
+_END_OF_A_QUOTATION = re.compile("</conversation>|</prior-summary>")
+_OPENCODE_GOES_ON = "or stop and ask for clarification if you are unsure how to proceed."  # after that summary
+# Where Claude Code, Codex and OpenCode quote a prompt, when they ask a model to name the session.
+_FOR_A_TITLE = (
+    re.compile(r"<session>\n(.*)\n</session>\s+Write the title", re.DOTALL),
+    re.compile(r"Generate a concise, single-line task title .*?\nUser prompt:\n(.*)", re.DOTALL),
+    re.compile(r"\AGenerate a title for this conversation:\n(.*)", re.DOTALL),
+)
 _SKILL_TEXT = re.compile(r"\s*(<skill[ >_]|Base directory for this skill)")
 # How clients hand on what a user typed while a tool ran, or on refusing it.
 _RELAYED = re.compile(
@@ -145,6 +155,21 @@ def is_typed(message: Message) -> bool:
     return bool(_INJECTED_LINE.sub("", without_tags(message.speech, injected_tags(message))).strip())
 
 
+def is_from_a_person(message: Message) -> bool:
+    """Whether it holds a prompt, alone or beside results."""
+    is_opencodes = what_was_typed(message.speech).endswith(_OPENCODE_GOES_ON)
+    return message.from_user and is_typed(message) and not is_opencodes
+
+
+def to_be_titled(prompts: list[Message]) -> str | None:
+    """If they ask for a session's title, the text that it is to be made from."""
+    text = "\n".join(prompt.speech for prompt in prompts)
+    for pattern in _FOR_A_TITLE:
+        if found := pattern.search(text):
+            return found[1]
+    return None
+
+
 def relayed(text: str) -> str:
     """The end of the text, from where a client begins to quote its user. Empty if it does not."""
     found = _RELAYED.search(text)
@@ -164,6 +189,25 @@ def summary_in(message: Message) -> str:
         if isinstance(part, Opaque) and part.kind == "compaction" and message.format == "responses":
             return str((part.raw or {}).get("encrypted_content"))
     return ""
+
+
+def summary_at(news: list[Message], *, opening: bool) -> int | None:
+    """Where a client's summary starts among its new messages. With `opening` they are its whole history."""
+    if opening and len(news) > 1 and news[0].text == OPENCODE_ASKS and news[1].role == "assistant":
+        return 1
+    return max((at for at, message in enumerate(news) if summary_in(message)), default=None)
+
+
+def quotation_in(prompts: list[Message]) -> Message | None:
+    """OpenCode's request for its summary, which quotes all that it shows in one prompt."""
+    return next((prompt for prompt in prompts if _OPENCODE_QUOTES in prompt.speech), None)
+
+
+def with_quotation(prompt: Message, turns: list[tuple[str, str]]) -> str:
+    """The words of that request, with these speakers and texts in place of what it quotes."""
+    quoted = "".join(f"[{speaker.capitalize()}]: {text}\n\n" for speaker, text in turns)
+    *_, instructions = _END_OF_A_QUOTATION.split(prompt.speech)
+    return f"{_OPENCODE_QUOTES}{quoted}</conversation>{instructions}"
 
 
 @_once

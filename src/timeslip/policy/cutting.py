@@ -2,9 +2,10 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import chain
 
 from timeslip.core import wording
-from timeslip.core.items import Inserted, Item, Round, Shown, calls_in, numbered, role, rounds, size, traits
+from timeslip.core.items import Inserted, Item, Round, Shown, calls_in, role, rounds, shown_in, size, traits
 from timeslip.core.message import Call, Opaque, Part, Thinking
 from timeslip.core.tokens import Counter, part_tokens
 from timeslip.core.view import VOICE, View, setup_tokens
@@ -185,7 +186,9 @@ class _Cutting:
     def hide_calls_beside_pins(self) -> None:
         """A pin holds its whole round, which may gain a call of any length later."""
         items = list(self.view.items)
-        answered = {key.message for _, said in numbered(self.view.pinned) for key in said.answers if key}
+        answered: set[int] = set()  # the replies whose results are pinned
+        for pin in shown_in(self.view.pinned):
+            answered.update(key.message for key in pin.said.answers if key)
         for at, item in enumerate(items):
             if isinstance(item, Shown) and item.id not in self.view.pins and item.number not in answered:
                 items[at] = item.changed(self.view.count, hidden_calls=tuple(range(len(item.message.calls))))
@@ -201,7 +204,7 @@ class _Cutting:
     def _draw(self) -> None:
         view = self._whole
         taken = {at: self._rounds[at] for at in range(self._start) if self._cost(at)}
-        self._gone = gone = [item for round in taken.values() for item in round]
+        self._gone = gone = list(chain(*taken.values()))
         if self._start not in self._threads:
             self._threads[self._start] = Thread(view, taken, self._claims, self._share)
         left = self._threads[self._start]
@@ -246,7 +249,7 @@ def _capped(item: Item, cap: int, count: Counter) -> Item:
     clip = 3 * cap
     if item.look.clip is not None:
         clip = min(clip, item.look.clip)
-    spared = tuple(at for at, part in enumerate(item.message.parts) if _cannot_be_clipped(part))
+    spared = item.message.places(_cannot_be_clipped)
     clipped = item.changed(count, clip=clip, spared=spared, thinking=item.look.thinking and not costly)
     return min(item, clipped, key=lambda one: one.tokens)
 

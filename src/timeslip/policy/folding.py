@@ -2,14 +2,16 @@
 
 import collections
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from timeslip.core import wording
-from timeslip.core.entries import CallKey, Entry, Fold, Said
-from timeslip.core.items import Inserted, Item, Round, Shown, calls_in, insert, numbered, role, rounds, size, traits
+from timeslip.core.entries import CallKey, Cut, Entry, Fold, Said
+from timeslip.core.items import Inserted, Item, Round, Shown, calls_in, insert, role, rounds, shown_in, size, traits
 from timeslip.core.tokens import part_tokens
-from timeslip.core.view import LedgerLine, View
+from timeslip.core.view import LedgerLine, Tail, View
 from timeslip.errors import InvalidInput
 from timeslip.policy import clients, ledger
 from timeslip.policy.claims import essential
@@ -35,16 +37,20 @@ class Span:
     """The messages that a note replaces, and the view before them."""
 
     before: View
-    first: int
-    messages: list[Said]
+    messages: list[Entry]
+
+    @property
+    def first(self) -> int:
+        return self.messages[0].number
 
     @property
     def last(self) -> int:
-        return self.first + len(self.messages) - 1
+        return self.messages[-1].number
 
     @property
     def tokens(self) -> int:
-        return sum(part_tokens(part, self.before.count) for said in self.messages for part in said.message.parts)
+        parts = chain.from_iterable(entry.said.message.parts for entry in self.messages)
+        return sum(part_tokens(part, self.before.count) for part in parts)
 
 
 def check_note(note: str, view: View, source: int | None = None) -> None:
@@ -60,16 +66,34 @@ def check_note(note: str, view: View, source: int | None = None) -> None:
         raise InvalidInput(f"the note has {tokens:,} tokens, and this budget allows it {room // 2:,}: shorten it")
 
 
-def through_round(entries: list[Entry], last: int) -> list[Said]:
+def span_after(after: Entry, last: int, later: list[Entry], tail: Tail, view_at: Callable[[Entry], View]) -> Span:
+    """What a fold from `after` to the message `last` would replace. `later` are the messages, folds and cuts since."""
+    if tail.open and after.number < tail.round <= last:
+        last = tail.round - 1  # its results are yet to come, and must find their calls in view
+    if not (messages := _through_round(later, last)):
+        raise InvalidInput(f"there is nothing to fold: no finished round follows entry {after.id}")
+    start = after
+    for entry in later:
+        if isinstance(entry.body, Fold) and entry.body.last <= after.number:
+            start = entry  # a later fold of earlier text still holds
+        elif isinstance(entry.body, Cut) and entry.body.why != "full":
+            start = entry  # and so does a cut that was made for the bill's sake, and not for this text's
+    before, still_open = view_at(start), {(key,) for key, _ in tail.open}
+    items = [item for item in before.items if item.number <= after.number or role(item) == "pointer"]
+    items = [item for item in items if role(item) != "waiting" or item.calls in still_open]
+    return Span(replace(before, items=tuple(items)), messages)
+
+
+def _through_round(entries: list[Entry], last: int) -> list[Entry]:
     """Their messages up to the number `last`, and on to the end of any reply's round that this would split."""
     messages, replying = [], None
     for entry in entries:
-        if isinstance(said := entry.body, Said):
-            if entry.number > last and said.round != replying:
+        if isinstance(entry.body, Said):
+            if entry.number > last and entry.body.round != replying:
                 break
-            messages.append(said)
-            if said.message.role == "assistant":
-                replying = said.round
+            messages.append(entry)
+            if entry.speaker == "assistant":
+                replying = entry.body.round
     return messages
 
 
@@ -90,7 +114,7 @@ def _with_the_pins(resumed: View, view: View) -> View:
             if group[0].id in view.pins and role(group[0]) in ("instruction", "note") and group[0] not in resumed.items:
                 resumed = replace(resumed, items=(group[0], *resumed.items))
         elif any(item.id in view.pins and item.id not in whole for item in group):
-            resumed = resumed.with_round([item for item in group if isinstance(item, Shown)])
+            resumed = resumed.with_round(shown_in(group))
     return resumed
 
 
@@ -108,9 +132,9 @@ def fold(
                 standing += group.kept
     else:
         check_note(note, view, span.tokens)
-    messages = list(enumerate(span.messages, span.first))
-    noted, lines = _note(view, note, messages, span.first, span.last, restored=restored)
-    with_their_calls = numbered([item for item in span.before.items if item.round == span.messages[0].round]) + messages
+    noted, lines = _note(view, note, span.messages, span.first, span.last, restored=restored)
+    reply = [item for item in span.before.shown if item.round == span.messages[0].said.round]
+    with_their_calls: list[ledger.Numbered] = [*reply, *span.messages]
     if not restored:
         lines += _of_earlier_calls(with_their_calls, span, view)
     resumed = resume(view, span.before, _noted(span, noted, standing, carried))
@@ -125,11 +149,11 @@ def fold(
     return Fold(note, span.first, span.last), folded
 
 
-def _of_earlier_calls(messages: list[tuple[int, Said]], span: Span, view: View) -> list[LedgerLine]:
+def _of_earlier_calls(messages: list[ledger.Numbered], span: Span, view: View) -> list[LedgerLine]:
     """Such a call stays and its result does not, so a later cut could not tell if it changed a file, or failed."""
     hidden = [one for one in ledger.exchanges(messages) if one.key.message < span.first <= one.result_number]
     lines = [line for line in ledger.lines_for(hidden, view) if line.verb not in ("Ran", "Read")]
-    reply = range(span.messages[0].round, span.first)
+    reply = range(span.messages[0].said.round, span.first)
     return lines + [line for line in view.ledger if line.number in reply]  # from the folds of its other results
 
 
@@ -192,11 +216,11 @@ def fold_in_place(view: View, first: int, last: int, note: str, by_call: CallKey
     """Put `note` where the last of a stretch was. The user's words in it, and what stands, stay where they are."""
     check_note(note, view)
     groups = stretch(view, first, last)
-    taken = [item for group in groups for item in group.items]
+    taken = list(chain.from_iterable(group.items for group in groups))
     if taken[0].round:  # or else it is an earlier note, whose number is that of its last message
         first = taken[0].number
     last = taken[-1].number
-    noted, lines = _note(view, note, numbered(taken), first, last, restored=False)
+    noted, lines = _note(view, note, shown_in(taken), first, last, restored=False)
     instead = {group.items[0]: group.kept for group in groups}
     instead[groups[-1].items[0]] = [*groups[-1].kept, noted]
     if view.table:  # the writes to it may have been among what left
@@ -206,13 +230,13 @@ def fold_in_place(view: View, first: int, last: int, note: str, by_call: CallKey
         items += instead.get(group[0], group)
     if by_call:
         items = _without(items, by_call, view)
-    entries = ledger.brought_up_to_date(view, lines, numbered(view.items))
+    entries = ledger.brought_up_to_date(view, lines, view.shown)
     folded = replace(view, items=tuple(items), ledger=entries, meter=view.meter.unanchored())
     return Fold(note, first, last, in_place=True), fit(folded, view)
 
 
 def _note(
-    view: View, note: str, messages: list[tuple[int, Said]], first: int, last: int, *, restored: bool
+    view: View, note: str, messages: Sequence[ledger.Numbered], first: int, last: int, *, restored: bool
 ) -> tuple[Inserted, list[LedgerLine]]:
     """The note under its heading, and what the ledger gains."""
     lines = [] if restored else ledger.lines_for(ledger.exchanges(messages), view)
@@ -226,12 +250,13 @@ def _noted(span: Span, note: Inserted, standing: list[Item], carried: list[Item]
     """The earlier items, the note, and what is carried."""
     earlier = list(span.before.items)
     later = standing + [item for item in carried if item.round is None or item.round > span.last]
-    open_round = next((said.round for said in span.messages if said.round < span.first), None)
+    replaced = [entry.said for entry in span.messages]
+    open_round = next((said.round for said in replaced if said.round < span.first), None)
     if not (open_round and (at := span.before.end_of(open_round))):
         return [*earlier, note, *later]
     siblings = [item for item in carried if item.round == open_round]
     fetched: tuple[CallKey, ...] = ()
-    for said in span.messages:
+    for said in replaced:
         fetched += tuple(key for key in said.answers if key and key.message < span.first)
     if not fetched:
         return [*earlier[:at], *siblings, *earlier[at:], note, *later]
@@ -241,7 +266,7 @@ def _noted(span: Span, note: Inserted, standing: list[Item], carried: list[Item]
 
 def _without(items: list[Item], key: CallKey, view: View) -> list[Item]:
     """Remove a call and its result, and their whole round if nothing was called beside it."""
-    round = next((said.round for number, said in numbered(items) if number == key.message), None)
+    round = next((item.round for item in shown_in(items) if item.number == key.message), None)
     if list(calls_in([item for item in items if item.round == round])) == [key]:
         return [item for item in items if item.round != round]
     kept: list[Item] = []
@@ -253,9 +278,9 @@ def _without(items: list[Item], key: CallKey, view: View) -> list[Item]:
     return kept
 
 
-def called(messages: list[tuple[int, Said]], view: View, *, reads: bool = True) -> list[str]:
+def called(messages: Sequence[ledger.Numbered | Inserted], view: View, *, reads: bool = True) -> list[str]:
     """The tools that these messages call, other than ours, commonest first."""
-    calls = [call.name for _, said in messages for call in said.message.calls]
+    calls = [one.call.name for one in ledger.exchanges(messages)]
     if not reads:
         calls = [name for name in calls if not _ONLY_READS.match(name)]
     tally = collections.Counter(name for name in calls if name not in view.setup.memory_tools)

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from timeslip.core import wording
+from timeslip.core.entries import CallKey
 from timeslip.core.excerpts import fields_of
-from timeslip.core.items import Round, Shown, insert, numbered, role, rounds
+from timeslip.core.items import Round, Shown, insert, message_at, role, rounds
 from timeslip.core.message import text_of
 from timeslip.core.view import View
 from timeslip.policy import clients, ledger
@@ -38,7 +39,7 @@ def handed(whole: View, thread: View) -> View:
 def _is_passed_on(claim: Claim, beside: list[Claim], round: Round) -> bool:
     if claim.reason == "note":
         return True
-    message = dict(numbered(round))[claim.number].message
+    message = message_at(round, claim.number).message
     if claim.calls or clients.is_a_folders_rules(message):
         return False
     if claim.reason == "statement" and claim.block is not None:  # the user may have typed it
@@ -49,10 +50,12 @@ def _is_passed_on(claim: Claim, beside: list[Claim], round: Round) -> bool:
 
 def _in_words(round: Round, claims: list[Claim], view: View) -> Round:
     """A note for each plan, and for what the user said through a tool. A model would copy the call."""
-    on_calls = [claim for claim in claims if claim.calls and claim.block is None]
-    reasons = {key: claim.reason for claim in on_calls for key in claim.calls}
+    reasons: dict[CallKey, str] = {}
+    for claim in claims:
+        if claim.block is None:
+            reasons |= dict.fromkeys(claim.calls, claim.reason)
     notes: Round = []
-    for key, call, result, number in ledger.exchanges(numbered(round)):
+    for key, call, result, number in ledger.exchanges(round):
         text, answer = "\n".join(text for _, text in fields_of(call)), text_of(result.parts if result else ())
         if reasons.get(key) == "relayed":
             text = clients.relayed(answer) or answer

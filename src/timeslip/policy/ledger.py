@@ -1,16 +1,18 @@
 """What happened in the messages that have left the view, so that a model need not search."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from timeslip.core import wording
-from timeslip.core.entries import CallKey, Said
-from timeslip.core.items import numbered
+from timeslip.core.entries import CallKey, Entry, Said
+from timeslip.core.items import Inserted, Shown
 from timeslip.core.message import Call, Result, is_built_in, text_of
 from timeslip.core.text import one_line
 from timeslip.core.view import Ledger, LedgerLine, Verb, View
 from timeslip.policy import clients
+
+Numbered = Shown | Entry  # a message, in view or from the store: each has its `number`, and what it `said`
 
 _MOST_LINES = {"Ran": 40, "Called": 40, "Failed": 12, "Refused": 12, "Running": 12}
 _LONGEST_REASON = 80
@@ -50,17 +52,19 @@ class Exchange(NamedTuple):
     result_number: int
 
 
-def exchanges(messages: Iterable[tuple[int, Said]]) -> list[Exchange]:
-    """Each call in these numbered messages, with its result if that is among them."""
+def exchanges(messages: Iterable[Numbered | Inserted]) -> list[Exchange]:
+    """Each call in these messages, as it was stored, with its result if that is among them."""
     found: dict[CallKey, Exchange] = {}
-    for number, said in messages:
-        for place, call in enumerate(said.message.calls):
-            key = CallKey(number, place)
-            found[key] = Exchange(key, call, None, number)
+    for one in messages:
+        if isinstance(one, Inserted):
+            continue
+        for place, call in enumerate(one.said.message.calls):
+            key = CallKey(one.number, place)
+            found[key] = Exchange(key, call, None, one.number)
         # In the first release a program's output answered a call, but it is no longer read as a result.
-        for answered, result in zip(said.answers, said.message.results, strict=False):
+        for answered, result in zip(one.said.answers, one.said.message.results, strict=False):
             if answered in found:
-                found[answered] = found[answered]._replace(result=result, result_number=number)
+                found[answered] = found[answered]._replace(result=result, result_number=one.number)
     return list(found.values())
 
 
@@ -74,21 +78,32 @@ def source_of(call: Call) -> str:
     return one_line(f"{call.name} {call.arguments}", _LONGEST_CALL)
 
 
-def withheld_files(view: View) -> list[str]:
-    """Those whose text the newest message lacks, since a tool found them unchanged after an earlier read."""
+def where_withheld_files_are(view: View, said: Said, look_back: Callable[[], Iterator[list[Entry]]]) -> str:
+    """The notice that is due if the newest message withholds a file, as unchanged since a read that has left the view.
+
+    `look_back` gives ever more of the timeline's latest messages.
+    """
+    if not view.setup.budget or not any(map(clients.says_unchanged, said.message.results)):
+        return ""
     paths = []
-    for _, call, result, number in exchanges(numbered(view.latest_round)):
+    for _, call, result, number in exchanges(view.latest_round):
         if number == view.number and result and clients.says_unchanged(result) and not is_built_in(call):
             paths += [path for verb, path in clients.files(call) if verb == "Read"]
-    return paths
+    whole = {item.number for item in view.shown if item.look.clip is None and not item.look.emptied}
+    lines = []
+    for path in paths:
+        if (read := _last_read(path, look_back())) and read not in whole:
+            lines.append(wording.read_before(path, read, view.setup.offered_prefix))
+    return "\n".join(lines)
 
 
-def last_read(messages: Iterable[tuple[int, Said]], path: str) -> int | None:
-    """The number of the latest of them with the file's text."""
-    for _, call, result, number in reversed(exchanges(messages)):
-        has_text = result and not result.error and not clients.says_unchanged(result)
-        if has_text and ("Read", path) in clients.files(call):
-            return number
+def _last_read(path: str, stretches: Iterable[list[Entry]]) -> int | None:
+    """The number of the latest message with the file's text."""
+    for messages in stretches:
+        for _, call, result, number in reversed(exchanges(messages)):
+            has_text = result and not result.error and not clients.says_unchanged(result)
+            if has_text and ("Read", path) in clients.files(call):
+                return number
     return None
 
 
@@ -123,34 +138,36 @@ def lines_for(made: Iterable[Exchange], view: View) -> list[LedgerLine]:
 
 def latest(lines: Iterable[LedgerLine]) -> Ledger:
     """Only the latest of each line is kept, and only the latest few calls of each outcome."""
-    lines = sorted({(line.verb, line.subject): line for line in sorted(lines)}.values())
+    by_subject = {(line.verb, line.subject): line for line in sorted(lines)}
+    lines = sorted(by_subject.values())
     too_old: set[LedgerLine] = set()
     for verb, most in _MOST_LINES.items():
-        too_old.update([line for line in lines if line.verb == verb][:-most])
+        with_that_verb = [line for line in lines if line.verb == verb]
+        too_old.update(with_that_verb[:-most])
     return tuple(line for line in lines if line not in too_old)
 
 
-def brought_up_to_date(view: View, more: Iterable[LedgerLine], messages: Iterable[tuple[int, Said]]) -> Ledger:
+def brought_up_to_date(view: View, more: Iterable[LedgerLine], messages: Sequence[Numbered]) -> Ledger:
     """The view's ledger with more lines, in which nothing is running that these messages show to have ended."""
     archived = view.archived  # what is left of those rounds may lack its results and its endings
-    lines = [*view.ledger, *(line for line in more if line.verb != "Running" or line.number > archived)]
-    later, jobs, settled = list(messages), set(), []
-    for line in sorted(set(lines)):
+    new = [line for line in more if line.verb != "Running" or line.number > archived]
+    jobs, settled = set(), []
+    for line in sorted({*view.ledger, *new}):
         call, _, detail = line.subject.rpartition(wording.DETAIL)
         if line.verb != "Running":
             settled.append(line)
         elif detail == wording.NO_RESULT or detail not in jobs:  # asking after a job does not start another
             jobs.add(detail)
-            ending = _ending(line.number, detail, later)
+            ending = _ending(line.number, detail, messages)
             settled.append(LedgerLine(line.number, ending, call) if ending else line)
     return latest(settled)
 
 
-def _ending(start: int, detail: str, messages: Sequence[tuple[int, Said]]) -> Verb | None:
-    later = [(number, said) for number, said in messages if number > start]
+def _ending(start: int, detail: str, messages: Sequence[Numbered]) -> Verb | None:
+    later = [one for one in messages if one.number > start]
     if detail == wording.NO_RESULT:
-        for _, said in later:
-            for key, answer in zip(said.answers, said.message.results, strict=False):
+        for one in later:
+            for key, answer in zip(one.said.answers, one.said.message.results, strict=False):
                 if key and key.message == start:
                     return outcome_of(answer)[0]
         return None
@@ -160,9 +177,9 @@ def _ending(start: int, detail: str, messages: Sequence[tuple[int, Said]]) -> Ve
     for _, call, result, _ in exchanges(later):
         if result and (names_it(call.arguments) or f'"{id}":' in text_of(result.parts)):
             reports.append(text_of(result.parts))
-    for _, said in later:
-        if said.message.role != "assistant":
-            reports += [block.text for block in said.message.tagged if names_it(block.text)]
+    for one in later:
+        if one.said.message.role != "assistant":
+            reports += [block.text for block in one.said.message.tagged if names_it(block.text)]
     return next(filter(None, map(_reported_ending, reports)), None)
 
 

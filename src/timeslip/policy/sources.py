@@ -11,7 +11,7 @@ from posixpath import basename
 from timeslip.core import credentials, wording
 from timeslip.core.entries import Setup
 from timeslip.core.excerpts import LINE_NUMBER, Excerpt, Runs, fields_of
-from timeslip.core.items import Round, Shown, calls_in, numbered, rounds
+from timeslip.core.items import Round, Shown, calls_in, rounds, shown_in
 from timeslip.core.message import Call, Part, Text
 from timeslip.core.text import one_line
 from timeslip.core.view import View
@@ -110,16 +110,16 @@ def candidates(before: View, taken: Round, after: View) -> list[Excerpt]:
 
 def excerpts_in(round: Round, setup: Setup) -> Iterator[Excerpt]:
     """One for each part of a round, with nothing chosen of it yet."""
-    shown = {item.number: item for item in round if isinstance(item, Shown)}
+    shown = {item.number: item for item in shown_in(round)}
 
     def of(item: Shown, part: Part, label: str, *, is_a_file: bool = False) -> Excerpt:
-        place = next(at for at, one in enumerate(item.message.parts) if one is part)
+        place = item.message.places(lambda one: one is part)[0]
         return Excerpt(item.id, place, label, is_a_file, (), (), item.number, item.said)
 
     for item in shown.values():
         if item.message.role == "assistant":
             yield from (of(item, part, "said") for part in item.message.parts if isinstance(part, Text))
-    for key, call, result, number in ledger.exchanges(numbered(round)):
+    for key, call, result, number in ledger.exchanges(round):
         if key not in calls_in(round) or setup.our_tool(call.name) or _names_credentials(call):
             continue  # recall's answers may hold what was folded
         if result and shown[number].message.parts.index(result) in shown[number].look.emptied:
@@ -143,12 +143,14 @@ def _names_credentials(call: Call) -> bool:
         return True
     texts = [text for _, text in fields_of(call) if "\n" not in text.strip()]
     texts += [command.partition("<<")[0] for command in clients.commands(call)]
-    return any(_is_a_credentials_file(word) for text in texts for word in _PATH.findall(text[:2_000]))
+    openings = " ".join(text[:2_000] for text in texts)
+    return any(map(_is_a_credentials_file, _PATH.findall(openings)))
 
 
 def source_of(excerpt: Excerpt) -> Source:
     source = Source(excerpt, range(len(excerpt.lines)))
-    source.stale = {line for start, stop in excerpt.stale for line in range(start, stop)}
+    for start, stop in excerpt.stale:
+        source.stale.update(range(start, stop))
     if excerpt.is_a_file:
         source.file = "/".join(excerpt.label.removeprefix("./").split("/")[-2:])
     if not isinstance(call := excerpt.part, Call):
@@ -185,7 +187,9 @@ def _as_an_edit(source: Source, call: Call) -> Source:
             old.add(line[1:].strip())
         elif patched == path and line.startswith(("+", " ")):
             written.append(at)
-    removed = old - {bare(lines[at]) for at in written} - {lines[at].strip() for at in written} - {""}
+    removed = old - {""}
+    for at in written:
+        removed -= {bare(lines[at]), lines[at].strip()}
     return replace(source, lines=written, removed=frozenset(removed), rewrites=rewrites or not (old or patched))
 
 

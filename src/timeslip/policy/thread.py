@@ -5,13 +5,14 @@ replaces it or the thread's share runs out. A stand-in under each prompt says wh
 did. Each cut extends the previous thread, so its cost follows the budget and not the timeline.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise, starmap
+from operator import itemgetter
 from typing import Literal, NamedTuple, get_args
 
 from timeslip.core import wording
-from timeslip.core.items import Inserted, Round, Shown, calls_in, insert, numbered, role, rounds, size
+from timeslip.core.items import Inserted, Round, calls_in, insert, message_at, role, rounds, shown_in, size
 from timeslip.core.view import Ledger, Verb, View
 from timeslip.policy import ledger
 from timeslip.policy.claims import Claim, as_claimed
@@ -60,11 +61,13 @@ class Thread:
     def __init__(self, view: View, taken: Mapping[int, Round], claims: Mapping[int, list[Claim]], share: int) -> None:
         self._taken, self._count, self._share = taken, view.count, max(0, share)
         self._claims = _within_limits(claims, taken)
-        self.kept = {at: as_claimed(taken[at], some, view.count) for at, some in self._claims.items() if some}
+        self.kept: dict[int, Round] = {}
+        for at, claimed in self._claims.items():
+            if claimed:
+                self.kept[at] = as_claimed(taken[at], claimed, view.count)
         self._tokens = sum(map(size, self.kept.values()))
-        gone = [item for round in taken.values() for item in round]
-        lines = ledger.lines_for(ledger.exchanges(numbered(gone)), view)
-        self.ledger = ledger.brought_up_to_date(view, lines, numbered(view.items))
+        lines = ledger.lines_for(ledger.exchanges(chain(*taken.values())), view)
+        self.ledger = ledger.brought_up_to_date(view, lines, view.shown)
         self._costs = {line: view.count(wording.ledger_line(line.subject, line.number)) + 1 for line in self.ledger}
         self._tokens += sum(self._costs.values()) + _STAND_IN * len(self._of(("words",)))
         for at, claim in self._of(("words", "question", "statement")):
@@ -80,7 +83,10 @@ class Thread:
 
     def _of(self, reasons: Sequence[str]) -> list[tuple[int, Claim]]:
         """Oldest first."""
-        return [(at, claim) for at, claims in self._claims.items() for claim in claims if claim.reason in reasons]
+        found = []
+        for at, claims in self._claims.items():
+            found += [(at, claim) for claim in claims if claim.reason in reasons]
+        return found
 
     def _size(self, at: int, claim: Claim) -> int:
         """What the thread would save without it."""
@@ -101,7 +107,7 @@ class Thread:
     def _shorten(self, at: int, claim: Claim, tokens: int) -> Claim:
         if claim.reason == "note" or size(self.kept[at]) <= tokens or (has := self._size(at, claim)) <= tokens:
             return claim
-        message = dict(numbered(self._taken[at]))[claim.number].message
+        message = message_at(self._taken[at], claim.number).message
         length = len(message.text if claim.block is None else message.tagged[claim.block].text)
         kept = max(1, tokens - _SHORTEST // 2)  # the clip's own words take some
         shorter = replace(claim, clip=min(length, claim.clip or length) * kept // has)
@@ -110,20 +116,22 @@ class Thread:
 
     def _shorten_longest(self, stage: Stage) -> None:
         least = max(_SHORTEST, int(self._share * stage.spares))
-        long = [(self._size(at, claim), at, claim) for at, claim in self._of(stage.of) if size(self.kept[at]) > least]
-        for tokens, at, claim in sorted(long, key=lambda one: -one[0]):
+        long = [(at, claim) for at, claim in self._of(stage.of) if size(self.kept[at]) > least]
+        sizes = starmap(self._size, long)
+        for tokens, (at, claim) in sorted(zip(sizes, long, strict=True), key=itemgetter(0), reverse=True):
             if self._excess > 0:
                 self._shorten(at, claim, max(least, tokens - self._excess))
 
     def _drop_oldest(self, stage: Stage) -> None:
         """Order carries meaning: if "plan mode is on" stays, so does the later "plan mode is off"."""
-        sized = [(self._size(at, claim), at, claim) for at, claim in self._of(stage.of)]
-        questions = self._of(("question",))
-        held, spared = sum(tokens for tokens, _, _ in sized), int(self._share * stage.spares)
-        for tokens, at, claim in sized:
+        candidates, questions = self._of(stage.of), self._of(("question",))
+        sizes = list(starmap(self._size, candidates))
+        held, spared = sum(sizes), int(self._share * stage.spares)
+        for tokens, (at, claim) in zip(sizes, candidates, strict=True):
             if held <= spared or (self._excess <= 0 and not stage.always):
                 return
-            if claim is sized[-1][2] and spared >= _SHORTEST:  # the newest gives up its middle instead, if it can
+            _, newest = candidates[-1]
+            if claim is newest and spared >= _SHORTEST:  # it gives up its middle instead, if it can
                 claim = self._shorten(at, claim, spared if stage.always else max(spared, tokens - self._excess))
                 if self._excess <= 0 or self._size(at, claim) <= 2 * spared:
                     return
@@ -154,7 +162,10 @@ def _within_limits(claims: Mapping[int, list[Claim]], taken: Mapping[int, Round]
         reasons = {claim.reason for claim in limited[at]}
         if not reasons & {"question", "answer"}:
             continue
-        replies, answers, tokens = replies + 1, answers + ("answer" in reasons), tokens + size(taken[at])
+        replies += 1
+        tokens += size(taken[at])
+        if "answer" in reasons:
+            answers += 1
         if "answer" in reasons and answers > _ANSWERS:
             limited[at] = [claim for claim in limited[at] if claim.reason != "answer"]
         elif replies > 1 and tokens > _ANSWERS_TOKENS:
@@ -164,11 +175,35 @@ def _within_limits(claims: Mapping[int, list[Claim]], taken: Mapping[int, Round]
     return limited
 
 
+class _Gap(NamedTuple):
+    """Where a stand-in goes, the messages that it stands for, and what those did."""
+
+    at: int
+    first: int  # 0 if a note stands for them all, but does not list all that they did
+    last: int
+    done: Ledger
+
+
 def with_stand_ins(view: View, items: Round, lines: Ledger, archived: int) -> Round:
     """Put a stand-in wherever messages up to `archived` have left and no note stands, and the table after the last."""
-    present = {item.number for item in items if isinstance(item, Shown)}
+    present = {item.number for item in shown_in(items)}
     replies_shown = {key.message for key in calls_in(items)}
     lines = tuple(line for line in lines if line.verb != "Called" or line.number not in replies_shown)
+    gaps, items = _gaps(items, present, lines, archived), list(items)
+    if view.table:
+        at = gaps[-1].at if gaps else 0
+        items.insert(at, insert("table", wording.table(view.table, view.number), view.number, view.count))
+    # A stand-in that reads as it did need not be counted or stored again.
+    earlier = {(item.text, item.number): item for item in view.inserted("pointer") if item.id}
+    for at, first, last, done in reversed(gaps):
+        mixed = not present.isdisjoint(range(first, last))
+        prefix = view.setup.offered_prefix if last == gaps[-1].last else None  # how to get them back is said once
+        text = wording.archived(first, last, done, prefix, mixed)
+        items.insert(at, earlier.get((text, last)) or insert("pointer", text, last, view.count))
+    return items
+
+
+def _gaps(items: Round, present: set[int], lines: Ledger, archived: int) -> list[_Gap]:
     accounted = set(present)
     anchors = []  # what a stand-in may follow: the place after each, and its last message
     end = 0
@@ -183,19 +218,12 @@ def with_stand_ins(view: View, items: Round, lines: Ledger, archived: int) -> Ro
     for (at, after), (_, through) in pairwise([(0, 0), *anchors, (0, archived)]):
         numbers = range(after + 1, min(through, archived) + 1)
         done = tuple(line for line in lines if line.number in numbers)
-        if first := next((number for number in numbers if number not in accounted), None):
-            gaps.append((at, first, next(number for number in reversed(numbers) if number not in accounted), done))
-        elif done:  # a note stands for these messages, but does not list all that they did
-            gaps.append((at, 0, done[-1].number, done))
-    items = list(items)
-    if view.table:
-        at = gaps[-1][0] if gaps else 0
-        items.insert(at, insert("table", wording.table(view.table, view.number), view.number, view.count))
-    # A stand-in that reads as it did need not be counted or stored again.
-    earlier = {(item.text, item.number): item for item in view.inserted("pointer") if item.id}
-    for at, first, last, done in reversed(gaps):
-        mixed = not present.isdisjoint(range(first, last))
-        prefix = view.setup.offered_prefix if last == gaps[-1][2] else None  # how to get them back is said once
-        text = wording.archived(first, last, done, prefix, mixed)
-        items.insert(at, earlier.get((text, last)) or insert("pointer", text, last, view.count))
-    return items
+        if first := _first_missing(numbers, accounted):
+            gaps.append(_Gap(at, first, _first_missing(reversed(numbers), accounted), done))
+        elif done:
+            gaps.append(_Gap(at, 0, done[-1].number, done))
+    return gaps
+
+
+def _first_missing(numbers: Iterable[int], accounted: set[int]) -> int:
+    return next((number for number in numbers if number not in accounted), 0)

@@ -1,11 +1,11 @@
 """When to write before a request: a cut that lowers the bill, or a reminder that a cut is near."""
 
 from dataclasses import dataclass, replace
-from itertools import accumulate, takewhile
+from itertools import accumulate, dropwhile, takewhile
 
 from timeslip.core import wording
 from timeslip.core.entries import USUAL_CACHE_LIFE, Cut, Edit, Insertion, Setup
-from timeslip.core.items import Round, Shown, numbered, role, size
+from timeslip.core.items import Round, Shown, role, size
 from timeslip.core.message import Message
 from timeslip.core.tokens import Counter
 from timeslip.core.view import VOICE, View, setup_tokens
@@ -103,7 +103,7 @@ def _stretches(view: View) -> list[Round]:
 def _describe(stretch: Round, view: View) -> str:
     # These words may be sent as the user's or the system's, so they hold no name that a model made up.
     offered = {(tool.get("function") or tool).get("name") for tool in view.setup.tools}
-    tools = [tool for tool in called(numbered(stretch), view) if tool.partition(" ")[0] in offered][:2]
+    tools = [tool for tool in called(stretch, view) if tool.partition(" ")[0] in offered][:2]
     return wording.stretch(stretch[0].number, stretch[-1].number, round(size(stretch) * view.meter.scale), tools)
 
 
@@ -125,8 +125,8 @@ def timed_cut(view: View, facts: Facts) -> tuple[Cut, View] | None:
             return False
         return cold or _carried(view, kept) * prices.cache_read > plan.price * kept / max(1, plan.kept)
 
-    thread_ends = max((at for at, item in enumerate(view.items, 1) if role(item) == "pointer"), default=0)
-    if not pays(size(view.items[:thread_ends]) + plan.kept):  # a quick guess, since this is asked before every request
+    thread = list(dropwhile(lambda item: role(item) != "pointer", reversed(view.items)))  # it ends at its last stand-in
+    if not pays(size(thread) + plan.kept):  # a quick guess, since this is asked before every request
         return None
     cut = cut_to(view, budget, kept=plan.kept)
     if not pays(size(cut.items)):

@@ -22,15 +22,16 @@ from timeslip.errors import BudgetTooSmall, InvalidInput, NotFound, StoreError
 from timeslip.formats import PROTOCOLS
 from timeslip.formats.contract import Dialect
 from timeslip.mirror import commands
-from timeslip.mirror.going_on import HandOver, quotation_in
+from timeslip.mirror.going_on import HandOver
 from timeslip.mirror.matching import Mirror, latest_command, opening_of
 from timeslip.mirror.run import Client, ClientRun
 from timeslip.mirror.undoing import Saving
+from timeslip.policy.clients import quotation_in, to_be_titled
 from timeslip.policy.cost import USUAL_RATIOS, asked_cache_life
 from timeslip.policy.timing import with_a_budget
 from timeslip.providers.prices import prices_of, window_of
 from timeslip.proxy import body as bodies
-from timeslip.proxy import fallback, identity, masking, steering
+from timeslip.proxy import identity, mending, steering
 from timeslip.proxy.body import Asked, Wanted
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.relay import Relay, overflow
@@ -156,7 +157,7 @@ class Proxy:
             messages = asked.messages()
             if self._steers(asked):
                 messages, _ = commands.without_commands(messages)
-            return fallback.without_thinking(asked.dialect, asked.body, messages, fallback.bound_seals(messages))
+            return mending.without_thinking(asked.dialect, asked.body, messages, mending.bound_seals(messages))
         return None
 
     async def _manage(self, asked: Asked, out: Downstream) -> None:
@@ -185,7 +186,7 @@ class Proxy:
         if self._policy.record_only:
             verbatim = asked.unpacked
         elif not self._policy.strict:
-            own_request = partial(fallback.own_request, run, asked)
+            own_request = partial(mending.own_request, run, asked)
         saving = Saving(run.head, self._policy.work_tree) if self._policy.work_tree and run.client.commands else None
         relay = Relay(run, asked.dialect, asked.body, send, out, verbatim, own_request, saving)
         return await relay.run(lambda error: bodies.serialise(self._in_a_lapse(asked, out, error) or asked.body))
@@ -203,7 +204,7 @@ class Proxy:
         """None for a request that asks for a title or a summary, or has none of the tools of its client's session."""
         if prompts := steering.opening_prompts(asked):
             tools = amended(Setup(asked.dialect.FORMAT), None, *asked.dialect.system_and_tools(asked.body)).tools
-            if not tools and (commands.asks_for_a_title(prompts) or quotation_in(prompts)):
+            if not tools and (to_be_titled(prompts) is not None or quotation_in(prompts)):
                 return None
             name, forest = self._client(asked).name, self._forest
             if name and "x-timeslip-conversation" not in asked.request.headers and (end := forest.tree.named(name)):
@@ -214,7 +215,7 @@ class Proxy:
 
     async def _on_the_side(self, asked: Asked, out: Downstream) -> None:
         prompts, body = steering.opening_prompts(asked), None
-        if self._steers(asked) and commands.asks_for_a_title(prompts, for_a_command=True):
+        if self._steers(asked) and commands.is_a_command(to_be_titled(prompts) or ""):
             no_title = '{"title": ""}' if asked.dialect.structured(asked.body) else "Untitled"
             return await steering.say(no_title, asked, out)
         if theirs := quotation_in(prompts):
@@ -268,7 +269,7 @@ class Proxy:
         changed = steering.for_passing(asked) if self._steers(asked) else None
         with suppress(InvalidInput, NotFound, StoreError):
             body = changed or asked.body
-            return fallback.with_our_results(self._mirror, self._client(asked).owner, body) or changed
+            return mending.with_our_results(self._mirror, self._client(asked).owner, body) or changed
         return changed
 
     @asynccontextmanager
@@ -289,7 +290,7 @@ class Proxy:
             payload = payload or asked.unpacked
         except InvalidInput as error:
             raise InvalidInput(f"the request cannot be searched for redacted text: {error}") from None
-        masked = masking.masked(payload, asked, self._redacted)
+        masked = mending.masked(payload, asked, self._redacted)
         return None if masked is payload else masked
 
     async def _pass(self, asked: Asked, out: Downstream, body: Json | None = None) -> None:

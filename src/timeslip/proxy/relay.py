@@ -17,7 +17,7 @@ from timeslip.formats.contract import END, OVERFLOW, Dialect, Failed, Stream
 from timeslip.formats.wire import MALFORMED, reading
 from timeslip.mirror.run import ClientRun
 from timeslip.mirror.undoing import Saving
-from timeslip.proxy import downstream, fallback
+from timeslip.proxy import downstream, mending
 from timeslip.proxy.body import serialise
 from timeslip.proxy.downstream import Downstream
 from timeslip.proxy.upstream import RawHeaders, passed_on, status_and_cause
@@ -205,7 +205,7 @@ class Relay:
         self._run.finish(round.turn, answer, None if self._verbatim else seen)
         provider_stores_it = self._dialect.FORMAT == "responses" and self._body.get("store") is not False
         if provider_stores_it and any(call.name in self._ours for call in answer.calls):
-            fallback.mark_mixed_response(self._run, round.response_id())
+            mending.mark_mixed_response(self._run, round.response_id())
 
     async def _pass_on_failure(self, round: _Round) -> None:
         self._out.error = str(round.error())

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from timeslip.core import wording
 from timeslip.core.entries import new_id
@@ -14,7 +14,7 @@ from timeslip.mirror import commands, undoing
 from timeslip.mirror.commands import Command
 from timeslip.mirror.run import ClientRun
 from timeslip.policy import clients, edits
-from timeslip.policy.folding import check_note, since_the_prompt
+from timeslip.policy.folding import since_the_prompt
 from timeslip.proxy import downstream
 from timeslip.proxy.body import Asked, serialise
 from timeslip.proxy.downstream import Downstream
@@ -177,19 +177,13 @@ class Steering:
 
     async def _fold(self, note: str) -> str:
         head = self.run.head
-        view = head.view
-        first, frees = since_the_prompt(view)
-        note = note or await self._ask_for_note(head, asking(view, wording.ASK_FOR_FOLD))
-        check_note(note, view, frees)
-        await asyncio.to_thread(head.fold_in_place, first, view.number, note)
-        before = replace(view, meter=view.meter.unanchored())  # so that both sizes are estimates
-        saved = max(0, before.tokens - head.view.tokens)
+        since_the_prompt(head.view)  # it refuses if there is no work, before a note is paid for
+        note = note or await self._ask_for_note(head, asking(head.view, wording.ASK_FOR_FOLD))
+        saved = await asyncio.to_thread(commands.fold, head, note)
         return f"Folded, which won back about {saved:,} tokens. In its place:\n\n{note}"
 
     async def _bottle(self, note: str) -> str:
-        here = self.run.head
         abandoned, prompts = await asyncio.to_thread(self.run.abandoned)
         note = note or await self._ask_for_note(abandoned, asking(abandoned.view, wording.ask_for_reflection(prompts)))
-        await asyncio.to_thread(abandoned.rewind, here.entry, note)
-        self.run.head = abandoned
+        await asyncio.to_thread(self.run.bring_back, abandoned, note)
         return f"Only this comes back from the abandoned branch:\n\n{note}"

@@ -8,7 +8,7 @@ from timeslip.core.items import KINDS, Inserted, Item, Shown
 from timeslip.core.message import Call, Result, text_of
 from timeslip.core.text import first_ten, one_line
 from timeslip.core.view import View, setup_tokens
-from timeslip.policy import edits
+from timeslip.policy import edits, ledger
 from timeslip.reports.spend import Spend, dollars, receipt, spent, verdict
 from timeslip.timeline.head import Head
 
@@ -39,7 +39,7 @@ def status_of(head: Head) -> Status:
     view = head.view
     pins = [item.message.text for item in edits.pins(view)]
     spend = spent(head.forest, [head.entry.conversation])
-    parts = parts_of(view, estimates_of(view, calls_in(view)))
+    parts = parts_of(view, estimates_of(view, stored_calls(view)))
     return Status(head.entry.id, view.setup.budget, view.setup.cut, view.tokens, parts, pins, view.quoted_files, spend)
 
 
@@ -82,13 +82,9 @@ def parts_of(view: View, of_items: Counter[str]) -> list[Share]:
     return [Share(name, count) for name, count in tokens.items()]
 
 
-def calls_in(view: View) -> dict[CallKey, Call]:
+def stored_calls(view: View) -> dict[CallKey, Call]:
     """As they were stored, since a clip may have taken their arguments."""
-    calls = {}
-    for item in view.shown:
-        for place, call in enumerate(item.message.calls):
-            calls[CallKey(item.number, place)] = call
-    return calls
+    return {one.key: one.call for one in ledger.exchanges(view.shown)}
 
 
 def estimates_of(view: View, calls: dict[CallKey, Call]) -> Counter[str]:

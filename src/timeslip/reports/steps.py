@@ -116,17 +116,17 @@ def steps_to(forest: Forest, end: Entry) -> list[Step]:
 
 
 def steps_in(forest: Forest, entries: Iterable[Entry]) -> list[Step]:
-    rounds: dict[int, list[tuple[Entry, Said]]] = {}
+    rounds: dict[int, list[Entry]] = {}
     for entry in entries:
         if isinstance(said := entry.body, Said) and (said.round in rounds or entry.speaker == "assistant"):
-            rounds.setdefault(said.round, []).append((entry, said))
+            rounds.setdefault(said.round, []).append(entry)
     return [_step(forest, number, round) for number, round in enumerate(rounds.values(), 1)]
 
 
-def _step(forest: Forest, number: int, round: list[tuple[Entry, Said]]) -> Step:
-    (first, _), (last, _) = round[0], round[-1]
-    reply = [said.message for _, said in round if said.message.role == "assistant" or said.message.is_hosted_output]
-    exchanges = ledger.exchanges((entry.number, said) for entry, said in round)
+def _step(forest: Forest, number: int, round: list[Entry]) -> Step:
+    first, last = round[0], round[-1]
+    reply = [one.said.message for one in round if one.speaker == "assistant" or one.said.message.is_hosted_output]
+    exchanges = ledger.exchanges(round)
     usage = seconds = None
     if first.trace:
         usage, seconds = first.trace.usage, first.trace.seconds

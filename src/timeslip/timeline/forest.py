@@ -33,6 +33,7 @@ _REMEMBERED_HEADS = 64
 _REMEMBERED_CALLS = 16
 _REMEMBERED_COUNTS = 20_000
 _LONGEST_COPY = 256  # items
+_FIRST_REACH = 200  # entries
 T = TypeVar("T")
 
 
@@ -180,6 +181,14 @@ class Forest:
         setup = edit.view and self.tree.get(edit.view["setup"]).body
         assert isinstance(setup, Setup)
         return setup
+
+    def look_back(self, head: Entry) -> Iterator[list[Entry]]:
+        """Ever more of a timeline's latest messages, up to all of them: for finding one that is usually recent."""
+        reach = _FIRST_REACH
+        while reach < head.depth:
+            yield list(self.tree.walk(head, since=head.depth - reach, kinds=["message"]))
+            reach *= 4
+        yield list(self.tree.walk(head, kinds=["message"]))
 
     def sub_agents(self, conversation: int, replies: Collection[str]) -> Iterator[Entry]:
         """Where each sub-agent that these replies called began, or was taken up again."""

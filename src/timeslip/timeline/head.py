@@ -30,18 +30,17 @@ from timeslip.core.entries import (
     Trace,
     new_id,
 )
-from timeslip.core.items import Shown, role, show
+from timeslip.core.items import Shown, show
 from timeslip.core.message import Call, Message, Thinking
 from timeslip.core.tokens import Meter
 from timeslip.core.view import Tail, View, empty_view, is_another_model
 from timeslip.errors import BudgetTooSmall, HeadMoved, InvalidInput, NotFound, TimeslipWarning
-from timeslip.policy import edits
+from timeslip.policy import edits, ledger
 from timeslip.policy.cutting import fit, require_working_room
-from timeslip.policy.folding import Span, check_note, fold, fold_in_place, through_round
+from timeslip.policy.folding import Span, check_note, fold, fold_in_place, span_after
 from timeslip.policy.timing import Facts, before_request
 from timeslip.timeline import files
 from timeslip.timeline.forest import Forest, Point, indexing_later
-from timeslip.timeline.notices import files_withheld
 
 
 class Head:
@@ -230,20 +229,17 @@ class Head:
 
     def call(self, key: CallKey) -> Call:
         """As it was stored, since the view may have clipped it."""
-        said = self.locate(key.message).body
-        assert isinstance(said, Said)
-        return said.message.calls[key.place]
+        return self.locate(key.message).said.message.calls[key.place]
 
     def since(self, entry: Entry, *kinds: str) -> Iterator[Entry]:
         return self.forest.tree.walk(self.entry, since=entry.depth + 1, kinds=kinds)
 
-    def round(self, number: int) -> Iterator[tuple[Entry, Said]]:
+    def round(self, number: int) -> Iterator[Entry]:
         """The stored messages of the round that message `number` opened."""
         for entry in self.forest.tree.walk(self.entry, since=self.locate(number).depth, kinds=["message"]):
-            assert isinstance(entry.body, Said)
-            if entry.body.round == number:
-                yield entry, entry.body
-            elif not entry.body.answers:  # a stray result does not end a round
+            if entry.said.round == number:
+                yield entry
+            elif not entry.said.answers:  # a stray result does not end a round
                 return
 
     def append(
@@ -297,7 +293,7 @@ class Head:
             said = self._make_room(said, id, view)
             view = self.view.push(id, said, trace)
         entry = self._store(said, view, id=id, time=time, trace=trace)
-        if notice := files_withheld(self.forest, self.point):
+        if notice := ledger.where_withheld_files_are(view, said, lambda: self.forest.look_back(entry)):
             self.give_notice(notice)
         if said.pinned and all(item.id != id for item in self.view.items):
             self.pin(entry)  # its round had already left the view
@@ -334,10 +330,10 @@ class Head:
             view = self.view
             looks = {item.id: item.look for item in view.shown}
             messages = []
-            for other, said in self.round(entry.body.round):
+            for other in self.round(entry.body.round):
                 look = looks.get(other.id, WHOLE)
                 whole = Look(thinking=look.thinking, signatures=look.signatures)
-                item = show(other.id, other.number, said, other.trace, whole, view.count)
+                item = show(other.id, other.number, other.said, other.trace, whole, view.count)
                 if other.id not in looks and is_another_model(self.forest.seen(other).setup.model, view.setup.model):
                     item = item.without_thinking(view.count)
                 messages.append(item)
@@ -375,23 +371,8 @@ class Head:
         """
         if through and through.number <= after.number:
             raise InvalidInput("there is nothing to fold: through= must be a message that comes later than after=")
-        last, tail = (through or self.entry).number, self.view.tail
-        if tail.open and after.number < tail.round <= last:
-            last = tail.round - 1  # its results are yet to come, and must find their calls in view
-        later, start = list(self.since(after, "message", "fold", "eviction")), after
-        for entry in later:
-            if isinstance(entry.body, Fold) and entry.body.last <= after.number:
-                start = entry  # a later fold of earlier text still holds
-            elif isinstance(entry.body, Cut) and entry.body.why != "full":
-                start = entry  # and so does a cut that was made for the bill's sake, and not for this text's
-        messages = through_round(later, last)
-        if not messages:
-            raise InvalidInput(f"there is nothing to fold: no finished round follows entry {after.id}")
-        before = self.forest.point(start).view
-        items = tuple(item for item in before.items if item.number <= after.number or role(item) == "pointer")
-        still_open = {(key,) for key, _ in tail.open}
-        items = tuple(item for item in items if role(item) != "waiting" or item.calls in still_open)
-        return Span(replace(before, items=items), after.number + 1, messages)
+        last, later = (through or self.entry).number, list(self.since(after, "message", "fold", "eviction"))
+        return span_after(after, last, later, self.view.tail, lambda entry: self.forest.point(entry).view)
 
     def fold(self, span: Span, note: str, *, by_call: CallKey | None = None, restored: bool = False) -> Entry:
         """`restored` says that the files have just been put back as they were before the span."""

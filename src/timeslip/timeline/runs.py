@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from timeslip.core.entries import CallKey, Decision, Entry, Insertion, RunEnd, Said
+from timeslip.core.entries import CallKey, Decision, Entry, Insertion, RunEnd
 from timeslip.core.message import Call
 from timeslip.errors import HeadMoved
 from timeslip.policy import ledger
@@ -15,8 +15,8 @@ def open_calls(head: Head) -> dict[CallKey, Call]:
     """Read from the timeline, since the view may have clipped them."""
     if not head.view.tail.open:
         return {}
-    messages = [(entry.number, said) for entry, said in head.round(head.view.tail.round)]
-    return {one.key: one.call for one in ledger.exchanges(messages) if one.result is None}
+    made = ledger.exchanges(head.round(head.view.tail.round))
+    return {one.key: one.call for one in made if one.result is None}
 
 
 def waiting_calls(head: Head) -> list[Call]:
@@ -66,9 +66,8 @@ def same_round(forest: Forest, one: Entry, other: Entry) -> bool:
 
 
 def _opening(forest: Forest, entry: Entry) -> Entry:
-    said = forest.tree.message(entry, entry.number).body
-    assert isinstance(said, Said)
-    return forest.tree.message(entry, said.round)
+    latest = forest.tree.message(entry, entry.number)
+    return forest.tree.message(entry, latest.said.round)
 
 
 def require_undecided(forest: Forest, paused: Entry) -> None:

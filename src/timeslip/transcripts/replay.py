@@ -205,7 +205,6 @@ class _Rewrite:
         return replace(total_of(self._tally.bills), cuts=len(cuts), rereads=self._rereads)
 
     def _answer(self, sent: Sent, entry: Entry) -> None:
-        assert isinstance(entry.body, Said)
         head, request = self._head, sent.request
         # Of the edits that may be due, only the cut is made: the recorded replies cannot answer a reminder.
         if self._previous and self._cut == "cheap":
@@ -219,7 +218,7 @@ class _Rewrite:
         meter = None
         if sent.reported:
             meter = calibration.meter_after(head.view, self._tally.tokens(head.view.estimate))
-        head.append(entry.body.message, pin=entry.body.pinned, trace=entry.trace, meter=meter, id=entry.id)
+        head.append(entry.said.message, pin=entry.said.pinned, trace=entry.trace, meter=meter, id=entry.id)
 
     def _after_rereading(self, sent: Sent) -> Sent:
         """If its reply needs a round that reads something again, make that. Returns the request that is then due."""

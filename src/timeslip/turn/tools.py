@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from timeslip.core import wording
 from timeslip.core.entries import CallKey, Cut, Entry, Said
-from timeslip.core.items import calls_in, numbered, role
-from timeslip.core.message import Call, Json, Media, Message, Result, Text
+from timeslip.core.items import calls_in, role
+from timeslip.core.message import Call, Format, Json, Media, Message, Result, Text
 from timeslip.errors import InvalidInput, NotFound, TimeslipWarning, WorkspaceError
 from timeslip.formats import compose_result
 from timeslip.formats.wire import parse_arguments
-from timeslip.policy import clients, edits
+from timeslip.policy import clients, edits, ledger
 from timeslip.policy.folding import Foldable, NeedlessFold, Span, check_note, foldable, stretch
 from timeslip.timeline import files
 from timeslip.timeline.head import Head
@@ -32,14 +32,16 @@ class Outcome:
     accepted: bool = False  # it was a fold or a table write, and is to take effect
     media: tuple[Media, ...] = ()  # pictures, which follow the text
 
+    def as_result(self, call: Call, format: Format) -> Message:
+        return compose_result(format, Result(call.id, (Text(self.text), *self.media), self.error))
+
 
 def failure(reason: object) -> Outcome:
     return Outcome(wording.failed(reason), error=True)
 
 
 def add_result(head: Head, call: Call, outcome: Outcome) -> Entry:
-    result = Result(call.id, (Text(outcome.text), *outcome.media), outcome.error)
-    return head.append(compose_result(head.view.setup.format, result), accepted=outcome.accepted)
+    return head.append(outcome.as_result(call, head.view.setup.format), accepted=outcome.accepted)
 
 
 def answer(head: Head, call: Call) -> Outcome:
@@ -141,8 +143,8 @@ def _accepted_fold(head: Head) -> CallKey | None:
     view, latest = head.view, head.view.latest_round
     if len(latest) > view.number - view.tail.round and not any(item.said.accepted for item in latest):
         return None  # all of the round is in view
-    for _, said in head.round(view.tail.round):
-        for key in _accepted(said):
+    for entry in head.round(view.tail.round):
+        for key in _accepted(entry.said):
             if view.setup.our_tool(head.call(key).name) == "fold":
                 return key
     return None
@@ -159,9 +161,9 @@ def _check_fold(head: Head, arguments: Json) -> None:
         check_note(arguments["note"], head.view, span.tokens)
         return
     check_note(arguments["note"], head.view)  # abandoning an attempt is worth a fold even if it wins no room
-    for _, said in head.round(head.view.tail.round):
-        if not all(head.view.setup.our_tool(call.name) for call in said.message.calls):
-            raise InvalidInput("restoring files would undo the calls beside this one: make it on its own")
+    beside = ledger.exchanges(head.round(head.view.tail.round))
+    if not all(head.view.setup.our_tool(one.call.name) for one in beside):
+        raise InvalidInput("restoring files would undo the calls beside this one: make it on its own")
     files.at(head.forest, head.locate(span.first - 1))
 
 
@@ -196,7 +198,7 @@ def _span(head: Head, steps: int) -> Span:
     """The last `steps` rounds before the open one, from their first results on, and never the user's words."""
     reply = [item for item in _first_step(head, steps).items if role(item) == "assistant"]
     span = head.span(head.locate(reply[-1].number), head.locate(head.view.tail.round - 1))
-    if any(said.message.role == "user" and clients.is_typed(said.message) for said in span.messages):
+    if any(entry.speaker == "user" and clients.is_typed(entry.said.message) for entry in span.messages):
         raise InvalidInput("that fold would cover a message from the user: fold fewer steps, or give first and last")
     return span
 
@@ -210,7 +212,7 @@ def _first_step(head: Head, count: int) -> Foldable:
     spoken = [item.number for item in view.shown if item.message.from_user and clients.is_typed(item.message)]
     steps = []
     for group in foldable(view):
-        tools = [view.setup.our_tool(call.name) for _, said in numbered(group.items) for call in said.message.calls]
+        tools = [view.setup.our_tool(one.call.name) for one in ledger.exchanges(group.items)]
         # A refused fold is no step, so that a second try means the same.
         if group.items[0].number > max(spoken, default=0) and any(tool != "fold" for tool in tools):
             steps.append(group)

@@ -46,8 +46,8 @@ def _as_escaped(text: str) -> list[str]:
     return sorted(found, key=lambda one: (-len(one), one))
 
 
-def _slices(spellings: list[str], size: int) -> set[str]:
-    return {one[i : i + size] for one in spellings for i in range(len(one) - size + 1)}
+def _slices(variants: list[str], size: int) -> set[str]:
+    return {one[i : i + size] for one in variants for i in range(len(one) - size + 1)}
 
 
 def _rewrapped(text: str) -> re.Pattern[str] | None:
@@ -75,8 +75,8 @@ def texts_in(value: Any) -> Iterator[str]:
 class Masker:
     """Replaces exact texts, in the order given, and leaves JSON valid."""
 
-    def __init__(self, spellings: list[str], mask: str) -> None:
-        self._spellings = spellings
+    def __init__(self, variants: list[str], mask: str) -> None:
+        self._variants = variants
         self.mask = mask
 
     def masked(self, value: Any, *, cut: bool = False, numbers: bool = False) -> Any:
@@ -101,8 +101,8 @@ class Masker:
         return value
 
     def _in_text(self, text: str, *, cut: bool) -> str:
-        for spelling in self._spellings:
-            text = text.replace(spelling, self.mask)
+        for variant in self._variants:
+            text = text.replace(variant, self.mask)
         return text
 
     def _still_json(self, old: str, new: str) -> str:
@@ -117,7 +117,7 @@ class Masker:
 
 
 class Secret(Masker):
-    """A text to redact, in every spelling that JSON, wrapping or paging may have given it.
+    """A text to redact, in every form that JSON, wrapping or paging may have given it.
 
     A redaction asks `is_in` which conversations hold it, and rewrites those with `masked`.
     """
@@ -135,7 +135,7 @@ class Secret(Masker):
         self._rewrapped = _rewrapped(text)
         sliced = []
         if len(text) >= LONG or "\n" in text.strip():
-            sliced = self._spellings
+            sliced = self._variants
         # Padding and indentation are no part of a secret, nor is the line break before or after it. A stretch that
         # ended in a backslash could split an escape.
         self._stretches = {
@@ -144,15 +144,15 @@ class Secret(Masker):
             if len(set(one)) >= _FEWEST_DISTINCT and one == one.strip("\n").rstrip("\\")
         }
         self._strides = _slices(sliced, _STRIDE)
-        self._common = [spelling for part in _COMMON.findall(text) for spelling in _as_escaped(part)]
+        self._common = [variant for part in _COMMON.findall(text) for variant in _as_escaped(part)]
         self._signatures = _SIGNATURE.findall(text)
 
     def recognisable(self, holders: Any) -> set[str]:
-        """The texts to know it by later: its spellings, its long lines, and the forms that it has in `holders`.
+        """The texts to know it by later: its variants, its long lines, and the forms that it has in `holders`.
 
         Never every stretch: from one that is known, the next could be guessed, a character at a time.
         """
-        texts = {*self._spellings, *self._signatures}
+        texts = {*self._variants, *self._signatures}
         for line in map(str.strip, self._text.splitlines()):
             if line[:STRETCH] in self._stretches and not any(line in part for part in self._common):
                 texts.add(line)
@@ -177,11 +177,11 @@ class Secret(Masker):
         """A piece of the secret stops where a page or a line does. Another key runs on, with other characters."""
         if any(text[start:end] in part for part in self._common):
             return False
-        has_the_end = any(spelling.endswith(text[end - STRETCH : end]) for spelling in self._spellings)
+        has_the_end = any(variant.endswith(text[end - STRETCH : end]) for variant in self._variants)
         if not has_the_end and _KEY_TEXT.match(text, end) and text[end - _STRIDE + 1 : end + 1] not in self._strides:
             return False
         # Two keys may also end alike. But if most of this one is there, what comes before is only another label.
-        has_the_start = any(spelling.startswith(text[start : start + STRETCH]) for spelling in self._spellings)
+        has_the_start = any(variant.startswith(text[start : start + STRETCH]) for variant in self._variants)
         if has_the_start or start < _SHORTEST_PIECE or end - start > len(self._text) / 2:
             return True
         if text[start - 1 : start - 1 + _STRIDE] in self._strides:
@@ -191,7 +191,7 @@ class Secret(Masker):
     def masked_excerpt(self, text: str) -> str:
         """For a path or a call that we took out of a longer text: it may begin, end or lie inside the secret."""
         piece = text.removesuffix("…")
-        if len(piece) >= _SHORTEST_PIECE and any(piece in spelling for spelling in self._spellings):
+        if len(piece) >= _SHORTEST_PIECE and any(piece in variant for variant in self._variants):
             return self.mask
         return self._in_text(text, cut=True)
 
@@ -202,10 +202,10 @@ class Secret(Masker):
         for signature in self._signatures:
             text = text.replace(signature, mask)
         if cut:
-            # As it was given first: another spelling would take only its first line, and so hide the rest.
-            for spelling in dict.fromkeys([self._text, *self._spellings]):
-                text = _without_ends(text, spelling, mask)
-                text = _without_ends(text[::-1], spelling[::-1], mask[::-1])[::-1]  # endings that begin a line
+            # As it was given first: another variant would take only its first line, and so hide the rest.
+            for variant in dict.fromkeys([self._text, *self._variants]):
+                text = _without_ends(text, variant, mask)
+                text = _without_ends(text[::-1], variant[::-1], mask[::-1])[::-1]  # endings that begin a line
         return text
 
     def _without_whole(self, text: str) -> str:

@@ -7,8 +7,8 @@ from itertools import islice
 from os.path import commonprefix
 
 from timeslip.core import wording
-from timeslip.core.entries import Entry, Rerun, Said
-from timeslip.core.message import Json, Message
+from timeslip.core.entries import Entry, Rerun
+from timeslip.core.message import Json
 from timeslip.errors import WorkspaceError
 from timeslip.reports import outline
 from timeslip.reports.steps import action, first_difference
@@ -65,23 +65,17 @@ def _original(forest: Forest, tip: Entry, since: int) -> Entry | None:
     return None
 
 
-def _messages(forest: Forest, tip: Entry, since: int) -> Iterator[tuple[Entry, Message]]:
-    for entry in forest.tree.walk(tip, since=since, kinds=["message"]):
-        assert isinstance(entry.body, Said)
-        yield entry, entry.body.message
-
-
-def _ending(forest: Forest, tip: Entry, since: int) -> list[tuple[Entry, Message]]:
+def _ending(forest: Forest, tip: Entry, since: int) -> list[Entry]:
     """The last messages, newest first."""
-    return list(_messages(forest, tip, max(since, tip.depth - _ENDING)))[::-1]
+    return list(forest.tree.walk(tip, since=max(since, tip.depth - _ENDING), kinds=["message"]))[::-1]
 
 
 def _answer(forest: Forest, tip: Entry, since: int) -> Entry | None:
     """The last words of the model's, unless it went on to call a tool."""
-    for entry, message in _ending(forest, tip, since):
-        if message.calls:
+    for entry in _ending(forest, tip, since):
+        if entry.said.message.calls:
             return None
-        if message.role == "assistant" and message.speech.strip():
+        if entry.speaker == "assistant" and entry.said.message.speech.strip():
             return entry
     return None
 
@@ -90,7 +84,8 @@ def _actions(forest: Forest, tip: Point, since: int) -> Iterator[tuple[int, obje
     """Each reply's action, and the text of every other message but the results of our own tools."""
     setup = tip.view.setup
     our_calls: set[str] = set()
-    for entry, message in _messages(forest, tip.entry, since):
+    for entry in forest.tree.walk(tip.entry, since=since, kinds=["message"]):
+        message = entry.said.message
         if message.calls:
             our_calls = {call.id for call in message.calls if setup.our_tool(call.name)}
         if message.role == "assistant":
@@ -103,7 +98,7 @@ def _actions(forest: Forest, tip: Point, since: int) -> Iterator[tuple[int, obje
 def _settings(forest: Forest, tip: Point, other: Point) -> dict[str, str]:
     """In words. The workspace's path is left out, since an export does not say where it came from."""
     setup = tip.view.setup
-    model = setup.model or next((entry.trace.model for entry, _ in _ending(forest, tip.entry, 0) if entry.trace), "")
+    model = setup.model or next((entry.trace.model for entry in _ending(forest, tip.entry, 0) if entry.trace), "")
     unshared = [json.dumps(tool, ensure_ascii=False) for tool in setup.tools if tool not in other.view.setup.tools]
     return {
         "System prompt": setup.system_text,

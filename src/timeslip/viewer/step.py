@@ -90,7 +90,7 @@ class Listing:
             self.calls: dict[CallKey, Call] = {}
             self.estimates = Counter[str]()
             self.items: list[Json] = []
-        self.calls |= status.calls_in(view)
+        self.calls |= status.stored_calls(view)
         self.estimates.update(status.estimates_of(view, self.calls))
         new = view.items[-_ITEMS:]
         edits = forest.tree.many({item.id for item in new if role(item) == "note" and item.id})

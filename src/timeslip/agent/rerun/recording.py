@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from timeslip.core import wording
-from timeslip.core.entries import CallKey, Entry, Rerun, Said, Setup
+from timeslip.core.entries import CallKey, Entry, Rerun, Setup
 from timeslip.core.message import Media, Result, ToolSpec, text_of
 from timeslip.errors import InvalidInput, NotFound
 from timeslip.formats import protocol
@@ -52,8 +52,7 @@ class Recording:
     def answers(self) -> dict[CallKey, Outcome]:
         """For each open call that has a recorded result. The second of two alike gets the second result."""
         head, made, found = self._head, Counter[str](), {}
-        messages = ((entry.number, entry.body) for entry in head.since(self._start) if isinstance(entry.body, Said))
-        for key, call, answered, _ in ledger.exchanges(messages):
+        for key, call, answered, _ in ledger.exchanges(head.since(self._start, "message")):
             signature = steps.signature(call)
             later = self._results[signature][made[signature] :]
             made[signature] += 1
@@ -94,8 +93,8 @@ def with_recorded_tools(setup: Setup, forest: Forest, source: Entry) -> Setup:
     if old.format != setup.format:
         tools = list(map(write, known.values()))
     if not tools:
-        said = (entry.body for entry in forest.tree.walk(source, kinds=["message"]) if isinstance(entry.body, Said))
-        names = dict.fromkeys(sendable_name(call.name) for one in said for call in one.message.calls)
+        made = ledger.exchanges(forest.tree.walk(source, kinds=["message"]))
+        names = dict.fromkeys(sendable_name(one.call.name) for one in made)
         unknown = {"type": "object", "properties": {}, "additionalProperties": True}
         tools = [write(ToolSpec(name, "", unknown)) for name in names if not old.our_tool(name)]
     borrowed = replace(setup, tools=tools, memory=None)

@@ -1,23 +1,57 @@
-"""Mending a client's own request, for when we cannot make ours or the provider refuses it."""
+"""Mending a request as JSON: to take out redacted text, or to send a client's own in place of ours."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
-from timeslip.core.entries import REDACTED, Said
+from timeslip.core.entries import REDACTED
 from timeslip.core.message import Json, Message, Part, Thinking
-from timeslip.formats import protocol
+from timeslip.errors import InvalidInput
+from timeslip.formats import accept, protocol
 from timeslip.formats.anthropic.messages import without_thinking_mode
 from timeslip.formats.contract import Dialect
 from timeslip.mirror import commands
 from timeslip.mirror.matching import Mirror
 from timeslip.mirror.run import ClientRun
 from timeslip.policy import edits
-from timeslip.proxy.body import Asked
+from timeslip.proxy.body import Asked, parse, serialise
 from timeslip.timeline.head import Head
+from timeslip.upkeep.fingerprints import Fingerprints
 from timeslip.upkeep.secret import is_masked
 
 _SEALS = ("signature", "data", "encrypted_content")
+
+
+def masked(payload: bytes, asked: Asked, redacted: Fingerprints) -> bytes:
+    """What is about to be sent for that request, without redacted text. The very same bytes if they have none."""
+    try:
+        body = parse(payload)
+    except InvalidInput:  # such as an upload
+        for text, mask in redacted.found_in(payload).items():
+            payload = payload.replace(text, mask.encode())
+        return payload
+    new = redacted.masked(body)
+    if new is body:
+        return payload
+    if asked.wants != "other" and isinstance(new.get(asked.dialect.HISTORY), list):
+        with suppress(InvalidInput):  # the provider may understand what we do not
+            new = _without_broken_seals(asked.dialect, body, new)
+    return serialise(new)
+
+
+def _without_broken_seals(dialect: Dialect, old: Json, new: Json) -> Json:
+    """The provider would refuse thinking that was signed over text which has now changed."""
+    messages = [accept(raw, dialect.FORMAT) for raw in new[dialect.HISTORY]]
+    changed = dialect.system_and_tools(old) != dialect.system_and_tools(new)
+    broken: set[str] = set()
+    for raw, message in zip(old[dialect.HISTORY], messages, strict=True):
+        changed = changed or raw != message.raw
+        if changed:
+            broken |= bound_seals([message])
+    if not broken:
+        return new
+    return without_thinking(dialect, new, messages, broken)
 
 
 def own_request(run: ClientRun, asked: Asked) -> Json | None:
@@ -31,12 +65,11 @@ def own_request(run: ClientRun, asked: Asked) -> Json | None:
     changed: set[str] = set()  # texts that a redaction may have changed
     signed: set[str] = set()
     for entry in head.forest.tree.walk(head.entry, kinds=["message"]):
-        assert isinstance(entry.body, Said)
-        message = entry.body.message
+        message = entry.said.message
         if entry.trace and entry.trace.digest not in ("", REDACTED):
             changed.clear()  # nothing before this reply has changed since it was sent
         changed.update(filter(is_masked, _texts(message)))
-        if entry.body.round == entry.number:
+        if entry.said.round == entry.number:
             ours = bool(entry.trace and entry.trace.digest)
         if ours:
             signed.update(seal for part in message.parts for seal in seals(part))
@@ -110,7 +143,7 @@ def with_our_results(mirror: Mirror, tenant: str, body: Json) -> Json | None:
     if not previous or not (end := mirror.marks.get(mirror.marks.keyed(["response", tenant, previous]))):
         return None
     head = Head(mirror.forest, mirror.forest.point(end))
-    results = [said.message.raw for _, said in head.round(head.view.tail.round) if said.message.role == "tool"]
+    results = [entry.said.message.raw for entry in head.round(head.view.tail.round) if entry.speaker == "tool"]
     if isinstance(items, str):
         items = [{"role": "user", "content": items}]
     if not results or not isinstance(items, list):
