@@ -38,6 +38,21 @@ async def test_a_local_model_is_held_to_a_list_of_findings_on_each_page_and_not_
     assert [sent.get("grammar") for sent in model.requests] == [wording.FINDINGS_GRAMMAR] * 2 + [None]
 
 
+async def test_a_question_that_is_redacted_during_a_survey_is_not_sent_again(library, store):
+    secret = "swordfish-7Q2x-marlin"
+
+    def reply(request):
+        store.redact(secret)
+        return "[]"
+
+    model = ScriptedModel(reply)
+    await Surveyor(f"Which gate takes the password {secret}?", library, 1, model=model, store=store).survey(Mock())
+    first, second = map(json.dumps, model.requests)
+    assert secret in first
+    assert secret not in second
+    assert "takes the password [redacted]?" in second
+
+
 async def test_asks_tool_for_reading_is_described_as_the_librarys_and_counts_what_it_read(library, store):
     model = ScriptedModel([call("read_document", path="a.txt"), "At dawn.", "At dawn."])
     found = await ask(QUESTION, library, model, lambda _: None, store=store)

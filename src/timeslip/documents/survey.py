@@ -126,7 +126,8 @@ class Questioner:
         self._asker = asker
         self._head = head = asker.run.head
         self.earlier = Earlier(head.forest, head.entry)
-        self._base = replace(head.view, items=(self._whole(head.locate(head.view.number)),))
+        self._question = head.locate(head.view.number)
+        self._base = replace(head.view, items=(self._whole(self._question),))
         self.is_worth_warming = self._base.tokens >= SHORTEST_CACHED  # long enough for a provider to cache
 
     def room(self, instruction: str) -> int | None:
@@ -159,13 +160,14 @@ class Questioner:
     def _view(self, entry: Entry, instruction: str) -> View:
         base, text = self._base, self._whole(entry)
         asking = insert("instruction", instruction, entry.number, base.count)
-        view = replace(base, items=(*base.items, text, asking), memo={})
+        view = replace(base, items=(self._whole(self._question), text, asking), memo={})
         if view.setup.budget is not None and not view.fits:
             needed = {"instructions and the question": base.estimate + asking.tokens, "a page": text.tokens}
             raise BudgetTooSmall(view.setup.budget, needed)
         return fit(view, base)
 
     def _whole(self, entry: Entry) -> Shown:
+        entry = self._head.forest.tree.get(entry.id)  # as any redaction has left it
         return show(entry.id, entry.number, entry.said, None, WHOLE, self._head.view.count)
 
 
