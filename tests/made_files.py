@@ -7,7 +7,13 @@ import zipfile
 from email.message import EmailMessage
 from pathlib import Path
 
+from timeslip.documents.library import Reading
+
 MIXED = ("txt", "md", "py", "csv", "html", "ipynb", "pdf", "docx", "pptx", "xlsx", "epub")
+
+
+def documents_of(library):
+    return Reading(library).catalogue.documents
 
 
 def pdf(pages: list[str]) -> bytes:

@@ -8,12 +8,11 @@ import sys
 import zipfile
 
 import pytest
-from made_files import message, pdf, write
+from made_files import documents_of, message, pdf, write
 from PIL import Image
 from samples import SHARED, needs_data
 
 from timeslip.documents import Library
-from timeslip.documents.library import documents_of
 
 
 def zipped(members):

@@ -5,13 +5,13 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from made_files import documents_of
 from samples import cli, flat, prose
 from standin import Say, StandIn
 
 import timeslip_readers as readers
 from timeslip import Agent
 from timeslip.documents import Library
-from timeslip.documents.library import documents_of
 from timeslip.errors import NotFound
 from timeslip.search import analysis
 

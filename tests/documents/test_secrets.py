@@ -3,12 +3,12 @@ import os
 import subprocess
 
 import pytest
+from made_files import documents_of
 from samples import cli, flat
 from standin import Say, StandIn
 
 import timeslip
 from timeslip.documents import Library
-from timeslip.documents.library import documents_of
 from timeslip.errors import InvalidInput
 
 # Put together here, so that no scanner takes this file for a leak.

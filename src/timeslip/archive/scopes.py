@@ -27,8 +27,7 @@ def conversations_in(forest: Forest, scope: str) -> list[int]:
     """Latest first."""
 
     def is_inside(conversation: int) -> bool:
-        setup = forest.tree.at(conversation, 0).body
-        return isinstance(setup, Setup) and setup.scope == scope
+        return forest.tree.at(conversation, 0).body_as(Setup).scope == scope
 
     return [number for number in forest.tree.conversations() if unless_deleted(forest.tree, number, is_inside)]
 
@@ -63,7 +62,7 @@ def recalled_from(forest: Forest, sources: list[int]) -> list[int]:
             labels.add(wording.of_session(session_of(forest, source), ""))
 
     def quotes_them(conversation: int) -> bool:
-        setups = [one.body for one in tree.everything(conversation, kinds=["setup"]) if isinstance(one.body, Setup)]
+        setups = [entry.body_as(Setup) for entry in tree.everything(conversation, kinds=["setup"])]
         origins = tree.many([setup.origin for setup in setups if setup.origin])
         if any(origin.conversation in sources for origin in origins.values()):
             return True

@@ -181,12 +181,8 @@ class Search:
 
 
 def row_history(forest: Forest, head: Entry, row: str) -> list[RowValue]:
-    writes = ((entry, entry.body) for entry in forest.tree.walk(head, kinds=["table"]))
-    return [
-        RowValue(write.rows[row], entry.number, entry.id, entry.time)
-        for entry, write in writes
-        if isinstance(write, TableWrite) and row in write.rows
-    ]
+    writes = [entry for entry in forest.tree.walk(head, kinds=["table"]) if row in entry.body_as(TableWrite).rows]
+    return [RowValue(entry.body_as(TableWrite).rows[row], entry.number, entry.id, entry.time) for entry in writes]
 
 
 def _in_view(view: View, entry: Entry, start: int, stop: int) -> bool:

@@ -12,7 +12,7 @@ from timeslip.core.message import Call, Json
 from timeslip.core.text import counted, first_ten, one_line
 from timeslip.documents.ask import Findings, ask
 from timeslip.documents.catalogue import Page
-from timeslip.documents.library import Library, documents_of
+from timeslip.documents.library import Library, Reading
 from timeslip.documents.quotes import Finding
 from timeslip.documents.survey import Failure, Survey, Surveyor, SurveyPlan
 from timeslip.documents.wording import NOTHING_RELEVANT
@@ -77,7 +77,7 @@ def answer(question: str, library: Library, model: Model, setup: Json, *, as_jso
         if pieces := describe(event):
             notice(*pieces)
 
-    documents = documents_of(library)
+    documents = Reading(library).catalogue.documents
     characters = sum(len(document.text) for document in documents)
     subject = f"{counted(len(documents), 'file')}, {characters:,} characters"
     with console(errors=True).status(styled(f"Asking {model.name} about {subject}")):

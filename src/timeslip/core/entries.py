@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from timeslip.core import wording
 from timeslip.core.message import Format, Json, Message, Usage, joined_text
@@ -237,6 +237,7 @@ class RunEnd:
 
 Edit = Setup | Fold | Cut | Pin | TableWrite | Rewind | Insertion | Decision | Rerun | Delegation
 Body = Said | Edit | Aside | RunEnd | Snapshot
+_Known = TypeVar("_Known", bound=Body)
 
 
 @dataclass(frozen=True)
@@ -267,11 +268,14 @@ class Entry:
         in_place = (self.parent, self.depth, self.number) == (id, depth, number)
         return in_place and self.base in (base, depth) and (self.base != depth or bool(self.view))
 
+    def body_as(self, kind: type[_Known]) -> _Known:
+        """The body of an entry whose kind is known."""
+        assert isinstance(self.body, kind)
+        return self.body
+
     @property
     def said(self) -> Said:
-        """The body of an entry that is known to be a message."""
-        assert isinstance(self.body, Said)
-        return self.body
+        return self.body_as(Said)
 
     @property
     def text(self) -> str:

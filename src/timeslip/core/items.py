@@ -45,15 +45,6 @@ class Shown:
         return list(zip(keys, shown, strict=True))
 
     @property
-    def content(self) -> list[Part]:
-        """Its parts, and those inside its results."""
-        content = list(self.parts)
-        for part in self.parts:
-            if isinstance(part, Result):
-                content += part.parts
-        return content
-
-    @property
     def has_bound_thinking(self) -> bool:
         return any(isinstance(part, Thinking) and part.bound for part in self.parts)
 

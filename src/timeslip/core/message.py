@@ -1,7 +1,7 @@
 """A provider's message, kept as it came, beside a description that is the same for every provider."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -114,6 +114,14 @@ class Result(Block):
 
 
 Part = Text | Media | Opaque | Thinking | Call | Result
+
+
+def flattened(parts: Iterable[Part]) -> Iterator[Part]:
+    """Each part, and after a result those inside it."""
+    for part in parts:
+        yield part
+        if isinstance(part, Result):
+            yield from part.parts
 
 
 def holds_thinking(part: Part) -> bool:

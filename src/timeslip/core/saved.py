@@ -117,11 +117,9 @@ def load(saved: Json, number: int, read: Reader, count: Counter, before: View | 
     entries = read(ids_needed(saved | {"items": new.values()}))
     for key, item in new.items():
         known[key] = load_item(item, saved, entries, count)
-    setup = entries[saved["setup"]].body
-    assert isinstance(setup, Setup)
     round, open_calls, last = saved["tail"]
     return replace(
-        empty_view(setup, saved["setup"], count),
+        empty_view(entries[saved["setup"]].body_as(Setup), saved["setup"], count),
         items=tuple(known[key] for key in keys),
         number=number,
         tail=Tail(round, tuple((CallKey(*key), id) for key, id in open_calls), last),

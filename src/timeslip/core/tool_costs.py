@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from timeslip.core.entries import Setup
-from timeslip.core.message import Opaque, Part, Result
+from timeslip.core.message import Opaque, Part, flattened
 from timeslip.core.tokens import Counter, json_tokens
 
 _PER_TOOL = 8
@@ -52,10 +52,8 @@ def found_tokens(parts: Sequence[Part], deferred: Mapping[str, int]) -> int:
     if not deferred:
         return 0
     total = 0
-    for part in parts:
-        if isinstance(part, Result):
-            total += found_tokens(part.parts, deferred)
-        elif isinstance(part, Opaque):
+    for part in flattened(parts):
+        if isinstance(part, Opaque):
             total += sum(deferred.get(name, 0) for name in _references(part.raw))
     return total
 

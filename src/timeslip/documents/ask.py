@@ -166,7 +166,7 @@ async def _read_the_best(reading: Reading, question: str, asker: Asker, emit: Ca
         before = head.entry
         show(passage)
         note = await asker.note(notes.asking(head.view, asking, "instruction"), **asker.parameters)  # it is an answer
-        with suppress(InvalidInput):  # a page that is no longer than its note may as well stay
+        with suppress(InvalidInput), head.writing():  # a page that is no longer than its note may as well stay
             head.fold(head.span(before), note)
     show(best)
     _say(head, "user", asking)

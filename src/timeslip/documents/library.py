@@ -83,7 +83,3 @@ class Reading(Library):
         skip = max(0, skip)
         shown = next(packed(lines[skip:], estimate, self.page_tokens))
         return "\n".join([wording.part_of_a_list(noun, len(lines), skip + len(shown)), *shown])
-
-
-def documents_of(library: Library) -> list[Document]:
-    return list(library._catalogue.documents)

@@ -128,7 +128,7 @@ class Dialect(Protocol):
 class Provided:
     """Everything that differs from one protocol to the next, so that the code above it is written once.
 
-    `formats.protocol` finds it by a format's name. What only some of its models need is a `writer.Quirk`.
+    `formats.protocol` finds it by a format's name. What only some of its models need is a `quirks.Quirk`.
     """
 
     messages: Messages

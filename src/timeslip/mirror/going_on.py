@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from timeslip.core import saved
 from timeslip.core.entries import Cut, Decision, Delegation, Entry, Insertion, Rerun, Said, Setup, derived_id
-from timeslip.core.items import Shown, role
-from timeslip.core.message import Message, Text
+from timeslip.core.items import Shown
+from timeslip.core.message import Message
 from timeslip.core.view import Tail, View
-from timeslip.formats import compose
-from timeslip.policy.clients import is_skill_text, with_quotation
+from timeslip.policy.clients import is_skill_text
 from timeslip.policy.cutting import cut_to
 from timeslip.policy.handing import handed
 from timeslip.policy.statements import statements_in
@@ -54,12 +53,6 @@ def take_over(forest: Forest, end: Entry, setup: Setup, id: str) -> Head:
     head.configure(setup)
     head.edit(Cut(why="handed"), lambda view: handed(view, _thread(view)))
     return head
-
-
-def requoted(prompt: Message, view: View) -> Message:
-    """A request for a summary, quoting a view in place of the client's history and its earlier summary."""
-    turns = [(role(item), item.text) for item in view.items]
-    return compose(prompt.format, "user", Text(with_quotation(prompt, turns)))
 
 
 def carry_on(head: Head, following: list[Message]) -> None:

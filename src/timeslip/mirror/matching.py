@@ -9,7 +9,7 @@ from typing import Any
 from timeslip.core.entries import Cut, Entry, Rewind, Setup
 from timeslip.core.message import Format, Json, Message, Text
 from timeslip.errors import InvalidInput
-from timeslip.formats import accept
+from timeslip.formats import accept, compose
 from timeslip.formats.fingerprint import History, Shortcuts, is_hosted_search, plain, roll
 from timeslip.formats.responses.messages import needing_reasoning
 from timeslip.mirror import commands, going_on
@@ -168,7 +168,7 @@ class Mirror:
         reached = (last or undos[-1]).depth
         if later := [prompt for prompt in prompts if prompt.depth > reached]:
             end = tree.get(str(later[0].parent))
-        return going_on.requoted(asked, self.forest.point(end).view)
+        return compose(asked.format, "user", Text(clients.with_quotation(asked, self.forest.point(end).view)))
 
     def _to_take_over(self, client: Client, setup: Setup) -> Entry | None:
         """None once it has been taken, and for a session's side request, which has no tools."""

@@ -57,8 +57,7 @@ def undone(head: Head) -> tuple[int, Entry | None]:
     """How many prompts the latest undo took back, and the entry that has the files from before them."""
     tree, undo = head.forest.tree, head.forest.tree.latest(head.entry, "rewind")
     assert undo
-    assert isinstance(undo.body, Rewind)
-    entries = list(tree.walk(tree.get(undo.body.source), since=undo.depth))
+    entries = list(tree.walk(tree.get(undo.body_as(Rewind).source), since=undo.depth))
     saved = None
     for entry in takewhile(lambda entry: entry.speaker != "assistant", entries):
         if files.is_at_a_prompt(entry) and files.is_snapshot(entry.files):
@@ -88,8 +87,8 @@ def restore(run: ClientRun) -> files.Restored:
         if any(entry.speaker == "assistant" and entry.time > offered.time for entry in said):
             raise InvalidInput("`timeslip: restore` works only straight after its undo, and the model has worked since")
         run.marks.put(_key(run, "restored"), offered)
-    assert isinstance(offered.body, Snapshot)
-    plan = files.Restore(head.forest, head.forest.tree.get(offered.body.before), offered.body.touched)
+    record = offered.body_as(Snapshot)
+    plan = files.Restore(head.forest, head.forest.tree.get(record.before), record.touched)
     if not plan.preview.changes:
         return plan.preview
     return plan.apply(head.write(plan.record, snapshot=plan.present).id)

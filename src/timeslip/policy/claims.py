@@ -97,8 +97,7 @@ class _Finder:
                 if exchange.key in shown:
                     found += self._of_an_exchange(exchange, round)
         if role(round[0]) == "user" and any(claim.reason == "words" for claim in found):
-            assert isinstance(round[0], Shown)
-            self._next_prompt = round[0]
+            self._next_prompt = shown_in(round)[0]
             self._prompts += 1
         elif any(map(_is_a_reply, round)):
             found += self._of_an_answer(round)
@@ -224,12 +223,8 @@ def _is_a_skill(item: Shown, before: Round) -> bool:
         return True
     if not before or before[-1].number != item.number - 1 or len(item.message.speech) <= _LAUNCH_NOTICE:
         return False
-    return any(map(_announces_a_skill, ledger.exchanges(before)))
-
-
-def _announces_a_skill(exchange: Exchange) -> bool:
-    _, call, result, _ = exchange
-    return result is not None and clients.loads_a_skill(call) and len(text_of(result.parts)) <= _LAUNCH_NOTICE
+    results = [one.result for one in ledger.exchanges(before) if clients.loads_a_skill(one.call)]
+    return any(result and len(text_of(result.parts)) <= _LAUNCH_NOTICE for result in results)
 
 
 def as_claimed(round: Round, claims: Sequence[Claim], count: Counter) -> Round:

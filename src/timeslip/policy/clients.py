@@ -12,9 +12,9 @@ from typing import TypeVar
 
 from timeslip.core import wording
 from timeslip.core.entries import Setup
-from timeslip.core.items import without_tags
-from timeslip.core.message import Call, Json, Message, Opaque, Part, Result, Text, text_of
-from timeslip.core.view import Verb
+from timeslip.core.items import role, without_tags
+from timeslip.core.message import Call, Json, Message, Opaque, Part, Result, Text, flattened, text_of
+from timeslip.core.view import Verb, View
 from timeslip.policy import shell
 
 # A field in which an adapter says what a framework's message is: "injected" (not the user's words), "standing",
@@ -203,9 +203,9 @@ def quotation_in(prompts: list[Message]) -> Message | None:
     return next((prompt for prompt in prompts if _OPENCODE_QUOTES in prompt.speech), None)
 
 
-def with_quotation(prompt: Message, turns: list[tuple[str, str]]) -> str:
-    """The words of that request, with these speakers and texts in place of what it quotes."""
-    quoted = "".join(f"[{speaker.capitalize()}]: {text}\n\n" for speaker, text in turns)
+def with_quotation(prompt: Message, view: View) -> str:
+    """The words of that request, quoting a view in place of the client's history and its earlier summary."""
+    quoted = "".join(f"[{role(item).capitalize()}]: {item.text}\n\n" for item in view.items)
     *_, instructions = _END_OF_A_QUOTATION.split(prompt.speech)
     return f"{_OPENCODE_QUOTES}{quoted}</conversation>{instructions}"
 
@@ -268,9 +268,7 @@ def finds_tools(call: Call) -> bool:
 
 def changes_tools(part: Part) -> bool:
     """A block that holds from there on: a tool found, added or withdrawn, a setting, or the provider's compaction."""
-    if isinstance(part, Result):
-        return any(map(changes_tools, part.parts))
-    return isinstance(part, Opaque) and bool(_TOOL_CHANGE.search(part.kind))
+    return any(isinstance(one, Opaque) and _TOOL_CHANGE.search(one.kind) for one in flattened([part]))
 
 
 @_once

@@ -37,11 +37,8 @@ class Span:
     """The messages that a note replaces, and the view before them."""
 
     before: View
+    first: int
     messages: list[Entry]
-
-    @property
-    def first(self) -> int:
-        return self.messages[0].number
 
     @property
     def last(self) -> int:
@@ -81,7 +78,7 @@ def span_after(after: Entry, last: int, later: list[Entry], tail: Tail, view_at:
     before, still_open = view_at(start), {(key,) for key, _ in tail.open}
     items = [item for item in before.items if item.number <= after.number or role(item) == "pointer"]
     items = [item for item in items if role(item) != "waiting" or item.calls in still_open]
-    return Span(replace(before, items=tuple(items)), messages)
+    return Span(replace(before, items=tuple(items)), after.number + 1, messages)
 
 
 def _through_round(entries: list[Entry], last: int) -> list[Entry]:

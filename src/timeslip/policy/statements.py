@@ -48,8 +48,8 @@ def statements_in(message: Message, *, opens_a_turn: bool) -> list[Statement]:
         is_data = _AT_EACH_END <= number < len(message.tagged) - _AT_EACH_END
         if is_data or clients.relayed(block.text):  # those are the user's words
             continue
-        if isinstance(message.parts[block.place], Result):
-            if _is_at_an_end(block, message):
+        if isinstance(result := message.parts[block.place], Result):
+            if _is_at_an_end(block, result, message):
                 found.append(Statement(_kind(block.text), number, block.place))
         elif clients.is_injected(block.tag):
             found.append(Statement(_kind(block.text), number))
@@ -89,10 +89,8 @@ def _unknown_item(message: Message) -> list[Statement]:
     return []
 
 
-def _is_at_an_end(block: Tagged, message: Message) -> bool:
+def _is_at_an_end(block: Tagged, result: Result, message: Message) -> bool:
     """A client adds its words before or after a tool's. A tag in the middle, or around it all, is the output's own."""
-    result = message.parts[block.place]
-    assert isinstance(result, Result)
     whole = "\n".join(part.text for part in result.parts if isinstance(part, Text))
     before, _, after = whole.rpartition(block.text)
     for other in message.tagged[-_OPENING_WORDS:]:

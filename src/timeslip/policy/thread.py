@@ -8,7 +8,6 @@ did. Each cut extends the previous thread, so its cost follows the budget and no
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, pairwise, starmap
-from operator import itemgetter
 from typing import Literal, NamedTuple, get_args
 
 from timeslip.core import wording
@@ -117,8 +116,8 @@ class Thread:
     def _shorten_longest(self, stage: Stage) -> None:
         least = max(_SHORTEST, int(self._share * stage.spares))
         long = [(at, claim) for at, claim in self._of(stage.of) if size(self.kept[at]) > least]
-        sizes = starmap(self._size, long)
-        for tokens, (at, claim) in sorted(zip(sizes, long, strict=True), key=itemgetter(0), reverse=True):
+        sized = zip(starmap(self._size, long), long, strict=True)
+        for tokens, (at, claim) in sorted(sized, key=lambda pair: pair[0], reverse=True):
             if self._excess > 0:
                 self._shorten(at, claim, max(least, tokens - self._excess))
 

@@ -11,7 +11,7 @@ from typing import Any
 from timeslip.archive import whole_store
 from timeslip.core import entries, wording
 from timeslip.core.entries import SHORT_ID, Entry, RunEnd, Said, Trace
-from timeslip.core.message import Format, Json, Media, Opaque, Part, Result, Thinking
+from timeslip.core.message import Format, Json, Media, Opaque, Part, Thinking, flattened
 from timeslip.core.text import one_line
 from timeslip.core.view import View
 from timeslip.database.codec import kind_of
@@ -134,10 +134,8 @@ def summary(entry: Entry) -> str:
 
 def extras(parts: tuple[Part, ...]) -> Iterator[str]:
     """A label for each part that is not in the text."""
-    for part in parts:
+    for part in flattened(parts):
         match part:
-            case Result():
-                yield from extras(part.parts)
             case Thinking():
                 yield "thinking"
             case Media() | Opaque():

@@ -1,6 +1,5 @@
 """What a cut loses: the rounds that did read its text again, and the replies that would have had to."""
 
-import json
 import re
 from collections.abc import Iterable
 from functools import cache
@@ -10,6 +9,7 @@ from timeslip.core.entries import WHOLE, Entry, Said
 from timeslip.core.items import Item, Shown
 from timeslip.core.message import Call, Json, Part, text_of
 from timeslip.core.view import View
+from timeslip.formats.wire import arguments_object
 from timeslip.policy import clients
 
 # Less the path, the number or the sign that a tool puts before it. A shorter line may repeat by chance.
@@ -22,17 +22,13 @@ _MOST_READ = 24_000
 
 def _plain(parts: Iterable[Part]) -> str:
     """Their text, with a call's arguments as the tool gets them."""
-    texts = []
+    texts: list[str] = []
     for part in parts:
-        texts.append(_arguments(part) if isinstance(part, Call) else text_of((part,)))
+        if isinstance(part, Call):
+            texts += map(str, arguments_object(part.arguments).values())
+        else:
+            texts.append(text_of((part,)))
     return "\n".join(texts).replace("\\n", "\n").replace("\\t", "\t").replace('\\"', '"')
-
-
-def _arguments(call: Call) -> str:
-    try:
-        return "\n".join(map(str, json.loads(call.arguments).values()))
-    except (ValueError, AttributeError, RecursionError):
-        return call.arguments
 
 
 def _text(item: Item) -> str:
@@ -55,9 +51,8 @@ class Losses:
             elif entry.body.look != WHOLE:
                 self._taken |= self._whole(entry)
         elif entry.parent and entry.view and entry.base == entry.depth:
-            edit, messages = self._since_edit(entry.parent)
-            assert edit.view
-            before = saved.ids_in(edit.view).union(message.id for message in messages)
+            view, messages = self._since_edit(entry.parent)
+            before = saved.ids_in(view).union(message.id for message in messages)
             for id in before.difference(item for item in entry.view["items"] if isinstance(item, str)):
                 self._taken |= self._whole(self._entries[id])
 
@@ -65,10 +60,9 @@ class Losses:
         """How many of its characters are in lines that had been taken, and were nowhere in view."""
         if not (self._taken and result.parent and (lines := self._whole(result) & self._taken)):
             return 0
-        edit, messages = self._since_edit(result.parent)
-        assert edit.view
-        for item in edit.view["items"]:
-            lines -= self._shown(item, edit.view)
+        view, messages = self._since_edit(result.parent)
+        for item in view["items"]:
+            lines -= self._shown(item, view)
         for message in messages:
             if isinstance(message.body, Said) and message.body.look == WHOLE:
                 lines -= self._whole(message)
@@ -85,12 +79,13 @@ class Losses:
             self._lines[entry.id] = frozenset(_LINE.findall(_plain(entry.body.message.parts)))
         return self._lines[entry.id]
 
-    def _since_edit(self, id: str) -> tuple[Entry, list[Entry]]:
+    def _since_edit(self, id: str) -> tuple[Json, list[Entry]]:
         entry, later = self._entries[id], []
         while entry.parent and entry.base != entry.depth:
             later.append(entry)
             entry = self._entries[entry.parent]
-        return entry, later
+        assert entry.view
+        return entry.view, later
 
     def _shown(self, item: object, view: Json) -> frozenset[str]:
         if (key := str(item)) not in self._lines:

@@ -56,9 +56,7 @@ class Step:
 
 def before(forest: Forest, step: Step) -> Entry:
     """Where a branch that takes this step again begins."""
-    parent = step._reply.parent
-    assert parent
-    return forest.tree.get(parent)
+    return forest.tree.get(str(step._reply.parent))
 
 
 def results_of(step: Step) -> list[tuple[Call, Result | None]]:
@@ -171,5 +169,5 @@ def last_run(head: Head) -> RecordedRun | None:
         if head.view.ends_with_reply and not head.view.tail.open:  # as a log does, which has no entry for a run's end
             return RecordedRun(head.entry.id, "answer", None, [], read)
         return RecordedRun(head.entry.id, "unfinished", None, pending, read)
-    assert isinstance(end.body, RunEnd)
-    return RecordedRun(end.id, end.body.stop, end.body.error, pending, partial(steps_to, head.forest, end))
+    ending = end.body_as(RunEnd)
+    return RecordedRun(end.id, ending.stop, ending.error, pending, partial(steps_to, head.forest, end))

@@ -178,9 +178,8 @@ class Forest:
     def setup_at(self, entry: Entry) -> Setup:
         """That of its view, which is not rebuilt for this."""
         edit = self.tree.at_key(self.tree.lineage(entry, since=entry.base)[0][0])
-        setup = edit.view and self.tree.get(edit.view["setup"]).body
-        assert isinstance(setup, Setup)
-        return setup
+        assert edit.view
+        return self.tree.get(edit.view["setup"]).body_as(Setup)
 
     def look_back(self, head: Entry) -> Iterator[list[Entry]]:
         """Ever more of a timeline's latest messages, up to all of them: for finding one that is usually recent."""

@@ -45,9 +45,8 @@ class Marks:
         return None
 
     def get(self, hash: bytes) -> Entry | None:
-        for (key,) in self._database.rows("SELECT entry FROM marks WHERE hash = ?", [hash]):
-            return self._tree.at_key(key)
-        return None
+        found = self.last([hash])
+        return self._tree.at_key(found[1]) if found else None
 
     def put(self, hash: bytes, entry: Entry) -> None:
         sql = "INSERT INTO marks VALUES (?, ?) ON CONFLICT (hash) DO UPDATE SET entry = excluded.entry"

@@ -73,10 +73,10 @@ def _opening(forest: Forest, entry: Entry) -> Entry:
 def require_undecided(forest: Forest, paused: Entry) -> None:
     opening = _opening(forest, paused)
     for entry in forest.tree.everything(paused.conversation, kinds=["decision"], since=opening.depth):
-        assert isinstance(entry.body, Decision)
         is_of_its_round = entry.number >= opening.number and same_round(forest, entry, paused)
         if is_of_its_round and not forest.tree.holds(paused, entry):  # a sub-agent may pause a round again
-            raise HeadMoved(f"the pause {paused.id} was already decided, by the run {entry.body.run}: go on from that")
+            run = entry.body_as(Decision).run
+            raise HeadMoved(f"the pause {paused.id} was already decided, by the run {run}: go on from that")
 
 
 def require_idle(head: Head) -> None:

@@ -45,18 +45,15 @@ class _OwnTree(Tree):
 
     def _is_tenants(self, conversation: int) -> bool:
         """Nothing names the door until a turn is closed. Before that, a doubtful conversation counts as a tenant's."""
-        setup = self.at(conversation, 0).body
-        assert isinstance(setup, Setup)
-        if setup.memory == "":  # the proxy always puts a prefix before its tools' names
+        if self.at(conversation, 0).body_as(Setup).memory == "":  # the proxy always gives its tools a prefix
             return False
         # Read first: the proxy writes a name only as it closes a turn, which the loop below will then see.
         named = bool(self.names(conversation))
         closed_by = set()
         for entry in self.everything(conversation, kinds=["run"]):
-            assert isinstance(entry.body, RunEnd)
-            if entry.body.agent == _PROXY:
+            closed_by.add(entry.body_as(RunEnd).agent)
+            if _PROXY in closed_by:
                 return True
-            closed_by.add(entry.body.agent)
         if named or closed_by & _ADAPTERS:
             return False
         return self._has_marks(conversation)

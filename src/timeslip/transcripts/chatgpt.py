@@ -1,12 +1,12 @@
 """ChatGPT's data export. Its nodes are no API's messages, so they become Chat Completions."""
 
-import re
 from collections import Counter
 
 from timeslip.core import wording
 from timeslip.core.entries import Setup
 from timeslip.core.message import Json
 from timeslip.formats.wire import dumps, readable
+from timeslip.formats.writer import sendable_name
 from timeslip.transcripts.records import Record, field
 from timeslip.transcripts.transcript import LoggedStep, Transcript, gap, parents_first, seconds
 
@@ -58,7 +58,7 @@ def _message(node: Json, id: str, before: Json) -> Json | None:
     role, text = field(node, str, "author", "role"), _text(field(node, dict, "content"))
     recipient = field(node, str, "recipient")
     if role == "assistant" and recipient not in ("", "all"):
-        function = {"name": re.sub(r"[^a-zA-Z0-9_-]", "_", recipient)[:64], "arguments": dumps({"input": text})}
+        function = {"name": sendable_name(recipient), "arguments": dumps({"input": text})}
         call = {"id": id[:40], "type": "function", "function": function}
         return {"role": role, "content": None, "tool_calls": [call]}
     if role == "tool" and (calls := before.get("tool_calls")):

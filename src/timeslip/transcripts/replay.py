@@ -156,7 +156,6 @@ class _Rewrite:
     """
 
     def __init__(self, scratch: Forest, root: Entry, first: Sent, sizing: Sizing, budget: Budget, cut: CutMode) -> None:
-        assert isinstance(root.body, Setup)
         self._previous: Request | None = None
         self._lookups, self._rereads = Lookups(), 0
         filler = sizing.unlogged / max(1, sizing.ratio)  # the meter will scale it up, as it does the messages
@@ -173,7 +172,7 @@ class _Rewrite:
                 "of system text and tools in every request, which the log leaves out. Try a larger --budget"
             )
         self._budget, self._cut = budget, cut
-        self._head = Head.start(scratch, self._budgeted(root.body))
+        self._head = Head.start(scratch, self._budgeted(root.body_as(Setup)))
 
     def _budgeted(self, setup: Setup) -> Setup:
         if self._filler:

@@ -3,7 +3,7 @@
 import re
 
 from timeslip.core.items import Shown
-from timeslip.core.message import Media, Message, Opaque, Thinking, Usage
+from timeslip.core.message import Media, Message, Opaque, Thinking, Usage, flattened
 from timeslip.core.tokens import Meter, part_tokens
 from timeslip.core.view import View
 from timeslip.errors import ContextOverflow
@@ -81,4 +81,4 @@ def _ascii_tokens(view: View) -> int:
 
 def _has_media(items: list[Shown]) -> bool:
     """Media cost a flat allowance, which says nothing about the provider's tokenizer."""
-    return any(isinstance(part, Media) for item in items for part in item.content)
+    return any(isinstance(part, Media) for item in items for part in flattened(item.parts))

@@ -38,9 +38,8 @@ def may_be_sent_again(head: Head, decisions: Decisions) -> bool:
     with head.writing():
         last = read.last_before(head.entry)
         for entry in forest.tree.walk(head.entry, since=last.depth + 1 if last else 0, kinds=["decision"]):
-            assert isinstance(entry.body, Decision)
             read.put(entry)
-            for id in entry.body.allowed:
+            for id in entry.body_as(Decision).allowed:
                 CallMarks(forest, f"allowed {id!r}").put(entry)
     return any(CallMarks(forest, f"allowed {id!r}").last_before(head.entry) for id in decisions)
 

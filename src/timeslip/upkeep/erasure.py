@@ -240,9 +240,9 @@ def _takes_more(plan: BranchErasure, agreed: BranchErasure) -> bool:
 
 def _decide_again(forest: Forest, decision: Entry) -> None:
     """Put a decision straight after its pause, with none of its branch's text, so that no call is allowed twice."""
-    assert isinstance(decision.body, Decision)
-    head = Head(forest, forest.point(forest.tree.get(decision.body.pause)))
-    head.edit(decision.body, lambda view: view.without("waiting"), time=decision.time)
+    body = decision.body_as(Decision)
+    head = Head(forest, forest.point(forest.tree.get(body.pause)))
+    head.edit(body, lambda view: view.without("waiting"), time=decision.time)
 
 
 def owe_wipe(forest: Forest, conversation: int, only: Collection[str] | None = None) -> None:

@@ -46,8 +46,7 @@ class Recording:
         start = head.forest.tree.latest(head.entry, "rerun", since=since)
         if start is None or any(map(steps.is_a_prompt, head.since(start, "message"))):
             return None
-        assert isinstance(start.body, Rerun)
-        return cls(head, start, start.body)
+        return cls(head, start, start.body_as(Rerun))
 
     def answers(self) -> dict[CallKey, Outcome]:
         """For each open call that has a recorded result. The second of two alike gets the second result."""
