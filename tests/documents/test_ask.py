@@ -4,10 +4,12 @@ from unittest.mock import Mock
 import pytest
 
 import timeslip
+from timeslip.api.store import forest_of
 from timeslip.documents import Library, wording
 from timeslip.documents.ask import ask
 from timeslip.documents.survey import Surveyor
 from timeslip.testing import ScriptedModel, call
+from timeslip.upkeep.checking import check
 
 QUESTION = "When does the north gate open?"
 
@@ -38,19 +40,46 @@ async def test_a_local_model_is_held_to_a_list_of_findings_on_each_page_and_not_
     assert [sent.get("grammar") for sent in model.requests] == [wording.FINDINGS_GRAMMAR] * 2 + [None]
 
 
-async def test_a_question_that_is_redacted_during_a_survey_is_not_sent_again(library, store):
+@pytest.mark.parametrize("holder", ["question", "pages", "findings"])
+async def test_text_that_is_redacted_during_a_survey_is_not_sent_or_stored_again(holder, store, tmp_path):
     secret = "swordfish-7Q2x-marlin"
+    words = dict.fromkeys(["question", "pages", "findings"], "Dawn.") | {holder: secret}
+    for name in "ab":
+        (tmp_path / f"{name}.txt").write_text(f"The north gate opens at dawn. {words['pages']} {name}")
+    found = [json.dumps([{"finding": words["findings"], "quote": "opens at dawn"}])]
+    redacted_at = 2 if holder == "findings" else 1
 
     def reply(request):
-        store.redact(secret)
-        return "[]"
+        if len(model.requests) == redacted_at:
+            assert store.redact(secret).entries
+        return found.pop() if found else "[]"
 
     model = ScriptedModel(reply)
-    await Surveyor(f"Which gate takes the password {secret}?", library, 1, model=model, store=store).survey(Mock())
-    first, second = map(json.dumps, model.requests)
-    assert secret in first
-    assert secret not in second
-    assert "takes the password [redacted]?" in second
+    survey = Surveyor(f"{QUESTION} {words['question']}", Library(tmp_path), 1, model=model, store=store)
+    await survey.survey(Mock())
+    later = json.dumps(model.requests[redacted_at:])
+    assert secret not in later
+    assert "[redacted]" in later
+    assert not store.redact(secret, dry_run=True).entries
+    assert check(forest_of(store)).problems == []
+
+
+async def test_text_that_is_redacted_while_a_small_model_reads_is_not_sent_or_stored_again(library, store):
+    secret = "dawn opens north gate"  # of the files' own words, so that both still rank high enough to be read
+
+    def reply(request):
+        if len(model.requests) > 1:
+            return "At dawn."
+        assert store.redact(secret).entries
+        return f"Say {secret}."
+
+    model = ScriptedModel(reply, calls_tools=False)
+    await ask(f"{QUESTION} {secret}", library, model, lambda _: None, store=store)
+    [later] = map(json.dumps, model.requests[1:])
+    assert "Say [redacted]." in later
+    assert secret not in later
+    assert not store.redact(secret, dry_run=True).entries
+    assert check(forest_of(store)).problems == []
 
 
 async def test_asks_tool_for_reading_is_described_as_the_librarys_and_counts_what_it_read(library, store):

@@ -147,9 +147,8 @@ async def _read_the_best(reading: Reading, question: str, asker: Asker, emit: Ca
     The very best comes last and stays in view for the answer, so no page is read twice: on a CPU, reading is most of
     the time.
     """
-    head, asking = asker.run.head, wording.question(question)
-    chosen = _best_pages(reading.catalogue, question)
-    if not chosen:
+    head, prompt = asker.run.head, asker.run.head.view.number  # read again at each use, as any redaction has left it
+    if not (chosen := _best_pages(reading.catalogue, question)):
         asker.run.close("answer")
         return Answer([], None, truncated=False)
 
@@ -165,11 +164,12 @@ async def _read_the_best(reading: Reading, question: str, asker: Asker, emit: Ca
     for passage in others:
         before = head.entry
         show(passage)
-        note = await asker.note(notes.asking(head.view, asking, "instruction"), **asker.parameters)  # it is an answer
+        asking = notes.asking(head.view, wording.question(head.locate(prompt).text), "instruction")
+        note = await asker.note(asking, **asker.parameters)  # it is an answer
         with suppress(InvalidInput), head.writing():  # a page that is no longer than its note may as well stay
             head.fold(head.span(before), note)
     show(best)
-    _say(head, "user", asking)
+    _say(head, "user", wording.question(head.locate(prompt).text))
     answer = await asker.ask(lambda text: emit(TextDelta(text)))
     asker.run.close("answer")  # if it made a call all the same
     return answer

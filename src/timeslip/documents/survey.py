@@ -29,6 +29,7 @@ from timeslip.policy.cost import SHORTEST_CACHED
 from timeslip.policy.cutting import fit
 from timeslip.timeline.forest import Forest
 from timeslip.turn.cycle import Answer
+from timeslip.upkeep import fingerprints
 
 _USUAL_REPLY = 100  # tokens, for the estimate of the cost
 _MOST_FAILURES_IN_A_ROW = 16  # by then the fault is the key's or the server's, and not a page's
@@ -152,6 +153,7 @@ class Questioner:
         """A file's text goes in as the assistant's: it must not speak with the user's authority."""
         head = self._head
         with head.writing():
+            text = fingerprints.load(head.forest).masked(text)  # a page or a finding may predate a redaction
             if text not in self.earlier.texts:
                 message = compose(head.view.setup.format, "assistant", Text(text))
                 self.earlier.texts[text] = head.write(Said(message, head.view.number + 1, look=None))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from timeslip.core import wording
-from timeslip.core.entries import WHOLE, Aside, Look
+from timeslip.core.entries import REDACTED, WHOLE, Aside, Look, Trace
 from timeslip.core.items import Item, Kind, Shown, insert
 from timeslip.core.message import Json
 from timeslip.core.text import page_end
@@ -57,7 +57,7 @@ class NoteTurn(Turn):
                 break
         with self.run.head.writing():  # which also keeps notes that arrive together from losing a count
             self.count(answer)
-            self.run.head.write(Aside(note), self.view, trace=self.trace(usage=answer.usage))
+            note = self._keep(note, self.trace(usage=answer.usage))
         if answer.truncated and note.strip():
             warnings.warn("a note was cut off by the cap on output", TimeslipWarning, stacklevel=1)
             note += wording.CUT_OFF
@@ -65,12 +65,21 @@ class NoteTurn(Turn):
 
     def refused(self, error: BaseException) -> bool:
         self.run.waiting = None
-        self.run.head.write(Aside(""), self.view, trace=self.trace(error=str(error) or type(error).__name__))
+        self._keep("", self.trace(error=str(error) or type(error).__name__))
         if not (self._may_retry and isinstance(error, ContextOverflow)):
             return False
         self._may_retry = False
         self._begin(self._view_within(self.view.tokens // 2))
         return True
+
+    def _keep(self, note: str, trace: Trace) -> str:
+        """Store the aside, without any text that was redacted while it was asked for. Returns the note as stored."""
+        head, view, sent = self.run.head, self.view, self.rendering.request(only_to_read=True)
+        with head.writing():
+            masked = fingerprints.load(head.forest).masked
+            if masked(sent) is not sent:
+                view, trace = head.view, replace(trace, digest=REDACTED)
+            return head.write(Aside(masked(note)), view, trace=trace).body_as(Aside).reply
 
 
 def asking(view: View, text: str, kind: Kind = "notice") -> ViewWithin:
