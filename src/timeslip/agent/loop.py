@@ -194,9 +194,9 @@ class Loop:
         self._emit(ToolReturned(call, outcome.text, outcome.error, self._head.view.tokens))
 
     def _store_result(self, call: Call, outcome: Outcome) -> None:
-        head, message = self._head, outcome.as_result(call, self._head.view.setup.format)
-        with head.writing([message]):
-            mark_if_it_worked(head, call, head.append(message, accepted=outcome.accepted))
+        message = outcome.as_result(call, self._head.view.setup.format)
+        with self._head.writing([message]):
+            mark_if_it_worked(self._head, call, self._head.append(message, accepted=outcome.accepted))
 
     def _repeat_notice(self, call: Call, outcome: Outcome) -> str:
         """A repeated call still runs, since the world may have changed, but the model is told."""

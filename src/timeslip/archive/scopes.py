@@ -27,7 +27,8 @@ def conversations_in(forest: Forest, scope: str) -> list[int]:
     """Latest first."""
 
     def is_inside(conversation: int) -> bool:
-        return forest.tree.at(conversation, 0).body_as(Setup).scope == scope
+        setup = forest.tree.at(conversation, 0).body
+        return isinstance(setup, Setup) and setup.scope == scope
 
     return [number for number in forest.tree.conversations() if unless_deleted(forest.tree, number, is_inside)]
 

@@ -181,8 +181,8 @@ class Search:
 
 
 def row_history(forest: Forest, head: Entry, row: str) -> list[RowValue]:
-    writes = [entry for entry in forest.tree.walk(head, kinds=["table"]) if row in entry.body_as(TableWrite).rows]
-    return [RowValue(entry.body_as(TableWrite).rows[row], entry.number, entry.id, entry.time) for entry in writes]
+    writes = ((entry, entry.body_as(TableWrite).rows) for entry in forest.tree.walk(head, kinds=["table"]))
+    return [RowValue(rows[row], entry.number, entry.id, entry.time) for entry, rows in writes if row in rows]
 
 
 def _in_view(view: View, entry: Entry, start: int, stop: int) -> bool:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from timeslip.core import wording
 from timeslip.core.entries import WHOLE, CallKey
-from timeslip.core.items import Inserted, Round, Shown, rounds
+from timeslip.core.items import Inserted, Round, Shown, calls_in, rounds
 from timeslip.core.message import Result, Text, text_of
 from timeslip.core.view import VOICE
 from timeslip.formats.quirks import our_line, placed, quirks_of
@@ -71,7 +71,7 @@ def pieces(turn: Turn) -> list[Piece]:
 def _round(round: Round, head: Head, shift: int) -> list[Own]:
     """A message's number, plus `shift`, is its index."""
     found, endings = [], []
-    shown = {key for item in round if isinstance(item, Shown) for key, _ in item.calls}  # a fold's own call has left
+    shown = calls_in(round)  # a fold's own call has left
     for item in round:
         if isinstance(item, Shown):
             found.append(_own(item, item.number + shift))

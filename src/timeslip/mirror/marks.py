@@ -62,9 +62,7 @@ class ChatMarks:
         return place, known
 
     def get(self, hash: bytes) -> Entry | None:
-        if found := self.store.last([hash, self._shared(hash), self._private_key(hash)]):
-            return self._forest.tree.at_key(found[1])
-        return None
+        return self.store.get(hash, self._shared(hash), self._private_key(hash))
 
     def put(self, hash: bytes, entry: Entry) -> None:
         self.store.put(self._since_reply(hash) if self._private else self._shared(hash), entry)

@@ -7,7 +7,7 @@ did. Each cut extends the previous thread, so its cost follows the budget and no
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, pairwise, starmap
+from itertools import chain, pairwise
 from typing import Literal, NamedTuple, get_args
 
 from timeslip.core import wording
@@ -116,15 +116,15 @@ class Thread:
     def _shorten_longest(self, stage: Stage) -> None:
         least = max(_SHORTEST, int(self._share * stage.spares))
         long = [(at, claim) for at, claim in self._of(stage.of) if size(self.kept[at]) > least]
-        sized = zip(starmap(self._size, long), long, strict=True)
-        for tokens, (at, claim) in sorted(sized, key=lambda pair: pair[0], reverse=True):
+        sized = [(self._size(at, claim), at, claim) for at, claim in long]
+        for tokens, at, claim in sorted(sized, key=lambda one: one[0], reverse=True):
             if self._excess > 0:
                 self._shorten(at, claim, max(least, tokens - self._excess))
 
     def _drop_oldest(self, stage: Stage) -> None:
         """Order carries meaning: if "plan mode is on" stays, so does the later "plan mode is off"."""
         candidates, questions = self._of(stage.of), self._of(("question",))
-        sizes = list(starmap(self._size, candidates))
+        sizes = [self._size(at, claim) for at, claim in candidates]
         held, spared = sum(sizes), int(self._share * stage.spares)
         for tokens, (at, claim) in zip(sizes, candidates, strict=True):
             if held <= spared or (self._excess <= 0 and not stage.always):

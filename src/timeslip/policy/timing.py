@@ -1,7 +1,7 @@
 """When to write before a request: a cut that lowers the bill, or a reminder that a cut is near."""
 
 from dataclasses import dataclass, replace
-from itertools import accumulate, dropwhile, takewhile
+from itertools import accumulate, takewhile
 
 from timeslip.core import wording
 from timeslip.core.entries import USUAL_CACHE_LIFE, Cut, Edit, Insertion, Setup
@@ -125,8 +125,8 @@ def timed_cut(view: View, facts: Facts) -> tuple[Cut, View] | None:
             return False
         return cold or _carried(view, kept) * prices.cache_read > plan.price * kept / max(1, plan.kept)
 
-    thread = list(dropwhile(lambda item: role(item) != "pointer", reversed(view.items)))  # it ends at its last stand-in
-    if not pays(size(thread) + plan.kept):  # a quick guess, since this is asked before every request
+    thread_ends = max((at for at, item in enumerate(view.items, 1) if role(item) == "pointer"), default=0)
+    if not pays(size(view.items[:thread_ends]) + plan.kept):  # a quick guess, since this is asked before every request
         return None
     cut = cut_to(view, budget, kept=plan.kept)
     if not pays(size(cut.items)):

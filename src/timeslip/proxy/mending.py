@@ -1,4 +1,4 @@
-"""Mending a request as JSON: to take out redacted text, or to send a client's own in place of ours."""
+"""Mending a request's JSON directly, where no view renders it: for a redaction, a fallback, or a stored response."""
 
 from collections.abc import Iterator
 from contextlib import suppress

@@ -3,16 +3,10 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from timeslip.core.text import cut
-
-Terms = tuple[tuple[str, ...], tuple[str, ...]]  # a word's smallest parts, and the larger forms that they make
-
-_MOST_WORDS = 100_000
-_LONGEST_WORD = 64
-
+from timeslip.search import TermCache, Terms
 
 # Terms and passages are stored. Any change to them needs a new version, and a migration that rebuilds the index.
 VERSION = "1"
@@ -29,21 +23,6 @@ a about an and are as at be been by can could did do does for from had has have 
 its me my of on or our s she should so t than that the their them then there these they this those to us was we were
 what when where which who whom whose why will with would you your
 """
-
-
-class TermCache(dict[str, Terms]):
-    """What `work_out` gives for each word. Indexing looks up every word, and no cache is as quick as a dict."""
-
-    def __init__(self, work_out: Callable[[str], Terms]) -> None:
-        self._work_out = work_out
-
-    def __missing__(self, word: str) -> Terms:
-        terms = self._work_out(word)
-        if len(self) >= _MOST_WORDS:
-            self.clear()
-        if len(word) <= _LONGEST_WORD:
-            self[word] = terms
-        return terms
 
 
 def unescaped(text: str) -> str:

@@ -8,7 +8,7 @@ from itertools import pairwise
 import regex
 import Stemmer
 
-from timeslip.search.analysis import TermCache, Terms
+from timeslip.search import TermCache, Terms
 
 _LONGEST_TERM = 64
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"

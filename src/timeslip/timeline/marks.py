@@ -44,8 +44,8 @@ class Marks:
                     return hash, found[hash]
         return None
 
-    def get(self, hash: bytes) -> Entry | None:
-        found = self.last([hash])
+    def get(self, *hashes: bytes) -> Entry | None:
+        found = self.last(hashes)
         return self._tree.at_key(found[1]) if found else None
 
     def put(self, hash: bytes, entry: Entry) -> None:

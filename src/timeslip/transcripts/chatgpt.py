@@ -7,8 +7,8 @@ from timeslip.core.entries import Setup
 from timeslip.core.message import Json
 from timeslip.formats.wire import dumps, readable
 from timeslip.formats.writer import sendable_name
-from timeslip.transcripts.records import Record, field
-from timeslip.transcripts.transcript import LoggedStep, Transcript, gap, parents_first, seconds
+from timeslip.transcripts.records import Record, field, seconds
+from timeslip.transcripts.transcript import LoggedStep, Transcript, gap, parents_first
 
 _TEXT_FIELDS = ("title", "url", "text", "result", "summary", "user_profile", "user_instructions", "model_set_context")
 

@@ -13,16 +13,8 @@ from timeslip.core.entries import Setup
 from timeslip.core.message import Json
 from timeslip.formats.wire import anthropic_usage, as_blocks, parse_arguments, readable
 from timeslip.policy.cost import HOUR
-from timeslip.transcripts.records import Record, field
-from timeslip.transcripts.transcript import (
-    Compaction,
-    LoggedStep,
-    Transcript,
-    gap,
-    parents_first,
-    project_named,
-    seconds,
-)
+from timeslip.transcripts.records import Record, field, seconds
+from timeslip.transcripts.transcript import Compaction, LoggedStep, Transcript, gap, parents_first, project_named
 
 _AT_THE_END = ""
 _NOTIFICATION = re.compile(r"\s*<[a-z]+-notification>")

@@ -3,8 +3,8 @@
 from timeslip.core.entries import Setup
 from timeslip.core.message import Json, Usage, counts
 from timeslip.formats.wire import dumps
-from timeslip.transcripts.records import Record, field
-from timeslip.transcripts.transcript import Compaction, LoggedStep, Transcript, is_reply, project_named, seconds
+from timeslip.transcripts.records import Record, field, seconds
+from timeslip.transcripts.transcript import Compaction, LoggedStep, Transcript, is_reply, project_named
 
 _NO_SUMMARY = "(Codex compacted these messages, and logged no readable summary.)"
 _CLIENT_TEXT = ("<environment_context>", "<user_instructions>", "<turn_aborted>", "<skill>", "# AGENTS.md")

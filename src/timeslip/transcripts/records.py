@@ -3,12 +3,14 @@
 import json
 import re
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from timeslip.core.message import Json
 from timeslip.errors import InvalidInput
 
 MOST_RECORDS = 400_000  # in a file, each of which takes a kilobyte of memory once read, however small it is
+_LAST_TIME = 32_503_680_000  # the year 3000, past which some platforms cannot show a date
 _T = TypeVar("_T")
 _DECODER = json.JSONDecoder()
 _VALUE = re.compile(r"[^\s\ufeff,\0]")  # files that were joined keep their byte order marks, and a crash leaves NULs
@@ -132,3 +134,16 @@ def field(data: Any, kind: type[_T], *path: str) -> _T:
     if isinstance(data, kind):
         return data
     return kind()
+
+
+def seconds(stamp: Any) -> float:
+    """An ISO date or a Unix time as a Unix time; 0 for anything else."""
+    if isinstance(stamp, str):
+        try:
+            date = datetime.fromisoformat(stamp)
+        except ValueError:
+            return 0
+        stamp = date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+    if isinstance(stamp, int | float) and 0 < stamp < _LAST_TIME:
+        return float(stamp)
+    return 0

@@ -15,7 +15,7 @@ from typing import Literal
 
 from timeslip.api.store import open_forest
 from timeslip.core.entries import Aside, CallKey, Cut, CutMode, Entry, Fold, Pin, Rewind, Said, Setup, TableWrite
-from timeslip.core.items import insert, size
+from timeslip.core.items import calls_in, insert, size
 from timeslip.core.message import joined_text
 from timeslip.core.view import View
 from timeslip.errors import BudgetTooSmall, InvalidInput
@@ -279,9 +279,8 @@ def _repeat_fold(head: Head, fold: Fold, by_call: CallKey | None) -> None:
 
 def _asking_call(before: View, after: View, fold: Fold) -> CallKey | None:
     """The model's call for this fold, if it made one. It is known by having left the view with the fold."""
-    remaining = {key for item in after.latest_round for key, _ in item.calls}
-    for item in before.latest_round:
-        for key, call in item.calls:
-            if before.setup.our_tool(call.name) == "fold" and key.message > fold.last and key not in remaining:
-                return key
+    remaining = calls_in(after.latest_round)
+    for key, call in calls_in(before.latest_round).items():
+        if before.setup.our_tool(call.name) == "fold" and key.message > fold.last and key not in remaining:
+            return key
     return None

@@ -3,14 +3,10 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Any
 
 from timeslip.archive.scopes import project_of
 from timeslip.core.entries import Setup
 from timeslip.core.message import Json, Usage
-
-_LAST_TIME = 32_503_680_000  # the year 3000, past which some platforms cannot show a date
 
 
 @dataclass(frozen=True)
@@ -54,19 +50,6 @@ def project_named(folder: str) -> str | None:
 def is_reply(message: Json) -> bool:
     """Responses gives no role to reasoning, calls or their outputs."""
     return message.get("role", "assistant") == "assistant" and not str(message.get("type")).endswith("_output")
-
-
-def seconds(stamp: Any) -> float:
-    """An ISO date or a Unix time as a Unix time; 0 for anything else."""
-    if isinstance(stamp, str):
-        try:
-            date = datetime.fromisoformat(stamp)
-        except ValueError:
-            return 0
-        stamp = date.replace(tzinfo=date.tzinfo or UTC).timestamp()
-    if isinstance(stamp, int | float) and 0 < stamp < _LAST_TIME:
-        return float(stamp)
-    return 0
 
 
 def parents_first(parents: Mapping[str, str]) -> Iterator[str]:

@@ -19,8 +19,8 @@ from timeslip.formats.render import Rendering
 from timeslip.formats.wire import MALFORMED, filled
 from timeslip.timeline.forest import Forest, content_of, entry_from, is_name, kind_of
 from timeslip.timeline.names import is_a_bookmark
-from timeslip.transcripts.records import Record, field
-from timeslip.transcripts.transcript import LoggedStep, gap, parents_first, seconds
+from timeslip.transcripts.records import Record, field, seconds
+from timeslip.transcripts.transcript import LoggedStep, gap, parents_first
 from timeslip.transcripts.writing import TranscriptWriter
 
 VERSION = 3
