@@ -64,6 +64,16 @@ async def test_text_that_is_redacted_during_a_survey_is_not_sent_or_stored_again
     assert check(forest_of(store)).problems == []
 
 
+async def test_an_earlier_redaction_costs_a_survey_neither_its_findings_nor_its_place(library, store):
+    store.start().append({"role": "user", "content": "The north gate"})
+    assert store.redact("north gate").entries
+    model = ScriptedModel(lambda _: json.dumps([{"finding": "At dawn.", "quote": "north gate opens at dawn"}]))
+    for read_earlier in (0, 2):
+        found = await Surveyor(QUESTION, library, 1, model=model, store=store).survey(Mock())
+        assert (found.count, found.coverage.read_earlier) == (2, read_earlier)
+    assert check(forest_of(store)).redacted == 0
+
+
 async def test_text_that_is_redacted_while_a_small_model_reads_is_not_sent_or_stored_again(library, store):
     secret = "dawn opens north gate"  # of the files' own words, so that both still rank high enough to be read
 

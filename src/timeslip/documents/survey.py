@@ -127,6 +127,7 @@ class Questioner:
         self._asker = asker
         self._head = head = asker.run.head
         self.earlier = Earlier(head.forest, head.entry)
+        self._revision = head.point.revision
         self._question = head.locate(head.view.number)
         self._base = replace(head.view, items=(self._whole(self._question),))
         self.is_worth_warming = self._base.tokens >= SHORTEST_CACHED  # long enough for a provider to cache
@@ -153,7 +154,7 @@ class Questioner:
         """A file's text goes in as the assistant's: it must not speak with the user's authority."""
         head = self._head
         with head.writing():
-            text = fingerprints.load(head.forest).masked(text)  # a page or a finding may predate a redaction
+            text = fingerprints.load(head.forest, since=self._revision).masked(text)  # it may predate a redaction
             if text not in self.earlier.texts:
                 message = compose(head.view.setup.format, "assistant", Text(text))
                 self.earlier.texts[text] = head.write(Said(message, head.view.number + 1, look=None))

@@ -131,7 +131,7 @@ def fold(
         check_note(note, view, span.tokens)
     noted, lines = _note(view, note, span.messages, span.first, span.last, restored=restored)
     reply = [item for item in span.before.shown if item.round == span.messages[0].said.round]
-    with_their_calls: list[ledger.Numbered] = [*reply, *span.messages]
+    with_their_calls: list[Entry | Shown] = [*reply, *span.messages]
     if not restored:
         lines += _of_earlier_calls(with_their_calls, span, view)
     resumed = resume(view, span.before, _noted(span, noted, standing, carried))
@@ -146,7 +146,7 @@ def fold(
     return Fold(note, span.first, span.last), folded
 
 
-def _of_earlier_calls(messages: list[ledger.Numbered], span: Span, view: View) -> list[LedgerLine]:
+def _of_earlier_calls(messages: list[Entry | Shown], span: Span, view: View) -> list[LedgerLine]:
     """Such a call stays and its result does not, so a later cut could not tell if it changed a file, or failed."""
     hidden = [one for one in ledger.exchanges(messages) if one.key.message < span.first <= one.result_number]
     lines = [line for line in ledger.lines_for(hidden, view) if line.verb not in ("Ran", "Read")]
@@ -233,7 +233,7 @@ def fold_in_place(view: View, first: int, last: int, note: str, by_call: CallKey
 
 
 def _note(
-    view: View, note: str, messages: Sequence[ledger.Numbered], first: int, last: int, *, restored: bool
+    view: View, note: str, messages: Sequence[Entry | Shown], first: int, last: int, *, restored: bool
 ) -> tuple[Inserted, list[LedgerLine]]:
     """The note under its heading, and what the ledger gains."""
     lines = [] if restored else ledger.lines_for(ledger.exchanges(messages), view)
@@ -275,7 +275,7 @@ def _without(items: list[Item], key: CallKey, view: View) -> list[Item]:
     return kept
 
 
-def called(messages: Sequence[ledger.Numbered | Inserted], view: View, *, reads: bool = True) -> list[str]:
+def called(messages: Sequence[Entry | Shown | Inserted], view: View, *, reads: bool = True) -> list[str]:
     """The tools that these messages call, other than ours, commonest first."""
     calls = [one.call.name for one in ledger.exchanges(messages)]
     if not reads:

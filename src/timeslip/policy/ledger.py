@@ -12,8 +12,6 @@ from timeslip.core.text import one_line
 from timeslip.core.view import Ledger, LedgerLine, Verb, View
 from timeslip.policy import clients
 
-Numbered = Shown | Entry  # a message, in view or from the store: each has its `number`, and what it `said`
-
 _MOST_LINES = {"Ran": 40, "Called": 40, "Failed": 12, "Refused": 12, "Running": 12}
 _LONGEST_REASON = 80
 _LONGEST_PATH = 200
@@ -52,7 +50,7 @@ class Exchange(NamedTuple):
     result_number: int
 
 
-def exchanges(messages: Iterable[Numbered | Inserted]) -> list[Exchange]:
+def exchanges(messages: Iterable[Entry | Shown | Inserted]) -> list[Exchange]:
     """Each call in these messages, as it was stored, with its result if that is among them."""
     found: dict[CallKey, Exchange] = {}
     for one in messages:
@@ -147,7 +145,7 @@ def latest(lines: Iterable[LedgerLine]) -> Ledger:
     return tuple(line for line in lines if line not in too_old)
 
 
-def brought_up_to_date(view: View, more: Iterable[LedgerLine], messages: Sequence[Numbered]) -> Ledger:
+def brought_up_to_date(view: View, more: Iterable[LedgerLine], messages: Sequence[Entry | Shown]) -> Ledger:
     """The view's ledger with more lines, in which nothing is running that these messages show to have ended."""
     archived = view.archived  # what is left of those rounds may lack its results and its endings
     new = [line for line in more if line.verb != "Running" or line.number > archived]
@@ -163,7 +161,7 @@ def brought_up_to_date(view: View, more: Iterable[LedgerLine], messages: Sequenc
     return latest(settled)
 
 
-def _ending(start: int, detail: str, messages: Sequence[Numbered]) -> Verb | None:
+def _ending(start: int, detail: str, messages: Sequence[Entry | Shown]) -> Verb | None:
     later = [one for one in messages if one.number > start]
     if detail == wording.NO_RESULT:
         for one in later:

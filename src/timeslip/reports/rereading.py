@@ -9,6 +9,7 @@ from timeslip.core.entries import WHOLE, Entry, Said
 from timeslip.core.items import Item, Shown
 from timeslip.core.message import Call, Json, Part, text_of
 from timeslip.core.view import View
+from timeslip.formats.wire import arguments_object
 from timeslip.policy import clients
 
 # Less the path, the number or the sign that a tool puts before it. A shorter line may repeat by chance.
@@ -24,7 +25,7 @@ def _plain(parts: Iterable[Part]) -> str:
     texts: list[str] = []
     for part in parts:
         if isinstance(part, Call):
-            texts += map(str, clients.arguments_of(part).values())
+            texts += map(str, arguments_object(part.arguments).values())
         else:
             texts.append(text_of((part,)))
     return "\n".join(texts).replace("\\n", "\n").replace("\\t", "\t").replace('\\"', '"')

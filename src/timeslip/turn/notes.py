@@ -47,6 +47,7 @@ class NoteTurn(Turn):
 
     def __init__(self, run: RunLog, view_within: ViewWithin) -> None:
         self._view_within = view_within
+        self._revision = run.head.point.revision
         super().__init__(run, view=view_within(None))
 
     def noted(self, answer: Answer) -> str:
@@ -76,9 +77,9 @@ class NoteTurn(Turn):
         """Store the aside, without any text that was redacted while it was asked for. Returns the note as stored."""
         head, view, sent = self.run.head, self.view, self.rendering.request(only_to_read=True)
         with head.writing():
-            masked = fingerprints.load(head.forest).masked
+            masked = fingerprints.load(head.forest, since=self._revision).masked
             if masked(sent) is not sent:
-                view, trace = head.view, replace(trace, digest=REDACTED)
+                view, trace = head.view, replace(trace, digest=REDACTED, error=masked(trace.error))
             return head.write(Aside(masked(note)), view, trace=trace).body_as(Aside).reply
 
 

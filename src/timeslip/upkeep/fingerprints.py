@@ -89,9 +89,9 @@ def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
-def load(forest: Forest) -> Fingerprints:
-    """One row is read. Raises `StoreError`."""
-    if (setting := forest.tree.settings.get(_SETTING)) is None:
+def load(forest: Forest, *, since: bytes | None = None) -> Fingerprints:
+    """One row is read, or none if the store is still at the revision `since`: it is then empty. Raises `StoreError`."""
+    if forest.revision == since or (setting := forest.tree.settings.get(_SETTING)) is None:
         return Fingerprints()
     key, rows = json.loads(setting)
     return Fingerprints(bytes.fromhex(key), frozenset(map(Fingerprint._make, rows)))
