@@ -111,6 +111,7 @@ def candidates(before: View, taken: Round, after: View) -> list[Excerpt]:
 def excerpts_in(round: Round, setup: Setup) -> Iterator[Excerpt]:
     """One for each part of a round, with nothing chosen of it yet."""
     shown = {item.number: item for item in shown_in(round)}
+    shown_calls = calls_in(round)
 
     def of(item: Shown, part: Part, label: str, *, is_a_file: bool = False) -> Excerpt:
         place = item.message.places(lambda one: one is part)[0]
@@ -120,7 +121,7 @@ def excerpts_in(round: Round, setup: Setup) -> Iterator[Excerpt]:
         if item.message.role == "assistant":
             yield from (of(item, part, "said") for part in item.message.parts if isinstance(part, Text))
     for key, call, result, number in ledger.exchanges(round):
-        if key not in calls_in(round) or setup.our_tool(call.name) or _names_credentials(call):
+        if key not in shown_calls or setup.our_tool(call.name) or _names_credentials(call):
             continue  # recall's answers may hold what was folded
         if result and shown[number].message.parts.index(result) in shown[number].look.emptied:
             result = None
