@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from timeslip.core import wording
 from timeslip.core.entries import WHOLE, CallKey, Setup
-from timeslip.core.items import Inserted, Item, Shown
+from timeslip.core.items import Inserted, Item, Shown, shown_in
 from timeslip.core.message import Call, Format, Json, Media, Message, Opaque, Part, Result, Role, Text, Thinking
 from timeslip.formats import protocol
 from timeslip.formats.anthropic import messages as anthropic
@@ -80,7 +80,7 @@ class Writer:
             return list(map(_program_as_a_call, group))
         if Quirk.HOSTED_ITEMS_STAY not in self._quirks:
             return group
-        shown = [item for item in group if isinstance(item, Shown)]
+        shown = shown_in(group)
         calls = {key: item for item in shown for key, _ in item.calls}
         hosted = set()
         for output in shown[:-1]:
@@ -215,7 +215,7 @@ class Writer:
         return not ids or _renamed(item, ids) == list(item.parts)
 
     def _round(self, group: list[Item]) -> None:
-        shown = [item for item in group if isinstance(item, Shown)]
+        shown = shown_in(group)
         turn = [item for item in shown if item.message.role != "tool"]
         replies = [item for item in shown if item.message.role == "tool"]
         if Quirk.IDS_MAY_REPEAT in self._quirks:
